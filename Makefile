@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test check bench-local clean
+
+demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
+demo: $(VENV)/has-all
+	@rm -f "$$TELLWHY_SHOP"
+	$(BIN)/tellwhy run refund "Please refund order A-100, it arrived broken."
+	@echo
+	$(BIN)/tellwhy why last
+
+test: $(VENV)/has-dev
+	$(BIN)/python -m pytest
+
+check: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-local: $(VENV)/has-all
+	$(BIN)/python -m bench.local_model --bfcl "$(BFCL)" $(ARGS)
+
+clean:
+	rm -rf "$(VENV)"
+
+# An environment with the extra that the file's name ends in.
+$(VENV)/has-%: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tellwhy needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@echo "Installing tellwhy[$*] into $(VENV). This happens once."
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,1 @@
+"""Benchmarks. docs/local-model.md gives the commands and the current figures."""

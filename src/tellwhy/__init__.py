@@ -1,0 +1,30 @@
+"""An agent runtime that records every action and can tell why it was taken."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tellwhy.core.errors import RunNotDone, TellwhyError, ToolError
+
+if TYPE_CHECKING:
+    from tellwhy.agent import Agent
+    from tellwhy.core.events import Event
+    from tellwhy.run import Run
+    from tellwhy.tools.tool import Tool, tool
+
+__all__ = ["Agent", "Event", "Run", "RunNotDone", "TellwhyError", "Tool", "ToolError", "tool"]
+
+# Imported on first use, so that the commands that only read the journal start quickly.
+_HOMES = {
+    "Agent": "agent",
+    "Event": "core.events",
+    "Run": "run",
+    "Tool": "tools.tool",
+    "tool": "tools.tool",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tellwhy' has no attribute {name!r}")
+        return getattr(import_module(f"tellwhy.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from tellwhy.cli.app import main
+
+main()

@@ -1,0 +1,56 @@
+"""The commands, and the one place where errors become a line and an exit code."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from tellwhy.cli import reading, running
+from tellwhy.cli.output import complain
+from tellwhy.core.errors import TellwhyError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (running.run, reading.why, reading.runs, reading.sql, running.tools):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tellwhy {version('tellwhy')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run agents, record every step, and tell why it was taken.
+
+    \b
+    Try:  tellwhy run refund "Please refund order A-100, it arrived broken."
+          tellwhy why last
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="tellwhy")
+    except TellwhyError as error:
+        complain(str(error))
+        sys.exit(2)
+    except BrokenPipeError:  # the reader, `head` for instance, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,82 @@
+"""What every command shares: its options, and how it writes."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from tellwhy.core.jsontext import dumps
+from tellwhy.explain.page import Piece, safe, styled
+
+Db = Annotated[
+    str | None,
+    typer.Option("--db", metavar="PATH", help="The journal. Default: TELLWHY_DB, else tellwhy.db."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+
+_WIDEST_PAGE = 100
+_NARROWEST_COLUMN = 12
+
+
+def page_width() -> int:
+    return min(shutil.get_terminal_size((_WIDEST_PAGE, 0)).columns, _WIDEST_PAGE)
+
+
+def show(text: Text, *, end: str = "\n", to_stderr: bool = False) -> None:
+    Console(stderr=to_stderr).print(text, end=end, soft_wrap=True)
+
+
+def show_json(value: Any) -> None:
+    text = dumps(value, spaced=True)
+    utf8 = sys.stdout.encoding.lower().replace("-", "") == "utf8"
+    print(text if utf8 else json.dumps(json.loads(text)))
+
+
+def complain(message: str) -> None:
+    show(styled(("error: ", "bold red"), " ".join(message.split())), to_stderr=True)
+
+
+def show_table(columns: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
+    """One line a row. On a terminal, the widest columns are shortened until it fits."""
+    table = [[_cell(piece) for piece in row] for row in ([(c, "bold") for c in columns], *rows)]
+    widths = [max(cell_len(row[at].plain) for row in table) for at in range(len(columns))]
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - 2 * (len(columns) - 1)
+        limit = min(max(widths), room)
+        while limit > _NARROWEST_COLUMN and sum(min(width, limit) for width in widths) > room:
+            limit -= 1
+        widths = [min(width, limit) for width in widths]
+    lines = []
+    for row in table:
+        for cell, width in zip(row, widths, strict=True):
+            cell.truncate(width, overflow="ellipsis", pad=cell is not row[-1])
+        lines.append(Text("  ").join(row))
+        lines[-1].rstrip()
+    show(Text("\n").join(lines))
+
+
+@contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Send whatever the user's code or its child processes print to standard error."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _cell(piece: Piece) -> Text:
+    text, style = (piece, "") if isinstance(piece, str) else piece
+    return Text(safe(text).replace("\n", "\\n"), style)

@@ -1,0 +1,114 @@
+"""The commands that read the journal."""
+
+from contextlib import closing
+from typing import Annotated, get_args
+
+import typer
+
+from tellwhy.cli.output import AsJson, Db, page_width, show, show_json, show_table
+from tellwhy.core.errors import UsageError
+from tellwhy.core.events import Event, Status
+from tellwhy.core.jsontext import Json
+from tellwhy.core.state import RunState
+from tellwhy.core.wording import clip, count
+from tellwhy.db import query as guarded
+from tellwhy.db.sqlite import connect, locate
+from tellwhy.explain.account import account
+from tellwhy.explain.page import Piece, styled
+from tellwhy.explain.telling import STATUS_STYLES, local_time, tell
+from tellwhy.journal.requests import requests
+from tellwhy.journal.store import Journal
+
+
+def why(
+    run: Annotated[str, typer.Argument(help="A run's id, the start of one, or `last`.")] = "last",
+    step: Annotated[
+        int | None, typer.Option(metavar="N", help="Tell one step, with nothing shortened.")
+    ] = None,
+    sent: Annotated[
+        bool, typer.Option("--sent", help="Print that step's request to the model, as JSON.")
+    ] = False,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell what a run did, why, and how that is known."""
+    journal = Journal(locate(db))
+    events = journal.events(journal.find(run))
+    story = account(RunState.fold(events), step)
+    if sent:
+        show_json(_request(events, step))
+    elif as_json:
+        show_json(story)
+    else:
+        show(tell(story, width=page_width(), whole=step is not None))
+
+
+def runs(
+    limit: Annotated[
+        int, typer.Option(min=1, max=10**9, metavar="N", help="The most to list.")
+    ] = 50,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    status: Annotated[str | None, typer.Option(help="Only those that are done, failed, …")] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    if status and status.lower() not in get_args(Status):
+        raise UsageError(f"--status is one of {', '.join(get_args(Status))}, not {status!r}.")
+    rows = Journal(locate(db)).runs(limit + 1, agent, status and status.lower())
+    if as_json:
+        show_json(rows[:limit])
+    elif rows:
+        show_table(
+            ["RUN", "STARTED", "AGENT", "STATUS", "STEPS", "REQUEST"], [*map(_row, rows[:limit])]
+        )
+    else:
+        show(styled("No runs."))
+    if len(rows) > limit:
+        show(
+            styled((f"These are the newest {limit}. Raise --limit for more.", "dim")),
+            to_stderr=True,
+        )
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="One SELECT statement.")],
+    timeout: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="When to give up.")] = 10,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Query the journal, read-only.
+
+    \b
+    The views are runs, decisions and tool_calls. For instance:
+      tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
+      tellwhy sql "PRAGMA table_info(decisions)"
+    """
+    with closing(connect(locate(db), write=False)) as connection:
+        columns, rows = guarded.select(connection, query, timeout)
+    if as_json:
+        show_json(rows)
+    else:
+        cells = [[("null", "dim") if v is None else str(v) for v in row.values()] for row in rows]
+        show_table(columns, cells)
+        show(styled((count(len(rows), "row"), "dim")), to_stderr=True)
+
+
+def _request(events: list[Event], step: int | None) -> Json:
+    if step is None:
+        raise UsageError("--sent needs --step N.")
+    attempts = [request for event, request in requests(events) if event.step == step]
+    if not attempts:
+        raise UsageError(f"No request was sent in step {step}.")
+    return attempts[-1]
+
+
+def _row(run: Json) -> list[Piece]:
+    return [
+        (run["id"], "cyan"),
+        local_time(run["started_at"]),
+        run["agent"],
+        (run["status"], STATUS_STYLES[run["status"]]),
+        str(run["steps"]),
+        clip(run["prompt"], 80),
+    ]

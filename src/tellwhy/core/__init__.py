@@ -1,0 +1,1 @@
+"""Events, messages, the fold and errors. Nothing here does I/O."""

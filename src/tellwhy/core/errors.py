@@ -1,0 +1,36 @@
+"""Every error that tellwhy raises on purpose. A message is one line and says what to do."""
+
+
+class TellwhyError(Exception):
+    """The base of tellwhy's errors."""
+
+
+class UsageError(TellwhyError, ValueError):
+    """Wrong use or bad input."""
+
+
+class JournalError(TellwhyError):
+    """The journal cannot be opened, read or written."""
+
+
+class RunNotDone(TellwhyError):
+    """A run's answer was read, but the run has none."""
+
+
+class ToolError(TellwhyError):
+    """Raise this in a tool to tell the model what went wrong and whether retrying can help."""
+
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+
+
+class ModelError(TellwhyError):
+    """A model gave no usable reply. `retry_after` is the wait that its server asked for."""
+
+    def __init__(
+        self, message: str, *, retryable: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after

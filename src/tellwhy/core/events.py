@@ -1,0 +1,46 @@
+"""The journal's unit. docs/journal.md lists each kind's fields."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tellwhy.core.jsontext import Json
+
+Kind = Literal[
+    "run_started",
+    "request",
+    "request_failed",
+    "decision",
+    "call",
+    "result",
+    "notice",
+    "run_ended",
+]
+Status = Literal["queued", "running", "waiting", "done", "failed", "stopped", "cancelled"]
+
+VERSION = 1  # of every kind so far; a kind only ever gains fields
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that happened in a run.
+
+    `facts` are names, statuses and numbers. Whatever a person or a model wrote is in `body`.
+    """
+
+    run_id: str
+    seq: int
+    kind: str
+    time: str
+    step: int
+    facts: Json
+    body: Json
+
+    @property
+    def text(self) -> str:
+        """The new piece of text in a stream's `text` event; empty for every other kind."""
+        return str(self.body["text"]) if self.kind == "text" else ""
+
+
+def present(**fields: object) -> Json:
+    """The fields that have a value. What is unknown or empty is left out of the record."""
+    return {name: value for name, value in fields.items() if value not in (None, "", [], (), {})}

@@ -1,0 +1,53 @@
+"""JSON as tellwhy stores and sends it: compact, readable in any script, safe for any string."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+Json = dict[str, Any]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_compact = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_spaced = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+def dumps(value: Any, *, spaced: bool = False) -> str:
+    """NaN and infinity, which JSON lacks, become strings. Half a surrogate pair is escaped."""
+    encode = _spaced if spaced else _compact
+    try:
+        text = encode(value)
+    except ValueError:
+        text = encode(_finite(value))
+    return text if text.isascii() else _SURROGATE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dumps(value, spaced=True)
+
+
+def encodable(text: str) -> str:
+    """`text` with each half of a surrogate pair, which UTF-8 cannot hold, replaced."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Every scalar in `value`, with a path such as `items[0].price`."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves(item, f"{path}.{key}" if path else str(key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from leaves(item, f"{path}[{index}]")
+    else:
+        yield path, value
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,76 @@
+"""What the loop gives a model, and what it expects back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from tellwhy.core.explanation import Detail, Explanation, Source
+from tellwhy.core.jsontext import Json
+from tellwhy.core.messages import Message
+
+Effect = Literal["read", "idempotent", "write"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it."""
+
+    name: str
+    description: str
+    parameters: Json
+    effect: Effect
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    step: int
+    instructions: str
+    tools: Sequence[ToolSpec]
+    messages: Sequence[Message]
+    explain: Detail
+    output: Json | None  # the schema of a typed answer
+    trace: Callable[[Json, Json], Mapping[str, Source]]  # (arguments, their schema) -> sources
+    on_text: Callable[[str], None] | None  # set only when the caller wants a stream
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """None means that the provider did not say. Input tokens include cached ones."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None  # US dollars
+
+
+@dataclass(frozen=True, slots=True)
+class ProposedCall:
+    """A call as the model wrote it. Nothing about it has been checked."""
+
+    tool: str
+    arguments: Any
+    cut: bool = False  # the reply ended before this call did
+    opaque: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str = ""
+    calls: Sequence[ProposedCall] = ()
+    finish: Literal["stop", "length", "paused", "refused"] = "stop"
+    usage: Usage = field(default_factory=Usage)
+    explanation: Explanation | None = None  # measured by the model's adapter, not stated
+    opaque: Json | None = None
+    repairs: Sequence[str] = ()
+    raw: Any = None  # the provider's reply as it arrived
+
+
+@runtime_checkable
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def render(self, request: Request) -> Json:
+        """The request as it will be sent, so that the journal can keep it first."""
+
+    async def send(self, request: Request, rendered: Json) -> Reply:
+        """Make one attempt, or raise `ModelError`. The loop does the retrying."""

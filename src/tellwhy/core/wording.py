@@ -1,0 +1,54 @@
+"""Small pieces of the sentences that people read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from tellwhy.core.jsontext import Json, dumps
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def clip(text: str, length: int) -> str:
+    """`text` on one line, and no longer than `length`."""
+    return shorten(" ".join(text.split(maxsplit=length)), length)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(probability: float) -> str:
+    """Rounding never makes a doubt look like a certainty."""
+    if 0.99 < probability < 1:
+        return ">99%"
+    return "<1%" if 0 < probability < 0.01 else f"{probability:.0%}"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    close = get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def call_text(tool: str, arguments: Json, longest: int | None = None) -> str:
+    """`refund(order_id="A-100", amount=80)`, with no value longer than `longest`."""
+    values = {name: dumps(value, spaced=True) for name, value in arguments.items()}
+    if longest:
+        values = {name: shorten(text, longest) for name, text in values.items()}
+    return f"{tool}({', '.join(f'{name}={text}' for name, text in values.items())})"
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms" if milliseconds >= 1 else "<1 ms"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    return f"{minutes} min {seconds} s" if minutes else f"{milliseconds / 1000:.1f} s"
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 1 else "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}"

@@ -1,0 +1,62 @@
+"""Lay out labelled lines for a terminal, by the width that characters take on screen."""
+
+import re
+from collections.abc import Iterator
+
+from rich.cells import cell_len, chop_cells
+from rich.text import Text
+
+Piece = str | tuple[str, str]  # text, or text and its style
+
+# Controls, direction overrides, invisible separators and half surrogates could disguise a text.
+_UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+# A line may break around any Chinese or Japanese character, but not before closing punctuation.
+_WIDE = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"
+_UNBREAKABLE = re.compile(
+    rf"[（「《“]*(?:[{_WIDE}]|[^ {_WIDE}]+)[，。、；：？！）」》”…\",)}}\]]* *| +"
+)
+
+
+def safe(text: str) -> str:
+    """Recorded text stays text: nothing in it can move the cursor or recolour the screen."""
+    shown = text.replace("\r\n", "\n").replace("\t", "    ")
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], shown)
+
+
+def styled(*pieces: Piece) -> Text:
+    return Text.assemble(*(safe(p) if isinstance(p, str) else (safe(p[0]), p[1]) for p in pieces))
+
+
+class Page:
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._lines: list[Text] = []
+
+    def add(self, label: Piece, *pieces: Piece) -> None:
+        """A line that begins with `label`. Whatever wraps is indented to clear it."""
+        margin = styled(label)
+        for line in _wrap(styled(*pieces), max(self._width - margin.cell_len, 16)):
+            whole = Text.assemble(margin, line)
+            whole.rstrip()
+            self._lines.append(whole)
+            margin = Text(" " * margin.cell_len)
+
+    def gap(self) -> None:
+        self._lines.append(Text())
+
+    def text(self) -> Text:
+        return Text("\n").join(self._lines)
+
+
+def _wrap(text: Text, width: int) -> Iterator[Text]:
+    for paragraph in text.split("\n", allow_blank=True):
+        breaks, at, used = [], 0, 0
+        for word in _UNBREAKABLE.findall(paragraph.plain):
+            for part in chop_cells(word, width) if cell_len(word.rstrip()) > width else [word]:
+                if used and used + cell_len(part.rstrip()) > width:
+                    breaks.append(at)
+                    used = 0
+                at, used = at + len(part), used + cell_len(part)
+        yield from paragraph.divide(breaks)

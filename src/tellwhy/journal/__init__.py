@@ -1,0 +1,1 @@
+"""The flight recorder: an append-only, hash-chained store of events."""

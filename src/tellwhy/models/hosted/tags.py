@@ -1,0 +1,86 @@
+"""Reasoning and calls that a server left in the text, for want of the right parser."""
+
+import re
+from collections.abc import Callable
+
+from tellwhy.core.lenient import read_json
+from tellwhy.core.model import ProposedCall
+
+_THINK, _THOUGHT, _CALL, _CALLED = "<think>", "</think>", "<tool_call>", "</tool_call>"
+_NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
+_QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_CALL_OR_QUOTED = re.compile(rf"{_CALL}(?=\s*(?:[{{\[]|```|$))|{_QUOTED.pattern}", re.DOTALL)
+
+
+def without_thinking(text: str) -> str:
+    """Some templates open the block themselves, so that only its end is in the reply."""
+    before, closed, after = text.partition(_THOUGHT)
+    if text.lstrip().startswith(_THINK):
+        return after.lstrip()
+    in_a_call = before.rfind(_CALL) > before.rfind(_CALLED)
+    mentioned = _THINK in before or in_a_call or before.count("`") % 2
+    return after.lstrip() if closed and not mentioned else text
+
+
+def take_calls(text: str) -> tuple[str, list[ProposedCall]]:
+    """The text without its tagged calls, and those calls. One quoted as code is only text."""
+    kept, calls, at = "", [], 0
+    while match := _CALL_OR_QUOTED.search(text, at):
+        if match[0] != _CALL:
+            kept, at = kept + text[at : match.end()], match.end()
+            continue
+        kept += text[at : match.start()]
+        found, at = _read_tagged(text, match.end())
+        calls += found
+    return ((kept + text[at:]).strip(), calls) if calls else (text, [])
+
+
+def _read_tagged(text: str, start: int) -> tuple[list[ProposedCall], int]:
+    # The closing tag may also stand inside a value, or be missing after a whole call.
+    ends = [start + match.start() for match in re.finditer(_CALLED, text[start:])][:8]
+    for end in [*ends, len(text)]:
+        try:
+            value = read_json(text[start:end])[0]
+        except ValueError:
+            continue
+        items = value if isinstance(value, list) else [value]
+        if items and all(isinstance(item, dict) and "name" in item for item in items):
+            return [
+                ProposedCall(str(item["name"]), item.get("arguments", item.get("parameters")))
+                for item in items
+            ], end + len(_CALLED)
+    end = ends[0] if ends else len(text)
+    name = _NAME.search(text, start, end)
+    # The loop will fail to read this too, and tell the model.
+    broken = ProposedCall(name[1] if name else "", _CALL + text[start:end], cut=not ends)
+    return [broken], end + len(_CALLED)
+
+
+class TextGate:
+    """Passes streamed text on, holding back whatever may turn out to be thinking or a call."""
+
+    def __init__(self, emit: Callable[[str], None]) -> None:
+        self._emit = emit
+        self._held = ""
+        self._begun = False
+
+    def feed(self, text: str) -> None:
+        self._held += text
+        if not self._begun:
+            opening = self._held.lstrip()
+            if opening.startswith(_THINK) and _THOUGHT in opening:
+                self._held = opening = without_thinking(opening)
+            if _THINK.startswith(opening) or opening.startswith(_THINK):
+                return
+            self._held, self._begun = opening, True
+        tag = self._held.find(_CALL)
+        if tag < 0:
+            partial = (n for n in range(len(_CALL), 0, -1) if self._held.endswith(_CALL[:n]))
+            tag = len(self._held) - next(partial, 0)
+        if tag:
+            self._emit(self._held[:tag])
+            self._held = self._held[tag:]
+
+    def close(self) -> None:
+        if rest := take_calls(self._held if self._begun else without_thinking(self._held))[0]:
+            self._emit(rest)

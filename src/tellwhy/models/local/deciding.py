@@ -1,0 +1,198 @@
+"""One decision of the local model.
+
+The actions are scored by their token probabilities and the best one's arguments are written under
+a grammar. If a guard objects, the next action is tried. A reason that a small model writes
+afterwards is often false, so the reason is built from what happened here.
+"""
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tellwhy.core.errors import ModelError
+from tellwhy.core.events import present
+from tellwhy.core.explanation import Explanation
+from tellwhy.core.jsontext import Json
+from tellwhy.core.model import ProposedCall, Reply, Request, ToolSpec, Usage
+from tellwhy.models.local import grammar, guards
+from tellwhy.models.local.engine import CONTEXT_TOKENS, Engine, Token, Written
+from tellwhy.models.local.reasons import Weighing, explain
+from tellwhy.models.local.transcript import (
+    ACTION,
+    ASK,
+    GOAL,
+    NO_TOOL,
+    REPLY,
+    alias,
+    opening,
+    primer,
+)
+
+_LONGEST_LINE = 512  # tokens
+_LEAST_FIT = 0.35  # of the closest tool to the request; below it no tool is called
+_WORTH_TRYING = 0.002
+_MOST_DRAFTS = 3
+
+
+class Decision:
+    def __init__(
+        self, engine: Engine, request: Request, prompt: str, stop: threading.Event
+    ) -> None:
+        self._engine = engine
+        self._request = request
+        self._prompt = prompt
+        self._stop = stop
+        self._tools = {alias(tool.name): tool for tool in request.tools}
+        self._weighing = Weighing()
+        self._preamble: list[str] = []
+        self._lines: list[Json] = []  # all that the model wrote, drafts included
+
+    def make(self) -> Reply:
+        request, weighing = self._request, self._weighing
+        read = len(self._engine.tokenize(self._prompt))
+        if read > CONTEXT_TOKENS - 2 * _LONGEST_LINE:
+            raise ModelError(
+                f"The conversation has {read:,} tokens, and the local model takes "
+                f"{CONTEXT_TOKENS - 2 * _LONGEST_LINE:,}. Shorten it, or use a hosted model."
+            )
+        self._engine.warm([primer(), opening(request)])
+        stated = self._reading() if request.explain == "full" else Explanation()
+        if request.step == 1:
+            self._find_goal()
+        if weighing.declined:
+            weighing.chosen = REPLY
+        else:
+            self._choose()
+        tool = self._tools.get(weighing.chosen)
+        draft = weighing.drafts[weighing.chosen] if tool else guards.Draft()
+        text, complete = ("", True) if tool else self._speak()
+        return Reply(
+            text=text,
+            calls=[ProposedCall(tool.name, draft.arguments)] if tool else [],
+            finish="stop" if complete else "length",
+            usage=Usage(read, sum(len(line["tokens"]) for line in self._lines)),
+            explanation=explain(weighing, self._tools, request.messages) | stated,
+            opaque=present(preamble=self._preamble),
+            repairs=draft.dropped,
+            raw=present(
+                goals=weighing.goals, fit=weighing.fit, actions=weighing.odds, wrote=self._lines
+            ),
+        )
+
+    def _find_goal(self) -> None:
+        """Which tool the request calls for, if any. Told to act, a small model calls anything."""
+        weighing = self._weighing
+        if self._tools:
+            weighing.goals = self._score(GOAL, [*self._tools, NO_TOOL], "\n")
+            weighing.goal = max(self._tools, key=weighing.goals.__getitem__)
+            weighing.fit = 1 - weighing.goals[NO_TOOL]
+            if weighing.fit >= _LEAST_FIT:
+                question = f"Is {weighing.goal} made for exactly what the user asks (yes or no):"
+                odds = self._score(question, ["yes", "Yes", "no", "No"], "")
+                weighing.fit *= odds["yes"] + odds["Yes"]
+            weighing.declined = weighing.fit < _LEAST_FIT
+        goal = None if weighing.declined else weighing.goal
+        self._note(f"{GOAL} {goal or NO_TOOL}")
+        if goal:
+            required = self._tools[goal].parameters.get("required", [])
+            listed = self._write(LACKING, grammar.some_of(required, NOTHING), lambda _: True).text
+            weighing.lacking = [name for name in required if name in listed.strip().split(", ")]
+            self._note(f"{LACKING} {', '.join(weighing.lacking) or NOTHING}")
+
+    def _note(self, line: str) -> None:
+        """Add a line to the prompt, for this step and the later ones."""
+        self._preamble.append(line)
+        self._prompt += f"{line}\n"
+
+    def _choose(self) -> None:
+        weighing = self._weighing
+        speech = [REPLY] if self._request.output else [REPLY, ASK]
+        odds = weighing.odds = self._score(ACTION, [*self._tools, *speech], " ")
+        ranked = sorted(self._tools, key=odds.__getitem__, reverse=True)
+        for name in ranked[:_MOST_DRAFTS]:
+            tool = self._tools[name]
+            if name == ranked[0]:
+                worth_trying = odds[name] > max(odds[REPLY], _WORTH_TRYING)
+            elif weighing.missing:  # a read may supply it, never a write
+                worth_trying = tool.effect == "read" and odds[name] > _WORTH_TRYING
+            else:
+                worth_trying = odds[name] > max(map(odds.__getitem__, speech))
+            if worth_trying:
+                draft = self._draft(name, tool, rather_ask=odds.get(ASK, 0) > odds[name])
+                weighing.drafts[name] = draft
+                if not draft.objection:
+                    weighing.chosen = name
+                    return
+        must_ask = weighing.missing and ASK in speech and odds[REPLY] < 0.5
+        weighing.chosen = ASK if must_ask else max(speech, key=odds.__getitem__)
+
+    def _draft(self, name: str, tool: ToolSpec, *, rather_ask: bool) -> guards.Draft:
+        schema = tool.parameters
+        while True:
+            written = self._write(f"{ACTION} {name}", grammar.line_of(schema), guards.still_plausible)
+            draft = guards.examine(written, tool, self._request, rather_ask=rather_ask)
+            if not draft.corrections or schema is not tool.parameters:
+                return draft
+            fixed = {key: {"const": value} for key, value in draft.corrections.items()}
+            schema = schema | {"properties": schema["properties"] | fixed}
+
+    def _speak(self) -> tuple[str, bool]:
+        action, missing = self._weighing.chosen, self._weighing.missing
+        lead = f"{ACTION} {ASK} ({missing})" if action == ASK and missing else f"{ACTION} {action}"
+        schema = self._request.output
+        rules = grammar.line_of(schema or grammar.TEXT, labelled=action == ASK and not missing)
+        said = ""
+
+        def pass_on(tokens: list[Token]) -> bool:
+            nonlocal said
+            line = "".join(token.text for token in tokens)
+            text = line.strip() if schema else _string_so_far(line)
+            if len(text) > len(said):
+                if self._request.on_text:
+                    self._request.on_text(text[len(said) :])
+                said = text
+            return True
+
+        written = self._write(lead, rules, pass_on)
+        return said, written.complete
+
+    def _reading(self) -> Explanation:
+        """What the model says it is doing. This is an aside: it does not steer the decision."""
+        stated = Explanation()
+        if wish := self._state("In one short sentence, what the user wants:", grammar.TEXT):
+            stated["understanding"] = wish
+        steps = grammar.TEXTS | {"items": {"enum": [*self._tools, ASK, REPLY]}}
+        if plan := self._state("The actions still to take, in order:", steps):
+            stated["plan"] = list(dict.fromkeys(plan))
+        return stated
+
+    def _state(self, lead: str, schema: Json) -> Any:
+        written = self._write(lead, grammar.line_of(schema), lambda tokens: len(tokens) < 80)
+        return json.loads(written.text, strict=False) if written.complete else None
+
+    def _score(self, lead: str, choices: list[str], end: str) -> dict[str, float]:
+        odds = self._engine.score(self._prompt + lead, [f" {choice}{end}" for choice in choices])
+        return dict(zip(choices, odds.values(), strict=True))
+
+    def _write(self, lead: str, rules: str, go_on: Callable[[list[Token]], bool]) -> Written:
+        written = self._engine.write(
+            self._prompt + lead,
+            rules,
+            _LONGEST_LINE,
+            lambda tokens: not self._stop.is_set() and go_on(tokens),
+        )
+        tokens = [[token.text, round(token.probability, 3)] for token in written.tokens]
+        self._lines.append({"after": lead, "tokens": tokens})
+        return written
+
+
+def _string_so_far(line: str) -> str:
+    """The text of a JSON string that may be unfinished; nothing while an escape is half written."""
+    start = line.find('"')
+    with suppress(ValueError):
+        return str(json.JSONDecoder(strict=False).raw_decode(line + '"', max(start, 0))[0]) * (
+            start >= 0
+        )
+    return ""

@@ -1,0 +1,136 @@
+"""Download from Hugging Face so that an interruption loses nothing.
+
+`hf_hub_download` starts a file afresh in every process, which for gigabytes is too costly.
+"""
+
+import hashlib
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx2
+import huggingface_hub as hub
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+from rich import progress
+from rich.console import Console
+from rich.filesize import decimal
+
+from tellwhy.core.errors import ModelError
+from tellwhy.core.wording import describe_error
+
+_STALLS = 3  # attempts in a row that bring no new bytes
+_WORTH_A_BAR = 10**6
+
+
+class Repository:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        with self._explained():
+            info = hub.model_info(name, timeout=60)
+        self._revision = info.sha
+        self.files = [sibling.rfilename for sibling in info.siblings or ()]
+
+    def download(self, names: Sequence[str], folder: Path) -> dict[str, Path]:
+        """Each file's place on disk. One that Hugging Face's own cache holds is used there."""
+        folder.mkdir(exist_ok=True)
+        places = {name: self._cached(name) or folder / Path(name).name for name in names}
+        with self._explained():
+            urls = {
+                name: hub.hf_hub_url(self._name, name, revision=self._revision)
+                for name in names
+                if not places[name].exists()
+            }
+            facts = {name: hub.get_hf_file_metadata(url) for name, url in urls.items()}
+            with self._bar(sum(fact.size or 0 for fact in facts.values())) as advance:
+                for name, url in urls.items():
+                    _fetch(url, facts[name], places[name], advance)
+        return places
+
+    def _cached(self, name: str) -> Path | None:
+        found = hub.try_to_load_from_cache(self._name, name, revision=self._revision)
+        return Path(found) if isinstance(found, str) else None
+
+    @contextmanager
+    def _bar(self, total: int) -> Iterator[Callable[[int], None]]:
+        console = Console(stderr=True, quiet=total < _WORTH_A_BAR, highlight=False)
+        console.print(f"Fetching {self._name} ({decimal(total)}). This happens once.", markup=False)
+        columns = (
+            "Downloading",
+            progress.BarColumn(),
+            progress.DownloadColumn(),
+            progress.TransferSpeedColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        with progress.Progress(*columns, console=console) as bar:
+            task = bar.add_task("", total=total)
+            yield lambda size: bar.advance(task, size)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except HfHubHTTPError as error:
+            status = error.response.status_code
+            advice = (
+                "Check its name, and set HF_TOKEN if it is gated"
+                if status < 429
+                else "Try again later"
+            )
+            raise ModelError(
+                f"Hugging Face answered {status} for {self._name}. {advice}."
+            ) from None
+        except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
+            raise ModelError(
+                f"Cannot download {self._name} ({describe_error(error)}). Check the network, or set "
+                "HF_ENDPOINT to a mirror, and run again: the download goes on where it stopped."
+            ) from None
+
+
+def _fetch(
+    url: str, facts: hub.HfFileMetadata, target: Path, advance: Callable[[int], None]
+) -> None:
+    # The tag is in the name so that the parts of two versions are never joined.
+    tag = re.sub(r"\W", "", facts.etag or "")
+    partial = target.with_name(f"{target.name}.{tag[:16]}.part")
+    partial.touch()
+    advance(partial.stat().st_size)
+    stalls = 0
+    while (had := partial.stat().st_size) != facts.size:
+        try:
+            _append(url, partial, advance)
+            break
+        except httpx2.TransportError:
+            stalls = 0 if partial.stat().st_size > had else stalls + 1
+            if stalls == _STALLS:
+                raise
+            time.sleep(stalls)
+    with partial.open("rb") as stream:  # a large file's tag is its SHA-256
+        intact = len(tag) != 64 or hashlib.file_digest(stream, "sha256").hexdigest() == tag
+    if not intact or facts.size not in (None, partial.stat().st_size):
+        partial.unlink()
+        raise ModelError(
+            f"{target.name} arrived damaged, and was deleted. Run again to fetch it anew."
+        )
+    partial.replace(target)
+
+
+def _append(url: str, partial: Path, advance: Callable[[int], None]) -> None:
+    had = partial.stat().st_size
+    headers = hub.utils.build_hf_headers()  # type: ignore[attr-defined]
+    headers |= {"Accept-Encoding": "identity"}
+    if had:
+        headers["Range"] = f"bytes={had}-"
+    timeout = max(hub.constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)
+    with hub.get_session().stream(
+        "GET", url, headers=headers, timeout=timeout, follow_redirects=True
+    ) as response:
+        if response.status_code == 416:  # what we have is longer than the file
+            return
+        hub.hf_raise_for_status(response)
+        resumed = response.status_code == 206
+        advance(0 if resumed else -had)
+        with partial.open("ab" if resumed else "wb") as file:
+            for chunk in response.iter_bytes():
+                advance(file.write(chunk))

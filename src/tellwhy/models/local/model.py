@@ -1,0 +1,61 @@
+"""The local model as the loop sees it. Its engine is imported and loaded on first use."""
+
+import asyncio
+import dataclasses
+import threading
+from typing import TYPE_CHECKING
+
+from tellwhy.core.errors import ModelError
+from tellwhy.core.jsontext import Json
+from tellwhy.core.model import Reply, Request
+from tellwhy.core.threads import in_thread
+from tellwhy.models.local.transcript import transcript
+
+if TYPE_CHECKING:
+    from tellwhy.models.local.engine import Engine
+
+DEFAULT = "ibm-granite/granite-3.3-2b-instruct"
+
+_engines: dict[str, "Engine"] = {}  # agents that name the same weights share their gigabytes
+_loading = threading.Lock()
+
+
+class LocalModel:
+    def __init__(self, source: str | None) -> None:
+        self._source = source or DEFAULT
+        self.name = f"local:{self._source}"
+
+    def render(self, request: Request) -> Json:
+        return {"prompt": transcript(request)}
+
+    async def send(self, request: Request, rendered: Json) -> Reply:
+        loop, stop, on_text = asyncio.get_running_loop(), threading.Event(), request.on_text
+        if on_text:
+
+            def from_engine_thread(text: str) -> None:
+                loop.call_soon_threadsafe(on_text, text)
+
+            request = dataclasses.replace(request, on_text=from_engine_thread)
+        try:
+            return await in_thread(lambda: self._decide(request, rendered["prompt"], stop))
+        finally:
+            stop.set()
+
+    def _decide(self, request: Request, prompt: str, stop: threading.Event) -> Reply:
+        try:
+            from tellwhy.models.local.deciding import Decision
+            from tellwhy.models.local.engine import Engine
+            from tellwhy.models.local.weights import cache_folder, find_weights
+        except ImportError as error:
+            raise ModelError(
+                f"Its engine is missing ({error}). Install tellwhy with the extra [local], "
+                "or name a hosted model with --model or TELLWHY_MODEL."
+            ) from None
+        with _loading:
+            if self._source not in _engines:
+                _engines[self._source] = Engine(
+                    find_weights(self._source), cache_folder() / "prompts"
+                )
+        engine = _engines[self._source]
+        with engine.lock:
+            return Decision(engine, request, prompt, stop).make()

@@ -1,0 +1,95 @@
+"""What running an agent gives back: a `Run`, or a `Stream` that leads to one."""
+
+import asyncio
+import queue
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from tellwhy.core.errors import RunNotDone, UsageError
+from tellwhy.core.events import Event, Status
+from tellwhy.core.state import RunState
+from tellwhy.explain.account import account
+from tellwhy.runtime.answers import typed
+from tellwhy.runtime.background import Job
+from tellwhy.runtime.recorder import Listener
+
+
+class Run:
+    """One run of an agent, as its journal tells it."""
+
+    def __init__(self, state: RunState, output: type[BaseModel] | None) -> None:
+        self._state = state
+        self._output = output
+
+    @property
+    def id(self) -> str:
+        return self._state.id
+
+    @property
+    def status(self) -> Status:
+        return self._state.status
+
+    @cached_property
+    def answer(self) -> Any:
+        """The text, or an instance of the agent's `output`. Raises unless the run is done."""
+        if self.status != "done":
+            raise RunNotDone(f"Run {self.id} has no answer ({self.status}). {self._state.cause}")
+        return typed(self._state.answer, self._output) if self._output else self._state.answer
+
+    def why(self, step: int | None = None) -> str:
+        """The account that `tellwhy why` prints, as plain text. One `step` is told in full."""
+        from tellwhy.explain.telling import tell
+
+        return tell(account(self._state, step), width=100, whole=step is not None).plain
+
+    def __repr__(self) -> str:
+        return f"Run(id={self.id!r}, status={self.status!r})"
+
+
+class Stream:
+    """A run's events as they are recorded, and its text as it is written.
+
+    The run starts with the iteration, and is cancelled if that is abandoned.
+    """
+
+    def __init__(self, start: Callable[[Listener], Coroutine[Any, Any, Run]]) -> None:
+        self._start: Callable[[Listener], Coroutine[Any, Any, Run]] | None = start
+        self._run: Run | None = None
+
+    @property
+    def run(self) -> Run:
+        """The finished run."""
+        if self._run is None:
+            raise RunNotDone("The stream has not ended. Read it to its end first.")
+        return self._run
+
+    def __iter__(self) -> Iterator[Event]:
+        events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        job = Job(self._begin(events.put))
+        job.outcome.add_done_callback(lambda _: events.put(None))
+        try:
+            yield from iter(events.get, None)
+            self._run = job.result()
+        finally:
+            job.stop()
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        task = asyncio.create_task(self._begin(events.put_nowait))
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            self._run = task.result()
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    def _begin(self, listener: Listener) -> Coroutine[Any, Any, Run]:
+        start, self._start = self._start, None
+        if start is None:  # reading it again would do everything again
+            raise UsageError("A stream can be read once. Call agent.stream() for another run.")
+        return start(listener)

@@ -1,0 +1,56 @@
+"""Decide whether a reply without calls is an answer."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from tellwhy.core.jsontext import dumps
+from tellwhy.core.lenient import read_json
+from tellwhy.core.model import Reply
+from tellwhy.core.wording import describe_error
+from tellwhy.tools.parameters import InvalidArguments
+
+_FENCED = re.compile(r"```[\w-]*\n(.*?)```", re.DOTALL)
+_IN_JSON = "Reply with only JSON that fits the schema."
+
+
+class NoAnswer(Exception):
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(problem)
+        self.advice = advice
+
+
+def read_answer(reply: Reply, output: type[BaseModel] | None) -> Any:
+    """The answer as it is recorded: the text, or JSON that `typed` accepts."""
+    if reply.finish == "length":
+        raise NoAnswer("The reply was cut off at the token limit.", "Answer again, more briefly.")
+    if not reply.text.strip():
+        raise NoAnswer("The reply was empty.", "Call a tool, or give your answer.")
+    if output is None:
+        return reply.text
+    try:
+        value = _json_in(reply.text)
+    except ValueError as error:
+        raise NoAnswer(f"The answer is not valid JSON: {error}.", _IN_JSON) from None
+    try:
+        typed(value, output)
+    except ValidationError as error:
+        problems = InvalidArguments.at((e["loc"], e["msg"]) for e in error.errors())
+        raise NoAnswer(f"The answer does not fit its schema: {problems}.", _IN_JSON) from None
+    except Exception as error:  # from a validator of the user's
+        raise NoAnswer(f"The answer was rejected: {describe_error(error)}.", _IN_JSON) from None
+    return value
+
+
+def typed(value: Any, output: type[BaseModel]) -> BaseModel:
+    return output.model_validate_json(dumps(value))
+
+
+def _json_in(text: str) -> Any:
+    try:
+        return read_json(text)[0]
+    except ValueError:
+        if len(blocks := _FENCED.findall(text)) != 1:
+            raise
+        return read_json(blocks[0])[0]

@@ -1,0 +1,87 @@
+"""Get one reply: retry with backoff, then fall back on the next model. Each attempt is recorded."""
+
+import asyncio
+import random
+import time
+from collections.abc import Sequence
+from itertools import count
+
+from tellwhy.core.errors import JournalError, ModelError, TellwhyError
+from tellwhy.core.events import present
+from tellwhy.core.jsontext import Json
+from tellwhy.core.model import Model, Reply, Request
+from tellwhy.core.wording import describe_error
+from tellwhy.journal.requests import difference
+from tellwhy.runtime.recorder import Recorder, milliseconds_since
+
+ATTEMPTS = 4  # per model and step
+FIRST_WAIT = 0.5  # seconds; it doubles each time
+LONGEST_WAIT = 120
+
+
+class Asker:
+    def __init__(self, models: Sequence[Model], recorder: Recorder) -> None:
+        self._models = list(models)
+        self._recorder = recorder
+        self._last_sent: Json = {}
+
+    async def ask(self, request: Request) -> tuple[Reply, Json]:
+        """The reply, and the facts of who gave it and at what cost."""
+        failures = []
+        for model in list(self._models):
+            try:
+                return await self._insist(model, request)
+            except ModelError as error:
+                failures.append(f"{model.name}: {error}")
+                # The rest of the run does not wait for a model that has let it down.
+                self._models.append(self._models.pop(0))
+        raise ModelError(" ".join(failures))
+
+    async def _insist(self, model: Model, request: Request) -> tuple[Reply, Json]:
+        for attempt in count(1):
+            started = time.perf_counter()
+            try:
+                reply = await self._attempt(model, request)
+            except ModelError as error:
+                wait = _wait(error, attempt)
+                facts = present(
+                    model=model.name, duration_ms=milliseconds_since(started), retry_in=wait
+                )
+                self._recorder.record("request_failed", request.step, facts, {"error": str(error)})
+                if wait is None:
+                    raise
+                self._recorder.commit()
+                await asyncio.sleep(wait)
+            else:
+                break
+        return reply, present(
+            model=model.name,
+            duration_ms=milliseconds_since(started),
+            input_tokens=reply.usage.input_tokens,
+            output_tokens=reply.usage.output_tokens,
+            cost=reply.usage.cost,
+        )
+
+    async def _attempt(self, model: Model, request: Request) -> Reply:
+        try:
+            rendered = model.render(request)
+            change = difference(self._last_sent, rendered)
+            self._recorder.record("request", request.step, {"model": model.name}, change)
+            self._last_sent = rendered
+            self._recorder.commit()
+            return await model.send(request, rendered)
+        except (ModelError, JournalError):
+            raise
+        except TellwhyError as error:
+            raise ModelError(str(error)) from error
+        except Exception as error:  # whatever went wrong, the run ends on record
+            raise ModelError(describe_error(error)) from error
+
+
+def _wait(error: ModelError, attempt: int) -> float | None:
+    """Seconds until the next attempt, or None if there is to be none."""
+    if not error.retryable or attempt == ATTEMPTS:
+        return None
+    if error.retry_after is not None:
+        return error.retry_after if error.retry_after <= LONGEST_WAIT else None
+    return round(FIRST_WAIT * 2.0 ** (attempt - 1) * random.uniform(0.75, 1), 3)

@@ -1,0 +1,138 @@
+"""Read a tool's name, description and parameters off a typed function."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from tellwhy.core.errors import UsageError
+from tellwhy.core.jsontext import Json
+from tellwhy.tools.parameters import InvalidArguments, Parameters
+
+_CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat the names, at a cost in tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_of(model: type[BaseModel]) -> Json:
+    schema = model.model_json_schema(schema_generator=_Untitled)
+    schema.pop("title", None)
+    return schema
+
+
+class Signature(Parameters):
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        if not callable(function):
+            raise UsageError(f"A tool is a function or a Tool, not {function!r}.")
+        defined = _definition(function)
+        self.name = name or getattr(function, "__name__", None) or _name_of(function, defined)
+        if self.name == "<lambda>":
+            raise UsageError('A lambda needs a name to be a tool: tool(function, name="...").')
+        if inspect.isgeneratorfunction(defined) or inspect.isasyncgenfunction(defined):
+            raise self._unsupported("it yields. Return the whole result instead")
+
+        docstring = docstring_parser.parse(inspect.getdoc(defined) or "")
+        self.description = _unwrapped(docstring.description)
+        self.returns = _unwrapped(docstring.returns.description if docstring.returns else None)
+        notes = {note.arg_name: _unwrapped(note.description) for note in docstring.params}
+        self._parameters = self._parameters_of(function)
+        # Aliases let a parameter have any name, even one that pydantic keeps for itself.
+        fields: Json = {
+            f"field_{index}": self._field(parameter, defined, notes.get(parameter.name))
+            for index, parameter in enumerate(self._parameters)
+        }
+        self._model = create_model(self.name, __config__=_CONFIG, **fields)
+        self.schema = schema_of(self._model)
+
+    def validate(self, arguments: Json) -> Json:
+        try:
+            values = self._model.model_validate(arguments)
+        except ValidationError as error:
+            raise InvalidArguments.at((e["loc"], e["msg"]) for e in error.errors()) from None
+        return {
+            parameter.name: getattr(values, f"field_{index}")
+            for index, parameter in enumerate(self._parameters)
+            # The function keeps its own default, unless that is a pydantic `Field`.
+            if parameter.name in arguments or isinstance(parameter.default, type(Field()))
+        }
+
+    def _parameters_of(self, function: Callable[..., Any]) -> list[inspect.Parameter]:
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except ValueError:
+            raise self._unsupported("its signature is hidden. Wrap it in a function") from None
+        # What a partial has fixed, a key for instance, is not the model's to see or change.
+        fixed = function.keywords if isinstance(function, functools.partial) else {}
+        return [parameter for parameter in parameters if parameter.name not in fixed]
+
+    def _field(self, parameter: inspect.Parameter, defined: Any, note: str | None) -> Any:
+        name = parameter.name
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            stars = "*" if parameter.kind is parameter.VAR_POSITIONAL else "**"
+            raise self._unsupported(
+                f"a model cannot fill {stars}{name}. Name each parameter, "
+                "or describe them with Tool(parameters=...)"
+            )
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            raise self._unsupported(f"{name} is positional-only. Remove the / from the signature")
+        if name == "self":
+            raise self._unsupported("it is an unbound method. Use tool(instance.method)")
+        default = ... if parameter.default is parameter.empty else parameter.default
+        annotation = self._annotation(parameter, defined)
+        described = Field(alias=name, description=note) if note else Field(alias=name)
+        field: Any = (Annotated[annotation, described], default)
+        try:
+            create_model("Probe", value=field).model_json_schema()
+        except (PydanticUserError, TypeError):
+            raise self._unsupported(
+                f"a model cannot write {name}: {inspect.formatannotation(annotation)}. "
+                "Use a JSON type, a date, an enum, a dataclass or a pydantic model"
+            ) from None
+        return field
+
+    def _annotation(self, parameter: inspect.Parameter, defined: Any) -> Any:
+        if parameter.annotation is parameter.empty:
+            simple = isinstance(parameter.default, str | int | float)
+            return type(parameter.default) if simple else Any
+        # One at a time, since the return type or a fixed parameter's may not be importable.
+        holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
+        try:
+            scope = getattr(inspect.unwrap(defined), "__globals__", {})
+            return get_type_hints(holder, scope, {}, include_extras=True)["value"]
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            raise self._unsupported(
+                f"the type of {parameter.name} cannot be found ({error}). "
+                "Define or import it at the top of the module"
+            ) from None
+
+    def _unsupported(self, problem: str) -> UsageError:
+        return UsageError(f"Tool {self.name}: {problem}.")
+
+
+def _definition(function: Any) -> Any:
+    """The function whose docstring and annotations stand behind a callable."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    plain = (
+        inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__")
+    )
+    return function if plain else function.__call__
+
+
+def _name_of(function: Any, defined: Any) -> str:
+    return str(type(function).__name__ if defined.__name__ == "__call__" else defined.__name__)
+
+
+def _unwrapped(text: str | None) -> str:
+    """Undo the line breaks of the source file, but keep paragraphs and lists."""
+    return re.sub(r"\n\n+", "\n", re.sub(r"(?<!\n)\n(?![\n*-]) *", " ", (text or "").strip()))

@@ -1,0 +1,139 @@
+"""A tool: a function, and what a model needs to know to use it well."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack, get_args, overload
+
+from tellwhy.core.errors import UsageError
+from tellwhy.core.explanation import WHY
+from tellwhy.core.jsontext import Json
+from tellwhy.core.model import Effect, ToolSpec
+from tellwhy.core.threads import in_thread
+from tellwhy.tools.coercion import coerce
+from tellwhy.tools.parameters import Parameters, SchemaParameters
+from tellwhy.tools.signature import Signature
+
+_LONGEST_NAME = 128
+
+
+class Tool:
+    """A tool from a JSON Schema. `function`, sync or async, takes keyword arguments.
+
+    `effect` says what a call does to the world: `read` changes nothing, `idempotent` is safe
+    to repeat, and `write` is not. `timeout` is in seconds.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        description: str = "",
+        parameters: Json | Parameters | None = None,
+        function: Callable[..., Any],
+        effect: Effect = "write",
+        use_when: str = "",
+        avoid_when: str = "",
+        failure_modes: Sequence[str] = (),
+        returns: str = "",
+        timeout: float | None = None,
+    ) -> None:
+        _check(name, function, effect, timeout)
+        if not isinstance(parameters, Parameters):
+            parameters = SchemaParameters(name, parameters, function)
+        if WHY in parameters.schema["properties"]:
+            raise UsageError(f"Tool {name}: the parameter name {WHY} is reserved. Rename it.")
+        self.name = name
+        self.description = description
+        self.parameters = parameters.schema
+        self.function = function
+        self.effect: Effect = effect
+        self.use_when = use_when
+        self.avoid_when = avoid_when
+        self.failure_modes = [failure_modes] if isinstance(failure_modes, str) else [*failure_modes]
+        self.returns = returns
+        self.timeout = timeout
+        self._validate = parameters.validate
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function directly, outside any run and unrecorded."""
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r}, effect={self.effect!r})"
+
+
+class _Options(TypedDict, total=False):
+    name: str
+    description: str
+    effect: Effect
+    use_when: str
+    avoid_when: str
+    failure_modes: Sequence[str]
+    returns: str
+    timeout: float | None
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[_Options]) -> Tool: ...
+@overload
+def tool(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, **options: Unpack[_Options]
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of a typed function. Its docstring describes it, its arguments and its result.
+
+    The options are those of `Tool`.
+    """
+    if function is None:
+        return lambda function: tool(function, **options)
+    signature = Signature(function, options.get("name"))
+    found: _Options = {"description": signature.description, "returns": signature.returns}
+    settings: Json = {"name": signature.name, **found, **options}
+    return Tool(function=function, parameters=signature, **settings)
+
+
+def catalogue_entry(tool: Tool) -> Json:
+    fields = "name description parameters effect use_when avoid_when failure_modes returns timeout"
+    return {field: getattr(tool, field) for field in fields.split()}
+
+
+def spec(tool: Tool) -> ToolSpec:
+    notes = {
+        "Use when": tool.use_when,
+        "Avoid when": tool.avoid_when,
+        "Returns": tool.returns,
+        "Can fail": "; ".join(tool.failure_modes),
+        "Timeout": tool.timeout and f"{tool.timeout:g} s",
+    }
+    lines = [tool.description, *(f"{label}: {note}" for label, note in notes.items() if note)]
+    return ToolSpec(tool.name, "\n".join(filter(None, lines)), tool.parameters, tool.effect)
+
+
+def bind(tool: Tool, given: Json) -> tuple[Json, Json, list[str]]:
+    """The arguments as JSON, the same as the function takes them, and what was converted.
+
+    Raises `InvalidArguments`.
+    """
+    arguments, repairs = coerce(given, tool.parameters)
+    return arguments, tool._validate(copy.deepcopy(arguments)), repairs
+
+
+async def invoke(tool: Tool, keywords: Json) -> Any:
+    if tool._is_async:
+        return await tool.function(**keywords)
+    result = await in_thread(lambda: tool.function(**keywords))
+    return await result if inspect.isawaitable(result) else result
+
+
+def _check(name: object, function: object, effect: object, timeout: object) -> None:
+    named = isinstance(name, str) and name.isprintable() and name.split() == [name]
+    if not named or len(str(name)) > _LONGEST_NAME:
+        raise UsageError(f"A tool's name is one word of at most 128 characters, not {name!r}.")
+    if not callable(function):
+        raise UsageError(f"Tool {name}: `function` must be callable, not {function!r}.")
+    if effect not in get_args(Effect):
+        raise UsageError(f"Tool {name}: effect is read, idempotent or write, not {effect!r}.")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise UsageError(f"Tool {name}: timeout is a positive number of seconds, not {timeout!r}.")
