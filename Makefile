@@ -21,7 +21,7 @@ check: $(VENV)/has-dev
 	$(BIN)/lint-imports
 
 bench-local: $(VENV)/has-all
-	$(BIN)/python -m bench.local_model --bfcl "$(BFCL)" $(ARGS)
+	$(BIN)/python -m bench.local_model $(if $(BFCL),--bfcl "$(BFCL)") $(ARGS)
 
 clean:
 	rm -rf "$(VENV)"

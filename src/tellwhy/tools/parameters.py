@@ -52,9 +52,8 @@ class SchemaParameters(Parameters):
         except TypeError as error:
             raise UsageError(f"Tool {tool}: `parameters` must be plain JSON: {error}.") from None
         except jsonschema.SchemaError as error:
-            raise UsageError(
-                f"Tool {tool}: fix the JSON Schema at {error.json_path}: {clip(error.message, 200)}."
-            ) from None
+            problem = f"{error.json_path}: {clip(error.message, 200)}"
+            raise UsageError(f"Tool {tool}: fix the JSON Schema at {problem}.") from None
         if self.schema["type"] != "object":
             raise UsageError(f'Tool {tool}: the schema of `parameters` needs "type": "object".')
         _check_fit(tool, self.schema, function)

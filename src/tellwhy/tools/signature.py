@@ -53,10 +53,13 @@ class Signature(Parameters):
         }
         self._model = create_model(self.name, __config__=_CONFIG, **fields)
         self.schema = schema_of(self._model)
+        # pydantic drops a nested field that it does not know, and with it what the model meant.
+        nested = self.schema.get("$defs", {}).values()
+        self._open = any(inner.get("additionalProperties") for inner in nested)
 
     def validate(self, arguments: Json) -> Json:
         try:
-            values = self._model.model_validate(arguments)
+            values = self._model.model_validate(arguments, extra=None if self._open else "forbid")
         except ValidationError as error:
             raise InvalidArguments.at((e["loc"], e["msg"]) for e in error.errors()) from None
         return {

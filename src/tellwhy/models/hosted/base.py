@@ -73,7 +73,7 @@ class HostedModel(ABC):
         client = self._client()
         url = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
         try:
-            reply = await self._post(client, request, rendered)
+            reply, streamed = await self._post(client, request, rendered)
         except sdk.APIStatusError as error:
             raise self._refusal(error.status_code, error.body, error.response.headers) from None
         except (sdk.APIConnectionError, httpx2.HTTPError) as error:
@@ -91,12 +91,16 @@ class HostedModel(ABC):
         if reply.get("error"):
             raise self._refusal(200, reply, {})
         try:
-            return self._read(reply, request, url)
+            read = self._read(reply, request, url)
         except (AttributeError, LookupError, TypeError) as error:
             shown = self._without_key(clip(as_text(reply), 200))
             raise ModelError(f"The server sent no usable reply: {shown}", retryable=True) from error
+        if request.on_text and read.text and not streamed:
+            request.on_text(read.text)
+        return read
 
-    async def _post(self, client: Any, request: Request, rendered: Json) -> Any:
+    async def _post(self, client: Any, request: Request, rendered: Json) -> tuple[Any, bool]:
+        """The reply, and whether it came as a stream."""
         import httpx2
 
         sdk, _ = self._sdk()
@@ -110,14 +114,14 @@ class HostedModel(ABC):
             )
             async with stream:
                 if "json" not in stream.response.headers.get("content-type", ""):
-                    return await self._assemble(stream, request)
+                    return await self._assemble(stream, request), True
                 content = await stream.response.aread()  # the server does not stream
         else:
             content = (
                 await client.post(self._path, body=rendered, cast_to=httpx2.Response)
             ).content
         reply = json.loads(content.decode("utf-8-sig", errors="replace"))
-        return reply[0] if isinstance(reply, list) and reply else reply
+        return (reply[0] if isinstance(reply, list) and reply else reply), False
 
     def _client(self) -> Any:
         """One per event loop, since a connection belongs to the loop that opened it."""

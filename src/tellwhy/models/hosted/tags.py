@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import islice
 
 from tellwhy.core.lenient import read_json
 from tellwhy.core.model import ProposedCall
@@ -17,7 +18,8 @@ def without_thinking(text: str) -> str:
     before, closed, after = text.partition(_THOUGHT)
     if text.lstrip().startswith(_THINK):
         return after.lstrip()
-    in_a_call = before.rfind(_CALL) > before.rfind(_CALLED)
+    opened = islice(re.finditer(_CALL, before if closed else ""), 8)
+    in_a_call = any(_read_tagged(text, tag.end())[1] > len(before) for tag in opened)
     mentioned = _THINK in before or in_a_call or before.count("`") % 2
     return after.lstrip() if closed and not mentioned else text
 

@@ -23,7 +23,9 @@ from tellwhy.models.local.transcript import (
     ACTION,
     ASK,
     GOAL,
+    LACKING,
     NO_TOOL,
+    NOTHING,
     REPLY,
     alias,
     opening,
@@ -131,7 +133,9 @@ class Decision:
     def _draft(self, name: str, tool: ToolSpec, *, rather_ask: bool) -> guards.Draft:
         schema = tool.parameters
         while True:
-            written = self._write(f"{ACTION} {name}", grammar.line_of(schema), guards.still_plausible)
+            written = self._write(
+                f"{ACTION} {name}", grammar.line_of(schema), guards.still_plausible
+            )
             draft = guards.examine(written, tool, self._request, rather_ask=rather_ask)
             if not draft.corrections or schema is not tool.parameters:
                 return draft

@@ -83,8 +83,8 @@ class Repository:
             ) from None
         except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
             raise ModelError(
-                f"Cannot download {self._name} ({describe_error(error)}). Check the network, or set "
-                "HF_ENDPOINT to a mirror, and run again: the download goes on where it stopped."
+                f"Cannot download {self._name} ({describe_error(error)}). Check the network, or "
+                "set HF_ENDPOINT to a mirror, and run again: it goes on where it stopped."
             ) from None
 
 

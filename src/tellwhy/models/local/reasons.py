@@ -83,9 +83,8 @@ def _alternatives(weighing: Weighing, names: Mapping[str, str]) -> list[Alternat
 def _reasons(weighing: Weighing, names: Mapping[str, str], last: Message) -> list[str]:
     chosen, goal = weighing.chosen, weighing.goal
     if weighing.declined:
-        return [
-            f"No tool fits the request: the closest, {names[str(goal)]}, scored {percent(weighing.fit)}."
-        ]
+        closest, fit = names[str(goal)], percent(weighing.fit)
+        return [f"No tool fits the request: the closest, {closest}, scored {fit}."]
     reasons = [f"The request calls for {names[goal]}."] if goal else []
     refused = {name: d.objection for name, d in weighing.drafts.items() if d.objection}
     reasons += [f"It passed over {names[name]}, because {why}." for name, why in refused.items()]
@@ -96,7 +95,8 @@ def _reasons(weighing: Weighing, names: Mapping[str, str], last: Message) -> lis
     elif refused:
         choice = f"The best action left was {names[chosen]}"
     elif isinstance(last, ToolResult):
-        choice = f"After {last.tool} {'failed' if last.failed else 'succeeded'}, {names[chosen]} scored highest"
+        went = "failed" if last.failed else "succeeded"
+        choice = f"After {last.tool} {went}, {names[chosen]} scored highest"
     else:
         choice = f"As the first step, {names[chosen]} scored highest"
     draft = weighing.drafts.get(chosen)

@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from support.provider import Provider
+
+from tellwhy.runtime import asking
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    """Each test has its own folder and journal, and no way to reach a real provider."""
+    for name in list(os.environ):
+        if name.startswith(("TELLWHY_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")):
+            monkeypatch.delenv(name)
+    for name in ("COLUMNS", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.setattr(asking, "FIRST_WAIT", 0.001)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """A loopback server that stands in for every hosted provider."""
+    with Provider() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-test-0123456789")
+        monkeypatch.setenv("OLLAMA_HOST", server.url.removeprefix("http://"))
+        yield server
+
+
+@pytest.fixture
+def tellwhy():
+    """The command, as a process of its own."""
+
+    def command(*arguments, code=0, **environment):
+        done = subprocess.run(
+            [sys.executable, "-m", "tellwhy", *arguments],
+            env=os.environ | environment,
+            capture_output=True,
+            encoding="utf-8",
+            stdin=subprocess.DEVNULL,
+            timeout=600,
+        )
+        assert "Traceback (most recent call last)" not in done.stderr
+        assert done.returncode == code, done.stderr
+        return done
+
+    return command

@@ -1,0 +1,213 @@
+"""A loopback stand-in for hosted models. It answers in turn, and is as strict as the real ones."""
+
+import json
+import re
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Loopback:
+    """An HTTP server on a thread. A subclass says how to `answer`."""
+
+    def __enter__(self):
+        answer = self.answer
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                answer(self)
+
+            do_POST = do_HEAD = do_GET
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def respond(handler, status, headers, content, length=None):
+    handler.send_response(status)
+    for name, value in {"content-length": length or len(content), **headers}.items():
+        handler.send_header(name, str(value))
+    handler.end_headers()
+    if handler.command != "HEAD":
+        handler.wfile.write(content)
+
+
+class Provider(Loopback):
+    def __init__(self):
+        self.replies, self.requests, self.headers, self.times, self.faults = [], [], [], [], []
+
+    def will(self, *replies):
+        self.replies += replies
+
+    def __exit__(self, *_):
+        super().__exit__()
+        assert not self.faults
+
+    def answer(self, handler):
+        request = json.loads(handler.rfile.read(int(handler.headers["content-length"])).decode())
+        self.requests.append(request)
+        self.headers.append(handler.headers)
+        self.times.append(time.time())
+        claude = handler.path == "/v1/messages"
+        try:
+            assert claude or handler.path == "/v1/chat/completions"
+            json.dumps(request, ensure_ascii=False).encode()  # no half of a surrogate pair
+            (check_messages if claude else check_chat)(request["messages"])
+        except Exception as fault:
+            self.faults.append((repr(fault), request))
+        reply = self.replies.pop(0) if self.replies else (message if claude else chat)("done")
+        headers = {"content-type": "application/json", **reply.get("headers", {})}
+        if "text" in reply:
+            text = reply["text"]
+        elif request.get("stream") and reply["status"] == 200:
+            text = sse((message_events if claude else chat_chunks)(reply["json"]))["text"]
+            headers["content-type"] = "text/event-stream"
+        else:
+            text = json.dumps(reply["json"])
+        respond(handler, reply["status"], headers, text.encode())
+
+
+def failure(status, text="It went wrong.", code=None, **headers):
+    return {
+        "status": status,
+        "headers": {name.replace("_", "-"): value for name, value in headers.items()},
+        "json": {"error": {"message": text, "code": code}},
+    }
+
+
+def sse(events):
+    lines = (
+        f"event: {event.get('type')}\n" * ("type" in event) + f"data: {json.dumps(event)}\n\n"
+        for event in events
+    )
+    return {"status": 200, "headers": {"content-type": "text/event-stream"}, "text": "".join(lines)}
+
+
+def pieces(text):
+    return [text[at : at + 3] for at in range(0, len(text), 3)]
+
+
+# Chat Completions
+
+
+def chat(content=None, *calls, finish=None, **fields):
+    said = {"role": "assistant", "content": content, **fields}
+    if calls:
+        said["tool_calls"] = list(calls)
+    choice = {"message": said, "finish_reason": finish or ("tool_calls" if calls else "stop")}
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100}
+    return {"status": 200, "json": {"choices": [choice], "usage": usage}}
+
+
+def function(name, arguments, **fields):
+    written = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return {
+        "id": "x",
+        "type": "function",
+        "function": {"name": name, "arguments": written},
+        **fields,
+    }
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
+
+
+def chat_chunks(reply):
+    for choice in reply["choices"]:
+        said = choice["message"]
+        for key in ("reasoning_content", "content", "refusal"):
+            value = said.get(key) or ""
+            yield from (
+                delta(**{key: p}) for p in (pieces(value) if isinstance(value, str) else [value])
+            )
+        for index, call in enumerate(said.get("tool_calls") or ()):
+            name, written = call["function"]["name"], call["function"]["arguments"]
+            yield delta(tool_calls=[call | {"index": index, "function": {"name": name}}])
+            for piece in pieces(written) if isinstance(written, str) else [written]:
+                yield delta(tool_calls=[{"index": index, "function": {"arguments": piece}}])
+        yield delta(choice["finish_reason"])
+    yield {"choices": [], "usage": reply["usage"]}
+
+
+def check_chat(messages):
+    seen, unanswered = set(), []
+    for said in messages:
+        if said["role"] == "tool":
+            unanswered.remove(said["tool_call_id"])
+            assert isinstance(said["content"], str)
+            continue
+        assert not unanswered, "a call has no result"
+        assert said["content"] or said.get("tool_calls"), "an empty message"
+        for call in said.get("tool_calls", ()):
+            assert call["id"] and call["id"] not in seen, "an id is missing or repeated"
+            assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call["function"]["name"])
+            assert isinstance(json.loads(call["function"]["arguments"]), dict)
+            seen.add(call["id"])
+            unanswered.append(call["id"])
+    assert not unanswered, "a call has no result"
+
+
+# Anthropic's Messages
+
+
+def message(*blocks, stop=None, **usage):
+    content = [{"type": "text", "text": b} if isinstance(b, str) else b for b in blocks]
+    calling = any(block["type"] == "tool_use" for block in content)
+    reply = {
+        "type": "message",
+        "role": "assistant",
+        "content": content,
+        "stop_reason": stop or ("tool_use" if calling else "end_turn"),
+        "usage": {"input_tokens": 1000, "output_tokens": 100, **usage},
+    }
+    return {"status": 200, "json": reply}
+
+
+def tool_use(name, arguments):
+    return {"type": "tool_use", "id": "toolu_1", "name": name, "input": arguments}
+
+
+def message_events(reply):
+    start = reply | {
+        "content": [],
+        "stop_reason": None,
+        "usage": reply["usage"] | {"output_tokens": 1},
+    }
+    yield {"type": "message_start", "message": start}
+    for index, block in enumerate(reply["content"]):
+        empty = {k: "" for k in ("text", "thinking", "signature") if k in block}
+        deltas = [{"type": f"{k}_delta", k: piece} for k in empty for piece in pieces(block[k])]
+        if "input" in block:
+            empty = {"input": {}}
+            written = pieces(json.dumps(block["input"]) if block["input"] else "")
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in written]
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        yield {"type": "ping"}
+        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    usage = {"output_tokens": reply["usage"]["output_tokens"], "input_tokens": None}
+    yield {"type": "message_delta", "delta": {"stop_reason": reply["stop_reason"]}, "usage": usage}
+    yield {"type": "message_stop"}
+
+
+def check_messages(turns):
+    unanswered = []
+    for number, turn in enumerate(turns):
+        assert turn["role"] == ("assistant" if number % 2 else "user")
+        blocks = turn["content"]
+        assert blocks and all(b["text"].strip() for b in blocks if b["type"] == "text")
+        assert [b.get("tool_use_id") for b in blocks[: len(unanswered)]] == unanswered
+        uses = [block for block in blocks if block["type"] == "tool_use"]
+        assert all(isinstance(use["input"], dict) for use in uses)
+        unanswered = [use["id"] for use in uses]
+    assert not unanswered
