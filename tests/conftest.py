@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.provider import Provider
 
-from tellwhy.runtime import asking
+from tellwhy.runtime import backoff
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +17,7 @@ def workplace(tmp_path, monkeypatch):
     for name in ("COLUMNS", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    monkeypatch.setattr(asking, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(backoff, "FIRST_WAIT", 0.001)
     monkeypatch.chdir(tmp_path)
 
 

@@ -19,7 +19,7 @@ from tellwhy import Agent, TellwhyError
 from tellwhy.core.events import Event
 from tellwhy.core.state import RunState
 from tellwhy.journal.requests import difference, requests
-from tellwhy.journal.store import Journal
+from tellwhy.journal.store import Store
 from tellwhy.testing import call
 
 LOOKUP = call("lookup_order", order_id="A-100")
@@ -74,7 +74,7 @@ def test_any_text_survives_and_any_client_can_read_the_views(text):
     explained = call("echo", text=text, _why={"reason": text})
     run = scripted(explained, text, tools=[echo]).run(text)
 
-    state = RunState.fold(Journal(Path("tellwhy.db").absolute()).events(run.id))
+    state = RunState.fold(Store(Path("tellwhy.db").absolute()).events(run.id))
     assert state == run._state
     assert (state.answer, state.messages[2].value) == (text, text)
     shown = text.encode(errors="backslashreplace").decode().replace("\0", r"\u0000")
@@ -99,7 +99,8 @@ def test_every_request_can_be_rebuilt_from_the_differences(sent):
 
 
 def test_a_long_run_stores_no_more_a_step_than_a_short_one(provider):
-    provider.will(*[chat(None, function("lookup_order", {"order_id": "A-100"}))] * 60)
+    orders = [{"order_id": f"B-{number}"} for number in range(100, 160)]
+    provider.will(*(chat(None, function("lookup_order", order)) for order in orders))
     Agent(model="openai:m", tools=[lookup_order], max_steps=60).run("Go")
     sizes = column("SELECT sum(length(body)) FROM events WHERE step IN (10, 59) GROUP BY step")
     assert sizes[1] < sizes[0] * 1.02

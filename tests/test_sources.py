@@ -65,7 +65,9 @@ def test_a_choice_comes_from_the_schema(schema):
 
 def test_a_result_is_named_by_step_tool_and_field():
     evidence = Evidence("")
-    evidence.received(1, "lookup", {}, {"note": "80 were sold", "lines": [{"total": "80.00"}]})
+    evidence.received(
+        1, "lookup", {}, {"note": "80 were sold", "lines": [{"total": "80.00"}]}, ok=True
+    )
     assert evidence.trace({"refunds": [{"amount": 80}]}, {}) == {
         "refunds[0].amount": Source("tool", "tool", 1, "lookup", "lines[0].total", "80.00")
     }

@@ -48,7 +48,7 @@ def test_any_script_wraps_within_the_page_and_under_its_label(reason):
     lines = run.why().splitlines()
 
     start = next(at for at, line in enumerate(lines) if line.startswith("   Why"))
-    assert 85 < cell_len(lines[start]) and max(map(cell_len, lines)) <= 100
+    assert cell_len(lines[start]) > 85 and max(map(cell_len, lines)) <= 100
     assert lines[start + 1][:14].isspace() and lines[start + 1][14] not in " ，。"
 
 

@@ -3,20 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tellwhy.core.errors import RunNotDone, TellwhyError, ToolError
+from tellwhy.core.errors import RunHeld, RunNotDone, TellwhyError, ToolError
 
 if TYPE_CHECKING:
     from tellwhy.agent import Agent
+    from tellwhy.core.approvals import Approval
     from tellwhy.core.events import Event
+    from tellwhy.oversight import Journal
     from tellwhy.run import Run
     from tellwhy.tools.tool import Tool, tool
 
-__all__ = ["Agent", "Event", "Run", "RunNotDone", "TellwhyError", "Tool", "ToolError", "tool"]
+__all__ = [
+    "Agent",
+    "Approval",
+    "Event",
+    "Journal",
+    "Run",
+    "RunHeld",
+    "RunNotDone",
+    "TellwhyError",
+    "Tool",
+    "ToolError",
+    "tool",
+]
 
 # Imported on first use, so that the commands that only read the journal start quickly.
 _HOMES = {
     "Agent": "agent",
+    "Approval": "core.approvals",
     "Event": "core.events",
+    "Journal": "oversight",
     "Run": "run",
     "Tool": "tools.tool",
     "tool": "tools.tool",

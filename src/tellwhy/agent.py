@@ -1,31 +1,35 @@
-"""`Agent`: instructions, a model and tools, wired to the loop and the journal."""
+"""`Agent`: instructions, a model, tools and a policy, wired to the loop and the journal."""
 
 import copy
 import dataclasses
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, get_args
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Detail
-from tellwhy.core.jsontext import Json, dumps, encodable
+from tellwhy.core.jsontext import Json
 from tellwhy.db.sqlite import locate
-from tellwhy.journal.store import Journal
+from tellwhy.journal.store import Store
 from tellwhy.models.naming import Models, resolve
 from tellwhy.run import Run, Stream
+from tellwhy.runtime import launch, resuming, settings
+from tellwhy.runtime.announcing import Webhook, announce
 from tellwhy.runtime.background import Job
+from tellwhy.runtime.limits import Limits
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.recorder import Listener, Recorder
 from tellwhy.runtime.setup import Setup
-from tellwhy.tools.tool import Tool, tool
+from tellwhy.tools.tool import Tool
 
 
 class Agent:
-    """An agent whose every step is recorded and can be explained.
+    """An agent whose every step is checked, recorded and can be explained.
 
     Args:
         name: Names its runs in the journal.
@@ -34,9 +38,17 @@ class Agent:
             stands in for the one before. Default: `TELLWHY_MODEL`, else "local".
         tools: Typed functions, sync or async, and `Tool` objects.
         db: The journal's file. Default: `TELLWHY_DB`, else tellwhy.db.
-        max_steps: The most model decisions in a run, its answer included.
         explain: How much each decision says about itself.
         output: A pydantic model. The answer is then an instance of it.
+        policy: A policy file, read again for each run and resume. With none, all is allowed.
+        attributes: What a policy can know about this agent, as in `agent.team`.
+        min_confidence: A call decided below it, or with no confidence, waits for a person.
+        approval_expiry: How long a person has to answer, and how long their approval holds.
+        notify: A webhook that is told when a run waits. Default: `TELLWHY_NOTIFY`.
+        max_steps: The most model decisions in a run, its answer included.
+        max_tokens: The most input and output tokens in a whole run.
+        max_cost: The most US dollars in a run.
+        max_seconds: The longest that a run works. Waiting for a person does not count.
     """
 
     def __init__(
@@ -47,36 +59,48 @@ class Agent:
         model: Models | None = None,
         tools: Iterable[Tool | Callable[..., Any]] = (),
         db: str | os.PathLike[str] | None = None,
-        max_steps: int = 20,
         explain: Detail = "brief",
         output: type[BaseModel] | None = None,
+        policy: str | os.PathLike[str] | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        min_confidence: float | None = None,
+        approval_expiry: timedelta = timedelta(days=7),
+        notify: str | None = None,
+        max_steps: int = 20,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
+        max_seconds: float | None = None,
     ) -> None:
-        if not isinstance(name, str) or not name.strip() or encodable(name) != name:
-            raise UsageError(f"An agent's name is a short text, not {name!r}.")
-        if not isinstance(instructions, str):
-            raise UsageError(f"instructions is a text, not a {type(instructions).__name__}.")
-        if type(max_steps) is not int or max_steps < 1:
-            raise UsageError(f"max_steps is a whole number from 1 up, not {max_steps!r}.")
-        if explain not in get_args(Detail):
-            raise UsageError(f"explain is full, brief, confidence or off, not {explain!r}.")
+        offered = settings.tools(tools)
         self._setup = Setup(
-            name,
-            instructions,
-            resolve(model),
-            _by_name(tools),
-            max_steps,
-            explain,
-            _checked(output),
+            name=settings.name(name),
+            attributes=settings.mapping(attributes, "attributes") | {"name": name},
+            instructions=settings.instructions(instructions),
+            models=resolve(model),
+            tools=offered,
+            all_tools=settings.with_fallbacks(offered),
+            limits=Limits(max_steps, max_tokens, max_cost, max_seconds),
+            explain=settings.explain(explain),
+            output=settings.output(output),
+            min_confidence=settings.min_confidence(min_confidence),
+            approval_expiry=settings.approval_expiry(approval_expiry),
         )
-        self._journal = Journal(locate(db), write=True)
+        self._store = Store(locate(db))
+        notify = notify or os.environ.get("TELLWHY_NOTIFY")
+        self._webhook = Webhook.at(notify) if notify else None
+        self._policy = None if policy is None else settings.policy_file(policy, self._setup)
+        self._names_its_model = model is not None
+        self._modules = launch.modules_running()
+        self._target: str | None = None
+        self._today()
 
     @property
     def name(self) -> str:
         return self._setup.name
 
     def run(self, prompt: str, *, user: Mapping[str, Any] | None = None) -> Run:
-        """Run to the end, and return however it ends. `user` says for whom, and is recorded."""
-        return Job(self.arun(prompt, user=user)).result()
+        """Run until it ends or waits, and return either way. `user` says for whom."""
+        return Job(self._run(self._opening(prompt, user), None)).result()
 
     async def arun(self, prompt: str, *, user: Mapping[str, Any] | None = None) -> Run:
         """`run`, on the caller's event loop."""
@@ -87,54 +111,70 @@ class Agent:
         opening = self._opening(prompt, user)
         return Stream(lambda listener: self._run(opening, listener))
 
+    def resume(self, run_id: str, *, accept_changes: bool = False) -> Run:
+        """Carry on a run that waits, has failed, or lost its process. Nothing is done twice.
+
+        Raises `RunHeld` if another process is working on it. A tool that has changed since the
+        model chose to call it is refused without `accept_changes`.
+        """
+        launch.stop_if_loading()
+        return Job(self._resume(run_id, accept_changes, None)).result()
+
+    async def aresume(self, run_id: str, *, accept_changes: bool = False) -> Run:
+        """`resume`, on the caller's event loop."""
+        launch.stop_if_loading()
+        return await self._resume(run_id, accept_changes, None)
+
     def __repr__(self) -> str:
         return f"Agent(name={self.name!r}, tools={list(self._setup.tools)})"
 
     async def _run(self, opening: Json, listener: Listener | None) -> Run:
-        recorder = Recorder(self._journal, {"agent": self.name}, opening, listener)
-        await Loop(self._setup, recorder).run()
+        setup = self._today()
+        body = opening | {"manifest": setup.manifest, "launch": self._launch()}
+        with Recorder.begin(self._store, {"agent": self.name, **setup.versions}, body) as recorder:
+            recorder.listener = listener
+            await Loop(setup, recorder).run()
+        return await self._outcome(recorder)
+
+    async def _resume(self, run_id: str, accept_changes: bool, listener: Listener | None) -> Run:
+        setup = self._today()
+        with await resuming.reopen(self._store, self._store.find(run_id)) as recorder:
+            if recorder.state.resumable:
+                resuming.prepare(recorder, setup, self._launch(), accept_changes=accept_changes)
+                recorder.listener = listener
+                await Loop(setup, recorder).run()
+        return await self._outcome(recorder)
+
+    async def _outcome(self, recorder: Recorder) -> Run:
+        if self._webhook:
+            await announce(self._webhook, self._store, recorder.state)
         return Run(recorder.state, self._setup.output)
 
     def _opening(self, prompt: str, user: Mapping[str, Any] | None) -> Json:
+        launch.stop_if_loading()
         if not isinstance(prompt, str) or not prompt.strip():
             raise UsageError("The prompt is empty or not a text. Say what the agent should do.")
-        try:
-            attributes = json.loads(dumps(dict(user or {})))
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"user is a mapping of plain JSON values: {error}.") from None
-        return present(prompt=prompt, user=attributes, manifest=self._setup.manifest)
+        return present(prompt=prompt, user=settings.mapping(user, "user"))
 
-    def _overridden(self, model: Models | None, db: str | None) -> "Agent":
+    def _today(self) -> Setup:
+        """With the policy as its file has it now."""
+        if self._policy and (policy := self._policy()) is not self._setup.policy:
+            self._setup = dataclasses.replace(self._setup, policy=policy)
+        return self._setup
+
+    def _launch(self) -> Json:
+        """A model that the agent's own code does not name has to be remembered."""
+        self._target = self._target or launch.target_of(self, self._modules)
+        models = None if self._names_its_model else [model.name for model in self._setup.models]
+        return present(target=self._target, folder=str(Path.cwd()), models=models)
+
+    def _launched(self, target: str, model: Models | None, db: str | Path | None) -> "Agent":
         """A copy that obeys the command line's options."""
         agent = copy.copy(self)
+        agent._target = target
         if model:
             agent._setup = dataclasses.replace(self._setup, models=resolve(model))
+            agent._names_its_model = False
         if db:
-            agent._journal = Journal(locate(db), write=True)
+            agent._store = Store(locate(db))
         return agent
-
-
-def _by_name(tools: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
-    if not isinstance(tools, Iterable) or isinstance(tools, str):
-        raise UsageError(
-            f"tools is a list, even of one: tools=[{getattr(tools, '__name__', '...')}]."
-        )
-    named: dict[str, Tool] = {}
-    for given in tools:
-        made = given if isinstance(given, Tool) else tool(given)
-        if made.name in named:
-            raise UsageError(f"Two tools are named {made.name}. Rename one with tool(..., name=).")
-        named[made.name] = made
-    return named
-
-
-def _checked(output: type[BaseModel] | None) -> type[BaseModel] | None:
-    if output is None:
-        return None
-    if not (isinstance(output, type) and issubclass(output, BaseModel)):
-        raise UsageError(f"output is a pydantic model's class, not {output!r}.")
-    try:
-        output.model_json_schema()
-    except PydanticUserError as error:
-        raise UsageError(f"A model cannot write {output.__name__}: {error.message}.") from None
-    return output

@@ -4,23 +4,25 @@ import asyncio
 import queue
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
-
+from tellwhy.core.approvals import Approval, pending
 from tellwhy.core.errors import RunNotDone, UsageError
 from tellwhy.core.events import Event, Status
+from tellwhy.core.jsontext import dumps
 from tellwhy.core.state import RunState
 from tellwhy.explain.account import account
-from tellwhy.runtime.answers import typed
 from tellwhy.runtime.background import Job
 from tellwhy.runtime.recorder import Listener
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 
 class Run:
     """One run of an agent, as its journal tells it."""
 
-    def __init__(self, state: RunState, output: type[BaseModel] | None) -> None:
+    def __init__(self, state: RunState, output: "type[BaseModel] | None" = None) -> None:
         self._state = state
         self._output = output
 
@@ -36,8 +38,15 @@ class Run:
     def answer(self) -> Any:
         """The text, or an instance of the agent's `output`. Raises unless the run is done."""
         if self.status != "done":
-            raise RunNotDone(f"Run {self.id} has no answer ({self.status}). {self._state.cause}")
-        return typed(self._state.answer, self._output) if self._output else self._state.answer
+            cause = self._state.cause or "It has not ended."
+            raise RunNotDone(f"Run {self.id} has no answer ({self.status}). {cause}")
+        answer = self._state.answer
+        return self._output.model_validate_json(dumps(answer)) if self._output else answer
+
+    @property
+    def approval(self) -> Approval | None:
+        """What a waiting run needs from a person, until that is answered."""
+        return pending(self._state)
 
     def why(self, step: int | None = None) -> str:
         """The account that `tellwhy why` prints, as plain text. One `step` is told in full."""
@@ -61,7 +70,7 @@ class Stream:
 
     @property
     def run(self) -> Run:
-        """The finished run."""
+        """The run, once it has ended or waits."""
         if self._run is None:
             raise RunNotDone("The stream has not ended. Read it to its end first.")
         return self._run

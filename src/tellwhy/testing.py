@@ -1,7 +1,7 @@
 """Test an agent without a model: script its replies, then assert on the calls that ran."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, dumps
-from tellwhy.core.model import ProposedCall, Reply, Request
+from tellwhy.core.model import ProposedCall, Reply, Request, Usage
 from tellwhy.core.state import Call
 from tellwhy.core.wording import call_text, count
 from tellwhy.run import Run
@@ -46,7 +46,7 @@ class ScriptedModel:
     def __init__(self, replies: Sequence[_Call | Sequence[_Call] | str | BaseModel]) -> None:
         if isinstance(replies, str | _Call):
             raise UsageError(f"A script is a list of replies: ScriptedModel([{replies!r}]).")
-        self._replies = [_reply(item) for item in replies]
+        self._replies = [replace(_reply(item), usage=Usage(0, 0, 0)) for item in replies]
 
     def render(self, request: Request) -> Json:
         return {}
@@ -71,7 +71,8 @@ def assert_called(run: Run, tool: str, /, **arguments: Any) -> None:
 def assert_not_called(run: Run, tool: str, /, **arguments: Any) -> None:
     """The tool never ran with these arguments, or at all if none are given."""
     __tracebackhide__ = True
-    known = [entry["name"] for entry in run._state.start.body["manifest"].get("tools", ())]
+    manifest = run._state.manifest
+    known = [entry["name"] for key in ("tools", "fallbacks") for entry in manifest.get(key, ())]
     if tool not in known and all(made.tool != tool for made in run._state.calls.values()):
         raise AssertionError(f"The agent has no tool named {tool}, so this check could never fail.")
     unwanted = call(tool, **arguments)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli import reading, running
+from tellwhy.cli import auditing, deciding, inspecting, reading, running
 from tellwhy.cli.output import complain
-from tellwhy.core.errors import TellwhyError
+from tellwhy.core.errors import RunHeld, TellwhyError
 
 app = typer.Typer(
     add_completion=False,
@@ -18,8 +18,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (running.run, reading.why, reading.runs, reading.sql, running.tools):
+for command in (
+    *(running.run, running.resume, reading.why, reading.runs),
+    *(deciding.approvals, deciding.approve, deciding.deny, deciding.resolve, deciding.cancel),
+    *(reading.sql, auditing.stats, auditing.receipt, auditing.verify, inspecting.tools),
+):
     app.command()(command)
+
+policy = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check a policy file.")
+policy.command("check")(inspecting.check_policy)
+app.add_typer(policy, name="policy")
 
 
 def _show_version(wanted: bool) -> None:
@@ -51,6 +59,6 @@ def main() -> None:
         app(prog_name="tellwhy")
     except TellwhyError as error:
         complain(str(error))
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, RunHeld) else 2)
     except BrokenPipeError:  # the reader, `head` for instance, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

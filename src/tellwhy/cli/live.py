@@ -30,15 +30,15 @@ class LiveView:
                 signature = call_text("", body["arguments"], 80)
                 self._line((f"{event.step:<3}", "bold cyan"), (facts["tool"], "bold"), signature)
             case "result":
-                tool = self._tools.pop(facts["call"])
+                tool = self._tools.pop(facts["call"], "")
                 _, text, style = outcome(facts["status"], body["value"])
-                whose = f"{tool}: " if self._tools else ""  # reads finish in any order
+                whose = f"{tool}: " if tool and self._tools else ""  # reads finish in any order
                 self._line("   → ", (whose + clip(text, 160), style or "dim"))
-            case "request_failed" if "retry_in" in facts:
+            case "request_failed" | "retry" if "retry_in" in facts:
                 wait = duration(facts["retry_in"] * 1000)
                 self._line("   ", (f"{clip(body['error'], 160)} Trying again in {wait}.", "yellow"))
             case "notice":
-                self._line("   ", (f"Sent back: {body['text']}", "yellow"))
+                self._line("   ", (f"Told the model: {body['text']}", "yellow"))
 
     def _line(self, label: Piece, *pieces: Piece) -> None:
         page = Page(self._width)

@@ -21,6 +21,10 @@ Db = Annotated[
     typer.Option("--db", metavar="PATH", help="The journal. Default: TELLWHY_DB, else tellwhy.db."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+RunName = Annotated[str, typer.Argument(help="A run's id, the start of one, or `last`.")]
+Target = Annotated[
+    str, typer.Argument(help="file.py:name, module:name, or a bundled example: refund.")
+]
 
 _WIDEST_PAGE = 100
 _NARROWEST_COLUMN = 12

@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, page_width, show, show_json, show_table
+from tellwhy.cli.output import AsJson, Db, RunName, page_width, show, show_json, show_table
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import Event, Status
 from tellwhy.core.jsontext import Json
@@ -14,14 +14,15 @@ from tellwhy.core.wording import clip, count
 from tellwhy.db import query as guarded
 from tellwhy.db.sqlite import connect, locate
 from tellwhy.explain.account import account
+from tellwhy.explain.lines import local_time
 from tellwhy.explain.page import Piece, styled
-from tellwhy.explain.telling import STATUS_STYLES, local_time, tell
+from tellwhy.explain.telling import STATUS_STYLES, tell
 from tellwhy.journal.requests import requests
-from tellwhy.journal.store import Journal
+from tellwhy.journal.store import Store
 
 
 def why(
-    run: Annotated[str, typer.Argument(help="A run's id, the start of one, or `last`.")] = "last",
+    run: RunName = "last",
     step: Annotated[
         int | None, typer.Option(metavar="N", help="Tell one step, with nothing shortened.")
     ] = None,
@@ -32,8 +33,8 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Tell what a run did, why, and how that is known."""
-    journal = Journal(locate(db))
-    events = journal.events(journal.find(run))
+    store = Store(locate(db))
+    events = store.events(store.find(run))
     story = account(RunState.fold(events), step)
     if sent:
         show_json(_request(events, step))
@@ -55,7 +56,7 @@ def runs(
     """List runs, newest first."""
     if status and status.lower() not in get_args(Status):
         raise UsageError(f"--status is one of {', '.join(get_args(Status))}, not {status!r}.")
-    rows = Journal(locate(db)).runs(limit + 1, agent, status and status.lower())
+    rows = Store(locate(db)).runs(limit + 1, agent, status and status.lower())
     if as_json:
         show_json(rows[:limit])
     elif rows:
@@ -80,7 +81,7 @@ def sql(
     """Query the journal, read-only.
 
     \b
-    The views are runs, decisions and tool_calls. For instance:
+    The views are runs, decisions, tool_calls, answers and flight_events. For instance:
       tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
       tellwhy sql "PRAGMA table_info(decisions)"
     """

@@ -6,7 +6,8 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -14,17 +15,37 @@ from typing import TYPE_CHECKING
 from tellwhy import examples
 from tellwhy.core.errors import TellwhyError, UsageError
 from tellwhy.core.wording import describe_error, did_you_mean
+from tellwhy.db.sqlite import locate
+from tellwhy.runtime.launch import RanWhileLoading, loading_target
 
 if TYPE_CHECKING:
     from tellwhy.agent import Agent
 
 
-def load(target: str) -> "Agent":
+def load(target: str, model: list[str] | None = None, db: str | Path | None = None) -> "Agent":
     """The name may be left out of `file.py:name` if the file has one agent."""
+    known_as, journal = absolute(target), db and locate(db)  # importing may change the folder
+    return _find(target)._launched(known_as, model, journal)
+
+
+def absolute(target: str) -> str:
+    """The same target, from any folder."""
+    place, name = _parts(target)
+    if not place.endswith(".py"):
+        return target
+    return str(Path(place).expanduser().absolute()) + f":{name}" * bool(name)
+
+
+def _parts(target: str) -> tuple[str, str]:
+    place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
+    return place, name
+
+
+def _find(target: str) -> "Agent":
     bundled = [module.name for module in pkgutil.iter_modules(examples.__path__)]
     if target in bundled:
         return _agent_in(importlib.import_module(f"{examples.__name__}.{target}"), "agent", target)
-    place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
+    place, name = _parts(target)
     if place.endswith(".py"):
         return _agent_in(_import_file(Path(place).expanduser()), name, place)
     if not all(part.isidentifier() for part in place.split(".")):
@@ -34,8 +55,11 @@ def load(target: str) -> "Agent":
         )
     sys.path.insert(0, str(Path.cwd()))
     with _loading(place):
-        module = importlib.import_module(place)
-    return _agent_in(module, name, place)
+        if place not in sys.modules:
+            if not (specification := importlib.util.find_spec(place)):
+                raise ModuleNotFoundError(name=place)
+            _execute(specification)
+    return _agent_in(sys.modules[place], name, place)
 
 
 def _import_file(file: Path) -> ModuleType:
@@ -43,10 +67,21 @@ def _import_file(file: Path) -> ModuleType:
     specification = importlib.util.spec_from_file_location(name, file.absolute())
     if not (file.is_file() and specification and specification.loader):
         raise UsageError(f"There is no file {file}. Check the path before the colon.")
-    module = sys.modules[name] = importlib.util.module_from_spec(specification)
     sys.path.insert(0, str(file.absolute().parent))  # as `python file.py` does
     with _loading(str(file)):
-        specification.loader.exec_module(module)
+        return _execute(specification)
+
+
+def _execute(specification: ModuleSpec) -> ModuleType:
+    """A script that runs its agent is read up to that line, and no further."""
+    module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
+    token = loading_target.set(True)
+    try:
+        with suppress(RanWhileLoading):
+            if specification.loader:
+                specification.loader.exec_module(module)
+    finally:
+        loading_target.reset(token)
     return module
 
 
@@ -55,7 +90,7 @@ def _loading(place: str) -> Iterator[None]:
     """Name the line of the user's code at which an import failed."""
     try:
         yield
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, RanWhileLoading) as error:
         if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
             raise UsageError(
                 f"There is no module {place} here. For a file, give file.py:name."

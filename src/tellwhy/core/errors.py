@@ -13,6 +13,10 @@ class JournalError(TellwhyError):
     """The journal cannot be opened, read or written."""
 
 
+class RunHeld(TellwhyError):
+    """Another process is working on the run."""
+
+
 class RunNotDone(TellwhyError):
     """A run's answer was read, but the run has none."""
 

@@ -1,6 +1,7 @@
 """The journal's unit. docs/journal.md lists each kind's fields."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 from tellwhy.core.jsontext import Json
@@ -11,9 +12,17 @@ Kind = Literal[
     "request_failed",
     "decision",
     "call",
+    "retry",
     "result",
     "notice",
+    "waiting",
+    "announced",
+    "answer",
+    "resumed",
     "run_ended",
+]
+CallStatus = Literal[
+    "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
 ]
 Status = Literal["queued", "running", "waiting", "done", "failed", "stopped", "cancelled"]
 
@@ -39,6 +48,12 @@ class Event:
     def text(self) -> str:
         """The new piece of text in a stream's `text` event; empty for every other kind."""
         return str(self.body["text"]) if self.kind == "text" else ""
+
+
+def stamp(moment: datetime | None = None) -> str:
+    """A time as events hold it, by default now. Such texts sort as their times do."""
+    text = (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")
+    return text.replace("+00:00", "Z")
 
 
 def present(**fields: object) -> Json:

@@ -1,10 +1,13 @@
 """JSON as tellwhy stores and sends it: compact, readable in any script, safe for any string."""
 
+import hashlib
 import json
 import math
 import re
 from collections.abc import Iterator
 from typing import Any
+
+from tellwhy.core.errors import UsageError
 
 Json = dict[str, Any]
 
@@ -21,6 +24,19 @@ def dumps(value: Any, *, spaced: bool = False) -> str:
     except ValueError:
         text = encode(_finite(value))
     return text if text.isascii() else _SURROGATE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
+
+
+def plain(value: Any, name: str) -> Any:
+    """A copy of what a user gave as `name`, as the journal will give it back."""
+    try:
+        return json.loads(dumps(value))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"{name} must hold plain JSON values only: {error}.") from None
+
+
+def fingerprint(value: Any) -> str:
+    """A short name for one version of `value`."""
+    return hashlib.sha256(dumps(value).encode()).hexdigest()[:8]
 
 
 def as_text(value: Any) -> str:

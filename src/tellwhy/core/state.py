@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from tellwhy.core.events import Event, Status
@@ -18,12 +19,20 @@ from tellwhy.core.messages import (
 
 @dataclass(slots=True)
 class Call:
-    """A call that the model decided on, and how far it has come."""
+    """A call that the model decided on, and how far it has come.
+
+    It may be checked more than once: when it is asked about, and again just before it runs.
+    """
 
     step: int
     decided: Json
-    intent: Event | None = None
-    result: Event | None = None
+    intent: Event | None = None  # the latest check
+    result: Event | None = None  # since that check
+    ran: bool = False  # the tool was started, however that went
+    asked: Event | None = None  # the latest check that sent it to a person
+    retries: list[Event] = field(default_factory=list)
+    answers: list[Event] = field(default_factory=list)
+    fallback: "Call | None" = None
 
     @property
     def id(self) -> str:
@@ -40,13 +49,33 @@ class Call:
         return arguments
 
     @property
-    def ran(self) -> bool:
-        """Whether the tool was started, however that went."""
-        return self.intent is not None and self.intent.facts.get("verdict") == "allow"
+    def status(self) -> str:
+        if self.result:
+            return str(self.result.facts["status"])
+        return "waiting" if self.asked and self.asked is self.intent else "running"
 
     @property
-    def status(self) -> str:
-        return str(self.result.facts["status"]) if self.result else "running"
+    def in_flight(self) -> bool:
+        """Its tool was started, and nothing has been heard of it since."""
+        return self.intent is not None and "started" in self.intent.facts and not self.result
+
+    @property
+    def settled(self) -> bool:
+        """It has the result that the model will be given."""
+        return bool(self.result and self.status != "unknown" and "again" not in self.result.facts)
+
+    @property
+    def approval(self) -> Event | None:
+        """A person's answer to the latest time that one was asked."""
+        seq = self.asked and self.asked.seq
+        return next((answer for answer in self.answers if answer.facts["to"] == seq), None)
+
+    @property
+    def question(self) -> Event | None:
+        """What a person has yet to answer: a check that asks, or a result that is unknown."""
+        if self.status == "unknown":
+            return self.result
+        return self.asked if self.status == "waiting" and not self.approval else None
 
 
 @dataclass(slots=True)
@@ -57,20 +86,34 @@ class Step:
     calls: list[Call] = field(default_factory=list)
     notice: Event | None = None
 
+    @property
+    def settled(self) -> bool:
+        return all(call.settled for call in self.calls)
+
 
 @dataclass(slots=True)
 class RunState:
     start: Event
     last: Event
-    end: Event | None = None
+    turn: Event  # the latest to set the status: run_started, waiting, resumed or run_ended
+    manifest: Json
+    versions: Json  # of its instructions and policy
+    launch: Json  # how to load its agent again
     steps: list[Step] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
+    announcement: Event | None = None  # of the present wait
+    tokens: int | None = 0  # None once a model has left any uncounted
+    cost: float | None = 0
+    seconds: float = 0  # at work until `turn`; waiting does not count
 
     @classmethod
     def fold(cls, events: Iterable[Event]) -> "RunState":
         start, *rest = events
-        state = cls(start, start, messages=[UserMessage(start.body["prompt"])])
+        state = cls(
+            start, start, start, start.body["manifest"], start.facts, start.body.get("launch", {})
+        )
+        state.messages.append(UserMessage(start.body["prompt"]))
         for event in rest:
             state.apply(event)
         return state
@@ -81,20 +124,50 @@ class RunState:
 
     @property
     def status(self) -> Status:
-        status: Status = self.end.facts["status"] if self.end else "running"
+        status: Status = self.turn.facts.get("status", "running")
         return status
 
     @property
+    def resumable(self) -> bool:
+        return self.status in ("running", "waiting", "failed")
+
+    @property
     def answer(self) -> Any:
-        return self.end.body.get("answer") if self.end else None
+        return self.turn.body.get("answer")
 
     @property
     def cause(self) -> str | None:
-        """Why the run ended without an answer."""
-        return self.end.body.get("cause") if self.end else None
+        """Why the run waits, or ended without an answer."""
+        return self.turn.body.get("cause")
+
+    @property
+    def awaited(self) -> Call | None:
+        return self.calls[self.turn.facts["call"]] if self.turn.kind == "waiting" else None
+
+    @property
+    def next_step(self) -> int:
+        """A step whose request got no reply is taken again."""
+        return len(self.steps) + (not self.steps or self.steps[-1].decision is not None)
+
+    @property
+    def seconds_worked(self) -> float:
+        """Up to the last event, which is all that is known of a process that died."""
+        if self.status != "running":
+            return self.seconds
+        since = datetime.fromisoformat(self.last.time) - datetime.fromisoformat(self.turn.time)
+        return self.seconds + max(since.total_seconds(), 0)
+
+    def explanation_of(self, call: Call) -> Json:
+        """Its own if it has one, or else its step's if that speaks for it alone."""
+        decision = self.steps[call.step - 1].decision
+        assert decision
+        chosen = self.calls[call.id.rstrip("f")].decided
+        if len(decision.body["calls"]) > 1 and decision.facts.get("confidence_method") != "logprob":
+            return dict(chosen.get("explanation", {}))
+        return dict(decision.facts | decision.body.get("explanation", {}))
 
     def apply(self, event: Event) -> None:
-        self.last = event
+        before, self.last = self.last, event
         if event.step > len(self.steps):
             self.steps.append(Step(event.step))
         match event.kind:
@@ -103,18 +176,35 @@ class RunState:
             case "decision":
                 self._decided(event)
             case "call":
-                self.calls[event.facts["call"]].intent = event
+                self._checked(self.calls[event.facts["call"]], event)
+            case "retry":
+                self.calls[event.facts["call"]].retries.append(event)
+            case "answer":
+                self.calls[event.facts["call"]].answers.append(event)
             case "result":
-                self._finished(event)
+                self._finished(self.calls[event.facts["call"]], event)
             case "notice":
                 self.steps[-1].notice = event
                 self.messages.append(Notice(event.body["text"]))
-            case "run_ended":
-                self.end = event
+            case "announced":
+                self.announcement = event
+            case "waiting" | "resumed" | "run_ended":
+                self._turned(event, before)
+
+    def _turned(self, event: Event, before: Event) -> None:
+        from_outside = event.kind == "resumed" or "by" in event.body
+        self.last = before if from_outside else event
+        self.seconds = self.seconds_worked
+        self.last, self.turn, self.announcement = event, event, None
+        self.manifest = event.body.get("manifest", self.manifest)
+        self.versions = event.facts if event.kind == "resumed" else self.versions
+        self.launch = event.body.get("launch", self.launch)
 
     def _decided(self, event: Event) -> None:
         step = self.steps[-1]
-        step.decision = event
+        step.decision, facts = event, event.facts
+        self.tokens = _add(self.tokens, facts.get("input_tokens"), facts.get("output_tokens"))
+        self.cost = _add(self.cost, facts.get("cost"))
         step.calls = [Call(event.step, decided) for decided in event.body.get("calls", ())]
         self.calls.update((call.id, call) for call in step.calls)
         calls = tuple(
@@ -126,13 +216,46 @@ class RunState:
             model, opaque = event.facts["model"], event.body.get("opaque")
             self.messages.append(AssistantMessage(text, calls, model, opaque))
 
-    def _finished(self, event: Event) -> None:
-        self.calls[event.facts["call"]].result = event
-        calls = self.steps[-1].calls
+    def _checked(self, call: Call, event: Event) -> None:
+        call.intent, call.result = event, None
+        if "started" in event.facts:
+            call.ran = True
+        elif event.facts.get("verdict") == "ask":
+            call.asked = event
+
+    def _finished(self, call: Call, event: Event) -> None:
+        call.result, step = event, self.steps[-1]
+        if tool := event.facts.get("fallback"):
+            decided = {"tool": tool, "arguments": call.arguments, "instead_of": call.tool}
+            call.fallback = Call(call.step, {"id": f"{call.id}f", **decided})
+            self.calls[call.fallback.id] = call.fallback
+            step.calls.insert(step.calls.index(call) + 1, call.fallback)
         # Reads finish in any order, but the model sees results in the order that it asked.
-        if all(call.result for call in calls):
-            self.messages += (
-                ToolResult(call.id, call.tool, call.result.body["value"], call.status != "ok")
-                for call in calls
-                if call.result
-            )
+        if step.settled:
+            self.messages += (_shown(c) for c in step.calls if "instead_of" not in c.decided)
+            self.messages += map(Notice, _notes(step))
+
+
+def _add(*amounts: Any) -> Any:
+    return None if None in amounts else sum(amounts)
+
+
+def _notes(step: Step) -> list[str]:
+    """What people wrote when they let a call go on. A denial's note is in the call's result."""
+    return [
+        f"{answer.body['by']} wrote about the call to {call.tool}: {answer.body['note']}"
+        for call in step.calls
+        for answer in call.answers
+        if "note" in answer.body and answer.facts["answer"] != "denied"
+    ]
+
+
+def _shown(call: Call) -> ToolResult:
+    last = call
+    while last.fallback:
+        last = last.fallback
+    assert last.result
+    value = last.result.body["value"]
+    if last is not call and last.status == "ok":
+        value = {"note": f"{call.tool} failed, so {last.tool} stood in for it.", "result": value}
+    return ToolResult(call.id, call.tool, value, last.status != "ok")

@@ -1,6 +1,6 @@
 """Small pieces of the sentences that people read."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 from tellwhy.core.jsontext import Json, dumps
@@ -29,6 +29,14 @@ def percent(probability: float) -> str:
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     close = get_close_matches(name, list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def suggest(name: str, known: Collection[str]) -> str:
+    """The closest of `known`, in any letter case, or else a list of them."""
+    lowered = {one.lower(): one for one in known}
+    if close := get_close_matches(name.lower()[:200], lowered, n=1):
+        return f"Did you mean {lowered[close[0]]}?"
+    return f"Use one of: {shorten(', '.join(known), 400)}." if known else "There are none."
 
 
 def describe_error(error: BaseException) -> str:

@@ -31,6 +31,33 @@ def _total(name: str) -> str:
     )
 
 
+def _among(event: str, *kinds: str) -> str:
+    """SQLite uses a partial index only for a condition that is spelt as the index's is."""
+    return "(" + " OR ".join(f"{event}kind = '{kind}'" for kind in kinds) + ")"
+
+
+_TURNS = ("waiting", "resumed", "run_ended")
+_OF_CALLS = ("call", "result")
+
+
+def _latest(kind: str) -> str:
+    """The seq of the last event of a kind that follows `c` and is about the same call."""
+    return (
+        f"(SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq"
+        f" AND {_among('l.', *_OF_CALLS)} AND l.kind = '{kind}'"
+        f" AND {_fact('l', 'call')} = {_fact('c', 'call')})"
+    )
+
+
+def _version(name: str) -> str:
+    """As it stood at call `c`: a run may be resumed under a newer one."""
+    return (
+        f"(SELECT {_fact('v', name)} FROM events v WHERE v.run_id = c.run_id AND v.seq = coalesce("
+        f"(SELECT max(t.seq) FROM events t WHERE t.run_id = c.run_id AND t.seq < c.seq"
+        f" AND {_among('t.', *_TURNS)} AND t.kind = 'resumed'), 1))"
+    )
+
+
 _FIRST = [
     """CREATE TABLE events (
         run_id TEXT NOT NULL,
@@ -47,9 +74,16 @@ _FIRST = [
         PRIMARY KEY (run_id, seq)
     )""",
     "CREATE INDEX run_starts ON events (time) WHERE kind = 'run_started'",
-    "CREATE INDEX run_ends ON events (run_id) WHERE kind = 'run_ended'",
-    """CREATE INDEX call_results ON events (run_id, json_extract(facts, '$.call'))
-        WHERE kind = 'result'""",
+    f"CREATE INDEX run_turns ON events (run_id, seq) WHERE {_among('', *_TURNS)}",
+    f"""CREATE INDEX call_events ON events (run_id, json_extract(facts, '$.call'), seq)
+        WHERE {_among("", *_OF_CALLS)}""",
+    """CREATE TABLE leases (
+        run_id TEXT PRIMARY KEY,
+        token TEXT NOT NULL,
+        holder TEXT NOT NULL,
+        expires REAL NOT NULL,
+        cancel TEXT
+    ) WITHOUT ROWID""",
     f"""CREATE VIEW runs AS SELECT
         s.run_id AS id,
         {_fact("s", "agent")} AS agent,
@@ -60,12 +94,13 @@ _FIRST = [
         {_fact("s", "external_id")} AS external_id,
         {_fact("s", "parent_id")} AS parent_id,
         s.time AS started_at,
-        e.time AS ended_at,
+        CASE e.kind WHEN 'run_ended' THEN e.time END AS ended_at,
         (SELECT count(*) FROM events d WHERE d.run_id = s.run_id AND d.kind = 'decision') AS steps,
         {_total("input_tokens")} AS input_tokens,
         {_total("output_tokens")} AS output_tokens,
         {_total("cost")} AS cost
-        FROM events s LEFT JOIN events e ON e.run_id = s.run_id AND e.kind = 'run_ended'
+        FROM events s LEFT JOIN events e ON e.run_id = s.run_id AND e.seq = (
+            SELECT max(t.seq) FROM events t WHERE t.run_id = s.run_id AND {_among("t.", *_TURNS)})
         WHERE s.kind = 'run_started'""",
     f"""CREATE VIEW decisions AS SELECT
         d.run_id,
@@ -97,14 +132,46 @@ _FIRST = [
         json_extract(c.body, '$.sources') AS sources,
         {_fact("c", "verdict")} AS verdict,
         {_fact("c", "rule")} AS rule,
-        coalesce({_fact("r", "status")}, 'running') AS status,
+        {_body("c", "reason")} AS rule_reason,
+        {_fact("c", "would_be")} AS would_be,
+        {_fact("c", "would_rule")} AS would_rule,
+        coalesce({_fact("r", "status")},
+            CASE WHEN {_fact("c", "started")} THEN 'running' ELSE 'waiting' END) AS status,
         {_body("r", "value")} AS result,
         {_fact("r", "duration_ms")} AS duration_ms,
-        c.time AS called_at
+        c.time AS called_at,
+        coalesce({_fact("c", "started")}, 0) AS started,
+        {_version("instructions")} AS instructions_version,
+        {_version("policy")} AS policy_version
         FROM events c LEFT JOIN events r
-            ON r.run_id = c.run_id AND r.kind = 'result'
-            AND {_fact("r", "call")} = {_fact("c", "call")}
-        WHERE c.kind = 'call'""",
+            ON r.run_id = c.run_id AND r.seq = {_latest("result")}
+        WHERE c.kind = 'call' AND {_latest("call")} IS NULL""",
+    f"""CREATE VIEW answers AS SELECT
+        a.run_id,
+        a.step,
+        {_fact("a", "call")} AS call_id,
+        {_fact("a", "tool")} AS tool,
+        {_fact("a", "answer")} AS answer,
+        {_body("a", "by")} AS answered_by,
+        {_body("a", "note")} AS note,
+        q.time AS asked_at,
+        a.time AS answered_at
+        FROM events a JOIN events q ON q.run_id = a.run_id AND q.seq = {_fact("a", "to")}
+        WHERE a.kind = 'answer'""",
+    f"""CREATE VIEW flight_events AS SELECT
+        t.run_id || '-' || t.call_id AS id,
+        t.called_at AS timestamp,
+        {_fact("s", "agent")} AS agent_id,
+        t.tool AS tool_name,
+        t.arguments,
+        CASE WHEN t.started THEN 'ALLOWED' WHEN t.status = 'waiting' THEN 'PENDING'
+            WHEN t.verdict IS NOT NULL THEN 'BLOCKED' END AS policy_verdict,
+        CASE WHEN NOT t.started THEN t.rule_reason END AS violation_reason,
+        t.run_id,
+        t.step,
+        t.rule,
+        t.status
+        FROM tool_calls t JOIN events s ON s.run_id = t.run_id AND s.seq = 1""",
 ]
 
 MIGRATIONS = [_FIRST]

@@ -29,24 +29,26 @@ def locate(db: str | os.PathLike[str] | None) -> Path:
     return Path(name).expanduser().absolute()
 
 
-def connect(path: Path, *, write: bool) -> sqlite3.Connection:
-    """A writer creates or upgrades the journal. A file that is not ours is left untouched."""
+def connect(path: Path, *, write: bool, create: bool = False) -> sqlite3.Connection:
+    """An older journal is upgraded. A file that is not ours is left untouched."""
     with explained(path):
         if path.is_dir():
             raise JournalError(f"{path} is a folder. Name a file for the journal.")
-        if write:
+        if create:
             path.parent.mkdir(parents=True, exist_ok=True)
         elif not path.exists():
             raise _no_journal(path)
         connection = sqlite3.connect(
-            f"{path.as_uri()}?mode={'rwc' if write else 'rw'}",
+            f"{path.as_uri()}?mode={'rwc' if create else 'rw'}",
             uri=True,
             timeout=_PATIENCE,
             isolation_level=None,
             check_same_thread=False,
         )
+        # Text that someone has damaged must reach `verify`, and not stop it.
+        connection.text_factory = lambda data: data.decode(errors="surrogateescape")
         try:
-            _prepare(connection, path, write)
+            _prepare(connection, path, write, create)
         except BaseException:
             connection.close()
             raise
@@ -72,9 +74,16 @@ def explained(path: Path) -> Iterator[None]:
         raise JournalError(f"Cannot use the journal {path}: {problem}. {advice}") from error
 
 
-def _prepare(connection: sqlite3.Connection, path: Path, write: bool) -> None:
+def damage_in(error: BaseException) -> str | None:
+    """What SQLite said, if `error` means that the file or its tables are damaged."""
+    cause = error.__cause__ if isinstance(error, JournalError) else error
+    name = getattr(cause, "sqlite_errorname", "")
+    return str(cause) if name.startswith("SQLITE_CORRUPT") or name == "SQLITE_ERROR" else None
+
+
+def _prepare(connection: sqlite3.Connection, path: Path, write: bool, create: bool) -> None:
     version = _version(connection, path)
-    if not write and version == 0:
+    if not create and version == 0:
         raise _no_journal(path)
     if write:
         _use_wal(connection)

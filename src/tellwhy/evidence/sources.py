@@ -64,6 +64,16 @@ class _Shelf:
                 rank = 2 if not literal else 0 if end - start == len(passage.text) else 1
                 yield rank, passage.source(start, end, literal=literal)
 
+    def holds(self, value: Any) -> bool:
+        wanted, text = _forms(value)[0], str(value).lower()
+        found = self._find_text(wanted) if isinstance(wanted, str) else self._by_key.get(wanted, ())
+        return any(
+            literal
+            and (not isinstance(value, str) or passage.text[start:end].lower() == text)
+            and not any(_echoes(echo, wanted) for echo in passage.echoes)
+            for passage, (_, start, end, literal) in found
+        )
+
     def _find_text(self, wanted: str) -> Iterator[tuple[_Passage, Mention]]:
         places = (self._by_word.get(word, []) for word in _WORD.findall(wanted))
         for passage in islice(reversed(min(places, key=len, default=[])), _PLACES_TRIED):
@@ -79,19 +89,34 @@ class Evidence:
 
     def __init__(self, instructions: str) -> None:
         self._user, self._tools, self._instructions = _Shelf(), _Shelf(), _Shelf()
+        self._successes: dict[str, _Shelf] = {}
+        self._unshelved: dict[str, list[_Passage]] = defaultdict(list)
         self._instructions.add(_passage(Source("instructions", "instructions"), instructions))
 
-    def heard(self, text: str) -> None:
-        self._user.add(_passage(Source("user", "user"), text))
+    def heard(self, text: str, step: int | None = None) -> None:
+        """The request, or a note that a person added in `step`."""
+        self._user.add(_passage(Source("user", "user", step), text))
 
-    def received(self, step: int, tool: str, arguments: Json, result: Any) -> None:
+    def received(self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool) -> None:
         # A tool that repeats its argument ("no order Z-9") is not where that value came from.
         given = [value for _, value in leaves(arguments)]
         echoes = frozenset(form for value in given for form in _forms(value))
         for field, value in leaves(result):
             if value is not None and not isinstance(value, bool):
                 place = Source("tool", "tool", step, tool, field or None)
-                self._tools.add(_passage(place, str(value), echoes))
+                passage = _passage(place, str(value), echoes)
+                self._tools.add(passage)
+                if ok:
+                    self._unshelved[tool].append(passage)
+
+    def returned(self, value: Any, tool: str) -> bool:
+        """Whether a successful call of `tool` gave back `value`, letter for letter or in another
+        letter case, without having been given it. A policy rests on this, so nothing else counts.
+        """
+        shelf = self._successes.setdefault(tool, _Shelf())
+        for passage in self._unshelved.pop(tool, ()):  # only for the tools that a policy names
+            shelf.add(passage)
+        return bool(_forms(value)) and shelf.holds(value)
 
     def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
         """The source of every value in `arguments`, by its path."""
@@ -124,6 +149,10 @@ def _forms(value: Any) -> list[Hashable]:
     if not isinstance(value, str):
         return [] if value is None or isinstance(value, bool) else [Decimal(text), text]
     return [text, Decimal(text)] if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", text) else [text]
+
+
+def _echoes(given: Hashable, wanted: Hashable) -> bool:
+    return given == wanted or (isinstance(given, str) and str(wanted) in given)
 
 
 def _other_spellings(text: str) -> list[Hashable]:

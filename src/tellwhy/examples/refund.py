@@ -9,12 +9,13 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from decimal import Decimal
+from pathlib import Path
 
 from tellwhy import Agent, ToolError, tool
 
 SHOP = """
 CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY COLLATE NOCASE, item TEXT, cents INTEGER);
-CREATE TABLE IF NOT EXISTS refunds (id INTEGER PRIMARY KEY, order_id TEXT, cents INTEGER);
+CREATE TABLE IF NOT EXISTS refunds (id INTEGER PRIMARY KEY, order_id TEXT, cents INTEGER, key TEXT);
 INSERT OR IGNORE INTO orders VALUES
     ('A-100', 'desk lamp', 4250),
     ('A-200', 'headphones', 8000),
@@ -55,13 +56,21 @@ def lookup_order(order_id: str) -> dict[str, object]:
     return {"item": item, "total": paid / 100, "refunded": refunded / 100}
 
 
+def was_paid(idempotency_key: str) -> bool:
+    """After a crash in the middle of a refund, this tells whether the money left."""
+    with shop() as db:
+        paid = db.execute("SELECT 1 FROM refunds WHERE key = ?", (idempotency_key,))
+        return paid.fetchone() is not None
+
+
 @tool(
     use_when="The customer wants money back for an order that was looked up.",
     avoid_when="The order is already fully refunded.",
     failure_modes=["no such order", "more than is left to refund"],
     timeout=10,
+    reconcile=was_paid,
 )
-def refund(order_id: str, amount: float) -> dict[str, object]:
+def refund(order_id: str, amount: float, idempotency_key: str) -> dict[str, object]:
     """Pay money back for an order.
 
     Args:
@@ -74,7 +83,9 @@ def refund(order_id: str, amount: float) -> dict[str, object]:
         known_id, _, paid, refunded = find_order(db, order_id)
         if cents > paid - refunded:
             raise ToolError(f"Only {(paid - refunded) / 100:.2f} of {known_id} is left to refund.")
-        row = db.execute("INSERT INTO refunds VALUES (NULL, ?, ?)", (known_id, int(cents)))
+        row = db.execute(
+            "INSERT INTO refunds VALUES (NULL, ?, ?, ?)", (known_id, int(cents), idempotency_key)
+        )
     return {"status": "refunded", "amount": amount, "receipt": f"R-{row.lastrowid}"}
 
 
@@ -82,4 +93,5 @@ agent = Agent(
     name="refund",
     instructions="You handle refunds for a small shop. Look an order up before you refund it.",
     tools=[lookup_order, refund],
+    policy=Path(__file__).with_suffix(".yaml"),
 )

@@ -1,7 +1,8 @@
 """A run's story as plain data: what `why --json` prints, and what `why` puts into words."""
 
-from datetime import datetime
+from dataclasses import asdict
 
+from tellwhy.core.approvals import pending, question_id
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import Call, RunState, Step
@@ -27,7 +28,7 @@ def account(state: RunState, step: int | None = None) -> Json:
         )
     steps = [_step(one) for one in state.steps]
     decided = [one for one in steps if one["action"]]
-    elapsed = datetime.fromisoformat(state.last.time) - datetime.fromisoformat(state.start.time)
+    approval = pending(state)
     return {
         "id": state.id,
         "agent": state.start.facts["agent"],
@@ -36,8 +37,11 @@ def account(state: RunState, step: int | None = None) -> Json:
         "answer": state.answer,
         "cause": state.cause,
         "started_at": state.start.time,
-        "duration_ms": round(elapsed.total_seconds() * 1000, 2),
-        "explain": state.start.body["manifest"]["explain"],
+        "duration_ms": round(state.seconds_worked * 1000, 2),
+        "explain": state.manifest["explain"],
+        "instructions_version": state.versions.get("instructions"),
+        "policy_version": state.versions.get("policy"),
+        "approval": approval and asdict(approval),
         "models": list(dict.fromkeys(one["model"] for one in decided)),
         **{name: _total([one[name] for one in decided]) for name in _MEASURES},
         "step_count": len(steps),
@@ -52,6 +56,7 @@ def _total(values: list[float | None]) -> float | None:
 
 def _step(step: Step) -> Json:
     facts, body = (step.decision.facts, step.decision.body) if step.decision else ({}, {})
+    notice = step.notice and step.notice.body["text"]
     return {
         "step": step.number,
         **{name: facts.get(name) for name in _DECISION_FACTS},
@@ -67,12 +72,14 @@ def _step(step: Step) -> Json:
             for e in step.failures
         ],
         "calls": [_call(call) for call in step.calls],
-        "sent_back": step.notice.body["text"] if step.notice else None,
+        "sent_back": notice if not step.calls else None,
+        "warned": notice if step.calls else None,
     }
 
 
 def _call(call: Call) -> Json:
-    checked = call.intent.body if call.intent else {}
+    ruled, checked = (call.intent.facts, call.intent.body) if call.intent else ({}, {})
+    asked, question = call.asked, call.question
     facts, body = (call.result.facts, call.result.body) if call.result else ({}, {})
     return {
         "id": call.id,
@@ -81,7 +88,18 @@ def _call(call: Call) -> Json:
         "explanation": call.decided.get("explanation"),  # its own, if the step has several calls
         "sources": checked.get("sources", {}),
         "repairs": call.decided.get("repairs", []) + checked.get("repairs", []),
-        "status": call.status,
+        "instead_of": call.decided.get("instead_of"),
+        **{name: ruled.get(name) for name in ("verdict", "rule", "would_be", "would_rule")},
+        "rule_reason": checked.get("reason"),
+        "would_reason": checked.get("would_reason"),
+        "asked": asked and {"rule": asked.facts.get("rule"), "reason": asked.body["reason"]},
+        "approval_id": question and question_id(question),
+        "answers": [
+            {"answer": e.facts["answer"], "note": None, **e.body, "time": e.time}
+            for e in call.answers
+        ],
+        "retries": [{**e.body, "retry_in": e.facts["retry_in"]} for e in call.retries],
+        "status": call.status if call.intent else "pending",
         "result": body.get("value"),
         "traceback": body.get("traceback"),
         "duration_ms": facts.get("duration_ms"),

@@ -1,62 +1,88 @@
 """Append events, and read them back."""
 
-import json
 import os
 import sqlite3
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tellwhy.core.errors import UsageError
+from tellwhy.core.errors import JournalError, UsageError
 from tellwhy.core.events import Event
 from tellwhy.core.jsontext import Json, encodable
 from tellwhy.db import sqlite
-from tellwhy.journal.chain import Row
+from tellwhy.journal import leases
+from tellwhy.journal.chain import Row, unseal
+from tellwhy.journal.leases import Lease
 
-_INSERT = f"INSERT INTO events VALUES ({', '.join('?' * len(Row._fields))})"
+COLUMNS = ", ".join(Row._fields)
+
+_INSERT = f"INSERT INTO events ({COLUMNS}) VALUES ({', '.join('?' * len(Row._fields))})"
 
 
-class Journal:
+class Store:
     """One database file. It is opened on first use, and may be shared by threads."""
 
-    def __init__(self, path: Path, *, write: bool = False) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self._write = write
         self._lock = threading.Lock()
-        self._connections: dict[int, sqlite3.Connection] = {}
+        self._connections: dict[tuple[int, bool], sqlite3.Connection] = {}
+        self._pulse = leases.Pulse(self._beat)
+        # Also at exit: closing folds the write-ahead log into the file, which is then whole.
+        weakref.finalize(self, _close, self._connections, self._lock)
 
-    def __del__(self) -> None:
-        self.close()
+    def claim(self, run_id: str) -> Lease:
+        """Become the run's one writer, or raise `RunHeld`."""
+        lease = Lease(run_id)
+        with self._writing() as connection:
+            leases.claim(connection, lease)
+        self._pulse.add(lease)
+        return lease
 
-    def close(self) -> None:
-        if connection := self._connections.pop(os.getpid(), None):
-            connection.close()
+    def append(self, lease: Lease, rows: Sequence[Row], *, durable: bool, last: bool) -> None:
+        """All or nothing. A commit survives a killed process; a `durable` one, a power cut too.
 
-    def append(self, rows: Sequence[Row], *, durable: bool) -> None:
-        """All or nothing. A commit survives a killed process; a `durable` one, a power cut too."""
-        with self._lock, sqlite.explained(self.path):
-            connection = self._connection()
-            if durable:
-                connection.execute("PRAGMA synchronous = FULL")
-            with sqlite.transaction(connection):
-                connection.executemany(_INSERT, rows)
-            if durable:
-                connection.execute("PRAGMA synchronous = NORMAL")
+        A run's first rows claim its lease. Its `last` ones give the lease up.
+        """
+        first = bool(rows) and rows[0].seq == 1
+        with self._writing(durable=durable, create=first) as connection:
+            (leases.claim if first else leases.check)(connection, lease)
+            connection.executemany(_INSERT, rows)
+            if last:
+                ended = bool(rows) and rows[-1].kind == "run_ended"
+                leases.release(connection, lease, keep_cancel=not ended)
+            else:
+                leases.renew(connection, lease)
+        if last:
+            self._pulse.remove(lease)
+        elif first:
+            self._pulse.add(lease)
+
+    def release(self, lease: Lease) -> None:
+        self._pulse.remove(lease)
+        with suppress(JournalError), self._writing() as connection:  # else it lapses
+            leases.release(connection, lease, keep_cancel=True)
+
+    def ask_to_cancel(self, run_id: str, request: Json) -> bool:
+        """Leave word for the process that holds the run. False if none does any more."""
+        with self._writing(durable=True) as connection:
+            return leases.ask_to_cancel(connection, run_id, request)
+
+    def rows(self, run_id: str) -> list[Row]:
+        query = f"SELECT {COLUMNS} FROM events WHERE run_id = ? ORDER BY seq"
+        return [Row(*row) for row in self.select(query, run_id)]
 
     def events(self, run_id: str) -> list[Event]:
-        rows = self._select(
-            "SELECT seq, kind, time, step, facts, body FROM events WHERE run_id = ? ORDER BY seq",
-            run_id,
-        )
-        return [
-            Event(run_id, seq, kind, time, step, json.loads(facts), json.loads(body))
-            for seq, kind, time, step, facts, body in rows
-        ]
+        try:
+            return [unseal(row) for row in self.rows(run_id)]
+        except (TypeError, ValueError):
+            raise JournalError(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
 
     def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
         """Rows of the `runs` view, newest first."""
-        rows = self._select(
+        rows = self.select(
             "SELECT * FROM runs WHERE agent = coalesce(?, agent) AND status = coalesce(?, status)"
             " ORDER BY started_at DESC LIMIT ?",
             agent,
@@ -65,13 +91,21 @@ class Journal:
         )
         return [dict(row) for row in rows]
 
+    def waiting(self) -> list[str]:
+        return [row[0] for row in self.select("SELECT id FROM runs WHERE status = 'waiting'")]
+
+    def has(self, run_id: str) -> bool:
+        return bool(self.select("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", encodable(run_id)))
+
     def find(self, name: str) -> str:
         """The id of the run that `name` means: an id, the start of one, or `last`."""
+        if not isinstance(name, str):
+            raise UsageError(f"Name the run by its id, not with a {type(name).__name__}.")
         prefix = encodable(name).strip().lower()
         if prefix == "last":
-            rows = self._select("SELECT id FROM runs ORDER BY started_at DESC LIMIT 1")
+            rows = self.select("SELECT id FROM runs ORDER BY started_at DESC LIMIT 1")
         else:
-            rows = self._select(
+            rows = self.select(
                 "SELECT run_id FROM events WHERE run_id >= ? AND run_id < ? AND seq = 1 LIMIT 4",
                 prefix,
                 prefix and prefix + "~",
@@ -85,13 +119,43 @@ class Journal:
             )
         return ids[0]
 
-    def _select(self, query: str, *parameters: Any) -> list[sqlite3.Row]:
+    def select(self, query: str, *parameters: Any) -> list[sqlite3.Row]:
         with self._lock, sqlite.explained(self.path):
-            return self._connection().execute(query, parameters).fetchall()
+            return self._connection(write=False).execute(query, parameters).fetchall()
 
-    def _connection(self) -> sqlite3.Connection:
-        process = os.getpid()  # a connection must not cross a fork
-        if process not in self._connections:
-            self._connections[process] = sqlite.connect(self.path, write=self._write)
-            self._connections[process].row_factory = sqlite3.Row
-        return self._connections[process]
+    def _beat(self, held: list[Lease]) -> None:
+        with self._lock, sqlite.explained(self.path):
+            for lease in held:
+                leases.watch(self._connection(write=True), lease)
+        if any(lease.due for lease in held):
+            with self._writing() as connection:
+                for lease in held:
+                    leases.renew(connection, lease)
+
+    @contextmanager
+    def _writing(
+        self, *, durable: bool = False, create: bool = False
+    ) -> Iterator[sqlite3.Connection]:
+        with self._lock, sqlite.explained(self.path):
+            connection = self._connection(write=True, create=create)
+            if durable:
+                connection.execute("PRAGMA synchronous = FULL")
+            with sqlite.transaction(connection):
+                yield connection
+            if durable:
+                connection.execute("PRAGMA synchronous = NORMAL")
+
+    def _connection(self, *, write: bool, create: bool = False) -> sqlite3.Connection:
+        key = os.getpid(), write  # a connection must not cross a fork
+        if key not in self._connections:
+            self._connections[key] = sqlite.connect(self.path, write=write, create=create)
+            self._connections[key].row_factory = sqlite3.Row
+        return self._connections[key]
+
+
+def _close(connections: dict[tuple[int, bool], sqlite3.Connection], lock: threading.Lock) -> None:
+    if lock.acquire(timeout=1):
+        for write in (False, True):
+            if connection := connections.pop((os.getpid(), write), None):
+                connection.close()
+        lock.release()

@@ -1,1 +1,1 @@
-"""The loop, and the three things that it does: ask a model, read its decision, run calls."""
+"""The loop and what it does: ask a model, judge and run calls, wait for a person, resume."""

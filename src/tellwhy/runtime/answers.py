@@ -22,7 +22,7 @@ class NoAnswer(Exception):
 
 
 def read_answer(reply: Reply, output: type[BaseModel] | None) -> Any:
-    """The answer as it is recorded: the text, or JSON that `typed` accepts."""
+    """The answer as it is recorded: the text, or JSON that fits `output`."""
     if reply.finish == "length":
         raise NoAnswer("The reply was cut off at the token limit.", "Answer again, more briefly.")
     if not reply.text.strip():
@@ -34,17 +34,13 @@ def read_answer(reply: Reply, output: type[BaseModel] | None) -> Any:
     except ValueError as error:
         raise NoAnswer(f"The answer is not valid JSON: {error}.", _IN_JSON) from None
     try:
-        typed(value, output)
+        output.model_validate_json(dumps(value))
     except ValidationError as error:
         problems = InvalidArguments.at((e["loc"], e["msg"]) for e in error.errors())
         raise NoAnswer(f"The answer does not fit its schema: {problems}.", _IN_JSON) from None
     except Exception as error:  # from a validator of the user's
         raise NoAnswer(f"The answer was rejected: {describe_error(error)}.", _IN_JSON) from None
     return value
-
-
-def typed(value: Any, output: type[BaseModel]) -> BaseModel:
-    return output.model_validate_json(dumps(value))
 
 
 def _json_in(text: str) -> Any:

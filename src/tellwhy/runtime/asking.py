@@ -1,21 +1,20 @@
 """Get one reply: retry with backoff, then fall back on the next model. Each attempt is recorded."""
 
 import asyncio
-import random
 import time
 from collections.abc import Sequence
 from itertools import count
 
-from tellwhy.core.errors import JournalError, ModelError, TellwhyError
+from tellwhy.core.errors import JournalError, ModelError, RunHeld, TellwhyError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
 from tellwhy.core.model import Model, Reply, Request
 from tellwhy.core.wording import describe_error
-from tellwhy.journal.requests import difference
+from tellwhy.journal.requests import difference, requests
+from tellwhy.runtime.backoff import backoff
 from tellwhy.runtime.recorder import Recorder, milliseconds_since
 
 ATTEMPTS = 4  # per model and step
-FIRST_WAIT = 0.5  # seconds; it doubles each time
 LONGEST_WAIT = 120
 
 
@@ -24,6 +23,8 @@ class Asker:
         self._models = list(models)
         self._recorder = recorder
         self._last_sent: Json = {}
+        for _, request in requests(recorder.past):
+            self._last_sent = request
 
     async def ask(self, request: Request) -> tuple[Reply, Json]:
         """The reply, and the facts of who gave it and at what cost."""
@@ -50,7 +51,7 @@ class Asker:
                 self._recorder.record("request_failed", request.step, facts, {"error": str(error)})
                 if wait is None:
                     raise
-                self._recorder.commit()
+                self._recorder.proceed()
                 await asyncio.sleep(wait)
             else:
                 break
@@ -68,9 +69,9 @@ class Asker:
             change = difference(self._last_sent, rendered)
             self._recorder.record("request", request.step, {"model": model.name}, change)
             self._last_sent = rendered
-            self._recorder.commit()
+            self._recorder.proceed()
             return await model.send(request, rendered)
-        except (ModelError, JournalError):
+        except (ModelError, JournalError, RunHeld):
             raise
         except TellwhyError as error:
             raise ModelError(str(error)) from error
@@ -84,4 +85,4 @@ def _wait(error: ModelError, attempt: int) -> float | None:
         return None
     if error.retry_after is not None:
         return error.retry_after if error.retry_after <= LONGEST_WAIT else None
-    return round(FIRST_WAIT * 2.0 ** (attempt - 1) * random.uniform(0.75, 1), 3)
+    return backoff(attempt)

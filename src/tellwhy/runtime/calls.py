@@ -2,140 +2,132 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import count
 
-from tellwhy.core.events import present
-from tellwhy.core.explanation import Source
-from tellwhy.core.jsontext import Json
-from tellwhy.core.state import Call
-from tellwhy.core.wording import describe_error
-from tellwhy.evidence.sources import Evidence
+from tellwhy.core.outcome import Outcome, interrupted
+from tellwhy.core.state import Call, Step
+from tellwhy.runtime import entries
+from tellwhy.runtime.backoff import backoff
+from tellwhy.runtime.gate import Admitted, Gate
 from tellwhy.runtime.recorder import Recorder, milliseconds_since
-from tellwhy.tools.outcome import Outcome, failure, interrupted, run_tool
-from tellwhy.tools.parameters import InvalidArguments
-from tellwhy.tools.tool import Tool, bind
+from tellwhy.runtime.setup import Setup
+from tellwhy.tools.running import reconcile, run_tool
 
-
-@dataclass(frozen=True, slots=True)
-class _Ready:
-    call: Call
-    tool: Tool
-    keywords: Json
+GRACE_SECONDS = 2.0  # for a write to finish once its run is cancelled
 
 
 class Caller:
-    def __init__(self, tools: Mapping[str, Tool], recorder: Recorder, evidence: Evidence) -> None:
-        self._tools = tools
+    def __init__(self, setup: Setup, recorder: Recorder, gate: Gate) -> None:
+        self._tools = setup.all_tools
         self._recorder = recorder
-        self._evidence = evidence
+        self._gate = gate
 
-    async def run(self, calls: Sequence[Call]) -> None:
-        """Every call has a result afterwards, whether it ran or not."""
-        for batch in self._batches(calls):
-            if ready := [admitted for call in batch if (admitted := self._admit(call))]:
-                self._recorder.commit(durable=ready[0].tool.effect != "read")
-                await self._run_together(ready)
-        # Only now: the model had seen none of these results when it chose this step's arguments.
-        for call in calls:
-            if call.result:
-                self._evidence.received(
-                    call.step, call.tool, call.arguments, call.result.body["value"]
-                )
+    async def run(self, step: Step) -> Call | None:
+        """Settle every call, or stop at the first that needs a person and return it."""
+        while batch := self._next_batch(step):
+            admitted, waiting = [], None
+            for call in batch:
+                await self._recover(call)
+                if call.settled:
+                    continue
+                if call.status != "unknown" and (one := self._gate.admit(call)):
+                    admitted.append(one)
+                elif call.question:
+                    waiting = call
+                    break
+            if admitted:
+                self._start(admitted)
+                await self._run_together(admitted)
+            if waiting:
+                return waiting
+        return None
 
-    def abandon(self) -> None:
-        """Give a result to each call that a cancellation left without one."""
-        for call in self._recorder.state.calls.values():
-            if call.result:
-                continue
-            if call.intent:
-                tool = self._tools[call.tool]
-                self._finish(call, interrupted(tool, "cancelled", "cancelled", "was interrupted"))
-            else:
-                self._refuse(
-                    call, failure("cancelled", "cancelled", "It never began.", retryable=True)
-                )
-
-    def _batches(self, calls: Sequence[Call]) -> Iterator[list[Call]]:
+    def _next_batch(self, step: Step) -> list[Call]:
         reads: list[Call] = []
-        for call in calls:
+        for call in step.calls:
+            if call.settled:
+                continue
             if call.tool in self._tools and self._tools[call.tool].effect != "read":
-                yield reads
-                yield [call]
-                reads = []
-            else:
-                reads.append(call)
-        yield reads
+                return reads or [call]
+            reads.append(call)
+        return reads
 
-    def _admit(self, call: Call) -> _Ready | None:
-        """Record the intent to run a call, or why it cannot run."""
+    async def _recover(self, call: Call) -> None:
+        """A write that began is never simply made again. Any other call is."""
+        if call.intent and call.in_flight and call.intent.facts["effect"] == "write":
+            outcome = interrupted(call.tool, "write", "crash", "was running when its process died")
+            entries.finish(self._recorder, call, outcome)
         tool = self._tools.get(call.tool)
-        if tool is None:
-            known = ", ".join(self._tools) or "none"
-            problem = f"There is no tool named {call.tool}. The tools are: {known}."
-            self._refuse(call, failure("invalid", "unknown_tool", problem))
-            return None
-        try:
-            if "problem" in call.decided:
-                raise InvalidArguments(call.decided["problem"])
-            arguments, keywords, repairs = bind(tool, call.arguments)
-        except Exception as error:  # a validator of the user's may raise anything
-            kind = "truncated" if call.decided.get("cut") else "invalid_arguments"
-            problem = str(error) if isinstance(error, InvalidArguments) else describe_error(error)
-            advice = f"{tool.name} did not run. Correct the arguments and call it again."
-            self._refuse(call, failure("invalid", kind, f"{problem.rstrip('.')}. {advice}"))
-            return None
-        sources = self._evidence.trace(arguments, tool.parameters)
-        self._intend(
-            call,
-            {"effect": tool.effect, "verdict": "allow"},
-            arguments,
-            sources={path: _recorded(source) for path, source in sources.items()},
-            repairs=repairs,
-        )
-        return _Ready(call, tool, keywords)
-
-    async def _run_together(self, ready: list[_Ready]) -> None:
-        if len(ready) == 1:
-            await self._execute(ready[0], commit=False)  # the next commit follows at once
+        if not (call.result and call.status == "unknown" and tool and tool.reconcile):
             return
-        tasks = [asyncio.create_task(self._execute(one, commit=True)) for one in ready]
+        self._recorder.proceed()
+        happened, result = await reconcile(tool, call.arguments, self._key(call))
+        # After a timeout the call may still be on its way, so "not yet" proves nothing.
+        if happened or (
+            happened is False and call.result.body["value"]["error"]["kind"] == "crash"
+        ):
+            entries.settle(self._recorder, call, happened, result, "its reconcile function", "")
+
+    def _start(self, admitted: list[Admitted]) -> None:
         try:
-            await asyncio.gather(*tasks)
+            self._recorder.proceed(durable=admitted[0].tool.effect != "read")
+        except asyncio.CancelledError:
+            for one in admitted:
+                entries.finish(self._recorder, one.call, entries.NEVER_BEGAN)
+            raise
+
+    async def _run_together(self, admitted: list[Admitted]) -> None:
+        if len(admitted) == 1 and admitted[0].tool.effect == "read":
+            await self._execute(admitted[0], commit=False)  # the next commit follows at once
+            return
+        tasks = [asyncio.create_task(self._execute(one, commit=True)) for one in admitted]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        except asyncio.CancelledError:
+            if admitted[0].tool.effect != "read":  # a known outcome is worth a moment's wait
+                await asyncio.wait(tasks, timeout=GRACE_SECONDS)
+            raise
         finally:
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks)
+            results = await asyncio.gather(*tasks, return_exceptions=True)
+        for result in results:
+            if result and not isinstance(result, asyncio.CancelledError):
+                raise result
+        if any(results):
+            raise asyncio.CancelledError
 
-    async def _execute(self, ready: _Ready, *, commit: bool) -> None:
-        started = time.perf_counter()
-        outcome = await run_tool(ready.tool, ready.keywords)
-        self._finish(ready.call, outcome, milliseconds_since(started))
-        if commit or ready.tool.effect != "read":
+    async def _execute(self, admitted: Admitted, *, commit: bool) -> None:
+        started, tool = time.perf_counter(), admitted.tool
+        outcome = await self._insist(admitted)
+        # Another tool does not share this one's key, so it may stand in only after a sure failure.
+        sure = tool.effect == "read" or outcome.error.get("kind") != "timeout"
+        fallback = tool.fallback if outcome.status == "error" and sure else None
+        entries.finish(
+            self._recorder,
+            admitted.call,
+            outcome,
+            duration_ms=milliseconds_since(started),
+            fallback=fallback and fallback.name,
+        )
+        if commit:
             self._recorder.commit()
 
-    def _refuse(self, call: Call, outcome: Outcome) -> None:
-        self._intend(call, {}, call.arguments)
-        self._finish(call, outcome)
+    async def _insist(self, admitted: Admitted) -> Outcome:
+        call, tool = admitted.call, admitted.tool
+        for attempt in count(1):
+            outcome = await run_tool(tool, admitted.keywords, self._key(call))
+            if attempt > tool.retries or not outcome.error.get("retryable"):
+                break
+            wait = backoff(attempt)
+            facts, body = {"call": call.id, "retry_in": wait}, {"error": outcome.error["message"]}
+            self._recorder.record("retry", call.step, facts, body)
+            self._recorder.commit()
+            await asyncio.sleep(wait)
+            self._recorder.commit()  # which proves that the run is still ours
+            if self._recorder.lease.cancel:
+                break
+        return outcome
 
-    def _intend(self, call: Call, facts: Json, arguments: Json, **details: object) -> None:
-        facts = {"call": call.id, "tool": call.tool, **facts}
-        self._recorder.record(
-            "call", call.step, facts, {"arguments": arguments, **present(**details)}
-        )
-
-    def _finish(self, call: Call, outcome: Outcome, duration: float | None = None) -> None:
-        facts = present(call=call.id, status=outcome.status, duration_ms=duration)
-        body = {"value": outcome.value, **present(traceback=outcome.traceback)}
-        self._recorder.record("result", call.step, facts, body)
-
-
-def _recorded(source: Source) -> Json:
-    return present(
-        kind=source.kind,
-        origin=source.origin if source.kind == "derived" else None,
-        step=source.step,
-        tool=source.tool,
-        field=source.field,
-        quote=source.quote,
-    )
+    def _key(self, call: Call) -> str:
+        return f"{self._recorder.state.id}-{call.id}"

@@ -1,5 +1,6 @@
 """What an agent gives the loop, checked once and then fixed for the run."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +9,10 @@ from pydantic import BaseModel
 
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Detail
-from tellwhy.core.jsontext import Json
+from tellwhy.core.jsontext import Json, fingerprint
 from tellwhy.core.model import Model, ToolSpec
+from tellwhy.policy.rules import Policy
+from tellwhy.runtime.limits import Limits
 from tellwhy.tools.signature import schema_of
 from tellwhy.tools.tool import Tool, catalogue_entry, spec
 
@@ -17,28 +20,47 @@ from tellwhy.tools.tool import Tool, catalogue_entry, spec
 @dataclass(frozen=True)
 class Setup:
     name: str
+    attributes: Json  # its name among them
     instructions: str
     models: Sequence[Model]
-    tools: Mapping[str, Tool]
-    max_steps: int
+    tools: Mapping[str, Tool]  # those that the model is offered
+    all_tools: Mapping[str, Tool]  # with their fallbacks
+    limits: Limits
     explain: Detail
     output: type[BaseModel] | None
+    min_confidence: float | None
+    approval_expiry: float  # seconds
+    policy: Policy | None = None
+
+    @cached_property
+    def all_specs(self) -> dict[str, ToolSpec]:
+        return {name: spec(tool) for name, tool in self.all_tools.items()}
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
-        return [spec(tool) for tool in self.tools.values()]
+        return [self.all_specs[name] for name in self.tools]
 
     @cached_property
     def output_schema(self) -> Json | None:
         return schema_of(self.output) if self.output else None
 
     @cached_property
+    def versions(self) -> Json:
+        policy = self.policy and self.policy.version
+        return present(instructions=fingerprint(self.instructions), policy=policy)
+
+    @cached_property
     def manifest(self) -> Json:
+        entries = {name: present(**catalogue_entry(tool)) for name, tool in self.all_tools.items()}
         return present(
             models=[model.name for model in self.models],
+            attributes={key: value for key, value in self.attributes.items() if key != "name"},
             instructions=self.instructions,
-            tools=[present(**catalogue_entry(tool)) for tool in self.tools.values()],
-            max_steps=self.max_steps,
+            tools=[entries[name] for name in self.tools],
+            fallbacks=[entry for name, entry in entries.items() if name not in self.tools],
+            **dataclasses.asdict(self.limits),
             explain=self.explain,
             output=self.output_schema,
+            min_confidence=self.min_confidence,
+            policy=self.policy and self.policy.manifest,
         )

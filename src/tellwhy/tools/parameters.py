@@ -3,12 +3,14 @@
 import inspect
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
-from tellwhy.core.wording import clip
+from tellwhy.core.wording import clip, suggest
+
+KEY = "idempotency_key"  # a parameter that the runtime fills, and the model never sees
 
 
 class InvalidArguments(Exception):
@@ -25,6 +27,8 @@ class InvalidArguments(Exception):
 
 class Parameters(ABC):
     schema: Json
+    defaults: Json
+    keyed: bool  # the function takes `KEY`
 
     @abstractmethod
     def validate(self, arguments: Json) -> Json:
@@ -64,13 +68,42 @@ class SchemaParameters(Parameters):
         # An empty registry keeps a `$ref` from being fetched over the network.
         self._validator = dialect(checked, registry=referencing.Registry())
         self._function = function
+        listed, taken = self.schema["properties"], _parameters(function)
+        self.keyed = KEY in taken and KEY not in listed
+        said = {
+            k: v["default"] for k, v in listed.items() if isinstance(v, dict) and "default" in v
+        }
+        self.defaults = said | defaults_of(p for name, p in taken.items() if name in listed)
 
     def validate(self, arguments: Json) -> Json:
         if errors := list(self._validator.iter_errors(arguments)):
             raise InvalidArguments.at((error.path, error.message) for error in errors)
-        if problem := _mismatch(self._function, arguments, complete=True):
+        given = arguments | {KEY: ""} if self.keyed else arguments
+        if problem := _mismatch(self._function, given, complete=True):
             raise InvalidArguments(problem)
         return arguments
+
+
+def defaults_of(parameters: Iterable[inspect.Parameter]) -> Json:
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
+def check_reconcile(tool: str, schema: Json, reconcile: Callable[..., Any]) -> None:
+    """It is needed only after a crash, which is no time to find that it cannot be called."""
+    known = [*schema["properties"], KEY]
+    for name, parameter in _parameters(reconcile).items():
+        needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
+        if needed and name not in known:
+            raise UsageError(
+                f"Tool {tool}: its reconcile function cannot take {name}. {suggest(name, known)}"
+            )
+
+
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
 
 
 def _check_fit(tool: str, schema: Json, function: Callable[..., Any]) -> None:

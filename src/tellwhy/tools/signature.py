@@ -12,7 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
-from tellwhy.tools.parameters import InvalidArguments, Parameters
+from tellwhy.tools.parameters import KEY, InvalidArguments, Parameters, defaults_of
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -45,7 +45,10 @@ class Signature(Parameters):
         self.description = _unwrapped(docstring.description)
         self.returns = _unwrapped(docstring.returns.description if docstring.returns else None)
         notes = {note.arg_name: _unwrapped(note.description) for note in docstring.params}
-        self._parameters = self._parameters_of(function)
+        taken = self._parameters_of(function)
+        self._parameters = [parameter for parameter in taken if parameter.name != KEY]
+        self.keyed = len(taken) > len(self._parameters)
+        self.defaults = defaults_of(self._parameters)
         # Aliases let a parameter have any name, even one that pydantic keeps for itself.
         fields: Json = {
             f"field_{index}": self._field(parameter, defined, notes.get(parameter.name))

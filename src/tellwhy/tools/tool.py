@@ -1,7 +1,6 @@
 """A tool: a function, and what a model needs to know to use it well."""
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack, get_args, overload
 
@@ -9,9 +8,8 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.explanation import WHY
 from tellwhy.core.jsontext import Json
 from tellwhy.core.model import Effect, ToolSpec
-from tellwhy.core.threads import in_thread
 from tellwhy.tools.coercion import coerce
-from tellwhy.tools.parameters import Parameters, SchemaParameters
+from tellwhy.tools.parameters import Parameters, SchemaParameters, check_reconcile
 from tellwhy.tools.signature import Signature
 
 _LONGEST_NAME = 128
@@ -21,7 +19,11 @@ class Tool:
     """A tool from a JSON Schema. `function`, sync or async, takes keyword arguments.
 
     `effect` says what a call does to the world: `read` changes nothing, `idempotent` is safe
-    to repeat, and `write` is not. `timeout` is in seconds.
+    to repeat, and `write` is not. `timeout` is in seconds. A failure that can be retried is
+    tried `retries` more times, and then `fallback` is called with the same arguments.
+
+    `reconcile` finds out whether a write of unknown outcome took effect. It takes any of the
+    call's arguments and `idempotency_key`, and returns the result, or True, or False.
     """
 
     def __init__(
@@ -37,6 +39,9 @@ class Tool:
         failure_modes: Sequence[str] = (),
         returns: str = "",
         timeout: float | None = None,
+        retries: int = 0,
+        fallback: "Tool | Callable[..., Any] | None" = None,
+        reconcile: Callable[..., Any] | None = None,
     ) -> None:
         _check(name, function, effect, timeout)
         if not isinstance(parameters, Parameters):
@@ -53,8 +58,15 @@ class Tool:
         self.failure_modes = [failure_modes] if isinstance(failure_modes, str) else [*failure_modes]
         self.returns = returns
         self.timeout = timeout
+        self.retries = retries
+        self.fallback: Tool | None = (
+            fallback if isinstance(fallback, Tool | None) else tool(fallback, effect=effect)
+        )
+        self.reconcile = reconcile
         self._validate = parameters.validate
-        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self._defaults = parameters.defaults
+        self._keyed = parameters.keyed
+        _check_recovery(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function directly, outside any run and unrecorded."""
@@ -73,6 +85,9 @@ class _Options(TypedDict, total=False):
     failure_modes: Sequence[str]
     returns: str
     timeout: float | None
+    retries: int
+    fallback: Tool | Callable[..., Any] | None
+    reconcile: Callable[..., Any] | None
 
 
 @overload
@@ -96,7 +111,8 @@ def tool(
 
 def catalogue_entry(tool: Tool) -> Json:
     fields = "name description parameters effect use_when avoid_when failure_modes returns timeout"
-    return {field: getattr(tool, field) for field in fields.split()}
+    recovery = {"retries": tool.retries or None, "fallback": tool.fallback and tool.fallback.name}
+    return {field: getattr(tool, field) for field in fields.split()} | recovery
 
 
 def spec(tool: Tool) -> ToolSpec:
@@ -120,13 +136,6 @@ def bind(tool: Tool, given: Json) -> tuple[Json, Json, list[str]]:
     return arguments, tool._validate(copy.deepcopy(arguments)), repairs
 
 
-async def invoke(tool: Tool, keywords: Json) -> Any:
-    if tool._is_async:
-        return await tool.function(**keywords)
-    result = await in_thread(lambda: tool.function(**keywords))
-    return await result if inspect.isawaitable(result) else result
-
-
 def _check(name: object, function: object, effect: object, timeout: object) -> None:
     named = isinstance(name, str) and name.isprintable() and name.split() == [name]
     if not named or len(str(name)) > _LONGEST_NAME:
@@ -137,3 +146,20 @@ def _check(name: object, function: object, effect: object, timeout: object) -> N
         raise UsageError(f"Tool {name}: effect is read, idempotent or write, not {effect!r}.")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise UsageError(f"Tool {name}: timeout is a positive number of seconds, not {timeout!r}.")
+
+
+def _check_recovery(tool: Tool) -> None:
+    if type(tool.retries) is not int or tool.retries < 0:
+        raise UsageError(f"Tool {tool.name}: retries is a whole number, not {tool.retries!r}.")
+    if tool.reconcile is not None:
+        if not callable(tool.reconcile):
+            raise UsageError(f"Tool {tool.name}: reconcile is a function, not {tool.reconcile!r}.")
+        check_reconcile(tool.name, tool.parameters, tool.reconcile)
+    if other := tool.fallback:
+        given = tool.parameters["properties"].keys()
+        required = other.parameters.get("required", ())
+        if not set(required) <= given <= other.parameters["properties"].keys():
+            raise UsageError(
+                f"Tool {tool.name}: its fallback {other.name} must take the same arguments "
+                f"({', '.join(given) or 'none'})."
+            )

@@ -14,7 +14,7 @@ from typing import Any
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Explanation
-from tellwhy.core.jsontext import Json
+from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.model import ProposedCall, Reply, Request, ToolSpec, Usage
 from tellwhy.models.local import grammar, guards
 from tellwhy.models.local.engine import CONTEXT_TOKENS, Engine, Token, Written
@@ -33,7 +33,8 @@ from tellwhy.models.local.transcript import (
 )
 
 _LONGEST_LINE = 512  # tokens
-_LEAST_FIT = 0.35  # of the closest tool to the request; below it no tool is called
+_URGE = 5  # the odds that the model must give a tool before calling it is the better bet
+_SURELY_GIVEN = 0.6
 _WORTH_TRYING = 0.002
 _MOST_DRAFTS = 3
 
@@ -74,7 +75,7 @@ class Decision:
             text=text,
             calls=[ProposedCall(tool.name, draft.arguments)] if tool else [],
             finish="stop" if complete else "length",
-            usage=Usage(read, sum(len(line["tokens"]) for line in self._lines)),
+            usage=Usage(read, sum(len(line["tokens"]) for line in self._lines), 0),
             explanation=explain(weighing, self._tools, request.messages) | stated,
             opaque=present(preamble=self._preamble),
             repairs=draft.dropped,
@@ -89,19 +90,40 @@ class Decision:
         if self._tools:
             weighing.goals = self._score(GOAL, [*self._tools, NO_TOOL], "\n")
             weighing.goal = max(self._tools, key=weighing.goals.__getitem__)
-            weighing.fit = 1 - weighing.goals[NO_TOOL]
-            if weighing.fit >= _LEAST_FIT:
-                question = f"Is {weighing.goal} made for exactly what the user asks (yes or no):"
-                odds = self._score(question, ["yes", "Yes", "no", "No"], "")
-                weighing.fit *= odds["yes"] + odds["Yes"]
-            weighing.declined = weighing.fit < _LEAST_FIT
+            weighing.fit = self._fit(weighing.goal, 1 - weighing.goals[NO_TOOL])
+            weighing.declined = weighing.fit < 0.5
         goal = None if weighing.declined else weighing.goal
         self._note(f"{GOAL} {goal or NO_TOOL}")
         if goal:
-            required = self._tools[goal].parameters.get("required", [])
-            listed = self._write(LACKING, grammar.some_of(required, NOTHING), lambda _: True).text
-            weighing.lacking = [name for name in required if name in listed.strip().split(", ")]
-            self._note(f"{LACKING} {', '.join(weighing.lacking) or NOTHING}")
+            self._note(f"{LACKING} {', '.join(self._lacking(self._tools[goal])) or NOTHING}")
+
+    def _fit(self, goal: str, any_tool: float) -> float:
+        """Two readings as independent evidence, set against a small model's urge to call."""
+        odds = _odds(any_tool) / _URGE
+        if any_tool > 0.5:
+            question = f"Is {goal} made for exactly what the user asks (yes or no):"
+            said = self._score(question, ["yes", "Yes", "no", "No"], "")
+            odds *= _odds(said["yes"] + said["Yes"])
+        return odds / (1 + odds)
+
+    def _lacking(self, goal: ToolSpec) -> list[str]:
+        """The model overlooks an identifier that the user gave, so each gets a second look."""
+        required = goal.parameters.get("required", [])
+        listed = self._write(LACKING, grammar.some_of(required, NOTHING), lambda _: True).text
+        lacking = [name for name in required if name in listed.strip().split(", ")]
+        names = [*{n: 0 for tool in self._tools.values() for n in tool.parameters["properties"]}]
+        for value in guards.identifiers(self._request.messages):
+            if any(
+                goal.parameters["properties"].get(n, {}).get("type") == "string" for n in lacking
+            ):
+                odds = self._score(
+                    f"The parameter that takes {dumps(value)} as its value:", names, ""
+                )
+                self._lines.append(
+                    {"after": value, "tokens": [[k, v] for k, v in odds.items() if v > 0.05]}
+                )
+                lacking = [name for name in lacking if odds.get(name, 0) < _SURELY_GIVEN]
+        return lacking
 
     def _note(self, line: str) -> None:
         """Add a line to the prompt, for this step and the later ones."""
@@ -190,6 +212,10 @@ class Decision:
         tokens = [[token.text, round(token.probability, 3)] for token in written.tokens]
         self._lines.append({"after": lead, "tokens": tokens})
         return written
+
+
+def _odds(probability: float) -> float:
+    return min(probability, 0.999) / max(1 - probability, 0.001)
 
 
 def _string_so_far(line: str) -> str:

@@ -23,6 +23,8 @@ _SURE_OF_NAME = 0.5
 _FORCED = 0.005  # a choice this unlikely was made by the grammar, not by the model
 _WILD_DIGITS = 1e-4
 _PROSE = re.compile(r"(?:\S+\s+){3}\S|[\u4e00-\u9fff]{6}")
+_WORD = re.compile(r"\w+(?:[-.+@/]\w+)*", re.ASCII)
+_IDENTIFIER = re.compile(r"@|\d{5}|[A-Za-z]-?\d")
 _PLACEHOLDER = re.compile(r"|\?+|unknown|none|null|n/a|<.*>|\[.*\]|your[ _].*|未知", re.IGNORECASE)
 
 
@@ -35,6 +37,12 @@ class Draft:
     corrections: Json = field(default_factory=dict)  # values worth a second draft
     dropped: list[str] = field(default_factory=list)
     traced: bool = False  # every value has a source
+
+
+def identifiers(messages: Sequence[Message]) -> list[str]:
+    """The first few codes and addresses in the user's request."""
+    words = _WORD.findall(messages[-1].text)
+    return [word for word in dict.fromkeys(words) if _IDENTIFIER.search(word)][:3]
 
 
 def still_plausible(tokens: Sequence["Token"]) -> bool:

@@ -20,7 +20,6 @@ class Weighing:
     goals: dict[str, float] = field(default_factory=dict)  # first step only
     goal: str | None = None
     fit: float = 1  # that the goal is what the request calls for
-    lacking: list[str] = field(default_factory=list)  # what the goal needs and was not given
     declined: bool = False
     odds: dict[str, float] = field(default_factory=dict)  # of each action
     drafts: dict[str, Draft] = field(default_factory=dict)

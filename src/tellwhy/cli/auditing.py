@@ -1,0 +1,155 @@
+"""The commands of the flight recorder: totals, receipts and proof."""
+
+import re
+from dataclasses import asdict
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from tellwhy.cli.output import AsJson, Db, show, show_json, show_table
+from tellwhy.core.errors import UsageError
+from tellwhy.core.jsontext import Json
+from tellwhy.core.wording import count, percent
+from tellwhy.explain.lines import local_time
+from tellwhy.explain.page import Piece, styled
+from tellwhy.journal.stats import Period
+from tellwhy.oversight import Journal
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_BAR = 20  # characters for 100%
+_MOST_DAMAGE = 20  # lines
+
+
+def stats(
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A span such as 12h or 7d, or a date.")
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    by: Annotated[
+        Period | None, typer.Option(case_sensitive=False, help="Default: what fits the page.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count calls by verdict: in all, over time, and by version of instructions and policy."""
+    figures = Journal(db).stats(since=_moment(since) if since else None, agent=agent, by=by)
+    if as_json:
+        show_json(figures)
+        return
+    statuses = ", ".join(f"{number:,} {status}" for status, number in figures["runs"].items())
+    show(
+        styled((count(sum(figures["runs"].values()), "run"), "bold"), statuses and f": {statuses}")
+    )
+    show(styled((count(figures["calls"], "call"), "bold"), _verdicts(figures)))
+    if not figures["calls"]:
+        return
+    _section(
+        [figures["period"].upper(), "CALLS", "ASKED", "BLOCKED", ""],
+        [[row["period"], *_counts(row), _bar(row)] for row in figures["over_time"]],
+    )
+    _section(
+        ["AGENT", "INSTRUCTIONS", "POLICY", "SINCE", "CALLS", "ASKED", "BLOCKED", ""],
+        [_version(row) for row in figures["by_version"]],
+    )
+    for row in figures["by_version"]:
+        if row["rose_from"] is not None:
+            rise = f"from {percent(row['rose_from'])} to {percent(row['blocked_ratio'])}"
+            when = (
+                f"when its {' and '.join(row['changed'])} changed, {local_time(row['first_call'])}"
+            )
+            show(styled((f"▲ Blocked calls of {row['agent']} rose {rise} {when}.", "bold red")))
+    _section(["AGENT", "RULE", "VERDICT", "CALLS"], [_rule(row) for row in figures["rules"]])
+
+
+def receipt(db: Db = None, as_json: AsJson = False) -> None:
+    """Print the head of every run's chain. Keep it where the journal's writers cannot reach.
+
+    \b
+    tellwhy receipt > receipt.json
+    tellwhy verify --against receipt.json
+    """
+    show_json(Journal(db).receipt())
+
+
+def verify(
+    against: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A receipt, to catch a cut or rebuilt run.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that the journal is as it was written. Exits with 1 on any damage."""
+    found = Journal(db).verify(against=against)
+    checked = f"{count(found.events, 'event')} in {count(found.runs, 'run')}"
+    if as_json:
+        show_json({"ok": found.ok, **asdict(found)})
+    elif found.damage:
+        for damage in found.damage[:_MOST_DAMAGE]:
+            show(styled(("Damaged. ", "bold red"), damage.message))
+        listed = min(len(found.damage), _MOST_DAMAGE)
+        more = f" --json lists {len(found.damage) - listed:,} more." * (listed < len(found.damage))
+        show(styled((f"Checked {checked}.{more}", "dim")))
+    else:
+        show(styled(("Intact. ", "bold green"), f"The chains of {checked} hold."))
+        if against:
+            show(styled(f"The receipt vouches for {found.covered:,} of those events."))
+        else:
+            limit = "Only --against a receipt shows a cut tail, a deleted run or a rebuilt chain."
+            show(styled((limit, "dim")))
+    if found.damage:
+        raise typer.Exit(1)
+
+
+def _moment(text: str) -> datetime:
+    try:
+        if match := re.fullmatch(r"(\d+) ?([mhdw])", text.strip().lower()):
+            return datetime.now().astimezone() - timedelta(**{_UNITS[match[2]]: int(match[1])})
+        return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
+
+
+def _verdicts(totals: Json) -> str:
+    if not totals["calls"]:
+        return ""
+    denied = f" ({totals['denied']:,} denied)" if totals["denied"] else ""
+    parts = [f"{totals['allow']:,} allowed", f"{totals['ask']:,} asked{denied}"]
+    parts.append(f"{_blocked(totals)} blocked")
+    if totals["not_judged"]:
+        parts.append(f"{totals['not_judged']:,} never judged")
+    if totals["would_block"]:
+        parts.append(f"{totals['would_block']:,} more blocked in log only")
+    return f": {', '.join(parts)}"
+
+
+def _blocked(row: Json) -> str:
+    ratio = row["blocked_ratio"]
+    return f"{row['block']:,} ({percent(ratio)})" if ratio else "0"
+
+
+def _counts(row: Json) -> list[Piece]:
+    return [f"{row['calls']:,}", f"{row['ask']:,}", _blocked(row)]
+
+
+def _bar(row: Json) -> Piece:
+    return "█" * max(round((row["blocked_ratio"] or 0) * _BAR), bool(row["block"])), "red"
+
+
+def _version(row: Json) -> list[Piece]:
+    versions = [
+        (row[name] or "none", "bold" if name in row["changed"] else "dim")
+        for name in ("instructions", "policy")
+    ]
+    return [row["agent"], *versions, local_time(row["first_call"]), *_counts(row), _bar(row)]
+
+
+def _rule(row: Json) -> list[Piece]:
+    verdict = row["verdict"] + " (log only)" * row["log_only"]
+    return [row["agent"], row["rule"] or ("no rule", "dim"), verdict, f"{row['calls']:,}"]
+
+
+def _section(columns: list[str], rows: list[list[Piece]]) -> None:
+    if rows:
+        show(styled())
+        show_table(columns, rows)

@@ -1,0 +1,148 @@
+"""The commands with which a person answers or ends a run."""
+
+import getpass
+import json
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tellwhy.cli.output import AsJson, Db, RunName, page_width, show, show_json
+from tellwhy.core.errors import UsageError
+from tellwhy.core.wording import call_text
+from tellwhy.explain.inbox import tell_approvals
+from tellwhy.explain.page import styled
+from tellwhy.oversight import Journal
+from tellwhy.run import Run
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy approvals` lists it.")]
+By = Annotated[str, typer.Option(metavar="NAME", help="Who decides. It is recorded.")]
+Note = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why. It is recorded, and the model is told.")
+]
+
+_WORDS = {"y": True, "yes": True, "是": True, "n": False, "no": False, "否": False, "": None}
+
+
+def approvals(db: Db = None, as_json: AsJson = False) -> None:
+    """List the calls that wait for a person, with their reasons and sources."""
+    waiting = Journal(db).approvals()
+    if as_json:
+        show_json([asdict(approval) for approval in waiting])
+    elif waiting:
+        show(tell_approvals(waiting, width=page_width(), with_commands=True))
+    else:
+        show(styled("Nothing is waiting for a person."))
+
+
+def approve(approval: Id, by: By, note: Note = "", db: Db = None, as_json: AsJson = False) -> None:
+    """Let a waiting call run, once. `resume` carries the run on."""
+    _confirm(Journal(db).approve(approval, by=by, note=note), approval, "Approved", as_json)
+
+
+def deny(approval: Id, by: By, note: Note = "", db: Db = None, as_json: AsJson = False) -> None:
+    """Refuse a waiting call. `resume` carries the run on."""
+    _confirm(Journal(db).deny(approval, by=by, note=note), approval, "Denied", as_json)
+
+
+def resolve(
+    approval: Id,
+    by: By,
+    happened: Annotated[
+        bool,
+        typer.Option("--happened/--not-happened", help="One that did not happen is made again."),
+    ],
+    result: Annotated[
+        str | None, typer.Option(metavar="JSON", help="What the tool would have returned.")
+    ] = None,
+    note: Note = "",
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a write of unknown outcome took effect."""
+    try:
+        value = None if result is None else json.loads(result)
+    except (ValueError, RecursionError):
+        raise UsageError("""--result is JSON, such as '"sent"' or '{"id": 7}'.""") from None
+    run = Journal(db).resolve(approval, happened=happened, by=by, result=value, note=note)
+    _confirm(run, approval, f"Resolved as {'' if happened else 'not '}having happened:", as_json)
+
+
+def cancel(
+    run: RunName,
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who cancels. Default: your login.")] = "",
+    note: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is recorded.")] = "",
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """End a run for good, whether it waits or is at work in another process."""
+    state = Journal(db).cancel(run, by=by or login(), note=note)._state
+    if as_json:
+        show_json({"id": state.id, "status": state.status})
+        return
+    if state.status == "cancelled":
+        show(styled(f"Run {state.id} is cancelled."))
+    else:
+        show(styled(f"Run {state.id} is busy. It has been told, and will start nothing more."))
+    for call in state.calls.values():
+        if call.status == "unknown":
+            doubt = f"{call_text(call.tool, call.arguments, 40)} may or may not have taken effect."
+            show(styled((doubt, "yellow"), f" See: tellwhy why {state.id}"))
+
+
+def ask_on_the_spot(journal: Journal, run: Run) -> bool:
+    """Whether the person at the terminal answered."""
+    if not (approval := run.approval):
+        return False
+    show(styled())
+    show(tell_approvals([approval], width=page_width(), with_commands=False))
+    question = "Approve it?" if approval.kind == "approval" else "Did it take effect?"
+    try:
+        _drop_typed_ahead()
+        prompt = f"\n{question} [y]es, [n]o, or Enter for later: "
+        while (word := input(prompt).strip().lower()) not in _WORDS:
+            continue
+        if (yes := _WORDS[word]) is None:
+            return False
+        note = input("A note for the record and the model (optional): ").strip()
+    except (EOFError, KeyboardInterrupt):
+        show(styled())
+        return False
+    try:
+        if approval.kind == "approval":
+            (journal.approve if yes else journal.deny)(approval.id, by=login(), note=note)
+        else:
+            journal.resolve(approval.id, happened=yes, by=login(), note=note)
+    except UsageError as too_late:  # someone else has answered meanwhile, and their word stands
+        show(styled((str(too_late), "yellow")))
+    return True
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "an unnamed user"
+
+
+def _drop_typed_ahead() -> None:
+    """A key that was pressed before the call was shown is no answer to it."""
+    with suppress(ImportError):
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+def _confirm(run: Run, approval: str, verb: str, as_json: bool) -> None:
+    state = run._state
+    answered = max((a for call in state.calls.values() for a in call.answers), key=lambda a: a.seq)
+    call = state.calls[answered.facts["call"]]
+    if as_json:
+        said = {"answer": answered.facts["answer"], "by": answered.body["by"]}
+        show_json({"id": approval, "run_id": run.id, **said})
+        return
+    show(styled(f"{verb} {call_text(call.tool, call.arguments, 80)}."))
+    if run.status == "waiting":
+        show(styled(("To carry on: ", "dim"), (f"tellwhy resume {run.id}", "cyan")))

@@ -1,0 +1,117 @@
+"""The commands that look at an agent or a policy without running it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tellwhy.cli.output import (
+    AsJson,
+    Db,
+    Target,
+    page_width,
+    show,
+    show_json,
+    show_table,
+    stdout_reserved,
+)
+from tellwhy.cli.targets import load
+from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.schema import branches, type_name
+from tellwhy.core.wording import clip, count
+from tellwhy.explain.page import Page, Piece, styled
+
+_VERDICT_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
+
+
+def check_policy(
+    file: Annotated[str, typer.Argument(help="The policy's YAML file.")],
+    target: Annotated[
+        str | None, typer.Argument(help="An agent, to check the names of tools and arguments too.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a policy as an agent would on loading it, and list its rules."""
+    from tellwhy.policy.reading import PolicyFile
+
+    with stdout_reserved():
+        setup = load(target)._setup if target else None
+    specs = list(setup.all_specs.values()) if setup else None
+    policy = PolicyFile(
+        Path(file).expanduser(), specs, setup.attributes if setup else None
+    ).current()
+    uncovered = [t.name for t in specs or () if not any(r.covers(t.name) for r in policy.rules)]
+    if as_json:
+        found = {"version": policy.version, "warnings": policy.warnings, "uncovered": uncovered}
+        show_json({"rules": []} | policy.manifest | found)
+        return
+    summary = (
+        f"{count(len(policy.rules), 'rule')}, default {policy.default}, version {policy.version}"
+    )
+    show(styled((f"{file} is valid", "bold green"), f": {summary}."))
+    if policy.rules:
+        show(styled())
+        show_table(["RULE", "TOOL", "THEN", "WHEN"], [*map(_rule, policy.manifest["rules"])])
+    notes = [*policy.warnings]
+    if not policy.enforced:
+        notes.append("The mode is log: verdicts are recorded, and nothing is stopped.")
+    if uncovered:
+        notes.append(f"No rule covers {', '.join(uncovered)}, so the default decides.")
+    if not target:
+        notes.append("The names of tools and arguments were not checked. Add the agent's TARGET.")
+    if notes:
+        show(styled("\n", ("\n".join(notes), "yellow")))
+
+
+def _rule(rule: Json) -> list[Piece]:
+    then = (rule["then"] + " (log only)" * ("mode" in rule), _VERDICT_STYLES[rule["then"]])
+    return [rule["name"], ", ".join(rule["tool"]), then, clip(rule.get("when", "always"), 200)]
+
+
+def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
+    """Print the catalogue of tools that an agent's model sees."""
+    from tellwhy.tools.tool import catalogue_entry
+
+    with stdout_reserved():
+        agent = load(target)
+    entries = [catalogue_entry(tool) for tool in agent._setup.tools.values()]
+    if as_json:
+        show_json(entries)
+        return
+    page = Page(page_width())
+    page.add(
+        "", (agent.name, "bold"), f" has {len(entries) or 'no'} tool{'s' * (len(entries) != 1)}."
+    )
+    for entry in entries:
+        page.gap()
+        _describe(page, entry)
+    show(page.text())
+
+
+def _describe(page: Page, tool: Json) -> None:
+    effect = (tool["effect"], "green" if tool["effect"] == "read" else "yellow")
+    page.add("", (tool["name"], "bold cyan"), " · ", effect)
+    if tool["description"]:
+        page.add("  ", tool["description"])
+    schema = tool["parameters"]
+    for index, (name, inner) in enumerate(schema["properties"].items()):
+        details = branches(inner, schema)[0]
+        default = f"default {dumps(details['default'])}" if "default" in details else "optional"
+        need = "" if name in schema.get("required", ()) else f", {default}"
+        kind = (f" ({type_name(inner, schema)}{need}) ", "dim")
+        page.add(
+            (f"  {'' if index else 'Takes':<12}", "dim"), name, kind, details.get("description", "")
+        )
+    notes = {
+        "Returns": tool["returns"],
+        "Use when": tool["use_when"],
+        "Avoid when": tool["avoid_when"],
+        "Can fail": "; ".join(tool["failure_modes"]),
+        "Timeout": tool["timeout"] and f"{tool['timeout']:g} s",
+        "Retries": tool["retries"] and str(tool["retries"]),
+        "Fallback": tool["fallback"],
+    }
+    for label, note in notes.items():
+        if note:
+            page.add((f"  {label:<12}", "dim"), note)

@@ -1,0 +1,79 @@
+"""What a waiting run asks of a person."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from tellwhy.core.events import Event, stamp
+from tellwhy.core.jsontext import Json
+from tellwhy.core.state import Call, RunState
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A call that waits to be approved or, if its `kind` is unknown_outcome, to be resolved.
+
+    `cause` says why it waits. `reason`, `confidence` and `sources` explain the call itself.
+    """
+
+    id: str
+    kind: Literal["approval", "unknown_outcome"]
+    run_id: str
+    agent: str
+    user: Json
+    prompt: str
+    step: int
+    tool: str
+    arguments: Json
+    rule: str | None
+    cause: str
+    reason: str | None
+    reason_method: str | None
+    confidence: float | None
+    confidence_method: str | None
+    sources: Json
+    asked_at: str
+    expires_at: str | None
+
+
+def pending(state: RunState) -> Approval | None:
+    """What the run is waiting for, unless that has been answered or has expired."""
+    call = state.awaited
+    if not (call and call.intent and (question := call.question)) or has_expired(call):
+        return None
+    why, unknown = state.explanation_of(call), call.status == "unknown"
+    return Approval(
+        id=question_id(question),
+        kind="unknown_outcome" if unknown else "approval",
+        run_id=state.id,
+        agent=state.start.facts["agent"],
+        user=state.start.body.get("user", {}),
+        prompt=state.start.body["prompt"],
+        step=call.step,
+        tool=call.tool,
+        arguments=call.arguments,
+        rule=None if unknown else question.facts.get("rule"),
+        cause=question.body["value"]["error"]["message"] if unknown else question.body["reason"],
+        reason=why.get("reason"),
+        reason_method=why.get("reason_method"),
+        confidence=why.get("confidence"),
+        confidence_method=why.get("confidence_method"),
+        sources=call.intent.body.get("sources", {}),
+        asked_at=question.time,
+        expires_at=None if unknown else expiry(call),
+    )
+
+
+def question_id(question: Event) -> str:
+    return f"{question.run_id}-{question.seq}"
+
+
+def expiry(call: Call) -> str:
+    """A person has so long to answer, and their approval then holds for as long again."""
+    assert call.asked
+    since = datetime.fromisoformat((call.approval or call.asked).time)
+    return stamp(since + timedelta(seconds=call.asked.facts["expires_in"]))
+
+
+def has_expired(call: Call) -> bool:
+    return call.asked is not None and call.status != "unknown" and expiry(call) <= stamp()

@@ -1,0 +1,65 @@
+"""Notice a run that is going nowhere. A call whose result changes is progress, as in polling."""
+
+import json
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tellwhy.core.state import Call
+from tellwhy.core.wording import call_text, clip
+
+WARN_AT, STOP_AT = 3, 6
+
+_NEVER = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    times: int
+    description: str
+
+
+class LoopWatch:
+    def __init__(self) -> None:
+        self._results: dict[Hashable, Any] = {}  # the latest of each distinct call
+        self._errors: set[Hashable] = set()
+        self._repeats: Counter[Hashable] = Counter()  # since the last progress
+        self._examples: dict[Hashable, Call] = {}
+
+    def see(self, calls: Sequence[Call]) -> Loop | None:
+        """Take in a finished step. It is part of a loop if none of its calls brought news."""
+        repeated = {self._repeated(call): call for call in calls}
+        if None in repeated:
+            self._repeats.clear()
+            self._examples.clear()
+        if None in repeated or not repeated:
+            return None
+        self._repeats.update(repeated.keys())
+        self._examples |= repeated
+        worst = max(repeated, key=self._repeats.__getitem__)
+        times = self._repeats[worst] + 1
+        return Loop(times, self._describe(worst, times)) if times >= WARN_AT else None
+
+    def _repeated(self, call: Call) -> Hashable | None:
+        """What the call repeats: an earlier call and its result, or an earlier failure."""
+        value = call.result.body["value"] if call.result else None
+        same_call = call.tool, json.dumps(call.arguments, sort_keys=True)
+        before, self._results[same_call] = self._results.get(same_call, _NEVER), value
+        if before == value:
+            return same_call
+        if call.status != "error" or not value:
+            return None
+        same_error = call.tool, "error", value["error"]["message"]
+        known = same_error in self._errors
+        self._errors.add(same_error)
+        return same_error if known else None
+
+    def _describe(self, worst: Any, times: int) -> str:
+        if len(worst) == 3:
+            return f"{worst[0]} failed {times} times with no progress: {clip(worst[2], 120)}"
+        texts = [clip(call_text(c.tool, c.arguments, 40), 120) for c in self._examples.values()]
+        if len(texts) == 1:
+            return f"{texts[0]} was called {times} times with the same result"
+        cycle = " → ".join(texts[:4] + ["…"] * (len(texts) > 4))
+        return f"the cycle {cycle} came round {times} times with the same results"

@@ -1,0 +1,125 @@
+"""The lines that explain a call, wherever it is shown. A tag says how each claim is known."""
+
+from datetime import datetime
+
+from rich.text import Text
+
+from tellwhy.core.jsontext import Json, dumps, leaves
+from tellwhy.core.wording import call_text, percent, shorten
+from tellwhy.explain.page import Page, Piece
+
+_TAGS = {
+    "stated": "stated",
+    "self_report": "stated",
+    "logprob": "measured",
+    "derived": "derived",
+    "traced": "traced",
+}
+_MEANINGS = {
+    "stated": "the model's own word, which nothing has checked",
+    "measured": "the model's token probabilities: a ranking, not a rate of being right",
+    "derived": "built by tellwhy from those probabilities and its own checks",
+    "traced": "found in what the model had been shown",
+}
+_MOST_SOURCES = 8
+
+
+def local_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+
+
+def commands(approval: Json) -> list[str]:
+    """What a person can type to answer."""
+    if approval["kind"] == "approval":
+        return [f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")]
+    flags = ("--happened", "--not-happened")
+    return [f"tellwhy resolve {approval['id']} {flag} --by NAME" for flag in flags]
+
+
+class Lines:
+    """Long values are shortened, unless `whole`."""
+
+    def __init__(self, width: int, *, whole: bool, indent: int = 3) -> None:
+        self.page = Page(width)
+        self.whole = whole
+        self.indent = indent
+        self._tags: set[str] = set()
+
+    def line(self, label: str, *pieces: Piece) -> None:
+        self.page.add((" " * self.indent + label.ljust(11), "dim"), *pieces)
+
+    def banner(self, label: str, *pieces: Piece) -> None:
+        self.page.add((label.ljust(self.indent + 11), "bold"), *pieces)
+
+    def short(self, text: str, length: int) -> str:
+        return text if self.whole else shorten(text, length)
+
+    def signature(self, call: Json) -> list[Piece]:
+        text = call_text("", call["arguments"], None if self.whole else 80)
+        return [(call["tool"], "bold"), self.short(text, 400)]
+
+    def explanation(self, why: Json, *, expected: bool) -> None:
+        if why.get("understanding"):
+            self.line("Understood", self.short(why["understanding"], 400), self._tag("stated"))
+        if why.get("plan"):
+            self.line("Plan", self.short(" → ".join(why["plan"]), 400), self._tag("stated"))
+        if why.get("reason"):
+            self.line("Why", self.short(why["reason"], 400), self._tag(why["reason_method"]))
+        elif expected:
+            self.line("Why", ("missing: the model gave no reason", "dim"))
+        if (confidence := why.get("confidence")) is not None:
+            shown = (percent(confidence), "yellow" if confidence < 0.5 else "")
+            self.line("Confidence", shown, self._tag(why["confidence_method"]))
+        if others := why.get("alternatives"):
+            listed = self.short("; ".join(map(_alternative, others)), 400)
+            self.line("Weighed", listed, self._tag(why["alternatives_method"]))
+
+    def sources(self, call: Json) -> None:
+        values = dict(leaves(call["arguments"]))
+        sources = list(call["sources"].items())
+        if len(sources) > _MOST_SOURCES and not self.whole:  # never hide a value with no source
+            sources = sorted(sources, key=lambda item: item[1]["kind"] != "none")[:_MOST_SOURCES]
+        for index, (path, source) in enumerate(sources):
+            value = shorten(dumps(values[path]), 40)
+            self.line("" if index else "Sources", f"{path} = {value}", *self._source(source))
+        if hidden := len(call["sources"]) - len(sources):
+            self.line("", (f"and {hidden:,} more, shown by --step", "dim"))
+
+    def text(self) -> Text:
+        """The page, and under it the meaning of each tag that was used."""
+        if self._tags:
+            self.page.gap()
+        for tag in filter(self._tags.__contains__, _MEANINGS):
+            self.page.add((f"[{tag}]".ljust(self.indent + 11), "dim"), (_MEANINGS[tag], "dim"))
+        return self.page.text()
+
+    def _source(self, source: Json) -> list[Piece]:
+        kind, quote = source["kind"], " ".join(source.get("quote", "").split())
+        if kind == "none":
+            return [(" has no source: it is nowhere in what the model was shown", "red")]
+        if kind == "composed":
+            return [" was written by the model"]
+        if kind == "schema":
+            return [" is a choice that the tool offers"]
+        origin = source.get("origin", kind)
+        if origin == "user":
+            place = (
+                f"a person's note in step {source['step']}" if "step" in source else "the request"
+            )
+        elif origin == "instructions":
+            place = "the instructions"
+        else:
+            what = f"the {source['field']}" if "field" in source else "the text"
+            place = f"{what} that {source['tool']} returned in step {source['step']}"
+        if kind == "derived":
+            return [f" is read from “{quote}” in {place}", self._tag("traced")]
+        return [f" comes from {place}", (f": “{quote}”" * self.whole, "dim"), self._tag("traced")]
+
+    def _tag(self, method: str) -> Piece:
+        self._tags.add(_TAGS[method])
+        return f" [{_TAGS[method]}]", "dim"
+
+
+def _alternative(other: Json) -> str:
+    odds = f" {percent(other['probability'])}" if "probability" in other else ""
+    return f"{other['action']}{odds}{', passed over' if 'passed_over' in other else ''}"

@@ -1,0 +1,143 @@
+"""One writer a run. A lease is renewed while its holder lives, and checked in every append."""
+
+import json
+import math
+import os
+import secrets
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tellwhy.core.errors import JournalError, RunHeld
+from tellwhy.core.jsontext import Json, dumps
+from tellwhy.journal import holders
+
+LEASE_SECONDS = 10.0
+PULSE_SECONDS = 0.25  # how soon a busy run hears of a cancel
+
+
+@dataclass(eq=False)
+class Lease:
+    """The token is new with each claim, so a holder that was replaced can append nothing."""
+
+    run_id: str
+    token: str = field(default_factory=lambda: secrets.token_hex(8))
+    cancel: Json | None = None  # who has asked for the run to be cancelled, and why
+    alarm: Callable[[], object] | None = None  # rung from another thread, on a cancel or a loss
+    renewed: float = 0
+    process: int = field(default_factory=os.getpid)
+
+    @property
+    def due(self) -> bool:
+        return abs(time.time() - self.renewed) > LEASE_SECONDS / 4
+
+
+def claim(connection: sqlite3.Connection, lease: Lease) -> None:
+    """Take the lease, or raise `RunHeld`. A cancel that its last holder missed is kept."""
+    held = connection.execute(
+        "SELECT holder, expires, cancel FROM leases WHERE run_id = ?", (lease.run_id,)
+    ).fetchone()
+    holder, expires, cancel = held or ("", 0, None)
+    lease.renewed = time.time()
+    if expires > lease.renewed and not holders.has_died(holder):
+        raise RunHeld(
+            f"Run {lease.run_id} is held by {holders.describe(holder)}. Wait for it to end, "
+            f"or if it has died, try again in {math.ceil(expires - lease.renewed)} s."
+        )
+    lease.cancel = cancel and json.loads(cancel)
+    connection.execute(
+        "REPLACE INTO leases VALUES (?, ?, ?, ?, ?)",
+        (lease.run_id, lease.token, holders.this_process(), lease.renewed + LEASE_SECONDS, cancel),
+    )
+
+
+def check(connection: sqlite3.Connection, lease: Lease) -> None:
+    held = connection.execute(
+        "SELECT cancel FROM leases WHERE run_id = ? AND token = ?", (lease.run_id, lease.token)
+    ).fetchone()
+    if held is None:
+        raise RunHeld(f"Another process has taken over run {lease.run_id}, so this one stopped.")
+    lease.cancel = held[0] and json.loads(held[0])
+
+
+def renew(connection: sqlite3.Connection, lease: Lease) -> None:
+    if lease.due:
+        now = time.time()
+        connection.execute(
+            "UPDATE leases SET expires = ? WHERE run_id = ? AND token = ?",
+            (now + LEASE_SECONDS, lease.run_id, lease.token),
+        )
+        lease.renewed = now
+
+
+def release(connection: sqlite3.Connection, lease: Lease, *, keep_cancel: bool) -> None:
+    """With `keep_cancel`, a request to cancel stays for the next holder."""
+    mine = (lease.run_id, lease.token)
+    connection.execute(
+        "DELETE FROM leases WHERE run_id = ? AND token = ? AND (cancel IS NULL OR NOT ?)",
+        (*mine, keep_cancel),
+    )
+    connection.execute("UPDATE leases SET expires = 0 WHERE run_id = ? AND token = ?", mine)
+
+
+def ask_to_cancel(connection: sqlite3.Connection, run_id: str, request: Json) -> bool:
+    query = "UPDATE leases SET cancel = coalesce(cancel, ?) WHERE run_id = ?"
+    return connection.execute(query, (dumps(request), run_id)).rowcount > 0
+
+
+class Pulse:
+    """A thread that keeps leases alive, even while a tool blocks the event loop."""
+
+    def __init__(self, beat: Callable[[list[Lease]], None]) -> None:
+        self._beat = weakref.WeakMethod(beat)  # the thread does not keep a database open
+        self._leases: set[Lease] = set()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def add(self, lease: Lease) -> None:
+        with self._lock:
+            self._leases.add(lease)
+            if not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(target=self._keep_beating, daemon=True)
+                self._thread.start()
+
+    def remove(self, lease: Lease) -> None:
+        with self._lock:
+            self._leases.discard(lease)
+
+    def _keep_beating(self) -> None:
+        while True:
+            time.sleep(PULSE_SECONDS)
+            with self._lock:
+                # A forked child inherits the set, but not its parent's runs.
+                leases = [lease for lease in self._leases if lease.process == os.getpid()]
+                if not leases or not self._beat():
+                    self._thread = None
+                    return
+            self._beat_once(leases)
+
+    def _beat_once(self, leases: list[Lease]) -> None:
+        if beat := self._beat():
+            with suppress(JournalError):  # the next beat tries again
+                beat(leases)
+
+
+def watch(connection: sqlite3.Connection, lease: Lease) -> None:
+    """Ring the alarm if the run was cancelled or taken over."""
+    try:
+        check(connection, lease)
+    except RunHeld:
+        _ring(lease)
+    if lease.cancel:
+        _ring(lease)
+
+
+def _ring(lease: Lease) -> None:
+    alarm, lease.alarm = lease.alarm, None
+    if alarm:
+        with suppress(RuntimeError):  # its event loop has closed
+            alarm()

@@ -1,0 +1,153 @@
+"""Show that a journal is as it was written.
+
+A chain shows a changed, added or missing event. It cannot show a cut tail, a deleted run, or a
+chain that was rebuilt whole. A receipt, kept where the database's writers cannot reach, can.
+"""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from tellwhy.core.errors import UsageError
+from tellwhy.core.events import stamp
+from tellwhy.core.jsontext import Json
+from tellwhy.core.wording import count
+from tellwhy.db import sqlite
+from tellwhy.db.schema import MIGRATIONS
+from tellwhy.files.text import read_text
+from tellwhy.journal.chain import Row, first_damage
+from tellwhy.journal.store import COLUMNS
+
+_FORMAT = "tellwhy receipt 1"
+_DEFINITIONS = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL"
+
+
+@dataclass(frozen=True, slots=True)
+class Damage:
+    """`run_id` and `seq` name a run's first damaged event; both are None for the file itself."""
+
+    run_id: str | None
+    seq: int | None
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    runs: int
+    events: int
+    covered: int  # the events that the receipt vouches for
+    damage: list[Damage]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def receipt(path: Path) -> Json:
+    """Each run's last event so far. It holds nothing that anyone said."""
+    with closing(sqlite.connect(path, write=False)) as connection, sqlite.explained(path):
+        heads = connection.execute(
+            "SELECT run_id, max(seq), lower(hex(hash)) FROM events GROUP BY run_id"
+        )
+        runs = {run_id: {"seq": seq, "hash": head} for run_id, seq, head in heads}
+    return {"format": _FORMAT, "taken_at": stamp(), "runs": runs}
+
+
+def read_receipt(path: Path) -> Json:
+    try:
+        found: Json = json.loads(read_text(path, "receipt", most_megabytes=1024))
+    except (json.JSONDecodeError, RecursionError):
+        raise UsageError(f"{path} is not a whole receipt. `tellwhy receipt` makes one.") from None
+    return found or {}
+
+
+def verify(path: Path, against: Mapping[str, Any] | None) -> Verification:
+    heads = {} if against is None else _heads(against)
+    covered = sum(seq for seq, _ in heads.values())
+    runs, events, damage = 0, 0, list[Damage]()
+    with sqlite.explained(path):
+        try:
+            with closing(sqlite.connect(path, write=False)) as connection:
+                connection.execute("BEGIN")  # one snapshot, while runs go on
+                damage += _in_definitions(connection)
+                stored = connection.execute(f"SELECT {COLUMNS} FROM events ORDER BY run_id, seq")
+                for run_id, group in groupby(map(Row._make, stored), lambda row: row.run_id):
+                    rows = list(group)
+                    runs, events = runs + 1, events + len(rows)
+                    found = first_damage(rows) or _against(rows, heads.get(run_id))
+                    heads.pop(run_id, None)
+                    if found:
+                        damage.append(_in_run(str(run_id), *found))
+                damage += (_in_run(run_id, 1, "is missing, with the whole run") for run_id in heads)
+                damage += _in_file(connection)
+        except Exception as error:
+            if not (unreadable := sqlite.damage_in(error)):
+                raise
+            damage.append(Damage(None, None, f"The journal cannot be read: {unreadable}."))
+    return Verification(runs, events, covered, damage)
+
+
+def _heads(against: Any) -> dict[str, tuple[int, bytes]]:
+    try:
+        heads = {
+            run_id: (head["seq"], head["hash"].lower()) for run_id, head in against["runs"].items()
+        }
+        whole = against["format"] == _FORMAT and all(
+            type(seq) is int and seq > 0 and re.fullmatch("[0-9a-f]{64}", head)
+            for seq, head in heads.values()
+        )
+    except (AttributeError, KeyError, TypeError):
+        whole = False
+    if not whole:
+        raise UsageError("That is not a receipt. Give what `tellwhy receipt` printed, unchanged.")
+    return {run_id: (seq, bytes.fromhex(head)) for run_id, (seq, head) in heads.items()}
+
+
+def _against(rows: list[Row], head: tuple[int, bytes] | None) -> tuple[int, str] | None:
+    if head is None:
+        return None
+    seq, link = head
+    if seq > len(rows):
+        return len(rows) + 1, f"is missing: the run had {count(seq, 'event')}, and its tail was cut"
+    if rows[seq - 1].hash != link:
+        return seq, "differs from the receipt: it or an earlier one was rewritten"
+    return None
+
+
+def _in_run(run_id: str, seq: int, problem: str) -> Damage:
+    return Damage(run_id, seq, f"Run {run_id}: event {seq} {problem}.")
+
+
+def _in_definitions(connection: sqlite3.Connection) -> Iterator[Damage]:
+    """An edited view would show what the events do not say, and a trigger could drop an event."""
+    with closing(sqlite3.connect(":memory:")) as fresh:
+        for migration in MIGRATIONS:
+            for statement in migration:
+                fresh.execute(statement)
+        expected = _definitions(fresh)
+    actual = _definitions(connection)
+    for (kind, name), text in expected.items():
+        if actual.get((kind, name)) != text:
+            yield Damage(None, None, f"The {kind} {name} has been changed or removed.")
+    for kind, name in actual.keys() - expected.keys():
+        if kind == "trigger":
+            yield Damage(None, None, f"The trigger {name} has been added.")
+
+
+def _definitions(connection: sqlite3.Connection) -> Mapping[tuple[str, str], str]:
+    return {(kind, name): text for kind, name, text in connection.execute(_DEFINITIONS)}
+
+
+def _in_file(connection: sqlite3.Connection) -> Iterator[Damage]:
+    (finding,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
+    if finding != "ok":
+        yield Damage(None, None, f"The file is damaged: {' '.join(finding.split())}.")

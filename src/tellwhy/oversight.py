@@ -1,0 +1,90 @@
+"""`Journal`: what operators and auditors do with recorded runs, from any process."""
+
+import os
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, get_args
+
+from tellwhy.core.approvals import Approval, pending
+from tellwhy.core.errors import UsageError
+from tellwhy.core.events import stamp
+from tellwhy.core.jsontext import Json, plain
+from tellwhy.core.state import RunState
+from tellwhy.db.sqlite import locate
+from tellwhy.journal import proof, stats
+from tellwhy.journal.store import Store
+from tellwhy.run import Run
+from tellwhy.runtime import interventions
+
+
+class Journal:
+    """The runs in one database. `db` defaults to `TELLWHY_DB`, else tellwhy.db.
+
+    An answer is only recorded. `Agent.resume` carries the run on.
+    """
+
+    def __init__(self, db: str | os.PathLike[str] | None = None) -> None:
+        self._store = Store(locate(db))
+
+    def run(self, run_id: str) -> Run:
+        """By its id, the start of one, or "last". A typed answer comes as plain JSON."""
+        return Run(self._state(self._store.find(run_id)))
+
+    def approvals(self) -> list[Approval]:
+        """What runs are waiting for, oldest first."""
+        found = (pending(self._state(run_id)) for run_id in self._store.waiting())
+        return sorted(filter(None, found), key=lambda approval: approval.asked_at)
+
+    def approve(self, approval_id: str, *, by: str, note: str = "") -> Run:
+        """Let that one call run, once. The model is given the note."""
+        return Run(interventions.decide(self._store, approval_id, True, by, note))
+
+    def deny(self, approval_id: str, *, by: str, note: str = "") -> Run:
+        """Refuse the call. The model is told, with the note."""
+        return Run(interventions.decide(self._store, approval_id, False, by, note))
+
+    def resolve(
+        self, approval_id: str, *, happened: bool, by: str, result: Any = None, note: str = ""
+    ) -> Run:
+        """Say whether a write of unknown outcome took effect. If it did not, it is made again."""
+        if not isinstance(happened, bool):
+            raise UsageError(f"happened is True or False, not {happened!r}.")
+        if result is not None and not happened:
+            raise UsageError("A call that did not happen has no result. Leave the result out.")
+        told = plain(result, "result")
+        return Run(interventions.resolve(self._store, approval_id, happened, told, by, note))
+
+    def cancel(self, run_id: str, *, by: str, note: str = "") -> Run:
+        """End a run for good. One whose process is too busy to answer ends at its next event."""
+        return Run(interventions.cancel(self._store, self._store.find(run_id), by, note))
+
+    def receipt(self) -> Json:
+        """Keep this where the journal's writers cannot change it, for `verify`."""
+        return proof.receipt(self._store.path)
+
+    def verify(
+        self, *, against: Mapping[str, Any] | str | os.PathLike[str] | None = None
+    ) -> proof.Verification:
+        """Check every chain, and a receipt or its file if one is given."""
+        if isinstance(against, str | os.PathLike):
+            against = proof.read_receipt(Path(against).expanduser())
+        return proof.verify(self._store.path, against)
+
+    def stats(
+        self,
+        *,
+        since: datetime | None = None,
+        agent: str | None = None,
+        by: stats.Period | None = None,
+    ) -> Json:
+        """Calls by verdict: in all, over time, by version of instructions and policy, by rule."""
+        if by not in (None, *get_args(stats.Period)):
+            raise UsageError(f"by is minute, hour, day or month, not {by!r}.")
+        return stats.stats(self._store, stamp(since) if since else "", agent, by)
+
+    def __repr__(self) -> str:
+        return f"Journal({str(self._store.path)!r})"
+
+    def _state(self, run_id: str) -> RunState:
+        return RunState.fold(self._store.events(run_id))

@@ -1,0 +1,114 @@
+"""A policy, and its judgement of one call."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from tellwhy.cel.syntax import ConditionError
+from tellwhy.core.events import present
+from tellwhy.core.jsontext import Json, fingerprint
+from tellwhy.policy.vocabulary import HISTORY, VALUES, Case
+
+VERDICTS = ("allow", "ask", "block")  # each beats those before it
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """`would_be` is what the rules in log-only mode would have said, if that differs."""
+
+    verdict: str
+    rule: str | None = None
+    reason: str | None = None
+    would_be: "Ruling | None" = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    tools: Sequence[str]  # names and globs
+    when: str | None
+    then: str
+    reason: str | None
+    enforced: bool
+    test: Callable[[Json], bool]
+    reads: frozenset[str]
+
+    @cached_property
+    def ruling(self) -> Ruling:
+        return Ruling(self.then, self.name, self.reason or _REASONS[self.then].format(self.name))
+
+    def covers(self, tool: str) -> bool:
+        return any(names(pattern, tool) for pattern in self.tools)
+
+
+@dataclass(frozen=True)
+class Policy:
+    default: str
+    rules: Sequence[Rule]
+    enforced: bool = True
+    warnings: Sequence[str] = ()
+    _by_tool: dict[str, tuple[list[Rule], frozenset[str]]] = field(default_factory=dict)
+
+    @cached_property
+    def manifest(self) -> Json:
+        """What it says, whatever its file's comments, layout or encoding."""
+        rules = [
+            present(name=r.name, tool=list(r.tools), when=r.when, then=r.then, reason=r.reason)
+            | present(mode=None if r.enforced else "log")
+            for r in self.rules
+        ]
+        return present(default=self.default, mode=None if self.enforced else "log", rules=rules)
+
+    @cached_property
+    def version(self) -> str:
+        return fingerprint(self.manifest)
+
+    def judge(self, case: Case) -> Ruling:
+        rules, reads = self._rules_for(case.tool.name)
+        scope = {name: VALUES[name](case) for name in reads}
+        scope[HISTORY] = case.history
+        matched: list[Ruling] = []
+        enforced: list[Ruling] = []
+        for rule in rules:
+            try:
+                ruling = rule.ruling if rule.test(scope) else None
+            except (ConditionError, RecursionError, TypeError) as error:
+                problem = f"The rule's condition could not be decided: {error}."
+                ruling = Ruling("block", rule.name, problem)
+            if ruling:
+                matched.append(ruling)
+                enforced += [ruling] * rule.enforced
+        return self._with_mode(self._strictest(enforced), self._strictest(matched))
+
+    def _with_mode(self, ruling: Ruling, logged: Ruling) -> Ruling:
+        if not self.enforced and ruling.verdict != "allow":
+            ruling = Ruling("allow")
+        return ruling if ruling.verdict == logged.verdict else replace(ruling, would_be=logged)
+
+    def _strictest(self, rulings: list[Ruling]) -> Ruling:
+        if rulings:
+            return max(rulings, key=lambda ruling: VERDICTS.index(ruling.verdict))
+        return Ruling(self.default, None, _BY_DEFAULT[self.default])
+
+    def _rules_for(self, tool: str) -> tuple[list[Rule], frozenset[str]]:
+        if tool not in self._by_tool:
+            rules = [rule for rule in self.rules if rule.covers(tool)]
+            self._by_tool[tool] = rules, frozenset().union(*(rule.reads for rule in rules))
+        return self._by_tool[tool]
+
+
+def names(pattern: str, tool: str) -> bool:
+    return pattern == tool or fnmatchcase(tool, pattern)
+
+
+_REASONS = {
+    "allow": "",
+    "ask": "The rule {} requires a person's approval.",
+    "block": "The rule {} forbids it.",
+}
+_BY_DEFAULT = {
+    "allow": None,
+    "ask": "No rule covers this call, and the policy's default is to ask.",
+    "block": "No rule allows this call, and the policy's default is to block.",
+}

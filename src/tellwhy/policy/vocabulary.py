@@ -1,0 +1,185 @@
+"""What a condition can name: its variables and functions, with their types and their values."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, get_args
+
+from tellwhy.cel.functions import STANDARD, Function
+from tellwhy.cel.syntax import ConditionError
+from tellwhy.cel.values import (
+    ANY,
+    KINDS,
+    NUMBER,
+    STRING,
+    Named,
+    Type,
+    either,
+    from_schema,
+    one_of,
+)
+from tellwhy.core.events import CallStatus
+from tellwhy.core.explanation import Source, SourceKind
+from tellwhy.core.jsontext import Json
+from tellwhy.core.model import Effect, ToolSpec
+from tellwhy.core.wording import suggest
+from tellwhy.policy.guard_rails import destructive_command, protected_path
+from tellwhy.policy.history import History
+from tellwhy.policy.paths import inside
+
+HISTORY = "@history"  # a variable that no condition can spell
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A call that is to be judged, and its circumstances."""
+
+    tool: ToolSpec
+    arguments: Json
+    sources: Mapping[str, Source]
+    confidence: float | None
+    agent: Json
+    user: Json
+    history: History
+    now: datetime
+
+
+VALUES: dict[str, Callable[[Case], Any]] = {
+    "args": lambda case: case.arguments,
+    "tool": lambda case: Named(
+        case.tool.name, {"name": case.tool.name, "effect": case.tool.effect}
+    ),
+    "agent": lambda case: Named(case.agent["name"], case.agent),
+    "user": lambda case: case.user,
+    "confidence": lambda case: case.confidence,
+    "source": lambda case: _sources(case),
+    "calls": lambda case: case.history.calls,
+    "now": lambda case: case.now,
+}
+
+
+class Vocabulary:
+    """`tools` and `agent` are None where a policy is read without its agent."""
+
+    def __init__(self, tools: Sequence[ToolSpec] | None, agent: Json | None) -> None:
+        self._agent = agent
+        self._arguments = None if tools is None else {t.name: _arguments(t) for t in tools}
+        self.functions = STANDARD | {
+            "inside": Function(inside, "string, string -> bool"),
+            "protected_path": Function(protected_path, "any -> bool"),
+            "destructive_command": Function(destructive_command, "any -> bool"),
+            "called": _of_history(
+                History.called, "string -> bool; string, map -> bool", self._vet_call
+            ),
+            "came_from": _of_history(
+                History.came_from, "any, string -> bool", lambda _, tool: self._vet_call(tool)
+            ),
+            "count": _of_history(
+                lambda history, tool: history.total(tool, None), "string -> number", self._vet_call
+            ),
+            "total": _of_history(
+                lambda history, what: history.total(*self._split(what)),
+                "string -> number",
+                self._vet_total,
+            ),
+        }
+
+    @property
+    def tools(self) -> list[str] | None:
+        return None if self._arguments is None else list(self._arguments)
+
+    def takes(self, tool: str, argument: str) -> bool:
+        fields = (self._arguments or {})[tool].fields
+        return fields is None or argument in fields
+
+    def types(self, tools: Sequence[str]) -> dict[str, Type]:
+        """The variables of a rule for `tools`."""
+        known = self._arguments or {}
+        name = one_of(known) if known else STRING
+        arguments = either(known[tool] for tool in tools) if tools else Type("map")
+        source = one_of([*get_args(SourceKind), "mixed"])
+        source = one_of(source.choices or (), kind=source, tool=name, field=STRING, step=NUMBER)
+        call = {
+            "tool": name,
+            "args": either(known.values()),
+            "status": one_of(get_args(CallStatus)),
+            "result": ANY,
+            "step": NUMBER,
+        }
+        attributes = self._agent and {k: Type(KINDS[type(v)]) for k, v in self._agent.items()}
+        return {
+            "args": arguments,
+            "tool": Type(
+                "string", {"name": name, "effect": one_of(get_args(Effect))}, None, name.choices
+            ),
+            "agent": Type("string", attributes) if attributes else ANY,
+            "user": Type("map"),
+            "confidence": NUMBER,
+            "source": Type(
+                "map", arguments.fields and dict.fromkeys(arguments.fields, source), source
+            ),
+            "calls": Type("list", item=Type("map", call)),
+            "now": Type("timestamp"),
+        }
+
+    def _split(self, what: str) -> tuple[str, str]:
+        """A tool's name may hold dots, too."""
+        fitting = [tool for tool in self._arguments or () if what.startswith(f"{tool}.")]
+        tool = max(fitting, key=len, default=what.partition(".")[0])
+        if not (path := what[len(tool) + 1 :]):
+            raise ConditionError("name a tool and its argument, as in total('refund.amount')")
+        return tool, path
+
+    def _vet_call(self, tool: Any, arguments: Any = ...) -> Type:
+        if self._arguments is None or tool is ...:
+            return ANY
+        if tool not in self._arguments:
+            raise ConditionError(f"there is no tool {tool}. {suggest(tool, self._arguments)}")
+        for name in () if arguments is ... else arguments:
+            if name is not ...:
+                _field(self._arguments[tool], str(name), tool)
+        return self._arguments[tool]
+
+    def _vet_total(self, what: Any) -> None:
+        if what is ...:
+            return
+        tool, path = self._split(what)
+        known = self._vet_call(tool)
+        for name in path.split("."):
+            known = _field(known, name, tool)
+            known = (known.item or ANY) if known.kind == "list" else known
+        if known.kind not in ("number", "any"):
+            raise ConditionError(f"{what} is a {known.kind}, which cannot be added up")
+
+
+def _of_history(run: Callable[..., Any], signatures: str, vet: Callable[..., object]) -> Function:
+    return Function(lambda scope, *values: run(scope[HISTORY], *values), signatures, vet, True)
+
+
+def _arguments(tool: ToolSpec) -> Type:
+    return from_schema(tool.parameters, tool.parameters)
+
+
+def _field(owner: Type, name: str, tool: str) -> Type:
+    if owner.fields is not None and name not in owner.fields:
+        raise ConditionError(f"{tool} has no argument {name}. {suggest(name, owner.fields)}")
+    return owner.fields[name] if owner.fields else ANY
+
+
+def _sources(case: Case) -> Json:
+    """One for each argument. A default's is the schema, and a list's is that of all its items."""
+    parts = defaultdict(list)
+    for path, source in case.sources.items():
+        parts[path if path in case.arguments else re.split(r"[.\[]", path)[0]].append(source)
+    return {name: _merged(parts[name] or [Source("schema")]) for name in case.arguments}
+
+
+def _merged(sources: list[Source]) -> Named:
+    fields = {}
+    for name in ("kind", "tool", "field", "step"):
+        values = {getattr(source, name) for source in sources}
+        fields[name] = values.pop() if len(values) == 1 else None
+    kind = fields["kind"] or ("none" if any(s.kind == "none" for s in sources) else "mixed")
+    return Named(kind, fields | {"kind": kind})

@@ -1,0 +1,66 @@
+"""The events about a call, as both the loop and a person from outside write them."""
+
+from typing import Any
+
+from tellwhy.core.events import Status, present
+from tellwhy.core.jsontext import Json
+from tellwhy.core.outcome import Outcome, failure, interrupted
+from tellwhy.core.state import Call
+from tellwhy.runtime.recorder import Recorder
+
+NEVER_BEGAN = failure("cancelled", "cancelled", "It never began.", retryable=True)
+
+
+def check(recorder: Recorder, call: Call, facts: Json, arguments: Json, **details: object) -> None:
+    facts = {"call": call.id, "tool": call.tool, **facts}
+    recorder.record("call", call.step, facts, {"arguments": arguments, **present(**details)})
+
+
+def finish(recorder: Recorder, call: Call, outcome: Outcome, **facts: object) -> None:
+    body = {"value": outcome.value, **present(traceback=outcome.traceback)}
+    recorder.record(
+        "result", call.step, present(call=call.id, status=outcome.status, **facts), body
+    )
+
+
+def refuse(recorder: Recorder, call: Call, outcome: Outcome) -> None:
+    """End a call that never reached the policy."""
+    check(recorder, call, {}, call.arguments)
+    finish(recorder, call, outcome)
+
+
+def answer(recorder: Recorder, call: Call, word: str, by: str, note: str = "") -> None:
+    assert call.question
+    facts = {"call": call.id, "tool": call.tool, "to": call.question.seq, "answer": word}
+    recorder.record("answer", call.step, facts, present(by=by, note=note))
+
+
+def settle(recorder: Recorder, call: Call, happened: bool, result: Any, by: str, note: str) -> None:
+    """Say what became of a write of unknown outcome. One that did not happen is made again."""
+    answer(recorder, call, "happened" if happened else "not_happened", by, note)
+    if happened:
+        told = f"It took effect, as {by} confirmed. Its own result was lost."
+        finish(recorder, call, Outcome("ok", told if result is None else result))
+    else:
+        outcome = failure("cancelled", "cancelled", "It did not take effect.", retryable=True)
+        finish(recorder, call, outcome, again=True)
+
+
+def end(recorder: Recorder, status: Status, body: Json) -> None:
+    """End the run. Each call that is still open gets a result first."""
+    state = recorder.state
+    for call in state.steps[-1].calls if state.steps else ():
+        if call.intent and call.in_flight:
+            effect = call.intent.facts["effect"]
+            finish(recorder, call, interrupted(call.tool, effect, "cancelled", "was interrupted"))
+        elif call.intent and not call.result:
+            finish(recorder, call, NEVER_BEGAN)
+        elif not call.result:
+            refuse(recorder, call, NEVER_BEGAN)
+    recorder.record("run_ended", len(state.steps), {"status": status}, body)
+    recorder.commit(durable="by" in body, last=True)
+
+
+def end_cancelled(recorder: Recorder, request: Json) -> None:
+    note = f": {request['note']}" if "note" in request else "."
+    end(recorder, "cancelled", {"cause": f"It was cancelled by {request['by']}{note}", **request})

@@ -1,0 +1,180 @@
+"""The way to a tool. Every call is validated, traced and judged here, each time it would start."""
+
+import math
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from tellwhy.core.approvals import has_expired
+from tellwhy.core.events import present
+from tellwhy.core.explanation import Source
+from tellwhy.core.jsontext import Json, leaves
+from tellwhy.core.outcome import failure
+from tellwhy.core.state import Call, Step
+from tellwhy.core.wording import describe_error, percent
+from tellwhy.evidence.sources import Evidence
+from tellwhy.policy.history import History
+from tellwhy.policy.rules import Ruling
+from tellwhy.policy.vocabulary import Case
+from tellwhy.runtime import entries
+from tellwhy.runtime.recorder import Recorder
+from tellwhy.runtime.setup import Setup
+from tellwhy.tools.parameters import InvalidArguments
+from tellwhy.tools.received import as_received
+from tellwhy.tools.tool import Tool, bind
+
+_ALLOWED = Ruling("allow")
+
+
+@dataclass(frozen=True, slots=True)
+class Admitted:
+    call: Call
+    tool: Tool
+    keywords: Json
+
+
+class Gate:
+    def __init__(self, setup: Setup, recorder: Recorder) -> None:
+        self._setup = setup
+        self._recorder = recorder
+        self._state = recorder.state
+        self.evidence = Evidence(setup.instructions)
+        self.evidence.heard(self._state.start.body["prompt"])
+        self._history = History(self.evidence.returned)
+
+    def take_in(self, step: Step) -> None:
+        """Once a step is over: the model had seen none of its results when it chose its calls."""
+        for call in step.calls:
+            if call.result:
+                value, ok = call.result.body["value"], call.status == "ok"
+                self.evidence.received(call.step, call.tool, call.arguments, value, ok=ok)
+            for answer in call.answers:
+                self.evidence.heard(answer.body.get("note", ""), step.number)
+        self._history.add(step.calls)
+
+    def admit(self, call: Call) -> Admitted | None:
+        """Record that the call starts, or that it waits for a person, or why it cannot run."""
+        if call.question and has_expired(call):
+            problem = f"Nobody approved it in time. {call.tool} did not run."
+            entries.finish(self._recorder, call, failure("denied", "expired", problem))
+            return None
+        if not (tool := self._tool(call)) or not (bound := self._bind(call, tool)):
+            return None
+        arguments, keywords, repairs = bound
+        sources = self.evidence.trace(arguments, tool.parameters)
+        judged = as_received(tool, keywords) if self._setup.policy else arguments
+        ruling = self._doubt(call, self._judge(call, judged, sources))
+        unchanged = call.asked is not None and call.asked.body["arguments"] == arguments
+        if call.question and unchanged and ruling.verdict != "block":
+            return None  # a person was asked, and a looser policy does not answer for them
+        approved = unchanged and call.approval is not None and not has_expired(call)
+        starts = ruling.verdict == "allow" or (ruling.verdict == "ask" and approved)
+        self._rule(
+            call,
+            tool,
+            ruling,
+            arguments,
+            starts=starts,
+            judged=judged if judged != arguments else None,
+            sources={path: _recorded(source) for path, source in sources.items()},
+            repairs=repairs,
+        )
+        return Admitted(call, tool, keywords) if starts else None
+
+    def _tool(self, call: Call) -> Tool | None:
+        offered = self._setup.all_tools if "instead_of" in call.decided else self._setup.tools
+        if call.tool not in offered:
+            known = ", ".join(self._setup.tools) or "none"
+            problem = f"There is no tool named {call.tool}. The tools are: {known}."
+            entries.refuse(self._recorder, call, failure("invalid", "unknown_tool", problem))
+        return offered.get(call.tool)
+
+    def _bind(self, call: Call, tool: Tool) -> tuple[Json, Json, list[str]] | None:
+        given = call.decided.get("arguments", {})
+        try:
+            if "problem" in call.decided:
+                raise InvalidArguments(call.decided["problem"])
+            return bind(tool, given)
+        except Exception as error:  # a validator of the user's may raise anything
+            if self._setup.policy and (ruling := _not_finite(given)):
+                self._rule(call, tool, ruling, given, starts=False)
+                return None
+            kind = "truncated" if call.decided.get("cut") else "invalid_arguments"
+            problem = str(error) if isinstance(error, InvalidArguments) else describe_error(error)
+            advice = f"{tool.name} did not run. Correct the arguments and call it again."
+            outcome = failure("invalid", kind, f"{problem.rstrip('.')}. {advice}")
+            entries.refuse(self._recorder, call, outcome)
+            return None
+
+    def _judge(self, call: Call, arguments: Json, sources: dict[str, Source]) -> Ruling:
+        setup = self._setup
+        if not setup.policy:
+            return _ALLOWED
+        self._history.before(call, self._state.steps[-1].calls)
+        case = Case(
+            tool=setup.all_specs[call.tool],
+            arguments=arguments,
+            sources=sources,
+            confidence=self._state.explanation_of(call).get("confidence"),
+            agent=setup.attributes,
+            user=self._state.start.body.get("user", {}),
+            history=self._history,
+            now=datetime.now(UTC),
+        )
+        return _not_finite(arguments) or setup.policy.judge(case)
+
+    def _doubt(self, call: Call, ruling: Ruling) -> Ruling:
+        """Confidence can send a call to a person. It never lets one through."""
+        least = self._setup.min_confidence
+        if least is None or ruling.verdict != "allow":
+            return ruling
+        confidence = self._state.explanation_of(call).get("confidence")
+        if confidence is not None and confidence >= least:
+            return ruling
+        had = "gave no confidence" if confidence is None else f"was {percent(confidence)} sure"
+        reason = f"The model {had}, and min_confidence is {percent(least)}."
+        return replace(ruling, verdict="ask", rule="min_confidence", reason=reason)
+
+    def _rule(
+        self,
+        call: Call,
+        tool: Tool,
+        ruling: Ruling,
+        arguments: Json,
+        *,
+        starts: bool,
+        **body: object,
+    ) -> None:
+        logged, asks = ruling.would_be, ruling.verdict == "ask" and not starts
+        facts = present(
+            effect=tool.effect,
+            verdict=ruling.verdict,
+            rule=ruling.rule,
+            started=starts or None,
+            expires_in=self._setup.approval_expiry if asks else None,
+            would_be=logged and logged.verdict,
+            would_rule=logged and logged.rule,
+        )
+        body |= {"reason": ruling.reason, "would_reason": logged and logged.reason}
+        entries.check(self._recorder, call, facts, arguments, **body)
+        if ruling.verdict == "block":
+            problem = f"Blocked by policy, so {tool.name} did not run: {ruling.reason}"
+            entries.finish(self._recorder, call, failure("blocked", "blocked", problem))
+
+
+def _not_finite(arguments: Json) -> Ruling | None:
+    """NaN is neither over nor under any limit."""
+    for path, value in leaves(arguments):
+        if isinstance(value, float) and not math.isfinite(value):
+            return Ruling("block", None, f"{path} is {value}, which is not a finite number.")
+    return None
+
+
+def _recorded(source: Source) -> Json:
+    return present(
+        kind=source.kind,
+        origin=source.origin if source.kind == "derived" else None,
+        step=source.step,
+        tool=source.tool,
+        field=source.field,
+        quote=source.quote,
+    )

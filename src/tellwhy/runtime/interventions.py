@@ -1,0 +1,123 @@
+"""What a person does to a run from outside. Each act holds the run's lease, so none can race."""
+
+import time
+from typing import Any
+
+from tellwhy.core.approvals import expiry, has_expired, question_id
+from tellwhy.core.errors import RunHeld, UsageError
+from tellwhy.core.events import present
+from tellwhy.core.outcome import failure
+from tellwhy.core.state import Call, RunState
+from tellwhy.journal.store import Store
+from tellwhy.runtime import entries
+from tellwhy.runtime.recorder import Recorder
+
+PATIENCE = 5.0  # seconds to wait for another holder
+
+_SAID = {
+    "approved": "approved",
+    "denied": "denied",
+    "happened": "resolved as having happened",
+    "not_happened": "resolved as not having happened",
+}
+
+
+def decide(store: Store, approval: str, approved: bool, by: str, note: str) -> RunState:
+    with _holding(store, approval, by, note) as recorder:
+        call = _asked_about(recorder.state, approval)
+        if call.status == "unknown":
+            raise UsageError(
+                f"{call.tool} may already have run, so there is nothing to approve or deny. Find "
+                f"out, then: tellwhy resolve {approval} --happened (or --not-happened) --by NAME"
+            )
+        entries.answer(recorder, call, "approved" if approved else "denied", by, note)
+        if not approved:
+            said = f" Their note: {note}" if note else ""
+            problem = f"Denied by {by}, so {call.tool} did not run.{said}"
+            entries.finish(recorder, call, failure("denied", "denied", problem))
+        recorder.commit(durable=True, last=True)
+        return recorder.state
+
+
+def resolve(
+    store: Store, approval: str, happened: bool, result: Any, by: str, note: str
+) -> RunState:
+    with _holding(store, approval, by, note) as recorder:
+        call = _asked_about(recorder.state, approval)
+        if call.status != "unknown":
+            raise UsageError(f"{call.tool} has not run. Approve or deny {approval} instead.")
+        entries.settle(recorder, call, happened, result, by, note)
+        recorder.commit(durable=True, last=True)
+        return recorder.state
+
+
+def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
+    """A run that is at work is told, and ends itself. The state says whether it has yet."""
+    _check_signature(by, note)
+    request, deadline = present(by=by, note=note), time.monotonic() + PATIENCE
+    told = False
+    while True:
+        try:
+            with Recorder.reopen(store, run_id) as recorder:
+                state = recorder.state
+                if state.status in ("done", "stopped"):
+                    raise UsageError(f"Run {run_id} is {state.status}: there is nothing to cancel.")
+                if state.status != "cancelled":
+                    entries.end_cancelled(recorder, recorder.lease.cancel or request)
+                return state
+        except RunHeld:
+            told = told or store.ask_to_cancel(run_id, request)
+            if told and time.monotonic() > deadline:
+                return RunState.fold(store.events(run_id))
+            time.sleep(0.05)
+
+
+def _holding(store: Store, approval: str, by: str, note: str) -> Recorder:
+    _check_signature(by, note)
+    run_id, deadline = _run_of(store, approval), time.monotonic() + PATIENCE
+    while True:
+        try:
+            return Recorder.reopen(store, run_id)
+        except RunHeld:
+            _asked_about(RunState.fold(store.events(run_id)), approval)  # the holder may have won
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _run_of(store: Store, approval: str) -> str:
+    """Only a whole id will do. A run's id could approve a later call that nobody has seen."""
+    run_id, dash, _ = str(approval).strip().lower().rpartition("-")
+    if not dash or not store.has(run_id):
+        raise _no_such(approval)
+    return run_id
+
+
+def _asked_about(state: RunState, approval: str) -> Call:
+    wanted = approval.strip().lower()
+    for call in state.calls.values():
+        for answer in call.answers:
+            if f"{state.id}-{answer.facts['to']}" == wanted:
+                said = f"{_SAID[answer.facts['answer']]} by {answer.body['by']}"
+                raise UsageError(f"{wanted} was already {said}, at {answer.time[:19]}Z.")
+        if call.question and question_id(call.question) == wanted:
+            if has_expired(call):
+                raise UsageError(
+                    f"{wanted} expired at {expiry(call)[:19]}Z, which counts as a denial. "
+                    f"`tellwhy resume {state.id}` tells the model."
+                )
+            return call
+        if call.asked and question_id(call.asked) == wanted:
+            raise UsageError(f"{wanted} no longer waits: the call is {call.status}.")
+    raise _no_such(approval)
+
+
+def _no_such(approval: str) -> UsageError:
+    return UsageError(f"There is no approval {approval!r}. `tellwhy approvals` lists their ids.")
+
+
+def _check_signature(by: object, note: object) -> None:
+    if not isinstance(by, str) or not by.strip():
+        raise UsageError("Say who decides, with --by NAME (in Python, by=).")
+    if not isinstance(note, str):
+        raise UsageError(f"A note is a text, not a {type(note).__name__}.")

@@ -1,0 +1,59 @@
+"""Pick a run up again, with today's agent and today's policy."""
+
+import asyncio
+import time
+
+from tellwhy.core.errors import RunHeld, UsageError
+from tellwhy.core.events import present
+from tellwhy.core.jsontext import Json
+from tellwhy.core.state import RunState
+from tellwhy.journal.store import Store
+from tellwhy.runtime.recorder import Recorder
+from tellwhy.runtime.setup import Setup
+
+_PATIENCE = 1.0  # seconds: whoever is recording an answer holds the run for a moment
+
+
+async def reopen(store: Store, run_id: str) -> Recorder:
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return Recorder.reopen(store, run_id)
+        except RunHeld:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.05)
+
+
+def prepare(recorder: Recorder, setup: Setup, launch: Json, *, accept_changes: bool) -> None:
+    state = recorder.state
+    if state.start.facts["agent"] != setup.name:
+        raise UsageError(
+            f"Run {state.id} belongs to the agent {state.start.facts['agent']}, not {setup.name}. "
+            "Resume it with its own."
+        )
+    changed = _changed_tools(state, setup.manifest)
+    if changed and not accept_changes:
+        raise UsageError(
+            f"{', '.join(changed)} has been changed or removed since run {state.id} chose to call "
+            "it. Check that the call still means the same, then resume with --accept-changes "
+            "(in Python, accept_changes=True)."
+        )
+    body = present(
+        manifest=setup.manifest if setup.manifest != state.manifest else None,
+        launch=launch if launch != state.launch else None,
+        accepted_changes=changed,
+    )
+    recorder.resuming(setup.versions, body)
+
+
+def _changed_tools(state: RunState, manifest: Json) -> list[str]:
+    """Those with a call that has yet to run, whose parameters or effect are not as they were."""
+
+    def shapes(of: Json) -> Json:
+        entries = [*of.get("tools", ()), *of.get("fallbacks", ())]
+        return {entry["name"]: (entry["parameters"], entry["effect"]) for entry in entries}
+
+    then, now = shapes(state.manifest), shapes(manifest)
+    pending = dict.fromkeys(call.tool for call in state.calls.values() if not call.settled)
+    return [name for name in pending if then.get(name) != now.get(name)]

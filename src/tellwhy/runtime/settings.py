@@ -1,0 +1,101 @@
+"""Check what an agent is given, at once, so that no run starts on a mistake."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, PydanticUserError
+
+from tellwhy.core.errors import UsageError
+from tellwhy.core.explanation import Detail
+from tellwhy.core.jsontext import Json, encodable, plain
+from tellwhy.policy.rules import Policy
+from tellwhy.runtime.setup import Setup
+from tellwhy.tools.tool import Tool, tool
+
+
+def name(given: str) -> str:
+    if not isinstance(given, str) or not given.strip() or encodable(given) != given:
+        raise UsageError(f"An agent's name is a short text, not {given!r}.")
+    return given
+
+
+def instructions(given: str) -> str:
+    if not isinstance(given, str):
+        raise UsageError(f"instructions is a text, not a {type(given).__name__}.")
+    return given
+
+
+def explain(given: Detail) -> Detail:
+    if given not in get_args(Detail):
+        raise UsageError(f"explain is full, brief, confidence or off, not {given!r}.")
+    return given
+
+
+def min_confidence(given: float | None) -> float | None:
+    if given is not None and not (type(given) in (int, float) and 0 <= given <= 1):
+        raise UsageError(f"min_confidence is a number from 0 to 1, not {given!r}.")
+    return given
+
+
+def approval_expiry(given: timedelta) -> float:
+    if not isinstance(given, timedelta) or not timedelta() < given <= timedelta(days=36_500):
+        raise UsageError(f"approval_expiry is a timedelta of up to 100 years, not {given!r}.")
+    return given.total_seconds()
+
+
+def mapping(given: Mapping[str, Any] | None, setting: str) -> Json:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"{setting} is a mapping such as {{'role': 'support'}}, not {given!r}.")
+    return dict(plain(dict(given or {}), setting))
+
+
+def tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
+    if not isinstance(given, Iterable) or isinstance(given, str):
+        raise UsageError(
+            f"tools is a list, even of one: tools=[{getattr(given, '__name__', '...')}]."
+        )
+    named: dict[str, Tool] = {}
+    for one in given:
+        made = one if isinstance(one, Tool) else tool(one)
+        if made.name in named:
+            raise _name_taken(made)
+        named[made.name] = made
+    return named
+
+
+def with_fallbacks(offered: Mapping[str, Tool]) -> dict[str, Tool]:
+    named = dict(offered)
+    for one in offered.values():
+        while one.fallback:
+            one = one.fallback
+            if named.setdefault(one.name, one).function is not one.function:
+                raise _name_taken(one)
+    return named
+
+
+def output(given: type[BaseModel] | None) -> type[BaseModel] | None:
+    if given is None:
+        return None
+    if not (isinstance(given, type) and issubclass(given, BaseModel)):
+        raise UsageError(f"output is a pydantic model's class, not {given!r}.")
+    try:
+        given.model_json_schema()
+    except PydanticUserError as error:
+        raise UsageError(f"A model cannot write {given.__name__}: {error.message}.") from None
+    return given
+
+
+def policy_file(given: str | os.PathLike[str], setup: Setup) -> Callable[[], Policy]:
+    from tellwhy.policy.reading import PolicyFile  # an agent without one does without YAML
+
+    if not isinstance(given, str | os.PathLike) or "\n" in os.fspath(given):
+        raise UsageError("policy is the path of a YAML file, not the rules themselves.")
+    path = Path(given).expanduser().absolute()
+    return PolicyFile(path, list(setup.all_specs.values()), setup.attributes).current
+
+
+def _name_taken(by: Tool) -> UsageError:
+    return UsageError(f"Two tools are named {by.name}. Rename one with tool(..., name=).")
