@@ -1,7 +1,7 @@
 """YAML in which every value knows its line, and stays the text that was typed."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,7 @@ class Entry:
     source: str
     node: Any
     name: str
-
-    @property
-    def line(self) -> int:
-        return int(self.node.start_mark.line) + 1
+    line: int
 
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.path}, line {self.line}: {problem}")
@@ -67,11 +64,11 @@ class Entry:
                 raise place.error(f"{self.name} has no key {clip(key, 40)}. {suggest(key, known)}")
             if key in found:
                 raise place.error(f"{key} is given twice. Remove one, or start a new item with -.")
-            found[key] = self._inner(node, key)
+            found[key] = replace(self._inner(node, key), line=place.line)
         return found
 
     def _inner(self, node: Any, name: str) -> "Entry":
-        return Entry(self.path, self.source, node, name)
+        return Entry(self.path, self.source, node, name, node.start_mark.line + 1)
 
 
 def read_yaml(path: Path, source: str, what: str) -> Entry:
@@ -81,7 +78,7 @@ def read_yaml(path: Path, source: str, what: str) -> Entry:
         raise _unreadable(path, source, error) from None
     if node is None:
         raise UsageError(f"{path}, line 1: the {what} is empty.")
-    return Entry(path, source, node, f"a {what}")
+    return Entry(path, source, node, f"a {what}", node.start_mark.line + 1)
 
 
 def _unreadable(path: Path, source: str, error: Exception) -> UsageError:

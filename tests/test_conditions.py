@@ -1,0 +1,116 @@
+"""Our CEL, held against an independent one wherever the two are meant to agree."""
+
+from datetime import UTC, datetime
+
+import cel as reference
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tellwhy.cel.checking import Checker
+from tellwhy.cel.evaluation import program
+from tellwhy.cel.functions import STANDARD
+from tellwhy.cel.syntax import ConditionError, parse
+from tellwhy.cel.values import ANY
+
+SCOPE = {"n": 7, "s": "refund", "xs": [1, 2, 3], "m": {"a": 1, "b": {"c": "x"}}}
+FRIDAY_NIGHT = datetime(2026, 3, 6, 23, 30, tzinfo=UTC)
+
+
+def value(text, **more):
+    scope, tree = SCOPE | more, parse(text)
+    Checker(dict.fromkeys(scope, ANY), STANDARD).type_of(tree)
+    return program(tree, STANDARD)(scope)
+
+
+def joined(form, *parts):
+    return st.tuples(*parts).map(lambda texts: form.format(*texts))
+
+
+numbers = st.recursive(
+    st.sampled_from(["0", "1", "7", "0x10", "n", "m.a", "xs[1]", "size(xs)", "m['a']"]),
+    lambda inner: joined("{} {} {}", inner, st.sampled_from("+-*"), inner) | joined("({})", inner),
+    max_leaves=6,
+)
+texts = st.sampled_from(["s", "'re'", '"fund"', "m.b.c", "''", "'a\\n'", "r'a\\n'", "s + 'x'"])
+tests = st.recursive(
+    joined("{} {} {}", numbers, st.sampled_from(["<", "<=", ">", ">=", "==", "!="]), numbers)
+    | joined("({}).{}({})", texts, st.sampled_from(["contains", "startsWith", "endsWith"]), texts)
+    | joined("{} {} {}", texts, st.sampled_from(["<", "==", ">="]), texts)
+    | joined("{} in xs", numbers)
+    | joined("xs.{}(x, x > {})", st.sampled_from(["all", "exists", "exists_one"]), numbers)
+    | joined("size(xs.filter(x, x < {}).map(y, y * 2)) == 2", numbers)
+    | st.sampled_from(["true", "false", "has(m.a)", "has(m.z)", "'b' in m", "s.matches('^r.f')"]),
+    lambda inner: (
+        joined("{} {} {}", inner, st.sampled_from(["&&", "||"]), inner)
+        | joined("!({})", inner)
+        | joined("({} ? ({}) : {})", inner, inner, inner)
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=500, derandomize=True, deadline=None)
+@given(tests)
+def test_it_agrees_with_another_implementation(text):
+    assert value(text) is reference.evaluate(text, SCOPE)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "100.5 * 2 == 201 && 80.0 == 80 && 7 / 2 == 3.5 && -7 % 2 == -1",
+        "0.1 + 0.2 <= 0.3 && [0.1, 0.2].sum() == 0.3 && [].sum() == 0",
+        "size('退款') == 2 && '退款单'.matches('^退.单$') && '\\u9000' == '退'",
+        "dyn(true) != dyn(1) && !(dyn(1) in [dyn(true)]) && dyn([1]) != dyn([true])",
+        "' A '.trim().lowerAscii() == 'a' && 'a@b'.split('@')[1] == 'b' && string(80.0) == '80'",
+        "double('1.5') == 1.5 && int(2.9) == 2 && xs.max() == 3 && xs.map(x, x > 1, x) == [2, 3]",
+        "now.getHours() == 23 && now.getHours('Asia/Shanghai') == 7 && now.getHours('-01:00') == 22",
+        "now.getDayOfWeek() == 5 && now.getMonth() == 2 && now.getDate() == 6",
+        "now - timestamp('2026-03-06T22:00:00Z') == duration('1h30m')",
+        "(m.missing > 1 || true) && !(m.missing > 1 && false)  // one side settles it",
+        "!has(empty.note)",
+    ],
+)
+def test_what_a_policy_needs_holds(text):
+    assert value(text, now=FRIDAY_NIGHT, empty={"note": None}) is True
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("m.missing > 1 || false", "m has no missing"),
+        ("s > n", "> does not work on a string and a number"),
+        ("n && true", "not true or false"),
+        ("xs[3] == 1 || xs[-1] == 1", "no item 3"),
+        ("n / 0 > 1", "division by zero"),
+        ("double('nan') > 1", "not a finite number"),
+        ("1e308 * 10 > 1", "not a finite number"),
+        ("'r' in s", "in does not work"),
+        ("s.exists(x, true)", "not a list"),
+    ],
+)
+def test_what_cannot_be_decided_is_an_error_and_never_false(text, problem):
+    with pytest.raises(ConditionError, match=problem):
+        value(text)
+
+
+def test_no_text_makes_a_pattern_backtrack_for_ever():
+    assert value("s.matches('^(a+)+$')", s="a" * 5000 + "!") is False
+
+
+@settings(max_examples=1000, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*"()[]{}.,:?!-+*<'\"\\ 1ns", "xs", "all", "has", " in ", "&&"])))
+def test_any_text_is_a_value_or_a_condition_error(pieces):
+    try:
+        found = value("".join(pieces))
+    except ConditionError as error:
+        assert str(error)
+    else:
+        assert isinstance(found, bool | int | float | str | list | dict)
+
+
+@pytest.mark.parametrize("text", ["(" * 5000, "!" * 5000 + "n", "n" + " + n" * 2000, "n" * 30_000])
+def test_a_condition_past_the_limits_is_refused(text):
+    with pytest.raises(ConditionError, match="Split the rule"):
+        parse(text)
