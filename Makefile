@@ -2,14 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench-local clean
+.PHONY: demo test check bench-local bench-crashes bench-policy clean
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
 	@rm -f "$$TELLWHY_SHOP"
 	$(BIN)/tellwhy run refund "Please refund order A-100, it arrived broken."
-	@echo
-	$(BIN)/tellwhy why last
+	@echo; $(BIN)/tellwhy why last; echo
+	$(BIN)/tellwhy run refund "Please refund order A-400, it leaks."
+	@echo; $(BIN)/tellwhy why last
 
 test: $(VENV)/has-dev
 	$(BIN)/python -m pytest
@@ -22,6 +23,13 @@ check: $(VENV)/has-dev
 
 bench-local: $(VENV)/has-all
 	$(BIN)/python -m bench.local_model $(if $(BFCL),--bfcl "$(BFCL)") $(ARGS)
+
+bench-crashes: $(VENV)/has-all
+	$(BIN)/python -m bench.crashes --every-moment
+	$(BIN)/python -m bench.crashes
+
+bench-policy: $(VENV)/has-all
+	$(BIN)/python -m bench.policy
 
 clean:
 	rm -rf "$(VENV)"

@@ -1,1 +1,1 @@
-"""Benchmarks. docs/local-model.md gives the commands and the current figures."""
+"""Benchmarks. The pages under docs/ give their commands and current figures."""

@@ -170,6 +170,7 @@ def test_sql_gives_rows_as_objects(tellwhy):
         "PRAGMA user_version = 9",
         "SELECT 1; DELETE FROM events",
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n",
+        "SELECT instr(hex(zeroblob(9e7)), hex(zeroblob(4e7)) || 'x')",  # one endless function
     ],
 )
 def test_sql_cannot_write_attach_or_run_for_ever(query, tellwhy):

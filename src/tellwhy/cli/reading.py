@@ -1,11 +1,23 @@
 """The commands that read the journal."""
 
-from contextlib import closing
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Annotated, get_args
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, RunName, page_width, show, show_json, show_table
+from tellwhy.cli.output import (
+    AsJson,
+    Db,
+    RunName,
+    complain,
+    page_width,
+    show,
+    show_json,
+    show_table,
+)
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import Event, Status
 from tellwhy.core.jsontext import Json
@@ -74,7 +86,7 @@ def runs(
 
 def sql(
     query: Annotated[str, typer.Argument(help="One SELECT statement.")],
-    timeout: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="When to give up.")] = 10,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="When to give up.")] = 10,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -85,7 +97,9 @@ def sql(
       tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
       tellwhy sql "PRAGMA table_info(decisions)"
     """
-    with closing(connect(locate(db), write=False)) as connection:
+    if not 0 < timeout <= 86_400:
+        raise UsageError(f"--timeout is a number of seconds, up to a day, not {timeout:g}.")
+    with closing(connect(locate(db), write=False)) as connection, _no_longer_than(timeout):
         columns, rows = guarded.select(connection, query, timeout)
     if as_json:
         show_json(rows)
@@ -93,6 +107,22 @@ def sql(
         cells = [[("null", "dim") if v is None else str(v) for v in row.values()] for row in rows]
         show_table(columns, cells)
         show(styled((count(len(rows), "row"), "dim")), to_stderr=True)
+
+
+@contextmanager
+def _no_longer_than(seconds: float) -> Iterator[None]:
+    """SQLite cannot be interrupted inside one function, such as a search of a huge text."""
+
+    def give_up() -> None:
+        complain(guarded.too_slow(seconds))
+        os._exit(2)
+
+    watchdog = threading.Timer(seconds + 1, give_up)
+    watchdog.start()
+    try:
+        yield
+    finally:
+        watchdog.cancel()
 
 
 def _request(events: list[Event], step: int | None) -> Json:

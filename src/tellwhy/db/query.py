@@ -42,6 +42,10 @@ def select(
         raise UsageError(_explain(error, seconds)) from None
 
 
+def too_slow(seconds: float) -> str:
+    return f"The query was stopped after {seconds:g} s. Narrow it, or raise --timeout."
+
+
 def _rows(cursor: sqlite3.Cursor, columns: list[str]) -> list[Json]:
     rows, size = [], 0
     for row in cursor:
@@ -60,7 +64,7 @@ def _authorize(action: int, name: str | None, *_: str | None) -> int:
 def _explain(error: Exception, seconds: float) -> str:
     name = getattr(error, "sqlite_errorname", "")
     if name == "SQLITE_INTERRUPT":
-        return f"The query was stopped after {seconds:g} s. Narrow it, or raise --timeout."
+        return too_slow(seconds)
     if name == "SQLITE_AUTH" or str(error).startswith(("cannot modify", "not authorized")):
         return "The journal is read-only here. Give a SELECT statement."
     return f"The query failed: {str(error).rstrip('.')}. {_VIEWS}"

@@ -34,7 +34,7 @@ from tellwhy.models.local.transcript import (
 
 _LONGEST_LINE = 512  # tokens
 _URGE = 5  # the odds that the model must give a tool before calling it is the better bet
-_SURELY_GIVEN = 0.6
+_SURELY_GIVEN = 0.9
 _WORTH_TRYING = 0.002
 _MOST_DRAFTS = 3
 
@@ -95,7 +95,7 @@ class Decision:
         goal = None if weighing.declined else weighing.goal
         self._note(f"{GOAL} {goal or NO_TOOL}")
         if goal:
-            self._note(f"{LACKING} {', '.join(self._lacking(self._tools[goal])) or NOTHING}")
+            self._note_what_lacks(self._tools[goal])
 
     def _fit(self, goal: str, any_tool: float) -> float:
         """Two readings as independent evidence, set against a small model's urge to call."""
@@ -106,24 +106,26 @@ class Decision:
             odds *= _odds(said["yes"] + said["Yes"])
         return odds / (1 + odds)
 
-    def _lacking(self, goal: ToolSpec) -> list[str]:
-        """The model overlooks an identifier that the user gave, so each gets a second look."""
+    def _note_what_lacks(self, goal: ToolSpec) -> None:
         required = goal.parameters.get("required", [])
         listed = self._write(LACKING, grammar.some_of(required, NOTHING), lambda _: True).text
         lacking = [name for name in required if name in listed.strip().split(", ")]
-        names = [*{n: 0 for tool in self._tools.values() for n in tool.parameters["properties"]}]
-        for value in guards.identifiers(self._request.messages):
-            if any(
-                goal.parameters["properties"].get(n, {}).get("type") == "string" for n in lacking
-            ):
-                odds = self._score(
-                    f"The parameter that takes {dumps(value)} as its value:", names, ""
-                )
-                self._lines.append(
-                    {"after": value, "tokens": [[k, v] for k, v in odds.items() if v > 0.05]}
-                )
-                lacking = [name for name in lacking if odds.get(name, 0) < _SURELY_GIVEN]
-        return lacking
+        given = self._overlooked(goal, lacking)
+        self._note(f"{LACKING} {', '.join(n for n in lacking if n not in given) or NOTHING}")
+        for name, value in given.items():
+            self._note(f"The user gave {name} as {dumps(value)}, so it needs no lookup.")
+
+    def _overlooked(self, goal: ToolSpec, lacking: list[str]) -> dict[str, str]:
+        """The model misses an identifier that the user gave, but knows what it is when asked."""
+        types = {name: goal.parameters["properties"].get(name, {}).get("type") for name in lacking}
+        texts = [name for name in lacking if types[name] == "string"]
+        names = {name: 0 for tool in self._tools.values() for name in tool.parameters["properties"]}
+        given = {}
+        for value in guards.identifiers(self._request.messages) if texts else ():
+            lead = f"The parameter that takes {dumps(value)} as its value:"
+            odds = self._score(lead, list(names), "")
+            given |= {name: value for name in texts if odds[name] >= _SURELY_GIVEN}
+        return given
 
     def _note(self, line: str) -> None:
         """Add a line to the prompt, for this step and the later ones."""

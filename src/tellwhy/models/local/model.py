@@ -14,7 +14,7 @@ from tellwhy.models.local.transcript import transcript
 if TYPE_CHECKING:
     from tellwhy.models.local.engine import Engine
 
-DEFAULT = "ibm-granite/granite-3.3-2b-instruct"
+DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 
 _engines: dict[str, "Engine"] = {}  # agents that name the same weights share their gigabytes
 _loading = threading.Lock()
