@@ -8,8 +8,10 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 from support.governed import ASK_LARGE, app, governed, ledger, policy, refund, verdicts
 from support.journal import column, errors, sql
 from support.provider import chat, function
@@ -203,3 +205,26 @@ def test_on_a_terminal_run_asks_on_the_spot(typed, code, paid):
     assert len(column("SELECT 1 FROM answers")) == (code == 0)
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_model_cannot_overrule_a_denial_by_sounding_surer():
+    tries = [call("refund", order_id="A", amount=1, _why={"confidence": p}) for p in (0.4, 0.99)]
+    agent = governed("", *tries, min_confidence=0.8)
+
+    run = agent.resume(Journal().deny(agent.run("Go").approval.id, by="finance").id)
+
+    assert run.approval.rule == "denied_before" and ledger() == []
+
+
+def test_a_person_approves_what_the_function_will_receive():
+    rates = [10]
+
+    def pay(amount: Annotated[float, AfterValidator(lambda n: n * rates[-1])], currency="BTC"): ...
+
+    agent = governed("", call("pay", amount=12), tools=[pay], default="ask")
+    run = agent.run("Go")
+    assert 'Runs with  currency="BTC", amount=120.0' in run.why()
+    Journal().approve(run.approval.id, by="finance")
+    rates.append(70)
+
+    assert agent.resume(run.id).approval.received["amount"] == 840

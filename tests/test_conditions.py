@@ -62,7 +62,7 @@ def test_it_agrees_with_another_implementation(text):
         "100.5 * 2 == 201 && 80.0 == 80 && 7 / 2 == 3.5 && -7 % 2 == -1",
         "0.1 + 0.2 <= 0.3 && [0.1, 0.2].sum() == 0.3 && [].sum() == 0",
         "size('退款') == 2 && '退款单'.matches('^退.单$') && '\\u9000' == '退'",
-        "dyn(true) != dyn(1) && !(dyn(1) in [dyn(true)]) && dyn([1]) != dyn([true])",
+        "dyn([1]) != dyn([true]) && m != 'a' && n != null && !(1 in [dyn(true), dyn(2)])",
         "' A '.trim().lowerAscii() == 'a' && 'a@b'.split('@')[1] == 'b' && string(80.0) == '80'",
         "double('1.5') == 1.5 && int(2.9) == 2 && xs.max() == 3 && xs.map(x, x > 1, x) == [2, 3]",
         "now.getHours() == 23 && now.getHours('Asia/Shanghai') == 7",
@@ -82,6 +82,8 @@ def test_what_a_policy_needs_holds(text):
     [
         ("m.missing > 1 || false", "m has no missing"),
         ("s > n", "> does not work on a string and a number"),
+        ("n == s", "a number is compared with a string"),
+        ("s in xs", "a string is compared with a number"),
         ("n && true", "not true or false"),
         ("xs[3] == 1 || xs[-1] == 1", "no item 3"),
         ("n / 0 > 1", "division by zero"),

@@ -94,7 +94,7 @@ VALUES = st.integers(2, 4) | st.text("ab") | st.lists(st.text("ab", max_size=1))
 @given(st.lists(st.dictionaries(st.sampled_from("xyz"), VALUES)))
 def test_every_request_can_be_rebuilt_from_the_differences(sent):
     changes = map(difference, [{}, *sent], sent)
-    events = [Event("r", 0, "request", "", 0, {}, change) for change in changes]
+    events = [Event("r", 0, "request", "", 0, {"model": "m"}, change) for change in changes]
     assert [request for _, request in requests(events)] == sent
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from urllib.error import HTTPError
 
 import pytest
 from support.governed import ASK_LARGE, governed
@@ -187,3 +188,27 @@ def test_a_fallback_answers_for_a_failed_call_and_the_model_is_told(provider):
 def test_a_way_to_recover_that_could_not_work_is_refused_at_once(option, advice):
     with pytest.raises(TellwhyError, match=advice):
         tool(lookup_order.function, **option)
+
+
+@pytest.mark.parametrize(
+    ("effect", "errors", "falls_back"),
+    [
+        ("write", [ToolError("Declined.")], True),
+        ("write", [ConnectionRefusedError()], True),
+        ("write", [KeyError("receipt")], False),
+        ("write", [HTTPError("", 504, "Gateway Timeout", {}, None)], False),
+        ("idempotent", [TimeoutError(), ConnectionRefusedError()], False),
+        ("read", [TimeoutError(), KeyError()], True),
+    ],
+)
+def test_a_fallback_never_repeats_what_may_have_happened(effect, errors, falls_back):
+    def pay():
+        raise errors.pop(0)
+
+    def backup(): ...
+
+    scripted(call("pay"), "Hm.", tools=[tool(pay, effect=effect, retries=1, fallback=backup)]).run(
+        "Go"
+    )
+
+    assert ("backup" in column("SELECT tool FROM tool_calls")) == falls_back

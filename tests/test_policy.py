@@ -233,3 +233,32 @@ def test_a_fallback_passes_the_policy_too():
 
     assert statuses() == ["error", "blocked", "error", "ok", "invalid"]
     assert ledger() == ["A 80"]
+
+
+def test_a_budget_counts_calls_that_may_have_paid_and_their_fallbacks():
+    def timing_out(amount: float):
+        raise TimeoutError
+
+    def refusing(amount: float):
+        raise ToolError("down")
+
+    def backup(amount: float): ...
+
+    rule, tries = (
+        blocks("total('pay.amount') + args.amount > 100", "pay"),
+        [call("pay", amount=80)] * 2,
+    )
+    for pay in (
+        tool(timing_out, name="pay", effect="idempotent"),
+        tool(refusing, name="pay", fallback=backup),
+    ):
+        governed(rule, *tries, tools=[pay]).run("Go")
+
+    assert [status for *_, status in verdicts()] == ["error", "blocked", "error", "ok", "blocked"]
+
+
+@pytest.mark.parametrize("frozen", [True, "true", 1])
+def test_an_attribute_of_the_wrong_type_does_not_switch_a_rule_off(frozen):
+    governed(blocks("user.frozen == true"), pay(1)).run("Go", user={"frozen": frozen})
+
+    assert ledger() == []

@@ -121,14 +121,14 @@ def test_a_receipt_that_is_not_one_never_passes(run, text):
         Journal().verify(against="receipt.json")
 
 
-def test_an_approved_call_that_was_edited_does_not_run():
+def test_an_approved_call_that_was_edited_does_not_run(tellwhy):
     agent = refunding(900, ASK_LARGE)
     run = Journal().approve(agent.run("Go").approval.id, by="finance")
     tamper("UPDATE events SET body = replace(body, '900', '9000')")
 
     with pytest.raises(TellwhyError, match="is damaged"):
         agent.resume(run.id)
-    assert ledger() == []
+    assert ledger() == [] and "is damaged" in tellwhy("why", code=2).stderr
 
 
 def test_stats_make_a_spike_after_a_change_of_prompt_obvious(tellwhy):

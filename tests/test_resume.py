@@ -32,10 +32,12 @@ def until(condition):
 
 
 @contextmanager
-def inside_the_refund():
+def inside_the_refund(code=APP):
     """A process whose refund has paid, and does not return while the file `hold` exists."""
     Path("hold").touch()
-    process = subprocess.Popen([sys.executable, "-m", "tellwhy", "run", app(""), "Go"])
+    target = app("")
+    Path("app.py").write_text(code)
+    process = subprocess.Popen([sys.executable, "-m", "tellwhy", "run", target, "Go"])
     try:
         until(ledger)
         yield process
@@ -176,9 +178,9 @@ def test_a_cancel_reaches_a_run_in_another_process_and_its_write_can_be_resolved
         assert process.wait(60) == 1
 
     assert sql("SELECT status, cause FROM runs") == [("cancelled", "It was cancelled by ops.")]
-    (made,) = json.loads(tellwhy("why", "--json").stdout)["steps"][0]["calls"]
-    assert made["status"] == "unknown"
-    Journal().resolve(made["approval_id"], happened=True, by="ops", result={"receipt": 7})
+    (asked,) = Journal().approvals()
+    assert f"tellwhy resolve {asked.id}" in tellwhy("why").stdout
+    Journal().resolve(asked.id, happened=True, by="ops", result={"receipt": 7})
     assert column("SELECT result FROM tool_calls") == ['{"receipt":7}']
     assert column("SELECT status FROM runs") == ["cancelled"]
 
@@ -255,3 +257,31 @@ def test_one_process_cannot_resume_its_own_run_twice_at_once():
     agent.run("Go")
 
     assert column("SELECT status FROM tool_calls") == ["ok"]
+
+
+def test_a_call_that_began_is_not_put_on_record_as_blocked():
+    with inside_the_refund(APP.replace("[refund]", '[tool(refund, effect="idempotent")]')):
+        pass
+    agent = governed("", LARGE, tools=[tool(refund, effect="idempotent")], default="block")
+
+    assert agent.resume("last").approval.kind == "unknown_outcome"
+    assert sql("SELECT policy_verdict, status FROM flight_events") == [("ALLOWED", "unknown")]
+
+
+def test_a_variable_that_held_several_agents_resumes_none_of_them(tellwhy):
+    app()
+    remade = APP.splitlines()[-1]
+    Path("app.py").write_text(f"{APP}\nagent.run('Go')\n{remade}\nagent.run('Go')\n")
+    subprocess.run([sys.executable, "app.py"], check=True)
+
+    assert "--target" in tellwhy("resume", "last", code=2).stderr
+
+
+def test_loading_a_script_gives_none_of_its_answers(tellwhy):
+    tellwhy("run", app(), "Go", code=3)
+    answering = "for a in Journal().approvals(): Journal().approve(a.id, by='script')"
+    Path("app.py").write_text(f"{APP}\nfrom tellwhy import Journal\n{answering}\n")
+
+    tellwhy("tools", "app.py:agent")
+
+    assert len(Journal().approvals()) == 1

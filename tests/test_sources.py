@@ -88,3 +88,61 @@ def test_a_result_of_the_same_step_is_not_a_source():
     refund = call("refund", order_id="A-100", amount=80)
     scripted([call("lookup_order", order_id="A-100"), refund], refund, "Done.").run("Refund A-100")
     assert [sources["amount"] for sources in kinds()[1:]] == ["none", "tool"]
+
+
+ORDER = {"items": [{"price": 10.1}, {"price": 20.2}, {"price": 5}], "shipping": 8, "sku": 4000}
+
+
+@pytest.mark.parametrize(
+    ("amount", "formula"),
+    [
+        (35.3, "10.1 + 20.2 + 5"),
+        (28.2, "20.2 + 8"),
+        (12.2, "20.2 − 8"),
+        (60.6, "20.2 × 3"),
+        (4, "8 × 0.5"),
+        (4005, None),
+        (99.99, None),
+    ],
+)
+def test_an_amount_may_be_worked_out_from_earlier_ones(amount, formula):
+    evidence = Evidence("")
+    evidence.heard("退三件，或者退 50%" if formula and "×" in formula else "Refund it")
+    evidence.received(1, "lookup", {}, ORDER, ok=True)
+
+    source = evidence.trace({"amount": amount}, {})["amount"]
+
+    assert (source.kind, source.formula) == ("derived" if formula else "none", formula)
+
+
+@pytest.mark.parametrize(
+    ("value", "prompt"),
+    [
+        ("13800138000", "电话 138 0013 8000"),
+        ("#W9502126", "order 9502126"),
+        ("AB123", "it is AB 123"),
+    ],
+)
+def test_an_identifier_may_be_spaced_or_shortened(value, prompt):
+    assert source_of(value, prompt).kind == "derived"
+
+
+def test_a_value_from_long_ago_is_still_found():
+    evidence = Evidence("")
+    for step in range(1, 200):
+        evidence.received(step, "list", {}, {f"K-{step}": {"note": f"n{step}"}}, ok=True)
+
+    assert [evidence.trace({"x": x}, {})["x"].step for x in ("K-3", "n190", "K-200")] == [
+        3,
+        190,
+        None,
+    ]
+
+
+def test_the_identifiers_and_amounts_of_the_answer_are_traced():
+    run = scripted(call("lookup_order", order_id="A-100"), "A-100 是 80元，不是 $91。").run(
+        "A-100?"
+    )
+
+    assert "80元 comes from the total that lookup_order returned" in run.why()
+    assert "$91 has no source" in run.why()

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tellwhy.agent import Agent
     from tellwhy.core.approvals import Approval
     from tellwhy.core.events import Event
+    from tellwhy.core.findings import Finding
     from tellwhy.oversight import Journal
     from tellwhy.run import Run
     from tellwhy.tools.tool import Tool, tool
@@ -17,6 +18,7 @@ __all__ = [
     "Agent",
     "Approval",
     "Event",
+    "Finding",
     "Journal",
     "Run",
     "RunHeld",
@@ -32,6 +34,7 @@ _HOMES = {
     "Agent": "agent",
     "Approval": "core.approvals",
     "Event": "core.events",
+    "Finding": "core.findings",
     "Journal": "oversight",
     "Run": "run",
     "Tool": "tools.tool",

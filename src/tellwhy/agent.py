@@ -45,6 +45,8 @@ class Agent:
         min_confidence: A call decided below it, or with no confidence, waits for a person.
         approval_expiry: How long a person has to answer, and how long their approval holds.
         notify: A webhook that is told when a run waits. Default: `TELLWHY_NOTIFY`.
+        guard: Send a false claim of success back for correction, once, before the user sees it.
+        votes: How many samples decide each step, or other models that vote beside `model`.
         max_steps: The most model decisions in a run, its answer included.
         max_tokens: The most input and output tokens in a whole run.
         max_cost: The most US dollars in a run.
@@ -66,17 +68,19 @@ class Agent:
         min_confidence: float | None = None,
         approval_expiry: timedelta = timedelta(days=7),
         notify: str | None = None,
+        guard: bool = False,
+        votes: int | Models = 1,
         max_steps: int = 20,
         max_tokens: int | None = None,
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        offered = settings.tools(tools)
+        offered, models = settings.tools(tools), resolve(model)
         self._setup = Setup(
             name=settings.name(name),
             attributes=settings.mapping(attributes, "attributes") | {"name": name},
             instructions=settings.instructions(instructions),
-            models=resolve(model),
+            models=models,
             tools=offered,
             all_tools=settings.with_fallbacks(offered),
             limits=Limits(max_steps, max_tokens, max_cost, max_seconds),
@@ -84,6 +88,8 @@ class Agent:
             output=settings.output(output),
             min_confidence=settings.min_confidence(min_confidence),
             approval_expiry=settings.approval_expiry(approval_expiry),
+            guard=bool(guard),
+            voters=settings.voters(votes, models),
         )
         self._store = Store(locate(db))
         notify = notify or os.environ.get("TELLWHY_NOTIFY")

@@ -1,21 +1,28 @@
 """`Journal`: what operators and auditors do with recorded runs, from any process."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from tellwhy.core.approvals import Approval, pending
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import stamp
+from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, plain
 from tellwhy.core.state import RunState
 from tellwhy.db.sqlite import locate
+from tellwhy.evidence.findings import findings
+from tellwhy.explain.calibration import calibrate
 from tellwhy.journal import proof, stats
+from tellwhy.journal.patterns import patterns
 from tellwhy.journal.store import Store
 from tellwhy.run import Run
 from tellwhy.runtime import interventions
+
+if TYPE_CHECKING:
+    from tellwhy.interop.importing import Imported
 
 
 class Journal:
@@ -33,7 +40,7 @@ class Journal:
 
     def approvals(self) -> list[Approval]:
         """What runs are waiting for, oldest first."""
-        found = (pending(self._state(run_id)) for run_id in self._store.waiting())
+        found = (pending(self._state(run_id)) for run_id in self._store.needing_a_person())
         return sorted(filter(None, found), key=lambda approval: approval.asked_at)
 
     def approve(self, approval_id: str, *, by: str, note: str = "") -> Run:
@@ -59,6 +66,29 @@ class Journal:
         """End a run for good. One whose process is too busy to answer ends at its next event."""
         return Run(interventions.cancel(self._store, self._store.find(run_id), by, note))
 
+    def import_runs(self, *paths: str | os.PathLike[str]) -> "Imported":
+        """Other frameworks' runs, from files or folders. A broken record is named in `problems`."""
+        from tellwhy.interop.importing import Importer, files_in
+
+        return Importer(self._store).run(files_in(Path(path).expanduser() for path in paths))
+
+    def check(self, *run_ids: str, below: float | None = None) -> list[Finding]:
+        """The findings of these runs, or of all. `below` is the confidence that counts as low."""
+        return [finding for id in self._chosen(run_ids) for finding in self._check(id, below)]
+
+    def feedback(
+        self, run_id: str, *, good: bool, by: str, step: int | None = None, note: str = ""
+    ) -> Run:
+        """Record a person's judgement of a run, or of one step. The latest counts."""
+        id = self._store.find(run_id)
+        return Run(interventions.judge(self._store, id, step, good, by, note))
+
+    def calibrate(self, *, error_rate: float = 0.05, agent: str | None = None) -> Json:
+        """Each kind of confidence against the feedback, and the `min_confidence` for that rate."""
+        if not 0 < error_rate < 1:
+            raise UsageError(f"The error rate is a share such as 0.05, not {error_rate!r}.")
+        return calibrate(map(self._state, self._store.judged(agent)), error_rate)
+
     def receipt(self) -> Json:
         """Keep this where the journal's writers cannot change it, for `verify`."""
         return proof.receipt(self._store.path)
@@ -78,13 +108,22 @@ class Journal:
         agent: str | None = None,
         by: stats.Period | None = None,
     ) -> Json:
-        """Calls by verdict: in all, over time, by version of instructions and policy, by rule."""
+        """Calls by verdict, over time and by version; failures, weak actions and spending."""
         if by not in (None, *get_args(stats.Period)):
             raise UsageError(f"by is minute, hour, day or month, not {by!r}.")
-        return stats.stats(self._store, stamp(since) if since else "", agent, by)
+        chosen = (self._store, stamp(since) if since else "", agent)
+        return stats.stats(*chosen, by) | patterns(*chosen)
 
     def __repr__(self) -> str:
         return f"Journal({str(self._store.path)!r})"
 
     def _state(self, run_id: str) -> RunState:
-        return RunState.fold(self._store.events(run_id))
+        return self._store.state(run_id)
+
+    def _chosen(self, names: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(map(self._store.find, names))) or self._store.ids()
+
+    def _check(self, run_id: str, below: float | None) -> list[Finding]:
+        if below is not None and not 0 <= below <= 1:
+            raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
+        return findings(self._state(run_id), below=below)

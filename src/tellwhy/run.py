@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 from tellwhy.core.approvals import Approval, pending
 from tellwhy.core.errors import RunNotDone, UsageError
 from tellwhy.core.events import Event, Status
+from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import dumps
 from tellwhy.core.state import RunState
+from tellwhy.evidence.findings import findings
 from tellwhy.explain.account import account
 from tellwhy.runtime.background import Job
 from tellwhy.runtime.recorder import Listener
@@ -48,6 +50,16 @@ class Run:
         """What a waiting run needs from a person, until that is answered."""
         return pending(self._state)
 
+    @property
+    def findings(self) -> list[Finding]:
+        """What looks wrong. None does not mean that the run was right."""
+        return findings(self._state)
+
+    @property
+    def confidence(self) -> float | None:
+        """That of its weakest step, among those that have one."""
+        return min(self._state.confidences.values(), default=None)
+
     def why(self, step: int | None = None) -> str:
         """The account that `tellwhy why` prints, as plain text. One `step` is told in full."""
         from tellwhy.explain.telling import tell
@@ -72,7 +84,7 @@ class Stream:
     def run(self) -> Run:
         """The run, once it has ended or waits."""
         if self._run is None:
-            raise RunNotDone("The stream has not ended. Read it to its end first.")
+            raise RunNotDone("A stream has its run only once it has been read to its end.")
         return self._run
 
     def __iter__(self) -> Iterator[Event]:

@@ -11,7 +11,7 @@ ASK_LARGE = "- {name: large, tool: refund, when: args.amount > 500, then: ask, r
 APP = """
 import os, time
 from pathlib import Path
-from tellwhy import Agent
+from tellwhy import Agent, tool
 from tellwhy.testing import ScriptedModel, call
 
 def refund(order_id: str, amount: float) -> str:

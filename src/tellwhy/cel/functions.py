@@ -82,9 +82,23 @@ def _index(collection: Any, key: Any) -> Any:
 
 
 def _contains(item: Any, collection: Any) -> bool:
-    if isinstance(item, str):
-        return item in collection
-    return any(equal(item, other) for other in collection)
+    if isinstance(item, str) and item in collection:
+        return True
+    if type(collection) is list and collection and all(_clash(item, other) for other in collection):
+        _equals(item, collection[0])
+    return not isinstance(item, str) and any(equal(item, other) for other in collection)
+
+
+def _equals(left: Any, right: Any) -> bool:
+    """A quiet false for "true" == true would let a call through that a rule meant to stop."""
+    if _clash(left, right):
+        raise ConditionError(f"a {KINDS[type(left)]} is compared with a {KINDS[type(right)]}")
+    return equal(left, right)
+
+
+def _clash(left: Any, right: Any) -> bool:
+    kinds = {KINDS.get(type(left)), KINDS.get(type(right))}
+    return len(kinds) == 2 and kinds <= {"string", "number", "bool"}
 
 
 def _numbers(items: list[Any]) -> list[float]:
@@ -155,8 +169,8 @@ _SHIFT = "timestamp, duration -> timestamp; duration, duration -> duration"
 _TEXT_TEST = "string, string -> bool"
 
 STANDARD = {
-    "==": Function(equal, "any, any -> bool"),
-    "!=": Function(lambda left, right: not equal(left, right), "any, any -> bool"),
+    "==": Function(_equals, "any, any -> bool"),
+    "!=": Function(lambda left, right: not _equals(left, right), "any, any -> bool"),
     "<": Function(operator.lt, _ORDERED),
     "<=": Function(operator.le, _ORDERED),
     ">": Function(operator.gt, _ORDERED),

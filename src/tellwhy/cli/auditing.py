@@ -1,6 +1,7 @@
 """The commands of the flight recorder: totals, receipts and proof."""
 
 import re
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -10,7 +11,7 @@ import typer
 from tellwhy.cli.output import AsJson, Db, show, show_json, show_table
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
-from tellwhy.core.wording import count, percent
+from tellwhy.core.wording import count, dollars, duration, percent
 from tellwhy.explain.lines import local_time
 from tellwhy.explain.page import Piece, styled
 from tellwhy.journal.stats import Period
@@ -32,7 +33,7 @@ def stats(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Count calls by verdict: in all, over time, and by version of instructions and policy."""
+    """Sum up runs: verdicts over time and by version, findings, failures, weak actions and cost."""
     figures = Journal(db).stats(since=_moment(since) if since else None, agent=agent, by=by)
     if as_json:
         show_json(figures)
@@ -42,8 +43,6 @@ def stats(
         styled((count(sum(figures["runs"].values()), "run"), "bold"), statuses and f": {statuses}")
     )
     show(styled((count(figures["calls"], "call"), "bold"), _verdicts(figures)))
-    if not figures["calls"]:
-        return
     _section(
         [figures["period"].upper(), "CALLS", "ASKED", "BLOCKED", ""],
         [[row["period"], *_counts(row), _bar(row)] for row in figures["over_time"]],
@@ -60,6 +59,7 @@ def stats(
             )
             show(styled((f"▲ Blocked calls of {row['agent']} rose {rise} {when}.", "bold red")))
     _section(["AGENT", "RULE", "VERDICT", "CALLS"], [_rule(row) for row in figures["rules"]])
+    _patterns(figures)
 
 
 def receipt(db: Db = None, as_json: AsJson = False) -> None:
@@ -101,6 +101,77 @@ def verify(
         raise typer.Exit(1)
 
 
+def _patterns(figures: Json) -> None:
+    def rows(name: str, row: Callable[[Json], list[Piece]]) -> list[list[Piece]]:
+        return [row(one) for one in figures[name]]
+
+    _section(
+        ["FINDING", "TIMES", "RUNS"],
+        rows("findings", lambda r: [r["kind"], f"{r['findings']:,}", f"{r['runs']:,}"]),
+    )
+    _section(["TOOL", "CALLS", "FAILED", "MEDIAN", "P95"], rows("tools", _tool))
+    _section(
+        ["FAILED IN", "CALLS", "RUNS", "LATEST", "RECURRING ERROR"],
+        rows(
+            "recurring_failures",
+            lambda r: [
+                r["tool"],
+                f"{r['calls']:,}",
+                f"{r['runs']:,}",
+                (r["run_id"], "cyan"),
+                r["error"],
+            ],
+        ),
+    )
+    _section(
+        ["WEAKEST ACTION", "STEPS", "MEAN", "LEAST", "METHOD"],
+        rows(
+            "weakest_actions",
+            lambda r: [
+                r["action"],
+                f"{r['steps']:,}",
+                percent(r["mean"]),
+                percent(r["least"]),
+                r["confidence_method"],
+            ],
+        ),
+    )
+    counted = [_model(row) for row in figures["models"] if row["input_tokens"]]
+    _section(["MODEL", "REQUESTS", "TOKENS IN", "OUT", "COST", "FOR EXPLAINING"], counted)
+
+
+def _tool(row: Json) -> list[Piece]:
+    failed = f"{row['failures']:,} ({percent(row['failure_rate'])})" if row["failures"] else "0"
+    times = ["" if row[name] is None else duration(row[name]) for name in ("median_ms", "p95_ms")]
+    return [row["tool"], f"{row['calls']:,}", (failed, "red" * bool(row["failures"])), *times]
+
+
+def _model(row: Json) -> list[Piece]:
+    given, written, explaining = (
+        row["input_tokens"],
+        row["output_tokens"] or 0,
+        row["explain_tokens"],
+    )
+    cost = (
+        "unknown"
+        if row["cost"] is None
+        else "at least " * bool(row["unpriced"]) + dollars(row["cost"])
+    )
+    share = (
+        f"about {explaining:,} ({percent(min(explaining / (given + written), 1))})"
+        if explaining
+        else ""
+    )
+    return [
+        row["model"] or "unknown",
+        f"{row['requests']:,}",
+        f"{given:,}",
+        f"{written:,}",
+        cost,
+        share,
+    ]
+
+
 def _moment(text: str) -> datetime:
     try:
         if match := re.fullmatch(r"(\d+) ?([mhdw])", text.strip().lower()):
@@ -118,6 +189,8 @@ def _verdicts(totals: Json) -> str:
     parts.append(f"{_blocked(totals)} blocked")
     if totals["not_judged"]:
         parts.append(f"{totals['not_judged']:,} never judged")
+    if totals["unknown"]:
+        parts.append(f"{totals['unknown']:,} of unknown outcome")
     if totals["would_block"]:
         parts.append(f"{totals['would_block']:,} more blocked in log only")
     return f": {', '.join(parts)}"

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -39,9 +39,29 @@ def show(text: Text, *, end: str = "\n", to_stderr: bool = False) -> None:
 
 
 def show_json(value: Any) -> None:
-    text = dumps(value, spaced=True)
-    utf8 = sys.stdout.encoding.lower().replace("-", "") == "utf8"
-    print(text if utf8 else json.dumps(json.loads(text)))
+    print(_printable(value))
+
+
+def show_json_list(items: Iterable[Any]) -> None:
+    """Item by item, so that a long list is never held whole."""
+    sys.stdout.write("[")
+    try:
+        for index, item in enumerate(items):
+            sys.stdout.write(",\n" * bool(index) + _printable(item))
+    finally:
+        print("]")
+
+
+@contextmanager
+def progress_bar(doing: str, total: int, *, wanted: bool = True) -> Iterator[Callable[[int], None]]:
+    if not (wanted and sys.stderr.isatty()):
+        yield lambda _: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(doing, total=total or None)
+        yield lambda amount: bar.advance(task, amount)
 
 
 def complain(message: str) -> None:
@@ -79,6 +99,12 @@ def stdout_reserved() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def _printable(value: Any) -> str:
+    text = dumps(value, spaced=True)
+    utf8 = sys.stdout.encoding.lower().replace("-", "") == "utf8"
+    return text if utf8 else json.dumps(json.loads(text))
 
 
 def _cell(piece: Piece) -> Text:

@@ -18,10 +18,9 @@ from tellwhy.cli.output import (
     show_json,
     show_table,
 )
-from tellwhy.core.errors import UsageError
+from tellwhy.core.errors import JournalError, UsageError
 from tellwhy.core.events import Event, Status
 from tellwhy.core.jsontext import Json
-from tellwhy.core.state import RunState
 from tellwhy.core.wording import clip, count
 from tellwhy.db import query as guarded
 from tellwhy.db.sqlite import connect, locate
@@ -29,6 +28,7 @@ from tellwhy.explain.account import account
 from tellwhy.explain.lines import local_time
 from tellwhy.explain.page import Piece, styled
 from tellwhy.explain.telling import STATUS_STYLES, tell
+from tellwhy.journal.chain import first_damage
 from tellwhy.journal.requests import requests
 from tellwhy.journal.store import Store
 
@@ -46,10 +46,14 @@ def why(
 ) -> None:
     """Tell what a run did, why, and how that is known."""
     store = Store(locate(db))
-    events = store.events(store.find(run))
-    story = account(RunState.fold(events), step)
+    id = store.find(run)
+    if damage := first_damage(store.rows(id)):
+        raise JournalError(
+            f"Run {id} is damaged, so it cannot be told: event {damage[0]} {damage[1]}."
+        )
+    story = account(store.state(id), step)
     if sent:
-        show_json(_request(events, step))
+        show_json(_request(store.events(id), step))
     elif as_json:
         show_json(story)
     else:
@@ -73,7 +77,8 @@ def runs(
         show_json(rows[:limit])
     elif rows:
         show_table(
-            ["RUN", "STARTED", "AGENT", "STATUS", "STEPS", "REQUEST"], [*map(_row, rows[:limit])]
+            ["RUN", "STARTED", "AGENT", "STATUS", "STEPS", "FINDINGS", "REQUEST"],
+            [*map(_row, rows[:limit])],
         )
     else:
         show(styled("No runs."))
@@ -93,7 +98,7 @@ def sql(
     """Query the journal, read-only.
 
     \b
-    The views are runs, decisions, tool_calls, answers and flight_events. For instance:
+    The views are runs, decisions, tool_calls, answers, findings, feedback and flight_events.
       tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
       tellwhy sql "PRAGMA table_info(decisions)"
     """
@@ -137,9 +142,10 @@ def _request(events: list[Event], step: int | None) -> Json:
 def _row(run: Json) -> list[Piece]:
     return [
         (run["id"], "cyan"),
-        local_time(run["started_at"]),
+        local_time(run["started_at"]) if run["started_at"] else ("imported", "dim"),
         run["agent"],
         (run["status"], STATUS_STYLES[run["status"]]),
         str(run["steps"]),
+        (str(run["findings"] or ""), "red"),
         clip(run["prompt"], 80),
     ]

@@ -83,14 +83,16 @@ def resume(
     journal = Journal(db)
     found = journal.run(run)
     intact(journal._store, found.id)
+    if found._state.imported:
+        raise UsageError(f"Run {found.id} was imported, so tellwhy has no agent to resume it with.")
     if not found._state.resumable:
         _report(found, as_json, answer_shown=False)
         return
     launch = found._state.launch
     if not (target := absolute(target) if target else launch.get("target")):
         raise UsageError(
-            f"The agent of run {found.id} was not a variable of any module. Give --target "
-            "file.py:name, or call agent.resume(...) from Python."
+            f"The agent of run {found.id} has no variable of its own in any module. "
+            "Give --target file.py:name, or call agent.resume(...) from Python."
         )
     if Path(launch["folder"]).is_dir():
         os.chdir(launch["folder"])
@@ -155,6 +157,8 @@ def _attribute(given: str) -> tuple[str, Any]:
     if not sign or not key.strip():
         raise UsageError(f"--user is KEY=VALUE, as in role=support, not {given!r}.")
     try:
-        return key.strip(), json.loads(value)
+        return key.strip(), json.loads(
+            value.lower() if value.lower() in ("true", "false") else value
+        )
     except ValueError:
         return key.strip(), value

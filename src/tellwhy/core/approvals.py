@@ -25,6 +25,7 @@ class Approval:
     step: int
     tool: str
     arguments: Json
+    received: Json  # as the function takes them: with defaults, and after validators
     rule: str | None
     cause: str
     reason: str | None
@@ -37,8 +38,9 @@ class Approval:
 
 
 def pending(state: RunState) -> Approval | None:
-    """What the run is waiting for, unless that has been answered or has expired."""
-    call = state.awaited
+    """What a person has yet to answer. A write of unknown outcome outlasts its run."""
+    last = state.steps[-1].calls if state.steps else ()
+    call = state.awaited or next((one for one in last if one.status == "unknown"), None)
     if not (call and call.intent and (question := call.question)) or has_expired(call):
         return None
     why, unknown = state.explanation_of(call), call.status == "unknown"
@@ -52,6 +54,7 @@ def pending(state: RunState) -> Approval | None:
         step=call.step,
         tool=call.tool,
         arguments=call.arguments,
+        received=call.received,
         rule=None if unknown else question.facts.get("rule"),
         cause=question.body["value"]["error"]["message"] if unknown else question.body["reason"],
         reason=why.get("reason"),

@@ -10,16 +10,19 @@ Kind = Literal[
     "run_started",
     "request",
     "request_failed",
+    "vote",
     "decision",
     "call",
     "retry",
     "result",
     "notice",
+    "message",
     "waiting",
     "announced",
     "answer",
     "resumed",
     "run_ended",
+    "feedback",
 ]
 CallStatus = Literal[
     "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
@@ -27,6 +30,8 @@ CallStatus = Literal[
 Status = Literal["queued", "running", "waiting", "done", "failed", "stopped", "cancelled"]
 
 VERSION = 1  # of every kind so far; a kind only ever gains fields
+
+_LETTERS = "abcdefghjkmnpqrstvwxyz"  # none that looks like a digit; so no id begins with "last"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +53,15 @@ class Event:
     def text(self) -> str:
         """The new piece of text in a stream's `text` event; empty for every other kind."""
         return str(self.body["text"]) if self.kind == "text" else ""
+
+
+def run_id(seed: bytes) -> str:
+    """Twelve characters, the first a letter, so that no spreadsheet takes it for a number."""
+    number, letter = divmod(int.from_bytes(seed), len(_LETTERS))
+    signs = _LETTERS + "0123456789"
+    return _LETTERS[letter] + "".join(
+        signs[number // len(signs) ** at % len(signs)] for at in range(11)
+    )
 
 
 def stamp(moment: datetime | None = None) -> str:

@@ -1,7 +1,9 @@
 """Why a step was taken and where its values came from, each with how that is known."""
 
 from dataclasses import dataclass
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
+
+from tellwhy.core.events import present
 
 Detail = Literal["full", "brief", "confidence", "off"]
 SourceKind = Literal["user", "instructions", "tool", "schema", "derived", "composed", "none"]
@@ -21,9 +23,9 @@ class Explanation(TypedDict, total=False):
     reason: str
     reason_method: Literal["stated", "derived"]
     confidence: float
-    confidence_method: Literal["self_report", "logprob"]
+    confidence_method: Literal["self_report", "logprob", "vote"]
     alternatives: list[Alternative]
-    alternatives_method: Literal["stated", "logprob"]
+    alternatives_method: Literal["stated", "logprob", "vote"]
     understanding: str
     plan: list[str]
 
@@ -40,7 +42,12 @@ FIELDS: dict[Detail, tuple[str, ...]] = {
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """Where a value came from. A `derived` value is another spelling of `quote` in `origin`."""
+    """Where a value came from.
+
+    A `derived` value is another spelling of `quote` in `origin`, or the result of `formula`.
+    Where there is no source, `near` is a known identifier that it misses by one character, and the
+    place is that one's. In free text, `quote` is then the word that misses it.
+    """
 
     kind: SourceKind
     origin: Literal["user", "instructions", "tool"] | None = None
@@ -48,3 +55,17 @@ class Source:
     tool: str | None = None
     field: str | None = None
     quote: str | None = None
+    formula: str | None = None
+    near: str | None = None
+
+    def recorded(self) -> dict[str, Any]:
+        return present(
+            kind=self.kind,
+            origin=self.origin if self.origin != self.kind else None,
+            step=self.step,
+            tool=self.tool,
+            field=self.field,
+            quote=self.quote,
+            formula=self.formula,
+            near=self.near,
+        )

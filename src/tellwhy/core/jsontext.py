@@ -39,6 +39,11 @@ def fingerprint(value: Any) -> str:
     return hashlib.sha256(dumps(value).encode()).hexdigest()[:8]
 
 
+def rough_tokens(value: Any) -> int:
+    """At four bytes a token, which suits both English and Chinese."""
+    return len(dumps(value).encode()) // 4
+
+
 def as_text(value: Any) -> str:
     """A string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else dumps(value, spaced=True)

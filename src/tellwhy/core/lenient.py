@@ -28,15 +28,15 @@ def read_json(text: str) -> tuple[Any, list[str]]:
     return value, repairs
 
 
-def check_depth(value: Any) -> None:
+def check_depth(value: Any, deepest: int = DEEPEST) -> None:
     level = [value]
-    for _ in range(DEEPEST):
+    for _ in range(deepest):
         containers = (
             v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
         )
         if not (level := [item for container in containers for item in container]):
             return
-    raise ValueError(f"it is nested more than {DEEPEST} levels deep")
+    raise ValueError(f"it is nested more than {deepest} levels deep")
 
 
 def _read(text: str) -> tuple[Any, list[str]]:

@@ -40,6 +40,8 @@ class Usage:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None  # US dollars
+    context_window: int | None = None
+    explain_tokens: int | None = None  # an estimate of what asking for an explanation added
 
 
 @dataclass(frozen=True, slots=True)

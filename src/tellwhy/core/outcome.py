@@ -1,6 +1,6 @@
 """What came of a call, in the form that the model and the journal take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tellwhy.core.events import CallStatus
@@ -11,6 +11,7 @@ class Outcome:
     status: CallStatus
     value: Any  # what the model is shown
     traceback: str | None = None
+    sure: bool = True  # false for a failure that may have had its effect all the same
 
     @property
     def error(self) -> dict[str, Any]:
@@ -27,4 +28,4 @@ def interrupted(tool: str, effect: str, kind: str, what: str) -> Outcome:
     if effect == "write":
         return failure("unknown", kind, f"{tool} {what}. It may or may not have taken effect.")
     status: CallStatus = "cancelled" if kind == "cancelled" else "error"
-    return failure(status, kind, f"{tool} {what}.", retryable=True)
+    return replace(failure(status, kind, f"{tool} {what}.", retryable=True), sure=False)

@@ -49,6 +49,11 @@ class Call:
         return arguments
 
     @property
+    def received(self) -> Json:
+        """The arguments as the function takes them: with defaults, and after validators."""
+        return (self.intent.body.get("judged") if self.intent else None) or self.arguments
+
+    @property
     def status(self) -> str:
         if self.result:
             return str(self.result.facts["status"])
@@ -73,8 +78,8 @@ class Call:
     @property
     def question(self) -> Event | None:
         """What a person has yet to answer: a check that asks, or a result that is unknown."""
-        if self.status == "unknown":
-            return self.result
+        if self.result and self.status == "unknown":
+            return self.result if "value" in self.result.body else None  # else it was imported
         return self.asked if self.status == "waiting" and not self.approval else None
 
 
@@ -85,6 +90,8 @@ class Step:
     decision: Event | None = None
     calls: list[Call] = field(default_factory=list)
     notice: Event | None = None
+    votes: list[Event] = field(default_factory=list)
+    heard: list[Event] = field(default_factory=list)  # the messages that followed it
 
     @property
     def settled(self) -> bool:
@@ -103,6 +110,7 @@ class RunState:
     calls: dict[str, Call] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
     announcement: Event | None = None  # of the present wait
+    feedback: list[Event] = field(default_factory=list)
     tokens: int | None = 0  # None once a model has left any uncounted
     cost: float | None = 0
     seconds: float = 0  # at work until `turn`; waiting does not count
@@ -113,7 +121,8 @@ class RunState:
         state = cls(
             start, start, start, start.body["manifest"], start.facts, start.body.get("launch", {})
         )
-        state.messages.append(UserMessage(start.body["prompt"]))
+        if "prompt_comes_later" not in start.body:
+            state.messages.append(UserMessage(start.body["prompt"]))
         for event in rest:
             state.apply(event)
         return state
@@ -128,8 +137,32 @@ class RunState:
         return status
 
     @property
+    def imported(self) -> str | None:
+        """The format that it came from."""
+        return self.start.facts.get("imported")
+
+    @property
     def resumable(self) -> bool:
-        return self.status in ("running", "waiting", "failed")
+        return self.status in ("running", "waiting", "failed") and not self.imported
+
+    @property
+    def decisions(self) -> list[Event]:
+        return [step.decision for step in self.steps if step.decision]
+
+    @property
+    def answered_in(self) -> int:
+        return max((e.step for e in self.decisions if "text" in e.body), default=len(self.steps))
+
+    @property
+    def confidences(self) -> dict[int, float]:
+        """Of the steps that have one, the weakest first."""
+        rated = {e.step: e.facts["confidence"] for e in self.decisions if "confidence" in e.facts}
+        return dict(sorted(rated.items(), key=lambda item: item[1]))
+
+    @property
+    def judgements(self) -> dict[int, bool]:
+        """Whether people last found each step good. Step 0 is the whole run."""
+        return {event.step: event.facts["good"] for event in self.feedback}
 
     @property
     def answer(self) -> Any:
@@ -162,7 +195,10 @@ class RunState:
         decision = self.steps[call.step - 1].decision
         assert decision
         chosen = self.calls[call.id.rstrip("f")].decided
-        if len(decision.body["calls"]) > 1 and decision.facts.get("confidence_method") != "logprob":
+        if len(decision.body["calls"]) > 1 and decision.facts.get("confidence_method") in (
+            None,
+            "self_report",
+        ):
             return dict(chosen.get("explanation", {}))
         return dict(decision.facts | decision.body.get("explanation", {}))
 
@@ -173,6 +209,13 @@ class RunState:
         match event.kind:
             case "request_failed":
                 self.steps[-1].failures.append(event)
+            case "vote":
+                self.steps[-1].votes.append(event)
+                self._spent(event.facts)
+            case "message":
+                self._heard(event)
+            case "feedback":
+                self.feedback.append(event)
             case "decision":
                 self._decided(event)
             case "call":
@@ -200,11 +243,21 @@ class RunState:
         self.versions = event.facts if event.kind == "resumed" else self.versions
         self.launch = event.body.get("launch", self.launch)
 
-    def _decided(self, event: Event) -> None:
-        step = self.steps[-1]
-        step.decision, facts = event, event.facts
+    def _spent(self, facts: Json) -> None:
         self.tokens = _add(self.tokens, facts.get("input_tokens"), facts.get("output_tokens"))
         self.cost = _add(self.cost, facts.get("cost"))
+
+    def _heard(self, event: Event) -> None:
+        if self.steps:
+            self.steps[-1].heard.append(event)
+        self.messages.append(
+            (UserMessage if event.facts["role"] == "user" else Notice)(event.body["text"])
+        )
+
+    def _decided(self, event: Event) -> None:
+        step = self.steps[-1]
+        step.decision = event
+        self._spent(event.facts)
         step.calls = [Call(event.step, decided) for decided in event.body.get("calls", ())]
         self.calls.update((call.id, call) for call in step.calls)
         calls = tuple(
@@ -226,7 +279,11 @@ class RunState:
     def _finished(self, call: Call, event: Event) -> None:
         call.result, step = event, self.steps[-1]
         if tool := event.facts.get("fallback"):
-            decided = {"tool": tool, "arguments": call.arguments, "instead_of": call.tool}
+            decided = {
+                "tool": tool,
+                "arguments": call.arguments,
+                "instead_of": call.decided.get("instead_of", call.tool),
+            }
             call.fallback = Call(call.step, {"id": f"{call.id}f", **decided})
             self.calls[call.fallback.id] = call.fallback
             step.calls.insert(step.calls.index(call) + 1, call.fallback)
@@ -255,7 +312,7 @@ def _shown(call: Call) -> ToolResult:
     while last.fallback:
         last = last.fallback
     assert last.result
-    value = last.result.body["value"]
+    value = last.result.body.get("value")
     if last is not call and last.status == "ok":
         value = {"note": f"{call.tool} failed, so {last.tool} stood in for it.", "result": value}
     return ToolResult(call.id, call.tool, value, last.status != "ok")

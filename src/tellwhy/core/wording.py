@@ -51,6 +51,17 @@ def call_text(tool: str, arguments: Json, longest: int | None = None) -> str:
     return f"{tool}({', '.join(f'{name}={text}' for name, text in values.items())})"
 
 
+def place_of(source: Json) -> str:
+    """Where a recorded source points."""
+    origin, step = source.get("origin", source["kind"]), source.get("step")
+    if origin == "user":
+        return f"what a person wrote after step {step}" if step else "the request"
+    if origin == "instructions":
+        return "the instructions"
+    what = f"the {source['field']}" if "field" in source else "the text"
+    return f"{what} that {source['tool']} returned {f'in step {step}' if step else 'earlier'}"
+
+
 def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms" if milliseconds >= 1 else "<1 ms"

@@ -8,26 +8,35 @@ def _fact(event: str, name: str) -> str:
 
 
 def _body(event: str, path: str) -> str:
-    """A body's field: a string as text, and a structure as JSON.
+    return _field(f"{event}.body", path)
+
+
+def _field(json: str, path: str) -> str:
+    """A string as text, and a structure as JSON.
 
     Decoded, half a surrogate pair is invalid UTF-8 and NUL ends the text, so both stay escaped.
     """
-    unambiguous = rf"replace({event}.body, '\\', '\u005c')"
+    unambiguous = rf"replace({json}, '\\', '\u005c')"
     escaped = rf"replace(replace({unambiguous}, '\ud', '\\ud'), '\u0000', '\\u0000')"
     return (
-        f"CASE json_type({event}.body, '$.{path}')"
+        f"CASE json_type({json}, '$.{path}')"
         f" WHEN 'text' THEN json_extract({escaped}, '$.{path}')"
         " WHEN 'true' THEN 'true' WHEN 'false' THEN 'false'"
-        f" ELSE CAST(json_extract({event}.body, '$.{path}') AS TEXT) END"
+        f" ELSE CAST(json_extract({json}, '$.{path}') AS TEXT) END"
     )
 
 
+def _time(event: str) -> str:
+    """An imported record may not say when something happened."""
+    return f"CASE WHEN {_fact(event, 'untimed')} IS NULL THEN {event}.time END"
+
+
 def _total(name: str) -> str:
-    """The sum over a run's decisions, or null if any of them is unknown."""
+    """The sum over a run's decisions and votes, or null if any of them is unknown."""
     value = _fact("d", name)
     return (
         f"(SELECT CASE WHEN count({value}) = count(*) THEN sum({value}) END"
-        " FROM events d WHERE d.run_id = s.run_id AND d.kind = 'decision')"
+        " FROM events d WHERE d.run_id = s.run_id AND d.kind IN ('decision', 'vote'))"
     )
 
 
@@ -73,7 +82,9 @@ _FIRST = [
         hash BLOB NOT NULL,
         PRIMARY KEY (run_id, seq)
     )""",
-    "CREATE INDEX run_starts ON events (time) WHERE kind = 'run_started'",
+    """CREATE INDEX run_starts ON events (coalesce(json_extract(facts, '$.imported_at'), time))
+        WHERE kind = 'run_started'""",
+    "CREATE INDEX judgements ON events (run_id) WHERE kind = 'feedback'",
     f"CREATE INDEX run_turns ON events (run_id, seq) WHERE {_among('', *_TURNS)}",
     f"""CREATE INDEX call_events ON events (run_id, json_extract(facts, '$.call'), seq)
         WHERE {_among("", *_OF_CALLS)}""",
@@ -93,8 +104,13 @@ _FIRST = [
         {_body("e", "cause")} AS cause,
         {_fact("s", "external_id")} AS external_id,
         {_fact("s", "parent_id")} AS parent_id,
-        s.time AS started_at,
-        CASE e.kind WHEN 'run_ended' THEN e.time END AS ended_at,
+        {_time("s")} AS started_at,
+        CASE e.kind WHEN 'run_ended' THEN {_time("e")} END AS ended_at,
+        coalesce({_fact("s", "imported_at")}, s.time) AS recorded_at,
+        {_fact("s", "imported")} AS imported,
+        (SELECT min({_fact("d", "confidence")}) FROM events d
+            WHERE d.run_id = s.run_id AND d.kind = 'decision') AS confidence,
+        coalesce(json_array_length(e.facts, '$.findings'), 0) AS findings,
         (SELECT count(*) FROM events d WHERE d.run_id = s.run_id AND d.kind = 'decision') AS steps,
         {_total("input_tokens")} AS input_tokens,
         {_total("output_tokens")} AS output_tokens,
@@ -120,7 +136,7 @@ _FIRST = [
         {_fact("d", "output_tokens")} AS output_tokens,
         {_fact("d", "cost")} AS cost,
         {_fact("d", "duration_ms")} AS duration_ms,
-        d.time AS decided_at
+        {_time("d")} AS decided_at
         FROM events d WHERE d.kind = 'decision'""",
     f"""CREATE VIEW tool_calls AS SELECT
         c.run_id,
@@ -139,7 +155,7 @@ _FIRST = [
             CASE WHEN {_fact("c", "started")} THEN 'running' ELSE 'waiting' END) AS status,
         {_body("r", "value")} AS result,
         {_fact("r", "duration_ms")} AS duration_ms,
-        c.time AS called_at,
+        {_time("c")} AS called_at,
         coalesce({_fact("c", "started")}, 0) AS started,
         {_version("instructions")} AS instructions_version,
         {_version("policy")} AS policy_version
@@ -158,14 +174,34 @@ _FIRST = [
         a.time AS answered_at
         FROM events a JOIN events q ON q.run_id = a.run_id AND q.seq = {_fact("a", "to")}
         WHERE a.kind = 'answer'""",
+    f"""CREATE VIEW findings AS SELECT
+        e.run_id,
+        json_extract(f.value, '$.step') AS step,
+        json_extract(f.value, '$.kind') AS kind,
+        json_extract(f.value, '$.layer') AS layer,
+        {_field("f.value", "message")} AS message,
+        json_extract(f.value, '$.evidence') AS evidence,
+        json_extract(f.value, '$.advice') AS advice
+        FROM events e, json_each(e.body, '$.findings') f
+        WHERE {_among("e.", *_TURNS)} AND {_fact("e", "findings")} IS NOT NULL AND e.seq = (
+            SELECT max(t.seq) FROM events t
+            WHERE t.run_id = e.run_id AND {_among("t.", *_TURNS)})""",
+    f"""CREATE VIEW feedback AS SELECT
+        f.run_id,
+        nullif(f.step, 0) AS step,
+        {_fact("f", "good")} AS good,
+        {_body("f", "by")} AS judged_by,
+        {_body("f", "note")} AS note,
+        f.time AS judged_at
+        FROM events f WHERE f.kind = 'feedback'""",
     f"""CREATE VIEW flight_events AS SELECT
         t.run_id || '-' || t.call_id AS id,
         t.called_at AS timestamp,
         {_fact("s", "agent")} AS agent_id,
         t.tool AS tool_name,
         t.arguments,
-        CASE WHEN t.started THEN 'ALLOWED' WHEN t.status = 'waiting' THEN 'PENDING'
-            WHEN t.verdict IS NOT NULL THEN 'BLOCKED' END AS policy_verdict,
+        CASE WHEN t.verdict IS NULL THEN NULL WHEN t.started THEN 'ALLOWED'
+            WHEN t.status = 'waiting' THEN 'PENDING' ELSE 'BLOCKED' END AS policy_verdict,
         CASE WHEN NOT t.started THEN t.rule_reason END AS violation_reason,
         t.run_id,
         t.step,

@@ -8,6 +8,7 @@ from typing import Any
 
 from tellwhy.core.state import Call
 from tellwhy.core.wording import call_text, clip
+from tellwhy.evidence.failures import message_of
 
 WARN_AT, STOP_AT = 3, 6
 
@@ -27,6 +28,10 @@ class LoopWatch:
         self._repeats: Counter[Hashable] = Counter()  # since the last progress
         self._examples: dict[Hashable, Call] = {}
 
+    @property
+    def progressing(self) -> bool:
+        return not self._repeats
+
     def see(self, calls: Sequence[Call]) -> Loop | None:
         """Take in a finished step. It is part of a loop if none of its calls brought news."""
         repeated = {self._repeated(call): call for call in calls}
@@ -43,14 +48,20 @@ class LoopWatch:
 
     def _repeated(self, call: Call) -> Hashable | None:
         """What the call repeats: an earlier call and its result, or an earlier failure."""
-        value = call.result.body["value"] if call.result else None
+        if (
+            not call.result
+            or "value" not in call.result.body
+            or "arguments" not in (call.intent.body if call.intent else ())
+        ):
+            return None  # an imported record may lack them
+        value = call.result.body["value"]
         same_call = call.tool, json.dumps(call.arguments, sort_keys=True)
         before, self._results[same_call] = self._results.get(same_call, _NEVER), value
         if before == value:
             return same_call
-        if call.status != "error" or not value:
+        if call.status != "error":
             return None
-        same_error = call.tool, "error", value["error"]["message"]
+        same_error = call.tool, "error", message_of(value)
         known = same_error in self._errors
         self._errors.add(same_error)
         return same_error if known else None

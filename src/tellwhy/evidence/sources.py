@@ -1,9 +1,9 @@
-"""Trace each argument to the place where the model could have read it. No model is asked."""
+"""Trace each value to the place where the model could have read it. No model is asked."""
 
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -11,175 +11,175 @@ from typing import Any
 from tellwhy.core.explanation import Source
 from tellwhy.core.jsontext import Json, leaves
 from tellwhy.core.schema import branches
-from tellwhy.evidence.spellings import Mention, code, fold, mentions, moments
+from tellwhy.core.state import Step
+from tellwhy.evidence import identifiers
+from tellwhy.evidence.shelves import RECENT, Document, Hit, Reader, Shelf
+from tellwhy.evidence.spellings import code, codes, fold, in_digits, in_words, moments
+from tellwhy.evidence.sums import Sums
 
-# Chinese has no spaces, so each of its characters counts as a word.
-_WORD = re.compile(r"[a-z\d]+|[^\W_]")
-_QUOTE_MARGIN = 24
-_QUOTE_LENGTH = 120
-_PLACES_TRIED = 200  # per value, so that a step's work does not grow with the run
-
-
-@dataclass(frozen=True, slots=True)
-class _Passage:
-    place: Source
-    text: str
-    folded: str
-    echoes: frozenset[Hashable]
-
-    def source(self, start: int, end: int, *, literal: bool) -> Source:
-        if literal:
-            start, end = max(start - _QUOTE_MARGIN, 0), end + _QUOTE_MARGIN
-        end = min(end, start + _QUOTE_LENGTH)
-        if not literal:
-            return replace(self.place, kind="derived", quote=self.text[start:end])
-        before, after = "…" * (start > 0), "…" * (end < len(self.text))
-        return replace(self.place, quote=before + self.text[start:end] + after)
-
-
-class _Shelf:
-    """The passages of one origin, indexed as they arrive. Searches go newest first."""
-
-    def __init__(self) -> None:
-        self._by_word: dict[str, list[_Passage]] = defaultdict(list)
-        self._by_key: dict[Hashable, list[tuple[_Passage, Mention]]] = defaultdict(list)
-
-    def add(self, passage: _Passage) -> None:
-        for word in set(_WORD.findall(passage.folded)):
-            self._by_word[word].append(passage)
-        for mention in mentions(passage.folded):
-            self._by_key[mention.key].append((passage, mention))
-
-    def find(self, wanted: Hashable, keys: list[Hashable]) -> Iterator[tuple[int, Source]]:
-        """Ranked matches: 0 is a whole field, 1 a part of a text and 2 another spelling."""
-        found = [
-            match
-            for key in keys
-            for match in islice(reversed(self._by_key.get(key, ())), _PLACES_TRIED)
-        ]
-        if isinstance(wanted, str):
-            found += self._find_text(wanted)
-        for passage, (_, start, end, literal) in found:
-            if wanted not in passage.echoes:
-                rank = 2 if not literal else 0 if end - start == len(passage.text) else 1
-                yield rank, passage.source(start, end, literal=literal)
-
-    def holds(self, value: Any) -> bool:
-        wanted, text = _forms(value)[0], str(value).lower()
-        found = self._find_text(wanted) if isinstance(wanted, str) else self._by_key.get(wanted, ())
-        return any(
-            literal
-            and (not isinstance(value, str) or passage.text[start:end].lower() == text)
-            and not any(_echoes(echo, wanted) for echo in passage.echoes)
-            for passage, (_, start, end, literal) in found
-        )
-
-    def _find_text(self, wanted: str) -> Iterator[tuple[_Passage, Mention]]:
-        places = (self._by_word.get(word, []) for word in _WORD.findall(wanted))
-        for passage in islice(reversed(min(places, key=len, default=[])), _PLACES_TRIED):
-            start = passage.folded.find(wanted)
-            while start >= 0 and not _stands_alone(passage.folded, start, start + len(wanted)):
-                start = passage.folded.find(wanted, start + 1)
-            if start >= 0:
-                yield passage, Mention(wanted, start, start + len(wanted), literal=True)
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,29})(?:\.\d{1,30})?", re.ASCII)
+_MONEY = re.compile(
+    r"[$€£¥￥] ?(\d[\d,]{0,18}(?:\.\d{1,4})?)(?<!,)(?![\d万亿kKmM]| ?[mb]illion)"
+    r"|(?<![\d.,])(\d[\d,]{0,18}(?:\.\d{1,4})?) ?(?:元|块|美元|欧元|dollars|euros|USD|EUR)",
+    re.ASCII,
+)
+_MOST_IN_TEXT = 50  # identifiers, and as many amounts
 
 
 class Evidence:
     """Everything that a run's model has been shown."""
 
     def __init__(self, instructions: str) -> None:
-        self._user, self._tools, self._instructions = _Shelf(), _Shelf(), _Shelf()
-        self._successes: dict[str, _Shelf] = {}
-        self._unshelved: dict[str, list[_Passage]] = defaultdict(list)
-        self._instructions.add(_passage(Source("instructions", "instructions"), instructions))
+        self._user, self._tools, self._instructions = self._shelves = Shelf(), Shelf(), Shelf()
+        self._successes: dict[str, Shelf] = defaultdict(Shelf)
+        self._sums = Sums()
+        self._all: list[Document] = []
+        self.told(instructions)
+
+    def told(self, text: str) -> None:
+        self._add(self._instructions, Document(Source("instructions", "instructions"), text))
 
     def heard(self, text: str, step: int | None = None) -> None:
-        """The request, or a note that a person added in `step`."""
-        self._user.add(_passage(Source("user", "user", step), text))
+        """The request, or what a person added after `step`."""
+        self._add(self._user, Document(Source("user", "user", step), text))
 
     def received(self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool) -> None:
-        # A tool that repeats its argument ("no order Z-9") is not where that value came from.
-        given = [value for _, value in leaves(arguments)]
-        echoes = frozenset(form for value in given for form in _forms(value))
-        for field, value in leaves(result):
-            if value is not None and not isinstance(value, bool):
-                place = Source("tool", "tool", step, tool, field or None)
-                passage = _passage(place, str(value), echoes)
-                self._tools.add(passage)
-                if ok:
-                    self._unshelved[tool].append(passage)
+        document = Document(Source("tool", "tool", step, tool), result, arguments)
+        self._add(self._tools, document)
+        if ok:
+            self._successes[tool].documents.append(document)
+
+    def take_in(self, step: Step) -> None:
+        """Once a step is over: the model had seen none of its results when it chose its calls."""
+        for call in step.calls:
+            if call.result:
+                value, ok = call.result.body.get("value"), call.status == "ok"
+                self.received(call.step, call.tool, call.arguments, value, ok=ok)
+            for answer in call.answers:
+                self.heard(answer.body.get("note", ""), step.number)
+
+    def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
+        """The source of every value in `arguments`, by its path."""
+        offered = dict(_offered(arguments, [schema], schema)) if schema else {}
+        return {
+            path: self._trace(path, value, offered.get(path, False))
+            for path, value in leaves(arguments)
+        }
+
+    def trace_answer(self, answer: Any) -> dict[str, Source]:
+        """The sources of the identifiers and amounts in an answer, by how it writes them."""
+        found: dict[str, Source] = {}
+        for path, value in leaves(answer):
+            if isinstance(value, str):
+                for word in [*identifiers.in_text(_MONEY.sub(" ", value))][:_MOST_IN_TEXT]:
+                    found[word] = self._trace("", word, False)
+                for match in [*_MONEY.finditer(value)][:_MOST_IN_TEXT]:
+                    amount = Decimal((match[1] or match[2]).replace(",", ""))
+                    found[match[0]] = self._trace("amount", amount, False)
+            elif identifiers.names_money(path) or identifiers.is_identifier(path, value):
+                found[str(value)] = self._trace(path, value, False)
+        return found
 
     def returned(self, value: Any, tool: str) -> bool:
         """Whether a successful call of `tool` gave back `value`, letter for letter or in another
         letter case, without having been given it. A policy rests on this, so nothing else counts.
         """
-        shelf = self._successes.setdefault(tool, _Shelf())
-        for passage in self._unshelved.pop(tool, ()):  # only for the tools that a policy names
-            shelf.add(passage)
-        return bool(_forms(value)) and shelf.holds(value)
+        if value is None or isinstance(value, bool) or not (text := _spelling(value)):
+            return False
+        shelf, written = self._successes[tool], isinstance(value, str)
+        hits = shelf.with_text(text) if written else shelf.with_key(in_digits, Decimal(text))
+        return any(
+            hit.mention.literal
+            and (not written or hit.text.lower() == value.lower())
+            and not any(text in echo if written else text == echo for echo in hit.document.echoes)
+            for hit in hits
+        )
 
-    def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
-        """The source of every value in `arguments`, by its path."""
-        offered = dict(_offered(arguments, [schema], schema))
-        return {path: self._trace(value, offered[path]) for path, value in leaves(arguments)}
+    def _add(self, shelf: Shelf, document: Document) -> None:
+        shelf.documents.append(document)
+        self._all.append(document)
 
-    def _trace(self, value: Any, offered: bool) -> Source:
+    def _trace(self, path: str, value: Any, offered: bool) -> Source:
         if value is None or isinstance(value, bool):
             return Source("schema")
-        wanted = _forms(value)[0]
-        keys = _other_spellings(wanted) if isinstance(wanted, str) else [wanted]
-        respelt = None
-        for shelf in (self._user, self._tools, self._instructions):
-            rank, source = min(shelf.find(wanted, keys), key=lambda hit: hit[0], default=(2, None))
-            if source and rank < 2:
-                return source
-            respelt = respelt or source
+        text, written = _spelling(value), isinstance(value, str)
+        number = Decimal(text) if _NUMBER.fullmatch(text) or not written else None
+        if not text or (number is not None and not number.is_finite()):
+            return Source("schema" if offered else "composed")
+        for shelf in self._shelves:
+            hits = shelf.with_text(text) if written else shelf.with_key(in_digits, number)
+            if hit := _best(hits, text, literal=True):
+                return hit.source()
         if offered:
             return Source("schema")
-        return respelt or Source("none" if _is_exact_value(wanted) else "composed")
+        for shelf in self._shelves:
+            for reader, key in _other_spellings(text, number):
+                if hit := _best(shelf.with_key(reader, key), text, literal=False):
+                    return hit.source()
+        return self._unseen(path, value, text, number)
+
+    def _unseen(self, path: str, value: Any, text: str, number: Decimal | None) -> Source:
+        """A value that was never shown as such."""
+        recent = self._all[: -RECENT - 1 : -1]
+        if identifiers.is_identifier(path, value):
+            return self._missed("none", text, recent) or Source("none")
+        if number is not None:
+            return (abs(number) < 10**12 and self._sums.work_out(number, recent)) or Source("none")
+        if _is_exact_value(text):
+            return Source("none")
+        for word in [*identifiers.in_text(value)][:_MOST_IN_TEXT]:
+            known = any(next(shelf.with_text(fold(word)), None) for shelf in self._shelves)
+            if not known and (missed := self._missed("composed", fold(word), recent)):
+                return replace(missed, quote=word)
+        return Source("composed")
+
+    def _missed(self, kind: Any, text: str, recent: list[Document]) -> Source | None:
+        hit = identifiers.near_miss(text, recent)
+        return hit and replace(hit.source(), kind=kind, quote=None, near=hit.text)
 
 
-def _passage(place: Source, text: str, echoes: frozenset[Hashable] = frozenset()) -> _Passage:
-    return _Passage(place, text, fold(text), echoes)
+def _spelling(value: Any) -> str:
+    """A value as it is searched for."""
+    if isinstance(value, str):
+        return fold(value).strip()
+    number = Decimal(str(value))
+    return str(int(number) if number.is_finite() and number == int(number) else value)
 
 
-def _forms(value: Any) -> list[Hashable]:
-    """A value as it is searched for, then as the other type that could carry it."""
-    text = fold(str(value)).strip()
-    if not isinstance(value, str):
-        return [] if value is None or isinstance(value, bool) else [Decimal(text), text]
-    return [text, Decimal(text)] if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", text) else [text]
+def _best(hits: Iterator[Hit], text: str, *, literal: bool) -> Hit | None:
+    """A whole field before a part of a text, and the newest before the older.
+
+    A tool that repeats its argument ("no order Z-9") is not where that value came from.
+    """
+    first = None
+    for hit in islice(hits, RECENT):
+        if text not in hit.document.echoes and (hit.mention.literal or not literal):
+            if hit.whole:
+                return hit
+            first = first or hit
+    return first
 
 
-def _echoes(given: Hashable, wanted: Hashable) -> bool:
-    return given == wanted or (isinstance(given, str) and str(wanted) in given)
-
-
-def _other_spellings(text: str) -> list[Hashable]:
-    keys = [code(text), *_forms(text)[1:]]
+def _other_spellings(text: str, number: Decimal | None) -> Iterator[tuple[Reader, Hashable]]:
+    if number is not None:
+        yield from ((in_digits, number), (in_words, number))
+    if len(text) > 128 or not any(map(str.isdigit, text)):
+        return
     for key, start, _, _ in moments(text):
         if start == 0 and isinstance(key, tuple):
-            # "March 5" supports that day in any year.
-            return [*keys, key, (None, *key[1:])] if len(key) == 3 else [*keys, key]
-    return keys
+            yield moments, key
+            if len(key) == 3:  # "March 5" supports that day in any year
+                yield moments, (None, *key[1:])
+            return
+    yield codes, code(text)
+    if prefixed := re.fullmatch(r"#?[a-z]{1,3}-?(\d{5,})", text):  # the user left out its letters
+        yield codes, code(prefixed[1])
 
 
-def _stands_alone(text: str, start: int, end: int) -> bool:
-    """A-10 is not in A-100, nor ann@x.com in jo.ann@x.com."""
-    joined = r"[a-z\d]" if text[start:end].isalpha() else r"[-_.@]?[a-z\d]"
-    edges = (
-        (text[start], text[max(start - 2, 0) : start][::-1]),
-        (text[end - 1], text[end : end + 2]),
-    )
-    return not any(
-        edge.isascii() and edge.isalnum() and re.match(joined, beyond) for edge, beyond in edges
-    )
-
-
-def _is_exact_value(wanted: Hashable) -> bool:
+def _is_exact_value(wanted: str) -> bool:
     """Numbers, ids, addresses and paths must come from somewhere. Prose may be composed."""
-    if not isinstance(wanted, str):
-        return True
+    if re.search(r"\d ?[*^+] ?[\d(]|\d [-/] \d|\.\d+[-/]\d+\.", wanted):  # arithmetic
+        return False
     if re.fullmatch(r"[!-~]+", wanted):
         formula = re.search(r"[*^(]", wanted)
         return bool(

@@ -40,6 +40,10 @@ _AMOUNT = re.compile(rf"\b(?:{'|'.join(_AMOUNTS)})\b")
 _CHINESE = re.compile("[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{0,24}")
 _CODE = re.compile(r"[a-z\d]+(?:[-_/.][a-z\d]+)*")
 
+_SPACED = re.compile(
+    r"(?<![a-z\d])(?:[a-z]{0,2}\d{1,4}(?:\)? ?[ .-]\(?\d{2,5}){1,7}|[a-z]{1,4} \d{2,12})(?![a-z\d])"
+)
+
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?(?!\d)"
 _YEAR = r"(?:,? (?P<year>\d{4}))?"
@@ -60,27 +64,33 @@ _CLOCK = re.compile(
 )
 
 
+class _Folds(dict[int, str]):
+    def __missing__(self, point: int) -> str:
+        form = unicodedata.normalize("NFKC", chr(point)).lower()
+        self[point] = _ALIKE.get(form, form) if len(form) == 1 else chr(point)
+        return self[point]
+
+
+_ALIKE = {"’": "'", "\u2010": "-"}
+_FOLDS = _Folds()
+
+
 def fold(text: str) -> str:
     """`text` without differences of case or width, each character staying in its place."""
-    if text.isascii():
-        return text.lower()
-    forms = (unicodedata.normalize("NFKC", character).lower() for character in text)
-    return "".join(form if len(form) == 1 else old for form, old in zip(forms, text, strict=True))
+    return text.lower() if text.isascii() else text.translate(_FOLDS)
 
 
-def mentions(folded: str) -> Iterator[Mention]:
-    yield from _spelt_out(folded)
-    if any(map(str.isdigit, set(folded))):
-        yield from _in_digits(folded)
-        yield from moments(folded)
-        for match in _CODE.finditer(folded):
-            if not match[0].isalpha():
-                yield Mention(code(match[0]), *match.span(), literal=False)
+def codes(folded: str) -> Iterator[Mention]:
+    for match in _CODE.finditer(folded):
+        if not match[0].isalpha():
+            yield Mention(code(match[0]), *match.span(), literal=False)
+    for match in _SPACED.finditer(folded):  # a card or phone number, or a code that is dictated
+        yield Mention(code(re.sub(r"[ ().-]", "", match[0])), *match.span(), literal=False)
 
 
 def code(folded: str) -> Hashable:
     """One key for `A-100`, `A100` and `a 100`. Between digits a separator has a meaning."""
-    return "code", re.sub(r"(?<!\d)[-_ #]|[-_ #](?!\d)", "", folded)
+    return "code", re.sub(r"(?<!\d)[-_ #+]|[-_ #](?!\d)", "", folded)
 
 
 def moments(folded: str) -> Iterator[Mention]:
@@ -98,7 +108,7 @@ def moments(folded: str) -> Iterator[Mention]:
         yield Mention((hour, int(match["minute"] or 0)), *match.span(), literal=False)
 
 
-def _in_digits(folded: str) -> Iterator[Mention]:
+def in_digits(folded: str) -> Iterator[Mention]:
     for match in _DIGITS.finditer(folded):
         number = Decimal(match["digits"].replace(",", ""))
         if match["sign"]:  # it may be a dash, or a debt that is then paid
@@ -109,7 +119,7 @@ def _in_digits(folded: str) -> Iterator[Mention]:
             yield Mention(number.scaleb(_POWERS[match["scale"]]), *match.span(), literal=False)
 
 
-def _spelt_out(folded: str) -> Iterator[Mention]:
+def in_words(folded: str) -> Iterator[Mention]:
     for match in _AMOUNT.finditer(folded):
         yield Mention(_AMOUNTS[match[0]], *match.span(), literal=False)
     for match in _ENGLISH.finditer(folded):

@@ -2,11 +2,12 @@
 
 from dataclasses import asdict
 
-from tellwhy.core.approvals import pending, question_id
+from tellwhy.core.approvals import pending
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import Call, RunState, Step
 from tellwhy.core.wording import count
+from tellwhy.evidence.findings import findings
 
 _MEASURES = ("input_tokens", "output_tokens", "cost")
 _DECISION_FACTS = ("action", "model", "confidence", "confidence_method", "duration_ms", *_MEASURES)
@@ -28,7 +29,9 @@ def account(state: RunState, step: int | None = None) -> Json:
         )
     steps = [_step(one) for one in state.steps]
     decided = [one for one in steps if one["action"]]
-    approval = pending(state)
+    approval, timed = pending(state), "untimed" not in state.start.facts
+    found = [asdict(one) for one in findings(state) if step in (None, one.step)]
+    spent = [e.facts for one in state.steps for e in (*one.votes, one.decision) if e]
     return {
         "id": state.id,
         "agent": state.start.facts["agent"],
@@ -36,14 +39,32 @@ def account(state: RunState, step: int | None = None) -> Json:
         "prompt": state.start.body["prompt"],
         "answer": state.answer,
         "cause": state.cause,
-        "started_at": state.start.time,
-        "duration_ms": round(state.seconds_worked * 1000, 2),
-        "explain": state.manifest["explain"],
+        "answer_sources": state.turn.body.get("sources", {}),
+        "findings": found,
+        "confidence": min(state.confidences.values(), default=None),
+        "weakest_steps": [{"step": n, "confidence": p} for n, p in state.confidences.items()][:3],
+        "feedback": [
+            {
+                "step": e.step or None,
+                "good": e.facts["good"],
+                "note": None,
+                **e.body,
+                "time": e.time,
+            }
+            for e in state.feedback
+        ],
+        "imported": state.imported,
+        "origin": state.start.body.get("origin"),
+        "external_id": state.start.facts.get("external_id"),
+        "started_at": state.start.time if timed else None,
+        "duration_ms": round(state.seconds_worked * 1000, 2) if timed else None,
+        "explain": state.manifest.get("explain"),
+        "expired": bool(state.awaited and state.awaited.question and not approval),
         "instructions_version": state.versions.get("instructions"),
         "policy_version": state.versions.get("policy"),
         "approval": approval and asdict(approval),
-        "models": list(dict.fromkeys(one["model"] for one in decided)),
-        **{name: _total([one[name] for one in decided]) for name in _MEASURES},
+        "models": list(dict.fromkeys(one["model"] for one in decided if one["model"])),
+        **{name: _total([facts.get(name) for facts in spent]) for name in _MEASURES},
         "step_count": len(steps),
         "steps": steps if step is None else [steps[step - 1]],
     }
@@ -72,6 +93,8 @@ def _step(step: Step) -> Json:
             for e in step.failures
         ],
         "calls": [_call(call) for call in step.calls],
+        "voters": facts.get("voters"),
+        "heard": [{"role": e.facts["role"], "text": e.body["text"]} for e in step.heard],
         "sent_back": notice if not step.calls else None,
         "warned": notice if step.calls else None,
     }
@@ -79,12 +102,13 @@ def _step(step: Step) -> Json:
 
 def _call(call: Call) -> Json:
     ruled, checked = (call.intent.facts, call.intent.body) if call.intent else ({}, {})
-    asked, question = call.asked, call.question
+    asked = call.asked
     facts, body = (call.result.facts, call.result.body) if call.result else ({}, {})
     return {
         "id": call.id,
         "tool": call.tool,
         "arguments": call.arguments,
+        "received": call.received,
         "explanation": call.decided.get("explanation"),  # its own, if the step has several calls
         "sources": checked.get("sources", {}),
         "repairs": call.decided.get("repairs", []) + checked.get("repairs", []),
@@ -93,13 +117,14 @@ def _call(call: Call) -> Json:
         "rule_reason": checked.get("reason"),
         "would_reason": checked.get("would_reason"),
         "asked": asked and {"rule": asked.facts.get("rule"), "reason": asked.body["reason"]},
-        "approval_id": question and question_id(question),
         "answers": [
             {"answer": e.facts["answer"], "note": None, **e.body, "time": e.time}
             for e in call.answers
         ],
         "retries": [{**e.body, "retry_in": e.facts["retry_in"]} for e in call.retries],
         "status": call.status if call.intent else "pending",
+        "inferred": "inferred" in facts,
+        "result_recorded": "value" in body,
         "result": body.get("value"),
         "traceback": body.get("traceback"),
         "duration_ms": facts.get("duration_ms"),

@@ -5,19 +5,21 @@ from datetime import datetime
 from rich.text import Text
 
 from tellwhy.core.jsontext import Json, dumps, leaves
-from tellwhy.core.wording import call_text, percent, shorten
+from tellwhy.core.wording import call_text, percent, place_of, shorten
 from tellwhy.explain.page import Page, Piece
 
 _TAGS = {
     "stated": "stated",
     "self_report": "stated",
     "logprob": "measured",
+    "vote": "voted",
     "derived": "derived",
     "traced": "traced",
 }
 _MEANINGS = {
     "stated": "the model's own word, which nothing has checked",
     "measured": "the model's token probabilities: a ranking, not a rate of being right",
+    "voted": "the share of samples or models that chose the same",
     "derived": "built by tellwhy from those probabilities and its own checks",
     "traced": "found in what the model had been shown",
 }
@@ -76,14 +78,26 @@ class Lines:
 
     def sources(self, call: Json) -> None:
         values = dict(leaves(call["arguments"]))
-        sources = list(call["sources"].items())
+        shown = {path: f"{path} = {shorten(dumps(values[path]), 40)}" for path in call["sources"]}
+        self.traced({shown[path]: source for path, source in call["sources"].items()})
+        if changed := {k: v for k, v in call["received"].items() if call["arguments"].get(k) != v}:
+            self.line("Runs with", self.short(call_text("", changed)[1:-1], 240))
+
+    def traced(self, by_value: Json) -> None:
+        sources = list(by_value.items())
         if len(sources) > _MOST_SOURCES and not self.whole:  # never hide a value with no source
             sources = sorted(sources, key=lambda item: item[1]["kind"] != "none")[:_MOST_SOURCES]
-        for index, (path, source) in enumerate(sources):
-            value = shorten(dumps(values[path]), 40)
-            self.line("" if index else "Sources", f"{path} = {value}", *self._source(source))
-        if hidden := len(call["sources"]) - len(sources):
+        for index, (value, source) in enumerate(sources):
+            self.line("" if index else "Sources", value, *self._source(source))
+        if hidden := len(by_value) - len(sources):
             self.line("", (f"and {hidden:,} more, shown by --step", "dim"))
+
+    def finding(self, finding: Json, *, label: str) -> None:
+        kind = (finding["kind"], "bold red")
+        self.line(label, kind, (f" ({finding['layer']}) ", "dim"), finding["message"])
+        for quoted in finding["evidence"]:
+            self.page.add((" " * (self.indent + 11) + "│ ", "dim"), quoted)
+        self.line("", (f"Try: {finding['advice']}", "dim"))
 
     def text(self) -> Text:
         """The page, and under it the meaning of each tag that was used."""
@@ -95,25 +109,23 @@ class Lines:
 
     def _source(self, source: Json) -> list[Piece]:
         kind, quote = source["kind"], " ".join(source.get("quote", "").split())
+        near = (
+            f"one character from {source['near']}, {place_of(source)}" if "near" in source else ""
+        )
         if kind == "none":
-            return [(" has no source: it is nowhere in what the model was shown", "red")]
+            return [
+                (f" has no source: it is {near or 'nowhere in what the model was shown'}", "red")
+            ]
         if kind == "composed":
-            return [" was written by the model"]
+            return [" was written by the model", (near and f", and its {quote} is {near}", "red")]
         if kind == "schema":
             return [" is a choice that the tool offers"]
-        origin = source.get("origin", kind)
-        if origin == "user":
-            place = (
-                f"a person's note in step {source['step']}" if "step" in source else "the request"
-            )
-        elif origin == "instructions":
-            place = "the instructions"
-        else:
-            what = f"the {source['field']}" if "field" in source else "the text"
-            place = f"{what} that {source['tool']} returned in step {source['step']}"
+        place, traced = place_of(source), self._tag("traced")
+        if "formula" in source:
+            return [f" equals {source['formula']}, starting from {place}", traced]
         if kind == "derived":
-            return [f" is read from “{quote}” in {place}", self._tag("traced")]
-        return [f" comes from {place}", (f": “{quote}”" * self.whole, "dim"), self._tag("traced")]
+            return [f" is read from “{quote}” in {place}", traced]
+        return [f" comes from {place}", (f": “{quote}”" * self.whole, "dim"), traced]
 
     def _tag(self, method: str) -> Piece:
         self._tags.add(_TAGS[method])

@@ -3,7 +3,8 @@
 from rich.text import Text
 
 from tellwhy.core.jsontext import Json, as_text
-from tellwhy.core.wording import count, dollars, duration
+from tellwhy.core.wording import count, dollars, duration, percent
+from tellwhy.evidence.failures import message_of
 from tellwhy.explain.lines import Lines, commands, local_time
 from tellwhy.explain.page import Piece
 
@@ -49,8 +50,9 @@ def outcome(status: str, value: Json) -> tuple[str, str, str]:
     if status == "ok":
         return "Result", as_text(value) or "(empty)", ""
     label, style = _OUTCOMES[status]
-    error = value["error"]
-    return label, error["message"] + " (a retry may help)" * error["retryable"], style
+    error = value.get("error") if isinstance(value, dict) else None
+    hopeful = status == "error" and isinstance(error, dict) and error.get("retryable") is True
+    return label, message_of(value) + " (a retry may help)" * hopeful, style
 
 
 class _Telling(Lines):
@@ -66,25 +68,57 @@ class _Telling(Lines):
             self._step(step)
         self.page.gap()
         self._ending()
+        self._verdicts()
         return self.text()
 
     def _heading(self) -> None:
         run = self._run
         status = (run["status"], f"bold {STATUS_STYLES[run['status']]}")
-        self.page.add("", (f"Run {run['id']}", "bold"), f" · {run['agent']} · ", status)
-        facts = [local_time(run["started_at"]), count(run["step_count"], "step"), *_measures(run)]
-        self.page.add("", (" · ".join(facts + run["models"]), "dim"))
+        found = (f" · {count(len(run['findings']), 'finding')}" * bool(run["findings"]), "bold red")
+        self.page.add("", (f"Run {run['id']}", "bold"), f" · {run['agent']} · ", status, found)
+        when = [local_time(run["started_at"])] if run["started_at"] else []
+        facts = [*when, count(run["step_count"], "step"), *_measures(run), *run["models"]]
+        self.page.add("", (" · ".join(facts), "dim"))
+        if run["imported"]:
+            self.page.add("", (f"Imported ({run['imported']}) from {run['origin']}", "dim"))
         self.page.gap()
-        self.banner("Request", self.short(run["prompt"], 600))
+        self.banner("Request", self.short(run["prompt"], 600) or ("not recorded", "dim"))
+
+    def _verdicts(self) -> None:
+        """What tellwhy and people made of the run."""
+        run = self._run
+        if len(run["weakest_steps"]) > 1 and not self.whole:
+            weakest, *others = (
+                f"step {s['step']} at {percent(s['confidence'])}" for s in run["weakest_steps"]
+            )
+            self.banner("Weakest", weakest, (f", then {' and '.join(others)}", "dim"))
+        for judged in run["feedback"]:
+            what = f"step {judged['step']}" if judged["step"] else "the run"
+            note = f": “{self.short(judged['note'], 400)}”" if judged["note"] else ""
+            self.banner(
+                "Feedback",
+                f"{judged['by']} found {what} {'good' if judged['good'] else 'bad'}{note}",
+            )
+        if run["findings"]:
+            self.page.gap()
+            self.banner("Findings")
+        for finding in run["findings"]:
+            self.finding(finding, label=f"Step {finding['step']}" if finding["step"] else "Run")
 
     def _ending(self) -> None:
         run, status = self._run, self._run["status"]
         if status == "done":
-            self.banner("Answer", self.short(as_text(run["answer"]), 2000))
+            answer = run["answer"]
+            self.banner(
+                "Answer",
+                ("not recorded", "dim") if answer is None else self.short(as_text(answer), 2000),
+            )
+            self.traced(run["answer_sources"])
             return
         cause = run["cause"] or "It has not ended: it is still at work, or its process has died."
         if status == "waiting" and not run["approval"]:
-            cause = "Its question has been answered or has expired, and it can go on."
+            went = "Nobody answered in time" if run["expired"] else "Its question has been answered"
+            cause = f"{went}, and it can go on."
         self.banner(status.capitalize(), (cause, STATUS_STYLES[status]))
         next_steps = commands(run["approval"]) if run["approval"] else []
         if status in ("running", "waiting"):
@@ -101,11 +135,15 @@ class _Telling(Lines):
         else:
             self.page.add(number, (_title(step), "bold"))
         for failure in step["failed_requests"]:
-            error = f"{failure['model']}: {self.short(failure['error'], 160)}"
+            error = f"{failure['model'] or 'The model'}: {self.short(failure['error'], 160)}"
             self.line("No reply", (error, "yellow"), _then(failure))
-        if step["text"] and (calls or step["sent_back"]):
+        if (
+            step["text"]
+            and (calls or step["sent_back"] or step["text"] != self._run["answer"])
+            and (calls or step["sent_back"] or self._run["imported"])
+        ):
             self.line("Said", self.short(step["text"], 240))
-        shared = not several or step["confidence_method"] == "logprob"
+        shared = not several or step["confidence_method"] in ("logprob", "vote")
         if step["action"] and shared:
             self.explanation(step, expected=bool(calls) and self._expects_reasons)
         for repair in step["repairs"]:
@@ -123,6 +161,8 @@ class _Telling(Lines):
                 self.line(label, (notice, "yellow"))
         if self.whole and step["model"]:
             self.line("Model", " · ".join([step["model"], *_measures(step)]))
+        for heard in step["heard"]:
+            self.line(heard["role"].capitalize(), (self.short(heard["text"], 240), "cyan"))
 
     def _call(self, call: Json) -> None:
         if not call["instead_of"]:
@@ -155,14 +195,13 @@ class _Telling(Lines):
 
     def _result(self, call: Json) -> None:
         label, text, style = outcome(call["status"], call["result"])
+        if call["status"] not in _UNFINISHED and not call["result_recorded"]:
+            text, style = "not recorded", style or "dim"
         took = call["duration_ms"]
         timing = (
             f"  ({duration(took)})" if took is not None and (self.whole or took >= 1000) else ""
         )
         self.line(label, (self.short(text, 240), style), (timing, "dim"))
-        if call["approval_id"] and self._run["status"] != "waiting":
-            resolve = f"tellwhy resolve {call['approval_id']} --happened|--not-happened --by NAME"
-            self.line("", (resolve, "cyan"))
         if self.whole and call["traceback"]:
             self.line("Traceback", (call["traceback"].rstrip(), "dim"))
 
@@ -179,13 +218,15 @@ def _then(failure: Json) -> Piece:
 def _title(step: Json) -> str:
     if step["calls"]:
         return count(sum(not call["instead_of"] for call in step["calls"]), "call")
+    if step["action"] == "unknown":
+        return "The model's reply was not recorded"
     if step["sent_back"] or step["action"] == "none":
         return "Gave no usable answer"
     return "Answered" if step["action"] else "Asked the model"
 
 
 def _measures(of: Json) -> list[str]:
-    shown = [duration(of["duration_ms"])]
+    shown = [] if of["duration_ms"] is None else [duration(of["duration_ms"])]
     if of["input_tokens"] and of["output_tokens"] is not None:
         shown.append(count(of["input_tokens"] + of["output_tokens"], "token"))
     if of["cost"]:

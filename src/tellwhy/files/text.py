@@ -25,7 +25,7 @@ def read_text(path: Path, what: str, *, most_megabytes: int) -> str:
         raise UsageError(f"Cannot read the {what} {path}: {problem}. Check its path.") from None
     if len(data) > most:
         raise UsageError(f"{path} is over {most_megabytes:,} MB, too large for a {what}.")
-    encoding = _encoding(data)
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -37,7 +37,7 @@ def read_text(path: Path, what: str, *, most_megabytes: int) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
     for mark, encoding in _MARKS.items():
         if data.startswith(mark):
             return encoding

@@ -1,4 +1,4 @@
-"""Keep each model request as its difference from the one before, so the record grows linearly."""
+"""Keep each model request as its difference from that model's last, so the record stays linear."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -22,14 +22,15 @@ def difference(before: Json, after: Json) -> Json:
 
 def requests(events: Iterable[Event]) -> Iterator[tuple[Event, Json]]:
     """Each request event of a run, with the whole request as it was sent."""
-    request: Json = {}
+    latest: dict[str, Json] = {}
     for event in events:
         if event.kind == "request":
-            change = event.body
+            change, request = event.body, latest.get(event.facts["model"], {})
             request = {k: v for k, v in request.items() if k not in change.get("drop", ())}
             request |= change.get("set", {})
             for key, (kept, added) in change.get("extend", {}).items():
                 request[key] = request[key][:kept] + added
+            latest[event.facts["model"]] = request
             yield event, request
 
 

@@ -16,15 +16,17 @@ _SURPRISE = 2.0  # standard errors; a smaller rise is as likely to be chance
 # One pass over the calls gives every table.
 _CALLS = """
     SELECT json_extract(s.facts, '$.agent') AS agent, t.instructions_version AS instructions,
-        t.policy_version AS policy, strftime('%Y-%m-%d %H:%M', t.called_at, 'localtime') AS minute,
-        t.verdict, t.rule, t.would_be, t.would_rule, t.status, min(t.called_at) AS first_call,
-        count(*) AS calls
+        t.policy_version AS policy,
+        strftime('%Y-%m-%d %H:%M', coalesce(t.called_at, s.time), 'localtime') AS minute,
+        t.verdict, t.rule, t.would_be, t.would_rule, t.status,
+        min(coalesce(t.called_at, s.time)) AS first_call, count(*) AS calls
     FROM tool_calls t JOIN events s ON s.run_id = t.run_id AND s.seq = 1
-    WHERE t.called_at >= ? AND agent = coalesce(?, agent)
+    WHERE coalesce(t.called_at, s.time) >= ? AND agent = coalesce(?, agent)
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 ORDER BY first_call
 """
 _RUNS = """
-    SELECT status, count(*) FROM runs WHERE started_at >= ? AND agent = coalesce(?, agent)
+    SELECT status, count(*) FROM runs
+    WHERE coalesce(started_at, recorded_at) >= ? AND agent = coalesce(?, agent)
     GROUP BY 1 ORDER BY 2 DESC
 """
 
@@ -35,6 +37,8 @@ def stats(store: Store, since: str, agent: str | None, period: Period | None) ->
     over_time, by_version = defaultdict(list), defaultdict(list)
     rules: Counter[tuple[str, str | None, str, bool]] = Counter()
     for group in groups:
+        if group["verdict"] is None and not group["policy"] and group["status"] != "invalid":
+            continue  # it was imported, and says nothing about a policy
         over_time[group["minute"][: _LENGTHS[period]] + ":00" * (period == "hour")].append(group)
         by_version[group["agent"], group["instructions"], group["policy"]].append(group)
         if group["verdict"] in ("ask", "block"):
@@ -55,7 +59,7 @@ def stats(store: Store, since: str, agent: str | None, period: Period | None) ->
 
 
 def _totals(groups: list[Json]) -> Json:
-    """A call with invalid arguments never reaches the policy, and is in no ratio."""
+    """An imported or invalid call never reached the policy, and is in no ratio."""
 
     def having(**wanted: str | None) -> int:
         return sum(g["calls"] for g in groups if wanted.items() <= g.items())
@@ -67,6 +71,7 @@ def _totals(groups: list[Json]) -> Json:
         **verdicts,
         "not_judged": having(verdict=None),
         "denied": having(status="denied"),
+        "unknown": having(status="unknown"),
         "would_block": having(would_be="block"),
         "blocked_ratio": verdicts["block"] / judged if judged else None,
     }

@@ -12,6 +12,7 @@ from typing import Any
 from tellwhy.core.errors import JournalError, UsageError
 from tellwhy.core.events import Event
 from tellwhy.core.jsontext import Json, encodable
+from tellwhy.core.state import RunState
 from tellwhy.db import sqlite
 from tellwhy.journal import leases
 from tellwhy.journal.chain import Row, unseal
@@ -60,6 +61,14 @@ class Store:
         elif first:
             self._pulse.add(lease)
 
+    def add(self, runs: Sequence[Sequence[Row]]) -> None:
+        """Whole runs from elsewhere. One that is already there is left as it is."""
+        with self._writing(create=True) as connection:
+            for rows in runs:
+                known = "SELECT 1 FROM events WHERE run_id = ? LIMIT 1"
+                if not connection.execute(known, (rows[0].run_id,)).fetchone():
+                    connection.executemany(_INSERT, rows)
+
     def release(self, lease: Lease) -> None:
         self._pulse.remove(lease)
         with suppress(JournalError), self._writing() as connection:  # else it lapses
@@ -75,42 +84,62 @@ class Store:
         return [Row(*row) for row in self.select(query, run_id)]
 
     def events(self, run_id: str) -> list[Event]:
-        try:
+        with _readable(run_id):
             return [unseal(row) for row in self.rows(run_id)]
-        except (TypeError, ValueError):
-            raise JournalError(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
+
+    def state(self, run_id: str) -> RunState:
+        with _readable(run_id):
+            return RunState.fold(self.events(run_id))
 
     def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
         """Rows of the `runs` view, newest first."""
         rows = self.select(
             "SELECT * FROM runs WHERE agent = coalesce(?, agent) AND status = coalesce(?, status)"
-            " ORDER BY started_at DESC LIMIT ?",
+            " ORDER BY recorded_at DESC LIMIT ?",
             agent,
             status,
             limit,
         )
         return [dict(row) for row in rows]
 
-    def waiting(self) -> list[str]:
-        return [row[0] for row in self.select("SELECT id FROM runs WHERE status = 'waiting'")]
+    def ids(self) -> list[str]:
+        """Oldest first."""
+        return [row[0] for row in self.select("SELECT id FROM runs ORDER BY recorded_at")]
+
+    def needing_a_person(self) -> list[str]:
+        """Those that wait, and those that ended with a write of unknown outcome."""
+        query = (
+            "SELECT id FROM runs WHERE imported IS NULL AND (status = 'waiting' OR status IN"
+            " ('stopped', 'cancelled') AND EXISTS"
+            " (SELECT 1 FROM tool_calls WHERE run_id = id AND tool_calls.status = 'unknown'))"
+        )
+        return [row[0] for row in self.select(query)]
+
+    def judged(self, agent: str | None) -> list[str]:
+        query = (
+            "SELECT id FROM runs WHERE agent = coalesce(?, agent)"
+            " AND id IN (SELECT run_id FROM feedback)"
+        )
+        return [row[0] for row in self.select(query, agent)]
 
     def has(self, run_id: str) -> bool:
         return bool(self.select("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", encodable(run_id)))
 
     def find(self, name: str) -> str:
-        """The id of the run that `name` means: an id, the start of one, or `last`."""
+        """`name` is an id, the start of one, `last`, or an imported run's own id."""
         if not isinstance(name, str):
             raise UsageError(f"Name the run by its id, not with a {type(name).__name__}.")
         prefix = encodable(name).strip().lower()
         if prefix == "last":
-            rows = self.select("SELECT id FROM runs ORDER BY started_at DESC LIMIT 1")
+            rows = self.select("SELECT id FROM runs ORDER BY recorded_at DESC LIMIT 1")
         else:
             rows = self.select(
                 "SELECT run_id FROM events WHERE run_id >= ? AND run_id < ? AND seq = 1 LIMIT 4",
                 prefix,
                 prefix and prefix + "~",
             )
-        ids = [str(row[0]) for row in rows]
+        query = "SELECT id FROM runs WHERE external_id = ? LIMIT 4"
+        ids = [str(row[0]) for row in rows or self.select(query, encodable(name))]
         if not ids:
             raise UsageError(f"There is no run {name!r} in {self.path}. `tellwhy runs` lists them.")
         if len(ids) > 1:
@@ -151,6 +180,14 @@ class Store:
             self._connections[key] = sqlite.connect(self.path, write=write, create=create)
             self._connections[key].row_factory = sqlite3.Row
         return self._connections[key]
+
+
+@contextmanager
+def _readable(run_id: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError):
+        raise JournalError(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
 
 
 def _close(connections: dict[tuple[int, bool], sqlite3.Connection], lock: threading.Lock) -> None:

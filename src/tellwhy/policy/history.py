@@ -9,6 +9,7 @@ from tellwhy.cel.syntax import ConditionError
 from tellwhy.core.jsontext import Json, leaves
 from tellwhy.core.state import Call
 
+_COUNTS_AS = "@counts as"  # a field that no condition can name
 _MAY_HAVE_HAPPENED = ("ok", "running", "unknown")
 
 
@@ -54,7 +55,7 @@ class History:
         """The sum of an argument, or with no `path` the number of calls."""
 
         def over(calls: list[Json]) -> Decimal:
-            made = [c for c in calls if c["tool"] == tool and c["status"] in _MAY_HAVE_HAPPENED]
+            made = [c for c in calls if tool in c[_COUNTS_AS]]
             if path is None:
                 return Decimal(len(made))
             return sum((_amount(call["args"], path) for call in made), Decimal())
@@ -69,13 +70,17 @@ class History:
 
 
 def _entry(call: Call) -> Json:
-    judged = call.intent.body.get("judged") if call.intent else None
+    unsure = call.result is not None and "unsure" in call.result.facts
     return {
         "tool": call.tool,
-        "args": judged or call.arguments,
+        "args": call.received,
         "status": call.status,
         "result": call.result.body["value"] if call.result else None,
         "step": call.step,
+        # A fallback spends the budget of the tool that it stands in for.
+        _COUNTS_AS: {call.tool, call.decided.get("instead_of")}
+        if unsure or call.status in _MAY_HAVE_HAPPENED
+        else (),
     }
 
 

@@ -20,6 +20,7 @@ class Ruling:
     verdict: str
     rule: str | None = None
     reason: str | None = None
+    undecided: bool = False  # the rule's condition failed
     would_be: "Ruling | None" = None
 
 
@@ -75,7 +76,7 @@ class Policy:
                 ruling = rule.ruling if rule.test(scope) else None
             except (ConditionError, RecursionError, TypeError) as error:
                 problem = f"The rule's condition could not be decided: {error}."
-                ruling = Ruling("block", rule.name, problem)
+                ruling = Ruling("block", rule.name, problem, undecided=True)
             if ruling:
                 matched.append(ruling)
                 enforced += [ruling] * rule.enforced

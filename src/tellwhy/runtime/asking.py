@@ -22,9 +22,7 @@ class Asker:
     def __init__(self, models: Sequence[Model], recorder: Recorder) -> None:
         self._models = list(models)
         self._recorder = recorder
-        self._last_sent: Json = {}
-        for _, request in requests(recorder.past):
-            self._last_sent = request
+        self._last_sent = {event.facts["model"]: sent for event, sent in requests(recorder.past)}
 
     async def ask(self, request: Request) -> tuple[Reply, Json]:
         """The reply, and the facts of who gave it and at what cost."""
@@ -37,6 +35,17 @@ class Asker:
                 # The rest of the run does not wait for a model that has let it down.
                 self._models.append(self._models.pop(0))
         raise ModelError(" ".join(failures))
+
+    async def poll(
+        self, voters: Sequence[Model | None], request: Request
+    ) -> list[tuple[Reply, Json]]:
+        """The replies of those that gave one. None is the model that has just been asked."""
+        asking = (self._insist(model or self._models[0], request) for model in voters)
+        outcomes = await asyncio.gather(*asking, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException) and not isinstance(outcome, ModelError):
+                raise outcome
+        return [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
 
     async def _insist(self, model: Model, request: Request) -> tuple[Reply, Json]:
         for attempt in count(1):
@@ -61,14 +70,15 @@ class Asker:
             input_tokens=reply.usage.input_tokens,
             output_tokens=reply.usage.output_tokens,
             cost=reply.usage.cost,
+            context_window=reply.usage.context_window,
         )
 
     async def _attempt(self, model: Model, request: Request) -> Reply:
         try:
             rendered = model.render(request)
-            change = difference(self._last_sent, rendered)
+            change = difference(self._last_sent.get(model.name, {}), rendered)
             self._recorder.record("request", request.step, {"model": model.name}, change)
-            self._last_sent = rendered
+            self._last_sent[model.name] = rendered
             self._recorder.proceed()
             return await model.send(request, rendered)
         except (ModelError, JournalError, RunHeld):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from itertools import count
 
 from tellwhy.core.outcome import Outcome, interrupted
@@ -101,7 +102,7 @@ class Caller:
         started, tool = time.perf_counter(), admitted.tool
         outcome = await self._insist(admitted)
         # Another tool does not share this one's key, so it may stand in only after a sure failure.
-        sure = tool.effect == "read" or outcome.error.get("kind") != "timeout"
+        sure = tool.effect == "read" or outcome.sure
         fallback = tool.fallback if outcome.status == "error" and sure else None
         entries.finish(
             self._recorder,
@@ -109,14 +110,17 @@ class Caller:
             outcome,
             duration_ms=milliseconds_since(started),
             fallback=fallback and fallback.name,
+            unsure=not sure or None,
         )
         if commit:
             self._recorder.commit()
 
     async def _insist(self, admitted: Admitted) -> Outcome:
         call, tool = admitted.call, admitted.tool
+        sure = not admitted.repeated
         for attempt in count(1):
             outcome = await run_tool(tool, admitted.keywords, self._key(call))
+            sure &= outcome.sure
             if attempt > tool.retries or not outcome.error.get("retryable"):
                 break
             wait = backoff(attempt)
@@ -127,7 +131,7 @@ class Caller:
             self._recorder.commit()  # which proves that the run is still ours
             if self._recorder.lease.cancel:
                 break
-        return outcome
+        return replace(outcome, sure=sure or outcome.status == "ok")
 
     def _key(self, call: Call) -> str:
         return f"{self._recorder.state.id}-{call.id}"

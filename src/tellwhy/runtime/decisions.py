@@ -5,19 +5,19 @@ from typing import Any
 
 from tellwhy.core.events import present
 from tellwhy.core.explanation import FIELDS, WHY
-from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.jsontext import Json, as_text, rough_tokens
 from tellwhy.core.lenient import check_depth, read_json
 from tellwhy.core.model import ProposedCall, Reply
 from tellwhy.core.wording import clip
 from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.stated import combine, read_why
+from tellwhy.runtime.voting import Ballot, measured
 
 _NAMESPACES = ("functions", "function", "tools", "tool", "default_api")
 _CUT = "The reply was cut off at the token limit before the arguments were complete (truncated)."
 
 
-def read_decision(reply: Reply, step: int, setup: Setup) -> tuple[Json, Json]:
-    """The facts and the body of the event."""
+def read_decision(reply: Reply, measures: Json, step: int, setup: Setup) -> Ballot:
     kept = FIELDS[setup.explain]
     proposed = () if reply.finish == "refused" else reply.calls
     # Our own ids: providers repeat or omit theirs, and some accept only nine letters and digits.
@@ -25,15 +25,20 @@ def read_decision(reply: Reply, step: int, setup: Setup) -> tuple[Json, Json]:
         {"id": f"c{step:05}{number:03}", **_read_call(call, setup.tools, kept)}
         for number, call in enumerate(proposed, 1)
     ]
-    found = reply.explanation or combine([call.get("explanation", {}) for call in calls])
-    explanation = {name: value for name, value in found.items() if name in kept}
+    stated = combine([call.get("explanation", {}) for call in calls])
+    found = {name: value for name, value in (reply.explanation or {}).items() if name in kept}
+    explanation: Json = {**stated, **found}
     answered = reply.finish == "stop" and reply.text.strip()
     facts = present(
         action=", ".join(call["tool"] for call in calls) or ("answer" if answered else "none"),
         finish=reply.finish,
-        confidence=explanation.pop("confidence", None),
-        confidence_method=explanation.pop("confidence_method", None),
+        confidence=stated.get("confidence"),
+        confidence_method=stated.get("confidence_method"),
+        explain_tokens=_explain_tokens(reply, calls),
     )
+    confidence, method = (explanation.pop(key, None) for key in ("confidence", "confidence_method"))
+    if "confidence" in found:
+        facts = measured(facts, confidence, method)
     if len(calls) == 1:
         calls[0].pop("explanation", None)  # it is the step's
     body = present(
@@ -44,7 +49,12 @@ def read_decision(reply: Reply, step: int, setup: Setup) -> tuple[Json, Json]:
         opaque=reply.opaque,
         raw=reply.raw,
     )
-    return facts, body
+    return Ballot(reply, facts | measures, body)
+
+
+def _explain_tokens(reply: Reply, calls: list[Json]) -> int | None:
+    asked = reply.usage.explain_tokens
+    return asked and asked + sum(rough_tokens(call["why"]) for call in calls if "why" in call)
 
 
 def _read_call(call: ProposedCall, tools: Collection[str], kept: Collection[str]) -> Json:

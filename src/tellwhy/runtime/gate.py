@@ -8,7 +8,7 @@ from tellwhy.core.approvals import has_expired
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Source
 from tellwhy.core.jsontext import Json, leaves
-from tellwhy.core.outcome import failure
+from tellwhy.core.outcome import failure, interrupted
 from tellwhy.core.state import Call, Step
 from tellwhy.core.wording import describe_error, percent
 from tellwhy.evidence.sources import Evidence
@@ -30,6 +30,7 @@ class Admitted:
     call: Call
     tool: Tool
     keywords: Json
+    repeated: bool  # a process died while running it
 
 
 class Gate:
@@ -40,16 +41,12 @@ class Gate:
         self.evidence = Evidence(setup.instructions)
         self.evidence.heard(self._state.start.body["prompt"])
         self._history = History(self.evidence.returned)
+        self._denied: list[tuple[str, Json]] = []
 
     def take_in(self, step: Step) -> None:
-        """Once a step is over: the model had seen none of its results when it chose its calls."""
-        for call in step.calls:
-            if call.result:
-                value, ok = call.result.body["value"], call.status == "ok"
-                self.evidence.received(call.step, call.tool, call.arguments, value, ok=ok)
-            for answer in call.answers:
-                self.evidence.heard(answer.body.get("note", ""), step.number)
+        self.evidence.take_in(step)
         self._history.add(step.calls)
+        self._denied += ((c.tool, c.arguments) for c in step.calls if c.status == "denied")
 
     def admit(self, call: Call) -> Admitted | None:
         """Record that the call starts, or that it waits for a person, or why it cannot run."""
@@ -61,13 +58,18 @@ class Gate:
             return None
         arguments, keywords, repairs = bound
         sources = self.evidence.trace(arguments, tool.parameters)
-        judged = as_received(tool, keywords) if self._setup.policy else arguments
-        ruling = self._doubt(call, self._judge(call, judged, sources))
-        unchanged = call.asked is not None and call.asked.body["arguments"] == arguments
+        judged = as_received(tool, keywords) if self._setup.governed else arguments
+        ruling = self._doubt(call, arguments, self._judge(call, judged, sources))
+        unchanged = call.asked is not None and _same(call.asked.body, arguments, judged)
         if call.question and unchanged and ruling.verdict != "block":
             return None  # a person was asked, and a looser policy does not answer for them
         approved = unchanged and call.approval is not None and not has_expired(call)
         starts = ruling.verdict == "allow" or (ruling.verdict == "ask" and approved)
+        repeated = call.in_flight
+        if repeated and tool.effect != "read" and not starts:
+            what = "was running when its process died, and may not be repeated unasked"
+            entries.finish(self._recorder, call, interrupted(tool.name, "write", "crash", what))
+            return None
         self._rule(
             call,
             tool,
@@ -75,10 +77,10 @@ class Gate:
             arguments,
             starts=starts,
             judged=judged if judged != arguments else None,
-            sources={path: _recorded(source) for path, source in sources.items()},
+            sources={path: source.recorded() for path, source in sources.items()},
             repairs=repairs,
         )
-        return Admitted(call, tool, keywords) if starts else None
+        return Admitted(call, tool, keywords, repeated) if starts else None
 
     def _tool(self, call: Call) -> Tool | None:
         offered = self._setup.all_tools if "instead_of" in call.decided else self._setup.tools
@@ -122,9 +124,12 @@ class Gate:
         )
         return _not_finite(arguments) or setup.policy.judge(case)
 
-    def _doubt(self, call: Call, ruling: Ruling) -> Ruling:
+    def _doubt(self, call: Call, arguments: Json, ruling: Ruling) -> Ruling:
         """Confidence can send a call to a person. It never lets one through."""
         least = self._setup.min_confidence
+        if ruling.verdict == "allow" and (call.tool, arguments) in self._denied:
+            reason = "A person has denied this very call earlier in the run."
+            return replace(ruling, verdict="ask", rule="denied_before", reason=reason)
         if least is None or ruling.verdict != "allow":
             return ruling
         confidence = self._state.explanation_of(call).get("confidence")
@@ -149,6 +154,7 @@ class Gate:
             effect=tool.effect,
             verdict=ruling.verdict,
             rule=ruling.rule,
+            undecided=ruling.undecided or None,
             started=starts or None,
             expires_in=self._setup.approval_expiry if asks else None,
             would_be=logged and logged.verdict,
@@ -161,20 +167,15 @@ class Gate:
             entries.finish(self._recorder, call, failure("blocked", "blocked", problem))
 
 
+def _same(asked: Json, arguments: Json, judged: Json) -> bool:
+    """Also after the tool's validators, which may read a rate that has changed meanwhile."""
+    then = asked.get("judged") or asked["arguments"]
+    return asked["arguments"] == arguments and all(then.get(k) == judged.get(k) for k in arguments)
+
+
 def _not_finite(arguments: Json) -> Ruling | None:
     """NaN is neither over nor under any limit."""
     for path, value in leaves(arguments):
         if isinstance(value, float) and not math.isfinite(value):
             return Ruling("block", None, f"{path} is {value}, which is not a finite number.")
     return None
-
-
-def _recorded(source: Source) -> Json:
-    return present(
-        kind=source.kind,
-        origin=source.origin if source.kind == "derived" else None,
-        step=source.step,
-        tool=source.tool,
-        field=source.field,
-        quote=source.quote,
-    )

@@ -8,8 +8,9 @@ from tellwhy.core.errors import RunHeld, UsageError
 from tellwhy.core.events import present
 from tellwhy.core.outcome import failure
 from tellwhy.core.state import Call, RunState
+from tellwhy.core.wording import count
 from tellwhy.journal.store import Store
-from tellwhy.runtime import entries
+from tellwhy.runtime import entries, launch
 from tellwhy.runtime.recorder import Recorder
 
 PATIENCE = 5.0  # seconds to wait for another holder
@@ -60,7 +61,7 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
         try:
             with Recorder.reopen(store, run_id) as recorder:
                 state = recorder.state
-                if state.status in ("done", "stopped"):
+                if state.status in ("done", "stopped") or state.imported:
                     raise UsageError(f"Run {run_id} is {state.status}: there is nothing to cancel.")
                 if state.status != "cancelled":
                     entries.end_cancelled(recorder, recorder.lease.cancel or request)
@@ -68,8 +69,21 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
         except RunHeld:
             told = told or store.ask_to_cancel(run_id, request)
             if told and time.monotonic() > deadline:
-                return RunState.fold(store.events(run_id))
+                return store.state(run_id)
             time.sleep(0.05)
+
+
+def judge(store: Store, run_id: str, step: int | None, good: bool, by: str, note: str) -> RunState:
+    _check_signature(by, note)
+    if not isinstance(good, bool):
+        raise UsageError(f"good is True or False, not {good!r}.")
+    with Recorder.reopen(store, run_id) as recorder:
+        steps = len(recorder.state.steps)
+        if step is not None and not (type(step) is int and 1 <= step <= steps):
+            raise UsageError(f"Run {run_id} has {count(steps, 'step')}, and no step {step}.")
+        recorder.record("feedback", step or 0, {"good": good}, present(by=by, note=note))
+        recorder.commit(last=True)
+        return recorder.state
 
 
 def _holding(store: Store, approval: str, by: str, note: str) -> Recorder:
@@ -79,7 +93,7 @@ def _holding(store: Store, approval: str, by: str, note: str) -> Recorder:
         try:
             return Recorder.reopen(store, run_id)
         except RunHeld:
-            _asked_about(RunState.fold(store.events(run_id)), approval)  # the holder may have won
+            _asked_about(store.state(run_id), approval)  # the holder may have won
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
@@ -117,6 +131,7 @@ def _no_such(approval: str) -> UsageError:
 
 
 def _check_signature(by: object, note: object) -> None:
+    launch.stop_if_loading()
     if not isinstance(by, str) or not by.strip():
         raise UsageError("Say who decides, with --by NAME (in Python, by=).")
     if not isinstance(note, str):

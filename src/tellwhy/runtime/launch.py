@@ -5,8 +5,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from weakref import ref
 
 loading_target: ContextVar[bool] = ContextVar("loading_target", default=False)
+
+_first_holders: dict[str, ref[object]] = {}
 
 
 class RanWhileLoading(BaseException):
@@ -29,12 +32,15 @@ def modules_running() -> list[dict[str, Any]]:
 
 
 def target_of(agent: object, modules: list[dict[str, Any]]) -> str | None:
+    """A variable that has held another agent, as in a loop, would load the wrong one."""
+    target = next(filter(None, (_variable(agent, variables) for variables in modules)), None)
+    return target if target and _first_holders.setdefault(target, ref(agent))() is agent else None
+
+
+def _variable(agent: object, variables: dict[str, Any]) -> str | None:
     """As `module:name` for a package's module, and `file.py:name` for any other."""
-    for variables in modules:
-        name = next((key for key, value in list(variables.items()) if value is agent), None)
-        specification, file = variables.get("__spec__"), variables.get("__file__")
-        if name and specification and specification.parent:
-            return f"{specification.name}:{name}"
-        if name and str(file).endswith(".py"):
-            return f"{Path(str(file)).absolute()}:{name}"
-    return None
+    name = next((key for key, value in list(variables.items()) if value is agent), None)
+    specification, file = variables.get("__spec__"), variables.get("__file__")
+    if name and specification and specification.parent:
+        return f"{specification.name}:{name}"
+    return f"{Path(str(file)).absolute()}:{name}" if name and str(file).endswith(".py") else None

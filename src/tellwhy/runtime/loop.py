@@ -7,12 +7,16 @@ resumed simply goes on.
 """
 
 import asyncio
+from collections.abc import Callable
 
 from tellwhy.core.approvals import question_id
 from tellwhy.core.errors import ModelError
+from tellwhy.core.events import present
 from tellwhy.core.model import Request
 from tellwhy.core.state import Call, Step
 from tellwhy.core.wording import call_text, clip
+from tellwhy.evidence.findings.false_successes import contradiction
+from tellwhy.evidence.honesty import Honesty
 from tellwhy.evidence.loops import STOP_AT, WARN_AT, LoopWatch
 from tellwhy.runtime import entries
 from tellwhy.runtime.answers import NoAnswer, read_answer
@@ -22,6 +26,7 @@ from tellwhy.runtime.decisions import read_decision
 from tellwhy.runtime.gate import Gate
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
+from tellwhy.runtime.voting import Ballot, count_votes
 
 _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
 
@@ -39,6 +44,7 @@ class Loop:
         self._asker = Asker(setup.models, recorder)
         self._caller = Caller(setup, recorder, self._gate)
         self._watch = LoopWatch()
+        self._honesty = Honesty(self._state) if setup.guard else None
         self._reviewed = 0  # steps
 
     async def run(self) -> None:
@@ -84,6 +90,32 @@ class Loop:
 
     async def _decide(self, number: int) -> bool:
         """Whether the model gave its answer."""
+        setup, recorder = self._setup, self._recorder
+        listener = recorder.text_listener(number)
+        # Text that may yet be sent back or outvoted is not shown as it is written.
+        held_back = bool(self._honesty or setup.voters)
+        reply, facts, body = await self._ballot(number, None if held_back else listener)
+        recorder.record("decision", number, facts, body)
+        step = self._state.steps[-1]
+        if reply.finish == "refused":
+            raise ModelError(f"{facts['model']} refused to answer. {reply.text}".strip())
+        if step.calls or reply.finish == "paused":
+            return False
+        try:
+            answer = read_answer(reply, setup.output)
+        except NoAnswer as problem:
+            self._send_back(number, problem)
+            return False
+        if self._challenge(step):
+            return False
+        if listener and held_back:
+            listener(reply.text)
+        sources = self._gate.evidence.trace_answer(answer)
+        traced = present(sources={word: source.recorded() for word, source in sources.items()})
+        entries.end(recorder, "done", {"answer": answer, **traced})
+        return True
+
+    async def _ballot(self, number: int, on_text: Callable[[str], None] | None) -> Ballot:
         setup = self._setup
         request = Request(
             step=number,
@@ -93,25 +125,40 @@ class Loop:
             explain=setup.explain,
             output=setup.output_schema,
             trace=self._gate.evidence.trace,
-            on_text=self._recorder.text_listener(number),
+            on_text=on_text,
         )
-        reply, measures = await self._asker.ask(request)
-        facts, body = read_decision(reply, number, setup)
-        self._recorder.record("decision", number, facts | measures, body)
-        if reply.finish == "refused":
-            raise ModelError(f"{measures['model']} refused to answer. {reply.text}".strip())
-        if self._state.steps[-1].calls or reply.finish == "paused":
+        replies = [await self._asker.ask(request)]
+        replies += await self._asker.poll(setup.voters, request) if setup.voters else ()
+        ballots = [read_decision(reply, measures, number, setup) for reply, measures in replies]
+        if not setup.voters:
+            return ballots[0]
+        winner, votes = count_votes(ballots, len(setup.voters) + 1)
+        for facts, body in votes:
+            self._recorder.record("vote", number, facts, body)
+        return winner
+
+    def _challenge(self, step: Step) -> bool:
+        """Send a false claim back, once in a run, and only if a step is left to correct it in."""
+        if not self._honesty or step.number >= self._setup.limits.max_steps:
             return False
-        try:
-            entries.end(self._recorder, "done", {"answer": read_answer(reply, setup.output)})
-        except NoAnswer as problem:
-            self._send_back(number, problem)
+        if any(s.notice and s.notice.facts["about"] == "claim" for s in self._state.steps):
             return False
-        return True
+        if claim := next(self._honesty.judge(step), None):
+            failure = f" ({clip(claim.failure, 200)})" if claim.failure else ""
+            text = (
+                f"The user has not seen that reply. It says “{clip(claim.quote, 240)}”, but "
+                f"{contradiction(claim)}{failure}. "
+                "Reply again, saying only what the results confirm."
+            )
+            self._recorder.record("notice", step.number, {"about": "claim"}, {"text": text})
+        return claim is not None
 
     def _send_back(self, number: int, problem: NoAnswer) -> None:
         earlier = self._state.steps[-_CORRECTIONS - 1 : -1]
-        if sum(bool(step.notice and not step.calls) for step in earlier) == _CORRECTIONS:
+        if (
+            sum(bool(step.notice and step.notice.facts["about"] == "answer") for step in earlier)
+            == _CORRECTIONS
+        ):
             raise ModelError(f"The model gave no usable answer in three tries. {problem}")
         text = f"{problem} {problem.advice}"
         self._recorder.record("notice", number, {"about": "answer"}, {"text": text})
@@ -123,6 +170,8 @@ class Loop:
             if step.decision and step.settled:
                 self._reviewed += 1
                 self._gate.take_in(step)
+                if self._honesty:
+                    self._honesty.take_in(step)
                 if (loop := self._watch.see(step.calls)) and step is steps[-1]:
                     self._break_out(step, loop.times, loop.description.rstrip("."))
 

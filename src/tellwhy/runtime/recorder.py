@@ -8,16 +8,15 @@ from types import TracebackType
 from typing import Self, get_args
 
 from tellwhy.core.errors import JournalError
-from tellwhy.core.events import VERSION, Event, Kind, stamp
+from tellwhy.core.events import VERSION, Event, Kind, run_id, stamp
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
+from tellwhy.evidence.findings import with_findings
 from tellwhy.journal import chain
 from tellwhy.journal.leases import Lease
 from tellwhy.journal.store import Store
 
 Listener = Callable[[Event], None]
-
-_LETTERS = "abcdefghjkmnpqrstvwxyz"  # none that looks like a digit; so no id begins with "last"
 
 
 class Recorder:
@@ -39,18 +38,18 @@ class Recorder:
 
     @classmethod
     def begin(cls, store: Store, facts: Json, body: Json) -> Self:
-        start = Event(_new_id(), 1, "run_started", stamp(), 0, facts, body)
+        start = Event(run_id(secrets.token_bytes(16)), 1, "run_started", stamp(), 0, facts, body)
         recorder = cls(store, Lease(start.run_id), [start], chain.START)
         recorder._held = False  # until the first commit
         recorder._seal(start)
         return recorder
 
     @classmethod
-    def reopen(cls, store: Store, run_id: str) -> Self:
+    def reopen(cls, store: Store, id: str) -> Self:
         """Raises `RunHeld`."""
-        lease = store.claim(run_id)
+        lease = store.claim(id)
         try:
-            rows = intact(store, run_id)
+            rows = intact(store, id)
             return cls(store, lease, [chain.unseal(row) for row in rows], rows[-1].hash)
         except BaseException:
             store.release(lease)
@@ -72,6 +71,7 @@ class Recorder:
             self._resumption = None
             self.record("resumed", len(self.state.steps), *resumption)
         event = Event(self.state.id, self.state.last.seq + 1, kind, stamp(), step, facts, body)
+        event = with_findings(self.state, event) if kind == "run_ended" else event
         self._seal(event)
         self.state.apply(event)
 
@@ -103,24 +103,18 @@ class Recorder:
         self._pending.append((event, row))
 
 
-def intact(store: Store, run_id: str) -> list[chain.Row]:
+def intact(store: Store, id: str) -> list[chain.Row]:
     """Nothing is built on a record that was tampered with, or that we do not understand."""
-    rows = store.rows(run_id)
+    rows = store.rows(id)
     if damage := chain.first_damage(rows):
         raise JournalError(
-            f"Run {run_id} is damaged: event {damage[0]} {damage[1]}. "
+            f"Run {id} is damaged: event {damage[0]} {damage[1]}. "
             "Restore the journal from a backup."
         )
     if any(row.kind not in get_args(Kind) or row.version > VERSION for row in rows):
-        raise JournalError(f"Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.")
+        raise JournalError(f"Run {id} was written by a newer tellwhy. Upgrade tellwhy.")
     return rows
 
 
 def milliseconds_since(start: float) -> float:
     return round((time.perf_counter() - start) * 1000, 2)
-
-
-def _new_id() -> str:
-    # A letter first, so that no spreadsheet takes the id for a number.
-    rest = (secrets.choice(_LETTERS + "0123456789") for _ in range(11))
-    return secrets.choice(_LETTERS) + "".join(rest)

@@ -33,10 +33,12 @@ def prepare(recorder: Recorder, setup: Setup, launch: Json, *, accept_changes: b
             "Resume it with its own."
         )
     changed = _changed_tools(state, setup.manifest)
+    if state.manifest.get("attributes") != setup.manifest.get("attributes"):
+        changed.append("the agent's attributes")
     if changed and not accept_changes:
         raise UsageError(
-            f"{', '.join(changed)} has been changed or removed since run {state.id} chose to call "
-            "it. Check that the call still means the same, then resume with --accept-changes "
+            f"Changed since run {state.id} left off: {', '.join(changed)}. Check that its "
+            "pending calls still mean the same, then resume with --accept-changes "
             "(in Python, accept_changes=True)."
         )
     body = present(

@@ -1,7 +1,7 @@
 """Check what an agent is given, at once, so that no run starts on a mistake."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, get_args
@@ -11,6 +11,8 @@ from pydantic import BaseModel, PydanticUserError
 from tellwhy.core.errors import UsageError
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import Json, encodable, plain
+from tellwhy.core.model import Model
+from tellwhy.models.naming import Models, resolve
 from tellwhy.policy.rules import Policy
 from tellwhy.runtime.setup import Setup
 from tellwhy.tools.tool import Tool, tool
@@ -44,6 +46,16 @@ def approval_expiry(given: timedelta) -> float:
     if not isinstance(given, timedelta) or not timedelta() < given <= timedelta(days=36_500):
         raise UsageError(f"approval_expiry is a timedelta of up to 100 years, not {given!r}.")
     return given.total_seconds()
+
+
+def voters(given: int | Models, models: Sequence[Model]) -> list[Model | None]:
+    if not isinstance(given, int | float):
+        return [*resolve(given)]
+    if type(given) is not int or not 1 <= given <= 25:
+        raise UsageError(f"votes is a number of samples from 1 to 25, or models, not {given!r}.")
+    if given > 1 and models[0].name.startswith("local:"):
+        raise UsageError("The local model always decides the same. Give other models as votes.")
+    return [None] * (given - 1)
 
 
 def mapping(given: Mapping[str, Any] | None, setting: str) -> Json:

@@ -30,7 +30,13 @@ class Setup:
     output: type[BaseModel] | None
     min_confidence: float | None
     approval_expiry: float  # seconds
+    guard: bool
+    voters: Sequence[Model | None]  # besides the model itself; None is another sample of it
     policy: Policy | None = None
+
+    @property
+    def governed(self) -> bool:
+        return self.policy is not None or self.min_confidence is not None
 
     @cached_property
     def all_specs(self) -> dict[str, ToolSpec]:
@@ -62,5 +68,7 @@ class Setup:
             explain=self.explain,
             output=self.output_schema,
             min_confidence=self.min_confidence,
+            guard=self.guard or None,
+            voters=[model.name if model else "another sample" for model in self.voters],
             policy=self.policy and self.policy.manifest,
         )

@@ -6,6 +6,7 @@ import json
 import logging
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -21,6 +22,7 @@ from tellwhy.tools.tool import Tool, bind
 _RECONCILE_SECONDS = 60  # for a tool with no timeout of its own
 # By name, so that httpx, requests, aiohttp and the SDKs built on them need not be imported.
 _BEFORE_SENDING = ("ConnectTimeout", "PoolTimeout", "ConnectionTimeoutError")
+_NEVER_SENT = (*_BEFORE_SENDING, "ConnectionRefusedError", "gaierror")
 _CUT_OFF = (
     "ConnectionResetError",
     "ConnectionAbortedError",
@@ -53,7 +55,8 @@ async def run_tool(tool: Tool, keywords: Json, key: str) -> Outcome:
         else:
             passing = tool.effect != "write" and _is_passing(error)
             failed = failure("error", "tool_failed", describe_error(error), retryable=passing)
-        return Outcome(failed.status, failed.value, traceback.format_exc())
+            failed = replace(failed, sure=not _names_behind(error).isdisjoint(_NEVER_SENT))
+        return replace(failed, traceback=traceback.format_exc())
     return Outcome("ok", _snapshot(value))
 
 
@@ -89,7 +92,16 @@ def _went_unanswered(error: BaseException) -> bool:
     """The request may have arrived, though its reply did not."""
     names = _names_behind(error)
     late = any("Timeout" in name for name in names) and names.isdisjoint(_BEFORE_SENDING)
-    return late or not names.isdisjoint(_CUT_OFF)
+    response = getattr(error, "response", None)
+    statuses = (
+        getattr(one, name, None)
+        for one in (error, response)
+        for name in ("code", "status", "status_code")
+    )
+    # A gateway that gave up on the service behind it does not know either.
+    return (
+        late or any(status in (502, 504) for status in statuses) or not names.isdisjoint(_CUT_OFF)
+    )
 
 
 def _is_passing(error: BaseException) -> bool:

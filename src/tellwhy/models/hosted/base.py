@@ -6,6 +6,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from types import ModuleType
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, as_text, encodable
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.wording import clip, describe_error
+from tellwhy.models.hosted import briefing
 
 _OURS = {"messages", "tools", "system", "stream"}
 _PASSING_TYPES = ("overloaded", "rate_limit", "server_error", "api_error", "timeout")
@@ -97,7 +99,8 @@ class HostedModel(ABC):
             raise ModelError(f"The server sent no usable reply: {shown}", retryable=True) from error
         if request.on_text and read.text and not streamed:
             request.on_text(read.text)
-        return read
+        usage = replace(read.usage, explain_tokens=briefing.explaining_tokens(request))
+        return replace(read, usage=usage)
 
     async def _post(self, client: Any, request: Request, rendered: Json) -> tuple[Any, bool]:
         """The reply, and whether it came as a stream."""

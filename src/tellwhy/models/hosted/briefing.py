@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 
 from tellwhy.core.explanation import FIELDS, WHY, Detail
-from tellwhy.core.jsontext import Json, dumps
-from tellwhy.core.messages import ToolCall
+from tellwhy.core.jsontext import Json, dumps, rough_tokens
+from tellwhy.core.messages import AssistantMessage, ToolCall
 from tellwhy.core.model import Request, ToolSpec
 
 _RULES = (
@@ -15,6 +15,7 @@ _RULES = (
     "amounts: get them from the user or a tool. A result with an `error` field is a failure, and "
     "its `retryable` says whether the same call could succeed if repeated."
 )
+_EXPLAIN = f"Fill in `{WHY}` on every tool call. It is shown to the people you work for."
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 _WHY_FIELDS: dict[str, Json] = {
     "understanding": _TEXT | {"description": "What the user wants, in one sentence."},
@@ -29,7 +30,7 @@ _WHY_FIELDS: dict[str, Json] = {
 def system_prompt(request: Request) -> str:
     parts = [request.instructions, _RULES]
     if request.tools and request.explain != "off":
-        parts.append(f"Fill in `{WHY}` on every tool call. It is shown to the people you work for.")
+        parts.append(_EXPLAIN)
     if request.output:
         parts.append(
             f"Give your final answer as JSON alone, with this schema: {dumps(request.output)}"
@@ -56,6 +57,16 @@ def parameters(tool: ToolSpec, detail: Detail) -> Json:
 def arguments(call: ToolCall) -> Json:
     """With its explanation, since a model that sees none in its history stops giving them."""
     return {WHY: call.why, **call.arguments} if call.why else call.arguments
+
+
+def explaining_tokens(request: Request) -> int:
+    """About how many of a request's tokens are there only for explanations."""
+    if not request.tools or request.explain == "off":
+        return 0
+    asking = parameters(ToolSpec("", "", {"properties": {}}, "read"), request.explain)
+    said = (m.calls for m in request.messages if isinstance(m, AssistantMessage))
+    earlier = [call.why for calls in said for call in calls if call.why]
+    return rough_tokens([_EXPLAIN, earlier]) + len(request.tools) * rough_tokens(asking)
 
 
 def wire_name(name: str) -> str:

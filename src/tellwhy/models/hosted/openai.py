@@ -11,6 +11,7 @@ from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
 from tellwhy.models.hosted import briefing, tags
 from tellwhy.models.hosted.base import HostedModel
+from tellwhy.models.hosted.logprobs import from_logprobs
 from tellwhy.models.hosted.openai_stream import REASONING, assemble, text_of
 from tellwhy.models.hosted.prices import priced, tokens
 
@@ -114,6 +115,7 @@ class OpenAIModel(HostedModel):
             calls=calls,
             finish="refused" if refused else "length" if finish == "length" else "stop",
             usage=self._usage(reply.get("usage") or {}, url),
+            explanation=from_logprobs(choice.get("logprobs"), calls),
             opaque={key: message[key] for key in REASONING if message.get(key) is not None},
             repairs=repairs,
             raw=reply,

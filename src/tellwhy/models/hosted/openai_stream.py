@@ -30,6 +30,10 @@ async def assemble(chunks: AsyncIterable[Any], gate: TextGate) -> Json:
         reply |= {key: value for key, value in chunk.items() if value}
         for part in (chunk.get("choices") or [])[:1]:
             choice |= {key: part[key] for key in ("finish_reason", "error") if part.get(key)}
+            if isinstance(odds := part.get("logprobs"), dict):
+                choice.setdefault("logprobs", {"content": []})["content"] += (
+                    odds.get("content") or ()
+                )
             delta = part.get("delta") or {}
             if text := text_of(delta.get("content")):
                 gate.feed(text)

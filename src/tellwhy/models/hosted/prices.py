@@ -1,5 +1,6 @@
 """What a reply cost, by the price list that genai-prices ships. Unknown is None, never zero."""
 
+from functools import lru_cache
 from typing import Any
 
 from tellwhy.core.model import Usage
@@ -23,5 +24,15 @@ def priced(model: str, url: str, provider: str | None, **counts: int | None) -> 
             price = genai_prices.calc_price(usage, model, **way)
         except (LookupError, ValueError):
             continue
-        return Usage(given, written, float(price.total_price))
+        return Usage(given, written, float(price.total_price), price.model.context_window)
     return Usage(given, written)
+
+
+@lru_cache(maxsize=256)
+def context_window(model: str) -> int | None:
+    import genai_prices
+
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), model).model.context_window
+    except (LookupError, ValueError):
+        return None

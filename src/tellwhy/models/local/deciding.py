@@ -33,6 +33,7 @@ from tellwhy.models.local.transcript import (
 )
 
 _LONGEST_LINE = 512  # tokens
+_LONGEST_PROMPT = CONTEXT_TOKENS - 2 * _LONGEST_LINE
 _URGE = 5  # the odds that the model must give a tool before calling it is the better bet
 _SURELY_GIVEN = 0.9
 _WORTH_TRYING = 0.002
@@ -55,13 +56,14 @@ class Decision:
     def make(self) -> Reply:
         request, weighing = self._request, self._weighing
         read = len(self._engine.tokenize(self._prompt))
-        if read > CONTEXT_TOKENS - 2 * _LONGEST_LINE:
+        if read > _LONGEST_PROMPT:
             raise ModelError(
                 f"The conversation has {read:,} tokens, and the local model takes "
-                f"{CONTEXT_TOKENS - 2 * _LONGEST_LINE:,}. Shorten it, or use a hosted model."
+                f"{_LONGEST_PROMPT:,}. Shorten it, or use a hosted model."
             )
         self._engine.warm([primer(), opening(request)])
         stated = self._reading() if request.explain == "full" else Explanation()
+        explaining = self._written()
         if request.step == 1:
             self._find_goal()
         if weighing.declined:
@@ -75,7 +77,7 @@ class Decision:
             text=text,
             calls=[ProposedCall(tool.name, draft.arguments)] if tool else [],
             finish="stop" if complete else "length",
-            usage=Usage(read, sum(len(line["tokens"]) for line in self._lines), 0),
+            usage=Usage(read, self._written(), 0, _LONGEST_PROMPT, explaining),
             explanation=explain(weighing, self._tools, request.messages) | stated,
             opaque=present(preamble=self._preamble),
             repairs=draft.dropped,
@@ -83,6 +85,9 @@ class Decision:
                 goals=weighing.goals, fit=weighing.fit, actions=weighing.odds, wrote=self._lines
             ),
         )
+
+    def _written(self) -> int:
+        return sum(len(line["tokens"]) for line in self._lines)
 
     def _find_goal(self) -> None:
         """Which tool the request calls for, if any. Told to act, a small model calls anything."""
@@ -120,7 +125,7 @@ class Decision:
         types = {name: goal.parameters["properties"].get(name, {}).get("type") for name in lacking}
         texts = [name for name in lacking if types[name] == "string"]
         names = {name: 0 for tool in self._tools.values() for name in tool.parameters["properties"]}
-        given = {}
+        given: dict[str, str] = {}
         for value in guards.identifiers(self._request.messages) if texts else ():
             lead = f"The parameter that takes {dumps(value)} as its value:"
             odds = self._score(lead, list(names), "")

@@ -1,0 +1,132 @@
+"""The commands that bring runs in and find their faults."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+
+from tellwhy.cli.output import (
+    AsJson,
+    Db,
+    complain,
+    page_width,
+    progress_bar,
+    show,
+    show_json,
+    show_json_list,
+)
+from tellwhy.core.errors import UsageError
+from tellwhy.core.findings import Finding, Kind
+from tellwhy.core.wording import clip, count, suggest
+from tellwhy.explain.lines import Lines
+from tellwhy.explain.page import styled
+from tellwhy.oversight import Journal
+
+_MOST_PROBLEMS = 20  # lines
+
+
+def import_(
+    files: Annotated[list[Path], typer.Argument(help="Files or folders, gzipped or not.")],
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import runs: OTLP traces, OpenAI or Anthropic message logs, or tau-bench files.
+
+    Importing twice adds nothing. If a record is broken, the others are kept and it exits with 2.
+    """
+    from tellwhy.interop.importing import Importer, files_in
+
+    found = files_in(file.expanduser() for file in files)
+    with progress_bar("Importing", sum(file.stat().st_size for file in found)) as advance:
+        done = Importer(Journal(db)._store, advance).run(found)
+    new = [run for run in done.runs if run["new"]]
+    if as_json:
+        show_json(done.runs)
+    else:
+        known = f" {len(done.runs) - len(new):,} had been imported before." * (
+            len(new) < len(done.runs)
+        )
+        only = f" {done.runs[0]['id']}" if len(done.runs) == 1 else ""
+        hint = f" Next: tellwhy check{only}" if done.runs else ""
+        show(styled(f"Imported {count(len(new), 'run')}.{known}", (hint, "dim")))
+    for problem in done.problems[:_MOST_PROBLEMS]:
+        complain(problem)
+    if len(done.problems) > _MOST_PROBLEMS:
+        complain(f"And {len(done.problems) - _MOST_PROBLEMS:,} more records were not imported.")
+    if done.problems:
+        raise typer.Exit(2)
+
+
+def check(
+    runs: Annotated[list[str] | None, typer.Argument(help="Default: all runs.")] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option(metavar="K", help="Only findings of this kind. Repeatable.")
+    ] = None,
+    below: Annotated[
+        float | None,
+        typer.Option(
+            metavar="P", help="What counts as low confidence. Default: min_confidence, else 0.5."
+        ),
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find what went wrong, with evidence and without a model. Exits with 1 on any finding."""
+    kinds = {name.lower().replace("-", "_") for name in kind or get_args(Kind)}
+    for unknown in kinds - {*get_args(Kind)}:
+        raise UsageError(f"There is no kind {unknown}. {suggest(unknown, get_args(Kind))}")
+    journal = Journal(db)
+    ids = journal._chosen(runs or ())
+    tally: Counter[str] = Counter()
+    flagged = set()
+
+    def found() -> Iterator[Finding]:
+        with progress_bar("Checking", len(ids), wanted=not sys.stdout.isatty()) as advance:
+            for id in ids:
+                for finding in journal._check(id, below):
+                    if finding.kind in kinds:
+                        tally[finding.kind] += 1
+                        flagged.add(id)
+                        yield finding
+                advance(1)
+
+    if as_json:
+        show_json_list(map(asdict, found()))
+    else:
+        for id, group in groupby(found(), lambda finding: finding.run_id):
+            _show_run(journal._store.select("SELECT * FROM runs WHERE id = ?", id)[0], group)
+        _show_tally(tally, len(flagged), len(ids))
+    if tally:
+        raise typer.Exit(1)
+
+
+def _show_run(run: Any, findings: Iterable[Finding]) -> None:
+    lines = Lines(page_width(), whole=False)
+    known_as = f" · {clip(run['external_id'], 40)}" if run["external_id"] else ""
+    lines.page.add("", (f"Run {run['id']}", "bold"), f" · {run['agent']}", (known_as, "dim"))
+    for finding in findings:
+        lines.finding(asdict(finding), label=f"Step {finding.step}" if finding.step else "Run")
+    lines.page.gap()
+    show(lines.text())
+
+
+def _show_tally(tally: Counter[str], flagged: int, checked: int) -> None:
+    if tally:
+        kinds = ", ".join(f"{number:,} {kind}" for kind, number in tally.most_common())
+        show(
+            styled(
+                (
+                    f"{count(tally.total(), 'finding')} in {flagged:,} of {count(checked, 'run')}",
+                    "bold",
+                ),
+                f": {kinds}.",
+            )
+        )
+    else:
+        limit = " That does not show that they were right: many faults leave no such trace."
+        show(styled(f"No findings in {count(checked, 'run')}.", (limit, "dim")))

@@ -1,0 +1,37 @@
+"""What looks wrong in a run, with the evidence. Finding nothing does not show that it was right."""
+
+from dataclasses import asdict, replace
+
+from tellwhy.core.events import Event
+from tellwhy.core.findings import Finding
+from tellwhy.core.state import RunState
+from tellwhy.evidence.findings.errors import unrecovered_errors
+from tellwhy.evidence.findings.false_successes import false_successes
+from tellwhy.evidence.findings.inventions import inventions
+from tellwhy.evidence.findings.strain import context_limits, doubts, gaps, loops
+
+LOW_CONFIDENCE = 0.5  # unless the agent has a min_confidence
+
+
+def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
+    """In the order of their steps. `below` is the confidence that counts as low."""
+    below = state.manifest.get("min_confidence", LOW_CONFIDENCE) if below is None else below
+    found = [
+        *gaps(state),
+        *inventions(state),
+        *false_successes(state),
+        *loops(state),
+        *unrecovered_errors(state),
+        *doubts(state, below),
+        *context_limits(state),
+    ]
+    return sorted(found, key=lambda finding: finding.step)
+
+
+def with_findings(state: RunState, end: Event) -> Event:
+    """A run's last event, with what was found in the run, so that SQL can query it."""
+    if not (found := findings(replace(state, turn=end))):
+        return end
+    listed = [{k: v for k, v in asdict(one).items() if k != "run_id"} for one in found]
+    kinds = {"findings": [one.kind for one in found]}
+    return replace(end, facts=end.facts | kinds, body=end.body | {"findings": listed})

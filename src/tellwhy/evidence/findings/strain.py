@@ -1,0 +1,101 @@
+"""Signs that a run was struggling: loops, doubt and a full context. And gaps in its record."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from tellwhy.core.findings import Finding
+from tellwhy.core.jsontext import as_text
+from tellwhy.core.state import Call, RunState
+from tellwhy.core.wording import clip, count, percent
+from tellwhy.evidence.failures import failure_of
+from tellwhy.evidence.findings.quoting import quoted
+from tellwhy.evidence.loops import Loop, LoopWatch
+
+_NEARLY_FULL = 0.9
+_SHRUNK = 0.7
+
+
+def loops(state: RunState) -> Iterator[Finding]:
+    """One for each stretch of repeats, at the step where it became a loop."""
+    watch, began = LoopWatch(), None
+    stretches: dict[int, tuple[Loop, Call]] = {}
+    for step in state.steps:
+        if step.calls and step.settled and (loop := watch.see(step.calls)):
+            began = began or step.number
+            stretches[began] = loop, step.calls[0]
+        if step.heard:  # a user may well ask for the same again
+            watch = LoopWatch()
+        began = None if watch.progressing else began
+    for number, (loop, call) in stretches.items():
+        refused = call.status in ("blocked", "denied")
+        result = failure_of(call) or as_text(call.result and call.result.body.get("value"))
+        yield Finding(
+            state.id,
+            number,
+            "loop",
+            "policy" if refused else "decision",
+            f"It went in a loop: {loop.description.rstrip('.')}.",
+            [quoted(call, result)],
+            "Make the rule's reason say what to do instead."
+            if refused
+            else "Tell the model what to do when this result does not change.",
+        )
+
+
+def doubts(state: RunState, below: float) -> Iterator[Finding]:
+    for event in state.decisions:
+        facts, why = event.facts, event.body.get("explanation", {})
+        if facts.get("confidence", 1) < below:
+            others = ", ".join(other["action"] for other in why.get("alternatives", ()))
+            said = (why.get("reason"), others and f"Weighed: {others}")
+            yield Finding(
+                state.id,
+                event.step,
+                "low_confidence",
+                "decision",
+                f"It chose {facts['action']} with a confidence of {percent(facts['confidence'])} "
+                f"({facts['confidence_method']}), under {percent(below)}.",
+                [clip(text, 240) for text in said if text],
+                "Check this step. min_confidence sends such calls to a person.",
+            )
+
+
+def context_limits(state: RunState) -> Iterator[Finding]:
+    def finding(step: int, message: str, evidence: str, advice: str = "") -> Finding:
+        advice = advice or "Make tool results shorter, or use a model with a larger context."
+        quotes = [evidence] if evidence else []
+        return Finding(state.id, step, "context_limit", "memory", message, quotes, advice)
+
+    for event in state.decisions:
+        if event.facts.get("finish") == "length":
+            message, tail = "The reply was cut off at the token limit.", event.body.get("text", "")
+            yield finding(event.step, message, tail[-120:], "Allow the model more output tokens.")
+    for event in state.decisions:
+        used, window = event.facts.get("input_tokens", 0), event.facts.get("context_window")
+        if window and used >= _NEARLY_FULL * window:
+            message = f"The context was {percent(used / window)} full."
+            yield finding(event.step, message, f"{used:,} of {window:,} tokens")
+            break
+    # Our own requests only grow, so a server that counts far fewer tokens has dropped some.
+    for before, event in pairwise([] if state.imported else state.decisions):
+        old, new = before.facts.get("input_tokens", 0), event.facts.get("input_tokens")
+        if before.facts["model"] == event.facts["model"] and new and 500 < new < _SHRUNK * old:
+            message = "The request grew but the server counted fewer tokens, so it may have cut it."
+            yield finding(event.step, message, f"{old:,}, then {new:,} tokens")
+            break
+
+
+def gaps(state: RunState) -> Iterator[Finding]:
+    blind = [event.step for event in state.decisions if "withheld" in event.facts]
+    if blind or (state.imported and not state.steps):
+        where = f"{len(blind)} of {count(len(state.steps), 'step')}" if blind else "this run"
+        yield Finding(
+            state.id,
+            blind[0] if blind else 0,
+            "no_content",
+            "record",
+            f"The record lacks what the model saw or said in {where}, which could not be judged.",
+            [],
+            "Turn on content capture where the trace is made (for OpenTelemetry, with "
+            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT), and import a new one.",
+        )

@@ -1,0 +1,110 @@
+"""Explain an amount as a sum, difference or product of amounts that the model had seen.
+
+Given enough numbers, some pair adds up to anything, so only a few recent amounts take part.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from itertools import combinations, islice
+from typing import NamedTuple
+
+from tellwhy.core.explanation import Source
+from tellwhy.evidence.identifiers import names_an_id, names_money
+from tellwhy.evidence.shelves import Document, Hit
+from tellwhy.evidence.spellings import in_digits, in_words
+
+_MOST_AMOUNTS = 120
+_FEW = 12  # up to so many numbers, any of them may take part, and three may be added
+_CENT = Decimal("0.01")
+_CURRENCY_BEFORE = re.compile(r"(?:[$€£¥]|usd|eur|cny|rmb) ?$")
+_CURRENCY_AFTER = re.compile(r" ?(?:dollars?|euros?|usd|eur|元|块|美元|欧元)")
+
+
+class _Number(NamedTuple):
+    value: Decimal
+    hit: Hit
+    money: bool
+    factor: bool  # a count or a share
+    group: str  # its field, without the positions in lists
+
+
+class Sums:
+    def __init__(self) -> None:
+        self._read: dict[Document, list[_Number]] = {}
+
+    def work_out(self, wanted: Decimal, documents: Sequence[Document]) -> Source | None:
+        """`documents` come newest first."""
+        self._read = {
+            document: self._read.get(document) or [*islice(_numbers(document), 4 * _MOST_AMOUNTS)]
+            for document in documents
+        }
+        numbers = [number for some in self._read.values() for number in some]
+        amounts = numbers if len(numbers) <= _FEW else [one for one in numbers if one.money]
+        factors = sorted({number.value for number in numbers if number.factor})[:_FEW]
+        for first, formula in _ways(wanted, amounts[:_MOST_AMOUNTS], factors):
+            return replace(first.hit.source(), kind="derived", formula=formula)
+        return None
+
+
+def _ways(
+    wanted: Decimal, amounts: list[_Number], factors: list[Decimal]
+) -> Iterator[tuple[_Number, str]]:
+    by_value: dict[Decimal, list[_Number]] = defaultdict(list)
+    lists: dict[tuple[Document, str], list[_Number]] = defaultdict(list)
+    for number in amounts:
+        by_value[number.value].append(number)
+        lists[number.hit.document, number.group].append(number)
+    for items in lists.values():
+        if len(items) > 1 and sum(item.value for item in items) == wanted:
+            yield items[0], _sum(items)
+    for a in amounts:
+        for sign, other in (("+", wanted - a.value), ("−", a.value - wanted)):
+            if any(b is not a for b in by_value.get(other, ())):
+                yield a, f"{_shown(a.value)} {sign} {_shown(other)}"
+    for a in amounts:
+        for factor in factors:
+            if round(a.value * factor / _CENT) == wanted / _CENT:
+                yield a, f"{_shown(a.value)} × {_shown(factor)}"
+            elif factor < 1 and round(a.value * (1 - factor) / _CENT) == wanted / _CENT:
+                yield a, f"{_shown(a.value)} × (1 − {_shown(factor)})"
+    for a, b, c in combinations(amounts[:_FEW], 3):
+        if a.value + b.value + c.value == wanted:
+            yield a, _sum([a, b, c])
+        for x, y, z in ((a, b, c), (b, c, a), (c, a, b)):
+            if x.value + y.value - z.value == wanted:
+                yield x, f"{_sum([x, y])} − {_shown(z.value)}"
+            if x.value - y.value - z.value == wanted:
+                yield x, " − ".join(_shown(number.value) for number in (x, y, z))
+
+
+def _numbers(document: Document) -> Iterator[_Number]:
+    folded, spoken = document.folded, document.place.kind == "user"
+    for mention in (*in_digits(folded), *(in_words(folded) if spoken else ())):
+        value, hit = Decimal(str(mention.key)), Hit(document, mention)
+        field, _, _ = document.field_at(mention.start)
+        if not 0 < value < 10**12 or names_an_id(field):
+            continue
+        whole = hit.whole
+        money = (whole and (not field or names_money(field))) or bool(
+            _CURRENCY_BEFORE.search(folded, max(mention.start - 4, 0), mention.start)
+            or _CURRENCY_AFTER.match(folded, mention.end)
+        )
+        counts = value == int(value) and 1 < value < 100 and not money
+        counted = spoken or (whole and bool(re.search(r"qty|quantity|count$|nights|数量", field)))
+        share = value < 1 and not mention.literal
+        if whole or money or share or spoken:
+            yield _Number(
+                value, hit, money, share or (counts and counted), re.sub(r"\d+", "", field)
+            )
+
+
+def _sum(items: list[_Number]) -> str:
+    shown = [_shown(item.value) for item in items]
+    return " + ".join(shown if len(shown) <= 6 else [*shown[:4], "…", shown[-1]])
+
+
+def _shown(value: Decimal) -> str:
+    return f"{value.normalize():f}"

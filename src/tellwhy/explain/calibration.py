@@ -1,0 +1,115 @@
+"""How far a confidence can be trusted, by people's judgements of recorded steps."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from tellwhy.core.jsontext import Json
+from tellwhy.core.state import RunState
+
+FEWEST_LABELS = 30
+
+_Z = 1.645  # one-sided 95%
+_BINS = 5
+
+
+class _Label(NamedTuple):
+    confidence: float
+    right: bool
+    is_call: bool  # min_confidence holds back calls, never answers
+
+
+def calibrate(states: Iterable[RunState], error_rate: float) -> Json:
+    by_method: dict[str, list[_Label]] = defaultdict(list)
+    unplaced = 0
+    for state in states:
+        for method, label in _labels(state):
+            by_method[method].append(label)
+        unplaced += (
+            state.judgements.get(0) is False and sum(not v for v in state.judgements.values()) == 1
+        )
+    return {
+        "error_rate": error_rate,
+        "fewest_labels": FEWEST_LABELS,
+        "bad_runs_without_a_step": unplaced,
+        "methods": [
+            _method(name, labels, error_rate) for name, labels in sorted(by_method.items())
+        ],
+    }
+
+
+def auroc(scored: Sequence[tuple[float, bool]]) -> float | None:
+    """How often a true case scores above a false one, ties counting half."""
+    tally: dict[float, list[int]] = defaultdict(lambda: [0, 0])
+    for score, truth in scored:
+        tally[score][truth] += 1
+    wins, below = 0.0, 0
+    for _, (false, true) in sorted(tally.items()):
+        wins, below = wins + true * (below + false / 2), below + false
+    pairs = below * (len(scored) - below)
+    return wins / pairs if pairs else None
+
+
+def _labels(state: RunState) -> Iterator[tuple[str, _Label]]:
+    """A good run vouches for its steps. A bad run does not say which step was wrong."""
+    for step in state.steps:
+        right = state.judgements.get(step.number, state.judgements.get(0) or None)
+        if right is not None and step.decision and "confidence" in (facts := step.decision.facts):
+            scores = facts.get("other_confidence", {}) | {
+                facts["confidence_method"]: facts["confidence"]
+            }
+            for method, confidence in scores.items():
+                yield method, _Label(confidence, right, bool(step.calls))
+
+
+def _method(name: str, labels: list[_Label], error_rate: float) -> Json:
+    bins = defaultdict(list)
+    for label in labels:
+        bins[min(int(label.confidence * _BINS + 1e-9), _BINS - 1)].append(label)
+    rows = [
+        {
+            "from": at / _BINS,
+            "to": (at + 1) / _BINS,
+            "steps": len(some),
+            "confidence": fmean(label.confidence for label in some),
+            "right": fmean(label.right for label in some),
+        }
+        for at, some in sorted(bins.items())
+    ]
+    enough, calls = len(labels) >= FEWEST_LABELS, [label for label in labels if label.is_call]
+    gap = sum(row["steps"] * abs(row["confidence"] - row["right"]) for row in rows) / len(labels)
+    return {
+        "method": name,
+        "labels": len(labels),
+        "wrong": sum(not label.right for label in labels),
+        "calls": len(calls),
+        "calls_needed": max(FEWEST_LABELS, math.ceil(_Z**2 * (1 / error_rate - 1))),
+        "bins": rows,
+        "auroc": auroc([label[:2] for label in labels]) if enough else None,
+        "calibration_error": gap if enough else None,
+        "suggestion": _threshold(calls, error_rate),
+    }
+
+
+def _threshold(calls: list[_Label], error_rate: float) -> Json | None:
+    """The lowest at which the calls let through are wrong no more often than wanted, at 95%."""
+    ranked, best, wrong = sorted(calls, reverse=True), None, 0
+    for through, label in enumerate(ranked, 1):
+        wrong += not label.right
+        is_edge = through == len(ranked) or ranked[through].confidence < label.confidence
+        if is_edge and through >= FEWEST_LABELS and _at_most(wrong, through) <= error_rate:
+            best = {
+                "min_confidence": label.confidence,
+                "through": through,
+                "wrong": wrong,
+                "asked_share": 1 - through / len(ranked),
+            }
+    return best
+
+
+def _at_most(wrong: int, total: int) -> float:
+    """The upper end of Wilson's interval."""
+    spread = _Z * math.sqrt(wrong * (total - wrong) / total + _Z**2 / 4)
+    return (wrong + _Z**2 / 2 + spread) / (total + _Z**2)

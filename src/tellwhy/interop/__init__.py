@@ -1,0 +1,1 @@
+"""Bring other frameworks' runs into the journal, as ordinary events."""

@@ -1,0 +1,215 @@
+"""Files and folders in, runs out. A record that is broken is named, and spoils no other."""
+
+import gzip
+import io
+import json
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import IO, Any
+
+from tellwhy.core.errors import UsageError
+from tellwhy.core.jsontext import Json, dumps
+from tellwhy.files.text import encoding_of
+from tellwhy.interop import otlp
+from tellwhy.interop.messages import is_log, is_message, read_log
+from tellwhy.interop.recording import identity, record
+from tellwhy.interop.records import Record, Records
+from tellwhy.interop.traces import read_trace
+from tellwhy.interop.transcript import Transcript
+from tellwhy.journal.chain import Row
+from tellwhy.journal.store import Store
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".pb", ".binpb", ".bin", ".otlp")
+_FORMATS = "OTLP traces, OpenAI or Anthropic messages, or tau-bench runs"
+_BATCH = 2000  # rows
+_MOST_PROBLEMS = 1000  # in one file, before the rest of it is given up
+_MISSHAPEN = (AttributeError, LookupError, TypeError, RecursionError, ArithmeticError)
+
+
+@dataclass
+class Imported:
+    """`runs` has each run's id, external_id, format and whether it is new."""
+
+    runs: list[Json] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def files_in(paths: Iterable[Path]) -> list[Path]:
+    files = []
+    for path in paths:
+        if path.is_dir():
+            found = [
+                file
+                for file in sorted(path.rglob("*"))
+                if file.suffix.lower() in _SUFFIXES
+                and file.is_file()
+                and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            ]
+            if not found:
+                raise UsageError(f"{path} holds no file that ends in {', '.join(_SUFFIXES)}.")
+            files += found
+        elif path.exists():
+            files.append(path)
+        else:
+            raise UsageError(f"There is no file {path}. Check its path.")
+    return files
+
+
+class Importer:
+    """`advance` hears of each stretch of bytes that has been read."""
+
+    def __init__(self, store: Store, advance: Callable[[int], None] = lambda _: None) -> None:
+        self._store = store
+        self._advance = advance
+        self._outcome = Imported()
+        self._rows: list[list[Row]] = []
+        self._seen: set[str] = set()
+        # A trace's spans may be spread over records and files, so they wait in a scratch database.
+        self._spans = sqlite3.connect("")
+        self._spans.execute("CREATE TABLE spans (trace, id, origin, span, UNIQUE (trace, id))")
+
+    def run(self, files: Iterable[Path]) -> Imported:
+        self._store.add([])
+        with closing(self._spans):
+            for file in files:
+                self._read(file)
+            self._join_traces()
+        self._flush()
+        return self._outcome
+
+    def _read(self, file: Path) -> None:
+        problems, read, known = self._outcome.problems, 0, False
+        before = len(problems)
+        try:
+            with file.open("rb", buffering=0) as raw:
+                for item in _records(io.BufferedReader(_Counted(raw, self._advance), 2**16)):
+                    read, known = read + 1, known or _is_known(item.value)
+                    self._take(item, f"{file}, line {item.line}" if item.line else str(file))
+                    if len(problems) - before >= _MOST_PROBLEMS:
+                        raise ValueError("too many records were broken, so the rest was not read")
+        except (OSError, EOFError, zlib.error, ValueError) as error:
+            self._complain(str(file), getattr(error, "strerror", None) or str(error))
+        if not read and len(problems) == before:
+            self._complain(str(file), "it is empty")
+        elif not known and len(problems) - before > 5:  # a file of some other kind
+            problems[before:] = [f"{problems[before]} Nothing else in that file could be read."]
+
+    def _take(self, item: Record, origin: str) -> None:
+        value = item.value
+        if item.problem:
+            self._complain(origin, item.problem)
+        elif runs := _simulations(value):
+            for number, run in enumerate(runs, 1):
+                self._take(Record(item.line, run), f"{origin}, simulation {number}")
+        elif otlp.is_otlp(value):
+            with self._noting_problems(origin):
+                self._hold(list(otlp.from_json(value)), origin)
+        elif is_log(value):
+            with self._noting_problems(origin):
+                self._keep(read_log(value), origin)
+        else:
+            self._complain(origin, f"it is none of {_FORMATS}")
+
+    def _hold(self, spans: list[otlp.Span], origin: str) -> None:
+        rows = ((ascii(s.trace), ascii(s.id or s), dumps(origin), dumps(s)) for s in spans)
+        self._spans.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?)", rows)
+
+    def _join_traces(self) -> None:
+        rows = self._spans.execute("SELECT trace, origin, span FROM spans ORDER BY trace, id")
+        origin, before = None, len(self._outcome.runs) + len(self._outcome.problems)
+        for _, group in groupby(rows, lambda row: row[0]):
+            held = list(group)
+            origin, spans = json.loads(held[0][1]), [otlp.Span(*json.loads(r[2])) for r in held]
+            with self._noting_problems(f"{origin}, trace {spans[0].trace}"):
+                self._keep(read_trace(spans), origin)
+        if origin and len(self._outcome.runs) + len(self._outcome.problems) == before:
+            self._complain(
+                origin, "no span is of a model or a tool, in GenAI or OpenInference terms"
+            )
+
+    def _keep(self, transcript: Transcript | None, origin: str, parent: str | None = None) -> None:
+        if transcript is None or (id := identity(transcript)) in self._seen:
+            return
+        if new := not self._store.has(id):
+            self._rows.append(record(transcript, id, parent, origin))
+        self._seen.add(id)
+        self._outcome.runs.append(
+            {
+                "id": id,
+                "external_id": transcript.external_id,
+                "format": transcript.format,
+                "new": new,
+            }
+        )
+        if sum(map(len, self._rows)) > _BATCH:
+            self._flush()
+        for child in transcript.children:
+            self._keep(child, origin, id)
+
+    @contextmanager
+    def _noting_problems(self, origin: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self._complain(origin, str(error))
+        except _MISSHAPEN as error:
+            self._complain(origin, f"a field does not have its format's shape ({error!r:.100})")
+
+    def _complain(self, origin: str, problem: str) -> None:
+        self._outcome.problems.append(f"{origin}: {problem.rstrip('.')}.")
+
+    def _flush(self) -> None:
+        rows, self._rows = self._rows, []
+        self._store.add(rows)
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, raw: Any, advance: Callable[[int], None]) -> None:
+        self._raw = raw
+        self._advance = advance
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._advance(size := int(self._raw.readinto(buffer)))
+        return size
+
+
+def _records(data: Any) -> Iterator[Record]:
+    if data.peek(2)[:2] == b"\x1f\x8b":
+        data = io.BufferedReader(gzip.GzipFile(fileobj=data), 2**16)
+    head = data.peek(4096)[:4096]
+    if otlp.is_protobuf(head):
+        return (Record(0, request) for request in otlp.from_protobuf(data))
+    return _conversations(Records(_text(data, head), _is_known))
+
+
+def _text(data: IO[bytes], head: bytes) -> io.TextIOWrapper:
+    encoding = encoding_of(head)
+    return io.TextIOWrapper(data, encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+
+
+def _is_known(value: Any) -> bool:
+    return otlp.is_otlp(value) or is_log(value) or _simulations(value) is not None
+
+
+def _simulations(value: Any) -> list[Any] | None:
+    """tau2-bench keeps all its runs in one object."""
+    runs = value.get("simulations") if isinstance(value, dict) else None
+    return runs if isinstance(runs, list) else None
+
+
+def _conversations(records: Iterable[Record]) -> Iterator[Record]:
+    """Bare messages, in one array or one a line, are one conversation."""
+    for array, group in groupby(records, lambda r: r.array if is_message(r.value) else None):
+        if array is None:
+            yield from group
+        else:
+            messages = list(group)
+            yield Record(messages[0].line, [message.value for message in messages])

@@ -1,0 +1,277 @@
+"""Read messages as OpenAI, Anthropic, tau-bench, GenAI and OpenInference each write them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from tellwhy.core.events import present, stamp
+from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.lenient import read_json
+from tellwhy.interop.transcript import Transcript, Turn, Use
+
+_ROLES: Json = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model"), "assistant"),
+    **dict.fromkeys(("tool", "function"), "tool"),
+}
+_ITEMS = ("function_call", "function_call_output", "reasoning")  # of the Responses API
+_TEXTS = ("text", "input_text", "output_text", "refusal")
+_CALLS = ("tool_use", "tool_call", "server_tool_use", "mcp_tool_use")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+_REDACTED = "__REDACTED__"
+
+
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or value.get("type") in _ITEMS)
+
+
+def is_log(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and is_message(value[0])
+    if not isinstance(value, dict):
+        return False
+    return "messages" in value or "traj" in value or is_log(value.get("request"))
+
+
+def read_log(record: Any) -> Transcript:
+    """A conversation. tau-bench's `info` holds the answers, and is not read."""
+    record = {"messages": record} if isinstance(record, list) else record
+    request = record["request"] if is_log(record.get("request")) else record
+    messages = request["traj"] if "traj" in request else request["messages"]
+    if not isinstance(messages, list):
+        raise ValueError("its messages are not a list")
+    conversation = Conversation()
+    if request.get("system"):
+        conversation.add({"role": "system", "content": request["system"]})
+    conversation.add_all([*messages, *_reply_in(record.get("response"))])
+    for turn in conversation.turns:
+        if turn.role == "assistant":
+            turn.facts = present(model=text_or_none(request.get("model"))) | turn.facts
+    tau = "task_id" in record and ("traj" in record or "trial" in record)
+    named = record.get("id")
+    if named is None and tau:
+        named = "-".join(str(record[key]) for key in ("task_id", "trial") if key in record)
+    return Transcript(
+        "tau-bench" if tau else "messages",
+        conversation.turns,
+        external_id=None if named is None else as_text(named),
+        agent=text_or_none(record.get("agent")),
+        tools=read_tools(request.get("tools")),
+    )
+
+
+def read_tools(definitions: Any) -> list[Json]:
+    tools = []
+    for given in map(structured, definitions if isinstance(definitions, list) else ()):
+        entry = given.get("function", given) if isinstance(given, dict) else None
+        if isinstance(entry, dict) and isinstance(entry.get("name"), str):
+            schema = entry.get("parameters") or entry.get("input_schema")
+            details = present(
+                description=text_or_none(entry.get("description")),
+                parameters=schema if isinstance(schema, dict) else None,
+            )
+            tools.append({"name": entry["name"], **details})
+    return tools
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self.turns: list[Turn] = []
+        self.uses: list[Use] = []
+        self._open: list[Use] = []  # calls that have no result yet
+
+    def expect(self, uses: list[Use]) -> None:
+        """Calls whose results may come."""
+        self.uses += uses
+        self._open += uses
+
+    def add_all(self, messages: Iterable[Any]) -> None:
+        for number, message in enumerate(messages, 1):
+            try:
+                self.add(message)
+            except ValueError as error:
+                raise ValueError(f"message {number} {error}") from None
+
+    def add(self, message: Any) -> None:
+        if not is_message(message):
+            raise ValueError("has no role")
+        if "role" not in message:
+            return self._add_item(message)
+        role = _ROLES.get(str(message["role"]).lower())
+        if role is None:
+            raise ValueError(f"has the unknown role {as_text(message['role'])[:40]}")
+        content = first(message, "content", "parts", "contents")
+        if role == "tool" and not any(map(_is_result, _parts(content))):
+            for result in message.get("tool_messages") or [message]:
+                if result.get("requestor") != "user":  # tau2's users have tools of their own
+                    self._answer(result, first(result, "content", "parts", "contents"))
+            return None
+        turn = Turn(role, time=_time(message.get("timestamp")))
+        answers = self._read_parts(turn, _parts(content))
+        if role == "assistant":
+            legacy = [message["function_call"]] if message.get("function_call") else []
+            turn.uses += map(_use, _listed(message.get("tool_calls")) or legacy)
+            turn.text = turn.text or text_or_none(message.get("refusal")) or ""
+            turn.facts = _measures(message)
+            self.expect(turn.uses)
+        if turn.text or turn.withheld or not (answers or role == "tool"):
+            self.turns.append(turn)
+        return None
+
+    def _read_parts(self, turn: Turn, parts: list[Any]) -> bool:
+        """Whether any of them was a tool's result."""
+        texts, answers = [], False
+        for part in parts:
+            kind = part.get("type", "text") if isinstance(part, dict) else "text"
+            if _is_result(part):
+                self._open += turn.uses  # a provider's own tool is answered in the same message
+                self._answer(part, first(part, "content", "result", "response"))
+                self._open = [use for use in self._open if not any(use is u for u in turn.uses)]
+                answers = True
+            elif kind in _CALLS:
+                turn.uses.append(_use(part))
+            elif kind in _TEXTS:
+                texts.append(_text(part))
+            elif kind not in _THOUGHTS:
+                turn.withheld = True  # a picture or a file may be where a value came from
+        turn.text = "\n".join(filter(None, texts))
+        if turn.text == _REDACTED:
+            turn.text, turn.withheld = "", True
+        return answers
+
+    def _add_item(self, item: Json) -> None:
+        if item["type"] == "function_call_output":
+            self._answer(item, item.get("output"))
+        elif item["type"] == "function_call":
+            last = self.turns[-1] if self.turns else None
+            if not last or last.role != "assistant" or any(use.answered for use in last.uses):
+                self.turns.append(last := Turn("assistant"))
+            last.uses.append(_use(item))
+            self.expect(last.uses[-1:])
+
+    def _answer(self, message: Json, content: Any) -> None:
+        """Ids may be repeated or missing, so a name and then the order stand in."""
+        named = first(message, "tool_call_id", "tool_use_id", "call_id", "id")
+        waiting = [use for use in self._open if not use.answered]
+        latest = next((turn.uses for turn in reversed(self.turns) if turn.uses), [])
+        last = [use for use in latest if not use.answered]
+        choices = (
+            [use for use in (*last, *reversed(waiting)) if named and use.id == str(named)]
+            or [use for use in last if use.tool == message.get("name")]
+            or [use for use in last if not (named and use.id)]
+        )
+        value = result_of(content)
+        if not choices:
+            self.turns.append(Turn("tool", as_text(value)))
+            return
+        use = choices[0]
+        use.ended, use.answered = True, value != _REDACTED
+        use.result = value if use.answered else None
+        use.failed = True in (message.get("is_error"), message.get("error")) or (
+            message.get("status") == "error"
+        )
+        self._open = [other for other in waiting if other is not use][-1000:]
+
+
+def result_of(content: Any) -> Any:
+    parts = content if isinstance(content, list) else ()
+    if parts and all(isinstance(part, dict) and part.get("type") in _TEXTS for part in parts):
+        content = "\n".join(map(_text, parts))
+    return structured(content)
+
+
+def structured(value: Any) -> Any:
+    """A text that is a JSON object or list, as that. Any other value stays as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            found, repairs = read_json(value)
+        except ValueError:
+            return value
+        return value if repairs else found
+    return value
+
+
+def first(fields: Json, *keys: str) -> Any:
+    return next((fields[key] for key in keys if fields.get(key) is not None), None)
+
+
+def text_or_none(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def count_or_none(value: Any) -> int | None:
+    return (
+        int(value)
+        if str(value).isascii() and str(value).isdigit() and len(str(value)) < 16
+        else None
+    )
+
+
+def cost_or_none(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < 1e9 else None
+
+
+def finish_of(reason: Any) -> str | None:
+    cut = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
+    return "length" if str(reason).lower() in cut else None
+
+
+def _parts(content: Any) -> list[Any]:
+    """OpenInference wraps each part in `message_content`."""
+    return [p.get("message_content", p) if isinstance(p, dict) else p for p in _listed(content)]
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _is_result(part: Any) -> bool:
+    kind = str(part.get("type")) if isinstance(part, dict) else ""
+    return kind.endswith(("tool_result", "tool_call_response"))
+
+
+def _text(part: Any) -> str:
+    if not isinstance(part, dict):
+        return as_text(part)
+    text = first(part, "text", "content", "refusal")
+    return as_text(part if text is None and "type" not in part else text or "")
+
+
+def _use(call: Any) -> Use:
+    call = call.get("tool_call", call) if isinstance(call, dict) else {}
+    function = call["function"] if isinstance(call.get("function"), dict) else call
+    if not text_or_none(function.get("name")):
+        raise ValueError("has a tool call without a name")
+    arguments = first(function, "arguments", "input", "args")
+    named = first(call, "call_id", "id")
+    return Use(function["name"], named and str(named), {} if arguments is None else arguments)
+
+
+def _measures(message: Json) -> Json:
+    usage = message["usage"] if isinstance(message.get("usage"), dict) else {}
+    given = count_or_none(first(usage, "prompt_tokens", "input_tokens"))
+    cached = (usage.get(f"cache_{how}_input_tokens") for how in ("read", "creation"))
+    return present(
+        model=text_or_none(message.get("model")),
+        finish=finish_of(first(message, "finish_reason", "stop_reason")),
+        input_tokens=given and given + sum(count_or_none(number) or 0 for number in cached),
+        output_tokens=count_or_none(first(usage, "completion_tokens", "output_tokens")),
+        cost=cost_or_none(message.get("cost")),
+    )
+
+
+def _reply_in(response: Any) -> list[Json]:
+    if is_message(response):
+        return [response]
+    choices = response.get("choices") if isinstance(response, dict) else None
+    return [response | choices[0] | choices[0]["message"]] if choices else []
+
+
+def _time(text: Any) -> str | None:
+    """Without a zone it could be any of 26 hours, so it is left out."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return stamp(moment) if moment.tzinfo else None
+    except (TypeError, ValueError, OverflowError):
+        return None

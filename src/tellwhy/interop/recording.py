@@ -1,0 +1,200 @@
+"""Write a transcript as the events that tellwhy's own loop would have written, and no more."""
+
+import hashlib
+from dataclasses import astuple
+from typing import Any
+
+from tellwhy.core.events import Event, Kind, present, run_id, stamp
+from tellwhy.core.jsontext import Json, as_text, dumps, encodable, fingerprint
+from tellwhy.core.lenient import read_json
+from tellwhy.core.state import Call, RunState
+from tellwhy.core.wording import clip
+from tellwhy.evidence.failures import reports_failure
+from tellwhy.evidence.findings import with_findings
+from tellwhy.evidence.sources import Evidence
+from tellwhy.interop.transcript import Transcript, Turn, Use
+from tellwhy.journal import chain
+from tellwhy.models.hosted.prices import context_window
+
+
+def identity(transcript: Transcript) -> str:
+    """The same run gets the same id, whatever its file's name, layout or encoding."""
+    turns = [
+        [turn.role, turn.text, turn.time, [astuple(use)[:5] for use in turn.uses]]
+        for turn in transcript.turns
+    ]
+    return run_id(hashlib.sha256(dumps([transcript.external_id, turns]).encode()).digest())
+
+
+def record(transcript: Transcript, id: str, parent: str | None, origin: str) -> list[chain.Row]:
+    writer = _Writer(transcript, id, parent, origin)
+    for turn in transcript.turns[writer.opening :]:
+        writer.take(turn)
+    writer.end()
+    return writer.rows
+
+
+class _Writer:
+    def __init__(self, transcript: Transcript, id: str, parent: str | None, origin: str) -> None:
+        self.rows: list[chain.Row] = []
+        self._transcript = transcript
+        self._now = stamp()
+        self._answer: tuple[str, Json] | None = None
+        self._schemas = {tool["name"]: tool.get("parameters", {}) for tool in transcript.tools}
+        turns = transcript.turns
+        told = next((at for at, turn in enumerate(turns) if turn.role != "system"), len(turns))
+        instructions = "\n\n".join(turn.text for turn in turns[:told])
+        asked = next((turn for turn in turns if turn.role == "user"), Turn("user"))
+        opens = told < len(turns) and turns[told] is asked
+        self.opening = told + opens
+        spoken = [t for t in turns if t.role == "assistant" and (t.text.strip() or t.uses)]
+        self._last_word = next((t for t in reversed(spoken) if t.text.strip()), None)
+        self._blind = asked.withheld or not spoken
+        self._evidence = Evidence(instructions)
+        self._recall(transcript.earlier)
+        self._evidence.heard(asked.text if opens else "")
+        facts = present(
+            agent=clip(encodable(transcript.agent or "imported"), 128).replace("\0", ""),
+            instructions=instructions and fingerprint(instructions),
+            imported=transcript.format,
+            imported_at=self._now,
+            external_id=transcript.external_id and encodable(transcript.external_id),
+            parent_id=parent,
+        )
+        body = present(
+            origin=origin,
+            earlier=[{"role": turn.role, "text": turn.text} for turn in transcript.earlier],
+            earlier_calls=[use.tool for turn in transcript.earlier for use in turn.uses],
+            prompt_comes_later=not opens or None,
+        )
+        body |= {
+            "prompt": asked.text,
+            "manifest": present(instructions=instructions, tools=transcript.tools),
+        }
+        start = self._event(id, "run_started", 0, facts, body, transcript.started or asked.time)
+        self._seal(start)
+        self._state = RunState.fold([start])
+
+    def take(self, turn: Turn) -> None:
+        state = self._state
+        if turn.role != "assistant":
+            self._blind |= turn.withheld
+            self._add(
+                "message", len(state.steps), {"role": turn.role}, {"text": turn.text}, turn.time
+            )
+            if turn.role == "system":
+                self._evidence.told(turn.text)
+            else:
+                self._evidence.heard(turn.text, len(state.steps) or None)
+        elif turn.error is not None:
+            error = {"error": turn.error or "The request failed."}
+            self._add(
+                "request_failed", state.next_step, {"model": None} | turn.facts, error, turn.time
+            )
+        else:
+            self._decide(turn, state.next_step)
+
+    def end(self) -> None:
+        transcript, state = self._transcript, self._state
+        unanswered = (
+            state.steps[-1].failures if state.steps and not state.steps[-1].decision else []
+        )
+        error = unanswered[-1].body["error"] if unanswered else transcript.error
+        if error is not None:
+            status, body = "failed", {"cause": error or "Its trace is marked as failed."}
+        else:
+            text, sources = self._answer or (None, {})
+            status, body = "done", present(answer=text, sources=sources)
+        time = transcript.ended or (transcript.turns[-1].time if transcript.turns else None)
+        event = self._event(state.id, "run_ended", len(state.steps), {"status": status}, body, time)
+        self._seal(with_findings(state, event))
+
+    def _recall(self, earlier: list[Turn]) -> None:
+        for turn in earlier:
+            if turn.role != "assistant":
+                self._evidence.heard(turn.text)
+            for use in turn.uses:
+                self._evidence.received(
+                    0, use.tool, _arguments(use).get("arguments", {}), use.result, ok=False
+                )
+
+    def _decide(self, turn: Turn, number: int) -> None:
+        calls = [
+            present(
+                id=f"c{number:05}{at:03}",
+                tool=clip(encodable(use.tool), 128) or "unnamed",
+                external_id=use.id,
+            )
+            | _arguments(use)
+            for at, use in enumerate(turn.uses, 1)
+        ]
+        action = ", ".join(call["tool"] for call in calls) or ("answer" if turn.text else "none")
+        withheld = turn.withheld or self._blind or any(use.arguments is None for use in turn.uses)
+        facts = {
+            "action": "unknown" if withheld and action == "none" else action,
+            "model": None,
+        } | turn.facts
+        if facts["model"] and "input_tokens" in facts:
+            facts |= present(context_window=context_window(facts["model"]))
+        facts |= present(withheld=withheld or None)
+        self._add("decision", number, facts, present(text=turn.text, calls=calls), turn.time)
+        if turn is self._last_word:
+            self._answer = turn.text, self._traced(self._evidence.trace_answer(turn.text), withheld)
+        step = self._state.steps[-1]
+        for call, use in zip(step.calls, turn.uses, strict=True):
+            self._call(call, use, withheld)
+        self._evidence.take_in(step)
+        # From here on, the model may have read something that the record lacks.
+        self._blind |= any(not use.answered and use.result is None for use in turn.uses)
+
+    def _call(self, call: Call, use: Use, withheld: bool) -> None:
+        sources = self._evidence.trace(call.arguments, self._schemas.get(use.tool, {}))
+        body = present(sources=self._traced(sources, withheld))
+        body |= {"arguments": call.arguments} if "arguments" in call.decided else {}
+        self._add(
+            "call", call.step, {"call": call.id, "tool": call.tool, "started": True}, body, use.time
+        )
+        known = use.answered or use.result is not None
+        failed = use.failed or (known and reports_failure(call, use.result))
+        facts = present(
+            call=call.id,
+            status="error" if failed else "ok" if use.ended else "unknown",
+            inferred=(failed and not use.failed) or None,
+            duration_ms=use.duration_ms,
+        )
+        self._add("result", call.step, facts, {"value": use.result} if known else {}, use.time)
+
+    def _traced(self, sources: Json, withheld: bool) -> Json:
+        """Where the record has gaps, "no source" is not known."""
+        return {
+            path: source.recorded()
+            for path, source in sources.items()
+            if not (withheld and source.kind in ("none", "composed"))
+        }
+
+    def _add(self, kind: Kind, step: int, facts: Json, body: Json, time: str | None) -> None:
+        event = self._event(self._state.id, kind, step, facts, body, time)
+        self._seal(event)
+        self._state.apply(event)
+
+    def _event(
+        self, id: str, kind: Kind, step: int, facts: Json, body: Json, time: str | None
+    ) -> Event:
+        facts = facts if time else facts | {"untimed": True}
+        return Event(id, len(self.rows) + 1, kind, time or self._now, step, facts, body)
+
+    def _seal(self, event: Event) -> None:
+        self.rows.append(chain.seal(event, self.rows[-1].hash if self.rows else chain.START))
+
+
+def _arguments(use: Use) -> Json:
+    value: Any = use.arguments
+    if value is None:
+        return {}
+    try:
+        value = (read_json(value)[0] if value.strip() else {}) if isinstance(value, str) else value
+    except ValueError:
+        value = use.arguments
+    if isinstance(value, dict):
+        return {"arguments": value}
+    return {"problem": "The arguments are not a JSON object.", "unread": as_text(use.arguments)}

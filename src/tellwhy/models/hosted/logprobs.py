@@ -1,0 +1,65 @@
+"""A confidence from token probabilities, where a server gives them for what was decided.
+
+OpenAI gives them for text alone. A server such as vLLM gives them for a call's tokens too.
+"""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from tellwhy.core.explanation import WHY, Explanation
+from tellwhy.core.jsontext import leaves
+from tellwhy.core.model import ProposedCall
+from tellwhy.models.hosted.briefing import wire_name
+
+
+def from_logprobs(logprobs: Any, calls: Sequence[ProposedCall]) -> Explanation | None:
+    """For calls, the least likely of their names and values. For a text, its average token."""
+    try:
+        tokens = [(str(one["token"]), min(float(one["logprob"]), 0)) for one in logprobs["content"]]
+        odds = _of_calls(tokens, calls) if calls else sum(p for _, p in tokens) / len(tokens)
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None
+    if math.isnan(odds):
+        return None
+    return {"confidence": round(math.exp(odds), 4), "confidence_method": "logprob"}
+
+
+def _of_calls(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) -> float:
+    """Raises `ValueError` unless the tokens spell out every call."""
+    text = "".join(token for token, _ in tokens)
+    ends = list(accumulate(len(token) for token, _ in tokens))
+    at, least = max(text.rfind("</think>"), 0), 0.0
+
+    def take(before: str, wanted: str, *, prose: bool = False) -> int:
+        nonlocal least
+        match = re.compile(f"{before}({re.escape(wanted)})").search(text, at)
+        if not match:
+            raise ValueError(wanted)
+        start, end = match.span(1)
+        odds = [
+            p
+            for (token, p), stop in zip(tokens, ends, strict=True)
+            if start < stop and stop - len(token) < end
+        ]
+        # Free text has many right wordings, so its least likely token says little.
+        least = min(least, sum(odds) / len(odds) if prose else min(odds))
+        return end
+
+    for call in calls:
+        at = take(r"""(?:"name":\s*"|=|>|\[)""", wire_name(call.tool))
+        given = (
+            json.loads(call.arguments or "{}")
+            if isinstance(call.arguments, str)
+            else call.arguments
+        )
+        for path, value in leaves({k: v for k, v in dict(given or {}).items() if k != WHY}):
+            name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
+            written = json.dumps(value, ensure_ascii=False).strip('"')
+            if written:
+                before = rf"(?s:{re.escape(name)}[\"'>=].*?)"
+                take(before, written, prose=len(written.split()) > 4)
+    return least

@@ -1,0 +1,75 @@
+"""Decide by a vote among replies. Only the winner's calls go on to the gate."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tellwhy.core.events import present
+from tellwhy.core.jsontext import Json, leaves
+from tellwhy.core.model import Reply
+from tellwhy.core.wording import call_text, clip
+
+_PROSE = re.compile(r"(?:\S+\s+){4}\S|[\u4e00-\u9fff]{10}")
+
+
+class Ballot(NamedTuple):
+    """A reply, and the event that it would be as the step's decision."""
+
+    reply: Reply
+    facts: Json
+    body: Json
+
+
+def count_votes(ballots: Sequence[Ballot], voters: int) -> tuple[Ballot, list[tuple[Json, Json]]]:
+    """The winner, and the others as `vote` events.
+
+    A tie goes to the earliest. A voter that gave no reply counts against the winner.
+    """
+    choices = [_choice(ballot) for ballot in ballots]
+    usable = [at for at, one in enumerate(ballots) if one.facts["action"] != "none"] or [0]
+    won = max(usable, key=lambda at: choices.count(choices[at]))
+    reply, facts, body = ballots[won]
+    others = [
+        {"action": _named(ballots[at]), "probability": round(choices.count(choice) / voters, 4)}
+        for at, choice in enumerate(choices)
+        if choice != choices[won] and choices.index(choice) == at
+    ]
+    explanation = {k: v for k, v in body.get("explanation", {}).items() if "alternatives" not in k}
+    explanation |= present(alternatives=others, alternatives_method=others and "vote")
+    facts = measured(facts, choices.count(choices[won]) / voters, "vote") | {"voters": voters}
+    votes = [
+        (ballot.facts | {"agrees": choices[at] == choices[won]}, ballot.body)
+        for at, ballot in enumerate(ballots)
+        if at != won
+    ]
+    return Ballot(reply, facts, body | {"explanation": explanation}), votes
+
+
+def measured(facts: Json, confidence: float, method: str) -> Json:
+    """A better-founded confidence takes over. The one before it is kept, for calibration."""
+    before = {facts["confidence_method"]: facts["confidence"]} if "confidence" in facts else {}
+    kept = present(other_confidence=facts.get("other_confidence", {}) | before)
+    return facts | kept | {"confidence": round(confidence, 4), "confidence_method": method}
+
+
+def _choice(ballot: Ballot) -> Any:
+    """Calls agree in any order and any wording of their free text. So do all answers."""
+    calls = [
+        (call["tool"], sorted((path, _value(v)) for path, v in leaves(call.get("arguments", {}))))
+        for call in ballot.body.get("calls", ())
+    ]
+    return sorted(calls) or ballot.facts["action"]
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, str) and _PROSE.search(value):
+        return ""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip())
+
+
+def _named(ballot: Ballot) -> str:
+    calls = [call_text(c["tool"], c.get("arguments", {}), 40) for c in ballot.body.get("calls", ())]
+    return (
+        clip(", ".join(calls), 200)
+        or {"answer": "answering", "none": "no usable reply"}[ballot.facts["action"]]
+    )
