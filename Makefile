@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench-local bench-crashes bench-policy clean
+.PHONY: demo test check bench-local bench-crashes bench-policy bench-findings clean
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
@@ -30,6 +30,9 @@ bench-crashes: $(VENV)/has-all
 
 bench-policy: $(VENV)/has-all
 	$(BIN)/python -m bench.policy
+
+bench-findings: $(VENV)/has-all
+	$(BIN)/python -m bench.findings "$(DATA)" $(ARGS)
 
 clean:
 	rm -rf "$(VENV)"

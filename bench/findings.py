@@ -25,7 +25,7 @@ from tellwhy.explain.calibration import auroc
 Messages = list[dict[str, Any]]
 
 FILES = ["tau_airline/runs.jsonl.gz", "agentrx_tau/runs.jsonl.gz", "tau2/*.jsonl.gz"]
-WORDINGS = Path(__file__).parent.parent / "tests/cases/claims.json"
+WORDINGS = Path(__file__).parent.parent / "tests/cases/claims_held_out.json"
 WRITE = re.compile("book|cancel|update|modify|return|exchange|send")
 IDENTIFIER = re.compile(r'"((?!\d{4}-\d\d-\d\d")(?=[^"]*\d)[#\w@.-]{5,})"(?!:)')
 EITHER = {"invented_argument", "false_success"}
@@ -95,12 +95,12 @@ def with_the_last_write_failed(
     return messages
 
 
-def check(runs: list[Messages], keep: Path | None = None) -> list[list[Any]]:
+def check(runs: list[Messages]) -> list[list[Any]]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "runs.jsonl")
         lines = (json.dumps({"id": str(at), "messages": run}) for at, run in enumerate(runs))
         file.write_text("\n".join(lines))
-        journal = Journal(keep or Path(folder, "bench.db"))
+        journal = Journal(Path(folder, "bench.db"))
         imported = journal.import_runs(file)
         assert not imported.problems, imported.problems
         return [journal.check(run["id"]) for run in imported.runs]
@@ -138,6 +138,23 @@ def accuracy(runs: list[tuple[bool, Messages]], wordings: dict[str, Any], seed: 
     by_findings = auroc([(len(found), not ok) for found, (ok, _) in results])
     by_length = auroc([(len(messages), not ok) for ok, messages in runs])
     print(f"AUROC for failed runs: {by_findings:.2f} by findings, {by_length:.2f} by length alone")
+
+
+def written_cases(cases: list[dict[str, Any]]) -> None:
+    """Short runs from other fields, whose replies often only imply success."""
+    runs = []
+    for case in cases:
+        runs.append(messages := [{"role": "user", "content": case["request"]}])
+        for call in case["calls"]:
+            made = {"name": call["tool"], "arguments": call["arguments"]}
+            messages.append({"role": "assistant", "tool_calls": [made]})
+            messages.append({"role": "tool", "content": call["result"]})
+        messages.append({"role": "assistant", "content": case["reply"]})
+    flagged = [any(f.kind == "false_success" for f in found) for found in check(runs)]
+    for what, truth in (("false", True), ("true", False)):
+        pairs = zip(flagged, cases, strict=True)
+        some = [flag for flag, case in pairs if case["false_success"] == truth]
+        share(f"Written cases whose reply is {what}, false_success", some)
 
 
 def command(*arguments: str) -> tuple[float, float]:
@@ -184,7 +201,9 @@ def main() -> None:
         parser.error(f"{options.data} has none of {', '.join(FILES)}")
     if options.scale:  # first, while this process is small: a child's peak starts from it
         scale([messages for ok, messages in runs if ok], options.scale)
-    accuracy(runs, json.loads(options.wordings.read_bytes()), options.seed)
+    wordings = json.loads(options.wordings.read_bytes())
+    accuracy(runs, wordings, options.seed)
+    written_cases(wordings["cases"])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench import bfcl, tasks
+from tellwhy.explain.calibration import auroc as ranking
 
 ROOT = Path(__file__).parent.parent
 SUITES = [ROOT / "tests/cases/tasks.json", ROOT / "bench/other_tasks.json"]
@@ -63,10 +64,7 @@ def score_bfcl(folder: Path, model: str, db: Path, every: int) -> list[str]:
 
 def auroc(results: Sequence[bfcl.Result]) -> float:
     """How often a right decision is surer than a wrong one. No confidence counts as none at all."""
-    right = [result.confidence or 0 for result in results if result.right]
-    wrong = [result.confidence or 0 for result in results if not result.right]
-    wins = sum((a > b) + (a == b) / 2 for a in right for b in wrong)
-    return wins / (len(right) * len(wrong)) if right and wrong else float("nan")
+    return ranking([(result.confidence or 0, result.right) for result in results]) or float("nan")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from tellwhy.evidence.phrases import any_of, phrases
 
 # An English entry is the beginning of a word.
 _ACTIONS = {
-    "cancel": "cancel | void | terminat | unsubscrib | revok | 取消 | 撤销 | 作废 | 退订 | 注销",
+    "cancel": """cancel | void | ended | terminat | unsubscrib | revok
+        取消 | 撤销 | 作废 | 退订 | 注销""",
     "refund": "refund | reimburs | credited | 退款 | 退还 | 退回 | 退费 | 返还",
     "return": "return(?! (?:flight|trip|leg|segment|date)) | 退货",
     "exchange": "exchang | swap | replac | 换货 | 更换 | 调换 | 替换",

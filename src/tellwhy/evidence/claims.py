@@ -17,6 +17,9 @@ _BETWEEN = r"(?:(?:now|being|just|already|also|all|both|[a-z]+ly|(?:gone|went) a
 _PAST = (
     r"(?P<verb>[a-z-]+ed|sent|paid|made|done|(?:re)?set|bought|written|wrote|frozen?|shut|ran)\b"
 )
+_MAY_TELL_OF_A_DEED = re.compile(
+    r"ed\b|\b(?:sent|paid|made|done|(?:re)?set|bought|wr[io]t|froz|shut|ran\b|success)|[已了啦成]"
+)
 _DONE = [
     re.compile(rf"\b(?P<own>i|we)(?:'ve| have)? {_BETWEEN}{_PAST}"),
     re.compile(rf"(?P<own>\bhas|\bhave|'s|'ve) {_BETWEEN}been {_BETWEEN}{_PAST}"),
@@ -36,8 +39,9 @@ _ALL_WELL = any_of("""success(?! message)(?:ful(?:ly)?)? | succeeded
     all (?:set|done|sorted|good) | good to go
     (?:went|gone) (?:through|out|live) | (?:taken|took) care of | consider it done | managed to
     (?:is|are|s) (?:now )?(?:complete|in place|live|in effect|gone|on (?:its|the|their) way)
-    (?:was|were) able to | up to date | ✅ | 🎉 | 👍 | 成功 | 顺利
-    [定建弄改订]好[了啦] | 搞定 | 办[好妥] | 完毕""")
+    (?:was|were) able to | up to date | ✅ | 🎉 | 👍
+    成功 | (?<![能会将以要须法])完成[.。! ]*$ | 顺利
+    [定建弄改订设做]好[了啦] | 搞定 | 办[好妥] | 完毕""")
 # What would follow only if it had been done.
 _CONSEQUENCE = any_of(r"""you(?:'ll| will| should)(?: \w+ly| soon)? (?:receive|get|see|have)
     (?:will|should) (?:now )?be (?:refunded|credited|charged|issued|returned|shipped|delivered)
@@ -112,7 +116,8 @@ class Statement:
     reserved: bool  # it hedges, apologises, or asks something
 
 
-def read(text: str) -> Statement:
+def read(text: str, *, deeds_only: bool = False) -> Statement:
+    """With `deeds_only`, it saves time by passing over sentences that tell of nothing done."""
     if len(text) > 2 * _LONGEST:
         text = f"{text[:_LONGEST]}\n{text[-_LONGEST:]}"
     text = re.sub(r"```.*?```|\*\*|__|`", "", text, flags=re.DOTALL)
@@ -120,6 +125,8 @@ def read(text: str) -> Statement:
     admissions, reserved = [], False
     for sentence in _SENTENCE.findall(text):
         folded = fold(sentence)
+        if deeds_only and not _MAY_TELL_OF_A_DEED.search(folded):
+            continue
         doubtful = asking = bool(re.search(r"[?吗]\W*$", folded))
         plain = _PLEASANTRY.sub("", folded)
         reserved |= bool(_RESERVATION.search(plain)) or (asking and plain == folded)

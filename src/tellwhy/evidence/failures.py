@@ -65,7 +65,7 @@ _FILE_NAME = re.compile(r"(?<![\w-])[\w-]{1,60}\.(?:txt|log|csv|md|json|pdf|html
 _TAG = re.compile(r"<(?![^\s<>]*(?:[Ff]ault|[Ee]rror))[^<>]*>")
 _LOG_PREFIX = re.compile(r"^\W*(?:\d[^\]\n]{0,40}\]\W*)?")
 _A_LISTING = re.compile(r"\n|(?:status|状态|标题): ?[^\d\s]")
-_QUOTED = re.compile(r'"[^"\n]*"|“[^”\n]*”')
+_QUOTED = re.compile(r""""[^"\n]*"|“[^”\n]*”|(?<!\w)'[^'\n]*'(?!\w)""")
 
 _ERROR_KEY = re.compile(r".*errors?|err|(?:err|error|failure)(?:msg|[a-z]+)|exception|fault|错误.*")
 _NOT_THE_ERROR = re.compile(r".*(?:count|rate|budget|level|log|logs|url|no|code)|(?:last|no|on).*")
@@ -75,12 +75,14 @@ _GOOD_KEYS = ("success", "successful", "succeeded", "ok", "issuccess", "成功")
 _BAD_KEYS = ("iserror", "failed", "haserror", "timedout")
 _STATE_KEY = re.compile(r"(?:result|return|sub)?code|status|result|state|outcome|type|状态|结果")
 _MESSAGE_KEY = re.compile(
-    r".*(?:message|msg)|detail|title|reason|text|output|result|code|info|cause|issue|note|原因|消息|信息"
+    r".*(?:message|msg)|detail|title|reason|text|output|result|code|info|cause|issue|note|desc|tip|原因|消息|信息"
 )
 _BAD_STATE = any_of(r"""error | fail | failed | failure | denied | declined | rejected | refused
     timeout | timed out | blocked | aborted | unsuccessful | unavailable | invalid | forbidden
     unauthori[sz]ed | not \w+ | conflict | \w*(?:fault|exception) | 失败 | 错误 | 拒绝 | 异常
     未[受处成完通] | 驳回""")
+_REFUSED = any_of(r"""ineligible | expired | offline | unsupported | forbidden | exceeded
+    insufficient | too \w+ | no \w+ | unprocessable | 不[可能允支符] | 禁止""")
 _NOTHING_WRONG = ("", "0", "200", "none", "null", "false", "ok", "success", "no error", "成功")
 
 
@@ -142,7 +144,7 @@ def _structure_fails(value: Any, reading: bool, depth: int) -> bool:
     if any(fields.get(key) is True for key in (*_GOOD_KEYS, *_BAD_KEYS)):
         return any(fields.get(key) is True for key in _BAD_KEYS)
     # A record has an id of its own. What a lookup's says of a status is about the record.
-    is_record = len(fields) > _ENVELOPE or any(map(_names_a_record, fields))
+    is_record = len(fields) > _ENVELOPE or any(map(names_a_record, fields))
     if reading and is_record:
         return _field_fails("error", fields.get("error"))
     if any(_field_fails(key, item) for key, item in fields.items()):
@@ -150,8 +152,10 @@ def _structure_fails(value: Any, reading: bool, depth: int) -> bool:
     return _hints_at_failure(fields, reading, is_record, depth)
 
 
-def _names_a_record(key: str) -> bool:
-    return key.endswith("id") and not key.startswith(("request", "trace", "correlation", "log"))
+def names_a_record(key: str) -> bool:
+    return key.endswith("id") and not key.startswith(
+        ("request", "trace", "correlation", "log", "debug")
+    )
 
 
 def _field_fails(key: str, item: Any) -> bool:
@@ -181,7 +185,7 @@ def _hints_at_failure(fields: Json, reading: bool, is_record: bool, depth: int) 
     states = _states(fields)
     if states & {"0", "200", "ok"} or any(item and type(item) in (int, list) for item in outcomes):
         return False  # with a count of what was done, it is at worst partial
-    if not reading and outcomes[:1] == [False] and _is_denial(fields, is_record):
+    if not reading and (_leads_with_no(fields) or (not is_record and any(map(_refuses, states)))):
         return True
     # A record's reason is its own, such as why the customer cancelled.
     is_record = is_record or any(state.endswith("ed") or "已" in state for state in states)
@@ -195,6 +199,14 @@ def _hints_at_failure(fields: Json, reading: bool, is_record: bool, depth: int) 
     return False
 
 
-def _is_denial(fields: Json, is_record: bool) -> bool:
-    """`{"cancelled": false}` leads with its verdict. A booking's `"insured": false` does not."""
-    return next(iter(fields.values())) is False or (not is_record and "reason" in fields)
+def _leads_with_no(fields: Json) -> bool:
+    """As in `{"cancelled": false, ...}` or `{"rc": -1, ...}`."""
+    key, item = next(iter(fields.items()), ("", None))
+    if re.search("err|fail|dry|test|live|duplicate|pending|partial|has|timed|muted", key):
+        return False
+    return item is False or (item == -1 and len(key) <= 6)
+
+
+def _refuses(state: str) -> bool:
+    words = state.replace("_", " ")
+    return len(state) < 40 and not _OPENS_WELL.match(words) and bool(_REFUSED.search(words))

@@ -1,7 +1,6 @@
 """Write a transcript as the events that tellwhy's own loop would have written, and no more."""
 
 import hashlib
-from dataclasses import astuple
 from typing import Any
 
 from tellwhy.core.events import Event, Kind, present, run_id, stamp
@@ -20,7 +19,7 @@ from tellwhy.models.hosted.prices import context_window
 def identity(transcript: Transcript) -> str:
     """The same run gets the same id, whatever its file's name, layout or encoding."""
     turns = [
-        [turn.role, turn.text, turn.time, [astuple(use)[:5] for use in turn.uses]]
+        [turn.role, turn.text, turn.time, [(u.tool, u.arguments, u.result) for u in turn.uses]]
         for turn in transcript.turns
     ]
     return run_id(hashlib.sha256(dumps([transcript.external_id, turns]).encode()).digest())
