@@ -75,6 +75,7 @@ def test_any_way_of_saving_gives_the_same_runs_and_so_adds_nothing(saved, chunk,
         (LINES[1][:-30], "cut off"),
         (LINES[1][: LINES[1].index("[") + 1], "cut off|not JSON"),
         ("Traceback: oops", "not JSON"),
+        (LINES[1][:-1] + ",}", "not JSON"),
         ('{"id": "x"}', "none of"),
         ('{"id": "x", "messages": "hello"}', "not a list"),
         ('{"id": "x", "messages": [{"role": "robot"}]}', "message 1 has the unknown role"),
@@ -83,7 +84,7 @@ def test_any_way_of_saving_gives_the_same_runs_and_so_adds_nothing(saved, chunk,
         ('{"messages": [], "x": ' + "[" * 150 + "]" * 150 + "}", "nested more than"),
         (LINES[1].encode("gbk"), "neither UTF-8"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_broken_line_is_named_and_the_others_are_kept(broken, problem):
     middle = broken if isinstance(broken, bytes) else broken.encode()

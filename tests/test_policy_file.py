@@ -115,6 +115,8 @@ def test_a_faulty_condition(condition, advice):
         ("then: block", "then: block\n    Then: allow", 7, "given twice"),
         ("    then: block\n", "", 3, "no verdict"),
         ("    then", "\tthen", 6, "not tabs"),
+        ("default: ", "default:\xa0", 1, "non-breaking"),
+        ("then: ", "then：", 6, "plain colon"),
         ("default: allow\n", "", 1, "default is missing"),
         ("default: allow", "default: yes", 1, "allow, ask, block"),
         ("500\n    then: block", "confidence\n    then: allow", 5, "cannot read confidence"),

@@ -1,5 +1,6 @@
 """YAML in which every value knows its line, and stays the text that was typed."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -92,8 +93,9 @@ def _unreadable(path: Path, source: str, error: Exception) -> UsageError:
     line = source.split("\n")[number]
     if "\t" in line:
         advice = "Use spaces, not tabs."
-    elif "：" in line or "\u3000" in line or "\xa0" in line:
-        advice = "Use a plain colon and plain spaces."
+    elif wide := re.search(r"(?m)^[ -]*[a-z]*(?:：|:?[\u3000\xa0])", source):
+        number = source.count("\n", 0, wide.start())
+        advice = "Use a plain colon and plain spaces, not full-width or non-breaking ones."
     else:
         advice = (
             "Check the indentation, and quote a value that has `: ` or begins with ! * or a quote."

@@ -98,7 +98,7 @@ class Conversation:
             raise ValueError("has no role")
         if "role" not in message:
             return self._add_item(message)
-        role = _ROLES.get(str(message["role"]).lower())
+        role = _ROLES.get(str(message["role"]).strip().lower())
         if role is None:
             raise ValueError(f"has the unknown role {as_text(message['role'])[:40]}")
         content = first(message, "content", "parts", "contents")

@@ -71,7 +71,7 @@ class Records:
             except json.JSONDecodeError as error:
                 unfinished = error.pos > len(self._text) - 16 or "Unterminated" in error.msg
                 if not unfinished or self._ended:
-                    raise ValueError(self._fault(error, unfinished)) from None
+                    raise ValueError(self._fault(error)) from None
             held = len(self._text) - self._at
             if held > MOST_MEGABYTES * 2**20:
                 raise ValueError(f"it is over {MOST_MEGABYTES} MB. Split it into smaller records")
@@ -82,10 +82,10 @@ class Records:
         self._advance(end)
         return value
 
-    def _fault(self, error: json.JSONDecodeError, unfinished: bool) -> str:
+    def _fault(self, error: json.JSONDecodeError) -> str:
         opens = self._text[self._at] in "{["
         at_a_line_end = "\n" in self._text[max(error.pos - 1, self._at) : error.pos + 1]
-        cut = opens and (unfinished or at_a_line_end)
+        cut = opens and (at_a_line_end or error.pos == len(self._text) or "Unterm" in error.msg)
         return "it is cut off" if cut else f"it is not JSON ({error.msg})"
 
     def _find_next(self, key: str, mid_line: bool, skip: int = 1) -> None:
