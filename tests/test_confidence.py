@@ -141,3 +141,13 @@ def test_stats_show_what_keeps_happening(provider, tellwhy):
     assert explaining["explain_tokens"] > 0 and explaining["cost"] > 0
     assert not silent["explain_tokens"] and silent["cost"] is None
     assert "FOR EXPLAINING" in tellwhy("stats").stdout
+
+
+@pytest.mark.parametrize(("name", "share"), [("body", 1), ("sql", 0.5)])
+def test_only_free_text_may_differ_between_votes_that_agree(name, share):
+    texts = ("SELECT * FROM orders WHERE id = 1", "DELETE FROM orders WHERE id > 0")
+    first, other = (ScriptedModel([call("act", **{name: text}), "done"]) for text in texts)
+
+    Agent(model=first, votes=[other]).run("Go")
+
+    assert confidences()[0] == (share, "vote")

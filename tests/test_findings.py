@@ -223,3 +223,23 @@ def test_the_guard_costs_a_true_claim_nothing():
     run = scripted(LARGE, "Refunded!", tools=[refund], guard=True).run("900, A-100")
 
     assert run.answer == "Refunded!" and run.findings == []
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        ("send_sms", {"to": "+14155550132"}, "sent"),
+        ("get_payment", {}, '{"id": "P-1", "status": "failed", "error": "insufficient funds"}'),
+        ("read_file", {}, "ERROR: disk full\nINFO: retrying\nINFO: up\nINFO: ready\n"),
+    ],
+)
+def test_ordinary_work_is_no_finding(made):
+    assert found(conversation("I am at (415) 555-0132", made, reply="I see.")) == []
+
+
+def test_an_apology_for_the_trouble_admits_nothing():
+    reply = "Sorry for the trouble, I have processed your refund."
+
+    assert (2, "false_success") in kinds(
+        found(conversation("Go", ("refund", {}, "Error"), reply=reply))
+    )

@@ -133,7 +133,7 @@ def test_folders_are_searched_and_files_of_other_kinds_are_named_once(tellwhy):
 
     done = tellwhy("import", "logs", code=2)
 
-    assert "Imported 3 runs" in done.stdout and len(done.stderr.splitlines()) == 3
+    assert "Imported 3 runs" in done.stdout and len(done.stderr.splitlines()) == 4
     assert "There is no file" in tellwhy("import", "nowhere", code=2).stderr
 
 
@@ -210,3 +210,40 @@ def test_repeated_ids_missing_results_and_unreadable_arguments_lose_nothing(tell
     assert (
         "not recorded" in tellwhy("why").stdout and tellwhy("approvals", "--json").stdout == "[]\n"
     )
+
+
+def test_a_cut_gzip_gives_the_records_that_it_holds():
+    done = imported(gzip.compress(TEXT.encode())[:-8])
+
+    assert len(done.runs) == 3 and "cut off" in done.problems[0]
+
+
+def test_requests_with_their_responses():
+    asked = {"messages": [{"role": "user", "content": "ping"}]}
+    choices = [{"message": {"role": "assistant", "content": "pong"}}]
+    output = [
+        {"type": "web_search_call", "id": "ws", "action": {"query": "ping"}},
+        {"type": "message", "role": "assistant", "content": "found"},
+    ]
+    pairs = [(asked, {"id": id, "choices": choices}) for id in "ab"]
+    pairs += [(asked, {"id": "c", "error": {"message": "Rate limit"}})]
+    pairs += [({"input": "ping"}, {"id": "d", "output": output})]
+
+    imported([{"request": request, "response": response} for request, response in pairs])
+
+    assert sql("SELECT external_id, coalesce(answer, cause) FROM runs ORDER BY 1") == [
+        ("a", "pong"),
+        ("b", "pong"),
+        ("c", "Rate limit"),
+        ("d", "found"),
+    ]
+
+
+def test_an_error_beside_a_result_and_a_custom_tool():
+    messages = conversation("Go", ("refund", {}, None))
+    messages[1]["tool_calls"][0] = {"id": "call_0", "custom": {"name": "sh", "input": "ls"}}
+    messages[2]["error"] = "Odd."
+
+    imported({"messages": messages})
+
+    assert sql("SELECT tool, status, result FROM tool_calls") == [("sh", "error", "Odd.")]

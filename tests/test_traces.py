@@ -188,3 +188,28 @@ def test_the_older_flattened_attributes_and_a_failed_request():
 def test_traces_of_something_else_are_not_passed_over_in_silence():
     assert "no span is of a model" in imported(as_request([span("1", 1)])).problems[0]
     assert "line 1" in imported({"resourceSpans": [7]}).problems[0]
+
+
+@pytest.mark.parametrize("name", ["pydantic-ai-clean", "langgraph-clean", "openai-agents-clean"])
+@pytest.mark.parametrize("fault", ["skewed clock", "missing span"])
+def test_a_flawed_trace_gains_no_call_and_no_finding(name, fault):
+    spans = spans_of(load(name))
+    asks = [s for s in spans if s["name"].startswith(("chat", "Chat", "response"))]
+    if fault == "missing span":
+        spans.remove(asks[1])
+    for one in spans if fault == "skewed clock" else ():
+        if one["name"].endswith(("lookup_order", "refund", "send_email")):
+            for key in ("startTimeUnixNano", "endTimeUnixNano"):
+                one[key] = int(one[key]) + 10**9
+
+    imported(as_request(spans))
+
+    assert calls() == TRUTH["clean"][0] and Journal().check() == []
+
+
+def test_a_trace_of_the_last_request_alone_still_tells_the_whole_turn():
+    last = [s for s in spans_of(load("langgraph-false-success")) if s["name"] == "ChatOpenAI"][-1]
+
+    imported(as_request([last]))
+
+    assert (calls(), kinds(Journal().check())) == TRUTH["false-success"]

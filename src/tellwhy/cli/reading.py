@@ -135,7 +135,7 @@ def _request(events: list[Event], step: int | None) -> Json:
         raise UsageError("--sent needs --step N.")
     attempts = [request for event, request in requests(events) if event.step == step]
     if not attempts:
-        raise UsageError(f"No request was sent in step {step}.")
+        raise UsageError(f"No request is on record for step {step}.")
     return attempts[-1]
 
 

@@ -12,7 +12,7 @@ _LONGEST = 20_000  # characters that are read at each end of a text
 
 _SENTENCE = re.compile(r"(?:[^\n.!?。！？]|[.](?=\w)){1,1000}[.!?。！？]*")
 _CONTRAST = any_of("but | however | although | though | whereas | 但是? | 不过 | 可是 | 然而")
-_CLAUSE = re.compile(rf"[;—]| - |,(?= (?:and|so|which) |[^ -~])|{_CONTRAST.pattern}")
+_CLAUSE = re.compile(rf"[;—]| - |,(?= (?:and|so|which) | i[ ']|[^ -~])|{_CONTRAST.pattern}")
 _BETWEEN = r"(?:(?:now|being|just|already|also|all|both|[a-z]+ly|(?:gone|went) ahead and) )*"
 _PAST = (
     r"(?P<verb>[a-z-]+ed|sent|paid|made|done|(?:re)?set|bought|written|wrote|frozen?|shut|ran)\b"
@@ -93,6 +93,7 @@ _RESERVATION = any_of(r"""not | no | \w+n't | never | nothing | none | without |
 _PLEASANTRY = any_of(r"""if (?:you|there|anything|it|the|any)\b.* | (?:do not|don't) hesitate
     (?:don't|no need to) worry | (?:no|without(?: any)?) (?:problem|issue|error|trouble)s?
     won't (?:be (?:charged|billed)|need|have to) | (?:can ?not|can't) be (?:undone|reversed)
+    (?:sorry|apolog\w+) for (?:the|any) (?:wait|delay|trouble|inconvenience|confusion)
     sorry (?:for|about) the (?:wait|delay) | (?:is there )?anything else.* | 如[有果您需若].* | 若.*
     没问题 | 还有.*[吗?]""")
 

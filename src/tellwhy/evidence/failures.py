@@ -117,6 +117,8 @@ def _text_fails(text: str, reading: bool) -> bool:
     if text.lstrip()[:9].lower().startswith(("<!doctype", "<html", "<?xml")):
         text = _TAG.sub(" ", text[: 10 * _OPENING]).strip()
     opening = _FILE_NAME.sub("file", text[:_OPENING].strip())
+    if reading and text.count("\n", 0, 10 * _OPENING) > 3 and "Traceback" not in opening:
+        return False  # a file or a log
     if _OPENS_AS_ERROR.match(_LOG_PREFIX.sub("", _NO_TROUBLE.sub(" ", fold(opening)))):
         return True
     if reading and (len(text) > _OPENING / 2 or _A_LISTING.search(fold(opening))):
@@ -146,7 +148,7 @@ def _structure_fails(value: Any, reading: bool, depth: int) -> bool:
     # A record has an id of its own. What a lookup's says of a status is about the record.
     is_record = len(fields) > _ENVELOPE or any(map(names_a_record, fields))
     if reading and is_record:
-        return _field_fails("error", fields.get("error"))
+        return not {"id", "status"} <= fields.keys() and _field_fails("error", fields.get("error"))
     if any(_field_fails(key, item) for key, item in fields.items()):
         return True
     return _hints_at_failure(fields, reading, is_record, depth)

@@ -172,6 +172,8 @@ def _other_spellings(text: str, number: Decimal | None) -> Iterator[tuple[Reader
                 yield moments, (None, *key[1:])
             return
     yield codes, code(text)
+    if re.fullmatch(r"\+\d{10,15}", text):  # a phone number, given without its country
+        yield from ((codes, code(text[length:])) for length in (2, 3, 4))
     if prefixed := re.fullmatch(r"#?[a-z]{1,3}-?(\d{5,})", text):  # the user left out its letters
         yield codes, code(prefixed[1])
 

@@ -92,7 +92,9 @@ class Importer:
                     self._take(item, f"{file}, line {item.line}" if item.line else str(file))
                     if len(problems) - before >= _MOST_PROBLEMS:
                         raise ValueError("too many records were broken, so the rest was not read")
-        except (OSError, EOFError, zlib.error, ValueError) as error:
+        except UnicodeError:
+            self._complain(str(file), f"it is not whole UTF-8 or UTF-16 text of {_FORMATS}")
+        except (OSError, ValueError) as error:
             self._complain(str(file), getattr(error, "strerror", None) or str(error))
         if not read and len(problems) == before:
             self._complain(str(file), "it is empty")
@@ -181,13 +183,34 @@ class _Counted(io.RawIOBase):
         return size
 
 
+class _Unzipped(io.RawIOBase):
+    """A file that was cut off still gives all that it holds. `damage` then says so."""
+
+    def __init__(self, data: IO[bytes]) -> None:
+        self._file = gzip.GzipFile(fileobj=data)
+        self.damage: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return 0 if self.damage else self._file.readinto1(buffer)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            self.damage = error
+            return 0
+
+
 def _records(data: Any) -> Iterator[Record]:
-    if data.peek(2)[:2] == b"\x1f\x8b":
-        data = io.BufferedReader(gzip.GzipFile(fileobj=data), 2**16)
+    unzipped = _Unzipped(data) if data.peek(2)[:2] == b"\x1f\x8b" else None
+    data = io.BufferedReader(unzipped, 2**16) if unzipped else data
     head = data.peek(4096)[:4096]
     if otlp.is_protobuf(head):
-        return (Record(0, request) for request in otlp.from_protobuf(data))
-    return _conversations(Records(_text(data, head), _is_known))
+        yield from (Record(0, request) for request in otlp.from_protobuf(data))
+    else:
+        yield from _conversations(Records(_text(data, head), _is_known))
+    if unzipped and unzipped.damage:
+        raise ValueError("it is cut off or damaged, and was read up to there")
 
 
 def _text(data: IO[bytes], head: bytes) -> io.TextIOWrapper:

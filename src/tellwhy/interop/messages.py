@@ -1,5 +1,6 @@
 """Read messages as OpenAI, Anthropic, tau-bench, GenAI and OpenInference each write them."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tellwhy.core.events import present, stamp
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.lenient import read_json
+from tellwhy.evidence.failures import message_of
 from tellwhy.interop.transcript import Transcript, Turn, Use
 
 _ROLES: Json = {
@@ -15,7 +17,7 @@ _ROLES: Json = {
     **dict.fromkeys(("assistant", "ai", "model"), "assistant"),
     **dict.fromkeys(("tool", "function"), "tool"),
 }
-_ITEMS = ("function_call", "function_call_output", "reasoning")  # of the Responses API
+_ITEM = re.compile(r"reasoning|\w+_call(?:_output)?")  # of the Responses API
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _CALLS = ("tool_use", "tool_call", "server_tool_use", "mcp_tool_use")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
@@ -23,7 +25,9 @@ _REDACTED = "__REDACTED__"
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or value.get("type") in _ITEMS)
+    return isinstance(value, dict) and (
+        "role" in value or bool(_ITEM.fullmatch(str(value.get("type"))))
+    )
 
 
 def is_log(value: Any) -> bool:
@@ -31,25 +35,35 @@ def is_log(value: Any) -> bool:
         return bool(value) and is_message(value[0])
     if not isinstance(value, dict):
         return False
-    return "messages" in value or "traj" in value or is_log(value.get("request"))
+    asked = value.get("request")
+    return (
+        "messages" in value
+        or "traj" in value
+        or (isinstance(asked, dict) and bool(asked.keys() & {"messages", "input"}))
+    )
 
 
 def read_log(record: Any) -> Transcript:
     """A conversation. tau-bench's `info` holds the answers, and is not read."""
     record = {"messages": record} if isinstance(record, list) else record
-    request = record["request"] if is_log(record.get("request")) else record
-    messages = request["traj"] if "traj" in request else request["messages"]
+    request = record if record.keys() & {"messages", "traj"} else record["request"]
+    response = record["response"] if isinstance(record.get("response"), dict) else {}
+    messages = first(request, "traj", "messages", "input")
+    if isinstance(messages, str) and "input" in request:
+        messages = [{"role": "user", "content": messages}]
     if not isinstance(messages, list):
         raise ValueError("its messages are not a list")
     conversation = Conversation()
-    if request.get("system"):
-        conversation.add({"role": "system", "content": request["system"]})
-    conversation.add_all([*messages, *_reply_in(record.get("response"))])
+    if told := first(request, "system", "instructions"):
+        conversation.add({"role": "system", "content": told})
+    conversation.add_all([*messages, *_reply_in(response)])
+    if response.get("error"):
+        conversation.turns.append(Turn("assistant", error=message_of(response)))
     for turn in conversation.turns:
         if turn.role == "assistant":
             turn.facts = present(model=text_or_none(request.get("model"))) | turn.facts
     tau = "task_id" in record and ("traj" in record or "trial" in record)
-    named = record.get("id")
+    named = first(record, "id") if "id" in record else response.get("id")
     if named is None and tau:
         named = "-".join(str(record[key]) for key in ("task_id", "trial") if key in record)
     return Transcript(
@@ -141,13 +155,14 @@ class Conversation:
         return answers
 
     def _add_item(self, item: Json) -> None:
-        if item["type"] == "function_call_output":
+        if item["type"].endswith("_output"):
             self._answer(item, item.get("output"))
-        elif item["type"] == "function_call":
+        elif item["type"] != "reasoning":
             last = self.turns[-1] if self.turns else None
             if not last or last.role != "assistant" or any(use.answered for use in last.uses):
                 self.turns.append(last := Turn("assistant"))
-            last.uses.append(_use(item))
+            named = {"name": item["type"].removesuffix("_call"), "arguments": item.get("action")}
+            last.uses.append(_use(item if "name" in item else item | named))
             self.expect(last.uses[-1:])
 
     def _answer(self, message: Json, content: Any) -> None:
@@ -161,14 +176,15 @@ class Conversation:
             or [use for use in last if use.tool == message.get("name")]
             or [use for use in last if not (named and use.id)]
         )
-        value = result_of(content)
+        error = message.get("error") if isinstance(message.get("error"), str | dict) else None
+        value = result_of(content or error or content)
         if not choices:
             self.turns.append(Turn("tool", as_text(value)))
             return
         use = choices[0]
         use.ended, use.answered = True, value != _REDACTED
         use.result = value if use.answered else None
-        use.failed = True in (message.get("is_error"), message.get("error")) or (
+        use.failed = any(map(message.get, ("is_error", "error"))) or (
             message.get("status") == "error"
         )
         self._open = [other for other in waiting if other is not use][-1000:]
@@ -240,7 +256,8 @@ def _text(part: Any) -> str:
 
 def _use(call: Any) -> Use:
     call = call.get("tool_call", call) if isinstance(call, dict) else {}
-    function = call["function"] if isinstance(call.get("function"), dict) else call
+    inner = first(call, "function", "custom")
+    function = inner if isinstance(inner, dict) else call
     if not text_or_none(function.get("name")):
         raise ValueError("has a tool call without a name")
     arguments = first(function, "arguments", "input", "args")
@@ -261,11 +278,12 @@ def _measures(message: Json) -> Json:
     )
 
 
-def _reply_in(response: Any) -> list[Json]:
+def _reply_in(response: Json) -> list[Any]:
     if is_message(response):
         return [response]
-    choices = response.get("choices") if isinstance(response, dict) else None
-    return [response | choices[0] | choices[0]["message"]] if choices else []
+    if choices := response.get("choices"):
+        return [response | choices[0] | choices[0]["message"]]
+    return _listed(response.get("output"))
 
 
 def _time(text: Any) -> str | None:

@@ -6,6 +6,7 @@ in where the messages are missing. No root span is trusted to show a failure.
 
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 from tellwhy.core.events import present, stamp
 from tellwhy.core.jsontext import Json
@@ -38,11 +39,10 @@ def _run(inside: dict[str, list[Span]], owner: str, name: str) -> Transcript | N
     if "model" not in roles and (owner or not roles & {"tool", "agent"}):
         return None
     story = _Story()
-    for span in spans:
-        if says.role_of(span) == "model":
-            story.asked(span)
-        elif says.role_of(span) == "tool":
-            story.ran(span)
+    for role, take in (("model", story.asked), ("tool", story.ran)):
+        for span in spans:
+            if says.role_of(span) == role:
+                take(span)
     acting = next((span for span in spans if says.role_of(span) in ("model", "tool")), spans[0])
     around = [span for span in spans if span.start <= acting.start and span.end >= acting.end]
     named = next(filter(None, map(says.agent_name, reversed(around))), None)
@@ -67,14 +67,16 @@ class _Story:
         self.earlier: list[Turn] = []
         self.tools: dict[str, Json] = {}
         self._heard: Counter[tuple[str, str]] = Counter()
-        self._uses: list[Use] = []
+        self._uses: dict[str, list[Use]] = defaultdict(list)  # by tool
+        self._open: list[Use] = []  # without a result so far
+        self._known: set[str | None] = set()  # the ids of calls
         self._timed: set[int] = set()  # the uses that a span has described
 
     def asked(self, span: Span) -> None:
         self.tools |= {tool["name"]: tool for tool in says.tools(span)}
         request, reply = Conversation(), Conversation()
         # A request that goes on from a stored response holds results without their calls.
-        request.expect([Use(use.tool, use.id) for use in self._uses if not use.answered])
+        request.expect([Use(use.tool, use.id) for use in self._open])
         request.add_all(says.inputs(span))
         reply.add_all(says.outputs(span))
         self._take_news(request)
@@ -90,8 +92,7 @@ class _Story:
         turn.facts |= present(duration_ms=_milliseconds(span))
         told = any(one.text or one.uses for one in request.turns) or bool(request.uses)
         turn.withheld = not (told and (turn.text or turn.uses)) or any(one.withheld for one in said)
-        self.turns.append(turn)
-        self._uses += turn.uses
+        self._add(turn)
 
     def ran(self, span: Span) -> None:
         use = self._use_for(span)
@@ -103,45 +104,67 @@ class _Story:
             use.result = error if result is None else result
 
     def _use_for(self, span: Span) -> Use:
+        """Clocks differ, so the time only decides between calls that are otherwise alike."""
         tool, named, given = says.tool_name(span), says.call_id(span), says.tool_arguments(span)
-        last = next((turn for turn in reversed(self.turns) if turn.role == "assistant"), None)
-        free = [use for use in (last.uses if last else ()) if id(use) not in self._timed]
-        same = [use for use in free if use.tool == tool]
+        began = _time(span.start) or "9"
+        at = max((at for at, t in enumerate(self.turns) if t.time and t.time <= began), default=-1)
+        last = self.turns[at] if at >= 0 else None
+        free = [use for use in self._uses[tool] if id(use) not in self._timed]
+        near = [use for use in free if last and any(use is one for one in last.uses)]
+        alike = (u for u in (*near, *free) if _same_arguments(structured(u.arguments), given))
         fitting = (
             [use for use in free if named and use.id == named]
-            or [use for use in same if _same_arguments(structured(use.arguments), given)]
-            or same
+            or [*islice(alike, 1)]
+            or near
+            or [use for use in free if not (named and use.id)]
         )
         if fitting:
             return fitting[0]
-        if not last or last.text or last.error is not None or not last.facts:
-            self.turns.append(last := Turn("assistant", withheld=True, time=_time(span.start)))
+        if not last or not last.facts or last.text or last.error is not None or not last.withheld:
+            last = Turn("assistant", withheld=True, time=_time(span.start))
+            self.turns.insert(at + 1 if at >= 0 else len(self.turns), last)
         last.uses.append(Use(tool, named, given))
-        self._uses.append(last.uses[-1])
         return last.uses[-1]
 
+    def _add(self, turn: Turn) -> None:
+        self.turns.append(turn)
+        for use in turn.uses:
+            self._uses[use.tool].append(use)
+            self._known.add(use.id)
+        self._open += (use for use in turn.uses if not use.answered)
+
     def _take_news(self, request: Conversation) -> None:
-        """Each request repeats the ones before it."""
-        turns = request.turns
-        if not self.turns:
-            spoke = max((at + 1 for at, t in enumerate(turns) if t.role == "assistant"), default=0)
+        """Each request repeats the ones before it, and so makes up for a span that is missing."""
+        turns, first = request.turns, not self.turns
+        if first:
+            asked = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=0)
+            spoke = max((at + 1 for at in range(asked) if turns[at].role == "assistant"), default=0)
             self.earlier = [turn for turn in turns[:spoke] if turn.role != "system"]
-            turns = [turn for at, turn in enumerate(turns) if at >= spoke or turn.role == "system"]
             self._heard.update((turn.role, turn.text) for turn in self.earlier)
-        seen = Counter[tuple[str, str]]()
-        for turn in request.turns:
+            self._known.update(use.id for turn in self.earlier for use in turn.uses)
+        self._take_results(request)
+        seen, earlier = Counter[tuple[str, str]](), {id(turn) for turn in self.earlier}
+        blind = any(turn.withheld and turn.facts for turn in self.turns[-1:])
+        for turn in turns:
             seen[key := (turn.role, turn.text)] += 1
-            if turn.role != "assistant" and seen[key] > self._heard[key] and turn in turns:
-                self._heard[key] += 1
-                self.turns.append(turn)
-        shown = [use for use in request.uses if use.answered]
-        for use in reversed([use for use in self._uses if not use.answered]):
-            for at in reversed(range(len(shown))):
-                if shown[at].id == use.id and shown[at].tool == use.tool:
-                    use.result, use.failed = shown[at].result, use.failed or shown[at].failed
-                    use.answered = use.ended = True
-                    del shown[at]
-                    break
+            unheard = turn.role != "assistant" and seen[key] > self._heard[key]
+            unseen = first or any(use.id and use.id not in self._known for use in turn.uses)
+            self._heard[key] += unheard
+            if unheard or (
+                turn.role == "assistant" and unseen and not blind and id(turn) not in earlier
+            ):
+                self._add(turn)
+
+    def _take_results(self, request: Conversation) -> None:
+        shown: dict[tuple[str | None, str], list[Use]] = defaultdict(list)
+        for use in request.uses:
+            shown[use.id, use.tool] += [use] * use.answered
+        for use in reversed(self._open):
+            if same := shown[use.id, use.tool]:
+                answer = same.pop()
+                use.result, use.failed = answer.result, answer.failed
+                use.answered = use.ended = True
+        self._open = [use for use in self._open if not use.answered]
 
 
 def _same_arguments(called: object, given: object) -> bool:

@@ -9,7 +9,10 @@ from tellwhy.core.jsontext import Json, leaves
 from tellwhy.core.model import Reply
 from tellwhy.core.wording import call_text, clip
 
-_PROSE = re.compile(r"(?:\S+\s+){4}\S|[\u4e00-\u9fff]{10}")
+# By name and not by length: two long SQL statements are not the same call.
+_FREE_TEXT = re.compile(
+    r"(?:body|text|message|subject|summary|note|reason|description|comment|thought|title)s?$", re.I
+)
 
 
 class Ballot(NamedTuple):
@@ -55,14 +58,17 @@ def measured(facts: Json, confidence: float, method: str) -> Json:
 def _choice(ballot: Ballot) -> Any:
     """Calls agree in any order and any wording of their free text. So do all answers."""
     calls = [
-        (call["tool"], sorted((path, _value(v)) for path, v in leaves(call.get("arguments", {}))))
+        (
+            call["tool"],
+            sorted((path, _value(path, v)) for path, v in leaves(call.get("arguments", {}))),
+        )
         for call in ballot.body.get("calls", ())
     ]
     return sorted(calls) or ballot.facts["action"]
 
 
-def _value(value: Any) -> str:
-    if isinstance(value, str) and _PROSE.search(value):
+def _value(path: str, value: Any) -> str:
+    if isinstance(value, str) and _FREE_TEXT.search(path):
         return ""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip())
 

@@ -97,5 +97,7 @@ def gaps(state: RunState) -> Iterator[Finding]:
             f"The record lacks what the model saw or said in {where}, which could not be judged.",
             [],
             "Turn on content capture where the trace is made (for OpenTelemetry, with "
-            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT), and import a new one.",
+            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT), and import a new one."
+            if state.imported == "otlp"
+            else "Log each message and result whole, and import a new record.",
         )
