@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from tellwhy import Agent, tool
+from tellwhy.policy.history import History
 from tellwhy.runtime.gate import Gate
 from tellwhy.testing import ScriptedModel, call
 
@@ -41,7 +42,12 @@ def main() -> None:
         details = {"amount": 80.5, "currency": "EUR", "email": "ann@example.com"}
         script.append(call("lookup_order", order_id=order))
         script.append(call("refund", order_id=order, **details, _why=why))
-    judge = Gate._judge
+    judge, add, upkeep = Gate._judge, History.add, []
+
+    def timed_upkeep(history, calls):
+        began = time.perf_counter()
+        add(history, calls)
+        upkeep.append((time.perf_counter() - began) * 1e6)
 
     def timed(gate, made, *rest):
         began = time.perf_counter()
@@ -51,7 +57,7 @@ def main() -> None:
             assert ruling.verdict == "allow", ruling
         return ruling
 
-    Gate._judge = timed
+    Gate._judge, History.add = timed, timed_upkeep
     with tempfile.TemporaryDirectory() as folder:
         rules = (f'  - {{tool: refund, when: "{text}", then: block}}' for text in CONDITIONS)
         policy = Path(folder, "policy.yaml")
@@ -66,6 +72,7 @@ def main() -> None:
         began = time.perf_counter()
         assert agent.run("Refund them all.", user={"role": "support"}).answer == "done"
         step = (time.perf_counter() - began) * 1e6 / len(script)
+    times = [judging + kept for judging, kept in zip(times, upkeep[1::2], strict=True)]
     median, tenth = statistics.median(times), len(times) // 10
     print(f"{len(CONDITIONS)} rules, timed inside a run of {len(script):,} steps")
     print(f"median {median:.0f} µs a call, mean {statistics.mean(times):.0f} µs", end=", ")

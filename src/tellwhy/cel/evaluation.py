@@ -11,6 +11,8 @@ from tellwhy.core.wording import clip
 
 Program = Callable[[Json], Any]  # from the variables to a value, or `ConditionError`
 
+_FAILURES = (ConditionError, ArithmeticError, OSError, TypeError, ValueError)
+
 
 def condition(node: Node, functions: Mapping[str, Function]) -> Callable[[Json], bool]:
     run = program(node, functions)
@@ -38,7 +40,7 @@ def program(node: Node, functions: Mapping[str, Function]) -> Program:
             return lambda scope: _fields(owner(scope), node.parts[0]).get(name) is not None
         case "logic":
             tests = [condition(part, functions) for part in node.parts]
-            return lambda scope: _decide(value == "||", ((test, scope) for test in tests))
+            return lambda scope: _decide(value == "||", tests, (scope,))
         case "if":
             test = condition(node.parts[0], functions)
             then, otherwise = (program(part, functions) for part in node.parts[1:])
@@ -46,6 +48,9 @@ def program(node: Node, functions: Mapping[str, Function]) -> Program:
         case "macro":
             return _macro(node, functions)
     parts = [program(part, functions) for part in node.parts]
+    if node.kind == "list" and all(part.kind == "literal" for part in node.parts):
+        items = [part.value for part in node.parts]
+        return lambda _: items
     if node.kind == "list":
         return lambda scope: [part(scope) for part in parts]
     if node.kind == "map":
@@ -76,33 +81,52 @@ def _fields(owner: Any, field: Node) -> Json:
 
 
 def _call(node: Node, function: Function, parts: list[Program]) -> Program:
-    run, scoped = function.run, function.scoped
+    run = function.run
     accepted: set[tuple[type, ...]] = set()
 
-    def call(scope: Json) -> Any:
-        values = [part(scope) for part in parts]
+    def apply(scope: Json, *values: Any) -> Any:
         try:
             if (types := tuple(map(type, values))) not in accepted:
                 kinds = tuple(map(_kind, values))
                 if not function.results(kinds):
                     raise ConditionError(refusal(node.value, function, kinds))
                 accepted.add(types)
-            return run(scope, *values) if scoped else run(*values)
-        except (ConditionError, ArithmeticError, OSError, TypeError, ValueError) as error:
-            raise ConditionError(f"in `{clip(node.text, 80)}`, {clip(str(error), 160)}") from None
+            return run(scope, *values) if function.scoped else run(*values)
+        except _FAILURES as error:
+            raise _failed(node, error) from None
 
-    return call
+    def binary(scope: Json) -> Any:
+        """Nearly every call has two arguments, of types that it has seen before."""
+        left, right = first(scope), second(scope)
+        if (type(left), type(right)) not in accepted:
+            return apply(scope, left, right)
+        try:
+            return run(left, right)
+        except _FAILURES as error:
+            raise _failed(node, error) from None
+
+    if node.value == "!":
+        return lambda scope: not v if type(v := parts[0](scope)) is bool else apply(scope, v)
+    if len(parts) == 2 and not function.scoped:
+        first, second = parts
+        return binary
+    return lambda scope: apply(scope, *[part(scope) for part in parts])
 
 
-def _decide(decisive: bool, tests: Iterable[tuple[Callable[[Json], bool], Json]]) -> bool:
+def _failed(node: Node, error: Exception) -> ConditionError:
+    return ConditionError(f"in `{clip(node.text, 80)}`, {clip(str(error), 160)}")
+
+
+def _decide(decisive: bool, tests: list[Callable[[Json], bool]], scopes: Iterable[Json]) -> bool:
     """One `decisive` outcome settles it, even if another test failed, whatever their order."""
     failure = None
-    for test, scope in tests:
-        try:
-            if test(scope) is decisive:
-                return decisive
-        except ConditionError as error:
-            failure = failure or error
+    for scope in scopes:
+        for test in tests:
+            try:
+                if test(scope) is decisive:
+                    return decisive
+            except ConditionError as error:
+                failure = failure or error
     if failure:
         raise failure
     return not decisive
@@ -121,7 +145,7 @@ def _macro(node: Node, functions: Mapping[str, Function]) -> Program:
         return ({**scope, name: item} for item in items)
 
     if node.value in ("all", "exists"):
-        return lambda scope: _decide(node.value == "exists", ((test, s) for s in scopes(scope)))
+        return lambda scope: _decide(node.value == "exists", [test], scopes(scope))
     if node.value == "exists_one":
         return lambda scope: sum(map(test, scopes(scope))) == 1
     return lambda scope: [make(one) for one in scopes(scope) if test(one)]

@@ -54,9 +54,9 @@ def _exact(operation: Callable[..., Any]) -> Callable[..., Any]:
     """Amounts add up as they do on paper: 0.1 + 0.2 is not over 0.3."""
 
     def calculate(*values: Any) -> Any:
-        if not any(type(value) is float for value in values):
+        if float not in map(type, values):
             return operation(*values)
-        return _finite(float(operation(*(Decimal(str(value)) for value in values))))
+        return _finite(float(operation(*map(Decimal, map(str, values)))))
 
     return calculate
 
@@ -91,6 +91,8 @@ def _contains(item: Any, collection: Any) -> bool:
 
 def _equals(left: Any, right: Any) -> bool:
     """A quiet false for "true" == true would let a call through that a rule meant to stop."""
+    if isinstance(left, str) and isinstance(right, str):
+        return left == right
     if _clash(left, right):
         raise ConditionError(f"a {KINDS[type(left)]} is compared with a {KINDS[type(right)]}")
     return equal(left, right)

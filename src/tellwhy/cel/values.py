@@ -14,10 +14,11 @@ _DEEPEST = 6  # a schema may refer to itself
 class Named(str):
     """A text that also has fields, so `tool == 'refund'` and `tool.effect` both work."""
 
+    __slots__ = ("fields",)
     fields: Json
 
     def __new__(cls, name: str, fields: Json) -> "Named":
-        named = super().__new__(cls, name)
+        named = str.__new__(cls, name)
         named.fields = fields
         return named
 

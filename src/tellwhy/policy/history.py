@@ -1,7 +1,6 @@
 """A run's earlier calls, as conditions see them. No question reads a finished call twice."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from decimal import Decimal
 from typing import Any
 
@@ -20,18 +19,25 @@ class History:
         self._returned = returned
         self._finished: list[Json] = []
         self._current: list[Json] = []
-        self._read: dict[Hashable, int] = defaultdict(int)
-        self._totals: dict[Hashable, Decimal] = defaultdict(Decimal)
-        self._succeeded: dict[Hashable, set[Hashable]] = defaultdict(set)
+        # Each question is answered for the past when it is first asked, and then kept up to date.
+        self._totals: dict[tuple[str, str | None], Decimal] = {}
+        self._succeeded: dict[tuple[str, tuple[str, ...]], set[Hashable]] = {}
 
     def add(self, calls: list[Call]) -> None:
         """The calls of a step that is over."""
-        self._finished += map(_entry, calls)
-        self._current = []
+        entries, self._current = [*map(_entry, calls)], []
+        self._finished += entries
+        for (tool, names), seen in self._succeeded.items():
+            seen.update(_keys(entries, tool, names))
+        for key in list(self._totals):
+            try:
+                self._totals[key] += _total(entries, *key)
+            except ConditionError:  # the rule that asks will meet it again
+                del self._totals[key]
 
     def before(self, call: Call, step: list[Call]) -> None:
         """`call` is next. Those before it in its step may still be running."""
-        self._current = [_entry(other) for other in step[: step.index(call)]]
+        self._current = [*map(_entry, step[: step.index(call)])]
 
     @property
     def calls(self) -> list[Json]:
@@ -39,30 +45,16 @@ class History:
 
     def called(self, tool: str, arguments: Json | None = None) -> bool:
         names = tuple(arguments or ())
-
-        def key(values: Json) -> Hashable:
-            return tuple(_hashable(values.get(name)) for name in names)
-
-        def keys(calls: list[Json]) -> Iterator[Hashable]:
-            return (key(c["args"]) for c in calls if (c["tool"], c["status"]) == (tool, "ok"))
-
-        seen, wanted = self._succeeded[tool, names], key(arguments or {})
-        seen.update(keys(self._finished[self._read[tool, names] :]))
-        self._read[tool, names] = len(self._finished)
-        return wanted in seen or wanted in keys(self._current)
+        if (tool, names) not in self._succeeded:
+            self._succeeded[tool, names] = set(_keys(self._finished, tool, names))
+        wanted = tuple(map(_hashable, (arguments or {}).values()))
+        return wanted in self._succeeded[tool, names] or wanted in _keys(self._current, tool, names)
 
     def total(self, tool: str, path: str | None) -> float:
         """The sum of an argument, or with no `path` the number of calls."""
-
-        def over(calls: list[Json]) -> Decimal:
-            made = [c for c in calls if tool in c[_COUNTS_AS]]
-            if path is None:
-                return Decimal(len(made))
-            return sum((_amount(call["args"], path) for call in made), Decimal())
-
-        self._totals[tool, path] += over(self._finished[self._read[tool, path] :])
-        self._read[tool, path] = len(self._finished)
-        return float(self._totals[tool, path] + over(self._current))
+        if (tool, path) not in self._totals:
+            self._totals[tool, path] = _total(self._finished, tool, path)
+        return float(self._totals[tool, path] + _total(self._current, tool, path))
 
     def came_from(self, value: Any, tool: str) -> bool:
         """Of a list, every item."""
@@ -82,6 +74,19 @@ def _entry(call: Call) -> Json:
         if unsure or call.status in _MAY_HAVE_HAPPENED
         else (),
     }
+
+
+def _keys(calls: list[Json], tool: str, names: tuple[str, ...]) -> list[Hashable]:
+    succeeded = [call["args"] for call in calls if call["tool"] == tool and call["status"] == "ok"]
+    return [tuple(_hashable(arguments.get(name)) for name in names) for arguments in succeeded]
+
+
+def _total(calls: list[Json], tool: str, path: str | None) -> Decimal:
+    total = Decimal()
+    for call in calls:
+        if tool in call[_COUNTS_AS]:
+            total += 1 if path is None else _amount(call["args"], path)
+    return total
 
 
 def _amount(value: Any, path: str) -> Decimal:

@@ -24,6 +24,9 @@ class Ruling:
     would_be: "Ruling | None" = None
 
 
+ALLOWED = Ruling("allow")
+
+
 @dataclass(frozen=True)
 class Rule:
     name: str
@@ -80,11 +83,13 @@ class Policy:
             if ruling:
                 matched.append(ruling)
                 enforced += [ruling] * rule.enforced
+        if not matched and self.default == "allow":
+            return ALLOWED
         return self._with_mode(self._strictest(enforced), self._strictest(matched))
 
     def _with_mode(self, ruling: Ruling, logged: Ruling) -> Ruling:
         if not self.enforced and ruling.verdict != "allow":
-            ruling = Ruling("allow")
+            ruling = ALLOWED
         return ruling if ruling.verdict == logged.verdict else replace(ruling, would_be=logged)
 
     def _strictest(self, rulings: list[Ruling]) -> Ruling:

@@ -1,11 +1,9 @@
 """What a condition can name: its variables and functions, with their types and their values."""
 
-import re
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, get_args
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
 
 from tellwhy.cel.functions import STANDARD, Function
 from tellwhy.cel.syntax import ConditionError
@@ -32,8 +30,7 @@ from tellwhy.policy.paths import inside
 HISTORY = "@history"  # a variable that no condition can spell
 
 
-@dataclass(frozen=True, slots=True)
-class Case:
+class Case(NamedTuple):
     """A call that is to be judged, and its circumstances."""
 
     tool: ToolSpec
@@ -43,7 +40,6 @@ class Case:
     agent: Json
     user: Json
     history: History
-    now: datetime
 
 
 VALUES: dict[str, Callable[[Case], Any]] = {
@@ -56,7 +52,7 @@ VALUES: dict[str, Callable[[Case], Any]] = {
     "confidence": lambda case: case.confidence,
     "source": lambda case: _sources(case),
     "calls": lambda case: case.history.calls,
-    "now": lambda case: case.now,
+    "now": lambda _: datetime.now(UTC),
 }
 
 
@@ -65,6 +61,7 @@ class Vocabulary:
 
     def __init__(self, tools: Sequence[ToolSpec] | None, agent: Json | None) -> None:
         self._agent = agent
+        self._split = lru_cache(256)(self._tool_and_path)
         self._arguments = None if tools is None else {t.name: _arguments(t) for t in tools}
         self.functions = STANDARD | {
             "inside": Function(inside, "string, string -> bool"),
@@ -124,7 +121,7 @@ class Vocabulary:
             "now": Type("timestamp"),
         }
 
-    def _split(self, what: str) -> tuple[str, str]:
+    def _tool_and_path(self, what: str) -> tuple[str, str]:
         """A tool's name may hold dots, too."""
         fitting = [tool for tool in self._arguments or () if what.startswith(f"{tool}.")]
         tool = max(fitting, key=len, default=what.partition(".")[0])
@@ -170,16 +167,23 @@ def _field(owner: Type, name: str, tool: str) -> Type:
 
 def _sources(case: Case) -> Json:
     """One for each argument. A default's is the schema, and a list's is that of all its items."""
-    parts = defaultdict(list)
-    for path, source in case.sources.items():
-        parts[path if path in case.arguments else re.split(r"[.\[]", path)[0]].append(source)
-    return {name: _merged(parts[name] or [Source("schema")]) for name in case.arguments}
+    found = {}
+    for name in case.arguments:
+        if source := case.sources.get(name):
+            found[name] = Named(source.kind, _described(source))
+        else:
+            inner = (f"{name}.", f"{name}[")
+            items = [source for path, source in case.sources.items() if path.startswith(inner)]
+            found[name] = _merged(items or [Source("schema")])
+    return found
+
+
+def _described(source: Source) -> Json:
+    return {"kind": source.kind, "tool": source.tool, "field": source.field, "step": source.step}
 
 
 def _merged(sources: list[Source]) -> Named:
-    fields = {}
-    for name in ("kind", "tool", "field", "step"):
-        values = {getattr(source, name) for source in sources}
-        fields[name] = values.pop() if len(values) == 1 else None
-    kind = fields["kind"] or ("none" if any(s.kind == "none" for s in sources) else "mixed")
-    return Named(kind, fields | {"kind": kind})
+    first, *others = map(_described, sources)
+    shared = {k: v if all(other[k] == v for other in others) else None for k, v in first.items()}
+    kind = shared["kind"] or ("none" if any(s.kind == "none" for s in sources) else "mixed")
+    return Named(kind, shared | {"kind": kind})

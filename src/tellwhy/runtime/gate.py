@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 from tellwhy.core.approvals import has_expired
 from tellwhy.core.events import present
@@ -13,7 +12,7 @@ from tellwhy.core.state import Call, Step
 from tellwhy.core.wording import describe_error, percent
 from tellwhy.evidence.sources import Evidence
 from tellwhy.policy.history import History
-from tellwhy.policy.rules import Ruling
+from tellwhy.policy.rules import ALLOWED, Ruling
 from tellwhy.policy.vocabulary import Case
 from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder
@@ -21,8 +20,6 @@ from tellwhy.runtime.setup import Setup
 from tellwhy.tools.parameters import InvalidArguments
 from tellwhy.tools.received import as_received
 from tellwhy.tools.tool import Tool, bind
-
-_ALLOWED = Ruling("allow")
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +107,7 @@ class Gate:
     def _judge(self, call: Call, arguments: Json, sources: dict[str, Source]) -> Ruling:
         setup = self._setup
         if not setup.policy:
-            return _ALLOWED
+            return ALLOWED
         self._history.before(call, self._state.steps[-1].calls)
         case = Case(
             tool=setup.all_specs[call.tool],
@@ -120,7 +117,6 @@ class Gate:
             agent=setup.attributes,
             user=self._state.start.body.get("user", {}),
             history=self._history,
-            now=datetime.now(UTC),
         )
         return _not_finite(arguments) or setup.policy.judge(case)
 
@@ -175,7 +171,8 @@ def _same(asked: Json, arguments: Json, judged: Json) -> bool:
 
 def _not_finite(arguments: Json) -> Ruling | None:
     """NaN is neither over nor under any limit."""
-    for path, value in leaves(arguments):
+    doubtful = {k: v for k, v in arguments.items() if not isinstance(v, str | int)}
+    for path, value in leaves(doubtful):
         if isinstance(value, float) and not math.isfinite(value):
             return Ruling("block", None, f"{path} is {value}, which is not a finite number.")
     return None

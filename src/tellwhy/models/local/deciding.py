@@ -36,6 +36,7 @@ _LONGEST_LINE = 512  # tokens
 _LONGEST_PROMPT = CONTEXT_TOKENS - 2 * _LONGEST_LINE
 _URGE = 5  # the odds that the model must give a tool before calling it is the better bet
 _SURELY_GIVEN = 0.9
+_WORTH_A_LOOK = 0.25
 _WORTH_TRYING = 0.002
 _MOST_DRAFTS = 3
 
@@ -65,9 +66,7 @@ class Decision:
         stated = self._reading() if request.explain == "full" else Explanation()
         explaining = self._written()
         if request.step == 1:
-            self._find_goal()
-        if weighing.declined:
-            weighing.chosen = REPLY
+            self._begin()
         else:
             self._choose()
         tool = self._tools.get(weighing.chosen)
@@ -89,18 +88,26 @@ class Decision:
     def _written(self) -> int:
         return sum(len(line["tokens"]) for line in self._lines)
 
-    def _find_goal(self) -> None:
+    def _begin(self) -> None:
         """Which tool the request calls for, if any. Told to act, a small model calls anything."""
-        weighing = self._weighing
-        if self._tools:
-            weighing.goals = self._score(GOAL, [*self._tools, NO_TOOL], "\n")
-            weighing.goal = max(self._tools, key=weighing.goals.__getitem__)
-            weighing.fit = self._fit(weighing.goal, 1 - weighing.goals[NO_TOOL])
-            weighing.declined = weighing.fit < 0.5
-        goal = None if weighing.declined else weighing.goal
-        self._note(f"{GOAL} {goal or NO_TOOL}")
-        if goal:
+        weighing, prompt = self._weighing, self._prompt
+        if not self._tools:
+            self._note(f"{GOAL} {NO_TOOL}")
+            return self._choose()
+        weighing.goals = self._score(GOAL, [*self._tools, NO_TOOL], "\n")
+        goal = weighing.goal = max(self._tools, key=weighing.goals.__getitem__)
+        weighing.fit = self._fit(goal, 1 - weighing.goals[NO_TOOL])
+        # A goal that takes a lookup first fits less plainly, and looking costs little.
+        lookups = [n for n, tool in self._tools.items() if tool.effect == "read" and n != goal]
+        if weighing.fit >= (_WORTH_A_LOOK if lookups else 0.5):
+            self._note(f"{GOAL} {goal}")
             self._note_what_lacks(self._tools[goal])
+            self._choose()
+        if weighing.fit < 0.5 and weighing.chosen not in lookups:
+            weighing.declined, weighing.chosen = True, REPLY
+            self._prompt, self._preamble = prompt, []
+            self._note(f"{GOAL} {NO_TOOL}")
+        return None
 
     def _fit(self, goal: str, any_tool: float) -> float:
         """Two readings as independent evidence, set against a small model's urge to call."""
