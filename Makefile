@@ -9,7 +9,7 @@ demo: $(VENV)/has-all
 	@rm -f "$$TELLWHY_SHOP"
 	$(BIN)/tellwhy run refund "Please refund order A-100, it arrived broken."
 	@echo; $(BIN)/tellwhy why last; echo
-	$(BIN)/tellwhy run refund "Please refund order A-400, it leaks."
+	$(BIN)/tellwhy run refund "I want my money back for order A-400."
 	@echo; $(BIN)/tellwhy why last
 
 test: $(VENV)/has-dev

@@ -1,10 +1,10 @@
 default: allow
 rules:
-  - name: look-up-first
+  - name: no-guessed-amounts
     tool: refund
-    when: "!called('lookup_order', {'order_id': args.order_id})"
+    when: source.amount == 'none'
     then: block
-    reason: Look the order up before refunding it.
+    reason: The amount must come from the customer or from the order.
   - name: large-refund
     tool: refund
     when: total('refund.amount') + args.amount > 500

@@ -123,7 +123,9 @@ def _is_sign_error(name: str, value: Any, tool: ToolSpec, request: Request) -> b
 
 
 def _is_repeat(tool: str, arguments: Json, messages: Sequence[Message]) -> bool:
-    """One repeat is allowed after an error that says a retry may help."""
+    """One repeat is allowed after an error that says a retry may help, or after a block once
+    another call has succeeded, since the rule may have asked for just that.
+    """
     same = {
         call.id
         for message in messages
@@ -132,7 +134,8 @@ def _is_repeat(tool: str, arguments: Json, messages: Sequence[Message]) -> bool:
         if (call.tool, call.arguments) == (tool, arguments)
     }
     results = [m for m in messages if isinstance(m, ToolResult) and m.call_id in same]
-    worth_retrying = (
-        len(results) == 1 and results[0].failed and results[0].value["error"]["retryable"]
-    )
-    return bool(results) and not worth_retrying
+    if len(results) != 1 or not results[0].failed:
+        return bool(results)
+    error, last = results[0].value["error"], messages[-1]
+    unblocked = error["kind"] == "blocked" and isinstance(last, ToolResult) and not last.failed
+    return not (error["retryable"] or unblocked)
