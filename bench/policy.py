@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 from tellwhy import Agent, tool
@@ -42,7 +43,7 @@ def main() -> None:
         details = {"amount": 80.5, "currency": "EUR", "email": "ann@example.com"}
         script.append(call("lookup_order", order_id=order))
         script.append(call("refund", order_id=order, **details, _why=why))
-    judge, add, upkeep = Gate._judge, History.add, []
+    judge, add, upkeep, repeated = Gate._judge, History.add, [], []
 
     def timed_upkeep(history, calls):
         began = time.perf_counter()
@@ -55,6 +56,8 @@ def main() -> None:
         if made.tool == "refund":
             times.append((time.perf_counter() - began) * 1e6)
             assert ruling.verdict == "allow", ruling
+            if len(times) == ORDERS:
+                repeated.append(timeit.timeit(lambda: judge(gate, made, *rest), number=1000) * 1000)
         return ruling
 
     Gate._judge, History.add = timed, timed_upkeep
@@ -71,13 +74,14 @@ def main() -> None:
         )
         began = time.perf_counter()
         assert agent.run("Refund them all.", user={"role": "support"}).answer == "done"
-        step = (time.perf_counter() - began) * 1e6 / len(script)
+        step = ((time.perf_counter() - began) * 1e6 - repeated[0] * 1000) / len(script)
     times = [judging + kept for judging, kept in zip(times, upkeep[1::2], strict=True)]
     median, tenth = statistics.median(times), len(times) // 10
     print(f"{len(CONDITIONS)} rules, timed inside a run of {len(script):,} steps")
     print(f"median {median:.0f} µs a call, mean {statistics.mean(times):.0f} µs", end=", ")
     print(f"p99 {statistics.quantiles(times, n=100)[-1]:.0f} µs")
     print(f"{median / step:.0%} of a step's {step:.0f} µs")
+    print(f"{repeated[0]:.0f} µs when one call is judged over and over, with warm caches")
     growth = statistics.median(times[-tenth:]) / statistics.median(times[:tenth])
     print(f"the last tenth of the run costs {growth:.2f} times the first")
 

@@ -16,6 +16,8 @@ _FAILURES = (ConditionError, ArithmeticError, OSError, TypeError, ValueError)
 
 def condition(node: Node, functions: Mapping[str, Function]) -> Callable[[Json], bool]:
     run = program(node, functions)
+    if node.kind in ("logic", "has") or (node.kind == "call" and functions[node.value].is_a_test):
+        return run
 
     def test(scope: Json) -> bool:
         value = run(scope)
@@ -60,10 +62,11 @@ def program(node: Node, functions: Mapping[str, Function]) -> Program:
 
 
 def _field(node: Node, owner: Program) -> Program:
-    name = node.value
+    name, (target,) = node.value, node.parts
+    variable = target.value if target.kind == "name" else None
 
     def read(scope: Json) -> Any:
-        found = owner(scope)
+        found = scope[variable] if variable else owner(scope)
         try:
             return (found if type(found) is dict else _fields(found, node))[name]
         except KeyError:
@@ -97,7 +100,7 @@ def _call(node: Node, function: Function, parts: list[Program]) -> Program:
 
     def binary(scope: Json) -> Any:
         """Nearly every call has two arguments, of types that it has seen before."""
-        left, right = first(scope), second(scope)
+        left, right = first(scope), second(scope) if constant is None else constant
         if (type(left), type(right)) not in accepted:
             return apply(scope, left, right)
         try:
@@ -109,6 +112,7 @@ def _call(node: Node, function: Function, parts: list[Program]) -> Program:
         return lambda scope: not v if type(v := parts[0](scope)) is bool else apply(scope, v)
     if len(parts) == 2 and not function.scoped:
         first, second = parts
+        constant = node.parts[1].value if node.parts[1].kind == "literal" else None
         return binary
     return lambda scope: apply(scope, *[part(scope) for part in parts])
 

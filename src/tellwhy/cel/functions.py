@@ -31,6 +31,10 @@ class Function:
     vet: Callable[..., object] | None = None
     scoped: bool = False
 
+    @property
+    def is_a_test(self) -> bool:
+        return all(signature.endswith("-> bool") for signature in self.signatures.split("; "))
+
     def results(self, given: tuple[str, ...]) -> set[str]:
         """The kinds that it may return for arguments of these kinds; none if it refuses them."""
         return _results(self.signatures, given)

@@ -194,13 +194,12 @@ class RunState:
         """Its own if it has one, or else its step's if that speaks for it alone."""
         decision = self.steps[call.step - 1].decision
         assert decision
-        chosen = self.calls[call.id.rstrip("f")].decided
         if len(decision.body["calls"]) > 1 and decision.facts.get("confidence_method") in (
             None,
             "self_report",
         ):
-            return dict(chosen.get("explanation", {}))
-        return dict(decision.facts | decision.body.get("explanation", {}))
+            return dict(self.calls[call.id.rstrip("f")].decided.get("explanation", {}))
+        return {**decision.facts, **decision.body.get("explanation", {})}
 
     def apply(self, event: Event) -> None:
         before, self.last = self.last, event

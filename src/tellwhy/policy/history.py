@@ -102,6 +102,8 @@ def _amount(value: Any, path: str) -> Decimal:
 
 
 def _hashable(value: Any) -> Hashable:
+    if type(value) is str:
+        return value
     if isinstance(value, dict):
         return frozenset((key, _hashable(item)) for key, item in value.items())
     if isinstance(value, list):

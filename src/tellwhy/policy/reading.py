@@ -13,7 +13,7 @@ from tellwhy.files.text import read_text
 from tellwhy.files.yaml import Entry, read_yaml
 from tellwhy.policy.guard_rails import READY_RULES
 from tellwhy.policy.rules import VERDICTS, Policy, Rule, names
-from tellwhy.policy.vocabulary import VALUES, Vocabulary
+from tellwhy.policy.vocabulary import Vocabulary, readers
 
 _MODES = ("enforce", "log")
 _RULE_KEYS = ("name", "tool", "when", "then", "reason", "mode", "use")
@@ -66,8 +66,7 @@ class _Reader:
         patterns = self._patterns(fields["tool"]) if "tool" in fields else ["*"]
         place = fields.get("when", entry)
         tree = self._checked(said.get("when", "true"), patterns, place)
-        reads = frozenset(VALUES.keys() & (n.value for n in tree.walk() if n.kind == "name"))
-        if then == "allow" and "confidence" in reads:
+        if then == "allow" and "confidence" in readers([tree]):
             raise place.error(
                 "an allow rule cannot read confidence, or a model could grant itself permission. "
                 "Turn it round: `when: confidence < 0.8` with `then: ask`."
@@ -80,7 +79,7 @@ class _Reader:
             reason=said.get("reason"),
             enforced=_enforced(fields),
             test=condition(tree, self._vocabulary.functions),
-            reads=reads,
+            tree=tree,
         )
 
     def _patterns(self, entry: Entry) -> list[str]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from tellwhy.cel.syntax import ConditionError
+from tellwhy.cel.syntax import ConditionError, Node
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, fingerprint
-from tellwhy.policy.vocabulary import HISTORY, VALUES, Case
+from tellwhy.policy.vocabulary import Case, readers
 
 VERDICTS = ("allow", "ask", "block")  # each beats those before it
 
@@ -36,7 +36,7 @@ class Rule:
     reason: str | None
     enforced: bool
     test: Callable[[Json], bool]
-    reads: frozenset[str]
+    tree: Node
 
     @cached_property
     def ruling(self) -> Ruling:
@@ -52,7 +52,7 @@ class Policy:
     rules: Sequence[Rule]
     enforced: bool = True
     warnings: Sequence[str] = ()
-    _by_tool: dict[str, tuple[list[Rule], frozenset[str]]] = field(default_factory=dict)
+    _by_tool: dict[str, tuple[list[Rule], Json]] = field(default_factory=dict)
 
     @cached_property
     def manifest(self) -> Json:
@@ -70,8 +70,7 @@ class Policy:
 
     def judge(self, case: Case) -> Ruling:
         rules, reads = self._rules_for(case.tool.name)
-        scope = {name: VALUES[name](case) for name in reads}
-        scope[HISTORY] = case.history
+        scope = {name: read(case) for name, read in reads.items()}
         matched: list[Ruling] = []
         enforced: list[Ruling] = []
         for rule in rules:
@@ -97,10 +96,10 @@ class Policy:
             return max(rulings, key=lambda ruling: VERDICTS.index(ruling.verdict))
         return Ruling(self.default, None, _BY_DEFAULT[self.default])
 
-    def _rules_for(self, tool: str) -> tuple[list[Rule], frozenset[str]]:
+    def _rules_for(self, tool: str) -> tuple[list[Rule], Json]:
         if tool not in self._by_tool:
             rules = [rule for rule in self.rules if rule.covers(tool)]
-            self._by_tool[tool] = rules, frozenset().union(*(rule.reads for rule in rules))
+            self._by_tool[tool] = rules, readers([rule.tree for rule in rules])
         return self._by_tool[tool]
 
 

@@ -1,12 +1,13 @@
 """What a condition can name: its variables and functions, with their types and their values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
 from tellwhy.cel.functions import STANDARD, Function
-from tellwhy.cel.syntax import ConditionError
+from tellwhy.cel.syntax import ConditionError, Node
 from tellwhy.cel.values import (
     ANY,
     KINDS,
@@ -43,17 +44,28 @@ class Case(NamedTuple):
 
 
 VALUES: dict[str, Callable[[Case], Any]] = {
-    "args": lambda case: case.arguments,
+    "args": attrgetter("arguments"),
     "tool": lambda case: Named(
         case.tool.name, {"name": case.tool.name, "effect": case.tool.effect}
     ),
     "agent": lambda case: Named(case.agent["name"], case.agent),
-    "user": lambda case: case.user,
-    "confidence": lambda case: case.confidence,
-    "source": lambda case: _sources(case),
-    "calls": lambda case: case.history.calls,
+    "user": attrgetter("user"),
+    "confidence": attrgetter("confidence"),
+    "source": lambda case: sources_of(case, ()),
+    "calls": attrgetter("history.calls"),
     "now": lambda _: datetime.now(UTC),
 }
+
+
+def readers(conditions: Sequence[Node]) -> dict[str, Callable[[Case], Any]]:
+    """For the variables that the conditions name. What none of them reads is never worked out."""
+    nodes = [node for condition in conditions for node in condition.walk()]
+    named = [node.value for node in nodes if node.kind == "name"]
+    found = {name: VALUES[name] for name in named if name in VALUES}
+    traced = [n.value for n in nodes if n.kind == "field" and n.parts[0].text == "source"]
+    if traced and len(traced) == named.count("source"):
+        found["source"] = lambda case: sources_of(case, traced)
+    return found | {HISTORY: attrgetter("history")}
 
 
 class Vocabulary:
@@ -165,13 +177,15 @@ def _field(owner: Type, name: str, tool: str) -> Type:
     return owner.fields[name] if owner.fields else ANY
 
 
-def _sources(case: Case) -> Json:
-    """One for each argument. A default's is the schema, and a list's is that of all its items."""
+def sources_of(case: Case, names: Collection[str]) -> Json:
+    """Of the arguments in `names`, or of all if that is empty. A default's source is the schema,
+    and a list's is that of all its items.
+    """
     found = {}
-    for name in case.arguments:
+    for name in names or case.arguments:
         if source := case.sources.get(name):
             found[name] = Named(source.kind, _described(source))
-        else:
+        elif name in case.arguments:
             inner = (f"{name}.", f"{name}[")
             items = [source for path, source in case.sources.items() if path.startswith(inner)]
             found[name] = _merged(items or [Source("schema")])
