@@ -94,7 +94,7 @@ def _reasons(weighing: Weighing, names: Mapping[str, str], last: Message) -> lis
     elif refused:
         choice = f"The best action left was {names[chosen]}"
     elif isinstance(last, ToolResult):
-        went = "failed" if last.failed else "succeeded"
+        went = "did not succeed" if last.failed else "succeeded"
         choice = f"After {last.tool} {went}, {names[chosen]} scored highest"
     else:
         choice = f"As the first step, {names[chosen]} scored highest"
