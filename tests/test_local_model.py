@@ -13,6 +13,7 @@ from support.journal import column, sql
 from support.needs import skip_outside_ci
 
 from tellwhy import Agent, TellwhyError, tool
+from tellwhy.models.local import deciding
 from tellwhy.models.local.engine import Engine
 from tellwhy.models.local.quantise import q4_k
 from tellwhy.models.local.weights import find_weights
@@ -42,7 +43,8 @@ def test_the_converted_model_knows_what_it_knew(weights, tmp_path):
     assert odds[" Paris"] > 0.9 and sum(odds.values()) == pytest.approx(1)
 
 
-def test_a_real_model_calls_a_tool_and_every_step_is_measured(weights):
+def test_a_real_model_calls_a_tool_and_every_step_is_measured(weights, monkeypatch):
+    monkeypatch.setattr(deciding, "_URGE", 0.01)  # this model leans to calling nothing
     agent = Agent(model=f"local:{SMALLEST}", tools=[get_weather], max_steps=4)
 
     stream = agent.stream("Get the weather in Paris.")
@@ -56,6 +58,12 @@ def test_a_real_model_calls_a_tool_and_every_step_is_measured(weights):
     assert all(0 < row[0] < 1 and row[1:] == ("logprob", "derived") for row in decisions)
     assert 0 < json.loads(column("SELECT alternatives FROM decisions")[0])[0]["probability"] < 1
     assert re.search(r"Confidence \S+ \[measured\]", stream.run.why())
+
+
+def test_a_request_that_no_tool_fits_is_answered_with_that_reason(weights):
+    run = Agent(model=f"local:{weights}", tools=[get_weather]).run("Who wrote Emma?")
+
+    assert run.answer and "No tool fits the request" in run.why()
 
 
 def test_a_typed_answer_and_a_full_explanation_from_a_gguf_file(weights):

@@ -214,7 +214,10 @@ def test_an_async_stream_is_live():
 
 
 def test_leaving_a_stream_cancels_its_run():
-    wait = tool(lambda: asyncio.Event().wait(), name="wait", effect="read")
+    @tool(effect="read")
+    async def wait():
+        await asyncio.Event().wait()
+
     for event in scripted(call("wait"), "Done.", tools=[wait]).stream("Go"):
         if event.kind == "call":
             break

@@ -47,7 +47,7 @@ def test_a_blocked_call_does_not_run_and_the_model_and_the_auditor_learn_why(pro
     assert "Blocked    须经财务 (rule large)" in run.why()
 
 
-@pytest.mark.parametrize("order", permutations(["allow", "ask", "block"]))
+@pytest.mark.parametrize("order", [*permutations(["allow", "ask", "block"])])
 def test_block_beats_ask_beats_allow_in_any_order(order):
     rules = [f"- {{name: {verdict}, then: {verdict}}}" for verdict in order]
     governed("\n".join(rules), pay(1)).run("Go")

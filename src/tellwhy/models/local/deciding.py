@@ -151,8 +151,8 @@ class Decision:
         ranked = sorted(self._tools, key=odds.__getitem__, reverse=True)
         for name in ranked[:_MOST_DRAFTS]:
             tool = self._tools[name]
-            if name == ranked[0]:
-                worth_trying = odds[name] > max(odds[REPLY], _WORTH_TRYING)
+            if name == ranked[0]:  # once a goal is named, a reply from memory will not do
+                worth_trying = odds[name] > max(0 if weighing.goal else odds[REPLY], _WORTH_TRYING)
             elif weighing.missing:  # a read may supply it, never a write
                 worth_trying = tool.effect == "read" and odds[name] > _WORTH_TRYING
             else:

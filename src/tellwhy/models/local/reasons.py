@@ -91,6 +91,8 @@ def _reasons(weighing: Weighing, names: Mapping[str, str], last: Message) -> lis
         return [*reasons, f"No tool supplied {weighing.missing}, so it asked the user."]
     if weighing.odds.get(ASK, 0) > weighing.odds[chosen] and not refused:
         choice = f"Asking the user scored higher, but {names[chosen]} lacked nothing"
+    elif goal and not refused and weighing.odds[REPLY] > weighing.odds[chosen]:
+        choice = f"Answering at once scored higher, but {names[chosen]} had not been tried"
     elif refused:
         choice = f"The best action left was {names[chosen]}"
     elif isinstance(last, ToolResult):
