@@ -3,9 +3,11 @@
 import json
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support.governed import ASK_LARGE, governed
 from support.journal import column, sql
-from support.logs import conversation, found, kinds
+from support.logs import conversation, found, imported, kinds
 from support.provider import chat, function
 from support.shop import lookup_order, refund, scripted
 
@@ -243,3 +245,33 @@ def test_an_apology_for_the_trouble_admits_nothing():
     assert (2, "false_success") in kinds(
         found(conversation("Go", ("refund", {}, "Error"), reply=reply))
     )
+
+
+WORDS = st.sampled_from(
+    [
+        *"$¥,.-e²٣９万两 \n\0\ud800{}[]\"'",
+        "A-100",
+        "1e999",
+        "12345",
+        "error",
+        "已退款",
+        "March 5",
+        "99:99",
+    ]
+)
+TEXTS = st.lists(WORDS, max_size=8).map("".join)
+KEYS = st.sampled_from(["amount", "order_id", "error", "status", "code", "a.b", "", "message"])
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXTS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+CALLS = st.tuples(st.sampled_from(["refund", "get", "x"]), st.dictionaries(KEYS, VALUES), VALUES)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
+@given(asked=TEXTS, calls=st.lists(CALLS, max_size=4), reply=TEXTS)
+def test_any_run_can_be_traced_checked_and_told(asked, calls, reply):
+    done = imported({"messages": conversation(asked, *calls, reply=reply)})
+
+    assert not done.problems and Journal().run(done.runs[0]["id"]).why()

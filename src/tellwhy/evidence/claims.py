@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from tellwhy.evidence import actions
 from tellwhy.evidence.phrases import any_of
 from tellwhy.evidence.spellings import fold
 
 _LONGEST = 20_000  # characters that are read at each end of a text
+_MOST_IN_A_CLAUSE = 4
 
 _SENTENCE = re.compile(r"(?:[^\n.!?。！？]|[.](?=\w)){1,1000}[.!?。！？]*")
 _CONTRAST = any_of("but | however | although | though | whereas | 但是? | 不过 | 可是 | 然而")
@@ -146,13 +148,16 @@ def _claims(quote: str, clause: str) -> Iterator[Claim]:
         supposed = _SUPPOSED.search(clause, 0, match.start()) or _LATER.match(clause, match.end())
         return not (negated or supposed)
 
+    def standing(pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        return filter(holds, islice(pattern.finditer(clause), _MOST_IN_A_CLAUSE))
+
     for pattern in _DONE:
-        for match in filter(holds, pattern.finditer(clause)):
+        for match in standing(pattern):
             verb = match["verb"]
             yield Claim(quote, clause, verb, actions.is_a_deed(verb), match["own"] is not None)
-    for match in filter(holds, _DONE_IN_CHINESE.finditer(clause)):
+    for match in standing(_DONE_IN_CHINESE):
         yield Claim(quote, clause, match[0], firm=True, own=True)
-    for match in filter(holds, _ALL_WELL.finditer(clause)):
+    for match in standing(_ALL_WELL):
         yield Claim(quote, clause, "", firm=True, own=match[0] in ("successfully", "成功"))
-    for _ in filter(holds, _CONSEQUENCE.finditer(clause)):
+    for _ in standing(_CONSEQUENCE):
         yield Claim(quote, clause, "", firm=False, own=False)

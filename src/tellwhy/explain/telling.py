@@ -137,11 +137,8 @@ class _Telling(Lines):
         for failure in step["failed_requests"]:
             error = f"{failure['model'] or 'The model'}: {self.short(failure['error'], 160)}"
             self.line("No reply", (error, "yellow"), _then(failure))
-        if (
-            step["text"]
-            and (calls or step["sent_back"] or step["text"] != self._run["answer"])
-            and (calls or step["sent_back"] or self._run["imported"])
-        ):
+        midway = self._run["imported"] and step["text"] != self._run["answer"]
+        if step["text"] and (calls or step["sent_back"] or midway):
             self.line("Said", self.short(step["text"], 240))
         shared = not several or step["confidence_method"] in ("logprob", "vote")
         if step["action"] and shared:
