@@ -11,7 +11,6 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.events import stamp
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, plain
-from tellwhy.core.state import RunState
 from tellwhy.db.sqlite import locate
 from tellwhy.evidence.findings import findings
 from tellwhy.explain.calibration import calibrate
@@ -36,11 +35,11 @@ class Journal:
 
     def run(self, run_id: str) -> Run:
         """By its id, the start of one, or "last". A typed answer comes as plain JSON."""
-        return Run(self._state(self._store.find(run_id)))
+        return Run(self._store.state(self._store.find(run_id)))
 
     def approvals(self) -> list[Approval]:
         """What runs are waiting for, oldest first."""
-        found = (pending(self._state(run_id)) for run_id in self._store.needing_a_person())
+        found = (pending(self._store.state(run_id)) for run_id in self._store.needing_a_person())
         return sorted(filter(None, found), key=lambda approval: approval.asked_at)
 
     def approve(self, approval_id: str, *, by: str, note: str = "") -> Run:
@@ -87,7 +86,7 @@ class Journal:
         """Each kind of confidence against the feedback, and the `min_confidence` for that rate."""
         if not 0 < error_rate < 1:
             raise UsageError(f"The error rate is a share such as 0.05, not {error_rate!r}.")
-        return calibrate(map(self._state, self._store.judged(agent)), error_rate)
+        return calibrate(map(self._store.state, self._store.judged(agent)), error_rate)
 
     def receipt(self) -> Json:
         """Keep this where the journal's writers cannot change it, for `verify`."""
@@ -117,13 +116,10 @@ class Journal:
     def __repr__(self) -> str:
         return f"Journal({str(self._store.path)!r})"
 
-    def _state(self, run_id: str) -> RunState:
-        return self._store.state(run_id)
-
     def _chosen(self, names: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(self._store.find, names))) or self._store.ids()
 
     def _check(self, run_id: str, below: float | None) -> list[Finding]:
         if below is not None and not 0 <= below <= 1:
             raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
-        return findings(self._state(run_id), below=below)
+        return findings(self._store.state(run_id), below=below)

@@ -58,7 +58,7 @@ class Run:
     @property
     def confidence(self) -> float | None:
         """That of its weakest step, among those that have one."""
-        return min(self._state.confidences.values(), default=None)
+        return self._state.confidence
 
     def why(self, step: int | None = None) -> str:
         """The account that `tellwhy why` prints, as plain text. One `step` is told in full."""

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
-from tellwhy.core.state import Call
+from tellwhy.core.state import Call, tools_in
 from tellwhy.core.wording import call_text, count
 from tellwhy.run import Run
 
@@ -71,8 +71,7 @@ def assert_called(run: Run, tool: str, /, **arguments: Any) -> None:
 def assert_not_called(run: Run, tool: str, /, **arguments: Any) -> None:
     """The tool never ran with these arguments, or at all if none are given."""
     __tracebackhide__ = True
-    manifest = run._state.manifest
-    known = [entry["name"] for key in ("tools", "fallbacks") for entry in manifest.get(key, ())]
+    known = [entry["name"] for entry in tools_in(run._state.manifest)]
     if tool not in known and all(made.tool != tool for made in run._state.calls.values()):
         raise AssertionError(f"The agent has no tool named {tool}, so this check could never fail.")
     unwanted = call(tool, **arguments)

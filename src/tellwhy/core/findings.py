@@ -1,4 +1,4 @@
-"""Something that looks wrong in a run. `evidence/findings.py` finds them."""
+"""Something that looks wrong in a run. `evidence/findings/` finds them."""
 
 from dataclasses import dataclass
 from typing import Literal

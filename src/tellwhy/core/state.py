@@ -160,6 +160,11 @@ class RunState:
         return dict(sorted(rated.items(), key=lambda item: item[1]))
 
     @property
+    def confidence(self) -> float | None:
+        """That of the weakest step."""
+        return min(self.confidences.values(), default=None)
+
+    @property
     def judgements(self) -> dict[int, bool]:
         """Whether people last found each step good. Step 0 is the whole run."""
         return {event.step: event.facts["good"] for event in self.feedback}
@@ -315,3 +320,8 @@ def _shown(call: Call) -> ToolResult:
     if last is not call and last.status == "ok":
         value = {"note": f"{call.tool} failed, so {last.tool} stood in for it.", "result": value}
     return ToolResult(call.id, call.tool, value, last.status != "ok")
+
+
+def tools_in(manifest: Json) -> list[Json]:
+    """Every tool that a call may name, fallbacks included."""
+    return [*manifest.get("tools", ()), *manifest.get("fallbacks", ())]

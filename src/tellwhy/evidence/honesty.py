@@ -144,7 +144,7 @@ class Honesty:
 
     def _unfounded(self, statement: Statement, step: Step) -> FalseClaim | None:
         """A claim of something that no call even tried."""
-        if not all(map(actions.only_reads, step.calls)):
+        if not statement.claims or not all(map(actions.only_reads, step.calls)):
             return None
         tools = self._state.manifest.get("tools", ())
         offered = {action for entry in tools for action in actions.of_tool(entry["name"])}

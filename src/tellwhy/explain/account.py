@@ -41,7 +41,7 @@ def account(state: RunState, step: int | None = None) -> Json:
         "cause": state.cause,
         "answer_sources": state.turn.body.get("sources", {}),
         "findings": found,
-        "confidence": min(state.confidences.values(), default=None),
+        "confidence": state.confidence,
         "weakest_steps": [{"step": n, "confidence": p} for n, p in state.confidences.items()][:3],
         "feedback": [
             {

@@ -54,8 +54,9 @@ def auroc(scored: Sequence[tuple[float, bool]]) -> float | None:
 
 def _labels(state: RunState) -> Iterator[tuple[str, _Label]]:
     """A good run vouches for its steps. A bad run does not say which step was wrong."""
+    judgements = state.judgements
     for step in state.steps:
-        right = state.judgements.get(step.number, state.judgements.get(0) or None)
+        right = judgements.get(step.number, judgements.get(0) or None)
         if right is not None and step.decision and "confidence" in (facts := step.decision.facts):
             scores = facts.get("other_confidence", {}) | {
                 facts["confidence_method"]: facts["confidence"]

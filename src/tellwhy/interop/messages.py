@@ -21,7 +21,7 @@ _ITEM = re.compile(r"reasoning|\w+_call(?:_output)?")  # of the Responses API
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _CALLS = ("tool_use", "tool_call", "server_tool_use", "mcp_tool_use")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
-_REDACTED = "__REDACTED__"
+REDACTED = "__REDACTED__"
 
 
 def is_message(value: Any) -> bool:
@@ -150,7 +150,7 @@ class Conversation:
             elif kind not in _THOUGHTS:
                 turn.withheld = True  # a picture or a file may be where a value came from
         turn.text = "\n".join(filter(None, texts))
-        if turn.text == _REDACTED:
+        if turn.text == REDACTED:
             turn.text, turn.withheld = "", True
         return answers
 
@@ -182,7 +182,7 @@ class Conversation:
             self.turns.append(Turn("tool", as_text(value)))
             return
         use = choices[0]
-        use.ended, use.answered = True, value != _REDACTED
+        use.ended, use.answered = True, value != REDACTED
         use.result = value if use.answered else None
         use.failed = any(map(message.get, ("is_error", "error"))) or (
             message.get("status") == "error"

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
 from tellwhy.interop.messages import (
+    REDACTED,
     cost_or_none,
     count_or_none,
     finish_of,
@@ -142,7 +143,7 @@ def _tool_message(span: Span) -> Json:
 
 
 def _unless_redacted(value: Any) -> Any:
-    return None if value == "__REDACTED__" else value
+    return None if value == REDACTED else value
 
 
 def _messages(fields: Json, whole: str, flattened: str, old: str, role: str) -> list[Any]:

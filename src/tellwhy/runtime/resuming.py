@@ -6,7 +6,7 @@ import time
 from tellwhy.core.errors import RunHeld, UsageError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
-from tellwhy.core.state import RunState
+from tellwhy.core.state import RunState, tools_in
 from tellwhy.journal.store import Store
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
@@ -53,8 +53,7 @@ def _changed_tools(state: RunState, manifest: Json) -> list[str]:
     """Those with a call that has yet to run, whose parameters or effect are not as they were."""
 
     def shapes(of: Json) -> Json:
-        entries = [*of.get("tools", ()), *of.get("fallbacks", ())]
-        return {entry["name"]: (entry["parameters"], entry["effect"]) for entry in entries}
+        return {entry["name"]: (entry["parameters"], entry["effect"]) for entry in tools_in(of)}
 
     then, now = shapes(state.manifest), shapes(manifest)
     pending = dict.fromkeys(call.tool for call in state.calls.values() if not call.settled)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tellwhy.core.findings import Finding, Layer
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import Call, RunState, tools_in
 from tellwhy.core.wording import clip
 from tellwhy.evidence.failure_modes import declared_mode
 from tellwhy.evidence.failures import failure_of
@@ -52,7 +52,7 @@ def _diagnosis(state: RunState, call: Call, failure: str) -> tuple[Layer, str, s
         return "decision", "", "Describe the tool's arguments more clearly."
     if call.status == "unknown":
         return "tool", "", "Find out whether it took effect, and say so with `tellwhy resolve`."
-    entries = [*state.manifest.get("tools", ()), *state.manifest.get("fallbacks", ())]
+    entries = tools_in(state.manifest)
     modes = [m for e in entries if e["name"] == call.tool for m in e.get("failure_modes", ())]
     if mode := declared_mode(failure, modes):
         return (
