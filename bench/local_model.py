@@ -64,7 +64,8 @@ def score_bfcl(folder: Path, model: str, db: Path, every: int) -> list[str]:
 
 def auroc(results: Sequence[bfcl.Result]) -> float:
     """How often a right decision is surer than a wrong one. No confidence counts as none at all."""
-    return ranking([(result.confidence or 0, result.right) for result in results]) or float("nan")
+    area = ranking([(result.confidence or 0, result.right) for result in results])
+    return float("nan") if area is None else area
 
 
 if __name__ == "__main__":

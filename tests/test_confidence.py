@@ -6,7 +6,7 @@ import math
 import pytest
 from support.governed import ledger, refund
 from support.journal import column, sql
-from support.provider import chat, failure, function
+from support.provider import chat, delta, failure, function, sse
 from support.shop import lookup_order, scripted
 
 from tellwhy import Agent, Journal, TellwhyError
@@ -44,6 +44,17 @@ def test_token_probabilities_are_used_where_they_cover_the_decision(provider):
     assert provider.requests[0]["logprobs"] is True
     assert confidences() == [(0.6, "logprob"), (0.9, "self_report"), (0.5, "logprob")]
     assert column("SELECT reason FROM decisions")[0] == "Asked."
+
+
+def test_token_probabilities_are_gathered_from_every_chunk_of_a_stream(provider):
+    chunks = [delta(content="Paid"), delta(content="."), delta("stop")]
+    for chunk, (token, p) in zip(chunks, [("Paid", 0.25), (".", 1)], strict=False):
+        chunk["choices"][0]["logprobs"] = {"content": [{"token": token, "logprob": math.log(p)}]}
+    provider.will(sse(chunks))
+
+    list(Agent(model=OpenAIModel("m", logprobs=True)).stream("Go"))
+
+    assert provider.requests[0]["stream"] and confidences() == [(0.5, "logprob")]
 
 
 def test_the_majority_of_samples_wins_and_a_vote_runs_no_tool(provider):

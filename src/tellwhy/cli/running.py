@@ -26,9 +26,9 @@ from tellwhy.cli.output import (
     stdout_reserved,
 )
 from tellwhy.cli.targets import absolute, load
+from tellwhy.core.approvals import commands
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import as_text
-from tellwhy.explain.lines import commands
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
 from tellwhy.run import Run, Stream

@@ -67,6 +67,14 @@ def pending(state: RunState) -> Approval | None:
     )
 
 
+def commands(approval: Json) -> list[str]:
+    """What a person can type to answer."""
+    if approval["kind"] == "approval":
+        return [f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")]
+    flags = ("--happened", "--not-happened")
+    return [f"tellwhy resolve {approval['id']} {flag} --by NAME" for flag in flags]
+
+
 def question_id(question: Event) -> str:
     return f"{question.run_id}-{question.seq}"
 

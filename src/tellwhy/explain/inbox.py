@@ -5,10 +5,10 @@ from dataclasses import asdict
 
 from rich.text import Text
 
-from tellwhy.core.approvals import Approval
+from tellwhy.core.approvals import Approval, commands
 from tellwhy.core.jsontext import dumps
 from tellwhy.core.wording import shorten
-from tellwhy.explain.lines import Lines, commands, local_time
+from tellwhy.explain.lines import Lines, local_time
 
 
 def tell_approvals(approvals: Sequence[Approval], *, width: int, with_commands: bool) -> Text:

@@ -30,14 +30,6 @@ def local_time(moment: str) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
 
 
-def commands(approval: Json) -> list[str]:
-    """What a person can type to answer."""
-    if approval["kind"] == "approval":
-        return [f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")]
-    flags = ("--happened", "--not-happened")
-    return [f"tellwhy resolve {approval['id']} {flag} --by NAME" for flag in flags]
-
-
 class Lines:
     """Long values are shortened, unless `whole`."""
 

@@ -2,10 +2,11 @@
 
 from rich.text import Text
 
+from tellwhy.core.approvals import commands
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.wording import count, dollars, duration, percent
 from tellwhy.evidence.failures import message_of
-from tellwhy.explain.lines import Lines, commands, local_time
+from tellwhy.explain.lines import Lines, local_time
 from tellwhy.explain.page import Piece
 
 STATUS_STYLES = {

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from tellwhy.core.approvals import Approval, pending
+from tellwhy.core.approvals import Approval, commands, pending
 from tellwhy.core.errors import TellwhyError, UsageError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps, encodable
@@ -94,10 +94,6 @@ def _plain(approval: Approval) -> Json:
 
 
 def _for_slack(approval: Approval) -> Json:
-    if approval.kind == "approval":
-        commands = [f"tellwhy {verb} {approval.id} --by NAME" for verb in ("approve", "deny")]
-    else:
-        commands = [f"tellwhy resolve {approval.id} --happened|--not-happened --by NAME"]
     details = [
         approval.cause,
         f"Request: {clip(approval.prompt, 500)}",
@@ -107,7 +103,7 @@ def _for_slack(approval: Approval) -> Json:
         _headline(approval),
         call_text(approval.tool, approval.arguments, 500),
         "\n".join(details),
-        "\n".join([f"tellwhy why {approval.run_id}", *commands]),
+        "\n".join([f"tellwhy why {approval.run_id}", *commands(dataclasses.asdict(approval))]),
     ]
     blocks = [
         {"type": "section", "text": {"type": "plain_text", "text": _escaped(text), "emoji": False}}

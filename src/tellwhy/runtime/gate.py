@@ -124,7 +124,7 @@ class Gate:
         """Confidence can send a call to a person. It never lets one through."""
         least = self._setup.min_confidence
         if ruling.verdict == "allow" and (call.tool, arguments) in self._denied:
-            reason = "A person has denied this very call earlier in the run."
+            reason = "Earlier in the run, this very call was denied or its request expired."
             return replace(ruling, verdict="ask", rule="denied_before", reason=reason)
         if least is None or ruling.verdict != "allow":
             return ruling
