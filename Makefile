@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench-local bench-crashes bench-policy bench-findings clean
+.PHONY: demo test check bench-local bench-crashes bench-policy bench-findings bench-cause bench-hindsight clean
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
@@ -33,6 +33,12 @@ bench-policy: $(VENV)/has-all
 
 bench-findings: $(VENV)/has-all
 	$(BIN)/python -m bench.findings "$(DATA)" $(ARGS)
+
+bench-cause: $(VENV)/has-all
+	$(BIN)/python -m bench.cause $(ARGS)
+
+bench-hindsight: $(VENV)/has-all
+	$(BIN)/python -m bench.hindsight "$(DATA)" $(ARGS)
 
 clean:
 	rm -rf "$(VENV)"

@@ -14,9 +14,11 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import Json
+from tellwhy.core.state import RunState
 from tellwhy.db.sqlite import locate
 from tellwhy.journal.store import Store
 from tellwhy.models.naming import Models, resolve
+from tellwhy.replay import forks
 from tellwhy.run import Run, Stream
 from tellwhy.runtime import launch, resuming, settings
 from tellwhy.runtime.announcing import Webhook, announce
@@ -46,6 +48,7 @@ class Agent:
         approval_expiry: How long a person has to answer, and how long their approval holds.
         notify: A webhook that is told when a run waits. Default: `TELLWHY_NOTIFY`.
         guard: Send a false claim of success back for correction, once, before the user sees it.
+        reflect: Record a report on each run that ends: True, or a model that adds its review.
         votes: How many samples decide each step, or other models that vote beside `model`.
         max_steps: The most model decisions in a run, its answer included.
         max_tokens: The most input and output tokens in a whole run.
@@ -69,6 +72,7 @@ class Agent:
         approval_expiry: timedelta = timedelta(days=7),
         notify: str | None = None,
         guard: bool = False,
+        reflect: bool | Models = False,
         votes: int | Models = 1,
         max_steps: int = 20,
         max_tokens: int | None = None,
@@ -95,6 +99,7 @@ class Agent:
         notify = notify or os.environ.get("TELLWHY_NOTIFY")
         self._webhook = Webhook.at(notify) if notify else None
         self._policy = None if policy is None else settings.policy_file(policy, self._setup)
+        self._reviewers = [] if reflect is True else resolve(reflect) if reflect else None
         self._names_its_model = model is not None
         self._modules = launch.modules_running()
         self._target: str | None = None
@@ -131,30 +136,113 @@ class Agent:
         launch.stop_if_loading()
         return await self._resume(run_id, accept_changes, None)
 
+    def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:
+        """Test what in its context decided a step, in at most `budget` requests. No tool runs."""
+        from tellwhy.diagnosis.cause.inquiry import Inquiry, decider
+
+        record = self._store.record(run_id)
+        inquiry = Inquiry(record, step, decider(record, step, self._setup.all_models), budget)
+        return Job(inquiry.carry_out(self._store)).result()
+
+    def replay(self, run_id: str, *, ignore_prompt: bool = False) -> Json | None:
+        """The first difference between a run and this agent in its place. It is all offline."""
+        from tellwhy.replay.playback import Playback
+
+        record = self._store.record(run_id)
+        playback = Playback(record, self._setup_for(record), ignore_prompt=ignore_prompt)
+        return Job(playback.play()).result()
+
+    def fork(
+        self,
+        run_id: str,
+        step: int,
+        *,
+        result: Any = forks.UNCHANGED,
+        call: int | str | None = None,
+        instructions: str | None = None,
+        model: Models | None = None,
+        run_writes: bool = False,
+    ) -> Run:
+        """A new run that decides `step` anew, or with a `result` keeps its call and goes on.
+
+        Writes are stubbed unless `run_writes`, and no approval carries over.
+        """
+        plan = self._plan_fork(run_id, step, result, call, instructions, run_writes)
+        agent = self._launched(self._launch().get("target"), model, None)
+        return Job(agent._fork(plan, None)).result()
+
+    def rerun(
+        self, run_id: str, step: int, *, call: int | str | None = None, run_writes: bool = False
+    ) -> Run:
+        """Make one recorded call again under today's policy. Its result is the new run's answer."""
+        launch.stop_if_loading()
+        record = self._store.record(run_id)
+        plan = forks.alone(record, step, call, self._setup_for(record), run_write=run_writes)
+        return Job(self._fork(plan, None)).result()
+
     def __repr__(self) -> str:
         return f"Agent(name={self.name!r}, tools={list(self._setup.tools)})"
 
     async def _run(self, opening: Json, listener: Listener | None) -> Run:
         setup = self._today()
-        body = opening | {"manifest": setup.manifest, "launch": self._launch()}
-        with Recorder.begin(self._store, {"agent": self.name, **setup.versions}, body) as recorder:
-            recorder.listener = listener
+        with self._begin(setup, {}, opening, listener) as recorder:
             await Loop(setup, recorder).run()
-        return await self._outcome(recorder)
+        return await self._outcome(recorder.state)
+
+    async def _fork(self, plan: forks.Fork, listener: Listener | None) -> Run:
+        setup = forks.adapted(self._today(), plan.settings)
+        with self._begin(setup, {"parent_id": plan.parent.id}, plan.opening, listener) as recorder:
+            plan.seed(recorder)
+            await Loop(setup, recorder).run()
+        return await self._outcome(recorder.state)
 
     async def _resume(self, run_id: str, accept_changes: bool, listener: Listener | None) -> Run:
-        setup = self._today()
+        today = self._today()
         with await resuming.reopen(self._store, self._store.find(run_id)) as recorder:
             if recorder.state.resumable:
+                setup = forks.adapted(today, recorder.state.fork)
                 resuming.prepare(recorder, setup, self._launch(), accept_changes=accept_changes)
                 recorder.listener = listener
                 await Loop(setup, recorder).run()
-        return await self._outcome(recorder)
+        return await self._outcome(recorder.state)
 
-    async def _outcome(self, recorder: Recorder) -> Run:
+    def _begin(
+        self, setup: Setup, facts: Json, opening: Json, listener: Listener | None
+    ) -> Recorder:
+        body = opening | {"manifest": setup.manifest, "launch": self._launch()}
+        recorder = Recorder.begin(
+            self._store, {"agent": self.name, **setup.versions, **facts}, body
+        )
+        recorder.listener = listener
+        return recorder
+
+    async def _outcome(self, state: RunState) -> Run:
         if self._webhook:
-            await announce(self._webhook, self._store, recorder.state)
-        return Run(recorder.state, self._setup.output)
+            await announce(self._webhook, self._store, state)
+        alone = "alone" in state.fork
+        if self._reviewers is not None and state.status != "waiting" and not alone:
+            from tellwhy.diagnosis.reflection.reflecting import reflect_at_the_end
+
+            state = await reflect_at_the_end(self._store, state, self._reviewers)
+        return Run(state, None if alone else self._setup.output)
+
+    def _plan_fork(
+        self,
+        run_id: str,
+        step: int,
+        result: Any,
+        call: int | str | None,
+        instructions: str | None,
+        run_writes: bool,
+    ) -> forks.Fork:
+        launch.stop_if_loading()
+        record = self._store.record(run_id)
+        self._setup_for(record)
+        return forks.fork(record, step, result, call, instructions, run_writes=run_writes)
+
+    def _setup_for(self, run: RunState) -> Setup:
+        resuming.check_owner(run, self._setup)
+        return self._today()
 
     def _opening(self, prompt: str, user: Mapping[str, Any] | None) -> Json:
         launch.stop_if_loading()
@@ -174,7 +262,7 @@ class Agent:
         models = None if self._names_its_model else [model.name for model in self._setup.models]
         return present(target=self._target, folder=str(Path.cwd()), models=models)
 
-    def _launched(self, target: str, model: Models | None, db: str | Path | None) -> "Agent":
+    def _launched(self, target: str | None, model: Models | None, db: str | Path | None) -> "Agent":
         """A copy that obeys the command line's options."""
         agent = copy.copy(self)
         agent._target = target

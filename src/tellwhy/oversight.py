@@ -14,14 +14,18 @@ from tellwhy.core.jsontext import Json, plain
 from tellwhy.db.sqlite import locate
 from tellwhy.evidence.findings import findings
 from tellwhy.explain.calibration import calibrate
+from tellwhy.explain.differences import compare
 from tellwhy.journal import proof, stats
 from tellwhy.journal.patterns import patterns
 from tellwhy.journal.store import Store
 from tellwhy.run import Run
 from tellwhy.runtime import interventions
+from tellwhy.runtime.background import Job
 
 if TYPE_CHECKING:
     from tellwhy.interop.importing import Imported
+    from tellwhy.models.naming import Models
+    from tellwhy.replay.backtest import Backtest
 
 
 class Journal:
@@ -88,6 +92,45 @@ class Journal:
             raise UsageError(f"The error rate is a share such as 0.05, not {error_rate!r}.")
         return calibrate(map(self._store.state, self._store.judged(agent)), error_rate)
 
+    def diff(self, first: str, second: str) -> Json:
+        """Two runs' steps in pairs, with their differences and where they part."""
+        return compare(self._store.record(first), self._store.record(second))
+
+    def backtest(
+        self,
+        policy: str | os.PathLike[str],
+        *,
+        since: datetime | None = None,
+        agent: str | None = None,
+    ) -> list[Json]:
+        """The past calls on which this policy file gives another verdict."""
+        test, ids = self._backtest(policy, since, agent)
+        return [change for id in ids for change in test.changes(self._store.state(id))]
+
+    def reflect(self, run_id: str, *, model: "Models | None" = None) -> Json:
+        """Report on a run from its record, and record that. A `model` adds its review."""
+        from tellwhy.diagnosis.reflection.reflecting import reflect
+        from tellwhy.models.naming import resolve
+
+        run = self._store.record(run_id)
+        return Job(reflect(self._store, run, resolve(model) if model else [])).result()
+
+    def correct(
+        self,
+        run_id: str,
+        *,
+        step: int,
+        because: str,
+        by: str,
+        component: str = "decision",
+        outcome: str | None = None,
+    ) -> Json:
+        """Name a run's true root cause. The report becomes an example for later ones."""
+        from tellwhy.diagnosis.reflection.reflecting import correct
+
+        run = self._store.record(run_id)
+        return correct(self._store, run, step, because, component, outcome, by)
+
     def receipt(self) -> Json:
         """Keep this where the journal's writers cannot change it, for `verify`."""
         return proof.receipt(self._store.path)
@@ -118,6 +161,16 @@ class Journal:
 
     def _chosen(self, names: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(self._store.find, names))) or self._store.ids()
+
+    def _backtest(
+        self, policy: str | os.PathLike[str], since: datetime | None, agent: str | None
+    ) -> tuple["Backtest", list[str]]:
+        """The policy is read without schemas, since past runs may have had others, or none."""
+        from tellwhy.policy.reading import PolicyFile
+        from tellwhy.replay.backtest import Backtest
+
+        rules = PolicyFile(Path(policy).expanduser(), None, None).current()
+        return Backtest(rules), self._store.ids(stamp(since) if since else "", agent)
 
     def _check(self, run_id: str, below: float | None) -> list[Finding]:
         if below is not None and not 0 <= below <= 1:

@@ -1,7 +1,11 @@
-"""Test an agent without a model: script its replies, then assert on the calls that ran."""
+"""Test an agent without a model: script or replay its replies, and assert on the calls."""
 
-from collections.abc import Sequence
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,11 +14,29 @@ from pydantic_core import to_jsonable_python
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
-from tellwhy.core.state import Call, tools_in
+from tellwhy.core.state import Call, RunState, tools_in
 from tellwhy.core.wording import call_text, count
+from tellwhy.explain.differences import in_prompt
+from tellwhy.models.naming import Models
+from tellwhy.replay.fixtures import read_fixture
+from tellwhy.replay.forks import adapted
+from tellwhy.replay.playback import Playback, Rehearsal
+from tellwhy.replay.writing_tests import outcomes_of
 from tellwhy.run import Run
+from tellwhy.runtime.background import Job
+from tellwhy.runtime.setup import Setup
+from tellwhy.targets import load
 
-__all__ = ["ScriptedModel", "assert_called", "assert_calls", "assert_not_called", "call"]
+__all__ = [
+    "Recording",
+    "ScriptedModel",
+    "assert_called",
+    "assert_calls",
+    "assert_not_called",
+    "assert_not_tried",
+    "call",
+    "outcomes",
+]
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,49 @@ class ScriptedModel:
         return reply
 
 
+class Recording:
+    """A run that `tellwhy to-test` has saved, and the agent to put in its place. No tool runs.
+
+    `agent` is a TARGET, loaded in `folder`, which is relative to `file`.
+    """
+
+    def __init__(
+        self, file: str | os.PathLike[str], *, agent: str, folder: str | os.PathLike[str] = "."
+    ) -> None:
+        self._file = Path(file).absolute()
+        self._target = agent
+        self._folder = self._file.parent / folder
+
+    def replay(self) -> Run:
+        """With the recorded replies. The run is stopped once it differs from the recording."""
+        with self._loaded(None) as (record, setup):
+            if changed := [one["what"] for one in in_prompt(record.manifest, setup.manifest)]:
+                advice = "The recorded replies cannot show what a model makes of that."
+                warnings.warn(f"Changed: the {', the '.join(changed)}. {advice}", stacklevel=2)
+            playback = Playback(record, setup, ignore_prompt=True)
+            Job(playback.play()).result()
+        return Run(playback.state, None if "alone" in record.fork else setup.output)
+
+    def live(self, model: Models | None = None) -> Run:
+        """With the agent's own model, or this one. A call gets its recorded result.
+
+        A read that was not recorded fails, and such a write is stubbed.
+        """
+        with self._loaded(model) as (record, setup):
+            return Run(Job(Rehearsal(record, setup).play()).result(), setup.output)
+
+    @contextmanager
+    def _loaded(self, model: Models | None) -> Iterator[tuple[RunState, Setup]]:
+        record = read_fixture(self._file)
+        with chdir(self._folder):
+            yield record, adapted(load(self._target, model)._today(), record.fork)
+
+
+def outcomes(run: Run) -> list[tuple[str, str | None, str]]:
+    """Each call in short, with its verdict and its status."""
+    return outcomes_of(run._state)
+
+
 def assert_called(run: Run, tool: str, /, **arguments: Any) -> None:
     """The tool ran, with at least these arguments. A call that was refused did not run."""
     __tracebackhide__ = True
@@ -71,12 +136,13 @@ def assert_called(run: Run, tool: str, /, **arguments: Any) -> None:
 def assert_not_called(run: Run, tool: str, /, **arguments: Any) -> None:
     """The tool never ran with these arguments, or at all if none are given."""
     __tracebackhide__ = True
-    known = [entry["name"] for entry in tools_in(run._state.manifest)]
-    if tool not in known and all(made.tool != tool for made in run._state.calls.values()):
-        raise AssertionError(f"The agent has no tool named {tool}, so this check could never fail.")
-    unwanted = call(tool, **arguments)
-    if any(map(unwanted.describes, _ran(run))):
-        raise _mismatch(f"Expected {unwanted} not to run.", run)
+    _assert_none(call(tool, **arguments), _ran(run), run, "run")
+
+
+def assert_not_tried(run: Run, tool: str, /, **arguments: Any) -> None:
+    """The model never chose this call, whether or not it was then refused."""
+    __tracebackhide__ = True
+    _assert_none(call(tool, **arguments), run._state.calls.values(), run, "be tried")
 
 
 def assert_calls(run: Run, calls: Sequence[_Call]) -> None:
@@ -85,6 +151,16 @@ def assert_calls(run: Run, calls: Sequence[_Call]) -> None:
     ran = _ran(run)
     if len(ran) != len(calls) or not all(map(_Call.describes, calls, ran)):
         raise _mismatch(f"Expected exactly {list(calls)} to run.", run)
+
+
+def _assert_none(unwanted: _Call, calls: Iterable[Call], run: Run, verb: str) -> None:
+    __tracebackhide__ = True
+    tool, state = unwanted.tool, run._state
+    known = [entry["name"] for entry in tools_in(state.manifest)]
+    if tool not in known and all(made.tool != tool for made in state.calls.values()):
+        raise AssertionError(f"The agent has no tool named {tool}, so this check could never fail.")
+    if any(map(unwanted.describes, calls)):
+        raise _mismatch(f"Expected {unwanted} not to {verb}.", run)
 
 
 def _ran(run: Run) -> list[Call]:

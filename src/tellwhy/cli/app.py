@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli import auditing, checking, deciding, inspecting, judging, reading, running
+from tellwhy.cli import (
+    auditing,
+    checking,
+    comparing,
+    deciding,
+    diagnosing,
+    inspecting,
+    judging,
+    reading,
+    replaying,
+    running,
+)
 from tellwhy.cli.output import complain
 from tellwhy.core.errors import RunHeld, TellwhyError
 
@@ -21,10 +32,13 @@ app = typer.Typer(
 for command in (
     *(running.run, running.resume, reading.why, reading.runs),
     *(checking.check, checking.import_, judging.feedback, judging.calibrate),
+    *(diagnosing.cause, diagnosing.reflect, diagnosing.correct),
+    *(replaying.replay, replaying.fork, replaying.rerun, replaying.to_test),
+    *(comparing.diff, comparing.backtest),
     *(deciding.approvals, deciding.approve, deciding.deny, deciding.resolve, deciding.cancel),
     *(reading.sql, auditing.stats, auditing.receipt, auditing.verify, inspecting.tools),
 ):
-    app.command(command.__name__.rstrip("_"))(command)
+    app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
 
 policy = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check a policy file.")
 policy.command("check")(inspecting.check_policy)

@@ -1,15 +1,12 @@
 """The commands of the flight recorder: totals, receipts and proof."""
 
-import re
 from collections.abc import Callable
 from dataclasses import asdict
-from datetime import datetime, timedelta
 from typing import Annotated
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, show, show_json, show_table
-from tellwhy.core.errors import UsageError
+from tellwhy.cli.output import AsJson, Db, Since, moment, show, show_json, show_table
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count, dollars, duration, percent
 from tellwhy.explain.lines import local_time
@@ -17,15 +14,12 @@ from tellwhy.explain.page import Piece, styled
 from tellwhy.journal.stats import Period
 from tellwhy.oversight import Journal
 
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _BAR = 20  # characters for 100%
 _MOST_DAMAGE = 20  # lines
 
 
 def stats(
-    since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="A span such as 12h or 7d, or a date.")
-    ] = None,
+    since: Since = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
     by: Annotated[
         Period | None, typer.Option(case_sensitive=False, help="Default: what fits the page.")
@@ -34,7 +28,7 @@ def stats(
     as_json: AsJson = False,
 ) -> None:
     """Sum up runs: verdicts over time and by version, findings, failures, weak actions and cost."""
-    figures = Journal(db).stats(since=_moment(since) if since else None, agent=agent, by=by)
+    figures = Journal(db).stats(since=moment(since), agent=agent, by=by)
     if as_json:
         show_json(figures)
         return
@@ -170,15 +164,6 @@ def _model(row: Json) -> list[Piece]:
         cost,
         share,
     ]
-
-
-def _moment(text: str) -> datetime:
-    try:
-        if match := re.fullmatch(r"(\d+) ?([mhdw])", text.strip().lower()):
-            return datetime.now().astimezone() - timedelta(**{_UNITS[match[2]]: int(match[1])})
-        return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError):
-        raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
 
 
 def _verdicts(totals: Json) -> str:

@@ -1,7 +1,6 @@
 """The commands with which a person answers or ends a run."""
 
 import getpass
-import json
 import sys
 from contextlib import suppress
 from dataclasses import asdict
@@ -9,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, RunName, page_width, show, show_json
+from tellwhy.cli.output import AsJson, Db, RunName, json_option, page_width, show, show_json
 from tellwhy.core.errors import UsageError
 from tellwhy.core.wording import call_text
 from tellwhy.explain.inbox import tell_approvals
@@ -62,10 +61,7 @@ def resolve(
     as_json: AsJson = False,
 ) -> None:
     """Say whether a write of unknown outcome took effect."""
-    try:
-        value = None if result is None else json.loads(result)
-    except (ValueError, RecursionError):
-        raise UsageError("""--result is JSON, such as '"sent"' or '{"id": 7}'.""") from None
+    value = None if result is None else json_option(result, "--result")
     run = Journal(db).resolve(approval, happened=happened, by=by, result=value, note=note)
     _confirm(run, approval, f"Resolved as {'' if happened else 'not '}having happened:", as_json)
 

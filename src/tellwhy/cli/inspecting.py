@@ -15,11 +15,11 @@ from tellwhy.cli.output import (
     show_table,
     stdout_reserved,
 )
-from tellwhy.cli.targets import load
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.schema import branches, type_name
 from tellwhy.core.wording import clip, count
 from tellwhy.explain.page import Page, Piece, styled
+from tellwhy.targets import load
 
 _VERDICT_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
 

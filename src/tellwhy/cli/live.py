@@ -33,6 +33,7 @@ class LiveView:
                 tool = self._tools.pop(facts["call"], "")
                 _, text, style = outcome(facts["status"], body["value"])
                 whose = f"{tool}: " if tool and self._tools else ""  # reads finish in any order
+                whose += "(stubbed) " * ("stubbed" in facts)
                 self._line("   → ", (whose + clip(text, 160), style or "dim"))
             case "request_failed" | "retry" if "retry_in" in facts:
                 wait = duration(facts["retry_in"] * 1000)

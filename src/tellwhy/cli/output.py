@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +15,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import dumps
 from tellwhy.explain.page import Piece, safe, styled
 
@@ -26,8 +29,31 @@ Target = Annotated[
     str, typer.Argument(help="file.py:name, module:name, or a bundled example: refund.")
 ]
 
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="A span such as 12h or 7d, or a date.")
+]
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _WIDEST_PAGE = 100
 _NARROWEST_COLUMN = 12
+
+
+def moment(text: str | None) -> datetime | None:
+    if not text:
+        return None
+    try:
+        if match := re.fullmatch(r"(\d+) ?([mhdw])", text.strip().lower()):
+            return datetime.now().astimezone() - timedelta(**{_UNITS[match[2]]: int(match[1])})
+        return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
+
+
+def json_option(text: str, option: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise UsageError(f"""{option} is JSON, such as '"sent"' or '{{"id": 7}}'.""") from None
 
 
 def page_width() -> int:

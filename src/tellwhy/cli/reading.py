@@ -18,9 +18,10 @@ from tellwhy.cli.output import (
     show_json,
     show_table,
 )
-from tellwhy.core.errors import JournalError, UsageError
+from tellwhy.core.errors import UsageError
 from tellwhy.core.events import Event, Status
 from tellwhy.core.jsontext import Json
+from tellwhy.core.state import RunState
 from tellwhy.core.wording import clip, count
 from tellwhy.db import query as guarded
 from tellwhy.db.sqlite import connect, locate
@@ -28,7 +29,7 @@ from tellwhy.explain.account import account
 from tellwhy.explain.lines import local_time
 from tellwhy.explain.page import Piece, styled
 from tellwhy.explain.telling import STATUS_STYLES, tell
-from tellwhy.journal.chain import first_damage
+from tellwhy.journal.chain import unseal
 from tellwhy.journal.requests import requests
 from tellwhy.journal.store import Store
 
@@ -46,14 +47,10 @@ def why(
 ) -> None:
     """Tell what a run did, why, and how that is known."""
     store = Store(locate(db))
-    id = store.find(run)
-    if damage := first_damage(store.rows(id)):
-        raise JournalError(
-            f"Run {id} is damaged, so it cannot be told: event {damage[0]} {damage[1]}."
-        )
-    story = account(store.state(id), step)
+    events = [*map(unseal, store.undamaged(store.find(run)))]
+    story = account(RunState.fold(events), step)
     if sent:
-        show_json(_request(store.events(id), step))
+        show_json(_request(events, step))
     elif as_json:
         show_json(story)
     else:
@@ -98,7 +95,8 @@ def sql(
     """Query the journal, read-only.
 
     \b
-    The views are runs, decisions, tool_calls, answers, findings, feedback and flight_events.
+    The views are runs, decisions, tool_calls, answers, findings, feedback, reflections
+    and flight_events.
       tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
       tellwhy sql "PRAGMA table_info(decisions)"
     """

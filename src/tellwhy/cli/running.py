@@ -25,15 +25,17 @@ from tellwhy.cli.output import (
     show_json,
     stdout_reserved,
 )
-from tellwhy.cli.targets import absolute, load
 from tellwhy.core.approvals import commands
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import as_text
+from tellwhy.core.state import RunState
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
 from tellwhy.run import Run, Stream
 from tellwhy.runtime.background import Job
-from tellwhy.runtime.recorder import Listener, intact
+from tellwhy.runtime.recorder import Listener
+from tellwhy.runtime.resuming import check_not_imported
+from tellwhy.targets import absolute, load
 
 if TYPE_CHECKING:
     from tellwhy.agent import Agent
@@ -43,6 +45,11 @@ Model = Annotated[
     list[str] | None,
     typer.Option(metavar="M", help="Use this model instead. Repeat it to add fallbacks."),
 ]
+Moved = Annotated[
+    str | None, typer.Option("--target", metavar="TARGET", help="Its agent, if that has moved.")
+]
+
+_HOW_FAR = "`tellwhy why last` tells how far the run came."
 
 
 def run(
@@ -60,15 +67,12 @@ def run(
     with stdout_reserved():
         agent = load(target, model, db)
     opening = agent._opening(prompt, dict(map(_attribute, user or ())))
-    _carry_out(agent, lambda listener: agent._run(opening, listener), as_json)
+    carry_out(agent, lambda listener: agent._run(opening, listener), as_json)
 
 
 def resume(
     run: RunName,
-    target: Annotated[
-        str | None,
-        typer.Option("--target", metavar="TARGET", help="Its agent, if that has moved."),
-    ] = None,
+    target: Moved = None,
     model: Model = None,
     accept_changes: Annotated[
         bool, typer.Option("--accept-changes", help="Go on although a pending tool has changed.")
@@ -81,57 +85,66 @@ def resume(
     It loads the code that the run names, in the folder where the run began.
     """
     journal = Journal(db)
-    found = journal.run(run)
-    intact(journal._store, found.id)
-    if found._state.imported:
-        raise UsageError(f"Run {found.id} was imported, so tellwhy has no agent to resume it with.")
-    if not found._state.resumable:
-        _report(found, as_json, answer_shown=False)
+    record = journal._store.record(run)
+    check_not_imported(record)
+    if not record.resumable:
+        report(Run(record), as_json, answer_shown=False)
         return
-    launch = found._state.launch
-    if not (target := absolute(target) if target else launch.get("target")):
+    agent = agent_of(journal, record, target, model or record.launch.get("models"))
+    carry_out(agent, lambda listener: agent._resume(record.id, accept_changes, listener), as_json)
+
+
+def agent_of(
+    journal: Journal, run: RunState, target: str | None, model: list[str] | None = None
+) -> "Agent":
+    """Today's code under the name that the run gives, loaded in the folder where the run began."""
+    check_not_imported(run)
+    if not (known_as := absolute(target) if target else run.launch.get("target")):
         raise UsageError(
-            f"The agent of run {found.id} has no variable of its own in any module. "
-            "Give --target file.py:name, or call agent.resume(...) from Python."
+            f"The agent of run {run.id} has no variable of its own in any module. "
+            "Give --target file.py:name, or use the agent's own methods from Python."
         )
-    if Path(launch["folder"]).is_dir():
-        os.chdir(launch["folder"])
-    with stdout_reserved():
-        agent = load(target, model or launch.get("models"), journal._store.path)
-    _carry_out(agent, lambda listener: agent._resume(found.id, accept_changes, listener), as_json)
+    if Path(run.launch["folder"]).is_dir():
+        os.chdir(run.launch["folder"])
+    try:
+        with stdout_reserved():
+            return load(known_as, model, journal._store.path)
+    except UsageError as error:
+        moved = "" if target else " If the agent has moved, give --target."
+        raise UsageError(f"{str(error).rstrip('.')}.{moved}") from None
 
 
-def _carry_out(agent: "Agent", work: Work, as_json: bool) -> None:
+def carry_out(agent: "Agent", work: Work, as_json: bool) -> None:
     live = sys.stdout.isatty() and not as_json
     done = _watch(work) if live else _await(work)
     while live and sys.stdin.isatty() and ask_on_the_spot(Journal(agent._store.path), done):
         done = _watch(partial(agent._resume, done.id, False))
-    _report(done, as_json, answer_shown=live)
+    report(done, as_json, answer_shown=live)
 
 
 def _await(work: Work) -> Run:
-    with _interruptible(), stdout_reserved():
+    with interruptible(_HOW_FAR), stdout_reserved():
         return Job(work(None)).result()
 
 
 def _watch(work: Work) -> Run:
     stream, view = Stream(work), LiveView(page_width())
-    with _interruptible():
+    with interruptible(_HOW_FAR):
         for event in stream:
             view.show(event)
     return stream.run
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
+def interruptible(consequence: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        complain("Interrupted. `tellwhy why last` tells how far the run came.")
+        complain(f"Interrupted. {consequence}")
         raise typer.Exit(1) from None
 
 
-def _report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
+def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
     state = run._state
     if as_json:
         show_json({"id": state.id, "status": state.status, "answer": state.answer})

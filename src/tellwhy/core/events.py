@@ -23,7 +23,11 @@ Kind = Literal[
     "resumed",
     "run_ended",
     "feedback",
+    "cause",
+    "reflection",
+    "correction",
 ]
+AFTERTHOUGHTS = ("feedback", "cause", "reflection", "correction")  # about a run, and no part of it
 CallStatus = Literal[
     "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
 ]

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from tellwhy.core.explanation import Detail, Explanation, Source
 from tellwhy.core.jsontext import Json
-from tellwhy.core.messages import Message
+from tellwhy.core.messages import AssistantMessage, Message
 
 Effect = Literal["read", "idempotent", "write"]
 
@@ -76,3 +76,11 @@ class Model(Protocol):
 
     async def send(self, request: Request, rendered: Json) -> Reply:
         """Make one attempt, or raise `ModelError`. The loop does the retrying."""
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """A model that can say how likely it is to make a given decision."""
+
+    async def score(self, request: Request, decision: AssistantMessage) -> float:
+        """The logarithm of that probability."""

@@ -1,9 +1,11 @@
 """What came of a call, in the form that the model and the journal take."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tellwhy.core.events import CallStatus
+from tellwhy.core.jsontext import Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,14 @@ class Outcome:
 def failure(status: CallStatus, kind: str, message: str, *, retryable: bool = False) -> Outcome:
     """`retryable` says whether the very same call could succeed if it were made again."""
     return Outcome(status, {"error": {"kind": kind, "message": message, "retryable": retryable}})
+
+
+def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:
+    """What stands in for a write: how the very same call went before, or else a plain success."""
+    for call in known:
+        if (call["tool"], call["arguments"]) == (tool, arguments):
+            return Outcome(call["status"], call["value"])
+    return Outcome("ok", {"status": "ok"})
 
 
 def interrupted(tool: str, effect: str, kind: str, what: str) -> Outcome:

@@ -26,6 +26,11 @@ def branches(schema: Any, root: Json, depth: int = 0) -> list[Json]:
     return [branch for option in merged for branch in branches(option, root, depth + 1)]
 
 
+def defaults_in(schema: Json) -> Json:
+    listed = (schema.get("properties") or {}).items()
+    return {k: v["default"] for k, v in listed if isinstance(v, dict) and "default" in v}
+
+
 def type_name(schema: Any, root: Json, depth: int = 0) -> str:
     """A type in few words, such as `list of string` or `"km"|"mi"`."""
     names = (_branch_name(branch, root, depth) for branch in branches(schema, root))

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from tellwhy.core.events import Event, Status
+from tellwhy.core.errors import UsageError
+from tellwhy.core.events import AFTERTHOUGHTS, Event, Status
 from tellwhy.core.jsontext import Json
 from tellwhy.core.messages import (
     AssistantMessage,
@@ -15,6 +16,7 @@ from tellwhy.core.messages import (
     ToolResult,
     UserMessage,
 )
+from tellwhy.core.wording import count
 
 
 @dataclass(slots=True)
@@ -60,6 +62,16 @@ class Call:
         return "waiting" if self.asked and self.asked is self.intent else "running"
 
     @property
+    def stubbed(self) -> bool:
+        """Its tool would have changed something, so a fork answered in its place."""
+        return self.result is not None and "stubbed" in self.result.facts
+
+    @property
+    def inherited(self) -> bool:
+        """It was made in the run that this one was forked from."""
+        return self.intent is not None and "inherited" in self.intent.facts
+
+    @property
     def in_flight(self) -> bool:
         """Its tool was started, and nothing has been heard of it since."""
         return self.intent is not None and "started" in self.intent.facts and not self.result
@@ -86,6 +98,8 @@ class Call:
 @dataclass(slots=True)
 class Step:
     number: int
+    shown: int  # how many of the run's messages the model had when it decided
+    manifest: Json  # as it stood then
     failures: list[Event] = field(default_factory=list)
     decision: Event | None = None
     calls: list[Call] = field(default_factory=list)
@@ -110,7 +124,8 @@ class RunState:
     calls: dict[str, Call] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
     announcement: Event | None = None  # of the present wait
-    feedback: list[Event] = field(default_factory=list)
+    afterthoughts: list[Event] = field(default_factory=list)
+    active_until: str = ""  # the time of the last event that is no afterthought
     tokens: int | None = 0  # None once a model has left any uncounted
     cost: float | None = 0
     seconds: float = 0  # at work until `turn`; waiting does not count
@@ -121,6 +136,7 @@ class RunState:
         state = cls(
             start, start, start, start.body["manifest"], start.facts, start.body.get("launch", {})
         )
+        state.active_until = start.time
         if "prompt_comes_later" not in start.body:
             state.messages.append(UserMessage(start.body["prompt"]))
         for event in rest:
@@ -140,6 +156,12 @@ class RunState:
     def imported(self) -> str | None:
         """The format that it came from."""
         return self.start.facts.get("imported")
+
+    @property
+    def fork(self) -> Json:
+        """How it was forked from its parent. Empty unless it was."""
+        fork: Json = self.start.body.get("fork", {})
+        return fork
 
     @property
     def resumable(self) -> bool:
@@ -167,7 +189,7 @@ class RunState:
     @property
     def judgements(self) -> dict[int, bool]:
         """Whether people last found each step good. Step 0 is the whole run."""
-        return {event.step: event.facts["good"] for event in self.feedback}
+        return {event.step: event.facts["good"] for event in self.noted("feedback")}
 
     @property
     def answer(self) -> Any:
@@ -192,8 +214,18 @@ class RunState:
         """Up to the last event, which is all that is known of a process that died."""
         if self.status != "running":
             return self.seconds
-        since = datetime.fromisoformat(self.last.time) - datetime.fromisoformat(self.turn.time)
+        since = datetime.fromisoformat(self.active_until) - datetime.fromisoformat(self.turn.time)
         return self.seconds + max(since.total_seconds(), 0)
+
+    def step(self, number: int) -> Step:
+        """One that a user has named."""
+        if type(number) is not int or not 1 <= number <= len(self.steps):
+            had = count(len(self.steps), "step")
+            raise UsageError(f"Run {self.id} has {had}, and no step {number!r}.")
+        return self.steps[number - 1]
+
+    def noted(self, kind: str) -> list[Event]:
+        return [event for event in self.afterthoughts if event.kind == kind]
 
     def explanation_of(self, call: Call) -> Json:
         """Its own if it has one, or else its step's if that speaks for it alone."""
@@ -207,9 +239,13 @@ class RunState:
         return {**decision.facts, **decision.body.get("explanation", {})}
 
     def apply(self, event: Event) -> None:
-        before, self.last = self.last, event
-        if event.step > len(self.steps):
-            self.steps.append(Step(event.step))
+        self.last = event
+        if event.kind in AFTERTHOUGHTS:
+            self.afterthoughts.append(event)
+            return
+        before, self.active_until = self.active_until, event.time
+        while event.step > len(self.steps):
+            self.steps.append(Step(len(self.steps) + 1, len(self.messages), self.manifest))
         match event.kind:
             case "request_failed":
                 self.steps[-1].failures.append(event)
@@ -218,8 +254,6 @@ class RunState:
                 self._spent(event.facts)
             case "message":
                 self._heard(event)
-            case "feedback":
-                self.feedback.append(event)
             case "decision":
                 self._decided(event)
             case "call":
@@ -238,11 +272,11 @@ class RunState:
             case "waiting" | "resumed" | "run_ended":
                 self._turned(event, before)
 
-    def _turned(self, event: Event, before: Event) -> None:
+    def _turned(self, event: Event, before: str) -> None:
         from_outside = event.kind == "resumed" or "by" in event.body
-        self.last = before if from_outside else event
+        self.active_until = before if from_outside else event.time
         self.seconds = self.seconds_worked
-        self.last, self.turn, self.announcement = event, event, None
+        self.active_until, self.turn, self.announcement = event.time, event, None
         self.manifest = event.body.get("manifest", self.manifest)
         self.versions = event.facts if event.kind == "resumed" else self.versions
         self.launch = event.body.get("launch", self.launch)
@@ -260,7 +294,7 @@ class RunState:
 
     def _decided(self, event: Event) -> None:
         step = self.steps[-1]
-        step.decision = event
+        step.decision, step.shown, step.manifest = event, len(self.messages), self.manifest
         self._spent(event.facts)
         step.calls = [Call(event.step, decided) for decided in event.body.get("calls", ())]
         self.calls.update((call.id, call) for call in step.calls)
@@ -277,7 +311,7 @@ class RunState:
         call.intent, call.result = event, None
         if "started" in event.facts:
             call.ran = True
-        elif event.facts.get("verdict") == "ask":
+        elif event.facts.get("verdict") == "ask" and "stubbed" not in event.facts:
             call.asked = event
 
     def _finished(self, call: Call, event: Event) -> None:
@@ -294,14 +328,14 @@ class RunState:
         # Reads finish in any order, but the model sees results in the order that it asked.
         if step.settled:
             self.messages += (_shown(c) for c in step.calls if "instead_of" not in c.decided)
-            self.messages += map(Notice, _notes(step))
+            self.messages += map(Notice, notes_in(step))
 
 
 def _add(*amounts: Any) -> Any:
     return None if None in amounts else sum(amounts)
 
 
-def _notes(step: Step) -> list[str]:
+def notes_in(step: Step) -> list[str]:
     """What people wrote when they let a call go on. A denial's note is in the call's result."""
     return [
         f"{answer.body['by']} wrote about the call to {call.tool}: {answer.body['note']}"
@@ -325,3 +359,14 @@ def _shown(call: Call) -> ToolResult:
 def tools_in(manifest: Json) -> list[Json]:
     """Every tool that a call may name, fallbacks included."""
     return [*manifest.get("tools", ()), *manifest.get("fallbacks", ())]
+
+
+def schema_in(manifest: Json, tool: str) -> Json:
+    """Empty if none was recorded."""
+    schemas = (entry.get("parameters") for entry in tools_in(manifest) if entry["name"] == tool)
+    return next(schemas, None) or {}
+
+
+def is_governed(manifest: Json) -> bool:
+    """Only then are a call's arguments also recorded as its function takes them."""
+    return "policy" in manifest or "min_confidence" in manifest

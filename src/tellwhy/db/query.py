@@ -17,7 +17,10 @@ _READING = {
     sqlite3.SQLITE_RECURSIVE,
 }
 _DESCRIBING = {"table_info", "table_xinfo", "table_list"}
-_VIEWS = "The views are runs, decisions, tool_calls, answers, findings, feedback and flight_events."
+_VIEWS = (
+    "The views are runs, decisions, tool_calls, answers, findings, feedback, reflections and "
+    "flight_events."
+)
 
 
 def select(

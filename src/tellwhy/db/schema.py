@@ -85,6 +85,7 @@ _FIRST = [
     """CREATE INDEX run_starts ON events (coalesce(json_extract(facts, '$.imported_at'), time))
         WHERE kind = 'run_started'""",
     "CREATE INDEX judgements ON events (run_id) WHERE kind = 'feedback'",
+    "CREATE INDEX corrections ON events (run_id) WHERE kind = 'correction'",
     f"CREATE INDEX run_turns ON events (run_id, seq) WHERE {_among('', *_TURNS)}",
     f"""CREATE INDEX call_events ON events (run_id, json_extract(facts, '$.call'), seq)
         WHERE {_among("", *_OF_CALLS)}""",
@@ -151,7 +152,7 @@ _FIRST = [
         {_body("c", "reason")} AS rule_reason,
         {_fact("c", "would_be")} AS would_be,
         {_fact("c", "would_rule")} AS would_rule,
-        coalesce({_fact("r", "status")},
+        coalesce(CASE WHEN {_fact("r", "stubbed")} THEN 'stubbed' END, {_fact("r", "status")},
             CASE WHEN {_fact("c", "started")} THEN 'running' ELSE 'waiting' END) AS status,
         {_body("r", "value")} AS result,
         {_fact("r", "duration_ms")} AS duration_ms,
@@ -194,15 +195,30 @@ _FIRST = [
         {_body("f", "note")} AS note,
         f.time AS judged_at
         FROM events f WHERE f.kind = 'feedback'""",
+    f"""CREATE VIEW reflections AS SELECT
+        r.run_id,
+        {_fact("r", "outcome")} AS outcome,
+        {_fact("r", "goal_score")} AS goal_score,
+        {_fact("r", "efficiency_score")} AS efficiency_score,
+        {_fact("r", "root_step")} AS root_step,
+        {_fact("r", "component")} AS component,
+        {_body("r", "root_cause.description")} AS root_cause,
+        json_extract(r.body, '$.issues') AS issues,
+        {_fact("r", "model")} AS model,
+        r.time AS reflected_at
+        FROM events r WHERE r.kind = 'reflection' AND r.seq = (
+            SELECT max(l.seq) FROM events l WHERE l.run_id = r.run_id AND l.kind = 'reflection')""",
     f"""CREATE VIEW flight_events AS SELECT
         t.run_id || '-' || t.call_id AS id,
         t.called_at AS timestamp,
         {_fact("s", "agent")} AS agent_id,
         t.tool AS tool_name,
         t.arguments,
-        CASE WHEN t.verdict IS NULL THEN NULL WHEN t.started THEN 'ALLOWED'
+        CASE WHEN t.verdict IS NULL THEN NULL
+            WHEN t.started OR t.status = 'stubbed' THEN 'ALLOWED'
             WHEN t.status = 'waiting' THEN 'PENDING' ELSE 'BLOCKED' END AS policy_verdict,
-        CASE WHEN NOT t.started THEN t.rule_reason END AS violation_reason,
+        CASE WHEN NOT t.started AND t.status != 'stubbed' THEN t.rule_reason END
+            AS violation_reason,
         t.run_id,
         t.step,
         t.rule,

@@ -57,6 +57,8 @@ class Evidence:
                 self.received(call.step, call.tool, call.arguments, value, ok=ok)
             for answer in call.answers:
                 self.heard(answer.body.get("note", ""), step.number)
+        for message in step.heard:
+            self.heard(message.body["text"], step.number)
 
     def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
         """The source of every value in `arguments`, by its path."""

@@ -3,10 +3,8 @@
 from dataclasses import asdict
 
 from tellwhy.core.approvals import pending
-from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import Call, RunState, Step
-from tellwhy.core.wording import count
 from tellwhy.evidence.findings import findings
 
 _MEASURES = ("input_tokens", "output_tokens", "cost")
@@ -23,11 +21,11 @@ _EXPLANATION = (
 
 def account(state: RunState, step: int | None = None) -> Json:
     """Every key is always present. What was not recorded is null."""
-    if step is not None and not 1 <= step <= len(state.steps):
-        raise UsageError(
-            f"Run {state.id} has {count(len(state.steps), 'step')}, and no step {step}."
-        )
-    steps = [_step(one) for one in state.steps]
+    if step is not None:
+        state.step(step)
+    tests = {event.step: tested(event.facts, event.body) for event in state.noted("cause")}
+    steps = [_step(one) | {"tested": tests.get(one.number)} for one in state.steps]
+    reflections = state.noted("reflection")
     decided = [one for one in steps if one["action"]]
     approval, timed = pending(state), "untimed" not in state.start.facts
     found = [asdict(one) for one in findings(state) if step in (None, one.step)]
@@ -51,8 +49,11 @@ def account(state: RunState, step: int | None = None) -> Json:
                 **e.body,
                 "time": e.time,
             }
-            for e in state.feedback
+            for e in state.noted("feedback")
         ],
+        "reflection": reflections[-1].body if reflections else None,
+        "parent_id": state.start.facts.get("parent_id"),
+        "fork": _fork(state.fork) if state.fork else None,
         "imported": state.imported,
         "origin": state.start.body.get("origin"),
         "external_id": state.start.facts.get("external_id"),
@@ -68,6 +69,15 @@ def account(state: RunState, step: int | None = None) -> Json:
         "step_count": len(steps),
         "steps": steps if step is None else [steps[step - 1]],
     }
+
+
+def tested(facts: Json, body: Json) -> Json:
+    """Of a `cause` event."""
+    return {"agrees": None, "cost": None} | facts | body
+
+
+def _fork(fork: Json) -> Json:
+    return {"step": fork["step"], "alone": "alone" in fork, "stubs_writes": "stubs" in fork}
 
 
 def _total(values: list[float | None]) -> float | None:
@@ -93,6 +103,7 @@ def _step(step: Step) -> Json:
             for e in step.failures
         ],
         "calls": [_call(call) for call in step.calls],
+        "inherited": "inherited" in facts,
         "voters": facts.get("voters"),
         "heard": [{"role": e.facts["role"], "text": e.body["text"]} for e in step.heard],
         "sent_back": notice if not step.calls else None,
@@ -124,6 +135,8 @@ def _call(call: Call) -> Json:
         "retries": [{**e.body, "retry_in": e.facts["retry_in"]} for e in call.retries],
         "status": call.status if call.intent else "pending",
         "inferred": "inferred" in facts,
+        "stubbed": call.stubbed,
+        "replaced": "replaced" in facts,
         "result_recorded": "value" in body,
         "result": body.get("value"),
         "traceback": body.get("traceback"),

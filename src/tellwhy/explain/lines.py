@@ -15,6 +15,11 @@ _TAGS = {
     "vote": "voted",
     "derived": "derived",
     "traced": "traced",
+    "tested": "tested",
+    "recorded": "recorded",
+    "guessed": "guessed",
+    "reviewed": "reviewed",
+    "person": "person",
 }
 _MEANINGS = {
     "stated": "the model's own word, which nothing has checked",
@@ -22,6 +27,11 @@ _MEANINGS = {
     "voted": "the share of samples or models that chose the same",
     "derived": "built by tellwhy from those probabilities and its own checks",
     "traced": "found in what the model had been shown",
+    "tested": "the model was put to the same step again, with parts of its context removed",
+    "recorded": "read from the journal by rules, which cannot tell that a run was right",
+    "guessed": "the record shows no fault, so this is only where to look first",
+    "reviewed": "another model's opinion, which cites steps that exist",
+    "person": "a person's judgement",
 }
 _MOST_SOURCES = 8
 
@@ -54,19 +64,19 @@ class Lines:
 
     def explanation(self, why: Json, *, expected: bool) -> None:
         if why.get("understanding"):
-            self.line("Understood", self.short(why["understanding"], 400), self._tag("stated"))
+            self.line("Understood", self.short(why["understanding"], 400), self.tag("stated"))
         if why.get("plan"):
-            self.line("Plan", self.short(" → ".join(why["plan"]), 400), self._tag("stated"))
+            self.line("Plan", self.short(" → ".join(why["plan"]), 400), self.tag("stated"))
         if why.get("reason"):
-            self.line("Why", self.short(why["reason"], 400), self._tag(why["reason_method"]))
+            self.line("Why", self.short(why["reason"], 400), self.tag(why["reason_method"]))
         elif expected:
             self.line("Why", ("missing: the model gave no reason", "dim"))
         if (confidence := why.get("confidence")) is not None:
             shown = (percent(confidence), "yellow" if confidence < 0.5 else "")
-            self.line("Confidence", shown, self._tag(why["confidence_method"]))
+            self.line("Confidence", shown, self.tag(why["confidence_method"]))
         if others := why.get("alternatives"):
             listed = self.short("; ".join(map(_alternative, others)), 400)
-            self.line("Weighed", listed, self._tag(why["alternatives_method"]))
+            self.line("Weighed", listed, self.tag(why["alternatives_method"]))
 
     def sources(self, call: Json) -> None:
         values = dict(leaves(call["arguments"]))
@@ -112,14 +122,14 @@ class Lines:
             return [" was written by the model", (near and f", and its {quote} is {near}", "red")]
         if kind == "schema":
             return [" is a choice that the tool offers"]
-        place, traced = place_of(source), self._tag("traced")
+        place, traced = place_of(source), self.tag("traced")
         if "formula" in source:
             return [f" equals {source['formula']}, starting from {place}", traced]
         if kind == "derived":
             return [f" is read from “{quote}” in {place}", traced]
         return [f" comes from {place}", (f": “{quote}”" * self.whole, "dim"), traced]
 
-    def _tag(self, method: str) -> Piece:
+    def tag(self, method: str) -> Piece:
         self._tags.add(_TAGS[method])
         return f" [{_TAGS[method]}]", "dim"
 

@@ -6,6 +6,7 @@ from tellwhy.core.approvals import commands
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.wording import count, dollars, duration, percent
 from tellwhy.evidence.failures import message_of
+from tellwhy.explain.hindsight import tell_test, tell_verdict
 from tellwhy.explain.lines import Lines, local_time
 from tellwhy.explain.page import Piece
 
@@ -82,6 +83,12 @@ class _Telling(Lines):
         self.page.add("", (" · ".join(facts), "dim"))
         if run["imported"]:
             self.page.add("", (f"Imported ({run['imported']}) from {run['origin']}", "dim"))
+        if fork := run["fork"]:
+            made = "One call, alone, from" if fork["alone"] else "Forked at"
+            stubs = ", with writes stubbed" * (fork["stubs_writes"] and not fork["alone"])
+            self.page.add(
+                "", (f"{made} step {fork['step']} of {run['parent_id']}{stubs}", "yellow")
+            )
         self.page.gap()
         self.banner("Request", self.short(run["prompt"], 600) or ("not recorded", "dim"))
 
@@ -100,6 +107,8 @@ class _Telling(Lines):
                 "Feedback",
                 f"{judged['by']} found {what} {'good' if judged['good'] else 'bad'}{note}",
             )
+        if run["reflection"]:
+            tell_verdict(self, run["reflection"])
         if run["findings"]:
             self.page.gap()
             self.banner("Findings")
@@ -131,10 +140,8 @@ class _Telling(Lines):
         number = (str(step["step"]).ljust(self.indent), "bold cyan")
         calls = step["calls"]
         several = sum(not call["instead_of"] for call in calls) > 1
-        if calls and not several:
-            self.page.add(number, *self.signature(calls[0]))
-        else:
-            self.page.add(number, (_title(step), "bold"))
+        title = self.signature(calls[0]) if calls and not several else [(_title(step), "bold")]
+        self.page.add(number, *title, (" (inherited)" * step["inherited"], "dim"))
         for failure in step["failed_requests"]:
             error = f"{failure['model'] or 'The model'}: {self.short(failure['error'], 160)}"
             self.line("No reply", (error, "yellow"), _then(failure))
@@ -144,6 +151,8 @@ class _Telling(Lines):
         shared = not several or step["confidence_method"] in ("logprob", "vote")
         if step["action"] and shared:
             self.explanation(step, expected=bool(calls) and self._expects_reasons)
+        if step["tested"]:
+            tell_test(self, step["tested"])
         for repair in step["repairs"]:
             self.line("Repaired", repair)
         for call in calls:
@@ -172,7 +181,7 @@ class _Telling(Lines):
             self.line("Failed", (self.short(retry["error"], 160), "yellow"), _then(retry))
         if call["status"] == "blocked":
             self.line("Blocked", (call["rule_reason"], "red"), _by_rule(call["rule"]))
-        elif call["status"] != "denied" or call["result"]["error"]["kind"] == "expired":
+        elif call["status"] != "denied" or not _was_denied(call):
             self._result(call)
 
     def _oversight(self, call: Json) -> None:
@@ -199,9 +208,18 @@ class _Telling(Lines):
         timing = (
             f"  ({duration(took)})" if took is not None and (self.whole or took >= 1000) else ""
         )
+        if call["replaced"] or call["stubbed"]:
+            label, timing = (
+                "Replaced" if call["replaced"] else "Stubbed",
+                "  (the tool did not run)",
+            )
         self.line(label, (self.short(text, 240), style), (timing, "dim"))
         if self.whole and call["traceback"]:
             self.line("Traceback", (call["traceback"].rstrip(), "dim"))
+
+
+def _was_denied(call: Json) -> bool:
+    return any(answer["answer"] == "denied" for answer in call["answers"])
 
 
 def _by_rule(rule: str | None) -> Piece:

@@ -1,5 +1,6 @@
 """Append events, and read them back."""
 
+import json
 import os
 import sqlite3
 import threading
@@ -7,15 +8,15 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from tellwhy.core.errors import JournalError, UsageError
-from tellwhy.core.events import Event
+from tellwhy.core.events import VERSION, Event, Kind
 from tellwhy.core.jsontext import Json, encodable
 from tellwhy.core.state import RunState
 from tellwhy.db import sqlite
 from tellwhy.journal import leases
-from tellwhy.journal.chain import Row, unseal
+from tellwhy.journal.chain import Row, first_damage, unseal
 from tellwhy.journal.leases import Lease
 
 COLUMNS = ", ".join(Row._fields)
@@ -83,13 +84,37 @@ class Store:
         query = f"SELECT {COLUMNS} FROM events WHERE run_id = ? ORDER BY seq"
         return [Row(*row) for row in self.select(query, run_id)]
 
-    def events(self, run_id: str) -> list[Event]:
-        with _readable(run_id):
-            return [unseal(row) for row in self.rows(run_id)]
+    def intact(self, run_id: str) -> list[Row]:
+        """Nothing is built on a record that was tampered with, or that we do not understand."""
+        rows = self.undamaged(run_id)
+        if any(row.kind not in get_args(Kind) or row.version > VERSION for row in rows):
+            raise JournalError(f"Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.")
+        return rows
+
+    def undamaged(self, run_id: str) -> list[Row]:
+        rows = self.rows(run_id)
+        if damage := first_damage(rows):
+            raise JournalError(
+                f"Run {run_id} is damaged: event {damage[0]} {damage[1]}. "
+                "Restore the journal from a backup."
+            )
+        return rows
+
+    def record(self, name: str) -> RunState:
+        """The run that a user names, fit to be built on."""
+        return RunState.fold(map(unseal, self.intact(self.find(name))))
 
     def state(self, run_id: str) -> RunState:
+        """Unchecked, and so quick. The fold has no use for what was sent to the model."""
+        query = (
+            "SELECT seq, kind, time, step, facts, iif(kind = 'request', '{}', body) FROM events"
+            " WHERE run_id = ? ORDER BY seq"
+        )
         with _readable(run_id):
-            return RunState.fold(self.events(run_id))
+            return RunState.fold(
+                Event(run_id, seq, kind, time, step, json.loads(facts), json.loads(body))
+                for seq, kind, time, step, facts, body in self.select(query, run_id)
+            )
 
     def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
         """Rows of the `runs` view, newest first."""
@@ -102,9 +127,21 @@ class Store:
         )
         return [dict(row) for row in rows]
 
-    def ids(self) -> list[str]:
+    def ids(self, since: str = "", agent: str | None = None) -> list[str]:
         """Oldest first."""
-        return [row[0] for row in self.select("SELECT id FROM runs ORDER BY recorded_at")]
+        query = (
+            "SELECT id FROM runs WHERE coalesce(started_at, recorded_at) >= ?"
+            " AND agent = coalesce(?, agent) ORDER BY recorded_at"
+        )
+        return [row[0] for row in self.select(query, since, agent)]
+
+    def corrected(self, agent: str, limit: int) -> list[str]:
+        """Those whose reflection a person has corrected, the latest first."""
+        query = (
+            "SELECT c.run_id FROM events c JOIN runs ON id = c.run_id WHERE c.kind = 'correction'"
+            " AND agent = ? GROUP BY c.run_id ORDER BY max(c.time) DESC LIMIT ?"
+        )
+        return [row[0] for row in self.select(query, agent, limit)]
 
     def needing_a_person(self) -> list[str]:
         """Those that wait, and those that ended with a write of unknown outcome."""

@@ -67,7 +67,7 @@ def _entry(call: Call) -> Json:
         "tool": call.tool,
         "args": call.received,
         "status": call.status,
-        "result": call.result.body["value"] if call.result else None,
+        "result": call.result.body.get("value") if call.result else None,
         "step": call.step,
         # A fallback spends the budget of the tool that it stands in for.
         _COUNTS_AS: {call.tool, call.decided.get("instead_of")}

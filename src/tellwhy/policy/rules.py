@@ -1,5 +1,6 @@
 """A policy, and its judgement of one call."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -7,7 +8,7 @@ from functools import cached_property
 
 from tellwhy.cel.syntax import ConditionError, Node
 from tellwhy.core.events import present
-from tellwhy.core.jsontext import Json, fingerprint
+from tellwhy.core.jsontext import Json, fingerprint, leaves
 from tellwhy.policy.vocabulary import Case, readers
 
 VERDICTS = ("allow", "ask", "block")  # each beats those before it
@@ -69,6 +70,8 @@ class Policy:
         return fingerprint(self.manifest)
 
     def judge(self, case: Case) -> Ruling:
+        if ruling := not_finite(case.arguments):
+            return ruling
         rules, reads = self._rules_for(case.tool.name)
         scope = {name: read(case) for name, read in reads.items()}
         matched: list[Ruling] = []
@@ -101,6 +104,15 @@ class Policy:
             rules = [rule for rule in self.rules if rule.covers(tool)]
             self._by_tool[tool] = rules, readers([rule.tree for rule in rules])
         return self._by_tool[tool]
+
+
+def not_finite(arguments: Json) -> Ruling | None:
+    """NaN is neither over nor under any limit."""
+    doubtful = {k: v for k, v in arguments.items() if not isinstance(v, str | int)}
+    for path, value in leaves(doubtful):
+        if isinstance(value, float) and not math.isfinite(value):
+            return Ruling("block", None, f"{path} is {value}, which is not a finite number.")
+    return None
 
 
 def names(pattern: str, tool: str) -> bool:

@@ -1,7 +1,7 @@
 """What a condition can name: its variables and functions, with their types and their values."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, get_args
@@ -41,6 +41,7 @@ class Case(NamedTuple):
     agent: Json
     user: Json
     history: History
+    now: datetime
 
 
 VALUES: dict[str, Callable[[Case], Any]] = {
@@ -53,7 +54,7 @@ VALUES: dict[str, Callable[[Case], Any]] = {
     "confidence": attrgetter("confidence"),
     "source": lambda case: sources_of(case, ()),
     "calls": attrgetter("history.calls"),
-    "now": lambda _: datetime.now(UTC),
+    "now": attrgetter("now"),
 }
 
 

@@ -30,7 +30,7 @@ def read_answer(reply: Reply, output: type[BaseModel] | None) -> Any:
     if output is None:
         return reply.text
     try:
-        value = _json_in(reply.text)
+        value = json_in(reply.text)
     except ValueError as error:
         raise NoAnswer(f"The answer is not valid JSON: {error}.", _IN_JSON) from None
     try:
@@ -43,7 +43,7 @@ def read_answer(reply: Reply, output: type[BaseModel] | None) -> Any:
     return value
 
 
-def _json_in(text: str) -> Any:
+def json_in(text: str) -> Any:
     try:
         return read_json(text)[0]
     except ValueError:

@@ -2,26 +2,24 @@
 
 import asyncio
 import time
-from dataclasses import replace
-from itertools import count
 
-from tellwhy.core.outcome import Outcome, interrupted
+from tellwhy.core.outcome import interrupted
 from tellwhy.core.state import Call, Step
 from tellwhy.runtime import entries
-from tellwhy.runtime.backoff import backoff
 from tellwhy.runtime.gate import Admitted, Gate
 from tellwhy.runtime.recorder import Recorder, milliseconds_since
 from tellwhy.runtime.setup import Setup
-from tellwhy.tools.running import reconcile, run_tool
+from tellwhy.runtime.world import World
 
 GRACE_SECONDS = 2.0  # for a write to finish once its run is cancelled
 
 
 class Caller:
-    def __init__(self, setup: Setup, recorder: Recorder, gate: Gate) -> None:
+    def __init__(self, setup: Setup, recorder: Recorder, gate: Gate, world: World) -> None:
         self._tools = setup.all_tools
         self._recorder = recorder
         self._gate = gate
+        self._world = world
 
     async def run(self, step: Step) -> Call | None:
         """Settle every call, or stop at the first that needs a person and return it."""
@@ -62,7 +60,7 @@ class Caller:
         if not (call.result and call.status == "unknown" and tool and tool.reconcile):
             return
         self._recorder.proceed()
-        happened, result = await reconcile(tool, call.arguments, self._key(call))
+        happened, result = await self._world.reconcile(tool, call)
         # After a timeout the call may still be on its way, so "not yet" proves nothing.
         if happened or (
             happened is False and call.result.body["value"]["error"]["kind"] == "crash"
@@ -100,10 +98,11 @@ class Caller:
 
     async def _execute(self, admitted: Admitted, *, commit: bool) -> None:
         started, tool = time.perf_counter(), admitted.tool
-        outcome = await self._insist(admitted)
+        outcome = await self._world.perform(admitted)
         # Another tool does not share this one's key, so it may stand in only after a sure failure.
         sure = tool.effect == "read" or outcome.sure
-        fallback = tool.fallback if outcome.status == "error" and sure else None
+        alone = "alone" in self._recorder.state.fork
+        fallback = tool.fallback if outcome.status == "error" and sure and not alone else None
         entries.finish(
             self._recorder,
             admitted.call,
@@ -114,24 +113,3 @@ class Caller:
         )
         if commit:
             self._recorder.commit()
-
-    async def _insist(self, admitted: Admitted) -> Outcome:
-        call, tool = admitted.call, admitted.tool
-        sure = not admitted.repeated
-        for attempt in count(1):
-            outcome = await run_tool(tool, admitted.keywords, self._key(call))
-            sure &= outcome.sure
-            if attempt > tool.retries or not outcome.error.get("retryable"):
-                break
-            wait = backoff(attempt)
-            facts, body = {"call": call.id, "retry_in": wait}, {"error": outcome.error["message"]}
-            self._recorder.record("retry", call.step, facts, body)
-            self._recorder.commit()
-            await asyncio.sleep(wait)
-            self._recorder.commit()  # which proves that the run is still ours
-            if self._recorder.lease.cancel:
-                break
-        return replace(outcome, sure=sure or outcome.status == "ok")
-
-    def _key(self, call: Call) -> str:
-        return f"{self._recorder.state.id}-{call.id}"

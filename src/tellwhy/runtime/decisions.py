@@ -7,9 +7,8 @@ from tellwhy.core.events import present
 from tellwhy.core.explanation import FIELDS, WHY
 from tellwhy.core.jsontext import Json, as_text, rough_tokens
 from tellwhy.core.lenient import check_depth, read_json
-from tellwhy.core.model import ProposedCall, Reply
+from tellwhy.core.model import ProposedCall, Reply, Request
 from tellwhy.core.wording import clip
-from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.stated import combine, read_why
 from tellwhy.runtime.voting import Ballot, measured
 
@@ -17,12 +16,12 @@ _NAMESPACES = ("functions", "function", "tools", "tool", "default_api")
 _CUT = "The reply was cut off at the token limit before the arguments were complete (truncated)."
 
 
-def read_decision(reply: Reply, measures: Json, step: int, setup: Setup) -> Ballot:
-    kept = FIELDS[setup.explain]
+def read_decision(reply: Reply, measures: Json, request: Request) -> Ballot:
+    kept, tools = FIELDS[request.explain], [tool.name for tool in request.tools]
     proposed = () if reply.finish == "refused" else reply.calls
     # Our own ids: providers repeat or omit theirs, and some accept only nine letters and digits.
     calls = [
-        {"id": f"c{step:05}{number:03}", **_read_call(call, setup.tools, kept)}
+        {"id": f"c{request.step:05}{number:03}", **_read_call(call, tools, kept)}
         for number, call in enumerate(proposed, 1)
     ]
     stated = combine([call.get("explanation", {}) for call in calls])

@@ -61,6 +61,15 @@ def end(recorder: Recorder, status: Status, body: Json) -> None:
     recorder.commit(durable="by" in body, last=True)
 
 
+def end_with_result(recorder: Recorder, call: Call) -> None:
+    """End a run that was made for this one call."""
+    assert call.result
+    if call.status == "ok":
+        end(recorder, "done", {"answer": call.result.body["value"]})
+    else:
+        end(recorder, "failed", {"cause": call.result.body["value"]["error"]["message"]})
+
+
 def end_cancelled(recorder: Recorder, request: Json) -> None:
     note = f": {request['note']}" if "note" in request else "."
     end(recorder, "cancelled", {"cause": f"It was cancelled by {request['by']}{note}", **request})

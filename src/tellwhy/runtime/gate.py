@@ -1,18 +1,20 @@
 """The way to a tool. Every call is validated, traced and judged here, each time it would start."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal
 
 from tellwhy.core.approvals import has_expired
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Source
-from tellwhy.core.jsontext import Json, leaves
-from tellwhy.core.outcome import failure, interrupted
+from tellwhy.core.jsontext import Json
+from tellwhy.core.outcome import failure, interrupted, stub
 from tellwhy.core.state import Call, Step
 from tellwhy.core.wording import describe_error, percent
 from tellwhy.evidence.sources import Evidence
 from tellwhy.policy.history import History
-from tellwhy.policy.rules import ALLOWED, Ruling
+from tellwhy.policy.rules import ALLOWED, Ruling, not_finite
 from tellwhy.policy.vocabulary import Case
 from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder
@@ -31,7 +33,8 @@ class Admitted:
 
 
 class Gate:
-    def __init__(self, setup: Setup, recorder: Recorder) -> None:
+    def __init__(self, setup: Setup, recorder: Recorder, now: Callable[[Call], datetime]) -> None:
+        self._now = now
         self._setup = setup
         self._recorder = recorder
         self._state = recorder.state
@@ -67,17 +70,21 @@ class Gate:
             what = "was running when its process died, and may not be repeated unasked"
             entries.finish(self._recorder, call, interrupted(tool.name, "write", "crash", what))
             return None
+        stubbed = starts and tool.effect != "read" and "stubs" in self._state.fork
         self._rule(
             call,
             tool,
             ruling,
             arguments,
-            starts=starts,
+            goes="stubbed" if stubbed else "started" if starts else None,
             judged=judged if judged != arguments else None,
             sources={path: source.recorded() for path, source in sources.items()},
             repairs=repairs,
         )
-        return Admitted(call, tool, keywords, repeated) if starts else None
+        if stubbed:
+            outcome = stub(tool.name, arguments, self._state.fork["stubs"])
+            entries.finish(self._recorder, call, outcome, stubbed=True)
+        return Admitted(call, tool, keywords, repeated) if starts and not stubbed else None
 
     def _tool(self, call: Call) -> Tool | None:
         offered = self._setup.all_tools if "instead_of" in call.decided else self._setup.tools
@@ -94,8 +101,8 @@ class Gate:
                 raise InvalidArguments(call.decided["problem"])
             return bind(tool, given)
         except Exception as error:  # a validator of the user's may raise anything
-            if self._setup.policy and (ruling := _not_finite(given)):
-                self._rule(call, tool, ruling, given, starts=False)
+            if self._setup.policy and (ruling := not_finite(given)):
+                self._rule(call, tool, ruling, given, goes=None)
                 return None
             kind = "truncated" if call.decided.get("cut") else "invalid_arguments"
             problem = str(error) if isinstance(error, InvalidArguments) else describe_error(error)
@@ -117,8 +124,9 @@ class Gate:
             agent=setup.attributes,
             user=self._state.start.body.get("user", {}),
             history=self._history,
+            now=self._now(call),
         )
-        return _not_finite(arguments) or setup.policy.judge(case)
+        return setup.policy.judge(case)
 
     def _doubt(self, call: Call, arguments: Json, ruling: Ruling) -> Ruling:
         """Confidence can send a call to a person. It never lets one through."""
@@ -142,16 +150,16 @@ class Gate:
         ruling: Ruling,
         arguments: Json,
         *,
-        starts: bool,
+        goes: Literal["started", "stubbed"] | None,
         **body: object,
     ) -> None:
-        logged, asks = ruling.would_be, ruling.verdict == "ask" and not starts
+        logged, asks = ruling.would_be, ruling.verdict == "ask" and not goes
         facts = present(
             effect=tool.effect,
             verdict=ruling.verdict,
             rule=ruling.rule,
             undecided=ruling.undecided or None,
-            started=starts or None,
+            **({goes: True} if goes else {}),
             expires_in=self._setup.approval_expiry if asks else None,
             would_be=logged and logged.verdict,
             would_rule=logged and logged.rule,
@@ -167,12 +175,3 @@ def _same(asked: Json, arguments: Json, judged: Json) -> bool:
     """Also after the tool's validators, which may read a rate that has changed meanwhile."""
     then = asked.get("judged") or asked["arguments"]
     return asked["arguments"] == arguments and all(then.get(k) == judged.get(k) for k in arguments)
-
-
-def _not_finite(arguments: Json) -> Ruling | None:
-    """NaN is neither over nor under any limit."""
-    doubtful = {k: v for k, v in arguments.items() if not isinstance(v, str | int)}
-    for path, value in leaves(doubtful):
-        if isinstance(value, float) and not math.isfinite(value):
-            return Ruling("block", None, f"{path} is {value}, which is not a finite number.")
-    return None

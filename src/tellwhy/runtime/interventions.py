@@ -1,14 +1,15 @@
 """What a person does to a run from outside. Each act holds the run's lease, so none can race."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from tellwhy.core.approvals import expiry, has_expired, question_id
 from tellwhy.core.errors import RunHeld, UsageError
-from tellwhy.core.events import present
+from tellwhy.core.events import Kind, present
+from tellwhy.core.jsontext import Json
 from tellwhy.core.outcome import failure
 from tellwhy.core.state import Call, RunState
-from tellwhy.core.wording import count
 from tellwhy.journal.store import Store
 from tellwhy.runtime import entries, launch
 from tellwhy.runtime.recorder import Recorder
@@ -54,7 +55,7 @@ def resolve(
 
 def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
     """A run that is at work is told, and ends itself. The state says whether it has yet."""
-    _check_signature(by, note)
+    check_signature(by, note)
     request, deadline = present(by=by, note=note), time.monotonic() + PATIENCE
     told = False
     while True:
@@ -74,26 +75,38 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
 
 
 def judge(store: Store, run_id: str, step: int | None, good: bool, by: str, note: str) -> RunState:
-    _check_signature(by, note)
+    check_signature(by, note)
     if not isinstance(good, bool):
         raise UsageError(f"good is True or False, not {good!r}.")
-    with Recorder.reopen(store, run_id) as recorder:
-        steps = len(recorder.state.steps)
-        if step is not None and not (type(step) is int and 1 <= step <= steps):
-            raise UsageError(f"Run {run_id} has {count(steps, 'step')}, and no step {step}.")
-        recorder.record("feedback", step or 0, {"good": good}, present(by=by, note=note))
+    if step is not None:
+        store.state(run_id).step(step)
+    said = present(by=by, note=note)
+    return add_afterthought(store, run_id, "feedback", step or 0, {"good": good}, said)
+
+
+def add_afterthought(
+    store: Store, run_id: str, kind: Kind, step: int, facts: Json, body: Json
+) -> RunState:
+    with _patiently(store, run_id, lambda: None) as recorder:
+        recorder.record(kind, step, facts, body)
         recorder.commit(last=True)
         return recorder.state
 
 
 def _holding(store: Store, approval: str, by: str, note: str) -> Recorder:
-    _check_signature(by, note)
-    run_id, deadline = _run_of(store, approval), time.monotonic() + PATIENCE
+    check_signature(by, note)
+    run_id = _run_of(store, approval)
+    # The holder may be answering the very same question.
+    return _patiently(store, run_id, lambda: _asked_about(store.state(run_id), approval))
+
+
+def _patiently(store: Store, run_id: str, meanwhile: Callable[[], object]) -> Recorder:
+    deadline = time.monotonic() + PATIENCE
     while True:
         try:
             return Recorder.reopen(store, run_id)
         except RunHeld:
-            _asked_about(store.state(run_id), approval)  # the holder may have won
+            meanwhile()
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
@@ -130,7 +143,7 @@ def _no_such(approval: str) -> UsageError:
     return UsageError(f"There is no approval {approval!r}. `tellwhy approvals` lists their ids.")
 
 
-def _check_signature(by: object, note: object) -> None:
+def check_signature(by: object, note: object) -> None:
     launch.stop_if_loading()
     if not isinstance(by, str) or not by.strip():
         raise UsageError("Say who decides, with --by NAME (in Python, by=).")

@@ -1,4 +1,4 @@
-"""The one loop. Sync, async, streamed and resumed runs are all views of it.
+"""The one loop. Sync, async, streamed, resumed, forked and replayed runs are all views of it.
 
 ask a model -> record its decision -> check the calls -> commit intent -> run -> commit results
 
@@ -20,29 +20,28 @@ from tellwhy.evidence.honesty import Honesty
 from tellwhy.evidence.loops import STOP_AT, WARN_AT, LoopWatch
 from tellwhy.runtime import entries
 from tellwhy.runtime.answers import NoAnswer, read_answer
-from tellwhy.runtime.asking import Asker
 from tellwhy.runtime.calls import Caller
-from tellwhy.runtime.decisions import read_decision
 from tellwhy.runtime.gate import Gate
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
-from tellwhy.runtime.voting import Ballot, count_votes
+from tellwhy.runtime.voting import Ballot
+from tellwhy.runtime.world import Live, World
 
 _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
 
 
-class _Stop(Exception):
-    """A limit or a loop ends the run."""
+class Stop(Exception):
+    """A limit or a loop ends the run, or a replay has come to the end of its record."""
 
 
 class Loop:
-    def __init__(self, setup: Setup, recorder: Recorder) -> None:
+    def __init__(self, setup: Setup, recorder: Recorder, world: World | None = None) -> None:
         self._setup = setup
         self._recorder = recorder
         self._state = recorder.state
-        self._gate = Gate(setup, recorder)
-        self._asker = Asker(setup.models, recorder)
-        self._caller = Caller(setup, recorder, self._gate)
+        self._world = world or Live(setup, recorder)
+        self._gate = Gate(setup, recorder, self._world.now)
+        self._caller = Caller(setup, recorder, self._gate, self._world)
         self._watch = LoopWatch()
         self._honesty = Honesty(self._state) if setup.guard else None
         self._reviewed = 0  # steps
@@ -60,7 +59,7 @@ class Loop:
                 await work
         except ModelError as error:
             entries.end(recorder, "failed", {"cause": str(error)})
-        except _Stop as stop:
+        except Stop as stop:
             entries.end(recorder, "stopped", {"cause": str(stop)})
         except TimeoutError:
             if not _finished(work):
@@ -83,8 +82,10 @@ class Loop:
             if state.steps and not state.steps[-1].settled:
                 if call := await self._caller.run(state.steps[-1]):
                     return self._wait(call)
+            elif "alone" in state.fork:
+                return entries.end_with_result(self._recorder, state.steps[-1].calls[0])
             elif cause := limits.reached(state, asyncio.get_running_loop().time() - began):
-                raise _Stop(cause)
+                raise Stop(cause)
             elif await self._decide(state.next_step):
                 return None
 
@@ -127,15 +128,7 @@ class Loop:
             trace=self._gate.evidence.trace,
             on_text=on_text,
         )
-        replies = [await self._asker.ask(request)]
-        replies += await self._asker.poll(setup.voters, request) if setup.voters else ()
-        ballots = [read_decision(reply, measures, number, setup) for reply, measures in replies]
-        if not setup.voters:
-            return ballots[0]
-        winner, votes = count_votes(ballots, len(setup.voters) + 1)
-        for facts, body in votes:
-            self._recorder.record("vote", number, facts, body)
-        return winner
+        return await self._world.decide(request)
 
     def _challenge(self, step: Step) -> bool:
         """Send a false claim back, once in a run, and only if a step is left to correct it in."""
@@ -177,7 +170,7 @@ class Loop:
 
     def _break_out(self, step: Step, times: int, description: str) -> None:
         if times >= STOP_AT:
-            raise _Stop(f"It was in a loop: {description}.")
+            raise Stop(f"It was in a loop: {description}.")
         if times >= WARN_AT and not step.notice:
             text = (
                 f"You are in a loop: {description}. Do something different, or tell the user "

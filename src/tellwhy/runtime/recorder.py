@@ -5,10 +5,9 @@ import secrets
 import time
 from collections.abc import Callable
 from types import TracebackType
-from typing import Self, get_args
+from typing import Self
 
-from tellwhy.core.errors import JournalError
-from tellwhy.core.events import VERSION, Event, Kind, run_id, stamp
+from tellwhy.core.events import Event, Kind, run_id, stamp
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.evidence.findings import with_findings
@@ -23,9 +22,10 @@ class Recorder:
     """Events gather until `commit`. The listener hears of each once it is safely stored.
 
     Leaving its `with` block gives the lease up, and drops whatever was not committed.
+    With no store it keeps nothing, which is how a replay leaves no trace.
     """
 
-    def __init__(self, store: Store, lease: Lease, past: list[Event], head: bytes) -> None:
+    def __init__(self, store: Store | None, lease: Lease, past: list[Event], head: bytes) -> None:
         self.lease = lease
         self.past = past
         self.state = RunState.fold(past)
@@ -37,7 +37,7 @@ class Recorder:
         self._resumption: tuple[Json, Json] | None = None
 
     @classmethod
-    def begin(cls, store: Store, facts: Json, body: Json) -> Self:
+    def begin(cls, store: Store | None, facts: Json, body: Json) -> Self:
         start = Event(run_id(secrets.token_bytes(16)), 1, "run_started", stamp(), 0, facts, body)
         recorder = cls(store, Lease(start.run_id), [start], chain.START)
         recorder._held = False  # until the first commit
@@ -49,7 +49,7 @@ class Recorder:
         """Raises `RunHeld`."""
         lease = store.claim(id)
         try:
-            rows = intact(store, id)
+            rows = store.intact(id)
             return cls(store, lease, [chain.unseal(row) for row in rows], rows[-1].hash)
         except BaseException:
             store.release(lease)
@@ -59,7 +59,7 @@ class Recorder:
         return self
 
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
-        if self._held:
+        if self._held and self._store:
             self._store.release(self.lease)
 
     def resuming(self, facts: Json, body: Json) -> None:
@@ -76,8 +76,9 @@ class Recorder:
         self.state.apply(event)
 
     def commit(self, *, durable: bool = False, last: bool = False) -> None:
-        rows = [row for _, row in self._pending]
-        self._store.append(self.lease, rows, durable=durable, last=last)
+        if self._store:
+            rows = [row for _, row in self._pending]
+            self._store.append(self.lease, rows, durable=durable, last=last)
         stored, self._pending, self._held = self._pending, [], not last
         if self.listener:
             for event, _ in stored:
@@ -101,19 +102,6 @@ class Recorder:
         row = chain.seal(event, self._head)
         self._head = row.hash
         self._pending.append((event, row))
-
-
-def intact(store: Store, id: str) -> list[chain.Row]:
-    """Nothing is built on a record that was tampered with, or that we do not understand."""
-    rows = store.rows(id)
-    if damage := chain.first_damage(rows):
-        raise JournalError(
-            f"Run {id} is damaged: event {damage[0]} {damage[1]}. "
-            "Restore the journal from a backup."
-        )
-    if any(row.kind not in get_args(Kind) or row.version > VERSION for row in rows):
-        raise JournalError(f"Run {id} was written by a newer tellwhy. Upgrade tellwhy.")
-    return rows
 
 
 def milliseconds_since(start: float) -> float:

@@ -27,11 +27,7 @@ async def reopen(store: Store, run_id: str) -> Recorder:
 
 def prepare(recorder: Recorder, setup: Setup, launch: Json, *, accept_changes: bool) -> None:
     state = recorder.state
-    if state.start.facts["agent"] != setup.name:
-        raise UsageError(
-            f"Run {state.id} belongs to the agent {state.start.facts['agent']}, not {setup.name}. "
-            "Resume it with its own."
-        )
+    check_owner(state, setup)
     changed = _changed_tools(state, setup.manifest)
     if state.manifest.get("attributes") != setup.manifest.get("attributes"):
         changed.append("the agent's attributes")
@@ -47,6 +43,23 @@ def prepare(recorder: Recorder, setup: Setup, launch: Json, *, accept_changes: b
         accepted_changes=changed,
     )
     recorder.resuming(setup.versions, body)
+
+
+def check_owner(state: RunState, setup: Setup) -> None:
+    check_not_imported(state)
+    if state.start.facts["agent"] != setup.name:
+        raise UsageError(
+            f"Run {state.id} belongs to the agent {state.start.facts['agent']}, not {setup.name}. "
+            "Use its own."
+        )
+
+
+def check_not_imported(state: RunState) -> None:
+    if state.imported:
+        raise UsageError(
+            f"Run {state.id} was imported, so tellwhy has no agent to go on with it. "
+            "why, check, diff, backtest and reflect work on it, and so does cause with --model."
+        )
 
 
 def _changed_tools(state: RunState, manifest: Json) -> list[str]:

@@ -14,7 +14,7 @@ from tellwhy.core.model import Model, ToolSpec
 from tellwhy.policy.rules import Policy
 from tellwhy.runtime.limits import Limits
 from tellwhy.tools.signature import schema_of
-from tellwhy.tools.tool import Tool, catalogue_entry, spec
+from tellwhy.tools.tool import Tool, catalogue_entry, spec_of
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,13 @@ class Setup:
     def governed(self) -> bool:
         return self.policy is not None or self.min_confidence is not None
 
+    @property
+    def all_models(self) -> list[Model]:
+        return [*self.models, *filter(None, self.voters)]
+
     @cached_property
     def all_specs(self) -> dict[str, ToolSpec]:
-        return {name: spec(tool) for name, tool in self.all_tools.items()}
+        return {name: spec_of(catalogue_entry(tool)) for name, tool in self.all_tools.items()}
 
     @cached_property
     def specs(self) -> list[ToolSpec]:

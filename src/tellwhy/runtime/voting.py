@@ -28,14 +28,14 @@ def count_votes(ballots: Sequence[Ballot], voters: int) -> tuple[Ballot, list[tu
 
     A tie goes to the earliest. A voter that gave no reply counts against the winner.
     """
-    choices = [_choice(ballot) for ballot in ballots]
+    choices = [choice(ballot.body) or ballot.facts["action"] for ballot in ballots]
     usable = [at for at, one in enumerate(ballots) if one.facts["action"] != "none"] or [0]
     won = max(usable, key=lambda at: choices.count(choices[at]))
     reply, facts, body = ballots[won]
     others = [
-        {"action": _named(ballots[at]), "probability": round(choices.count(choice) / voters, 4)}
-        for at, choice in enumerate(choices)
-        if choice != choices[won] and choices.index(choice) == at
+        {"action": named(ballots[at]), "probability": round(choices.count(one) / voters, 4)}
+        for at, one in enumerate(choices)
+        if one != choices[won] and choices.index(one) == at
     ]
     explanation = {k: v for k, v in body.get("explanation", {}).items() if "alternatives" not in k}
     explanation |= present(alternatives=others, alternatives_method=others and "vote")
@@ -55,25 +55,29 @@ def measured(facts: Json, confidence: float, method: str) -> Json:
     return facts | kept | {"confidence": round(confidence, 4), "confidence_method": method}
 
 
-def _choice(ballot: Ballot) -> Any:
+def choice(decision: Json) -> Any:
     """Calls agree in any order and any wording of their free text. So do all answers."""
     calls = [
         (
             call["tool"],
             sorted((path, _value(path, v)) for path, v in leaves(call.get("arguments", {}))),
         )
-        for call in ballot.body.get("calls", ())
+        for call in decision.get("calls", ())
     ]
-    return sorted(calls) or ballot.facts["action"]
+    return sorted(calls)
+
+
+def is_free_text(path: str, value: Any) -> bool:
+    return isinstance(value, str) and bool(_FREE_TEXT.search(path))
 
 
 def _value(path: str, value: Any) -> str:
-    if isinstance(value, str) and _FREE_TEXT.search(path):
+    if is_free_text(path, value):
         return ""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip())
 
 
-def _named(ballot: Ballot) -> str:
+def named(ballot: Ballot) -> str:
     calls = [call_text(c["tool"], c.get("arguments", {}), 40) for c in ballot.body.get("calls", ())]
     return (
         clip(", ".join(calls), 200)

@@ -8,6 +8,7 @@ from typing import Any
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
+from tellwhy.core.schema import defaults_in
 from tellwhy.core.wording import clip, suggest
 
 KEY = "idempotency_key"  # a parameter that the runtime fills, and the model never sees
@@ -70,10 +71,8 @@ class SchemaParameters(Parameters):
         self._function = function
         listed, taken = self.schema["properties"], _parameters(function)
         self.keyed = KEY in taken and KEY not in listed
-        said = {
-            k: v["default"] for k, v in listed.items() if isinstance(v, dict) and "default" in v
-        }
-        self.defaults = said | defaults_of(p for name, p in taken.items() if name in listed)
+        own = defaults_of(parameter for name, parameter in taken.items() if name in listed)
+        self.defaults = defaults_in(self.schema) | own
 
     def validate(self, arguments: Json) -> Json:
         if errors := list(self._validator.iter_errors(arguments)):

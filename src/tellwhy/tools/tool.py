@@ -115,16 +115,19 @@ def catalogue_entry(tool: Tool) -> Json:
     return {field: getattr(tool, field) for field in fields.split()} | recovery
 
 
-def spec(tool: Tool) -> ToolSpec:
+def spec_of(entry: Json) -> ToolSpec:
+    """From a catalogue's entry, today's or a recorded one."""
     notes = {
-        "Use when": tool.use_when,
-        "Avoid when": tool.avoid_when,
-        "Returns": tool.returns,
-        "Can fail": "; ".join(tool.failure_modes),
-        "Timeout": tool.timeout and f"{tool.timeout:g} s",
+        "Use when": entry.get("use_when"),
+        "Avoid when": entry.get("avoid_when"),
+        "Returns": entry.get("returns"),
+        "Can fail": "; ".join(entry.get("failure_modes", ())),
+        "Timeout": entry.get("timeout") and f"{entry['timeout']:g} s",
     }
-    lines = [tool.description, *(f"{label}: {note}" for label, note in notes.items() if note)]
-    return ToolSpec(tool.name, "\n".join(filter(None, lines)), tool.parameters, tool.effect)
+    lines = [entry.get("description"), *(f"{k}: {note}" for k, note in notes.items() if note)]
+    parameters = {"type": "object", "properties": {}} | entry.get("parameters", {})
+    description = "\n".join(filter(None, lines))
+    return ToolSpec(entry["name"], description, parameters, entry.get("effect", "write"))
 
 
 def bind(tool: Tool, given: Json) -> tuple[Json, Json, list[str]]:

@@ -23,6 +23,10 @@ def line_of(schema: Json, *, labelled: bool = False) -> str:
     return f'%llguidance {{}}\nstart: " "{label} value /\\n\\n?/\nvalue: %json {value}'
 
 
+def exactly(text: str) -> str:
+    return f"%llguidance {{}}\nstart: {json.dumps(text, ensure_ascii=False)}"
+
+
 def some_of(names: list[str], otherwise: str) -> str:
     """A line with some of `names`, in their order, or else with the word `otherwise`."""
     options = [json.dumps(f" {otherwise}", ensure_ascii=False)]

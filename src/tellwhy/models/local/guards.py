@@ -58,7 +58,7 @@ def examine(written: "Written", tool: ToolSpec, request: Request, *, rather_ask:
     if not written.complete:
         return Draft(objection="the model could not finish its arguments")
     draft = Draft(probability=1, traced=True)
-    for name, value, odds in _arguments(written):
+    for name, value, odds in written_arguments(written):
         sources = request.trace({name: value}, tool.parameters)
         prose = isinstance(value, str) and _PROSE.search(value)
         # Prose has many right wordings, so its least likely token says little.
@@ -82,7 +82,7 @@ def examine(written: "Written", tool: ToolSpec, request: Request, *, rather_ask:
     return draft
 
 
-def _arguments(written: "Written") -> Iterator[tuple[str, Any, list[float]]]:
+def written_arguments(written: "Written") -> Iterator[tuple[str, Any, list[float]]]:
     """Each argument, with the probabilities of the tokens that carry its value."""
     text, decoder = written.text, json.JSONDecoder(strict=False)
     at = text.index("{") + 1

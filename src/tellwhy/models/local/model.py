@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tellwhy.core.errors import ModelError
 from tellwhy.core.jsontext import Json
+from tellwhy.core.messages import AssistantMessage
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.threads import in_thread
 from tellwhy.models.local.transcript import transcript
@@ -41,9 +42,24 @@ class LocalModel:
         finally:
             stop.set()
 
+    async def score(self, request: Request, decision: AssistantMessage) -> float:
+        from tellwhy.models.local.likelihood import likelihood
+
+        def work() -> float:
+            with (engine := self._engine()).lock:
+                return likelihood(engine, request, decision)
+
+        return await in_thread(work)
+
     def _decide(self, request: Request, prompt: str, stop: threading.Event) -> Reply:
+        engine = self._engine()
+        from tellwhy.models.local.deciding import Decision
+
+        with engine.lock:
+            return Decision(engine, request, prompt, stop).make()
+
+    def _engine(self) -> "Engine":
         try:
-            from tellwhy.models.local.deciding import Decision
             from tellwhy.models.local.engine import Engine
             from tellwhy.models.local.weights import cache_folder, find_weights
         except ImportError as error:
@@ -56,6 +72,4 @@ class LocalModel:
                 _engines[self._source] = Engine(
                     find_weights(self._source), cache_folder() / "prompts"
                 )
-        engine = _engines[self._source]
-        with engine.lock:
-            return Decision(engine, request, prompt, stop).make()
+        return _engines[self._source]

@@ -62,8 +62,9 @@ def _one_line(text: str) -> str:
 
 def _lines(message: Message) -> list[str]:
     if isinstance(message, ToolResult):
-        if message.failed:
-            return [f"Result: error: {_one_line(message.value['error']['message'])}"]
+        match message.value:
+            case {"error": {"message": str(problem)}} if message.failed:
+                return [f"Result: error: {_one_line(problem)}"]
         return [f"Result: {dumps(message.value, spaced=True)}"]
     if not isinstance(message, AssistantMessage):
         return [f"{'User' if isinstance(message, UserMessage) else 'Note'}: {dumps(message.text)}"]

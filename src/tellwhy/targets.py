@@ -20,9 +20,10 @@ from tellwhy.runtime.launch import RanWhileLoading, loading_target
 
 if TYPE_CHECKING:
     from tellwhy.agent import Agent
+    from tellwhy.models.naming import Models
 
 
-def load(target: str, model: list[str] | None = None, db: str | Path | None = None) -> "Agent":
+def load(target: str, model: "Models | None" = None, db: str | Path | None = None) -> "Agent":
     """The name may be left out of `file.py:name` if the file has one agent."""
     known_as, journal = absolute(target), db and locate(db)  # importing may change the folder
     return _find(target)._launched(known_as, model, journal)

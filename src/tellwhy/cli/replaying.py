@@ -1,0 +1,223 @@
+"""The commands that go over a run again, with today's code or with one thing changed."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tellwhy.cli.output import (
+    AsJson,
+    Db,
+    RunName,
+    json_option,
+    page_width,
+    show,
+    show_json,
+    stdout_reserved,
+)
+from tellwhy.cli.running import Model, Moved, agent_of, carry_out, report
+from tellwhy.core.errors import UsageError
+from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.state import Call, RunState
+from tellwhy.core.wording import call_text, clip, count
+from tellwhy.evidence.failures import failure_of
+from tellwhy.explain.hindsight import tell_difference
+from tellwhy.explain.lines import Lines
+from tellwhy.explain.page import styled
+from tellwhy.journal.chain import unseal
+from tellwhy.oversight import Journal
+from tellwhy.runtime.background import Job
+
+Step = Annotated[int, typer.Option(metavar="N", help="As `tellwhy why` numbers it.")]
+Which = Annotated[
+    str | None, typer.Option(metavar="K", help="If the step made several: its tool or its number.")
+]
+RunWrites = Annotated[
+    bool, typer.Option("--run-writes", help="Really run tools that change something.")
+]
+
+
+def replay(
+    run: RunName,
+    target: Moved = None,
+    ignore_prompt: Annotated[
+        bool,
+        typer.Option("--ignore-prompt", help="Go on although the model is now asked otherwise."),
+    ] = False,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put today's agent and policy to a run's recorded replies and results, offline.
+
+    No model is asked and no tool runs. Exits with 1 at the first difference.
+    """
+    journal = Journal(db)
+    record = journal._store.record(run)
+    found = agent_of(journal, record, target).replay(record.id, ignore_prompt=ignore_prompt)
+    if as_json:
+        show_json({"id": record.id, "same": not found, "difference": found})
+    elif found:
+        lines = Lines(page_width(), whole=False)
+        heading = f"Run {record.id} differs in step {found['step']}"
+        lines.page.add("", (heading, "bold red"), f": the {found['what']}.")
+        tell_difference(lines, found, ("Recorded", "Today"))
+        show(lines.text())
+    else:
+        went = f"Today's agent and policy go through {count(len(record.steps), 'step')} alike."
+        limit = " No tool ran, so a change inside one is for `rerun` to show."
+        show(styled(("No difference. ", "bold green"), went, (limit, "dim")))
+    if found:
+        raise typer.Exit(1)
+
+
+def fork(
+    run: RunName,
+    step: Step,
+    result: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Keep the step's call, with this result.")
+    ] = None,
+    call: Which = None,
+    instructions: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Default: the agent's, as they are today.")
+    ] = None,
+    model: Model = None,
+    run_writes: RunWrites = False,
+    target: Moved = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Begin a new run at a step of an old one, and see what would have happened.
+
+    Reads run, writes are stubbed, and no approval carries over.
+    """
+    from tellwhy.replay import forks
+
+    journal = Journal(db)
+    record = journal._store.record(run)
+    record.step(step)
+    value = forks.UNCHANGED if result is None else json_option(result, "--result")
+    agent = agent_of(journal, record, target, model or record.launch.get("models"))
+    plan = agent._plan_fork(record.id, step, value, call, instructions, run_writes)
+    carry_out(agent, lambda listener: agent._fork(plan, listener), as_json)
+
+
+def rerun(
+    run: RunName,
+    step: Step,
+    call: Which = None,
+    run_writes: RunWrites = False,
+    target: Moved = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make one recorded call again, alone, to tell a wrong decision from a broken tool.
+
+    It passes today's policy, and is recorded as a run of its own. No model is asked.
+    """
+    journal = Journal(db)
+    record = journal._store.record(run)
+    record.step(step)
+    agent = agent_of(journal, record, target)
+    with stdout_reserved():
+        done = agent.rerun(record.id, step, call=call, run_writes=run_writes)
+    chosen = done._state.fork["alone"]
+    if not as_json and done._state.calls[chosen].settled:
+        _compare(record.calls[chosen], done._state.calls[chosen])
+    report(done, as_json, answer_shown=True)
+
+
+def to_test(
+    run: RunName,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Such as tests/test_refund.py.")],
+    step: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N", help="A step that went wrong. Default: those marked bad."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the files if they exist.")
+    ] = False,
+    target: Moved = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a pytest file, and its fixture, that hold the agent to what it does today in this run.
+
+    The test needs no journal, key or network. With TELLWHY_LIVE=1 it also asks a real model.
+    """
+    from tellwhy.replay.fixtures import fixture_of
+    from tellwhy.replay.playback import Playback, described
+    from tellwhy.replay.writing_tests import pytest_file
+
+    journal, file = Journal(db), out.expanduser().absolute()
+    if file.suffix != ".py":
+        raise UsageError(f"--out is a Python file, such as tests/test_refund.py, not {out}.")
+    fixture = file.with_suffix(".json")
+    for taken in (path for path in (file, fixture) if path.exists() and not force):
+        raise UsageError(f"{taken} exists. Choose another name, or add --force.")
+    events = [*map(unseal, journal._store.intact(journal._store.find(run)))]
+    record = RunState.fold(events)
+    wrong = step or [at for at, good in record.judgements.items() if at and not good]
+    agent = agent_of(journal, record, target)
+    playback = Playback(record, agent._setup_for(record), ignore_prompt=True)
+    found = Job(playback.play()).result()
+    places = _places(str(agent._target), file.parent)
+    _write(
+        {file: pytest_file(record, playback.state, wrong, **places), fixture: fixture_of(events)}
+    )
+    if as_json:
+        show_json({"test": str(file), "fixture": str(fixture), "difference": found})
+        return
+    show(styled(f"Wrote {out} and {fixture.name}. ", (f"Run: pytest {out}", "cyan")))
+    if found:
+        left = f"Today's agent leaves the record in step {found['step']}. The test expects that."
+        show(styled((f"{left} {described(found)}", "yellow")))
+    show(styled(("The fixture holds the run's texts. Read it before you commit it.", "dim")))
+
+
+def _places(target: str, folder: Path) -> Json:
+    """Relative, so that the test works in any checkout."""
+    place, colon, name = target.rpartition(":") if ".py:" in target else (target, "", "")
+    if place.endswith(".py"):
+        target = Path(os.path.relpath(place)).as_posix() + colon + name
+    return {
+        "target": target,
+        "folder": Path(os.path.relpath(Path.cwd(), folder.resolve())).as_posix(),
+    }
+
+
+def _write(files: dict[Path, str]) -> None:
+    for path, text in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8")
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _compare(before: Call, after: Call) -> None:
+    lines = Lines(page_width(), whole=False)
+    lines.page.add("", (clip(call_text(after.tool, after.arguments, 80), 400), "bold"))
+    values = [call.result and call.result.body.get("value") for call in (before, after)]
+    for label, call, value in zip(("Then", "Now"), (before, after), values, strict=True):
+        failure = failure_of(call)
+        text = failure or (as_text(value) if call.result else f"none: it was {call.status}")
+        lines.line(label, (clip(text, 600), "red" if failure else ""))
+    lines.page.gap()
+    lines.page.add("", _meaning(before, after, values[0] == values[1]))
+    show(lines.text())
+
+
+def _meaning(before: Call, after: Call, same: bool) -> str:
+    if not after.ran:
+        return "The call did not get as far as its tool."
+    if failure_of(after):
+        again = "fails again" if failure_of(before) else "now fails"
+        return (
+            f"It {again} with no model in play. If the arguments are right, the tool is at fault."
+        )
+    if failure_of(before) or not before.ran:
+        return "It works now, so the arguments are fine: the fault was passing, or has been mended."
+    if same:
+        return "The tool answers as it did. If that is right, look at the decision: tellwhy cause."
+    return "The tool answers otherwise now: its code or its data have changed."

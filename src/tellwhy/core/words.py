@@ -1,0 +1,45 @@
+"""Sentences and words, in English and Chinese."""
+
+import re
+import unicodedata
+from itertools import pairwise
+
+_CLOSERS = r"""["'”’)）\]】」』]*"""
+_END = re.compile(rf"[。！？；]+{_CLOSERS}|[.!?]+{_CLOSERS}(?=\s|[\u4e00-\u9fff]|$)|\n")
+# A full stop after one of these, or after a list's number, ends nothing.
+_SHORTENED = re.compile(
+    r"(?:\b(?:e\.g|i\.e|vs|mrs?|ms|dr|st|approx|u\.s|[ap]\.m(?=\. [a-z]))|^\s*\d{1,3})\.", re.I
+)
+_WORD = re.compile(r"([\u3040-\u30ff\u3400-\u9fff]+)|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+_FILLER = """a about all also am an and any are as at be because been but by can could did do does
+    for from had has have he her his how i if in into is it its me my of on or our s she should so
+    t than that the their them then there these they this those to us was we were what when where
+    which who why will with would you your"""
+FILLER = frozenset(_FILLER.split())
+
+
+def sentences(text: str) -> list[tuple[int, int]]:
+    """Where each sentence or line begins and ends, without the space around it."""
+    spans, start = [], 0
+    for end in (*(match.end() for match in _END.finditer(text)), len(text)):
+        shortened = _SHORTENED.finditer(text[max(start, end - 12) : end + 2])
+        if end < len(text) and any(m.end() == end - max(start, end - 12) for m in shortened):
+            continue
+        piece = text[start:end]
+        if any(map(str.isalnum, piece)):
+            spans.append((end - len(piece.lstrip()), start + len(piece.rstrip())))
+        start = end
+    return spans
+
+
+def words(text: str) -> list[str]:
+    """In lower case and in order. Chinese has no spaces, so each pair of characters is a word."""
+    found: list[str] = []
+    for match in _WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
+        found += map("".join, pairwise(match[0])) if len(match[1] or "") > 1 else [match[0]]
+    return found
+
+
+def keywords(text: str) -> set[str]:
+    """The words that carry meaning, cut short so that their endings do not matter."""
+    return {word[:5] if word.isalpha() else word for word in words(text) if word not in FILLER}

@@ -1,0 +1,1 @@
+"""Test a reason instead of trusting it: remove parts of a context, and see what changes."""

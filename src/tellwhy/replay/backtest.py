@@ -1,0 +1,108 @@
+"""What a policy would have said about past calls. No model is asked, and no tool runs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+
+from tellwhy.core.events import Event
+from tellwhy.core.explanation import Source
+from tellwhy.core.jsontext import Json
+from tellwhy.core.model import Effect, ToolSpec
+from tellwhy.core.schema import defaults_in
+from tellwhy.core.state import Call, RunState, is_governed, schema_in
+from tellwhy.evidence.actions import only_reads
+from tellwhy.evidence.sources import Evidence
+from tellwhy.policy.history import History
+from tellwhy.policy.rules import Policy, Ruling
+from tellwhy.policy.vocabulary import Case
+from tellwhy.tools.coercion import coerce
+from tellwhy.tools.parameters import InvalidArguments
+
+_NOT_RULES = ("min_confidence", "denied_before")  # these ask about a call that the policy allows
+
+
+class Backtest:
+    def __init__(self, policy: Policy) -> None:
+        self.tally: Counter[str] = Counter()  # judged, unrecorded, undecided, log_only
+        self._policy = policy
+        self._tools: set[str] = set()
+
+    @property
+    def idle_rules(self) -> list[str]:
+        """Those that covered no call, as one with a misspelt tool does."""
+        return [r.name for r in self._policy.rules if not any(map(r.covers, self._tools))]
+
+    def changes(self, run: RunState) -> Iterator[Json]:
+        """`run` is left as it would have gone, so that a blocked call spends no budget."""
+        evidence = Evidence("")
+        history = History(evidence.returned)
+        for step in run.steps:
+            for call in step.calls:
+                if call.intent and ("verdict" in call.intent.facts or run.imported):
+                    history.before(call, step.calls)
+                    if change := self._judge(run, call, call.intent, history):
+                        yield change
+            evidence.take_in(step)
+            history.add(step.calls)
+
+    def _judge(self, run: RunState, call: Call, intent: Event, history: History) -> Json | None:
+        if "arguments" not in intent.body:
+            self.tally["unrecorded"] += 1
+            return None
+        self._tools.add(call.tool)
+        ruling = self._policy.judge(_case(run, call, intent, history))
+        self.tally["judged"] += 1
+        self.tally["undecided"] += ruling.undecided
+        self.tally["log_only"] += ruling.would_be is not None
+        before = intent.facts.get("verdict")
+        still_asked = intent.facts.get("rule") in _NOT_RULES and ruling.verdict == "allow"
+        if ruling.verdict == (before or "allow") or still_asked:
+            return None
+        _suppose(call, intent, ruling)
+        return {
+            "run_id": run.id,
+            "step": call.step,
+            "tool": call.tool,
+            "arguments": call.arguments,
+            "before": before,
+            "after": ruling.verdict,
+            "rule": ruling.rule,
+            "reason": ruling.reason or None,
+            "undecided": ruling.undecided,
+        }
+
+
+def _case(run: RunState, call: Call, intent: Event, history: History) -> Case:
+    manifest = run.steps[call.step - 1].manifest
+    if "judged" not in intent.body and not is_governed(manifest):
+        intent.body["judged"] = _as_received(call, manifest)
+    effect: Effect = intent.facts.get("effect") or ("read" if only_reads(call) else "write")
+    return Case(
+        tool=ToolSpec(call.tool, "", {}, effect),
+        arguments=call.received,
+        sources={path: Source(**one) for path, one in intent.body.get("sources", {}).items()},
+        confidence=run.explanation_of(call).get("confidence"),
+        agent=manifest.get("attributes", {}) | {"name": run.start.facts["agent"]},
+        user=run.start.body.get("user", {}),
+        history=history,
+        now=datetime.fromisoformat(intent.time),
+    )
+
+
+def _as_received(call: Call, manifest: Json) -> Json:
+    """Of a call that nothing judged then: with the types and defaults of its schema, if any."""
+    schema, arguments = schema_in(manifest, call.tool), call.arguments
+    if schema and call.intent and "verdict" not in call.intent.facts:
+        with suppress(InvalidArguments):
+            arguments = coerce(arguments, schema)[0]
+    return defaults_in(schema) | arguments
+
+
+def _suppose(call: Call, intent: Event, ruling: Ruling) -> None:
+    """A call that is now let through, or asked about, is taken to have succeeded."""
+    if ruling.verdict == "block":
+        call.result = replace(intent, facts={"status": "blocked"}, body={})
+    elif not call.ran and not call.stubbed:
+        call.result = replace(intent, facts={"status": "ok"}, body={})

@@ -1,0 +1,44 @@
+"""A run as a file that a test can keep: its events, less what a playback does not need."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from tellwhy.core.errors import UsageError
+from tellwhy.core.events import AFTERTHOUGHTS, Event
+from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.state import RunState
+from tellwhy.files.text import read_text
+
+_FORMAT = "tellwhy recording 1"
+_UNNEEDED_KINDS = ("request", "vote", "retry", "announced", *AFTERTHOUGHTS)
+_UNNEEDED = ("launch", "raw", "opaque", "traceback", "sources", "findings", "duration_ms")
+
+
+def fixture_of(events: Iterable[Event]) -> str:
+    """One event a line, so that it reads well in a review."""
+    kept = [event for event in events if event.kind not in _UNNEEDED_KINDS]
+    lines = ",\n".join(dumps(_entry(event), spaced=True) for event in kept)
+    return f'{{"format": "{_FORMAT}", "run": "{kept[0].run_id}", "events": [\n{lines}\n]}}\n'
+
+
+def read_fixture(path: Path) -> RunState:
+    text = read_text(path, "recording", most_megabytes=256)
+    try:
+        found = json.loads(text)
+        if found["format"] == _FORMAT:
+            return RunState.fold(Event(found["run"], **entry) for entry in found["events"])
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}, line {error.lineno}: {error.msg}.") from None
+    except (LookupError, TypeError, ValueError, RecursionError):
+        pass
+    raise UsageError(f"{path} is not a recording that this tellwhy can read. `to-test` writes one.")
+
+
+def _entry(event: Event) -> Json:
+    facts, body = (
+        {key: value for key, value in part.items() if key not in _UNNEEDED}
+        for part in (event.facts, event.body)
+    )
+    place = {"seq": event.seq, "time": event.time}
+    return {"step": event.step, "kind": event.kind, "facts": facts, "body": body, **place}
