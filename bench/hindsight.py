@@ -1,4 +1,4 @@
-"""Time a backtest, and compare `reflect`'s root causes with those that AgentRx's authors labelled."""
+"""Time a backtest, and compare `reflect`'s root causes with the labels of AgentRx's authors."""
 
 import argparse
 import gzip

@@ -43,6 +43,18 @@ def test_the_converted_model_knows_what_it_knew(weights, tmp_path):
     assert odds[" Paris"] > 0.9 and sum(odds.values()) == pytest.approx(1)
 
 
+def test_a_cause_is_tested_by_token_probability(weights, monkeypatch):
+    monkeypatch.setattr(deciding, "_URGE", 0.01)
+    agent = Agent(model=f"local:{SMALLEST}", tools=[get_weather], max_steps=4)
+    run = agent.run("Good morning. Get the weather in Paris. Thank you.")
+
+    call, answer = agent.cause(run.id, 1), agent.cause(run.id, 2)
+
+    assert call["method"] == "logprob" and 0 < answer["control"] < 1
+    assert call["causes"][0]["text"] == "Get the weather in Paris."
+    assert call["causes"][0]["without"] < call["control"] / 10
+
+
 def test_a_real_model_calls_a_tool_and_every_step_is_measured(weights, monkeypatch):
     monkeypatch.setattr(deciding, "_URGE", 0.01)  # this model leans to calling nothing
     agent = Agent(model=f"local:{SMALLEST}", tools=[get_weather], max_steps=4)

@@ -52,7 +52,7 @@ def cause(
     if dry_run and as_json:
         show_json(estimate)
         return
-    show(styled((_expected(estimate), "" if dry_run else "dim")), to_stderr=not dry_run)
+    show(styled((_expected(estimate).strip(), "" if dry_run else "dim")), to_stderr=not dry_run)
     if dry_run:
         return
     with interruptible("Nothing was recorded."), stdout_reserved():

@@ -14,7 +14,7 @@ from tellwhy.evidence.failures import message_of
 
 def compare(first: RunState, second: RunState) -> Json:
     """Steps are paired by what they do, so one more step does not shift the rest."""
-    pairs = [_pair(*pair) for pair in _aligned(first.steps, second.steps, [decided, _tools])]
+    pairs = [_pair(*pair) for pair in _aligned(first.steps, second.steps, [_gist, _tools])]
     then, now = _circumstances(first), _circumstances(second)
     setup = [one for what in then for one in _changed(what, then[what], now[what])]
     setup += in_prompt(first.manifest, second.manifest)
@@ -44,7 +44,7 @@ def in_prompt(before: Json, after: Json) -> Iterator[Json]:
 
 
 def in_step(before: Step, after: Step) -> Iterator[Json]:
-    if decided(before) != decided(after):
+    if _gist(before) != _gist(after):
         yield from _changed("decision", decided(before), decided(after))
         return
     calls = {call.id[6:]: call for call in after.calls}  # an id begins with its step
@@ -62,11 +62,15 @@ def in_ending(before: RunState, after: RunState) -> Iterator[Json]:
         yield from _changed("answer", before.answer, after.answer)
 
 
-def decided(step: Step) -> str:
+def decided(step: Step, order: Callable[[Json], Json] = dict) -> str:
     """The calls as the model gave them, or its reply."""
     body = step.decision.body if step.decision else {}
-    calls = (call_text(c["tool"], _by_name(c.get("arguments", {}))) for c in body.get("calls", ()))
+    calls = (call_text(c["tool"], order(c.get("arguments", {}))) for c in body.get("calls", ()))
     return ", ".join(calls) or (f"“{body['text']}”" if "text" in body else "no reply")
+
+
+def _gist(step: Step) -> Hashable:
+    return decided(step, _by_name)
 
 
 def _aligned(

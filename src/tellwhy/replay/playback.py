@@ -174,7 +174,7 @@ _UNRECORDED = failure("error", "unrecorded", "The recording has no result for th
 
 def described(difference: Json) -> str:
     before, after = (clip(difference[side] or "nothing", 300) for side in ("before", "after"))
-    return f"The {difference['what']} was: {before} | It is now: {after}"
+    return f"The {difference['what']} was “{before}”, and is now “{after}”."
 
 
 def _cut_short(record: RunState) -> bool:

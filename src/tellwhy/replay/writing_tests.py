@@ -4,6 +4,7 @@ import json
 import keyword
 import re
 from collections.abc import Iterator
+from textwrap import wrap
 from typing import Any
 
 from tellwhy.core.jsontext import Json, encodable
@@ -77,7 +78,7 @@ def _of_a_replay(played: RunState) -> Iterator[str]:
     else:
         yield "assert outcomes(run) == []"
     if played.status == "stopped":
-        yield f"# {safe(clip(played.cause or '', 92))}"
+        yield from (f"# {line}" for line in wrap(safe(clip(played.cause or "", 400)), 92))
     if played.status != "done":
         yield f"assert run.status == {_literal(played.status)}"
     elif "output" in played.manifest:

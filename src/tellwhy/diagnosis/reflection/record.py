@@ -158,7 +158,7 @@ def _root_cause(run: RunState, faults: list[Json]) -> Json | None:
     step = root["steps"][0]
     found = {key: root[key] for key in ("description", "component", "method")}
     if cause := _tested(run, step):
-        description = f"{root['description']} The model decides so because of “{cause['text']}”"
+        description = f"“{cause['text']}” decided this step. {root['description']}"
         found = {"description": description, "component": _home(cause), "method": "tested"}
     return {"step": step, **found}
 
