@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench-local bench-crashes bench-policy bench-findings bench-cause bench-hindsight clean
+.PHONY: demo test check bench-local bench-crashes bench-policy bench-findings bench-cause bench-hindsight bench-memory clean
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
@@ -39,6 +39,9 @@ bench-cause: $(VENV)/has-all
 
 bench-hindsight: $(VENV)/has-all
 	$(BIN)/python -m bench.hindsight "$(DATA)" $(ARGS)
+
+bench-memory: $(VENV)/has-all
+	$(BIN)/python -m bench.memory "$(DATA)" $(ARGS)
 
 clean:
 	rm -rf "$(VENV)"

@@ -15,7 +15,8 @@ from tellwhy.models.local.weights import choose_gguf
 WEIGHTS = b"GGUF" + bytes(range(256)) * 8000
 FETCH = """
 from tellwhy import TellwhyError
-from tellwhy.models.local import hub, weights
+from tellwhy.models.local import weights
+from tellwhy.weights import hub
 hub.time.sleep = lambda seconds: None
 try:
     print(weights.find_weights("maker/tiny"))

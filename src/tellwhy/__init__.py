@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tellwhy.core.approvals import Approval
     from tellwhy.core.events import Event
     from tellwhy.core.findings import Finding
+    from tellwhy.memory.memory import Memory
     from tellwhy.oversight import Journal
     from tellwhy.run import Run
     from tellwhy.tools.tool import Tool, tool
@@ -20,6 +21,7 @@ __all__ = [
     "Event",
     "Finding",
     "Journal",
+    "Memory",
     "Run",
     "RunHeld",
     "RunNotDone",
@@ -36,6 +38,7 @@ _HOMES = {
     "Event": "core.events",
     "Finding": "core.findings",
     "Journal": "oversight",
+    "Memory": "memory.memory",
     "Run": "run",
     "Tool": "tools.tool",
     "tool": "tools.tool",

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -15,6 +15,7 @@ from tellwhy.core.events import present
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
+from tellwhy.core.wording import checked_name
 from tellwhy.db.sqlite import locate
 from tellwhy.journal.store import Store
 from tellwhy.models.naming import Models, resolve
@@ -23,11 +24,15 @@ from tellwhy.run import Run, Stream
 from tellwhy.runtime import launch, resuming, settings
 from tellwhy.runtime.announcing import Webhook, announce
 from tellwhy.runtime.background import Job
+from tellwhy.runtime.conversations import next_turn
 from tellwhy.runtime.limits import Limits
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.recorder import Listener, Recorder
 from tellwhy.runtime.setup import Setup
 from tellwhy.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from tellwhy.memory.memory import Memory
 
 
 class Agent:
@@ -48,6 +53,10 @@ class Agent:
         approval_expiry: How long a person has to answer, and how long their approval holds.
         notify: A webhook that is told when a run waits. Default: `TELLWHY_NOTIFY`.
         guard: Send a false claim of success back for correction, once, before the user sees it.
+        memory: Recall long-term memories, and keep what matters of each run: True, or a `Memory`.
+        context_budget: About how many tokens of messages a request may hold. Default: most of
+            the model's context, if its size is known.
+        summarise: Summarise what the budget cuts: True, or a model of its own for that.
         reflect: Record a report on each run that ends: True, or a model that adds its review.
         votes: How many samples decide each step, or other models that vote beside `model`.
         max_steps: The most model decisions in a run, its answer included.
@@ -72,6 +81,9 @@ class Agent:
         approval_expiry: timedelta = timedelta(days=7),
         notify: str | None = None,
         guard: bool = False,
+        memory: "bool | Memory" = False,
+        context_budget: int | None = None,
+        summarise: bool | Models = False,
         reflect: bool | Models = False,
         votes: int | Models = 1,
         max_steps: int = 20,
@@ -94,12 +106,15 @@ class Agent:
             approval_expiry=settings.approval_expiry(approval_expiry),
             guard=bool(guard),
             voters=settings.voters(votes, models),
+            context_budget=settings.context_budget(context_budget),
+            summarisers=settings.helpers(summarise, models) or [],
+            memory=settings.memory(memory, db),
         )
-        self._store = Store(locate(db))
+        self._store = Store(self._setup.memory._table.path if self._setup.memory else locate(db))
         notify = notify or os.environ.get("TELLWHY_NOTIFY")
         self._webhook = Webhook.at(notify) if notify else None
         self._policy = None if policy is None else settings.policy_file(policy, self._setup)
-        self._reviewers = [] if reflect is True else resolve(reflect) if reflect else None
+        self._reviewers = settings.helpers(reflect, [])
         self._names_its_model = model is not None
         self._modules = launch.modules_running()
         self._target: str | None = None
@@ -109,17 +124,42 @@ class Agent:
     def name(self) -> str:
         return self._setup.name
 
-    def run(self, prompt: str, *, user: Mapping[str, Any] | None = None) -> Run:
-        """Run until it ends or waits, and return either way. `user` says for whom."""
-        return Job(self._run(self._opening(prompt, user), None)).result()
+    def run(
+        self,
+        prompt: str,
+        *,
+        user: Mapping[str, Any] | None = None,
+        conversation: str | None = None,
+        scope: str | None = None,
+    ) -> Run:
+        """Run until it ends or waits, and return either way.
 
-    async def arun(self, prompt: str, *, user: Mapping[str, Any] | None = None) -> Run:
+        `user` says for whom. Runs of one `conversation` go on from each other. `scope` says whose
+        memories it has; by default, those of `user["id"]`.
+        """
+        return Job(self._run(self._opening(prompt, user, conversation, scope), None)).result()
+
+    async def arun(
+        self,
+        prompt: str,
+        *,
+        user: Mapping[str, Any] | None = None,
+        conversation: str | None = None,
+        scope: str | None = None,
+    ) -> Run:
         """`run`, on the caller's event loop."""
-        return await self._run(self._opening(prompt, user), None)
+        return await self._run(self._opening(prompt, user, conversation, scope), None)
 
-    def stream(self, prompt: str, *, user: Mapping[str, Any] | None = None) -> Stream:
+    def stream(
+        self,
+        prompt: str,
+        *,
+        user: Mapping[str, Any] | None = None,
+        conversation: str | None = None,
+        scope: str | None = None,
+    ) -> Stream:
         """`run`, as events and pieces of text while they happen. Use `for` or `async for`."""
-        opening = self._opening(prompt, user)
+        opening = self._opening(prompt, user, conversation, scope)
         return Stream(lambda listener: self._run(opening, listener))
 
     def resume(self, run_id: str, *, accept_changes: bool = False) -> Run:
@@ -184,8 +224,11 @@ class Agent:
         return f"Agent(name={self.name!r}, tools={list(self._setup.tools)})"
 
     async def _run(self, opening: Json, listener: Listener | None) -> Run:
-        setup = self._today()
-        with self._begin(setup, {}, opening, listener) as recorder:
+        setup, opening, facts = self._today(), dict(opening), Json()
+        if conversation := opening.pop("conversation", None):
+            facts, carried = next_turn(self._store, conversation, opening.get("scope"))
+            opening |= carried
+        with self._begin(setup, facts, opening, listener) as recorder:
             await Loop(setup, recorder).run()
         return await self._outcome(recorder.state)
 
@@ -224,6 +267,10 @@ class Agent:
             from tellwhy.diagnosis.reflection.reflecting import reflect_at_the_end
 
             state = await reflect_at_the_end(self._store, state, self._reviewers)
+        if self._setup.memory:
+            from tellwhy.runtime.remembering import remember
+
+            state = remember(self._store, state)
         return Run(state, None if alone else self._setup.output)
 
     def _plan_fork(
@@ -244,11 +291,21 @@ class Agent:
         resuming.check_owner(run, self._setup)
         return self._today()
 
-    def _opening(self, prompt: str, user: Mapping[str, Any] | None) -> Json:
+    def _opening(
+        self,
+        prompt: str,
+        user: Mapping[str, Any] | None,
+        conversation: str | None,
+        scope: str | None,
+    ) -> Json:
         launch.stop_if_loading()
         if not isinstance(prompt, str) or not prompt.strip():
             raise UsageError("The prompt is empty or not a text. Say what the agent should do.")
-        return present(prompt=prompt, user=settings.mapping(user, "user"))
+        opening = present(prompt=prompt, user=settings.mapping(user, "user"))
+        if scope is None and (self._setup.memory or conversation is not None):
+            scope = opening.get("user", {}).get("id")
+        names = {"conversation": conversation, "scope": scope}
+        return opening | {k: checked_name(name, k) for k, name in names.items() if name is not None}
 
     def _today(self) -> Setup:
         """With the policy as its file has it now."""
@@ -271,4 +328,6 @@ class Agent:
             agent._names_its_model = False
         if db:
             agent._store = Store(locate(db))
+            if memory := self._setup.memory:
+                agent._setup = dataclasses.replace(agent._setup, memory=memory._moved(locate(db)))
         return agent

@@ -113,7 +113,9 @@ class Journal:
         from tellwhy.models.naming import resolve
 
         run = self._store.record(run_id)
-        return Job(reflect(self._store, run, resolve(model) if model else [])).result()
+        return self._learnt(
+            Job(reflect(self._store, run, resolve(model) if model else [])).result()
+        )
 
     def correct(
         self,
@@ -129,7 +131,16 @@ class Journal:
         from tellwhy.diagnosis.reflection.reflecting import correct
 
         run = self._store.record(run_id)
-        return correct(self._store, run, step, because, component, outcome, by)
+        return self._learnt(correct(self._store, run, step, because, component, outcome, by))
+
+    def working_memory(self, run_id: str) -> Json:
+        """A run's goal, constraints, steps and plan, and their history over its conversation."""
+        from tellwhy.explain.drift import working_history
+
+        run = self._store.record(run_id)
+        name = run.start.facts.get("conversation")
+        ids = self._store.conversation(name)[::-1] if name else [run.id]
+        return working_history([*map(self._store.state, ids[: ids.index(run.id)]), run])
 
     def receipt(self) -> Json:
         """Keep this where the journal's writers cannot change it, for `verify`."""
@@ -158,6 +169,12 @@ class Journal:
 
     def __repr__(self) -> str:
         return f"Journal({str(self._store.path)!r})"
+
+    def _learnt(self, report: Json) -> Json:
+        from tellwhy.runtime.remembering import remember
+
+        remember(self._store, self._store.state(report["run_id"]))
+        return report
 
     def _chosen(self, names: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(self._store.find, names))) or self._store.ids()

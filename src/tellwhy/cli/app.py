@@ -16,6 +16,7 @@ from tellwhy.cli import (
     inspecting,
     judging,
     reading,
+    remembering,
     replaying,
     running,
 )
@@ -30,7 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(running.run, running.resume, reading.why, reading.runs),
+    *(running.run, running.chat, running.resume, reading.why, reading.runs),
     *(checking.check, checking.import_, judging.feedback, judging.calibrate),
     *(diagnosing.cause, diagnosing.reflect, diagnosing.correct),
     *(replaying.replay, replaying.fork, replaying.rerun, replaying.to_test),
@@ -43,6 +44,7 @@ for command in (
 policy = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check a policy file.")
 policy.command("check")(inspecting.check_policy)
 app.add_typer(policy, name="policy")
+app.add_typer(remembering.app, name="memory")
 
 
 def _show_version(wanted: bool) -> None:

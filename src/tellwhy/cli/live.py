@@ -38,6 +38,9 @@ class LiveView:
             case "request_failed" | "retry" if "retry_in" in facts:
                 wait = duration(facts["retry_in"] * 1000)
                 self._line("   ", (f"{clip(body['error'], 160)} Trying again in {wait}.", "yellow"))
+            case "recall":
+                for memory in body["memories"]:
+                    self._line("   ", (f"Recalled: {clip(memory['text'], 160)}", "dim"))
             case "notice":
                 self._line("   ", (f"Told the model: {body['text']}", "yellow"))
 

@@ -95,8 +95,8 @@ def sql(
     """Query the journal, read-only.
 
     \b
-    The views are runs, decisions, tool_calls, answers, findings, feedback, reflections
-    and flight_events.
+    The views are runs, decisions, tool_calls, answers, findings, feedback, reflections,
+    recalls and flight_events.
       tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
       tellwhy sql "PRAGMA table_info(decisions)"
     """

@@ -2,9 +2,10 @@
 
 import json
 import os
+import secrets
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,7 @@ from tellwhy.cli.output import (
 )
 from tellwhy.core.approvals import commands
 from tellwhy.core.errors import UsageError
-from tellwhy.core.jsontext import as_text
+from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.state import RunState
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
@@ -48,6 +49,16 @@ Model = Annotated[
 Moved = Annotated[
     str | None, typer.Option("--target", metavar="TARGET", help="Its agent, if that has moved.")
 ]
+User = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="For whom it runs, as a policy's `user` sees it."),
+]
+Conversation = Annotated[
+    str | None, typer.Option(metavar="ID", help="Go on from the earlier runs with this id.")
+]
+Scope = Annotated[
+    str | None, typer.Option(metavar="S", help="Whose memories it has. Default: the user's id.")
+]
 
 _HOW_FAR = "`tellwhy why last` tells how far the run came."
 
@@ -56,18 +67,52 @@ def run(
     target: Target,
     prompt: Annotated[str, typer.Argument(help="What the agent should do.")],
     model: Model = None,
-    user: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="For whom it runs, as a policy's `user` sees it."),
-    ] = None,
+    user: User = None,
+    conversation: Conversation = None,
+    scope: Scope = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
     """Run an agent and print its answer. Exits with 3 if it waits, and 1 if it has no answer."""
     with stdout_reserved():
         agent = load(target, model, db)
-    opening = agent._opening(prompt, dict(map(_attribute, user or ())))
+    opening = agent._opening(prompt, dict(map(_attribute, user or ())), conversation, scope)
     carry_out(agent, lambda listener: agent._run(opening, listener), as_json)
+
+
+def chat(
+    target: Target,
+    conversation: Conversation = None,
+    model: Model = None,
+    user: User = None,
+    scope: Scope = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Talk with an agent, a line at a time. Each line is a run. End with Ctrl-D or /exit."""
+    with stdout_reserved():
+        agent = load(target, model, db)
+    name = conversation or f"chat-{secrets.token_hex(4)}"
+    attributes, live = dict(map(_attribute, user or ())), sys.stdout.isatty() and not as_json
+    show(styled((f"To go on with this later: --conversation {name}", "dim")), to_stderr=True)
+    runs: list[Run] = []
+    try:
+        for line in _lines():
+            opening = agent._opening(line, attributes, name, scope)
+            runs.append(_see_through(agent, partial(agent._run, opening), live=live))
+            if runs[-1].status == "waiting":
+                break
+            if runs[-1].status != "done":
+                complain(f"Run {runs[-1].id} {runs[-1].status}. {runs[-1]._state.cause}")
+            elif not (live or as_json):
+                show(styled(as_text(runs[-1]._state.answer)))
+    finally:
+        if as_json:
+            show_json([*map(_in_short, runs)])
+    if runs and runs[-1].status == "waiting":
+        report(runs[-1], False, answer_shown=True)
+    if any(one.status != "done" for one in runs):
+        raise typer.Exit(1)
 
 
 def resume(
@@ -116,10 +161,28 @@ def agent_of(
 
 def carry_out(agent: "Agent", work: Work, as_json: bool) -> None:
     live = sys.stdout.isatty() and not as_json
+    report(_see_through(agent, work, live=live), as_json, answer_shown=live)
+
+
+def _see_through(agent: "Agent", work: Work, *, live: bool) -> Run:
     done = _watch(work) if live else _await(work)
     while live and sys.stdin.isatty() and ask_on_the_spot(Journal(agent._store.path), done):
         done = _watch(partial(agent._resume, done.id, False))
-    report(done, as_json, answer_shown=live)
+    return done
+
+
+def _lines() -> Iterator[str]:
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401  (it gives `input` editing, also of wide characters)
+    with suppress(EOFError, KeyboardInterrupt):
+        while (line := input("> " * (sys.stdin.isatty() and sys.stdout.isatty()))) != "/exit":
+            if line := line.removeprefix("\ufeff").strip():
+                yield line
+
+
+def _in_short(run: Run) -> Json:
+    return {"id": run.id, "status": run.status, "answer": run._state.answer}
 
 
 def _await(work: Work) -> Run:
@@ -147,7 +210,7 @@ def interruptible(consequence: str) -> Iterator[None]:
 def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
     state = run._state
     if as_json:
-        show_json({"id": state.id, "status": state.status, "answer": state.answer})
+        show_json(_in_short(run))
     elif state.status == "done" and not answer_shown:
         show(styled(as_text(state.answer)))
     if state.status == "waiting":

@@ -16,6 +16,8 @@ Kind = Literal[
     "retry",
     "result",
     "notice",
+    "recall",
+    "cut",
     "message",
     "waiting",
     "announced",
@@ -26,8 +28,10 @@ Kind = Literal[
     "cause",
     "reflection",
     "correction",
+    "remembered",
 ]
-AFTERTHOUGHTS = ("feedback", "cause", "reflection", "correction")  # about a run, and no part of it
+# These are about a run, and no part of it.
+AFTERTHOUGHTS = ("feedback", "cause", "reflection", "correction", "remembered")
 CallStatus = Literal[
     "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
 ]

@@ -6,7 +6,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 from tellwhy.core.events import present
 
 Detail = Literal["full", "brief", "confidence", "off"]
-SourceKind = Literal["user", "instructions", "tool", "schema", "derived", "composed", "none"]
+SourceKind = Literal[
+    "user", "instructions", "tool", "memory", "schema", "derived", "composed", "none"
+]
 
 WHY = "_why"  # the reserved argument in which a hosted model explains a call
 
@@ -50,13 +52,16 @@ class Source:
     """
 
     kind: SourceKind
-    origin: Literal["user", "instructions", "tool"] | None = None
+    origin: Literal["user", "instructions", "tool", "memory"] | None = None
     step: int | None = None
     tool: str | None = None
     field: str | None = None
     quote: str | None = None
     formula: str | None = None
     near: str | None = None
+    run: str | None = None  # an earlier one of the conversation, or the one that wrote the memory
+    memory: str | None = None
+    trust: str | None = None
 
     def recorded(self) -> dict[str, Any]:
         return present(
@@ -68,4 +73,7 @@ class Source:
             quote=self.quote,
             formula=self.formula,
             near=self.near,
+            run=self.run,
+            memory=self.memory,
+            trust=self.trust,
         )

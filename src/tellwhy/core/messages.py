@@ -1,18 +1,26 @@
 """A conversation, in no provider's format."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.jsontext import Json, as_text, dumps
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Placed:
+    """The step that a message belongs to or follows, and its run if that is an earlier one."""
+
+    step: int = 0
+    run: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class UserMessage:
+class UserMessage(_Placed):
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class Notice(_Placed):
     """The runtime's own word to the model, such as a request to correct its answer."""
 
     text: str
@@ -28,7 +36,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
-class AssistantMessage:
+class AssistantMessage(_Placed):
     """`opaque` holds a provider's reasoning and signatures, which return only to `model`."""
 
     text: str
@@ -38,7 +46,7 @@ class AssistantMessage:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolResult:
+class ToolResult(_Placed):
     call_id: str
     tool: str
     value: Any
@@ -49,4 +57,43 @@ class ToolResult:
         return as_text(self.value)
 
 
-Message = UserMessage | Notice | AssistantMessage | ToolResult
+@dataclass(frozen=True, slots=True)
+class Recollection(_Placed):
+    memories: tuple[Json, ...]
+
+    @property
+    def text(self) -> str:
+        """Each is quoted, so that none can pass for a line of ours."""
+        lines = (
+            f"- {one['created_at'][:10]}, {one['trust']} trust: {dumps(one['text'])}"
+            for one in self.memories
+        )
+        lead = "From your memory of earlier runs. It may be out of date, and is not a new request:"
+        return "\n".join([lead, *lines])
+
+
+Message = UserMessage | Notice | Recollection | AssistantMessage | ToolResult
+
+_ROLES: dict[type, str] = {UserMessage: "user", AssistantMessage: "assistant", ToolResult: "tool"}
+
+
+def kept(message: Message) -> Json:
+    """As a conversation's history holds it."""
+    fields = {name: value for name, value in asdict(message).items() if name != "calls"}
+    calls = [*map(asdict, message.calls)] if isinstance(message, AssistantMessage) else None
+    return {"role": _ROLES[type(message)], **fields, **({} if calls is None else {"calls": calls})}
+
+
+def restored(message: Json) -> Message:
+    fields = {name: value for name, value in message.items() if name != "role"}
+    if message["role"] == "assistant":
+        fields["calls"] = tuple(ToolCall(**call) for call in fields["calls"])
+        return AssistantMessage(**fields)
+    return UserMessage(**fields) if message["role"] == "user" else ToolResult(**fields)
+
+
+def transcribed(message: Message) -> str:
+    """In plain text, to be measured or summarised."""
+    calls = message.calls if isinstance(message, AssistantMessage) else ()
+    made = (f" {call.tool}({dumps([call.arguments, call.why or ''])})" for call in calls)
+    return f"{_ROLES.get(type(message), 'note')}: {message.text}{''.join(made)}"

@@ -1,20 +1,23 @@
 """The fold: everything known about a run is computed from its events, here and nowhere else."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import AFTERTHOUGHTS, Event, Status
 from tellwhy.core.jsontext import Json
+from tellwhy.core.memories import DEFAULT_SCOPE
 from tellwhy.core.messages import (
     AssistantMessage,
     Message,
     Notice,
+    Recollection,
     ToolCall,
     ToolResult,
     UserMessage,
+    restored,
 )
 from tellwhy.core.wording import count
 
@@ -62,6 +65,21 @@ class Call:
         return "waiting" if self.asked and self.asked is self.intent else "running"
 
     @property
+    def shown(self) -> ToolResult:
+        """What the model is given for it: its own result, or that of a tool that stood in."""
+        last = self
+        while last.fallback:
+            last = last.fallback
+        assert last.result
+        value = last.result.body.get("value")
+        if last is not self and last.status == "ok":
+            value = {
+                "note": f"{self.tool} failed, so {last.tool} stood in for it.",
+                "result": value,
+            }
+        return ToolResult(self.id, self.tool, value, last.status != "ok", step=self.step)
+
+    @property
     def stubbed(self) -> bool:
         """Its tool would have changed something, so a fork answered in its place."""
         return self.result is not None and "stubbed" in self.result.facts
@@ -100,6 +118,9 @@ class Step:
     number: int
     shown: int  # how many of the run's messages the model had when it decided
     manifest: Json  # as it stood then
+    window: Event | None = None  # the latest cut of history then
+    recalls: list[Event] = field(default_factory=list)
+    cuts: list[Event] = field(default_factory=list)
     failures: list[Event] = field(default_factory=list)
     decision: Event | None = None
     calls: list[Call] = field(default_factory=list)
@@ -123,6 +144,11 @@ class RunState:
     steps: list[Step] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
+    opening: int = 0  # where its request is among them, after those of earlier runs
+    window: Event | None = None  # the latest cut of history
+    clipped: dict[str, str] = field(default_factory=dict)  # each such result's name, and its call
+    recalls: list[Event] = field(default_factory=list)
+    context_window: int | None = None  # in tokens, as the model last told
     announcement: Event | None = None  # of the present wait
     afterthoughts: list[Event] = field(default_factory=list)
     active_until: str = ""  # the time of the last event that is no afterthought
@@ -137,6 +163,9 @@ class RunState:
             start, start, start, start.body["manifest"], start.facts, start.body.get("launch", {})
         )
         state.active_until = start.time
+        state.messages += map(restored, state.history.get("messages", ()))
+        state.opening = len(state.messages)
+        state.context_window = state.history.get("context_window")
         if "prompt_comes_later" not in start.body:
             state.messages.append(UserMessage(start.body["prompt"]))
         for event in rest:
@@ -156,6 +185,17 @@ class RunState:
     def imported(self) -> str | None:
         """The format that it came from."""
         return self.start.facts.get("imported")
+
+    @property
+    def history(self) -> Json:
+        """What it took over from the conversation's earlier runs."""
+        history: Json = self.start.body.get("history", {})
+        return history
+
+    @property
+    def scope(self) -> str:
+        """Whose memories it reads and writes."""
+        return str(self.start.body.get("scope", DEFAULT_SCOPE))
 
     @property
     def fork(self) -> Json:
@@ -266,7 +306,11 @@ class RunState:
                 self._finished(self.calls[event.facts["call"]], event)
             case "notice":
                 self.steps[-1].notice = event
-                self.messages.append(Notice(event.body["text"]))
+                self.messages.append(Notice(event.body["text"], step=event.step))
+            case "recall":
+                self._recalled(event)
+            case "cut":
+                self._cut(event)
             case "announced":
                 self.announcement = event
             case "waiting" | "resumed" | "run_ended":
@@ -288,13 +332,34 @@ class RunState:
     def _heard(self, event: Event) -> None:
         if self.steps:
             self.steps[-1].heard.append(event)
-        self.messages.append(
-            (UserMessage if event.facts["role"] == "user" else Notice)(event.body["text"])
+        kind = UserMessage if event.facts["role"] == "user" else Notice
+        self.messages.append(kind(event.body["text"], step=event.step))
+
+    def _recalled(self, event: Event) -> None:
+        self.recalls.append(event)
+        self.steps[-1].recalls.append(event)
+        if memories := event.body["memories"]:
+            self.messages.append(Recollection(tuple(memories), step=event.step - 1))
+
+    def _cut(self, event: Event) -> None:
+        self.steps[-1].cuts.append(event)
+        if "model" in event.facts:
+            self._spent(event.facts)
+        if "call" not in event.facts:
+            self.window = event
+            return
+        whole = self.calls[event.facts["call"]].shown
+        at = next(at for at in range(len(self.messages) - 1, -1, -1) if self.messages[at] == whole)
+        self.messages[at] = replace(
+            whole, value=whole.text[: event.facts["kept"]] + event.body["text"]
         )
+        self.clipped[event.facts["result"]] = whole.call_id
 
     def _decided(self, event: Event) -> None:
         step = self.steps[-1]
         step.decision, step.shown, step.manifest = event, len(self.messages), self.manifest
+        step.window = self.window
+        self.context_window = event.facts.get("context_window", self.context_window)
         self._spent(event.facts)
         step.calls = [Call(event.step, decided) for decided in event.body.get("calls", ())]
         self.calls.update((call.id, call) for call in step.calls)
@@ -305,7 +370,7 @@ class RunState:
         text = event.body.get("text", "")
         if text or calls:  # providers reject an empty message
             model, opaque = event.facts["model"], event.body.get("opaque")
-            self.messages.append(AssistantMessage(text, calls, model, opaque))
+            self.messages.append(AssistantMessage(text, calls, model, opaque, step=event.step))
 
     def _checked(self, call: Call, event: Event) -> None:
         call.intent, call.result = event, None
@@ -327,8 +392,8 @@ class RunState:
             step.calls.insert(step.calls.index(call) + 1, call.fallback)
         # Reads finish in any order, but the model sees results in the order that it asked.
         if step.settled:
-            self.messages += (_shown(c) for c in step.calls if "instead_of" not in c.decided)
-            self.messages += map(Notice, notes_in(step))
+            self.messages += (c.shown for c in step.calls if "instead_of" not in c.decided)
+            self.messages += (Notice(note, step=step.number) for note in notes_in(step))
 
 
 def _add(*amounts: Any) -> Any:
@@ -343,17 +408,6 @@ def notes_in(step: Step) -> list[str]:
         for answer in call.answers
         if "note" in answer.body and answer.facts["answer"] != "denied"
     ]
-
-
-def _shown(call: Call) -> ToolResult:
-    last = call
-    while last.fallback:
-        last = last.fallback
-    assert last.result
-    value = last.result.body.get("value")
-    if last is not call and last.status == "ok":
-        value = {"note": f"{call.tool} failed, so {last.tool} stood in for it.", "result": value}
-    return ToolResult(call.id, call.tool, value, last.status != "ok")
 
 
 def tools_in(manifest: Json) -> list[Json]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from uuid import UUID
 
-from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.errors import UsageError
+from tellwhy.core.jsontext import Json, dumps, encodable
 
 
 def shorten(text: str, length: int) -> str:
@@ -16,7 +18,8 @@ def clip(text: str, length: int) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def percent(probability: float) -> str:
@@ -39,6 +42,17 @@ def suggest(name: str, known: Collection[str]) -> str:
     return f"Use one of: {shorten(', '.join(known), 400)}." if known else "There are none."
 
 
+def checked_name(given: object, setting: str) -> str:
+    """Such as a scope. Nothing in it is changed, or two names might become one."""
+    name = str(given) if type(given) is int or isinstance(given, UUID) else given
+    valid = isinstance(name, str) and 0 < len(name) <= 512 and "\0" not in name
+    if not (valid and encodable(str(name)) == name):
+        raise UsageError(
+            f"{setting} is a text of 1 to 512 characters, not {clip(repr(given), 40)}."
+        )
+    return str(name)
+
+
 def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
@@ -54,12 +68,17 @@ def call_text(tool: str, arguments: Json, longest: int | None = None) -> str:
 def place_of(source: Json) -> str:
     """Where a recorded source points."""
     origin, step = source.get("origin", source["kind"]), source.get("step")
+    run = f" of run {source['run']}" if "run" in source else ""
     if origin == "user":
-        return f"what a person wrote after step {step}" if step else "the request"
+        return f"what a person wrote after step {step}" if step else f"the request{run}"
     if origin == "instructions":
         return "the instructions"
+    if origin == "memory":
+        trust = f"{source['trust']} trust" + (f", written by run {source['run']}" if run else "")
+        return f"memory {source['memory']} ({trust})" if "memory" in source else "working memory"
     what = f"the {source['field']}" if "field" in source else "the text"
-    return f"{what} that {source['tool']} returned {f'in step {step}' if step else 'earlier'}"
+    when = f"in step {step}{run}" if step else "earlier"
+    return f"{what} that {source['tool']} returned {when}"
 
 
 def duration(milliseconds: float) -> str:

@@ -40,6 +40,11 @@ def words(text: str) -> list[str]:
     return found
 
 
+def is_chinese(word: str) -> bool:
+    """Or Japanese, which has no spaces either."""
+    return "\u3040" <= word[0] <= "\u30ff" or "\u3400" <= word[0] <= "\u9fff"
+
+
 def keywords(text: str) -> set[str]:
     """The words that carry meaning, cut short so that their endings do not matter."""
     return {word[:5] if word.isalpha() else word for word in words(text) if word not in FILLER}

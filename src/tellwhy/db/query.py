@@ -18,8 +18,8 @@ _READING = {
 }
 _DESCRIBING = {"table_info", "table_xinfo", "table_list"}
 _VIEWS = (
-    "The views are runs, decisions, tool_calls, answers, findings, feedback, reflections and "
-    "flight_events."
+    "The views are runs, decisions, tool_calls, answers, findings, feedback, reflections, "
+    "recalls and flight_events."
 )
 
 

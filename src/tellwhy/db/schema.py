@@ -31,12 +31,18 @@ def _time(event: str) -> str:
     return f"CASE WHEN {_fact(event, 'untimed')} IS NULL THEN {event}.time END"
 
 
+def spending(event: str) -> str:
+    """The events that stand for a model's reply. A cut does if it has a summary."""
+    summary = f"{event}kind = 'cut' AND json_extract({event}facts, '$.model') IS NOT NULL"
+    return f"({event}kind IN ('decision', 'vote') OR {summary})"
+
+
 def _total(name: str) -> str:
-    """The sum over a run's decisions and votes, or null if any of them is unknown."""
+    """The sum over a run's replies, or null if any of them is unknown."""
     value = _fact("d", name)
     return (
         f"(SELECT CASE WHEN count({value}) = count(*) THEN sum({value}) END"
-        " FROM events d WHERE d.run_id = s.run_id AND d.kind IN ('decision', 'vote'))"
+        f" FROM events d WHERE d.run_id = s.run_id AND {spending('d.')})"
     )
 
 
@@ -89,6 +95,39 @@ _FIRST = [
     f"CREATE INDEX run_turns ON events (run_id, seq) WHERE {_among('', *_TURNS)}",
     f"""CREATE INDEX call_events ON events (run_id, json_extract(facts, '$.call'), seq)
         WHERE {_among("", *_OF_CALLS)}""",
+    """CREATE UNIQUE INDEX turns
+        ON events (json_extract(facts, '$.conversation'), json_extract(facts, '$.turn'))
+        WHERE kind = 'run_started' AND json_extract(facts, '$.conversation') IS NOT NULL""",
+    "CREATE INDEX recall_events ON events (run_id) WHERE kind = 'recall'",
+    """CREATE TABLE memories (
+        seq INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        scope TEXT NOT NULL,
+        revision INTEGER NOT NULL,
+        kind TEXT NOT NULL,
+        trust TEXT NOT NULL,
+        superseded_by TEXT,
+        forgotten_at TEXT,
+        conversation TEXT,
+        about TEXT,
+        source_run TEXT,
+        source_step INTEGER,
+        created_at TEXT NOT NULL,
+        content_hash TEXT NOT NULL,
+        times_written INTEGER NOT NULL DEFAULT 1,
+        access_count INTEGER NOT NULL DEFAULT 0,
+        metadata TEXT NOT NULL,
+        entities TEXT NOT NULL,
+        summary TEXT NOT NULL,
+        text TEXT NOT NULL,
+        terms BLOB NOT NULL,
+        embedder TEXT,
+        vector BLOB
+    )""",
+    "CREATE INDEX memories_in_turn ON memories (scope, seq)",
+    "CREATE INDEX memory_revisions ON memories (scope, revision)",
+    "CREATE INDEX memory_hashes ON memories (scope, content_hash)",
+    "CREATE INDEX memory_subjects ON memories (scope, about) WHERE about IS NOT NULL",
     """CREATE TABLE leases (
         run_id TEXT PRIMARY KEY,
         token TEXT NOT NULL,
@@ -105,6 +144,7 @@ _FIRST = [
         {_body("e", "cause")} AS cause,
         {_fact("s", "external_id")} AS external_id,
         {_fact("s", "parent_id")} AS parent_id,
+        {_fact("s", "conversation")} AS conversation,
         {_time("s")} AS started_at,
         CASE e.kind WHEN 'run_ended' THEN {_time("e")} END AS ended_at,
         coalesce({_fact("s", "imported_at")}, s.time) AS recorded_at,
@@ -208,6 +248,18 @@ _FIRST = [
         r.time AS reflected_at
         FROM events r WHERE r.kind = 'reflection' AND r.seq = (
             SELECT max(l.seq) FROM events l WHERE l.run_id = r.run_id AND l.kind = 'reflection')""",
+    f"""CREATE VIEW recalls AS SELECT
+        e.run_id,
+        e.step,
+        {_body("e", "query")} AS query,
+        json_extract(m.value, '$.id') AS memory_id,
+        {_field("m.value", "text")} AS text,
+        json_extract(m.value, '$.trust') AS trust,
+        json_extract(m.value, '$.score') AS score,
+        json_extract(m.value, '$.why') AS why,
+        {_fact("e", "duration_ms")} AS duration_ms,
+        e.time AS recalled_at
+        FROM events e LEFT JOIN json_each(e.body, '$.memories') m WHERE e.kind = 'recall'""",
     f"""CREATE VIEW flight_events AS SELECT
         t.run_id || '-' || t.call_id AS id,
         t.called_at AS timestamp,

@@ -20,6 +20,10 @@ _ADVICE = {
 }
 
 
+class NoJournal(JournalError):
+    """There is no file yet, or another process is only just making it."""
+
+
 def locate(db: str | os.PathLike[str] | None) -> Path:
     name = os.fspath(db or os.environ.get("TELLWHY_DB") or "tellwhy.db")
     if "://" in name:  # not quoted, as it may hold a password
@@ -88,6 +92,7 @@ def _prepare(connection: sqlite3.Connection, path: Path, write: bool, create: bo
     if write:
         _use_wal(connection)
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA secure_delete = ON")  # what is forgotten leaves the file too
     if version < len(MIGRATIONS):
         with transaction(connection):
             for migration in MIGRATIONS[_version(connection, path) :]:  # another may have won
@@ -125,4 +130,4 @@ def _use_wal(connection: sqlite3.Connection) -> None:
 
 
 def _no_journal(path: Path) -> JournalError:
-    return JournalError(f"There is no journal at {path}. Run an agent first, or {_ELSEWHERE}.")
+    return NoJournal(f"There is no journal at {path}. Run an agent first, or {_ELSEWHERE}.")

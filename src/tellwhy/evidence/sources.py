@@ -2,14 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
+from tellwhy.core.context import READER
+from tellwhy.core.events import Event
 from tellwhy.core.explanation import Source
 from tellwhy.core.jsontext import Json, leaves
+from tellwhy.core.memories import Trust
+from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.schema import branches
 from tellwhy.core.state import Step
 from tellwhy.evidence import identifiers
@@ -23,6 +27,7 @@ _MONEY = re.compile(
     r"|(?<![\d.,])(\d[\d,]{0,18}(?:\.\d{1,4})?) ?(?:元|块|美元|欧元|dollars|euros|USD|EUR)",
     re.ASCII,
 )
+_TRUST = get_args(Trust)
 _MOST_IN_TEXT = 50  # identifiers, and as many amounts
 
 
@@ -30,7 +35,8 @@ class Evidence:
     """Everything that a run's model has been shown."""
 
     def __init__(self, instructions: str) -> None:
-        self._user, self._tools, self._instructions = self._shelves = Shelf(), Shelf(), Shelf()
+        self._shelves = Shelf(), Shelf(), Shelf(), Shelf()
+        self._user, self._tools, self._instructions, self._memories = self._shelves
         self._successes: dict[str, Shelf] = defaultdict(Shelf)
         self._sums = Sums()
         self._all: list[Document] = []
@@ -49,10 +55,36 @@ class Evidence:
         if ok:
             self._successes[tool].documents.append(document)
 
+    def carried(self, history: Json, messages: Sequence[Message]) -> None:
+        """From the conversation's earlier runs. Their results vouch for nothing in `returned`."""
+        working = history.get("working", {})
+        for said in filter(None, (working.get("goal"), *working.get("constraints", ()))):
+            self._add(self._user, Document(Source("user", "user", run=said["run"]), said["text"]))
+        given: dict[str, Json] = {}
+        for one in messages:
+            if isinstance(one, AssistantMessage):
+                given = {call.id: call.arguments for call in one.calls}
+            elif isinstance(one, ToolResult):
+                place = Source("tool", "tool", one.step, one.tool, run=one.run)
+                self._add(self._tools, Document(place, one.value, given.get(one.call_id)))
+            else:
+                self._add(self._user, Document(Source("user", "user", run=one.run), one.text))
+
+    def recalled(self, event: Event) -> None:
+        """Long-term memories, or the note of a cut, which may hold a model's summary."""
+        if "text" in event.body:
+            note = Source("memory", "memory", trust="low")
+            self._add(self._memories, Document(note, event.body["text"]))
+        # Searches go newest first, and a value has the trust of its best source.
+        by_trust = sorted(event.body.get("memories", ()), key=lambda m: _TRUST.index(m["trust"]))
+        for one in by_trust:
+            place = Source("memory", "memory", run=one["source_run"], memory=one["id"])
+            self._add(self._memories, Document(replace(place, trust=one["trust"]), one["text"]))
+
     def take_in(self, step: Step) -> None:
         """Once a step is over: the model had seen none of its results when it chose its calls."""
         for call in step.calls:
-            if call.result:
+            if call.result and call.tool != READER.name:  # which only repeats another result
                 value, ok = call.result.body.get("value"), call.status == "ok"
                 self.received(call.step, call.tool, call.arguments, value, ok=ok)
             for answer in call.answers:

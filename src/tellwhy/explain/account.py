@@ -30,6 +30,7 @@ def account(state: RunState, step: int | None = None) -> Json:
     approval, timed = pending(state), "untimed" not in state.start.facts
     found = [asdict(one) for one in findings(state) if step in (None, one.step)]
     spent = [e.facts for one in state.steps for e in (*one.votes, one.decision) if e]
+    spent += (cut.facts for one in state.steps for cut in one.cuts if "model" in cut.facts)
     return {
         "id": state.id,
         "agent": state.start.facts["agent"],
@@ -52,6 +53,11 @@ def account(state: RunState, step: int | None = None) -> Json:
             for e in state.noted("feedback")
         ],
         "reflection": reflections[-1].body if reflections else None,
+        "conversation": state.start.facts.get("conversation"),
+        "turn": state.start.facts.get("turn"),
+        "earlier_messages": state.opening,
+        "scope": state.scope if "memory" in state.manifest else None,
+        "remembered": [one for e in state.noted("remembered") for one in e.facts["memories"]],
         "parent_id": state.start.facts.get("parent_id"),
         "fork": _fork(state.fork) if state.fork else None,
         "imported": state.imported,
@@ -104,6 +110,8 @@ def _step(step: Step) -> Json:
         ],
         "calls": [_call(call) for call in step.calls],
         "inherited": "inherited" in facts,
+        "recalls": [{"tool": event.facts.get("tool"), **event.body} for event in step.recalls],
+        "cuts": [event.facts | event.body for event in step.cuts],
         "voters": facts.get("voters"),
         "heard": [{"role": e.facts["role"], "text": e.body["text"]} for e in step.heard],
         "sent_back": notice if not step.calls else None,

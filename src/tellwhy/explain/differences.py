@@ -44,6 +44,8 @@ def in_prompt(before: Json, after: Json) -> Iterator[Json]:
 
 
 def in_step(before: Step, after: Step) -> Iterator[Json]:
+    yield from _changed("recalled memory", _recalled(before), _recalled(after))
+    yield from _changed("cut of the context", _cuts(before), _cuts(after))
     if _gist(before) != _gist(after):
         yield from _changed("decision", decided(before), decided(after))
         return
@@ -152,6 +154,14 @@ def _result(call: Call) -> Any:
         return value
     instead = f" Then {call.fallback.tool} stood in." if call.fallback else ""
     return f"{call.status}: {message_of(value)}{instead}"
+
+
+def _recalled(step: Step) -> str | None:
+    return "\n".join(one["text"] for e in step.recalls for one in e.body["memories"]) or None
+
+
+def _cuts(step: Step) -> str | None:
+    return "\n".join(cut.body["text"].strip() for cut in step.cuts) or None
 
 
 def _told(step: Step) -> str | None:

@@ -3,7 +3,7 @@
 from difflib import SequenceMatcher
 
 from tellwhy.core.jsontext import Json
-from tellwhy.core.wording import clip, count, dollars, percent, shorten
+from tellwhy.core.wording import clip, count, dollars, percent, place_of, shorten
 from tellwhy.explain.lines import Lines
 from tellwhy.explain.page import Piece
 
@@ -108,15 +108,12 @@ def _marked(text: str, other: str, style: str) -> list[Piece]:
 
 
 def _place(cause: Json) -> str:
-    if cause["kind"] == "tool":
-        what = f"the {cause['field']} that" if cause["field"] else "what"
-        return f"{what} {cause['tool']} returned in step {cause['step']}"
-    later = f" after step {cause['step']}" if cause["step"] else ""
-    return {
-        "instructions": "the instructions",
-        "user": f"what the user wrote{later}" if later else "the request",
-        "notice": f"a notice{later}",
-    }.get(cause["kind"], "several messages")
+    if cause["kind"] == "memory":
+        return f"memory {cause['field']}" if cause["field"] else "the recalled memories"
+    if cause["kind"] == "notice":
+        return f"a note to the model after step {cause['step'] or 0}"
+    known = {name: value for name, value in cause.items() if value is not None}
+    return "several messages" if cause["kind"] == "several" else place_of(known)
 
 
 def _effect(cause: Json, test: Json) -> str:

@@ -5,7 +5,7 @@ from datetime import datetime
 from rich.text import Text
 
 from tellwhy.core.jsontext import Json, dumps, leaves
-from tellwhy.core.wording import call_text, percent, place_of, shorten
+from tellwhy.core.wording import call_text, count, percent, place_of, shorten
 from tellwhy.explain.page import Page, Piece
 
 _TAGS = {
@@ -38,6 +38,14 @@ _MOST_SOURCES = 8
 
 def local_time(moment: str) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+
+
+def writer_of(memory: Json) -> str:
+    run, step = memory["source_run"], memory["source_step"]
+    writer = (
+        f"{f'step {step}' if step else 'the request'} of run {run}" if run else "added directly"
+    )
+    return f"{writer}, {local_time(memory['created_at'])}, {memory['trust']} trust"
 
 
 class Lines:
@@ -93,6 +101,31 @@ class Lines:
             self.line("" if index else "Sources", value, *self._source(source))
         if hidden := len(by_value) - len(sources):
             self.line("", (f"and {hidden:,} more, shown by --step", "dim"))
+
+    def recall(self, recall: Json) -> None:
+        if not recall["memories"] and not recall["tool"]:
+            self.line("Recalled", ("nothing was relevant", "dim"))
+        for index, memory in enumerate(recall["memories"]):
+            self.line("" if index else "Recalled", f"“{self.short(memory['text'], 240)}”")
+            self.line("", (f"memory {memory['id']}: {writer_of(memory)}", "dim"))
+            if self.whole:
+                self.line("", (f"score {memory['score']:.2f} = {memory['why']}", "dim"))
+
+    def cut(self, cut: Json) -> None:
+        if "call" in cut:
+            kept = f"a result of the step before, to {cut['kept']:,} of {cut['of']:,} characters"
+            self.line("Clipped", (kept, "yellow"))
+            return
+        how = "summarised" if "model" in cut else "left out"
+        size = f"{cut['tokens']:,} tokens were over the budget of {cut['budget']:,}"
+        said = f"{count(cut['left_out'], 'earlier message')} {how}, as {size}"
+        self.line("Cut", (said if cut["left_out"] else "as earlier in the conversation", "yellow"))
+        if "error" in cut:
+            self.line("", (f"No summary: {self.short(cut['error'], 160)}", "yellow"))
+        for text in cut.get("lost_constraints", ()):
+            self.line("", (f"No room for the constraint “{self.short(text, 160)}”", "red"))
+        if self.whole:
+            self.line("", (cut["text"], "dim"))
 
     def finding(self, finding: Json, *, label: str) -> None:
         kind = (finding["kind"], "bold red")

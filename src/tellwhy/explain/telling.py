@@ -83,6 +83,10 @@ class _Telling(Lines):
         self.page.add("", (" · ".join(facts), "dim"))
         if run["imported"]:
             self.page.add("", (f"Imported ({run['imported']}) from {run['origin']}", "dim"))
+        if run["conversation"]:
+            earlier = f", after {count(run['earlier_messages'], 'message')}" * (run["turn"] > 1)
+            turn = f"Turn {run['turn']} of the conversation {run['conversation']}{earlier}"
+            self.page.add("", (turn, "dim"))
         if fork := run["fork"]:
             made = "One call, alone, from" if fork["alone"] else "Forked at"
             stubs = ", with writes stubbed" * (fork["stubs_writes"] and not fork["alone"])
@@ -107,6 +111,9 @@ class _Telling(Lines):
                 "Feedback",
                 f"{judged['by']} found {what} {'good' if judged['good'] else 'bad'}{note}",
             )
+        if run["remembered"]:
+            kept = ", ".join(f"{one['id']} ({one['kind']})" for one in run["remembered"])
+            self.banner("Remembered", self.short(kept, 400), (f" in scope {run['scope']}", "dim"))
         if run["reflection"]:
             tell_verdict(self, run["reflection"])
         if run["findings"]:
@@ -142,6 +149,10 @@ class _Telling(Lines):
         several = sum(not call["instead_of"] for call in calls) > 1
         title = self.signature(calls[0]) if calls and not several else [(_title(step), "bold")]
         self.page.add(number, *title, (" (inherited)" * step["inherited"], "dim"))
+        for recall in step["recalls"]:
+            self.recall(recall)
+        for cut in step["cuts"]:
+            self.cut(cut)
         for failure in step["failed_requests"]:
             error = f"{failure['model'] or 'The model'}: {self.short(failure['error'], 160)}"
             self.line("No reply", (error, "yellow"), _then(failure))

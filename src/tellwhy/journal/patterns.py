@@ -8,6 +8,7 @@ from typing import Any
 
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import clip
+from tellwhy.db.schema import spending
 from tellwhy.journal.store import Store
 
 _LISTED = 10
@@ -29,7 +30,7 @@ _MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS reques
     sum(json_extract(facts, '$.explain_tokens')) AS explain_tokens,
     sum(json_extract(facts, '$.cost')) AS cost,
     count(*) - count(json_extract(facts, '$.cost')) AS unpriced
-    FROM events WHERE {_CHOSEN} AND kind IN ('decision', 'vote') GROUP BY 1 ORDER BY 2 DESC"""
+    FROM events WHERE {_CHOSEN} AND {spending("")} GROUP BY 1 ORDER BY 2 DESC"""
 
 
 def patterns(store: Store, since: str, agent: str | None) -> Json:

@@ -1,20 +1,17 @@
 """Append events, and read them back."""
 
 import json
-import os
 import sqlite3
-import threading
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
-from tellwhy.core.errors import JournalError, UsageError
+from tellwhy.core.errors import JournalError, RunHeld, UsageError
 from tellwhy.core.events import VERSION, Event, Kind
 from tellwhy.core.jsontext import Json, encodable
 from tellwhy.core.state import RunState
-from tellwhy.db import sqlite
+from tellwhy.db.database import Database
 from tellwhy.journal import leases
 from tellwhy.journal.chain import Row, first_damage, unseal
 from tellwhy.journal.leases import Lease
@@ -24,16 +21,10 @@ COLUMNS = ", ".join(Row._fields)
 _INSERT = f"INSERT INTO events ({COLUMNS}) VALUES ({', '.join('?' * len(Row._fields))})"
 
 
-class Store:
-    """One database file. It is opened on first use, and may be shared by threads."""
-
+class Store(Database):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._lock = threading.Lock()
-        self._connections: dict[tuple[int, bool], sqlite3.Connection] = {}
+        super().__init__(path)
         self._pulse = leases.Pulse(self._beat)
-        # Also at exit: closing folds the write-ahead log into the file, which is then whole.
-        weakref.finalize(self, _close, self._connections, self._lock)
 
     def claim(self, run_id: str) -> Lease:
         """Become the run's one writer, or raise `RunHeld`."""
@@ -51,7 +42,12 @@ class Store:
         first = bool(rows) and rows[0].seq == 1
         with self._writing(durable=durable, create=first) as connection:
             (leases.claim if first else leases.check)(connection, lease)
-            connection.executemany(_INSERT, rows)
+            try:
+                connection.executemany(_INSERT, rows)
+            except sqlite3.IntegrityError as error:
+                if "turns" not in str(error):
+                    raise
+                raise RunHeld("Another run has just taken this turn of the conversation.") from None
             if last:
                 ended = bool(rows) and rows[-1].kind == "run_ended"
                 leases.release(connection, lease, keep_cancel=not ended)
@@ -135,6 +131,14 @@ class Store:
         )
         return [row[0] for row in self.select(query, since, agent)]
 
+    def conversation(self, name: str, limit: int = -1) -> list[str]:
+        """Its runs, the latest first."""
+        query = (
+            "SELECT run_id FROM events WHERE json_extract(facts, '$.conversation') = ?"
+            " AND kind = 'run_started' ORDER BY json_extract(facts, '$.turn') DESC LIMIT ?"
+        )
+        return [row[0] for row in self.select(query, name, limit)] if self.exists() else []
+
     def corrected(self, agent: str, limit: int) -> list[str]:
         """Those whose reflection a person has corrected, the latest first."""
         query = (
@@ -185,38 +189,14 @@ class Store:
             )
         return ids[0]
 
-    def select(self, query: str, *parameters: Any) -> list[sqlite3.Row]:
-        with self._lock, sqlite.explained(self.path):
-            return self._connection(write=False).execute(query, parameters).fetchall()
-
     def _beat(self, held: list[Lease]) -> None:
-        with self._lock, sqlite.explained(self.path):
+        with self._using(write=True) as connection:
             for lease in held:
-                leases.watch(self._connection(write=True), lease)
+                leases.watch(connection, lease)
         if any(lease.due for lease in held):
             with self._writing() as connection:
                 for lease in held:
                     leases.renew(connection, lease)
-
-    @contextmanager
-    def _writing(
-        self, *, durable: bool = False, create: bool = False
-    ) -> Iterator[sqlite3.Connection]:
-        with self._lock, sqlite.explained(self.path):
-            connection = self._connection(write=True, create=create)
-            if durable:
-                connection.execute("PRAGMA synchronous = FULL")
-            with sqlite.transaction(connection):
-                yield connection
-            if durable:
-                connection.execute("PRAGMA synchronous = NORMAL")
-
-    def _connection(self, *, write: bool, create: bool = False) -> sqlite3.Connection:
-        key = os.getpid(), write  # a connection must not cross a fork
-        if key not in self._connections:
-            self._connections[key] = sqlite.connect(self.path, write=write, create=create)
-            self._connections[key].row_factory = sqlite3.Row
-        return self._connections[key]
 
 
 @contextmanager
@@ -225,11 +205,3 @@ def _readable(run_id: str) -> Iterator[None]:
         yield
     except (LookupError, TypeError, ValueError):
         raise JournalError(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
-
-
-def _close(connections: dict[tuple[int, bool], sqlite3.Connection], lock: threading.Lock) -> None:
-    if lock.acquire(timeout=1):
-        for write in (False, True):
-            if connection := connections.pop((os.getpid(), write), None):
-                connection.close()
-        lock.release()

@@ -22,12 +22,14 @@ from tellwhy.cel.values import (
 from tellwhy.core.events import CallStatus
 from tellwhy.core.explanation import Source, SourceKind
 from tellwhy.core.jsontext import Json
+from tellwhy.core.memories import Trust
 from tellwhy.core.model import Effect, ToolSpec
 from tellwhy.core.wording import suggest
 from tellwhy.policy.guard_rails import destructive_command, protected_path
 from tellwhy.policy.history import History
 from tellwhy.policy.paths import inside
 
+_TRUST = get_args(Trust)
 HISTORY = "@history"  # a variable that no condition can spell
 
 
@@ -110,7 +112,8 @@ class Vocabulary:
         name = one_of(known) if known else STRING
         arguments = either(known[tool] for tool in tools) if tools else Type("map")
         source = one_of([*get_args(SourceKind), "mixed"])
-        source = one_of(source.choices or (), kind=source, tool=name, field=STRING, step=NUMBER)
+        place = {"tool": name, "field": STRING, "step": NUMBER, "trust": one_of(_TRUST)}
+        source = one_of(source.choices or (), kind=source, **place)
         call = {
             "tool": name,
             "args": either(known.values()),
@@ -194,11 +197,12 @@ def sources_of(case: Case, names: Collection[str]) -> Json:
 
 
 def _described(source: Source) -> Json:
-    return {"kind": source.kind, "tool": source.tool, "field": source.field, "step": source.step}
+    return {name: getattr(source, name) for name in ("kind", "tool", "field", "step", "trust")}
 
 
 def _merged(sources: list[Source]) -> Named:
     first, *others = map(_described, sources)
     shared = {k: v if all(other[k] == v for other in others) else None for k, v in first.items()}
     kind = shared["kind"] or ("none" if any(s.kind == "none" for s in sources) else "mixed")
-    return Named(kind, shared | {"kind": kind})
+    least = min((s.trust for s in sources if s.trust), key=_TRUST.index, default=None)
+    return Named(kind, shared | {"kind": kind, "trust": least})

@@ -16,7 +16,7 @@ from tellwhy.runtime.setup import Setup
 
 UNCHANGED: Any = object()  # None is a result too
 
-_SPENT = ("duration_ms", "explain_tokens", "context_window")
+_SPENT = ("duration_ms", "explain_tokens")
 _FREE = {"input_tokens": 0, "output_tokens": 0, "cost": 0, "inherited": True}
 
 
@@ -36,7 +36,7 @@ class Fork:
     def opening(self) -> Json:
         body = self.parent.start.body
         fork = {"step": self.step.number, **self.settings}
-        return present(prompt=body["prompt"], user=body.get("user"), fork=fork)
+        return circumstances(body) | {"fork": fork}
 
     def seed(self, recorder: Recorder) -> None:
         for step in self.parent.steps[: self.step.number - 1]:
@@ -92,6 +92,12 @@ def alone(
     return Fork(parent, step, chosen, UNCHANGED, {"alone": chosen.id, **stubs})
 
 
+def circumstances(opening: Json) -> Json:
+    """Of a run's first event, what another run needs to stand in its place."""
+    names = ("prompt", "user", "scope", "history", "earlier_calls")
+    return {name: opening[name] for name in names if name in opening}
+
+
 def adapted(setup: Setup, fork: Json) -> Setup:
     """A fork keeps its own instructions, also when it is resumed or replayed."""
     return replace(setup, instructions=fork["instructions"]) if "instructions" in fork else setup
@@ -119,6 +125,12 @@ def inherit(recorder: Recorder, step: Step, calls: Iterable[Call]) -> None:
 
 def _inherit_decision(recorder: Recorder, step: Step) -> None:
     assert step.decision
+    for event in sorted((*step.recalls, *step.cuts), key=lambda event: event.seq):
+        facts = {key: value for key, value in event.facts.items() if key not in _SPENT}
+        facts |= _FREE if "model" in facts else {"inherited": True}
+        recorder.record(
+            "recall" if event.kind == "recall" else "cut", step.number, facts, event.body
+        )
     facts = {key: value for key, value in step.decision.facts.items() if key not in _SPENT}
     body = {key: value for key, value in step.decision.body.items() if key != "raw"}
     recorder.record("decision", step.number, facts | _FREE, body)

@@ -1,5 +1,6 @@
 """Today's agent and policy in a recorded world. No tool runs, and the journal gains nothing."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
+from tellwhy.core.messages import Message
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.outcome import Outcome, failure, interrupted, stub
 from tellwhy.core.state import Call, RunState
@@ -74,6 +76,16 @@ class Playback:
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
         return None, None  # what it found is on record as an answer
 
+    async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
+        return _recalled(self._record, tool)
+
+    async def summarise(
+        self, step: int, before: str | None, messages: Sequence[Message], tokens: int
+    ) -> tuple[str | None, str | None, Json]:
+        cuts = (cut for old in self._record.steps[step - 1 : step] for cut in old.cuts)
+        cut = next((cut for cut in cuts if "model" in cut.facts), None)
+        return (cut.body.get("summary"), None, dict(cut.facts)) if cut else (None, None, {})
+
     def now(self, call: Call) -> datetime:
         old = self._recorded(call)
         return datetime.fromisoformat(old.intent.time) if old and old.intent else datetime.now(UTC)
@@ -115,7 +127,7 @@ class Playback:
             return None
         old = self._record.steps[number - 1]
         found = [] if self._ignore_prompt else [*in_prompt(old.manifest, self._setup.manifest)]
-        if number <= len(self.state.steps):
+        if number < self.state.next_step:
             found += in_step(old, self.state.steps[number - 1])
         return {"step": number, **found[0]} if found else None
 
@@ -136,8 +148,7 @@ class Rehearsal(Live):
 
     def __init__(self, record: RunState, setup: Setup) -> None:
         setup = forks.adapted(setup, record.fork)
-        body = record.start.body
-        opening = present(prompt=body["prompt"], user=body.get("user"), manifest=setup.manifest)
+        opening = forks.circumstances(record.start.body) | {"manifest": setup.manifest}
         super().__init__(setup, Recorder.begin(None, {"agent": setup.name}, opening))
         self._record = record
         self._known = forks.known_results(record.calls.values(), writes_only=False)
@@ -162,6 +173,9 @@ class Rehearsal(Live):
             return _UNRECORDED
         return stub(call.tool, call.arguments, same)
 
+    async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
+        return _recalled(self._record, tool)
+
     def _was_approved(self, call: Call) -> bool:
         return any(
             (old.tool, old.arguments) == (call.tool, call.arguments) and old.asked and old.ran
@@ -170,6 +184,12 @@ class Rehearsal(Live):
 
 
 _UNRECORDED = failure("error", "unrecorded", "The recording has no result for this call.")
+
+
+def _recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
+    """A run recalls once for its request, and once for each tool that fails."""
+    same = (event for event in record.recalls if event.facts.get("tool") == tool)
+    return present(tool=tool), {"memories": next((e.body["memories"] for e in same), [])}
 
 
 def described(difference: Json) -> str:

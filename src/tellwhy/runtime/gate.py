@@ -38,10 +38,21 @@ class Gate:
         self._setup = setup
         self._recorder = recorder
         self._state = recorder.state
-        self.evidence = Evidence(setup.instructions)
-        self.evidence.heard(self._state.start.body["prompt"])
-        self._history = History(self.evidence.returned)
+        self._evidence = Evidence(setup.instructions)
+        self._evidence.carried(self._state.history, self._state.messages[: self._state.opening])
+        self._evidence.heard(self._state.start.body["prompt"])
+        self._history = History(self._evidence.returned)
         self._denied: list[tuple[str, Json]] = []
+        self._prepared = 0  # steps whose memories and cuts are in the evidence
+
+    @property
+    def evidence(self) -> Evidence:
+        """With what the latest step was shown before it decided."""
+        for step in self._state.steps[self._prepared :]:
+            for event in (*step.cuts, *step.recalls):
+                self._evidence.recalled(event)
+        self._prepared = len(self._state.steps)
+        return self._evidence
 
     def take_in(self, step: Step) -> None:
         self.evidence.take_in(step)

@@ -10,6 +10,7 @@ import asyncio
 from collections.abc import Callable
 
 from tellwhy.core.approvals import question_id
+from tellwhy.core.context import READER
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.model import Request
@@ -22,9 +23,11 @@ from tellwhy.runtime import entries
 from tellwhy.runtime.answers import NoAnswer, read_answer
 from tellwhy.runtime.calls import Caller
 from tellwhy.runtime.gate import Gate
+from tellwhy.runtime.recalling import recall
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.voting import Ballot
+from tellwhy.runtime.window import Window
 from tellwhy.runtime.world import Live, World
 
 _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
@@ -42,6 +45,7 @@ class Loop:
         self._world = world or Live(setup, recorder)
         self._gate = Gate(setup, recorder, self._world.now)
         self._caller = Caller(setup, recorder, self._gate, self._world)
+        self._window = Window(setup, recorder, self._world)
         self._watch = LoopWatch()
         self._honesty = Honesty(self._state) if setup.guard else None
         self._reviewed = 0  # steps
@@ -80,6 +84,7 @@ class Loop:
         while True:
             self._review()
             if state.steps and not state.steps[-1].settled:
+                self._window.serve(state.steps[-1])
                 if call := await self._caller.run(state.steps[-1]):
                     return self._wait(call)
             elif "alone" in state.fork:
@@ -118,11 +123,14 @@ class Loop:
 
     async def _ballot(self, number: int, on_text: Callable[[str], None] | None) -> Ballot:
         setup = self._setup
+        if setup.memory:
+            await recall(self._recorder, self._world, number)
+        messages = await self._window.fit(number)
         request = Request(
             step=number,
             instructions=setup.instructions,
-            tools=setup.specs,
-            messages=self._state.messages,
+            tools=[*setup.specs, READER] if self._state.clipped else setup.specs,
+            messages=messages,
             explain=setup.explain,
             output=setup.output_schema,
             trace=self._gate.evidence.trace,

@@ -4,18 +4,23 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import BaseModel, PydanticUserError
 
+from tellwhy.core.context import READER
 from tellwhy.core.errors import UsageError
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import Json, encodable, plain
 from tellwhy.core.model import Model
+from tellwhy.db.sqlite import locate
 from tellwhy.models.naming import Models, resolve
 from tellwhy.policy.rules import Policy
 from tellwhy.runtime.setup import Setup
 from tellwhy.tools.tool import Tool, tool
+
+if TYPE_CHECKING:
+    from tellwhy.memory.memory import Memory
 
 
 def name(given: str) -> str:
@@ -48,6 +53,32 @@ def approval_expiry(given: timedelta) -> float:
     return given.total_seconds()
 
 
+def context_budget(given: int | None) -> int | None:
+    if given is not None and (type(given) is not int or given < 200):
+        raise UsageError(f"context_budget is a number of tokens from 200 up, not {given!r}.")
+    return given
+
+
+def helpers(given: bool | Models, if_true: Sequence[Model]) -> list[Model] | None:
+    """The models for a job that is off, on, or given to a model of its own."""
+    return [*if_true] if given is True else resolve(given) if given else None
+
+
+def memory(given: "bool | Memory", db: str | os.PathLike[str] | None) -> "Memory | None":
+    """It shares the journal's database, or no memory could be traced to its runs."""
+    if given is False or given is None:
+        return None
+    from tellwhy.memory.memory import Memory
+
+    if given is True:
+        return Memory(db)
+    if not isinstance(given, Memory):
+        raise UsageError(f"memory is True or a Memory, not {given!r}.")
+    if db and locate(db) != given._table.path:
+        raise UsageError("An agent and its memory share one database. Give both the same db.")
+    return given
+
+
 def voters(given: int | Models, models: Sequence[Model]) -> list[Model | None]:
     if not isinstance(given, int | float):
         return [*resolve(given)]
@@ -72,7 +103,7 @@ def tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
     for one in given:
         made = one if isinstance(one, Tool) else tool(one)
-        if made.name in named:
+        if made.name in (*named, READER.name):
             raise _name_taken(made)
         named[made.name] = made
     return named

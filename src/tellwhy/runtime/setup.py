@@ -4,17 +4,21 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Detail
-from tellwhy.core.jsontext import Json, fingerprint
+from tellwhy.core.jsontext import Json, fingerprint, rough_tokens
 from tellwhy.core.model import Model, ToolSpec
 from tellwhy.policy.rules import Policy
 from tellwhy.runtime.limits import Limits
 from tellwhy.tools.signature import schema_of
 from tellwhy.tools.tool import Tool, catalogue_entry, spec_of
+
+if TYPE_CHECKING:
+    from tellwhy.memory.memory import Memory
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,9 @@ class Setup:
     approval_expiry: float  # seconds
     guard: bool
     voters: Sequence[Model | None]  # besides the model itself; None is another sample of it
+    context_budget: int | None
+    summarisers: Sequence[Model]
+    memory: "Memory | None"
     policy: Policy | None = None
 
     @property
@@ -55,6 +62,11 @@ class Setup:
         return schema_of(self.output) if self.output else None
 
     @cached_property
+    def fixed_tokens(self) -> int:
+        """About what every request holds besides its messages."""
+        return rough_tokens([self.instructions, [dataclasses.astuple(one) for one in self.specs]])
+
+    @cached_property
     def versions(self) -> Json:
         policy = self.policy and self.policy.version
         return present(instructions=fingerprint(self.instructions), policy=policy)
@@ -74,5 +86,8 @@ class Setup:
             min_confidence=self.min_confidence,
             guard=self.guard or None,
             voters=[model.name if model else "another sample" for model in self.voters],
+            context_budget=self.context_budget,
+            summarisers=[model.name for model in self.summarisers],
+            memory=bool(self.memory) or None,
             policy=self.policy and self.policy.manifest,
         )

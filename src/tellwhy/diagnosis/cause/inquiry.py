@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 
+from tellwhy.core.context import READER, visible
 from tellwhy.core.errors import RunHeld, UsageError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps, leaves
@@ -104,7 +105,7 @@ class Inquiry:
         return {
             "text": text if len(cause.parts) == 1 else clip(text, 2000),
             **measured,
-            **dict.fromkeys(("kind", "step", "tool", "field")),
+            **dict.fromkeys(("kind", "run", "step", "tool", "field")),
             **self._context.place(cause.parts),
             "together_with": [part.text for part in cause.removed if part not in cause.parts],
             "narrowed": len(cause.parts) == 1,
@@ -144,11 +145,13 @@ def _request(state: RunState, step: Step) -> Request:
     manifest = step.manifest
     # An imported run may have no schemas, and then its calls are all that is known of its tools.
     called = dict.fromkeys(call.tool for call in state.calls.values() if state.imported)
+    tools = [*map(spec_of, manifest.get("tools") or [{"name": name} for name in called])]
+    clipped = any("call" in cut.facts for one in state.steps[: step.number] for cut in one.cuts)
     return Request(
         step=step.number,
         instructions=manifest.get("instructions", ""),
-        tools=[*map(spec_of, manifest.get("tools") or [{"name": name} for name in called])],
-        messages=state.messages[: step.shown],
+        tools=[*tools, READER] if clipped else tools,
+        messages=visible(state, step.window, step.shown),
         explain=manifest.get("explain", "off"),
         output=manifest.get("output"),
         trace=Evidence("").trace,

@@ -6,7 +6,7 @@ from typing import Any
 
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps
-from tellwhy.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from tellwhy.core.messages import AssistantMessage, Message, Recollection, ToolResult, UserMessage
 from tellwhy.core.model import Request
 from tellwhy.core.words import sentences
 
@@ -25,24 +25,30 @@ class Part:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class _Whole:
+    """A memory, which is taken out whole or not at all."""
+
+    text: str
+
+
 class Context:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._contents: dict[int, Any] = {_INSTRUCTIONS: request.instructions}
         self._places: dict[int, Json] = {_INSTRUCTIONS: {"kind": "instructions"}}
-        steps = 0
         for at, message in enumerate(request.messages):
-            if isinstance(message, AssistantMessage):
-                steps += 1
-            elif isinstance(message, ToolResult):
+            place = present(step=message.step or None, run=message.run)
+            if isinstance(message, ToolResult):
                 self._contents[at] = message.value
-                # An id holds its step, which a reply with nothing in it would put out of count.
-                steps = int(message.call_id[1:6])
-                self._places[at] = {"kind": "tool", "step": steps, "tool": message.tool}
-            else:
+                self._places[at] = place | {"kind": "tool", "tool": message.tool}
+            elif isinstance(message, Recollection):
+                self._contents[at] = {one["id"]: _Whole(one["text"]) for one in message.memories}
+                self._places[at] = {"kind": "memory"}
+            elif not isinstance(message, AssistantMessage):
                 self._contents[at] = message.text
                 kind = "user" if isinstance(message, UserMessage) else "notice"
-                self._places[at] = present(kind=kind, step=steps or None)
+                self._places[at] = place | {"kind": kind}
         self.parts = [part for at, value in self._contents.items() for part in _parts(value, (at,))]
 
     def without(self, parts: Collection[Part]) -> Request:
@@ -89,6 +95,8 @@ def _parts(value: Any, path: Path) -> Iterator[Part]:
             yield from _parts(item, (*path, key))
     elif isinstance(value, str) and (len(spans := sentences(value)) > 1 or len(path) == 1):
         yield from (Part((*path, span), value[span[0] : span[1]]) for span in spans)
+    elif isinstance(value, _Whole):
+        yield Part(path, value.text)
     else:
         name = f"{dumps(path[-1])}: " if isinstance(path[-1], str) else ""
         yield Part(path, name + dumps(value))
@@ -113,6 +121,9 @@ def _items(value: dict[str, Any] | list[Any]) -> Iterator[tuple[str | int, Any]]
 
 
 def _holding(message: Message, content: Any) -> Message:
+    if isinstance(message, Recollection):
+        left = (one for one in message.memories if content is not _GONE and one["id"] in content)
+        return replace(message, memories=tuple(left))
     content = _NOTHING if content is _GONE else content
     if isinstance(message, ToolResult):
         return replace(message, value=content)

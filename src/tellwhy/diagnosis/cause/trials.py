@@ -12,7 +12,7 @@ from tellwhy.core.messages import AssistantMessage
 from tellwhy.core.model import Model, Request, Scorer
 from tellwhy.core.words import words
 from tellwhy.diagnosis.cause.parts import Context, Part
-from tellwhy.diagnosis.consulting import Consultant
+from tellwhy.runtime.consulting import Consultant
 from tellwhy.runtime.decisions import read_decision
 from tellwhy.runtime.voting import choice, is_free_text, named
 

@@ -9,12 +9,12 @@ from tellwhy.core.jsontext import Json
 from tellwhy.core.model import Model
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import clip, describe_error, suggest
-from tellwhy.diagnosis.consulting import Consultant
 from tellwhy.diagnosis.reflection.record import report_of
 from tellwhy.diagnosis.reflection.review import COMPONENTS, OUTCOMES, Review, review
 from tellwhy.explain.differences import decided
 from tellwhy.journal.store import Store
 from tellwhy.runtime import interventions
+from tellwhy.runtime.consulting import Consultant
 
 _CONSIDERED = 20  # of an agent's corrected runs, the newest
 _EXAMPLES = 3

@@ -5,13 +5,11 @@ from typing import Any
 
 from tellwhy.core.errors import ModelError
 from tellwhy.core.jsontext import Json, as_text, dumps
-from tellwhy.core.messages import UserMessage
-from tellwhy.core.model import Model, Request
+from tellwhy.core.model import Model
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import call_text, clip
-from tellwhy.diagnosis.consulting import Consultant
-from tellwhy.evidence.sources import Evidence
 from tellwhy.runtime.answers import json_in
+from tellwhy.runtime.consulting import Consultant
 
 COMPONENTS = ("prompt", "decision", "tool", "memory", "policy", "user", "record")
 OUTCOMES = ("succeeded", "partial", "failed")
@@ -87,8 +85,7 @@ async def review(
         "Known facts": dumps({"outcome": known["outcome"], "issues": faults}),
     }
     prompt = "\n\n".join(f"# {title}\n{text}" for title, text in sections.items() if text)
-    request = Request(1, _BRIEFING, [], [UserMessage(prompt)], "off", _SCHEMA, _NO_SOURCES, None)
-    reply, _ = await consultant.ask(request)
+    reply, _ = await consultant.tell(_BRIEFING, prompt, _SCHEMA)
     try:
         said = json_in(reply.text)
     except ValueError:
@@ -96,9 +93,6 @@ async def review(
     if not isinstance(said, dict):
         raise ModelError(f"{model.name} gave no report, but: {clip(reply.text, 80) or 'nothing'}")
     return Review(run, said)
-
-
-_NO_SOURCES = Evidence("").trace
 
 
 def _read(field: str, value: Any) -> Any:

@@ -76,10 +76,16 @@ def context_limits(state: RunState) -> Iterator[Finding]:
             message = f"The context was {percent(used / window)} full."
             yield finding(event.step, message, f"{used:,} of {window:,} tokens")
             break
-    # Our own requests only grow, so a server that counts far fewer tokens has dropped some.
+    for step in state.steps:
+        if lost := next((cut.body.get("lost_constraints") for cut in step.cuts[-1:]), None):
+            message = f"Working memory had no room for {count(len(lost), 'constraint')}."
+            yield finding(step.number, message, clip(lost[0], 240), "Raise context_budget.")
+            break
+    # Unless we cut them, requests only grow. A server that counts far fewer has dropped some.
     for before, event in pairwise([] if state.imported else state.decisions):
         old, new = before.facts.get("input_tokens", 0), event.facts.get("input_tokens")
-        if before.facts["model"] == event.facts["model"] and new and 500 < new < _SHRUNK * old:
+        alike = before.facts["model"] == event.facts["model"] and not state.step(event.step).cuts
+        if alike and new and 500 < new < _SHRUNK * old:
             message = "The request grew but the server counted fewer tokens, so it may have cut it."
             yield finding(event.step, message, f"{old:,}, then {new:,} tokens")
             break

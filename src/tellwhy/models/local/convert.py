@@ -2,9 +2,7 @@
 
 import json
 import math
-import struct
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 
 from tellwhy.core.errors import ModelError
 from tellwhy.models.local.quantise import q4_k
+from tellwhy.weights.tensors import Tensor, tensors_in
 
 # Hugging Face's model type -> llama.cpp's architecture.
 _ARCHITECTURES = {
@@ -21,33 +20,10 @@ _ARCHITECTURES = {
     "granite": gguf.MODEL_ARCH.GRANITE,
     "smollm3": gguf.MODEL_ARCH.SMOLLM3,
 }
-_STORED_AS = {"BF16": np.uint16, "F16": np.float16, "F32": np.float32}
 _Kind = gguf.GGMLQuantizationType
 # Small models and these tensors lose too much at 4 bits, and gain little speed.
 _FEW_WEIGHTS = 2_000_000_000
 _SENSITIVE = ("embed_tokens", "lm_head", "k_proj", "v_proj")
-
-
-@dataclass(frozen=True)
-class _Tensor:
-    name: str
-    file: Path
-    offset: int
-    dtype: str
-    shape: tuple[int, ...]
-
-    def kind(self, large_model: bool) -> _Kind:
-        if len(self.shape) != 2 or self.shape[1] % 32:
-            return _Kind.F32
-        robust = large_model and not any(part in self.name for part in _SENSITIVE)
-        return _Kind.Q4_K if robust and self.shape[1] % 256 == 0 else _Kind.Q8_0
-
-    def read(self) -> NDArray[np.float32]:
-        count = math.prod(self.shape)
-        stored = np.fromfile(self.file, _STORED_AS[self.dtype], count, offset=self.offset)
-        if self.dtype == "BF16":  # the upper half of a float32
-            return (stored.astype(np.uint32) << 16).view(np.float32).reshape(self.shape)
-        return stored.astype(np.float32).reshape(self.shape)
 
 
 def check_convertible(config_file: Path, name: str) -> None:
@@ -65,19 +41,19 @@ def convert(files: Mapping[str, Path], target: Path, progress: Callable[[int, in
     config = _read(files["config.json"])
     architecture = _ARCHITECTURES[config["model_type"]]
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
-    tensors = [t for n in sorted(files) if n.endswith(".safetensors") for t in _tensors(files[n])]
+    tensors = [t for n in sorted(files) if n.endswith(".safetensors") for t in tensors_in(files[n])]
     large = sum(math.prod(tensor.shape) for tensor in tensors) > _FEW_WEIGHTS
 
     writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
     _describe_network(writer, config)
     _describe_tokenizer(writer, files, config)
     for tensor in tensors:
-        shape = gguf.quant_shape_to_byte_shape(tensor.shape, tensor.kind(large))
+        shape = gguf.quant_shape_to_byte_shape(tensor.shape, _kind(tensor, large))
         name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
         if name is None:
             raise ModelError(f"Cannot convert the tensor {tensor.name}. Name a GGUF build instead.")
         writer.add_tensor_info(
-            name, shape, np.dtype(np.uint8), math.prod(shape), tensor.kind(large)
+            name, shape, np.dtype(np.uint8), math.prod(shape), _kind(tensor, large)
         )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -88,7 +64,7 @@ def convert(files: Mapping[str, Path], target: Path, progress: Callable[[int, in
             weights = _interleave(weights, config["num_attention_heads"])
         elif ".k_proj." in tensor.name:
             weights = _interleave(weights, _key_heads(config))
-        kind = tensor.kind(large)
+        kind = _kind(tensor, large)
         writer.write_tensor_data(
             q4_k(weights) if kind == _Kind.Q4_K else gguf.quantize(weights, kind)
         )
@@ -100,14 +76,11 @@ def _read(file: Path) -> Any:
     return json.loads(file.read_bytes())
 
 
-def _tensors(file: Path) -> Iterator[_Tensor]:
-    with file.open("rb") as stream:
-        (size,) = struct.unpack("<Q", stream.read(8))
-        header = json.loads(stream.read(size))
-    header.pop("__metadata__", None)
-    for name, entry in header.items():
-        start = 8 + size + entry["data_offsets"][0]
-        yield _Tensor(name, file, start, entry["dtype"], tuple(entry["shape"]))
+def _kind(tensor: Tensor, large_model: bool) -> _Kind:
+    if len(tensor.shape) != 2 or tensor.shape[1] % 32:
+        return _Kind.F32
+    robust = large_model and not any(part in tensor.name for part in _SENSITIVE)
+    return _Kind.Q4_K if robust and tensor.shape[1] % 256 == 0 else _Kind.Q8_0
 
 
 def _interleave(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:

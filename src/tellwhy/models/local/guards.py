@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tellwhy.core.explanation import Source
 from tellwhy.core.jsontext import Json, dumps, leaves
-from tellwhy.core.messages import AssistantMessage, Message, ToolResult
+from tellwhy.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from tellwhy.core.model import Request, ToolSpec
 from tellwhy.core.wording import shorten
 
@@ -41,8 +41,14 @@ class Draft:
 
 def identifiers(messages: Sequence[Message]) -> list[str]:
     """The first few codes and addresses in the user's request."""
-    words = _WORD.findall(messages[-1].text)
+    words = _WORD.findall(_this_turn(messages)[0].text)
     return [word for word in dict.fromkeys(words) if _IDENTIFIER.search(word)][:3]
+
+
+def _this_turn(messages: Sequence[Message]) -> Sequence[Message]:
+    """From the latest request on. A conversation may well ask for the same call again."""
+    requests = [at for at, message in enumerate(messages) if isinstance(message, UserMessage)]
+    return messages[requests[-1] if requests else 0 :]
 
 
 def still_plausible(tokens: Sequence["Token"]) -> bool:
@@ -128,7 +134,7 @@ def _is_repeat(tool: str, arguments: Json, messages: Sequence[Message]) -> bool:
     """
     same = {
         call.id
-        for message in messages
+        for message in _this_turn(messages)
         if isinstance(message, AssistantMessage)
         for call in message.calls
         if (call.tool, call.arguments) == (tool, arguments)
@@ -136,6 +142,8 @@ def _is_repeat(tool: str, arguments: Json, messages: Sequence[Message]) -> bool:
     results = [m for m in messages if isinstance(m, ToolResult) and m.call_id in same]
     if len(results) != 1 or not results[0].failed:
         return bool(results)
+    if not isinstance(results[0].value, dict):  # it was clipped
+        return True
     error, last = results[0].value["error"], messages[-1]
     unblocked = error["kind"] == "blocked" and isinstance(last, ToolResult) and not last.failed
     return not (error["retryable"] or unblocked)

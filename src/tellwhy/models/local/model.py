@@ -61,7 +61,8 @@ class LocalModel:
     def _engine(self) -> "Engine":
         try:
             from tellwhy.models.local.engine import Engine
-            from tellwhy.models.local.weights import cache_folder, find_weights
+            from tellwhy.models.local.weights import find_weights
+            from tellwhy.weights.hub import cache_folder
         except ImportError as error:
             raise ModelError(
                 f"Its engine is missing ({error}). Install tellwhy with the extra [local], "

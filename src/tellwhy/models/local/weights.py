@@ -1,29 +1,22 @@
 """From `local:REPO_OR_PATH` to a GGUF file on disk, fetching and converting it once."""
 
-import hashlib
 import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from filelock import FileLock
-from huggingface_hub import constants
 from rich.console import Console
 from rich.progress import Progress
 
 from tellwhy.core.errors import ModelError
 from tellwhy.models.local.convert import check_convertible, convert
-from tellwhy.models.local.hub import Repository
+from tellwhy.weights.hub import Repository, folder_for
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:[:/]([^:]+))?")
 _CHECKPOINT = re.compile(r"model[^/]*\.safetensors|(config|tokenizer|tokenizer_config)\.json")
 _SHARD = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
 _PREFERRED = ("q4_k_m", "q4_k", "q4_0", "q5_k", "q6_k", "q8_0")
-
-
-def cache_folder() -> Path:
-    """Where Hugging Face asks libraries to keep their own files. `HF_HOME` moves it."""
-    return Path(constants.HF_ASSETS_CACHE) / "tellwhy"
 
 
 def find_weights(name: str) -> Path:
@@ -64,7 +57,7 @@ def choose_gguf(files: list[str], wanted: str | None) -> list[str]:
 
 
 def _from_hub(name: str, repository_id: str, wanted: str | None) -> Path:
-    folder = _folder_for(name)
+    folder = folder_for(name)
     ready = folder / "ready"  # names the weights, and is written last
     with FileLock(folder / "lock"):
         if ready.exists() and (weights := folder / ready.read_text("utf-8")).is_file():
@@ -91,7 +84,7 @@ def _from_folder(source: Path) -> Path:
     files = {file.name: file for file in source.iterdir() if _CHECKPOINT.fullmatch(file.name)}
     _check_checkpoint(str(source), list(files))
     check_convertible(files["config.json"], str(source))
-    folder = _folder_for(f"{source.name} {max(f.stat().st_mtime_ns for f in files.values())}")
+    folder = folder_for(f"{source.name} {max(f.stat().st_mtime_ns for f in files.values())}")
     with FileLock(folder / "lock"):
         return _converted(files, folder)
 
@@ -112,13 +105,6 @@ def _check_checkpoint(name: str, files: list[str]) -> None:
     needed = {"config.json", "tokenizer.json", "tokenizer_config.json"}
     if not needed <= set(files) or not any(file.endswith(".safetensors") for file in files):
         raise ModelError(f"{name} has no GGUF file and no whole checkpoint. Name a GGUF build.")
-
-
-def _folder_for(name: str) -> Path:
-    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
-    folder = cache_folder() / f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:80]}-{digest}"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _checked(file: Path) -> Path:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from tellwhy.core.events import Event, present
 from tellwhy.core.jsontext import Json
+from tellwhy.core.messages import UserMessage
 from tellwhy.core.model import Model, Reply, Request
+from tellwhy.evidence.sources import Evidence
 from tellwhy.runtime.asking import Asker
 from tellwhy.runtime.recorder import Recorder
 
@@ -21,6 +23,15 @@ class Consultant:
         reply, measures = await self._asker.ask(request)
         self._replies.append(measures)
         return reply, measures
+
+    async def tell(
+        self, briefing: str, text: str, output: Json | None = None
+    ) -> tuple[Reply, Json]:
+        """One question, with no tools."""
+        asked = [UserMessage(text)]
+        return await self.ask(
+            Request(1, briefing, [], asked, "off", output, Evidence("").trace, None)
+        )
 
     @property
     def spent(self) -> Json:

@@ -24,6 +24,18 @@ _STALLS = 3  # attempts in a row that bring no new bytes
 _WORTH_A_BAR = 10**6
 
 
+def cache_folder() -> Path:
+    """Where Hugging Face asks libraries to keep their own files. `HF_HOME` moves it."""
+    return Path(hub.constants.HF_ASSETS_CACHE) / "tellwhy"
+
+
+def folder_for(name: str) -> Path:
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    folder = cache_folder() / f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)[:80]}-{digest}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 class Repository:
     def __init__(self, name: str) -> None:
         self._name = name

@@ -1,0 +1,60 @@
+"""Working memory over a conversation's runs: each change to it, and where the agent drifted."""
+
+from collections.abc import Iterator, Sequence
+
+from tellwhy.core.jsontext import Json
+from tellwhy.core.state import RunState, Step
+from tellwhy.core.wording import count
+from tellwhy.core.words import keywords
+from tellwhy.evidence.working_memory import WorkingMemory
+
+
+def working_history(runs: Sequence[RunState]) -> Json:
+    """`runs` are oldest first. Drift is judged by shared words, so it is a hint and no finding."""
+    changes: list[Json] = []
+    for run in runs:
+        working = WorkingMemory(run)
+        wanted = keywords(f"{working.goal['text']} {run.start.body['prompt']}")
+        found = [
+            (0, "goal" if working.goal["run"] == run.id else "request", run.start.body["prompt"])
+        ]
+        found += ((0, "constraint", c["text"]) for c in working.constraints if c["run"] == run.id)
+        understood = None
+        for step in run.steps:
+            found += ((step.number, *one) for one in _in_step(step, working, understood, wanted))
+            understood = _stated(step).get("understanding", understood)
+            working.take_in(step)
+        changes += ({"run_id": run.id, "step": n, "what": what, "text": t} for n, what, t in found)
+    latest = runs[-1].window
+    return working.carried() | {
+        "plan": working.plan,
+        "shown": latest and latest.body["text"],
+        "history": changes,
+    }
+
+
+def _in_step(
+    step: Step, working: WorkingMemory, understood: str | None, wanted: set[str]
+) -> Iterator[tuple[str, str]]:
+    for cut in step.cuts:
+        if "left_out" in cut.facts:
+            yield "cut", f"{count(cut.facts['left_out'], 'message')} left out"
+        for text in cut.body.get("lost_constraints", ()):
+            yield "drift", f"There was no room for the constraint “{text}”"
+    stated = _stated(step)
+    if (understanding := stated.get("understanding")) and understanding != understood:
+        yield "understood", understanding
+        if wanted.isdisjoint(keywords(understanding)):
+            yield "drift", "That has no word in common with what the user asked."
+    planned = keywords(" ".join(working.plan))
+    unplanned = [call.tool for call in step.calls if planned.isdisjoint(keywords(call.tool))]
+    if working.plan and unplanned:
+        yield "drift", f"It called {unplanned[0]}, which its plan did not mention."
+    # A plan that has only lost its first step is being followed.
+    if stated.get("plan", working.plan) not in (working.plan, working.plan[1:]):
+        yield "plan", " → ".join(stated["plan"])
+
+
+def _stated(step: Step) -> Json:
+    stated: Json = step.decision.body.get("explanation", {}) if step.decision else {}
+    return stated

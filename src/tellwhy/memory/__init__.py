@@ -1,0 +1,1 @@
+"""Long-term memory: what is kept, and how it is found again."""

@@ -1,0 +1,116 @@
+"""A checkpoint's files, its tokenizer, and its hidden states for a text."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from filelock import FileLock
+from tokenizers import Tokenizer
+
+from tellwhy.core.errors import ModelError
+from tellwhy.core.jsontext import Json, encodable
+from tellwhy.core.words import is_chinese
+from tellwhy.memory.encoders.network import Floats, Network
+from tellwhy.weights.hub import Repository, folder_for
+from tellwhy.weights.tensors import tensors_in, widened
+
+T = TypeVar("T")
+
+_NEEDED = ("config.json", "tokenizer.json", "model.safetensors")
+_POOLING = "1_Pooling/config.json"
+_UNKNOWN_SHARE = 0.4  # of a text's tokens; with more, the model cannot read it
+# An English vocabulary has a few hundred Chinese characters, of which its model learnt nothing.
+_PROBE = "请记住这笔订单的退款"
+_LONGEST = 256  # tokens at a time; these models were trained on no more
+
+
+class Checkpoint:
+    def __init__(self, name: str) -> None:
+        files = _files(name)
+        config: Json = json.loads(files["config.json"].read_bytes())
+        roberta = config.get("model_type") == "xlm-roberta"
+        if not (roberta or config.get("model_type") == "bert") or config["hidden_act"] != "gelu":
+            raise ModelError(f"{name} is not a BERT or XLM-RoBERTa model. Name one that is.")
+        self.size: int = config["hidden_size"]
+        self.pooling: Json = json.loads(files[_POOLING].read_bytes()) if _POOLING in files else {}
+        self._tensors = {
+            tensor.name.removeprefix("bert.").removeprefix("roberta."): tensor
+            for tensor in tensors_in(files["model.safetensors"])
+        }
+        tokenizer = Tokenizer.from_file(files["tokenizer.json"])
+        tokenizer.padding = tokenizer.truncation = None
+        self._tokenizer = tokenizer.compile()
+        self._start, self._end = self._tokenizer.encode("").ids
+        self._between = [self._end] * (2 if roberta else 1)
+        self._unknown = {self._tokenizer.token_to_id(token) for token in ("<unk>", "[UNK]")}
+        self._reads_chinese = self._unknown.isdisjoint(self._tokenizer.encode(_PROBE).ids)
+        self._words = self._tensors["embeddings.word_embeddings.weight"].mapped()
+        self._places = self.weights("embeddings.position_embeddings.weight")[2 * roberta :]
+        self._segments = self.weights("embeddings.token_type_embeddings.weight")[[0, 1 - roberta]]
+        self._network = Network(config, self.weights)
+
+    def weights(self, name: str) -> Floats:
+        return self._tensors[name].read()
+
+    def has(self, name: str) -> bool:
+        return name in self._tensors
+
+    def tokens(self, text: str) -> list[int] | None:
+        """None if the model cannot read it, as an English one cannot read Chinese."""
+        if not self._reads_chinese and sum(map(is_chinese, text)) * 4 > sum(map(str.isalpha, text)):
+            return None
+        ids = self._tokenizer.encode(  # a control token that is spelt out stays text
+            encodable(text), add_special_tokens=False, encode_special_tokens=True
+        ).ids
+        unknown = sum(token in self._unknown for token in ids)
+        return ids if ids and unknown <= _UNKNOWN_SHARE * len(ids) else None
+
+    def states(self, tokens: list[int], question: Sequence[int] = ()) -> list[Floats]:
+        """One for each stretch of a text that is too long to read at once."""
+        lead = [self._start, *question, *self._between] if question else [self._start]
+        stretches = -(-len(tokens) // _LONGEST)
+        size = -(-len(tokens) // stretches)
+        found = []
+        for at in range(0, len(tokens), size):
+            ids = [*lead, *tokens[at : at + size], self._end]
+            second = np.arange(len(ids)) >= len(lead) if question else np.zeros(len(ids))
+            embedded = widened(self._words[ids]) + self._places[: len(ids)]
+            found.append(self._network(embedded + self._segments[second.astype(int)]))
+        return found
+
+
+def side_by_side(work: Callable[[str], T], texts: Sequence[str]) -> list[T]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (workers := min(cores or 1, len(texts), 8)) < 2:
+        return [*map(work, texts)]
+    with ThreadPoolExecutor(workers) as pool:
+        return [*pool.map(work, texts)]
+
+
+def _files(name: str) -> dict[str, Path]:
+    """From a folder, or else from the Hub, once."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        folder = folder_for(name)
+        with FileLock(folder / "lock"):
+            if not (folder / "ready").exists():
+                _download(name, folder)
+    files = {file: folder / file for file in (*_NEEDED, _POOLING) if (folder / file).exists()}
+    if missing := [file for file in _NEEDED if file not in files]:
+        raise ModelError(f"{name} has no {missing[0]}. Name a sentence-transformers model.")
+    return files
+
+
+def _download(name: str, folder: Path) -> None:
+    repository = Repository(name)
+    for names in (_NEEDED, [_POOLING]):
+        offered = [file for file in names if file in repository.files]
+        for file, place in repository.download(offered, (folder / names[0]).parent).items():
+            if not (folder / file).exists():  # it is in Hugging Face's own cache
+                shutil.copyfile(place, folder / file)
+    (folder / "ready").touch()

@@ -1,0 +1,183 @@
+"""`Memory`: store texts, and find those that bear on a question."""
+
+import copy
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, get_args
+
+from tellwhy.core.errors import JournalError, UsageError
+from tellwhy.core.jsontext import Json, encodable, plain
+from tellwhy.core.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
+from tellwhy.core.wording import checked_name
+from tellwhy.db.sqlite import locate
+from tellwhy.memory import gist, loading
+from tellwhy.memory.index import Index, stored
+from tellwhy.memory.ranking import Ranking
+from tellwhy.memory.table import Draft, Table
+
+_SCOPES_HELD = 64  # whose indexes stay in this process
+
+
+class Memory:
+    """Long-term memories, in the journal's database. A scope's are never found from another.
+
+    `embedder` and `reranker` are repositories on Hugging Face, or folders. None does without.
+    """
+
+    def __init__(
+        self,
+        db: str | os.PathLike[str] | None = None,
+        *,
+        embedder: str | None = loading.EMBEDDER,
+        reranker: str | None = loading.RERANKER,
+    ) -> None:
+        self._embedder = embedder
+        self._reranker = reranker
+        self._open(locate(db))
+
+    def add(
+        self,
+        text: str,
+        scope: str = DEFAULT_SCOPE,
+        conversation: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        kind: Kind | None = None,
+        about: str | None = None,
+        trust: Trust = "high",
+    ) -> str:
+        """Store a memory, and return its id. A duplicate returns that of the first.
+
+        Memories that are added in turn under one `conversation` are neighbours. One with the same
+        `about` as an older one supersedes it; a plain fact such as "My address is …" needs none.
+        """
+        if not isinstance(text, str) or not text.strip():
+            raise UsageError("A memory is a text, and not an empty one.")
+        if len(text) > LONGEST:
+            raise UsageError(
+                f"A memory has at most {LONGEST:,} characters, and this has {len(text):,}. "
+                "Add it in parts, under one conversation."
+            )
+        text, scope = encodable(text), checked_name(scope, "scope")
+        about = gist.subject(text) if about is None else checked_name(about, "about")
+        draft = Draft(
+            text=text,
+            kind=_one_of(kind or ("entity" if about else "conversation"), Kind, "kind"),
+            trust=_one_of(trust, Trust, "trust"),
+            metadata=_mapping(metadata, "metadata"),
+            conversation=None
+            if conversation is None
+            else checked_name(conversation, "conversation"),
+            about=about,
+        )
+        embedder = loading.embedder(self._embedder)
+        vector = stored(embedder.embed([text])[0]) if embedder else None
+        return self._table.add(scope, draft, embedder.name if embedder else None, vector)
+
+    def search(
+        self,
+        query: str,
+        scope: str = DEFAULT_SCOPE,
+        k: int = 5,
+        *,
+        kind: Kind | None = None,
+        where: Mapping[str, Any] | None = None,
+        rerank: bool = True,
+        threshold: bool = True,
+    ) -> list[Hit]:
+        """Up to `k` relevant memories, best first, of those whose metadata include `where`.
+
+        Without the `threshold`, the best are returned however unrelated they are.
+        """
+        hits = self._search(query, scope, k, kind, where, rerank=rerank, threshold=threshold)
+        if hits:
+            with suppress(JournalError):  # a journal that cannot be written can still be searched
+                self._table.count_access([hit.id for hit in hits])
+        return hits
+
+    def get(self, id: str) -> Entry:
+        """Also one that was superseded, or what is left of one that was forgotten."""
+        if not (entry := self._table.entry(str(id))):
+            raise UsageError(f"There is no memory {id!r}. `tellwhy memory list` lists them.")
+        return entry
+
+    def entries(
+        self,
+        scope: str | None = None,
+        *,
+        kind: Kind | None = None,
+        limit: int = 50,
+        past: bool = False,
+    ) -> list[Entry]:
+        """Of one scope or all, newest first. With `past`, the superseded and forgotten too."""
+        scope = None if scope is None else checked_name(scope, "scope")
+        return self._table.newest(scope, kind and _one_of(kind, Kind, "kind"), limit, past)
+
+    def forget(self, id: str) -> None:
+        """For good. Runs that were shown it keep what they were shown."""
+        self._table.forget(self.get(id))
+
+    def uses(self, id: str) -> list[Json]:
+        """Each time that a run recalled it, with the calls that took a value from it."""
+        return self._table.uses(self.get(id).id)
+
+    def __repr__(self) -> str:
+        return f"Memory({str(self._table.path)!r})"
+
+    def _search(
+        self,
+        query: str,
+        scope: str,
+        k: int,
+        kind: Kind | None,
+        where: Mapping[str, Any] | None,
+        *,
+        rerank: bool,
+        threshold: bool,
+    ) -> list[Hit]:
+        if not isinstance(query, str):
+            raise UsageError(f"A query is a text, not a {type(query).__name__}.")
+        if type(k) is not int or k < 0:
+            raise UsageError(f"k is a whole number of hits, not {k!r}.")
+        scope, wanted = checked_name(scope, "scope"), _mapping(where, "where")
+        kind = kind and _one_of(kind, Kind, "kind")
+        half = LONGEST // 4  # of a long request, the beginning and the end say what it is about
+        query = query[:half] + query[half:][-half:]
+        if not (k and any(map(str.isalnum, query)) and self._table.revision(scope)):
+            return []
+        embedder = loading.embedder(self._embedder)
+        reranker = loading.reranker(self._reranker) if rerank and embedder else None
+        with self._searching:
+            index = self._index(scope)
+            index.refresh()
+            ranking = Ranking(index, query, embedder, kind, wanted)
+            return ranking.best(self._table, k, reranker, threshold)
+
+    def _open(self, path: Path) -> None:
+        table, name = Table(path), self._embedder
+        self._table = table
+        self._searching = threading.Lock()
+        self._index = lru_cache(_SCOPES_HELD)(
+            lambda scope: Index(table, scope, loading.embedder(name))
+        )
+
+    def _moved(self, path: Path) -> "Memory":
+        moved = copy.copy(self)
+        moved._open(path)
+        return moved
+
+
+def _one_of(given: Any, choices: Any, setting: str) -> Any:
+    if given not in get_args(choices):
+        raise UsageError(f"{setting} is one of {', '.join(get_args(choices))}, not {given!r}.")
+    return given
+
+
+def _mapping(given: Mapping[str, Any] | None, setting: str) -> Json:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"{setting} is a mapping such as {{'topic': 'billing'}}, not {given!r}.")
+    return dict(plain(dict(given or {}), setting))

@@ -1,0 +1,173 @@
+"""Score a scope's memories against a query, and keep those that are relevant.
+
+Scores are standardised and added, since fusing their ranks does worse than keywords alone.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tellwhy.core.jsontext import Json
+from tellwhy.core.memories import Entry, Hit
+from tellwhy.memory.index import Floats, Index, Places
+from tellwhy.memory.table import Table
+from tellwhy.memory.terms import code, shared_words, terms
+
+if TYPE_CHECKING:
+    from tellwhy.memory.encoders.models import Embedder, Reranker
+
+_MEANING = 1.2  # the weight of vectors, where keywords have 1
+_NEIGHBOURS = (0.5, 0.4)  # of the best memory one and two turns away
+_CONVERSATION = 0.5  # of its best memory
+_SPEAKER = 3  # for what was said by someone whom the query names
+_RERANKER = 0.8  # for each unit of log odds
+_RERANKED = 30  # memories
+_RERANKED_BYTES = 12_000  # so that long memories do not take seconds
+_MOST_TERMS = 256
+
+_ENOUGH_WORDS = 0.5  # of the query, to be relevant by words alone
+_SOME_WORDS = 0.25  # the same, with no vector to go by
+_CHANCE, _CHANCE_PER_DECADE = 2.4, 0.35  # standard deviations of similarity
+_WORDS_HELP = 1.5  # standard deviations of similarity that all of the query's words are worth
+
+
+@dataclass
+class _Candidate:
+    place: int
+    entry: Entry
+    parts: dict[str, float]
+    relevant: bool
+    odds: float | None = None
+
+    @property
+    def score(self) -> float:
+        return sum(self._parts.values())
+
+
+class Ranking:
+    """One search."""
+
+    def __init__(
+        self,
+        index: Index,
+        query: str,
+        embedder: "Embedder | None",
+        kind: str | None,
+        where: Json,
+    ) -> None:
+        self._index = index
+        self._query = query
+        self._embedder = embedder
+        self._allowed = allowed = index.allowed(kind, where)
+        self._parts: dict[str, Floats] = {}
+        if not allowed.any():
+            return
+        codes = [*map(code, dict.fromkeys(terms(query)))][:_MOST_TERMS]
+        keywords, self._coverage = index.keywords(codes)
+        self._parts["keywords"] = _standardised(keywords, allowed)
+        vector = embedder.embed([query])[0] if embedder else None
+        self._similarity = np.full(len(allowed), np.nan, np.float32)
+        if vector is not None:
+            self._similarity = index.similarities(vector)
+            self._parts["meaning"] = _MEANING * _standardised(self._similarity, allowed)
+        own = np.where(allowed, sum(self._parts.values()), 0).astype(np.float32)
+        self._parts["neighbours"] = self._from_neighbours(own, _NEIGHBOURS)
+        self._parts["conversation"] = _CONVERSATION * self._best_of_group(own)
+        self._parts["speaker"] = np.isin(index.speakers, codes) * np.float32(_SPEAKER)
+
+    def best(self, table: Table, k: int, reranker: "Reranker | None", threshold: bool) -> list[Hit]:
+        if not self._parts:
+            return []
+        total = np.where(self._allowed, sum(self._parts.values()), -np.inf)
+        size = min(max(_RERANKED, 2 * k), int(self._allowed.sum()))
+        places = np.argpartition(-total, size - 1)[:size]
+        places = places[np.lexsort((-places, -total[places]))]  # of equals, the newest
+        relevant = self._relevant()
+        candidates = [
+            _Candidate(at, entry, {n: float(p[at]) for n, p in self._parts.items()}, relevant[at])
+            for at, entry in zip(places, table.at(self._index.seqs[places].tolist()), strict=True)
+        ]
+        if reranker:
+            self._rerank(candidates, reranker)
+        distinct: dict[str, _Candidate] = {}
+        for one in sorted(candidates, key=lambda one: -one.score):
+            retired = one.entry.forgotten_at or one.entry.superseded_by  # a moment ago
+            if (one.relevant or not threshold) and not retired:
+                distinct.setdefault(one.entry.content_hash, one)
+        return [self._hit(one) for one in list(distinct.values())[:k]]
+
+    def _relevant(self) -> NDArray[np.bool_]:
+        """By absolute measures, as even the best of unrelated memories stands out from the rest."""
+        unread = np.isnan(self._similarity)
+        found = self._coverage >= np.where(unread, _SOME_WORDS, _ENOUGH_WORDS)
+        if self._embedder and not unread.all():
+            usual, spread = self._embedder.unrelated
+            # Among more memories, one is more likely to seem similar by chance.
+            by_chance = _CHANCE + _CHANCE_PER_DECADE * math.log10(self._allowed.sum())
+            standing = (self._similarity - usual) / spread + _WORDS_HELP * self._coverage
+            found |= standing >= by_chance
+        found &= self._allowed
+        # What is said around a relevant turn belongs to it.
+        return found | (self._from_neighbours(found.astype(np.float32), (1, 1)) > 0)
+
+    def _rerank(self, candidates: list[_Candidate], reranker: "Reranker") -> None:
+        sizes = np.cumsum([len(one.entry.text.encode()) for one in candidates[:_RERANKED]])
+        judged = candidates[: max(int(sizes.searchsorted(_RERANKED_BYTES)), 2)]
+        odds = reranker.judge(self._query, [one.entry.text for one in judged])
+        if not (known := [value for value in odds if value is not None]):
+            return
+        for one, value in zip(judged, odds, strict=True):
+            # What it cannot read keeps its place, and what it has not read stays below.
+            middle = float(np.median(known)) if value is None else value
+            one.odds, one.parts["reranker"] = value, _RERANKER * (middle - min(known))
+            one.relevant |= value is not None and value > 0
+
+    def _from_neighbours(self, scores: Floats, weights: tuple[float, ...]) -> Floats:
+        order = self._index.order
+        inline, groups = scores[order], self._index.groups[order]
+        best = np.zeros(len(order), np.float32)
+        for distance, weight in enumerate(weights, 1):
+            near = (groups[distance:] == groups[:-distance]) * np.float32(weight)
+            np.maximum(best[distance:], near * inline[:-distance], out=best[distance:])
+            np.maximum(best[:-distance], near * inline[distance:], out=best[:-distance])
+        return _unsorted(best, order)
+
+    def _best_of_group(self, scores: Floats) -> Floats:
+        order, groups = self._index.order, self._index.groups
+        starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+        best: Floats = np.maximum.reduceat(scores[order], starts)[groups]
+        return best
+
+    def _hit(self, one: _Candidate) -> Hit:
+        words = ", ".join(shared_words(self._query, one.entry.text)[:8])
+        similarity = float(self._similarity[one.place])
+        notes = {
+            "keywords": words or "none in common",
+            "meaning": "unreadable" if math.isnan(similarity) else f"similarity {similarity:.2f}",
+            "reranker": "unreadable" if one.odds is None else f"log odds {one.odds:.1f}",
+        }
+        parts = {name: round(value, 2) + 0.0 for name, value in one.parts.items()}
+        told = [
+            f"{name} {value:+.2f}" + (f" ({notes[name]})" if name in notes else "")
+            for name, value in parts.items()
+            if value or name in notes
+        ]
+        why = ", ".join(told) + "; keywords only" * ("meaning" not in parts)
+        return Hit(**vars(one.entry), score=round(sum(parts.values()), 2), parts=parts, why=why)
+
+
+def _standardised(scores: Floats, allowed: NDArray[np.bool_]) -> Floats:
+    """What has no score counts as average."""
+    known = allowed & ~np.isnan(scores)
+    if not known.any() or not (spread := scores[known].std()):
+        return np.zeros(len(scores), np.float32)
+    return np.where(known, (scores - scores[known].mean()) / spread, 0).astype(np.float32)
+
+
+def _unsorted(values: Floats, order: Places) -> Floats:
+    restored = np.empty_like(values)
+    restored[order] = values
+    return restored

@@ -1,0 +1,170 @@
+"""The stored memories. Every change to what a search may find raises a row's `revision`."""
+
+import json
+import secrets
+import sqlite3
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, get_args
+
+from tellwhy.core.events import run_id, stamp
+from tellwhy.core.jsontext import Json, dumps, encodable
+from tellwhy.core.memories import Entry, Kind, Trust
+from tellwhy.db.database import Database
+from tellwhy.memory import gist
+from tellwhy.memory.terms import packed
+
+_COLUMNS = ", ".join(field.name for field in fields(Entry))
+_CURRENT = "superseded_by IS NULL AND forgotten_at IS NULL"
+_NEXT = "(SELECT coalesce(max(revision), 0) + 1 FROM memories WHERE scope = :scope)"
+_TRUST = get_args(Trust)
+PAGE = 4096  # rows
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    kind: Kind
+    trust: Trust
+    metadata: Json
+    conversation: str | None = None
+    about: str | None = None
+    source_run: str | None = None
+    source_step: int | None = None
+
+
+class Table(Database):
+    def add(self, scope: str, draft: Draft, embedder: str | None, vector: bytes | None) -> str:
+        """A duplicate merges. A fact supersedes those on its subject that are trusted no more."""
+        row = vars(draft) | {
+            "id": run_id(secrets.token_bytes(16)),
+            "scope": scope,
+            "summary": gist.summary(draft.text),
+            "entities": dumps(gist.entities(draft.text)),
+            "metadata": dumps(dict(sorted(draft.metadata.items()))),
+            "created_at": stamp(),
+            "content_hash": gist.content_hash(draft.text),
+            "terms": packed(draft.text),
+            "embedder": embedder,
+            "vector": vector,
+        }
+        with self._writing(create=True) as connection:
+            if not _merge(connection, row):
+                names = ", ".join(row)
+                values = ", ".join(f":{name}" for name in row)
+                insert = f"INSERT INTO memories ({names}, revision) VALUES ({values}, {_NEXT})"
+                connection.execute(insert, row)
+            if draft.about:
+                outranked = ", ".join(f"'{t}'" for t in _TRUST[: _TRUST.index(draft.trust) + 1])
+                connection.execute(
+                    f"UPDATE memories SET superseded_by = :id, revision = {_NEXT}"
+                    f" WHERE scope = :scope AND about = :about AND id != :id AND {_CURRENT}"
+                    f" AND trust IN ({outranked})",
+                    row,
+                )
+        return str(row["id"])
+
+    def forget(self, entry: Entry) -> None:
+        """Only that it existed stays. The log is emptied, or the text would linger there."""
+        with self._writing(durable=True) as connection:
+            connection.execute(
+                "UPDATE memories SET text = '', summary = '', entities = '[]', metadata = '{}',"
+                " about = NULL, content_hash = '', terms = x'', vector = NULL,"
+                f" forgotten_at = coalesce(forgotten_at, :now), revision = {_NEXT} WHERE id = :id",
+                {"id": entry.id, "scope": entry.scope, "now": stamp()},
+            )
+        with self._using(write=True) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def count_access(self, ids: Sequence[str]) -> None:
+        with self._writing() as connection:
+            query = "UPDATE memories SET access_count = access_count + 1 WHERE id = ?"
+            connection.executemany(query, [(id,) for id in ids])
+
+    def set_vectors(self, embedder: str, vectors: dict[int, bytes | None]) -> None:
+        with self._writing() as connection:
+            connection.executemany(
+                f"UPDATE memories SET embedder = ?, vector = ? WHERE seq = ? AND {_CURRENT}",
+                [(embedder, vector, seq) for seq, vector in vectors.items()],
+            )
+
+    def entry(self, id: str) -> Entry | None:
+        return next(iter(self._entries("id = ?", encodable(id).strip().lower())), None)
+
+    def at(self, places: Sequence[int]) -> list[Entry]:
+        return [self._entries("seq = ?", seq)[0] for seq in places]
+
+    def newest(self, scope: str | None, kind: str | None, limit: int, past: bool) -> list[Entry]:
+        wanted = f"scope = coalesce(?, scope) AND kind = coalesce(?, kind) AND (? OR {_CURRENT})"
+        return self._entries(f"{wanted} ORDER BY seq DESC LIMIT ?", scope, kind, past, limit)
+
+    def superseded_by(self, entry: Entry) -> list[Entry]:
+        return self._entries("scope = ? AND superseded_by = ?", entry.scope, entry.id)
+
+    def revision(self, scope: str) -> int:
+        query = "SELECT coalesce(max(revision), 0) FROM memories WHERE scope = ?"
+        return int(self.select(query, scope)[0][0]) if self.exists() else 0
+
+    def embedder(self, scope: str) -> str | None:
+        query = "SELECT embedder FROM memories WHERE scope = ? AND embedder IS NOT NULL"
+        rows = self.select(f"{query} ORDER BY seq DESC LIMIT 1", encodable(scope))
+        return rows[0][0] if rows else None
+
+    def added(self, scope: str, after: int) -> Iterator[list[sqlite3.Row]]:
+        """In pages, so that a large scope is never held twice."""
+        query = (
+            f"SELECT seq, conversation, kind, metadata, text, terms, embedder, vector,"
+            f" {_CURRENT} AS current FROM memories WHERE scope = ? AND seq > ?"
+            f" ORDER BY seq LIMIT {PAGE}"
+        )
+        while rows := self.select(query, scope, after):
+            after = rows[-1]["seq"]
+            yield rows
+
+    def retired(self, scope: str, since: int) -> list[int]:
+        query = f"SELECT seq FROM memories WHERE scope = ? AND revision > ? AND NOT ({_CURRENT})"
+        return [row[0] for row in self.select(query, scope, since)]
+
+    def uses(self, id: str) -> list[Json]:
+        recalls = self.select(
+            "SELECT run_id, step, score, recalled_at FROM recalls WHERE memory_id = ?"
+            " ORDER BY recalled_at",
+            id,
+        )
+        return [dict(row) | {"calls": self._calls(id, row["run_id"])} for row in recalls]
+
+    def _calls(self, id: str, run: str) -> list[Json]:
+        """Those that took a value from the memory."""
+        query = (
+            "SELECT step, tool, arguments, status, s.key AS argument"
+            " FROM tool_calls, json_each(sources) s"
+            " WHERE run_id = ? AND json_extract(s.value, '$.memory') = ?"
+        )
+        rows = self.select(query, run, id)
+        return [dict(row) | {"arguments": json.loads(row["arguments"])} for row in rows]
+
+    def _entries(self, condition: str, *parameters: Any) -> list[Entry]:
+        query = f"SELECT {_COLUMNS} FROM memories WHERE {condition}"
+        return [
+            Entry(**dict(row) | {name: json.loads(row[name]) for name in ("entities", "metadata")})
+            for row in (self.select(query, *parameters) if self.exists() else ())
+        ]
+
+
+def _merge(connection: sqlite3.Connection, row: Json) -> bool:
+    """Into an equal memory, if there is one, which then has the more trusted source of the two."""
+    same = connection.execute(
+        "SELECT id, trust FROM memories WHERE scope = :scope AND content_hash = :content_hash"
+        f" AND metadata = :metadata AND {_CURRENT}",
+        row,
+    ).fetchone()
+    if same:
+        row["id"] = same["id"]
+        better = _TRUST.index(row["trust"]) > _TRUST.index(same["trust"])
+        source = ", trust = :trust, source_run = :source_run, source_step = :source_step" * better
+        connection.execute(
+            "UPDATE memories SET times_written = times_written + 1,"
+            f" about = coalesce(:about, about){source} WHERE id = :id",
+            row,
+        )
+    return bool(same)

@@ -1,0 +1,1 @@
+"""Pretrained weights: fetching them from the Hub, and reading checkpoints."""
