@@ -59,7 +59,7 @@ def cmrc(data: Path) -> Iterator[Corpus]:
     yield Corpus("cmrc", turns, questions)
 
 
-def quality(name: str, corpora: list[Corpus], folder: Path, every: int) -> None:
+def quality(name: str, corpora: list[Corpus], folder: Path, most: int) -> None:
     full, words = Memory(folder / "db"), Memory(folder / "db", embedder=None)
     for scope, turns, _ in corpora:
         for at, (text, conversation) in enumerate(turns):
@@ -77,7 +77,8 @@ def quality(name: str, corpora: list[Corpus], folder: Path, every: int) -> None:
         "+ reranker (the default)": (full, {}, None),
         "without the extra": (words, {}, None),
     }
-    asked = [(scope, *one) for scope, _, questions in corpora for one in questions][::every]
+    asked = [(scope, *one) for scope, _, questions in corpora for one in questions]
+    asked = asked[:: -(-len(asked) // most)]
     for stage, (memory, options, parts) in stages.items():
         scores = []
         for scope, question, answers in asked:
@@ -124,9 +125,7 @@ def time_searches(db: Path, corpora: list[Corpus]) -> None:
     questions = [text for corpus in (corpora[0], corpora[-1]) for text, _ in corpus.questions[:30]]
     began = time.perf_counter()
     memory.search(questions[0])
-    print(
-        f"The first search, which loads the models and the index: {time.perf_counter() - began:.1f} s"
-    )
+    print(f"The first search, with loading: {time.perf_counter() - began:.1f} s")
     for rerank in (False, True):
         times = []
         for question in questions:
@@ -142,7 +141,7 @@ def time_searches(db: Path, corpora: list[Corpus]) -> None:
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("data", type=Path, help="The folder that holds locomo and cmrc2018.")
-    options.add_argument("--every", type=int, default=1, help="Ask every Nth question; 0, none.")
+    options.add_argument("--most", type=int, default=700, help="Questions of each set; 0, none.")
     options.add_argument("--scale", type=int, default=100_000, help="0 skips the timing.")
     options.add_argument("--search", type=Path, help="Only time searches, in this database.")
     given = options.parse_args()
@@ -151,10 +150,10 @@ def main() -> None:
         return time_searches(given.search, english + chinese)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if given.every:
-            quality("LoCoMo", english, folder, given.every)
+        if given.most:
+            quality("LoCoMo", english, folder, given.most)
             threshold(folder, english[0].scope)
-            quality("CMRC", chinese, folder, given.every)
+            quality("CMRC", chinese, folder, given.most)
         if given.scale:  # searched from a new process, so that its memory is the search's own
             fill(folder / "many", english + chinese, given.scale)
             command = [

@@ -25,7 +25,8 @@ _CONVERSATION = 0.5  # of its best memory
 _SPEAKER = 3  # for what was said by someone whom the query names
 _RERANKER = 0.8  # for each unit of log odds
 _RERANKED = 30  # memories
-_RERANKED_BYTES = 12_000  # so that long memories do not take seconds
+_RERANKED_BYTES = 10_000  # so that long memories do not take seconds
+_LEAD_IN = 120  # bytes
 _MOST_TERMS = 256
 
 _ENOUGH_WORDS = 0.5  # of the query, to be relevant by words alone
@@ -44,7 +45,7 @@ class _Candidate:
 
     @property
     def score(self) -> float:
-        return sum(self._parts.values())
+        return sum(self.parts.values())
 
 
 class Ranking:
@@ -91,7 +92,7 @@ class Ranking:
             for at, entry in zip(places, table.at(self._index.seqs[places].tolist()), strict=True)
         ]
         if reranker:
-            self._rerank(candidates, reranker)
+            self._rerank(candidates, reranker, table)
         distinct: dict[str, _Candidate] = {}
         for one in sorted(candidates, key=lambda one: -one.score):
             retired = one.entry.forgotten_at or one.entry.superseded_by  # a moment ago
@@ -113,10 +114,11 @@ class Ranking:
         # What is said around a relevant turn belongs to it.
         return found | (self._from_neighbours(found.astype(np.float32), (1, 1)) > 0)
 
-    def _rerank(self, candidates: list[_Candidate], reranker: "Reranker") -> None:
-        sizes = np.cumsum([len(one.entry.text.encode()) for one in candidates[:_RERANKED]])
-        judged = candidates[: max(int(sizes.searchsorted(_RERANKED_BYTES)), 2)]
-        odds = reranker.judge(self._query, [one.entry.text for one in judged])
+    def _rerank(self, candidates: list[_Candidate], reranker: "Reranker", table: Table) -> None:
+        texts = [self._with_lead_in(one, table) for one in candidates[:_RERANKED]]
+        sizes = np.cumsum([len(text.encode()) for text in texts])
+        judged = candidates[: max(int(sizes.searchsorted(_RERANKED_BYTES)), 2)][:_RERANKED]
+        odds = reranker.judge(self._query, texts[: len(judged)])
         if not (known := [value for value in odds if value is not None]):
             return
         for one, value in zip(judged, odds, strict=True):
@@ -124,6 +126,14 @@ class Ranking:
             middle = float(np.median(known)) if value is None else value
             one.odds, one.parts["reranker"] = value, _RERANKER * (middle - min(known))
             one.relevant |= value is not None and value > 0
+
+    def _with_lead_in(self, one: _Candidate, table: Table) -> str:
+        """A reply such as "Biscuit!" means little without the end of the turn before it."""
+        groups = self._index.groups
+        earlier = np.flatnonzero(groups[: one.place] == groups[one.place])[-1:]
+        before = table.at(self._index.seqs[earlier[self._allowed[earlier]]].tolist())
+        lead = (entry.text.encode()[-_LEAD_IN:].decode(errors="ignore") for entry in before)
+        return "\n".join([*lead, one.entry.text])
 
     def _from_neighbours(self, scores: Floats, weights: tuple[float, ...]) -> Floats:
         order = self._index.order
