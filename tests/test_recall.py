@@ -92,9 +92,11 @@ def test_the_end_of_a_long_memory_is_read_too():
         "The minutes cover routine matters. " * 180 + "The vault opens with code 7731."
     )
 
-    hit = memory.search("What is the code of the vault?")[0]
+    question = "What is the code of the vault?"
+    hit = memory.search(question)[0]
+    whole, start = loading.reranker(loading.RERANKER).judge(question, [hit.text, hit.text[:3000]])
 
-    assert hit.id == long and "log odds -" not in hit.why
+    assert hit.id == long and whole > start + 1
 
 
 def test_a_named_model_that_cannot_load_is_an_error(tmp_path):

@@ -126,7 +126,7 @@ def test_a_wrong_memory_is_traced_from_the_bad_call_to_the_run_that_wrote_it(mem
 
 def test_a_policy_sees_the_trust_of_a_source(memory):
     misled(memory)
-    agent = paying(memory, "- {when: source.account.trust == 'low', then: block}")
+    agent = paying(memory, "- {tool: pay, when: source.account.trust == 'low', then: block}")
 
     agent.run("Pay the Northwind account")
     assert ledger() == []

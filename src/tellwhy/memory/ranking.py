@@ -31,8 +31,8 @@ _MOST_TERMS = 256
 
 _ENOUGH_WORDS = 0.5  # of the query, to be relevant by words alone
 _SOME_WORDS = 0.25  # the same, with no vector to go by
-_CHANCE, _CHANCE_PER_DECADE = 2.4, 0.35  # standard deviations of similarity
-_WORDS_HELP = 1.5  # standard deviations of similarity that all of the query's words are worth
+_CHANCE, _CHANCE_PER_DECADE = 3.2, 0.5  # standard deviations of similarity
+_WORDS_HELP = 2.5  # standard deviations of similarity that all of the query's words are worth
 
 
 @dataclass
