@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench-local bench-crashes bench-policy bench-findings bench-cause bench-hindsight bench-memory clean
+.PHONY: demo test check bench-local bench-crashes bench-policy bench-findings bench-cause bench-hindsight bench-memory bench-workflow clean
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
@@ -42,6 +42,9 @@ bench-hindsight: $(VENV)/has-all
 
 bench-memory: $(VENV)/has-all
 	$(BIN)/python -m bench.memory "$(DATA)" $(ARGS)
+
+bench-workflow: $(VENV)/has-all
+	$(BIN)/python -m bench.workflow
 
 clean:
 	rm -rf "$(VENV)"

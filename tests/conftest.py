@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from support.provider import Provider
+from support.provider import Hook, Provider
 
 from tellwhy.runtime import backoff
 
@@ -30,6 +30,12 @@ def provider(monkeypatch):
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-test-0123456789")
         monkeypatch.setenv("OLLAMA_HOST", server.url.removeprefix("http://"))
+        yield server
+
+
+@pytest.fixture
+def hook():
+    with Hook() as server:
         yield server
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from support.governed import APP, ASK_LARGE, app, governed, ledger, refund
 from support.journal import column, sql
+from support.processes import until
 from support.provider import chat, failure, function
 from support.shop import scripted
 
@@ -22,13 +23,6 @@ from tellwhy.testing import call
 
 ROOT = Path(__file__).parent.parent
 LARGE = call("refund", order_id="A-100", amount=900)
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @contextmanager

@@ -4,25 +4,9 @@ from contextlib import closing
 
 import pytest
 from support.governed import ASK_LARGE, governed
-from support.provider import Loopback, respond
 
 from tellwhy import Journal, TellwhyError
 from tellwhy.testing import call
-
-
-class Hook(Loopback):
-    def __init__(self):
-        self.statuses, self.received = [], []
-
-    def answer(self, handler):
-        self.received.append(json.loads(handler.rfile.read(int(handler.headers["content-length"]))))
-        respond(handler, self.statuses.pop(0) if self.statuses else 200, {"retry-after": 0}, b"ok")
-
-
-@pytest.fixture
-def hook():
-    with Hook() as server:
-        yield server
 
 
 def waiting(notify, order_id="A-100"):

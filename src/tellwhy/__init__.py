@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
     from tellwhy.oversight import Journal
     from tellwhy.run import Run
+    from tellwhy.tools.mcp import MCP
     from tellwhy.tools.tool import Tool, tool
+    from tellwhy.workflow.workflow import Workflow
 
 __all__ = [
+    "MCP",
     "Agent",
     "Approval",
     "Event",
@@ -28,6 +31,7 @@ __all__ = [
     "TellwhyError",
     "Tool",
     "ToolError",
+    "Workflow",
     "tool",
 ]
 
@@ -38,9 +42,11 @@ _HOMES = {
     "Event": "core.events",
     "Finding": "core.findings",
     "Journal": "oversight",
+    "MCP": "tools.mcp",
     "Memory": "memory.memory",
     "Run": "run",
     "Tool": "tools.tool",
+    "Workflow": "workflow.workflow",
     "tool": "tools.tool",
 }
 

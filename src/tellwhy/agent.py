@@ -15,24 +15,29 @@ from tellwhy.core.events import present
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
-from tellwhy.core.wording import checked_name
+from tellwhy.core.wording import checked_name, clip
 from tellwhy.db.sqlite import locate
 from tellwhy.journal.store import Store
 from tellwhy.models.naming import Models, resolve
 from tellwhy.replay import forks
 from tellwhy.run import Run, Stream
-from tellwhy.runtime import launch, resuming, settings
+from tellwhy.runtime import interventions, launch, resuming, settings
 from tellwhy.runtime.announcing import Webhook, announce
 from tellwhy.runtime.background import Job
+from tellwhy.runtime.children import work_for
 from tellwhy.runtime.conversations import next_turn
+from tellwhy.runtime.equipment import Equipment
+from tellwhy.runtime.interventions import login
 from tellwhy.runtime.limits import Limits
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.recorder import Listener, Recorder
 from tellwhy.runtime.setup import Setup
+from tellwhy.runtime.team import Delegate, Parent
 from tellwhy.tools.tool import Tool
 
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
+    from tellwhy.tools.mcp import MCP
 
 
 class Agent:
@@ -40,12 +45,14 @@ class Agent:
 
     Args:
         name: Names its runs in the journal.
+        description: What another agent is told of it, where it is one of that one's tools.
         instructions: What it is for and how it should work.
         model: A name such as "openai:gpt-5" or a model object, or a list of them in which each
             stands in for the one before. Default: `TELLWHY_MODEL`, else "local".
-        tools: Typed functions, sync or async, and `Tool` objects.
+        tools: Typed functions, sync or async, `Tool` objects, `MCP` servers and other agents.
         db: The journal's file. Default: `TELLWHY_DB`, else tellwhy.db.
         explain: How much each decision says about itself.
+        input: A pydantic model: the arguments that it takes as a tool. Default: a `task`.
         output: A pydantic model. The answer is then an instance of it.
         policy: A policy file, read again for each run and resume. With none, all is allowed.
         attributes: What a policy can know about this agent, as in `agent.team`.
@@ -69,11 +76,13 @@ class Agent:
         self,
         *,
         name: str = "agent",
+        description: str = "",
         instructions: str = "",
         model: Models | None = None,
-        tools: Iterable[Tool | Callable[..., Any]] = (),
+        tools: Iterable["Tool | Callable[..., Any] | MCP | Agent"] = (),
         db: str | os.PathLike[str] | None = None,
         explain: Detail = "brief",
+        input: type[BaseModel] | None = None,
         output: type[BaseModel] | None = None,
         policy: str | os.PathLike[str] | None = None,
         attributes: Mapping[str, Any] | None = None,
@@ -91,17 +100,16 @@ class Agent:
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        offered, models = settings.tools(tools), resolve(model)
+        self._equipment, models = Equipment(tools, policy), resolve(model)
+        notify = notify or os.environ.get("TELLWHY_NOTIFY")
         self._setup = Setup(
             name=settings.name(name),
             attributes=settings.mapping(attributes, "attributes") | {"name": name},
-            instructions=settings.instructions(instructions),
+            instructions=settings.text(instructions, "instructions"),
             models=models,
-            tools=offered,
-            all_tools=settings.with_fallbacks(offered),
             limits=Limits(max_steps, max_tokens, max_cost, max_seconds),
             explain=settings.explain(explain),
-            output=settings.output(output),
+            output=settings.shape(output, "output"),
             min_confidence=settings.min_confidence(min_confidence),
             approval_expiry=settings.approval_expiry(approval_expiry),
             guard=bool(guard),
@@ -109,16 +117,17 @@ class Agent:
             context_budget=settings.context_budget(context_budget),
             summarisers=settings.helpers(summarise, models) or [],
             memory=settings.memory(memory, db),
+            webhook=Webhook.at(notify) if notify else None,
         )
         self._store = Store(self._setup.memory._table.path if self._setup.memory else locate(db))
-        notify = notify or os.environ.get("TELLWHY_NOTIFY")
-        self._webhook = Webhook.at(notify) if notify else None
-        self._policy = None if policy is None else settings.policy_file(policy, self._setup)
+        self._description = settings.text(description, "description")
+        self._input = settings.shape(input, "input")
         self._reviewers = settings.helpers(reflect, [])
         self._names_its_model = model is not None
         self._modules = launch.modules_running()
         self._target: str | None = None
-        self._today()
+        if not self._equipment.servers:
+            self._today()
 
     @property
     def name(self) -> str:
@@ -162,18 +171,23 @@ class Agent:
         opening = self._opening(prompt, user, conversation, scope)
         return Stream(lambda listener: self._run(opening, listener))
 
-    def resume(self, run_id: str, *, accept_changes: bool = False) -> Run:
+    def resume(self, run_id: str, *, reply: str | None = None, accept_changes: bool = False) -> Run:
         """Carry on a run that waits, has failed, or lost its process. Nothing is done twice.
 
         Raises `RunHeld` if another process is working on it. A tool that has changed since the
-        model chose to call it is refused without `accept_changes`.
+        model chose to call it is refused without `accept_changes`. `reply` answers a workflow's
+        question first.
         """
         launch.stop_if_loading()
+        self._reply(run_id, reply, "")
         return Job(self._resume(run_id, accept_changes, None)).result()
 
-    async def aresume(self, run_id: str, *, accept_changes: bool = False) -> Run:
+    async def aresume(
+        self, run_id: str, *, reply: str | None = None, accept_changes: bool = False
+    ) -> Run:
         """`resume`, on the caller's event loop."""
         launch.stop_if_loading()
+        self._reply(run_id, reply, "")
         return await self._resume(run_id, accept_changes, None)
 
     def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:
@@ -188,7 +202,7 @@ class Agent:
         """The first difference between a run and this agent in its place. It is all offline."""
         from tellwhy.replay.playback import Playback
 
-        record = self._store.record(run_id)
+        record = self._store.record(self._store.root(run_id))
         playback = Playback(record, self._setup_for(record), ignore_prompt=ignore_prompt)
         return Job(playback.play()).result()
 
@@ -221,7 +235,7 @@ class Agent:
         return Job(self._fork(plan, None)).result()
 
     def __repr__(self) -> str:
-        return f"Agent(name={self.name!r}, tools={list(self._setup.tools)})"
+        return f"Agent(name={self.name!r}, tools={self._equipment.names})"
 
     async def _run(self, opening: Json, listener: Listener | None) -> Run:
         setup, opening, facts = self._today(), dict(opening), Json()
@@ -241,13 +255,38 @@ class Agent:
 
     async def _resume(self, run_id: str, accept_changes: bool, listener: Listener | None) -> Run:
         today = self._today()
-        with await resuming.reopen(self._store, self._store.find(run_id)) as recorder:
+        with await resuming.reopen(self._store, self._store.root(run_id)) as recorder:
             if recorder.state.resumable:
                 setup = forks.adapted(today, recorder.state.fork)
                 resuming.prepare(recorder, setup, self._launch(), accept_changes=accept_changes)
                 recorder.listener = listener
                 await Loop(setup, recorder).run()
         return await self._outcome(recorder.state)
+
+    def _reply(self, run_id: str, text: str | None, by: str) -> None:
+        if text is not None:
+            run = self._store.record(self._store.root(run_id))
+            resuming.check_owner(run, self._setup)
+            interventions.reply(self._store, resuming.question_of(run), text, by or login())
+
+    def _as_tool(self, *, prompt: bool = False) -> Delegate:
+        about = self._description or clip(self._setup.instructions, 400)
+        return Delegate(about, self._input, self._under, self._as_child, prompt=prompt)
+
+    def _under(self, parent: Setup | None) -> Setup:
+        """A child that names no model has its parent's."""
+        setup = self._today()
+        if not parent or self._names_its_model:
+            return setup
+        return dataclasses.replace(setup, models=parent.models)
+
+    async def _as_child(self, parent: Parent, facts: Json, opening: Json) -> RunState:
+        assert parent.recorder.store
+        agent = self._in(parent.recorder.store)
+        state, went_on = await work_for(parent, agent._under(parent.setup), facts, opening)
+        if any(one.setup.webhook == self._setup.webhook for one in parent.line()):
+            agent._setup = dataclasses.replace(agent._setup, webhook=None)  # it is told once
+        return (await agent._outcome(state))._state if went_on else state
 
     def _begin(
         self, setup: Setup, facts: Json, opening: Json, listener: Listener | None
@@ -260,8 +299,8 @@ class Agent:
         return recorder
 
     async def _outcome(self, state: RunState) -> Run:
-        if self._webhook:
-            await announce(self._webhook, self._store, state)
+        if self._setup.webhook:
+            await announce(self._setup.webhook, self._store, state)
         alone = "alone" in state.fork
         if self._reviewers is not None and state.status != "waiting" and not alone:
             from tellwhy.diagnosis.reflection.reflecting import reflect_at_the_end
@@ -288,8 +327,9 @@ class Agent:
         return forks.fork(record, step, result, call, instructions, run_writes=run_writes)
 
     def _setup_for(self, run: RunState) -> Setup:
+        resuming.check_not_a_child(run)
         resuming.check_owner(run, self._setup)
-        return self._today()
+        return self._equipment.offline(self._setup, run.manifest)
 
     def _opening(
         self,
@@ -309,8 +349,7 @@ class Agent:
 
     def _today(self) -> Setup:
         """With the policy as its file has it now."""
-        if self._policy and (policy := self._policy()) is not self._setup.policy:
-            self._setup = dataclasses.replace(self._setup, policy=policy)
+        self._setup = self._equipment.today(self._setup)
         return self._setup
 
     def _launch(self) -> Json:
@@ -321,13 +360,17 @@ class Agent:
 
     def _launched(self, target: str | None, model: Models | None, db: str | Path | None) -> "Agent":
         """A copy that obeys the command line's options."""
-        agent = copy.copy(self)
+        agent = self._in(Store(locate(db)) if db else self._store)
         agent._target = target
         if model:
-            agent._setup = dataclasses.replace(self._setup, models=resolve(model))
+            agent._setup = dataclasses.replace(agent._setup, models=resolve(model))
             agent._names_its_model = False
-        if db:
-            agent._store = Store(locate(db))
-            if memory := self._setup.memory:
-                agent._setup = dataclasses.replace(agent._setup, memory=memory._moved(locate(db)))
+        return agent
+
+    def _in(self, store: Store) -> "Agent":
+        """A copy that keeps its runs and its memories there."""
+        agent = copy.copy(self)
+        agent._store = store
+        if (memory := self._setup.memory) and store.path != self._store.path:
+            agent._setup = dataclasses.replace(self._setup, memory=memory._moved(store.path))
         return agent

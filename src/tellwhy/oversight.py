@@ -44,7 +44,8 @@ class Journal:
     def approvals(self) -> list[Approval]:
         """What runs are waiting for, oldest first."""
         found = (pending(self._store.state(run_id)) for run_id in self._store.needing_a_person())
-        return sorted(filter(None, found), key=lambda approval: approval.asked_at)
+        once = {one.id: one for one in found if one}  # a parent waits for what its child does
+        return sorted(once.values(), key=lambda approval: approval.asked_at)
 
     def approve(self, approval_id: str, *, by: str, note: str = "") -> Run:
         """Let that one call run, once. The model is given the note."""
@@ -53,6 +54,10 @@ class Journal:
     def deny(self, approval_id: str, *, by: str, note: str = "") -> Run:
         """Refuse the call. The model is told, with the note."""
         return Run(interventions.decide(self._store, approval_id, False, by, note))
+
+    def reply(self, approval_id: str, text: str, *, by: str) -> Run:
+        """Answer a workflow's question."""
+        return Run(interventions.reply(self._store, approval_id, text, by))
 
     def resolve(
         self, approval_id: str, *, happened: bool, by: str, result: Any = None, note: str = ""
@@ -177,7 +182,8 @@ class Journal:
         return report
 
     def _chosen(self, names: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(map(self._store.find, names))) or self._store.ids()
+        runs = (self._store.state(self._store.find(name)) for name in names)
+        return [*dict.fromkeys(one.id for run in runs for one in run.team())] or self._store.ids()
 
     def _backtest(
         self, policy: str | os.PathLike[str], since: datetime | None, agent: str | None

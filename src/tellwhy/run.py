@@ -52,8 +52,8 @@ class Run:
 
     @property
     def findings(self) -> list[Finding]:
-        """What looks wrong. None does not mean that the run was right."""
-        return findings(self._state)
+        """What looks wrong, also in its children. None does not mean that the run was right."""
+        return [finding for run in self._state.team() for finding in findings(run)]
 
     @property
     def confidence(self) -> float | None:

@@ -20,7 +20,8 @@ from tellwhy.explain.differences import in_prompt
 from tellwhy.models.naming import Models
 from tellwhy.replay.fixtures import read_fixture
 from tellwhy.replay.forks import adapted
-from tellwhy.replay.playback import Playback, Rehearsal
+from tellwhy.replay.playback import Playback
+from tellwhy.replay.rehearsal import Rehearsal
 from tellwhy.replay.writing_tests import outcomes_of
 from tellwhy.run import Run
 from tellwhy.runtime.background import Job
@@ -117,7 +118,7 @@ class Recording:
     def _loaded(self, model: Models | None) -> Iterator[tuple[RunState, Setup]]:
         record = read_fixture(self._file)
         with chdir(self._folder):
-            yield record, adapted(load(self._target, model)._today(), record.fork)
+            yield record, adapted(load(self._target, model)._setup_for(record), record.fork)
 
 
 def outcomes(run: Run) -> list[tuple[str, str | None, str]]:
@@ -142,7 +143,7 @@ def assert_not_called(run: Run, tool: str, /, **arguments: Any) -> None:
 def assert_not_tried(run: Run, tool: str, /, **arguments: Any) -> None:
     """The model never chose this call, whether or not it was then refused."""
     __tracebackhide__ = True
-    _assert_none(call(tool, **arguments), run._state.calls.values(), run, "be tried")
+    _assert_none(call(tool, **arguments), _made(run), run, "be tried")
 
 
 def assert_calls(run: Run, calls: Sequence[_Call]) -> None:
@@ -156,21 +157,28 @@ def assert_calls(run: Run, calls: Sequence[_Call]) -> None:
 def _assert_none(unwanted: _Call, calls: Iterable[Call], run: Run, verb: str) -> None:
     __tracebackhide__ = True
     tool, state = unwanted.tool, run._state
-    known = [entry["name"] for entry in tools_in(state.manifest)]
-    if tool not in known and all(made.tool != tool for made in state.calls.values()):
+    known = [entry["name"] for one in state.team() for entry in tools_in(one.manifest)]
+    known += state.manifest.get("tools_below", ())
+    if tool not in known and all(made.tool != tool for made in _made(run)):
         raise AssertionError(f"The agent has no tool named {tool}, so this check could never fail.")
     if any(map(unwanted.describes, calls)):
         raise _mismatch(f"Expected {unwanted} not to {verb}.", run)
 
 
 def _ran(run: Run) -> list[Call]:
-    return [made for made in run._state.calls.values() if made.ran]
+    return [made for made in _made(run) if made.ran]
+
+
+def _made(run: Run) -> list[Call]:
+    """With each call of an agent, what that agent then called."""
+    state = run._state
+    return [one for call in state.calls.values() for one in (call, *state.below([call]))]
 
 
 def _mismatch(expectation: str, run: Run) -> AssertionError:
     lines = [
         f"  step {made.step}: {call_text(made.tool, made.arguments)} -> {made.status}"
-        for made in run._state.calls.values()
+        for made in _made(run)
     ]
     heading = f"{expectation} Run {run.id} ({run.status}) made {count(len(lines), 'call')}"
     return AssertionError("\n".join([heading + (":" if lines else "."), *lines]))

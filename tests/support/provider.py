@@ -41,6 +41,15 @@ def respond(handler, status, headers, content, length=None):
         handler.wfile.write(content)
 
 
+class Hook(Loopback):
+    def __init__(self):
+        self.statuses, self.received = [], []
+
+    def answer(self, handler):
+        self.received.append(json.loads(handler.rfile.read(int(handler.headers["content-length"]))))
+        respond(handler, self.statuses.pop(0) if self.statuses else 200, {"retry-after": 0}, b"ok")
+
+
 class Provider(Loopback):
     def __init__(self):
         self.replies, self.requests, self.headers, self.times, self.faults = [], [], [], [], []

@@ -37,7 +37,8 @@ for command in (
     *(replaying.replay, replaying.fork, replaying.rerun, replaying.to_test),
     *(comparing.diff, comparing.backtest),
     *(deciding.approvals, deciding.approve, deciding.deny, deciding.resolve, deciding.cancel),
-    *(reading.sql, auditing.stats, auditing.receipt, auditing.verify, inspecting.tools),
+    *(reading.sql, auditing.stats, auditing.receipt, auditing.verify),
+    *(inspecting.tools, inspecting.graph),
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
 

@@ -99,6 +99,10 @@ def _patterns(figures: Json) -> None:
     def rows(name: str, row: Callable[[Json], list[Piece]]) -> list[list[Piece]]:
         return [row(one) for one in figures[name]]
 
+    if len(figures["agents"]) > 1:
+        _section(
+            ["AGENT", "RUNS", "FAILED", "TOKENS", "COST", "OUTPUT USED"], rows("agents", _agent)
+        )
     _section(
         ["FINDING", "TIMES", "RUNS"],
         rows("findings", lambda r: [r["kind"], f"{r['findings']:,}", f"{r['runs']:,}"]),
@@ -132,6 +136,17 @@ def _patterns(figures: Json) -> None:
     )
     counted = [_model(row) for row in figures["models"] if row["input_tokens"]]
     _section(["MODEL", "REQUESTS", "TOKENS IN", "OUT", "COST", "FOR EXPLAINING"], counted)
+
+
+def _agent(row: Json) -> list[Piece]:
+    return [
+        row["agent"],
+        f"{row['runs']:,}",
+        (f"{row['failures']:,}", "red" * bool(row["failures"])),
+        f"{row['tokens']:,}" if row["tokens"] else "",
+        dollars(row["cost"]) if row["cost"] else "",
+        f"{row['used']:,} of {row['as_child']:,}" if row["as_child"] else "",
+    ]
 
 
 def _tool(row: Json) -> list[Piece]:

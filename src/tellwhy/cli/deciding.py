@@ -1,6 +1,5 @@
 """The commands with which a person answers or ends a run."""
 
-import getpass
 import sys
 from contextlib import suppress
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from tellwhy.explain.inbox import tell_approvals
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
 from tellwhy.run import Run
+from tellwhy.runtime.interventions import login
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy approvals` lists it.")]
 By = Annotated[str, typer.Option(metavar="NAME", help="Who decides. It is recorded.")]
@@ -82,7 +82,7 @@ def cancel(
         show(styled(f"Run {state.id} is cancelled."))
     else:
         show(styled(f"Run {state.id} is busy. It has been told, and will start nothing more."))
-    for call in state.calls.values():
+    for call in (call for one in state.team() for call in one.calls.values()):
         if call.status == "unknown":
             doubt = f"{call_text(call.tool, call.arguments, 40)} may or may not have taken effect."
             show(styled((doubt, "yellow"), f" See: tellwhy why {state.id}"))
@@ -94,6 +94,8 @@ def ask_on_the_spot(journal: Journal, run: Run) -> bool:
         return False
     show(styled())
     show(tell_approvals([approval], width=page_width(), with_commands=False))
+    if approval.kind == "question":
+        return _reply_on_the_spot(journal, approval.id)
     question = "Approve it?" if approval.kind == "approval" else "Did it take effect?"
     try:
         _drop_typed_ahead()
@@ -116,11 +118,18 @@ def ask_on_the_spot(journal: Journal, run: Run) -> bool:
     return True
 
 
-def login() -> str:
+def _reply_on_the_spot(journal: Journal, approval: str) -> bool:
     try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "an unnamed user"
+        _drop_typed_ahead()
+        if text := input("\nYour reply, or Enter for later: ").strip():
+            journal.reply(approval, text, by=login())
+        return bool(text)
+    except (EOFError, KeyboardInterrupt):
+        show(styled())
+        return False
+    except UsageError as too_late:
+        show(styled((str(too_late), "yellow")))
+        return True
 
 
 def _drop_typed_ahead() -> None:

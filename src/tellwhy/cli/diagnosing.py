@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tellwhy.cli.deciding import login
 from tellwhy.cli.output import AsJson, Db, RunName, page_width, show, show_json, stdout_reserved
 from tellwhy.cli.replaying import Step
 from tellwhy.cli.running import Moved, agent_of, interruptible
@@ -19,6 +18,7 @@ from tellwhy.explain.lines import Lines
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
 from tellwhy.runtime.background import Job
+from tellwhy.runtime.interventions import login
 
 if TYPE_CHECKING:
     from tellwhy.core.model import Model

@@ -1,4 +1,4 @@
-"""The commands that look at an agent or a policy without running it."""
+"""The commands that look at an agent, a workflow or a policy without running it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +15,7 @@ from tellwhy.cli.output import (
     show_table,
     stdout_reserved,
 )
+from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.schema import branches, type_name
 from tellwhy.core.wording import clip, count
@@ -36,8 +37,8 @@ def check_policy(
     from tellwhy.policy.reading import PolicyFile
 
     with stdout_reserved():
-        setup = load(target)._setup if target else None
-    specs = list(setup.all_specs.values()) if setup else None
+        setup = load(target)._today() if target else None
+    specs = setup.governed_specs if setup else None
     policy = PolicyFile(
         Path(file).expanduser(), specs, setup.attributes if setup else None
     ).current()
@@ -74,8 +75,8 @@ def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
     from tellwhy.tools.tool import catalogue_entry
 
     with stdout_reserved():
-        agent = load(target)
-    entries = [catalogue_entry(tool) for tool in agent._setup.tools.values()]
+        agent = load(target)._today()
+    entries = [catalogue_entry(tool) for tool in agent.tools.values()]
     if as_json:
         show_json(entries)
         return
@@ -87,6 +88,27 @@ def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
         page.gap()
         _describe(page, entry)
     show(page.text())
+
+
+def graph(
+    target: Annotated[
+        str, typer.Argument(help="A workflow's YAML file, or any TARGET that is one.")
+    ],
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="Mark the path that this run took.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a workflow as a Mermaid flowchart."""
+    from tellwhy.workflow.workflow import Workflow
+
+    with stdout_reserved():
+        workflow = load(target, db=db)
+    if not isinstance(workflow, Workflow):
+        raise UsageError(f"{target} is an agent, whose model picks each step. Name a workflow.")
+    text = workflow.graph(run)
+    show_json({"mermaid": text}) if as_json else show(styled(text))
 
 
 def _describe(page: Page, tool: Json) -> None:
@@ -111,6 +133,7 @@ def _describe(page: Page, tool: Json) -> None:
         "Timeout": tool["timeout"] and f"{tool['timeout']:g} s",
         "Retries": tool["retries"] and str(tool["retries"]),
         "Fallback": tool["fallback"],
+        "Server": tool.get("server"),
     }
     for label, note in notes.items():
         if note:

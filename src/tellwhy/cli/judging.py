@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from tellwhy.cli.deciding import login
 from tellwhy.cli.output import AsJson, Db, RunName, show, show_json, show_table
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count, percent
 from tellwhy.explain.page import Piece, styled
 from tellwhy.oversight import Journal
+from tellwhy.runtime.interventions import login
 
 
 def feedback(

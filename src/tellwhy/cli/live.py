@@ -1,5 +1,7 @@
 """A run on the terminal, while it happens."""
 
+from collections import defaultdict
+
 from tellwhy.cli.output import show
 from tellwhy.core.events import Event
 from tellwhy.core.wording import call_text, clip, duration
@@ -11,7 +13,10 @@ class LiveView:
     def __init__(self, width: int) -> None:
         self._width = width
         self._writing = False
-        self._tools: dict[str, str] = {}
+        self._tools: dict[str, dict[str, str]] = defaultdict(dict)  # each run's open calls
+        self._depths: dict[str, int] = {}
+        self._depth = 0
+        self._state = ""
 
     def show(self, event: Event) -> None:
         if event.text:
@@ -22,17 +27,23 @@ class LiveView:
             show(styled("\n"))
             self._writing = False
         facts, body = event.facts, event.body
+        tools = self._tools[event.run_id]
+        deeper = self._depth + 1 if self._depths else 0
+        self._depth = self._depths.setdefault(event.run_id, deeper)
         match event.kind:
-            case "run_started":
+            case "run_started" if not self._depth:
                 self._line("", (f"{facts['agent']} · {body['manifest']['models'][0]}", "dim"))
+            case "decision":
+                self._state = f"{facts['state']}: " if "state" in facts else ""
             case "call":
-                self._tools[facts["call"]] = facts["tool"]
+                tools[facts["call"]] = facts["tool"]
+                title: list[Piece] = [(self._state, "magenta"), (facts["tool"], "bold")]
                 signature = call_text("", body["arguments"], 80)
-                self._line((f"{event.step:<3}", "bold cyan"), (facts["tool"], "bold"), signature)
+                self._line((f"{event.step:<3}", "bold cyan"), *title, signature)
             case "result":
-                tool = self._tools.pop(facts["call"], "")
+                tool = tools.pop(facts["call"], "")
                 _, text, style = outcome(facts["status"], body["value"])
-                whose = f"{tool}: " if tool and self._tools else ""  # reads finish in any order
+                whose = f"{tool}: " if tool and tools else ""  # reads finish in any order
                 whose += "(stubbed) " * ("stubbed" in facts)
                 self._line("   → ", (whose + clip(text, 160), style or "dim"))
             case "request_failed" | "retry" if "retry_in" in facts:
@@ -45,6 +56,8 @@ class LiveView:
                 self._line("   ", (f"Told the model: {body['text']}", "yellow"))
 
     def _line(self, label: Piece, *pieces: Piece) -> None:
-        page = Page(self._width)
-        page.add(label, *pieces)
+        margin = "   │ " * self._depth
+        page, line = Page(self._width), Page(self._width - len(margin))
+        line.add(label, *pieces)
+        page.nest(margin, line)
         show(page.text())

@@ -26,7 +26,7 @@ Db = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 RunName = Annotated[str, typer.Argument(help="A run's id, the start of one, or `last`.")]
 Target = Annotated[
-    str, typer.Argument(help="file.py:name, module:name, or a bundled example: refund.")
+    str, typer.Argument(help="file.py:name, module:name, a workflow.yaml or a bundled example.")
 ]
 
 Since = Annotated[

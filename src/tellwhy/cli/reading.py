@@ -48,7 +48,7 @@ def why(
     """Tell what a run did, why, and how that is known."""
     store = Store(locate(db))
     events = [*map(unseal, store.undamaged(store.find(run)))]
-    story = account(RunState.fold(events), step)
+    story = account(store.with_children(RunState.fold(events)), step)
     if sent:
         show_json(_request(events, step))
     elif as_json:
@@ -141,7 +141,7 @@ def _row(run: Json) -> list[Piece]:
     return [
         (run["id"], "cyan"),
         local_time(run["started_at"]) if run["started_at"] else ("imported", "dim"),
-        run["agent"],
+        "↳ " * bool(run["parent_step"]) + run["agent"],
         (run["status"], STATUS_STYLES[run["status"]]),
         str(run["steps"]),
         (str(run["findings"] or ""), "red"),

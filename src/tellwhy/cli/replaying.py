@@ -28,6 +28,7 @@ from tellwhy.explain.page import styled
 from tellwhy.journal.chain import unseal
 from tellwhy.oversight import Journal
 from tellwhy.runtime.background import Job
+from tellwhy.targets import is_file
 
 Step = Annotated[int, typer.Option(metavar="N", help="As `tellwhy why` numbers it.")]
 Which = Annotated[
@@ -53,7 +54,7 @@ def replay(
     No model is asked and no tool runs. Exits with 1 at the first difference.
     """
     journal = Journal(db)
-    record = journal._store.record(run)
+    record = journal._store.record(journal._store.root(run))
     found = agent_of(journal, record, target).replay(record.id, ignore_prompt=ignore_prompt)
     if as_json:
         show_json({"id": record.id, "same": not found, "difference": found})
@@ -155,8 +156,8 @@ def to_test(
     fixture = file.with_suffix(".json")
     for taken in (path for path in (file, fixture) if path.exists() and not force):
         raise UsageError(f"{taken} exists. Choose another name, or add --force.")
-    events = [*map(unseal, journal._store.intact(journal._store.find(run)))]
-    record = RunState.fold(events)
+    record = journal._store.record(run)
+    events = [unseal(row) for one in _with_children(record) for row in journal._store.rows(one.id)]
     wrong = step or [at for at, good in record.judgements.items() if at and not good]
     agent = agent_of(journal, record, target)
     playback = Playback(record, agent._setup_for(record), ignore_prompt=True)
@@ -175,10 +176,14 @@ def to_test(
     show(styled(("The fixture holds the run's texts. Read it before you commit it.", "dim")))
 
 
+def _with_children(run: RunState) -> list[RunState]:
+    return [run, *(one for child in run.children.values() for one in _with_children(child))]
+
+
 def _places(target: str, folder: Path) -> Json:
     """Relative, so that the test works in any checkout."""
     place, colon, name = target.rpartition(":") if ".py:" in target else (target, "", "")
-    if place.endswith(".py"):
+    if is_file(place):
         target = Path(os.path.relpath(place)).as_posix() + colon + name
     return {
         "target": target,

@@ -26,7 +26,7 @@ from tellwhy.cli.output import (
     show_json,
     stdout_reserved,
 )
-from tellwhy.core.approvals import commands
+from tellwhy.core.approvals import next_commands
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.state import RunState
@@ -35,7 +35,7 @@ from tellwhy.oversight import Journal
 from tellwhy.run import Run, Stream
 from tellwhy.runtime.background import Job
 from tellwhy.runtime.recorder import Listener
-from tellwhy.runtime.resuming import check_not_imported
+from tellwhy.runtime.resuming import check_not_a_child, check_not_imported
 from tellwhy.targets import absolute, load
 
 if TYPE_CHECKING:
@@ -117,10 +117,14 @@ def chat(
 
 def resume(
     run: RunName,
+    reply: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The answer to a workflow's question.")
+    ] = None,
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who replies. Default: your login.")] = "",
     target: Moved = None,
     model: Model = None,
     accept_changes: Annotated[
-        bool, typer.Option("--accept-changes", help="Go on although a pending tool has changed.")
+        bool, typer.Option("--accept-changes", help="Go on although a tool or workflow changed.")
     ] = False,
     db: Db = None,
     as_json: AsJson = False,
@@ -130,12 +134,13 @@ def resume(
     It loads the code that the run names, in the folder where the run began.
     """
     journal = Journal(db)
-    record = journal._store.record(run)
+    record = journal._store.record(journal._store.root(run))
     check_not_imported(record)
-    if not record.resumable:
+    if not record.resumable and reply is None:
         report(Run(record), as_json, answer_shown=False)
         return
     agent = agent_of(journal, record, target, model or record.launch.get("models"))
+    agent._reply(record.id, reply, by)
     carry_out(agent, lambda listener: agent._resume(record.id, accept_changes, listener), as_json)
 
 
@@ -144,6 +149,7 @@ def agent_of(
 ) -> "Agent":
     """Today's code under the name that the run gives, loaded in the folder where the run began."""
     check_not_imported(run)
+    check_not_a_child(run)
     if not (known_as := absolute(target) if target else run.launch.get("target")):
         raise UsageError(
             f"The agent of run {run.id} has no variable of its own in any module. "
@@ -215,7 +221,7 @@ def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
         show(styled(as_text(state.answer)))
     if state.status == "waiting":
         approval = run.approval
-        next_steps = [*(commands(asdict(approval)) if approval else ()), f"tellwhy resume {run.id}"]
+        next_steps = next_commands(run.id, asdict(approval) if approval else None)
         show(styled((f"Run {state.id} is waiting. ", "yellow"), str(state.cause)), to_stderr=True)
         show(styled(("\n".join(f"  {line}" for line in next_steps), "cyan")), to_stderr=True)
         raise typer.Exit(3)

@@ -11,13 +11,13 @@ from tellwhy.core.state import Call, RunState
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """A call that waits to be approved or, if its `kind` is unknown_outcome, to be resolved.
+    """What waits for a person: a call to approve, an outcome to resolve or a question to reply to.
 
     `cause` says why it waits. `reason`, `confidence` and `sources` explain the call itself.
     """
 
     id: str
-    kind: Literal["approval", "unknown_outcome"]
+    kind: Literal["approval", "unknown_outcome", "question"]
     run_id: str
     agent: str
     user: Json
@@ -39,6 +39,9 @@ class Approval:
 
 def pending(state: RunState) -> Approval | None:
     """What a person has yet to answer. A write of unknown outcome outlasts its run."""
+    if state.awaited and state.awaited.child:
+        child = state.children.get(state.awaited.child)
+        return pending(child) if child else None
     last = state.steps[-1].calls if state.steps else ()
     call = state.awaited or next((one for one in last if one.status == "unknown"), None)
     if not (call and call.intent and (question := call.question)) or has_expired(call):
@@ -46,7 +49,7 @@ def pending(state: RunState) -> Approval | None:
     why, unknown = state.explanation_of(call), call.status == "unknown"
     return Approval(
         id=question_id(question),
-        kind="unknown_outcome" if unknown else "approval",
+        kind="unknown_outcome" if unknown else "question" if call.is_question else "approval",
         run_id=state.id,
         agent=state.start.facts["agent"],
         user=state.start.body.get("user", {}),
@@ -71,8 +74,17 @@ def commands(approval: Json) -> list[str]:
     """What a person can type to answer."""
     if approval["kind"] == "approval":
         return [f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")]
+    if approval["kind"] == "question":
+        return [f"tellwhy resume {approval['run_id']} --reply TEXT"]
     flags = ("--happened", "--not-happened")
     return [f"tellwhy resolve {approval['id']} {flag} --by NAME" for flag in flags]
+
+
+def next_commands(run_id: str, approval: Json | None) -> list[str]:
+    """What a person can type to get a run going again."""
+    answering = commands(approval) if approval else []
+    replying = bool(approval and approval["kind"] == "question")
+    return answering if replying else [*answering, f"tellwhy resume {run_id}"]
 
 
 def question_id(question: Event) -> str:

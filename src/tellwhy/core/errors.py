@@ -22,11 +22,17 @@ class RunNotDone(TellwhyError):
 
 
 class ToolError(TellwhyError):
-    """Raise this in a tool to tell the model what went wrong and whether retrying can help."""
+    """Raise this in a tool to tell the model what went wrong and whether retrying can help.
 
-    def __init__(self, message: str, *, retryable: bool = False) -> None:
+    With `needs_person`, a workflow waits until somebody has put it right.
+    """
+
+    def __init__(
+        self, message: str, *, retryable: bool = False, needs_person: bool = False
+    ) -> None:
         super().__init__(message)
         self.retryable = retryable
+        self.needs_person = needs_person
 
 
 class ModelError(TellwhyError):

@@ -23,7 +23,7 @@ class Explanation(TypedDict, total=False):
     """What is not known is left out."""
 
     reason: str
-    reason_method: Literal["stated", "derived"]
+    reason_method: Literal["stated", "derived", "rule"]
     confidence: float
     confidence_method: Literal["self_report", "logprob", "vote"]
     alternatives: list[Alternative]

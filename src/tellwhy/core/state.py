@@ -1,6 +1,6 @@
 """The fold: everything known about a run is computed from its events, here and nowhere else."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -80,6 +80,16 @@ class Call:
         return ToolResult(self.id, self.tool, value, last.status != "ok", step=self.step)
 
     @property
+    def child(self) -> str | None:
+        """The run that carries it out, if its tool is an agent."""
+        return self.intent.facts.get("child") if self.intent else None
+
+    @property
+    def is_question(self) -> bool:
+        """It asks a person, and their reply is its result."""
+        return self.intent is not None and "question" in self.intent.facts
+
+    @property
     def stubbed(self) -> bool:
         """Its tool would have changed something, so a fork answered in its place."""
         return self.result is not None and "stubbed" in self.result.facts
@@ -155,6 +165,7 @@ class RunState:
     tokens: int | None = 0  # None once a model has left any uncounted
     cost: float | None = 0
     seconds: float = 0  # at work until `turn`; waiting does not count
+    children: dict[str, "RunState"] = field(default_factory=dict)  # each is a fold of its own
 
     @classmethod
     def fold(cls, events: Iterable[Event]) -> "RunState":
@@ -185,6 +196,15 @@ class RunState:
     def imported(self) -> str | None:
         """The format that it came from."""
         return self.start.facts.get("imported")
+
+    @property
+    def works_for(self) -> str | None:
+        """The run whose child it is. A fork has a parent too, but works for nobody."""
+        return self.start.facts["parent_id"] if "parent_step" in self.start.facts else None
+
+    @property
+    def is_workflow(self) -> bool:
+        return "workflow" in self.manifest
 
     @property
     def history(self) -> Json:
@@ -263,6 +283,20 @@ class RunState:
             had = count(len(self.steps), "step")
             raise UsageError(f"Run {self.id} has {had}, and no step {number!r}.")
         return self.steps[number - 1]
+
+    def team(self) -> Iterator["RunState"]:
+        """This run and all that worked for it. A fork's inherited children worked for another."""
+        yield self
+        for child in self.children.values():
+            if child.works_for == self.id:
+                yield from child.team()
+
+    def below(self, calls: Iterable[Call]) -> Iterator[Call]:
+        """What children did for these calls, at any depth."""
+        for call in calls if self.children else ():
+            if child := self.children.get(call.child or ""):
+                yield from (one for one in child.calls.values() if one.intent)
+                yield from child.below(child.calls.values())
 
     def noted(self, kind: str) -> list[Event]:
         return [event for event in self.afterthoughts if event.kind == kind]
@@ -376,7 +410,9 @@ class RunState:
         call.intent, call.result = event, None
         if "started" in event.facts:
             call.ran = True
-        elif event.facts.get("verdict") == "ask" and "stubbed" not in event.facts:
+        elif call.is_question or (
+            event.facts.get("verdict") == "ask" and "stubbed" not in event.facts
+        ):
             call.asked = event
 
     def _finished(self, call: Call, event: Event) -> None:
@@ -406,7 +442,7 @@ def notes_in(step: Step) -> list[str]:
         f"{answer.body['by']} wrote about the call to {call.tool}: {answer.body['note']}"
         for call in step.calls
         for answer in call.answers
-        if "note" in answer.body and answer.facts["answer"] != "denied"
+        if "note" in answer.body and answer.facts["answer"] not in ("denied", "replied")
     ]
 
 

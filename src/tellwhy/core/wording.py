@@ -72,13 +72,20 @@ def place_of(source: Json) -> str:
     if origin == "user":
         return f"what a person wrote after step {step}" if step else f"the request{run}"
     if origin == "instructions":
-        return "the instructions"
+        return f"the workflow's {source['field']}" if "field" in source else "the instructions"
     if origin == "memory":
         trust = f"{source['trust']} trust" + (f", written by run {source['run']}" if run else "")
         return f"memory {source['memory']} ({trust})" if "memory" in source else "working memory"
     what = f"the {source['field']}" if "field" in source else "the text"
     when = f"in step {step}{run}" if step else "earlier"
     return f"{what} that {source['tool']} returned {when}"
+
+
+def nowhere(source: Json) -> str:
+    """Of a value with no source. One that a parent handed on was not the child's invention."""
+    if "run" in source and "near" not in source:
+        return f"nowhere in what run {source['run']}, which handed it on, was shown"
+    return "nowhere in what the model was shown"
 
 
 def duration(milliseconds: float) -> str:

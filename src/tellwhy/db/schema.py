@@ -98,6 +98,8 @@ _FIRST = [
     """CREATE UNIQUE INDEX turns
         ON events (json_extract(facts, '$.conversation'), json_extract(facts, '$.turn'))
         WHERE kind = 'run_started' AND json_extract(facts, '$.conversation') IS NOT NULL""",
+    """CREATE INDEX situations ON events (json_extract(facts, '$.situation'), time)
+        WHERE kind = 'decision' AND json_extract(facts, '$.situation') IS NOT NULL""",
     "CREATE INDEX recall_events ON events (run_id) WHERE kind = 'recall'",
     """CREATE TABLE memories (
         seq INTEGER PRIMARY KEY,
@@ -144,6 +146,7 @@ _FIRST = [
         {_body("e", "cause")} AS cause,
         {_fact("s", "external_id")} AS external_id,
         {_fact("s", "parent_id")} AS parent_id,
+        {_fact("s", "parent_step")} AS parent_step,
         {_fact("s", "conversation")} AS conversation,
         {_time("s")} AS started_at,
         CASE e.kind WHEN 'run_ended' THEN {_time("e")} END AS ended_at,
@@ -163,6 +166,8 @@ _FIRST = [
         d.run_id,
         d.step,
         {_fact("d", "action")} AS action,
+        {_fact("d", "state")} AS state,
+        {_fact("d", "via")} AS via,
         {_body("d", "explanation.reason")} AS reason,
         {_body("d", "explanation.reason_method")} AS reason_method,
         {_fact("d", "confidence")} AS confidence,

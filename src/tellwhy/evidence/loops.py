@@ -10,6 +10,7 @@ from tellwhy.core.state import Call
 from tellwhy.core.wording import call_text, clip
 from tellwhy.evidence.failures import message_of
 
+IN_A_LOOP = "It was in a loop"
 WARN_AT, STOP_AT = 3, 6
 
 _NEVER = object()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
@@ -15,7 +15,7 @@ from tellwhy.core.jsontext import Json, leaves
 from tellwhy.core.memories import Trust
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.schema import branches
-from tellwhy.core.state import Step
+from tellwhy.core.state import Call, Step
 from tellwhy.evidence import identifiers
 from tellwhy.evidence.shelves import RECENT, Document, Hit, Reader, Shelf
 from tellwhy.evidence.spellings import code, codes, fold, in_digits, in_words, moments
@@ -42,7 +42,8 @@ class Evidence:
         self._all: list[Document] = []
         self.told(instructions)
 
-    def told(self, text: str) -> None:
+    def told(self, text: str | Json) -> None:
+        """Instructions, or a workflow's own values."""
         self._add(self._instructions, Document(Source("instructions", "instructions"), text))
 
     def heard(self, text: str, step: int | None = None) -> None:
@@ -54,6 +55,16 @@ class Evidence:
         self._add(self._tools, document)
         if ok:
             self._successes[tool].documents.append(document)
+
+    def vouched(self, calls: Iterable[Call]) -> None:
+        """A child's results count in `returned`, though this run's model never saw them."""
+        for call in calls:
+            if call.result and call.status == "ok":
+                place, value = (
+                    Source("tool", "tool", call.step, call.tool),
+                    call.result.body["value"],
+                )
+                self._successes[call.tool].documents.append(Document(place, value, call.arguments))
 
     def carried(self, history: Json, messages: Sequence[Message]) -> None:
         """From the conversation's earlier runs. Their results vouch for nothing in `returned`."""

@@ -8,7 +8,12 @@ from tellwhy.core.state import Call, RunState, Step
 from tellwhy.evidence.findings import findings
 
 _MEASURES = ("input_tokens", "output_tokens", "cost")
-_DECISION_FACTS = ("action", "model", "confidence", "confidence_method", "duration_ms", *_MEASURES)
+_OF_WORKFLOWS = ("state", "via", "cached_from")
+_DECISION_FACTS = (
+    *("action", "model", "confidence", "confidence_method", "duration_ms"),
+    *_MEASURES,
+    *_OF_WORKFLOWS,
+)
 _EXPLANATION = (
     "reason",
     "reason_method",
@@ -20,17 +25,17 @@ _EXPLANATION = (
 
 
 def account(state: RunState, step: int | None = None) -> Json:
-    """Every key is always present. What was not recorded is null."""
+    """Every key is always present. What was not recorded is null. Totals include its children."""
     if step is not None:
         state.step(step)
     tests = {event.step: tested(event.facts, event.body) for event in state.noted("cause")}
-    steps = [_step(one) | {"tested": tests.get(one.number)} for one in state.steps]
+    steps = [_step(one, state) | {"tested": tests.get(one.number)} for one in state.steps]
     reflections = state.noted("reflection")
-    decided = [one for one in steps if one["action"]]
     approval, timed = pending(state), "untimed" not in state.start.facts
     found = [asdict(one) for one in findings(state) if step in (None, one.step)]
-    spent = [e.facts for one in state.steps for e in (*one.votes, one.decision) if e]
-    spent += (cut.facts for one in state.steps for cut in one.cuts if "model" in cut.facts)
+    team = [one for run in state.team() for one in run.steps]
+    spent = [e.facts for one in team for e in (*one.votes, one.decision) if e]
+    spent += (cut.facts for one in team for cut in one.cuts if "model" in cut.facts)
     return {
         "id": state.id,
         "agent": state.start.facts["agent"],
@@ -59,7 +64,9 @@ def account(state: RunState, step: int | None = None) -> Json:
         "scope": state.scope if "memory" in state.manifest else None,
         "remembered": [one for e in state.noted("remembered") for one in e.facts["memories"]],
         "parent_id": state.start.facts.get("parent_id"),
-        "fork": _fork(state.fork) if state.fork else None,
+        "parent_step": state.start.facts.get("parent_step"),
+        "workflow": state.is_workflow,
+        "fork": _fork(state.fork) if "step" in state.fork else None,
         "imported": state.imported,
         "origin": state.start.body.get("origin"),
         "external_id": state.start.facts.get("external_id"),
@@ -70,7 +77,7 @@ def account(state: RunState, step: int | None = None) -> Json:
         "instructions_version": state.versions.get("instructions"),
         "policy_version": state.versions.get("policy"),
         "approval": approval and asdict(approval),
-        "models": list(dict.fromkeys(one["model"] for one in decided if one["model"])),
+        "models": list(dict.fromkeys(facts["model"] for facts in spent if facts.get("model"))),
         **{name: _total([facts.get(name) for facts in spent]) for name in _MEASURES},
         "step_count": len(steps),
         "steps": steps if step is None else [steps[step - 1]],
@@ -91,7 +98,7 @@ def _total(values: list[float | None]) -> float | None:
     return sum(known) if known and len(known) == len(values) else None
 
 
-def _step(step: Step) -> Json:
+def _step(step: Step, run: RunState) -> Json:
     facts, body = (step.decision.facts, step.decision.body) if step.decision else ({}, {})
     notice = step.notice and step.notice.body["text"]
     return {
@@ -108,7 +115,7 @@ def _step(step: Step) -> Json:
             }
             for e in step.failures
         ],
-        "calls": [_call(call) for call in step.calls],
+        "calls": [_call(call) | _child(call, run) for call in step.calls],
         "inherited": "inherited" in facts,
         "recalls": [{"tool": event.facts.get("tool"), **event.body} for event in step.recalls],
         "cuts": [event.facts | event.body for event in step.cuts],
@@ -117,6 +124,11 @@ def _step(step: Step) -> Json:
         "sent_back": notice if not step.calls else None,
         "warned": notice if step.calls else None,
     }
+
+
+def _child(call: Call, run: RunState) -> Json:
+    child = None if call.inherited else run.children.get(call.child or "")
+    return {"child": account(child) if child else None}
 
 
 def _call(call: Call) -> Json:
@@ -142,6 +154,7 @@ def _call(call: Call) -> Json:
         ],
         "retries": [{**e.body, "retry_in": e.facts["retry_in"]} for e in call.retries],
         "status": call.status if call.intent else "pending",
+        "question": call.is_question,
         "inferred": "inferred" in facts,
         "stubbed": call.stubbed,
         "replaced": "replaced" in facts,

@@ -46,6 +46,7 @@ def in_prompt(before: Json, after: Json) -> Iterator[Json]:
 def in_step(before: Step, after: Step) -> Iterator[Json]:
     yield from _changed("recalled memory", _recalled(before), _recalled(after))
     yield from _changed("cut of the context", _cuts(before), _cuts(after))
+    yield from _changed("state", _state(before), _state(after))
     if _gist(before) != _gist(after):
         yield from _changed("decision", decided(before), decided(after))
         return
@@ -69,6 +70,10 @@ def decided(step: Step, order: Callable[[Json], Json] = dict) -> str:
     body = step.decision.body if step.decision else {}
     calls = (call_text(c["tool"], order(c.get("arguments", {}))) for c in body.get("calls", ()))
     return ", ".join(calls) or (f"“{body['text']}”" if "text" in body else "no reply")
+
+
+def _state(step: Step) -> str | None:
+    return step.decision.facts.get("state") if step.decision else None
 
 
 def _gist(step: Step) -> Hashable:

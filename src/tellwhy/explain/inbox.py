@@ -28,6 +28,10 @@ def _card(lines: Lines, approval: Approval) -> None:
     if approval.expires_at:
         times += f" · expires {local_time(approval.expires_at)}"
     lines.page.add("", (approval.id, "bold cyan"), f" · {approval.agent}", (times, "dim"))
+    if approval.kind == "question":
+        lines.line("Asks", (approval.cause, "yellow"))
+        lines.line("Request", shorten(approval.prompt, 600))
+        return
     lines.page.add(" " * lines.indent, *lines.signature(call))
     label = "Needs" if approval.kind == "approval" else "Unknown"
     rule = f" (rule {approval.rule})" if approval.rule else ""

@@ -5,7 +5,7 @@ from datetime import datetime
 from rich.text import Text
 
 from tellwhy.core.jsontext import Json, dumps, leaves
-from tellwhy.core.wording import call_text, count, percent, place_of, shorten
+from tellwhy.core.wording import call_text, count, nowhere, percent, place_of, shorten
 from tellwhy.explain.page import Page, Piece
 
 _TAGS = {
@@ -14,6 +14,7 @@ _TAGS = {
     "logprob": "measured",
     "vote": "voted",
     "derived": "derived",
+    "rule": "rule",
     "traced": "traced",
     "tested": "tested",
     "recorded": "recorded",
@@ -26,6 +27,7 @@ _MEANINGS = {
     "measured": "the model's token probabilities: a ranking, not a rate of being right",
     "voted": "the share of samples or models that chose the same",
     "derived": "built by tellwhy from those probabilities and its own checks",
+    "rule": "the workflow's own rule or guard, with no model's say",
     "traced": "found in what the model had been shown",
     "tested": "the model was put to the same step again, with parts of its context removed",
     "recorded": "read from the journal by rules, which cannot tell that a run was right",
@@ -134,6 +136,10 @@ class Lines:
             self.page.add((" " * (self.indent + 11) + "│ ", "dim"), quoted)
         self.line("", (f"Try: {finding['advice']}", "dim"))
 
+    def nest(self, inner: "Lines") -> None:
+        self.page.nest(" " * self.indent + "│ ", inner.page)
+        self._tags |= inner._tags
+
     def text(self) -> Text:
         """The page, and under it the meaning of each tag that was used."""
         if self._tags:
@@ -148,9 +154,7 @@ class Lines:
             f"one character from {source['near']}, {place_of(source)}" if "near" in source else ""
         )
         if kind == "none":
-            return [
-                (f" has no source: it is {near or 'nowhere in what the model was shown'}", "red")
-            ]
+            return [(f" has no source: it is {near or nowhere(source)}", "red")]
         if kind == "composed":
             return [" was written by the model", (near and f", and its {quote} is {near}", "red")]
         if kind == "schema":

@@ -31,17 +31,20 @@ def styled(*pieces: Piece) -> Text:
 
 class Page:
     def __init__(self, width: int) -> None:
-        self._width = width
+        self.width = width
         self._lines: list[Text] = []
 
     def add(self, label: Piece, *pieces: Piece) -> None:
         """A line that begins with `label`. Whatever wraps is indented to clear it."""
         margin = styled(label)
-        for line in _wrap(styled(*pieces), max(self._width - margin.cell_len, 16)):
+        for line in _wrap(styled(*pieces), max(self.width - margin.cell_len, 16)):
             whole = Text.assemble(margin, line)
             whole.rstrip()
             self._lines.append(whole)
             margin = Text(" " * margin.cell_len)
+
+    def nest(self, margin: str, inner: "Page") -> None:
+        self._lines += (Text.assemble((margin, "dim"), line) for line in inner._lines)
 
     def gap(self) -> None:
         self._lines.append(Text())

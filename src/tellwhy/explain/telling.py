@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from tellwhy.core.approvals import commands
+from tellwhy.core.approvals import next_commands
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.wording import count, dollars, duration, percent
 from tellwhy.evidence.failures import message_of
@@ -35,8 +35,14 @@ _UNFINISHED = {
 _ANSWERS = {
     "approved": ("Approved", "by", "green"),
     "denied": ("Denied", "by", "red"),
+    "replied": ("Replied", "by", ""),
     "happened": ("Resolved", "it took effect, says", ""),
     "not_happened": ("Resolved", "it had not taken effect, says", ""),
+}
+_CHOSEN = {
+    "model": "by {model}, as no rule decided",
+    "cache": "as a model did in the same situation, in run {cached_from}",
+    "default": "by default",
 }
 
 
@@ -87,6 +93,9 @@ class _Telling(Lines):
             earlier = f", after {count(run['earlier_messages'], 'message')}" * (run["turn"] > 1)
             turn = f"Turn {run['turn']} of the conversation {run['conversation']}{earlier}"
             self.page.add("", (turn, "dim"))
+        if run["parent_step"]:
+            place = f"For step {run['parent_step']} of run {run['parent_id']}"
+            self.page.add("", (place, "dim"))
         if fork := run["fork"]:
             made = "One call, alone, from" if fork["alone"] else "Forked at"
             stubs = ", with writes stubbed" * (fork["stubs_writes"] and not fork["alone"])
@@ -137,10 +146,8 @@ class _Telling(Lines):
             went = "Nobody answered in time" if run["expired"] else "Its question has been answered"
             cause = f"{went}, and it can go on."
         self.banner(status.capitalize(), (cause, STATUS_STYLES[status]))
-        next_steps = commands(run["approval"]) if run["approval"] else []
-        if status in ("running", "waiting"):
-            next_steps.append(f"tellwhy resume {run['id']}")
-        for command in next_steps:
+        next_steps = next_commands(run["id"], run["approval"])
+        for command in next_steps if status in ("running", "waiting") else next_steps[:-1]:
             self.banner("", (command, "cyan"))
 
     def _step(self, step: Json) -> None:
@@ -148,7 +155,10 @@ class _Telling(Lines):
         calls = step["calls"]
         several = sum(not call["instead_of"] for call in calls) > 1
         title = self.signature(calls[0]) if calls and not several else [(_title(step), "bold")]
-        self.page.add(number, *title, (" (inherited)" * step["inherited"], "dim"))
+        state: Piece = (f"{step['state']}: " if step["state"] else "", "bold magenta")
+        self.page.add(number, state, *title, (" (inherited)" * step["inherited"], "dim"))
+        if step["via"] in _CHOSEN:
+            self.line("Chosen", _CHOSEN[step["via"]].format(**step))
         for recall in step["recalls"]:
             self.recall(recall)
         for cut in step["cuts"]:
@@ -160,7 +170,7 @@ class _Telling(Lines):
         if step["text"] and (calls or step["sent_back"] or midway):
             self.line("Said", self.short(step["text"], 240))
         shared = not several or step["confidence_method"] in ("logprob", "vote")
-        if step["action"] and shared:
+        if step["action"] and shared and step["via"] not in ("start", "next"):
             self.explanation(step, expected=bool(calls) and self._expects_reasons)
         if step["tested"]:
             tell_test(self, step["tested"])
@@ -188,18 +198,30 @@ class _Telling(Lines):
         if call["repairs"]:
             self.line("Repaired", self.short("; ".join(call["repairs"]), 240))
         self._oversight(call)
+        if call["child"]:
+            self._child(call["child"])
         for retry in call["retries"]:
             self.line("Failed", (self.short(retry["error"], 160), "yellow"), _then(retry))
         if call["status"] == "blocked":
             self.line("Blocked", (call["rule_reason"], "red"), _by_rule(call["rule"]))
-        elif call["status"] != "denied" or not _was_denied(call):
+        elif not _was_answered(call) and not (call["child"] and call["status"] == "running"):
             self._result(call)
+
+    def _child(self, child: Json) -> None:
+        inner = _Telling(child, max(self.page.width - self.indent - 2, 40), self.whole)
+        facts = [f"run {child['id']}", child["status"], *_measures(child)]
+        inner.page.add("", (child["agent"], "bold"), (f" · {' · '.join(facts)}", "dim"))
+        for step in child["steps"]:
+            inner._step(step)
+        for finding in child["findings"]:
+            inner.finding(finding, label="Finding")
+        self.nest(inner)
 
     def _oversight(self, call: Json) -> None:
         if call["would_be"]:
             logged = f"would {call['would_be']}: {call['would_reason']}"
             self.line("Log only", (logged, "yellow"), _by_rule(call["would_rule"]))
-        if asked := call["asked"]:
+        if (asked := call["asked"]) and not call["question"]:
             self.line("Asked", (asked["reason"], "yellow"), _by_rule(asked["rule"]))
         elif call["verdict"] == "allow" and call["rule"]:
             self.line("Policy", "allowed", _by_rule(call["rule"]))
@@ -229,8 +251,9 @@ class _Telling(Lines):
             self.line("Traceback", (call["traceback"].rstrip(), "dim"))
 
 
-def _was_denied(call: Json) -> bool:
-    return any(answer["answer"] == "denied" for answer in call["answers"])
+def _was_answered(call: Json) -> bool:
+    """By a person, whose words are its result."""
+    return any(answer["answer"] in ("denied", "replied") for answer in call["answers"])
 
 
 def _by_rule(rule: str | None) -> Piece:

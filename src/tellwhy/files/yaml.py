@@ -1,7 +1,8 @@
 """YAML in which every value knows its line, and stays the text that was typed."""
 
+import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,30 +14,65 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.wording import clip, suggest
 
 _QUOTE = "Put the value in quotes."
+# Only what JSON would also take for one, so that 007 and 2026-03-01 stay as they were typed.
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_MOST_VALUES = 200_000  # once aliases are written out
+_DEEPEST = 50
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A value in a YAML file. `name` is what messages call it."""
+    """A value in a YAML file. `name` is what messages call it.
 
-    path: Path
+    One that was given in Python has no `path`, and its `trail` of keys says where it is.
+    """
+
+    path: Path | None
     source: str
     node: Any
     name: str
     line: int
+    trail: str = ""
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.node, MappingNode)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, SequenceNode)
 
     def error(self, problem: str) -> UsageError:
-        return UsageError(f"{self.path}, line {self.line}: {problem}")
+        place = f"{self.path}, line {self.line}" if self.path else f"In {self.trail}"
+        return UsageError(f"{place}: {problem}")
 
     def text(self) -> str:
-        # YAML would read the ! of `when: ! called(...)` as a tag, and drop it.
-        if self.source.startswith("!", self.node.start_mark.index):
-            raise self.error(f"YAML reads a leading ! as a tag. {_QUOTE}")
-        if not isinstance(self.node, ScalarNode):
-            raise self.error(f"{self.name} is one value, not a list or a mapping. {_QUOTE}")
-        if not self.node.value.strip():
+        if not (text := self._typed().strip()):
             raise self.error(f"{self.name} is empty. Give it a value, or remove it.")
-        return str(self.node.value).strip()
+        return text
+
+    def scalar(self) -> Any:
+        text = self._typed()
+        if self.node.style:
+            return text
+        return json.loads(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower(), text)
+
+    def value(self) -> Any:
+        if self.is_mapping:
+            return {key: inner.value() for key, inner in self.pairs().items()}
+        return [item.value() for item in self.items(self.name)] if self.is_list else self.scalar()
+
+    def whole(self, *, least: int) -> int:
+        if not re.fullmatch(r"\d{1,9}", text := self.text(), re.ASCII) or int(text) < least:
+            raise self.error(
+                f"{self.name} is a whole number from {least} up, not {clip(text, 40)}."
+            )
+        return int(text)
+
+    def saying(self, text: str) -> "Entry":
+        """In this one's place, as its key is."""
+        return replace(self, node=_node(text, 0))
 
     def choice(self, choices: Collection[str]) -> str:
         word = self.text().lower()
@@ -52,24 +88,39 @@ class Entry:
 
     def fields(self, known: Collection[str]) -> dict[str, "Entry"]:
         """Keys may be in any letter case."""
-        if not isinstance(self.node, MappingNode):
-            raise self.error(
-                f"{self.name} needs lines of `key: value`, each with a plain colon and a space. "
-                f"Its keys are {', '.join(known)}."
-            )
+        found = {}
+        for written, inner in self.pairs(f" Its keys are {', '.join(known)}.").items():
+            if (key := written.lower()) not in known:
+                raise inner.error(f"{self.name} has no key {clip(key, 40)}. {suggest(key, known)}")
+            if key in found:
+                raise _twice(key, inner)
+            found[key] = replace(inner, name=key)
+        return found
+
+    def pairs(self, advice: str = "") -> dict[str, "Entry"]:
+        """Under keys of the user's own."""
+        if not self.is_mapping:
+            problem = "needs lines of `key: value`, each with a plain colon and a space."
+            raise self.error(f"{self.name} {problem}{advice}")
         found = {}
         for key_node, node in self.node.value:
             place = self._inner(key_node, "a key")
-            key = place.text().lower()
-            if key not in known:
-                raise place.error(f"{self.name} has no key {clip(key, 40)}. {suggest(key, known)}")
-            if key in found:
-                raise place.error(f"{key} is given twice. Remove one, or start a new item with -.")
-            found[key] = replace(self._inner(node, key), line=place.line)
+            if (key := place.text()) in found:
+                raise _twice(key, place)
+            found[key] = replace(place, node=node, name=key, trail=f"{self.trail}.{key}")
         return found
 
+    def _typed(self) -> str:
+        # YAML would read the ! of `when: ! called(...)` as a tag, and drop it.
+        if self.node.start_mark and self.source.startswith("!", self.node.start_mark.index):
+            raise self.error(f"YAML reads a leading ! as a tag. {_QUOTE}")
+        if not isinstance(self.node, ScalarNode):
+            raise self.error(f"{self.name} is one value, not a list or a mapping. {_QUOTE}")
+        return str(self.node.value)
+
     def _inner(self, node: Any, name: str) -> "Entry":
-        return Entry(self.path, self.source, node, name, node.start_mark.line + 1)
+        line = node.start_mark.line + 1 if node.start_mark else 0
+        return replace(self, node=node, name=name, line=line)
 
 
 def read_yaml(path: Path, source: str, what: str) -> Entry:
@@ -79,7 +130,43 @@ def read_yaml(path: Path, source: str, what: str) -> Entry:
         raise _unreadable(path, source, error) from None
     if node is None:
         raise UsageError(f"{path}, line 1: the {what} is empty.")
+    _check_size(path, node)
     return Entry(path, source, node, f"a {what}", node.start_mark.line + 1)
+
+
+def entry_of(value: Any, what: str) -> Entry:
+    """What a file would have said, given in Python."""
+    return Entry(None, "", _node(value, 0), f"a {what}", 0, what)
+
+
+def _node(value: Any, depth: int) -> Any:
+    if depth > _DEEPEST:
+        raise UsageError(f"Values nest at most {_DEEPEST} deep.")
+    if isinstance(value, Mapping):
+        return MappingNode("", [(_node(k, 0), _node(v, depth + 1)) for k, v in value.items()])
+    if isinstance(value, list | tuple):
+        return SequenceNode("", [_node(item, depth + 1) for item in value])
+    if isinstance(value, str):
+        return ScalarNode("", value, style='"')
+    if not isinstance(value, int | float | None):
+        raise UsageError(f"{clip(repr(value), 60)} is no plain JSON value.")
+    return ScalarNode("", "" if value is None else json.dumps(value))
+
+
+def _check_size(path: Path, root: Any) -> None:
+    """Aliases let a few lines stand for billions of values, or for a value inside itself."""
+    ahead, seen = [(root, 0)], 0
+    while ahead:
+        node, depth = ahead.pop()
+        if (seen := seen + 1) > _MOST_VALUES or depth > _DEEPEST:
+            problem = f"it nests over {_DEEPEST} deep, or has over {_MOST_VALUES:,} values"
+            raise UsageError(f"{path}, line {node.start_mark.line + 1}: {problem}.")
+        for item in () if isinstance(node, ScalarNode) else node.value:
+            ahead += ((one, depth + 1) for one in (item if isinstance(item, tuple) else [item]))
+
+
+def _twice(key: str, place: Entry) -> UsageError:
+    return place.error(f"{key} is given twice. Remove one, or start a new item with -.")
 
 
 def _unreadable(path: Path, source: str, error: Exception) -> UsageError:

@@ -31,6 +31,12 @@ _MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS reques
     sum(json_extract(facts, '$.cost')) AS cost,
     count(*) - count(json_extract(facts, '$.cost')) AS unpriced
     FROM events WHERE {_CHOSEN} AND {spending("")} GROUP BY 1 ORDER BY 2 DESC"""
+_AGENTS = f"""SELECT agent, count(*) AS runs, count(parent_step) AS as_child,
+    sum(status IN ('failed', 'stopped')) AS failures, sum(input_tokens + output_tokens) AS tokens,
+    sum(cost) AS cost, sum(parent_step IS NOT NULL AND id IN (
+        SELECT u.value FROM events e, json_each(e.facts, '$.used') u
+        WHERE e.run_id = parent_id AND e.kind = 'run_ended')) AS used
+    FROM (SELECT *, id AS run_id FROM runs) WHERE {_CHOSEN} GROUP BY 1 ORDER BY 2 DESC"""
 
 
 def patterns(store: Store, since: str, agent: str | None) -> Json:
@@ -39,6 +45,7 @@ def patterns(store: Store, since: str, agent: str | None) -> Json:
 
     calls = store.select(_CALLS, since, agent)
     return {
+        "agents": rows(_AGENTS),
         "findings": rows(_FINDINGS),
         "weakest_actions": rows(_WEAKEST),
         "tools": _tools(calls),

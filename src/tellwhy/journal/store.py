@@ -98,7 +98,28 @@ class Store(Database):
 
     def record(self, name: str) -> RunState:
         """The run that a user names, fit to be built on."""
-        return RunState.fold(map(unseal, self.intact(self.find(name))))
+        return self.with_children(RunState.fold(map(unseal, self.intact(self.find(name)))))
+
+    def with_children(self, run: RunState) -> RunState:
+        """A child has no record if its parent's process died just before it began."""
+        named = (call.child for call in run.calls.values() if call.child)
+        run.children.update((id, self.record(id)) for id in named if self.has(id))
+        return run
+
+    def root(self, name: str) -> str:
+        """The run that the named one works for in the end, or else itself."""
+        id = self.find(name)
+        query = "SELECT parent_id FROM runs WHERE id = ? AND parent_step IS NOT NULL"
+        return next((self.root(row[0]) for row in self.select(query, id)), id)
+
+    def choice(self, situation: str, since: str) -> Event | None:
+        """What a model last chose for a workflow in this situation."""
+        query = (
+            f"SELECT {COLUMNS} FROM events WHERE kind = 'decision' AND time >= ?"
+            " AND json_extract(facts, '$.situation') = ? AND body IS NOT NULL"
+            " AND json_extract(facts, '$.inherited') IS NULL ORDER BY time DESC LIMIT 1"
+        )
+        return next((unseal(Row(*row)) for row in self.select(query, since, situation)), None)
 
     def state(self, run_id: str) -> RunState:
         """Unchecked, and so quick. The fold has no use for what was sent to the model."""
@@ -107,10 +128,11 @@ class Store(Database):
             " WHERE run_id = ? ORDER BY seq"
         )
         with _readable(run_id):
-            return RunState.fold(
+            run = RunState.fold(
                 Event(run_id, seq, kind, time, step, json.loads(facts), json.loads(body))
                 for seq, kind, time, step, facts, body in self.select(query, run_id)
             )
+        return self.with_children(run)
 
     def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
         """Rows of the `runs` view, newest first."""
@@ -172,7 +194,9 @@ class Store(Database):
             raise UsageError(f"Name the run by its id, not with a {type(name).__name__}.")
         prefix = encodable(name).strip().lower()
         if prefix == "last":
-            rows = self.select("SELECT id FROM runs ORDER BY recorded_at DESC LIMIT 1")
+            rows = self.select(
+                "SELECT id FROM runs WHERE parent_step IS NULL ORDER BY recorded_at DESC LIMIT 1"
+            )
         else:
             rows = self.select(
                 "SELECT run_id FROM events WHERE run_id >= ? AND run_id < ? AND seq = 1 LIMIT 4",

@@ -35,9 +35,9 @@ class History:
             except ConditionError:  # the rule that asks will meet it again
                 del self._totals[key]
 
-    def before(self, call: Call, step: list[Call]) -> None:
-        """`call` is next. Those before it in its step may still be running."""
-        self._current = [*map(_entry, step[: step.index(call)])]
+    def meanwhile(self, calls: list[Call]) -> None:
+        """Those of the present step that come before the one to be judged. They may still run."""
+        self._current = [*map(_entry, calls)]
 
     @property
     def calls(self) -> list[Json]:

@@ -95,15 +95,17 @@ class Policy:
         return ruling if ruling.verdict == logged.verdict else replace(ruling, would_be=logged)
 
     def _strictest(self, rulings: list[Ruling]) -> Ruling:
-        if rulings:
-            return max(rulings, key=lambda ruling: VERDICTS.index(ruling.verdict))
-        return Ruling(self.default, None, _BY_DEFAULT[self.default])
+        return strictest(rulings or [Ruling(self.default, None, _BY_DEFAULT[self.default])])
 
     def _rules_for(self, tool: str) -> tuple[list[Rule], Json]:
         if tool not in self._by_tool:
             rules = [rule for rule in self.rules if rule.covers(tool)]
             self._by_tool[tool] = rules, readers([rule.tree for rule in rules])
         return self._by_tool[tool]
+
+
+def strictest(rulings: list[Ruling]) -> Ruling:
+    return max(rulings, key=lambda one: (VERDICTS.index(one.verdict), one.would_be is not None))
 
 
 def not_finite(arguments: Json) -> Ruling | None:

@@ -41,11 +41,12 @@ class Backtest:
         for step in run.steps:
             for call in step.calls:
                 if call.intent and ("verdict" in call.intent.facts or run.imported):
-                    history.before(call, step.calls)
+                    history.meanwhile(step.calls[: step.calls.index(call)])
                     if change := self._judge(run, call, call.intent, history):
                         yield change
             evidence.take_in(step)
-            history.add(step.calls)
+            evidence.vouched(below := [*run.below(step.calls)])
+            history.add(step.calls + below)
 
     def _judge(self, run: RunState, call: Call, intent: Event, history: History) -> Json | None:
         if "arguments" not in intent.body:

@@ -16,9 +16,9 @@ _UNNEEDED = ("launch", "raw", "opaque", "traceback", "sources", "findings", "dur
 
 
 def fixture_of(events: Iterable[Event]) -> str:
-    """One event a line, so that it reads well in a review."""
+    """One event a line, so that it reads well in a review. A child's events name their run."""
     kept = [event for event in events if event.kind not in _UNNEEDED_KINDS]
-    lines = ",\n".join(dumps(_entry(event), spaced=True) for event in kept)
+    lines = ",\n".join(dumps(_entry(event, kept[0].run_id), spaced=True) for event in kept)
     return f'{{"format": "{_FORMAT}", "run": "{kept[0].run_id}", "events": [\n{lines}\n]}}\n'
 
 
@@ -27,7 +27,8 @@ def read_fixture(path: Path) -> RunState:
     try:
         found = json.loads(text)
         if found["format"] == _FORMAT:
-            return RunState.fold(Event(found["run"], **entry) for entry in found["events"])
+            events = [Event(**{"run_id": found["run"]} | entry) for entry in found["events"]]
+            return _folded(found["run"], events)
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}: {error.msg}.") from None
     except (LookupError, TypeError, ValueError, RecursionError):
@@ -35,10 +36,18 @@ def read_fixture(path: Path) -> RunState:
     raise UsageError(f"{path} is not a recording that this tellwhy can read. `to-test` writes one.")
 
 
-def _entry(event: Event) -> Json:
+def _folded(id: str, events: list[Event]) -> RunState:
+    run, known = RunState.fold(e for e in events if e.run_id == id), {e.run_id for e in events}
+    named = (call.child for call in run.calls.values() if call.child in known)
+    run.children.update((child, _folded(child, events)) for child in filter(None, named))
+    return run
+
+
+def _entry(event: Event, root: str) -> Json:
     facts, body = (
         {key: value for key, value in part.items() if key not in _UNNEEDED}
         for part in (event.facts, event.body)
     )
     place = {"seq": event.seq, "time": event.time}
+    place |= {} if event.run_id == root else {"run_id": event.run_id}
     return {"step": event.step, "kind": event.kind, "facts": facts, "body": body, **place}

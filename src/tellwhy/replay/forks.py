@@ -11,7 +11,7 @@ from tellwhy.core.outcome import Outcome
 from tellwhy.core.state import Call, RunState, Step, notes_in
 from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder
-from tellwhy.runtime.settings import instructions as checked
+from tellwhy.runtime.settings import text
 from tellwhy.runtime.setup import Setup
 
 UNCHANGED: Any = object()  # None is a result too
@@ -39,6 +39,7 @@ class Fork:
         return circumstances(body) | {"fork": fork}
 
     def seed(self, recorder: Recorder) -> None:
+        recorder.state.children |= self.parent.children  # a policy still counts what they did
         for step in self.parent.steps[: self.step.number - 1]:
             inherit(recorder, step, step.calls)
         if not (call := self.call):
@@ -69,7 +70,9 @@ def fork(
     later = (one for step in parent.steps[number - 1 :] for one in step.calls)
     if instructions is None:
         instructions = parent.fork.get("instructions")
-    settings: Json = {} if instructions is None else {"instructions": checked(instructions)}
+    settings: Json = (
+        {} if instructions is None else {"instructions": text(instructions, "instructions")}
+    )
     settings |= {} if run_writes else {"stubs": known_results(later, writes_only=True)}
     if result is UNCHANGED:
         return Fork(parent, step, None, result, settings)
@@ -94,13 +97,17 @@ def alone(
 
 def circumstances(opening: Json) -> Json:
     """Of a run's first event, what another run needs to stand in its place."""
-    names = ("prompt", "user", "scope", "history", "earlier_calls")
+    names = ("prompt", "input", "user", "scope", "history", "earlier_calls")
     return {name: opening[name] for name in names if name in opening}
 
 
 def adapted(setup: Setup, fork: Json) -> Setup:
     """A fork keeps its own instructions, also when it is resumed or replayed."""
     return replace(setup, instructions=fork["instructions"]) if "instructions" in fork else setup
+
+
+def inherited_children(run: RunState) -> dict[str, RunState]:
+    return {id: child for id, child in run.children.items() if child.works_for != run.id}
 
 
 def known_results(calls: Iterable[Call], *, writes_only: bool) -> list[Json]:
@@ -143,7 +150,7 @@ def _inherit_call(
     call = recorder.state.calls[old.id]
     ruled, details = (old.intent.facts, old.intent.body) if old.intent else ({}, {})
     kept = {key: details.get(key) for key in ("judged", "sources", "repairs", "reason")}
-    marks = present(effect=ruled.get("effect"), rule=ruled.get("rule"), inherited=True)
+    marks = present(**{key: ruled.get(key) for key in ("effect", "rule", "child")}, inherited=True)
     entries.check(recorder, call, marks, old.arguments, **kept)
     if not outcome:
         assert old.result

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tellwhy.core.errors import ModelError
-from tellwhy.core.events import present
-from tellwhy.core.jsontext import Json
+from tellwhy.core.events import Event, present
+from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.messages import Message
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.outcome import Outcome, failure, interrupted, stub
@@ -21,34 +21,64 @@ from tellwhy.runtime.limits import Limits
 from tellwhy.runtime.loop import Loop, Stop
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
+from tellwhy.runtime.team import Delegate, Parent, outcome_of
 from tellwhy.runtime.voting import Ballot
-from tellwhy.runtime.world import Live
 from tellwhy.tools.tool import Tool
+
+UNRECORDED = failure("error", "unrecorded", "The recording has no result for this call.")
+_ENDS_HERE = "It would now go on, but the record ends here."
 
 
 class Playback:
     """The recorded replies, up to the first difference. Later ones answered something else."""
 
-    def __init__(self, record: RunState, setup: Setup, *, ignore_prompt: bool) -> None:
+    def __init__(
+        self, record: RunState, setup: Setup, *, ignore_prompt: bool, parent: Parent | None = None
+    ) -> None:
         limits = replace(setup.limits, max_seconds=None)
         self._setup = replace(forks.adapted(setup, record.fork), limits=limits)
         self._record = record
         self._ignore_prompt = ignore_prompt
+        self._parent = parent
+        self._in_a_child: Json | None = None
         opening = record.start.body | {"manifest": self._setup.manifest}
-        self._recorder = Recorder.begin(None, record.start.facts, opening)
+        self._recorder = Recorder.begin(None, record.start.facts, opening, record.id)
         self.state = self._recorder.state
+        if parent:
+            parent.adopt(self._recorder)
 
     async def play(self) -> Json | None:
         """The first difference: its step, what differs, and what that was before and is after."""
         for step in self._record.steps:
             if step.decision and "inherited" in step.decision.facts:
                 forks.inherit(self._recorder, step, [c for c in step.calls if c.inherited])
-        await Loop(self._setup, self._recorder, self).run()
-        while self._answered() or self._failed_before_the_end():
+        self.state.children |= forks.inherited_children(self._record)
+        played = -1
+        while played < 0 or self._answered() or self._failed_before_the_end(played):
+            played = len(self.state.decisions)
+            await Loop(self._setup, self._recorder, self, self._parent).run()
             self._recorder.resuming({}, {})
-            await Loop(self._setup, self._recorder, self).run()
         differences = map(self._difference, range(1, self.state.next_step + 1))
         return next(filter(None, differences), None) or self._in_ending()
+
+    def approach(self, step: int) -> None:
+        if found := self._difference(step - 1):
+            raise Stop(f"It left the record in step {found['step']}. {described(found)}")
+        if step > len(self._record.decisions) + (not _cut_short(self._record)):
+            raise Stop(_ENDS_HERE)
+
+    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
+        if not (made := self._choice(step)):
+            raise ModelError("it gave no choice in the recorded run")
+        said = {"state": made.facts["chose"], "confidence": made.facts.get("confidence")}
+        return Reply(dumps(said | made.body.get("explanation", {}))), dict(made.facts)
+
+    def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+        made = self._choice(step)
+        return made if made and "cached_from" in made.facts else None
+
+    async def pause(self, seconds: float) -> None:
+        return None
 
     async def decide(self, request: Request) -> Ballot:
         if found := self._difference(request.step - 1) or self._difference(request.step):
@@ -59,13 +89,18 @@ class Playback:
             return Ballot(reply, made.facts, made.body)
         if self._record.status == "failed":
             raise ModelError(str(self._record.cause))
-        raise Stop("It would now go on, but the record ends here.")
+        raise Stop(_ENDS_HERE)
 
     async def perform(self, admitted: Admitted) -> Outcome:
         call, tool = admitted.call, admitted.tool
         old = self._recorded(call)
+        if old and isinstance(tool, Delegate) and admitted.parent:
+            if child := self._record.children.get(old.child or ""):
+                return await self._through(child, tool, admitted.parent)
+            if old.ran and _cut_short(self._record):
+                raise Stop(_ENDS_HERE)
         if not (old and old.ran):
-            return stub(tool.name, call.arguments, ()) if tool.effect != "read" else _UNRECORDED
+            return stub(tool.name, call.arguments, ()) if tool.effect != "read" else UNRECORDED
         if self._next_answer(call) in ("happened", "not_happened"):
             return interrupted(tool.name, "write", "crash", "had no known outcome")
         if not old.result or "again" in old.result.facts:
@@ -77,7 +112,7 @@ class Playback:
         return None, None  # what it found is on record as an answer
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
-        return _recalled(self._record, tool)
+        return recalled(self._record, tool)
 
     async def summarise(
         self, step: int, before: str | None, messages: Sequence[Message], tokens: int
@@ -89,6 +124,21 @@ class Playback:
     def now(self, call: Call) -> datetime:
         old = self._recorded(call)
         return datetime.fromisoformat(old.intent.time) if old and old.intent else datetime.now(UTC)
+
+    async def _through(self, child: RunState, tool: Delegate, parent: Parent) -> Outcome:
+        setup = tool.setup_under(self._setup)
+        playback = Playback(child, setup, ignore_prompt=self._ignore_prompt, parent=parent)
+        if found := await playback.play():
+            what = f"{found['what']} (step {found['step']} of {setup.name})"
+            self._in_a_child = found | {"step": parent.call.step, "what": what}
+            raise Stop(f"It left the record. {described(self._in_a_child)}")
+        if _cut_short(child) and not self._record.calls[parent.call.id].settled:
+            raise Stop(_ENDS_HERE)
+        return outcome_of(child if _cut_short(child) else playback.state)
+
+    def _choice(self, step: int) -> Event | None:
+        made = (old.decision for old in self._record.steps[step - 1 : step])
+        return next((one for one in made if one and "chose" in one.facts), None)
 
     def _recorded(self, call: Call) -> Call | None:
         old = self._record.calls.get(call.id)
@@ -111,22 +161,26 @@ class Playback:
                 value = old.result and old.result.body["value"]
                 entries.settle(recorder, call, word == "happened", value, said["by"], "")
                 return True
+            if word == "replied":
+                entries.reply(recorder, call, said["note"], said["by"])
+                return True
             entries.answer(recorder, call, word, said["by"], said.get("note", ""))
         if old.result and old.status == "denied":  # by a person, or by expiry
             entries.finish(recorder, call, Outcome("denied", old.result.body["value"]))
         return not call.question
 
-    def _failed_before_the_end(self) -> bool:
-        """As a run does that a model refused, and that was then resumed."""
-        played = self.state.decisions
-        refused = self.state.status == "failed" and played and played[-1].step == len(played)
-        return bool(refused) and len(played) < len(self._record.decisions)
+    def _failed_before_the_end(self, before: int) -> bool:
+        """As a run does that was resumed after a refusal, or a workflow after an error."""
+        played = len(self.state.decisions)
+        return self.state.status == "failed" and before < played < len(self._record.decisions)
 
     def _difference(self, number: int) -> Json | None:
         if not 1 <= number <= len(self._record.steps):
             return None
         old = self._record.steps[number - 1]
         found = [] if self._ignore_prompt else [*in_prompt(old.manifest, self._setup.manifest)]
+        if self._in_a_child and self._in_a_child["step"] == number:
+            return self._in_a_child
         if number < self.state.next_step:
             found += in_step(old, self.state.steps[number - 1])
         return {"step": number, **found[0]} if found else None
@@ -143,50 +197,7 @@ class Playback:
         return found and {"step": len(played.steps), **found}
 
 
-class Rehearsal(Live):
-    """A live model among recorded results. A call is known by its arguments, at any step."""
-
-    def __init__(self, record: RunState, setup: Setup) -> None:
-        setup = forks.adapted(setup, record.fork)
-        opening = forks.circumstances(record.start.body) | {"manifest": setup.manifest}
-        super().__init__(setup, Recorder.begin(None, {"agent": setup.name}, opening))
-        self._record = record
-        self._known = forks.known_results(record.calls.values(), writes_only=False)
-
-    async def play(self) -> RunState:
-        state = self._recorder.state
-        await Loop(self._setup, self._recorder, self).run()
-        while (call := state.awaited) and self._was_approved(call):
-            entries.answer(self._recorder, call, "approved", "the recording")
-            self._recorder.resuming({}, {})
-            await Loop(self._setup, self._recorder, self).run()
-        return state
-
-    async def perform(self, admitted: Admitted) -> Outcome:
-        call = admitted.call
-        same = [
-            k for k in self._known if (k["tool"], k["arguments"]) == (call.tool, call.arguments)
-        ]
-        if len(same) > 1:  # a call that was repeated gets its results in turn
-            self._known.remove(same[0])
-        if admitted.tool.effect == "read" and not same:
-            return _UNRECORDED
-        return stub(call.tool, call.arguments, same)
-
-    async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
-        return _recalled(self._record, tool)
-
-    def _was_approved(self, call: Call) -> bool:
-        return any(
-            (old.tool, old.arguments) == (call.tool, call.arguments) and old.asked and old.ran
-            for old in self._record.calls.values()
-        )
-
-
-_UNRECORDED = failure("error", "unrecorded", "The recording has no result for this call.")
-
-
-def _recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
+def recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
     """A run recalls once for its request, and once for each tool that fails."""
     same = (event for event in record.recalls if event.facts.get("tool") == tool)
     return present(tool=tool), {"memories": next((e.body["memories"] for e in same), [])}
@@ -201,5 +212,9 @@ def _cut_short(record: RunState) -> bool:
     """It ended, or stands, where it does for no reason that lies in the agent."""
     seconds = record.manifest.get("max_seconds")
     timed_out = seconds and record.cause == Limits(1, None, None, seconds).out_of_time
-    answered = record.awaited and not record.awaited.question
+    call = record.awaited
+    child = record.children.get(call.child or "") if call else None
+    answered = (
+        (child.status != "waiting" or _cut_short(child)) if child else call and not call.question
+    )
     return bool(record.status in ("running", "cancelled") or timed_out or answered)

@@ -46,7 +46,8 @@ def test_with_a_live_model():
 def outcomes_of(run: RunState) -> list[tuple[str, str | None, str]]:
     return [
         (call_text(call.tool, call.arguments, 40), call.intent.facts.get("verdict"), call.status)
-        for call in run.calls.values()
+        for own in run.calls.values()
+        for call in (own, *run.below([own]))
         if call.intent
     ]
 
@@ -83,6 +84,8 @@ def _of_a_replay(played: RunState) -> Iterator[str]:
         yield f"assert run.status == {_literal(played.status)}"
     elif "output" in played.manifest:
         yield "assert run.answer is not None"
+    elif not isinstance(played.answer, str):
+        yield f"assert run.answer == {_literal(played.answer)}"
     elif len(played.answer) > 60:
         yield f"assert run.answer.startswith({_literal(played.answer[:56])})"
     else:
@@ -92,7 +95,7 @@ def _of_a_replay(played: RunState) -> Iterator[str]:
 def _of_a_live_run(record: RunState, played: RunState, wrong: list[int]) -> Iterator[str]:
     bad = [call for number in wrong for call in record.step(number).calls]
     good = [call for call in played.calls.values() if call.step < min(wrong, default=call.step + 1)]
-    made = [call for call in good if call.ran and call.status == "ok"]
+    made = [c for c in (*good, *played.below(good)) if c.ran and c.status == "ok" and not c.child]
     writes = [call for call in made if call.intent and call.intent.facts["effect"] != "read"]
     for call in writes or ([] if wrong else made):
         yield f"assert_called(run, {_arguments(call)})"

@@ -55,7 +55,7 @@ async def announce(webhook: Webhook, store: Store, state: RunState) -> None:
     with suppress(TellwhyError), await reopen(store, state.id) as recorder:
         if pending(recorder.state) == approval:
             facts = {"host": webhook.host, "delivered": not error}
-            recorder.record("announced", approval.step, facts, present(error=error))
+            recorder.record("announced", len(state.steps), facts, present(error=error))
             recorder.commit(last=True)
             state.apply(recorder.state.last)
 
@@ -115,6 +115,8 @@ def _for_slack(approval: Approval) -> Json:
 def _headline(approval: Approval) -> str:
     if approval.kind == "approval":
         return f"{approval.agent} waits for approval to call {approval.tool} ({approval.id})."
+    if approval.kind == "question":
+        return f"{approval.agent} has a question ({approval.id})."
     return f"{approval.agent} needs to know whether {approval.tool} took effect ({approval.id})."
 
 

@@ -24,6 +24,11 @@ class Asker:
         self._recorder = recorder
         self._last_sent = {event.facts["model"]: sent for event, sent in requests(recorder.past)}
 
+    @property
+    def _step(self) -> int:
+        """A workflow's request has a number of its own: it counts only the model's choices."""
+        return self._recorder.state.next_step
+
     async def ask(self, request: Request) -> tuple[Reply, Json]:
         """The reply, and the facts of who gave it and at what cost."""
         failures = []
@@ -57,7 +62,7 @@ class Asker:
                 facts = present(
                     model=model.name, duration_ms=milliseconds_since(started), retry_in=wait
                 )
-                self._recorder.record("request_failed", request.step, facts, {"error": str(error)})
+                self._recorder.record("request_failed", self._step, facts, {"error": str(error)})
                 if wait is None:
                     raise
                 self._recorder.proceed()
@@ -77,7 +82,7 @@ class Asker:
         try:
             rendered = model.render(request)
             change = difference(self._last_sent.get(model.name, {}), rendered)
-            self._recorder.record("request", request.step, {"model": model.name}, change)
+            self._recorder.record("request", self._step, {"model": model.name}, change)
             self._last_sent[model.name] = rendered
             self._recorder.proceed()
             return await model.send(request, rendered)

@@ -1,4 +1,7 @@
-"""Run a step's calls: reads together, writes in order, and none before its intent is on record."""
+"""Run a step's calls: reads together, writes in order, and none before its intent is on record.
+
+A child runs alone, so that its budget and its policy count all that came before it.
+"""
 
 import asyncio
 import time
@@ -9,6 +12,7 @@ from tellwhy.runtime import entries
 from tellwhy.runtime.gate import Admitted, Gate
 from tellwhy.runtime.recorder import Recorder, milliseconds_since
 from tellwhy.runtime.setup import Setup
+from tellwhy.runtime.team import Delegate
 from tellwhy.runtime.world import World
 
 GRACE_SECONDS = 2.0  # for a write to finish once its run is cancelled
@@ -37,6 +41,8 @@ class Caller:
             if admitted:
                 self._start(admitted)
                 await self._run_together(admitted)
+                if admitted[0].parent and not admitted[0].call.result:
+                    return admitted[0].call
             if waiting:
                 return waiting
         return None
@@ -46,14 +52,16 @@ class Caller:
         for call in step.calls:
             if call.settled:
                 continue
-            if call.tool in self._tools and self._tools[call.tool].effect != "read":
+            tool = self._tools.get(call.tool)
+            if tool and (tool.effect != "read" or isinstance(tool, Delegate)):
                 return reads or [call]
             reads.append(call)
         return reads
 
     async def _recover(self, call: Call) -> None:
-        """A write that began is never simply made again. Any other call is."""
-        if call.intent and call.in_flight and call.intent.facts["effect"] == "write":
+        """A write that began is never simply made again. Any other call is, and a child goes on."""
+        writing = call.intent and call.in_flight and call.intent.facts["effect"] == "write"
+        if writing and not call.child:
             outcome = interrupted(call.tool, "write", "crash", "was running when its process died")
             entries.finish(self._recorder, call, outcome)
         tool = self._tools.get(call.tool)
@@ -76,7 +84,7 @@ class Caller:
             raise
 
     async def _run_together(self, admitted: list[Admitted]) -> None:
-        if len(admitted) == 1 and admitted[0].tool.effect == "read":
+        if len(admitted) == 1 and (admitted[0].tool.effect == "read" or admitted[0].parent):
             await self._execute(admitted[0], commit=False)  # the next commit follows at once
             return
         tasks = [asyncio.create_task(self._execute(one, commit=True)) for one in admitted]
@@ -99,6 +107,8 @@ class Caller:
     async def _execute(self, admitted: Admitted, *, commit: bool) -> None:
         started, tool = time.perf_counter(), admitted.tool
         outcome = await self._world.perform(admitted)
+        if outcome.status == "waiting":  # a child does
+            return
         # Another tool does not share this one's key, so it may stand in only after a sure failure.
         sure = tool.effect == "read" or outcome.sure
         alone = "alone" in self._recorder.state.fork

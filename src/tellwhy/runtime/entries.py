@@ -6,6 +6,7 @@ from tellwhy.core.events import Status, present
 from tellwhy.core.jsontext import Json
 from tellwhy.core.outcome import Outcome, failure, interrupted
 from tellwhy.core.state import Call
+from tellwhy.evidence.usage import children_used
 from tellwhy.runtime.recorder import Recorder
 
 NEVER_BEGAN = failure("cancelled", "cancelled", "It never began.", retryable=True)
@@ -35,6 +36,11 @@ def answer(recorder: Recorder, call: Call, word: str, by: str, note: str = "") -
     recorder.record("answer", call.step, facts, present(by=by, note=note))
 
 
+def reply(recorder: Recorder, call: Call, text: str, by: str) -> None:
+    answer(recorder, call, "replied", by, text)
+    finish(recorder, call, Outcome("ok", text))
+
+
 def settle(recorder: Recorder, call: Call, happened: bool, result: Any, by: str, note: str) -> None:
     """Say what became of a write of unknown outcome. One that did not happen is made again."""
     answer(recorder, call, "happened" if happened else "not_happened", by, note)
@@ -51,13 +57,16 @@ def end(recorder: Recorder, status: Status, body: Json) -> None:
     state = recorder.state
     for call in state.steps[-1].calls if state.steps else ():
         if call.intent and call.in_flight:
-            effect = call.intent.facts["effect"]
+            effect = (
+                "read" if call.child else call.intent.facts["effect"]
+            )  # a child's own are known
             finish(recorder, call, interrupted(call.tool, effect, "cancelled", "was interrupted"))
         elif call.intent and not call.result:
             finish(recorder, call, NEVER_BEGAN)
         elif not call.result:
             refuse(recorder, call, NEVER_BEGAN)
-    recorder.record("run_ended", len(state.steps), {"status": status}, body)
+    facts = present(status=status, used=children_used(state, body) if state.children else None)
+    recorder.record("run_ended", len(state.steps), facts, body)
     recorder.commit(durable="by" in body, last=True)
 
 

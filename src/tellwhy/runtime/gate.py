@@ -14,11 +14,12 @@ from tellwhy.core.state import Call, Step
 from tellwhy.core.wording import describe_error, percent
 from tellwhy.evidence.sources import Evidence
 from tellwhy.policy.history import History
-from tellwhy.policy.rules import ALLOWED, Ruling, not_finite
+from tellwhy.policy.rules import ALLOWED, Ruling, not_finite, strictest
 from tellwhy.policy.vocabulary import Case
 from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
+from tellwhy.runtime.team import Delegate, Parent, child_id, is_judged
 from tellwhy.tools.parameters import InvalidArguments
 from tellwhy.tools.received import as_received
 from tellwhy.tools.tool import Tool, bind
@@ -30,20 +31,35 @@ class Admitted:
     tool: Tool
     keywords: Json
     repeated: bool  # a process died while running it
+    parent: Parent | None = None  # this run, as its child will see it, if the tool is an agent
 
 
 class Gate:
-    def __init__(self, setup: Setup, recorder: Recorder, now: Callable[[Call], datetime]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        recorder: Recorder,
+        now: Callable[[Call], datetime],
+        parent: Parent | None,
+    ) -> None:
         self._now = now
         self._setup = setup
         self._recorder = recorder
         self._state = recorder.state
+        self._parent = parent
+        self._above = [*parent.line()] if parent else []
+        self._governed = setup.governed or any(one.setup.governed for one in self._above)
         self._evidence = Evidence(setup.instructions)
+        if setup.plan:
+            self._evidence.told(setup.plan.written["states"])
         self._evidence.carried(self._state.history, self._state.messages[: self._state.opening])
         self._evidence.heard(self._state.start.body["prompt"])
-        self._history = History(self._evidence.returned)
+        self._history = History(self._returned)
         self._denied: list[tuple[str, Json]] = []
         self._prepared = 0  # steps whose memories and cuts are in the evidence
+        self._latest_child: Gate | None = None
+        if parent:
+            parent.gate._latest_child = self
 
     @property
     def evidence(self) -> Evidence:
@@ -55,22 +71,35 @@ class Gate:
         return self._evidence
 
     def take_in(self, step: Step) -> None:
+        below = [*self._state.below(step.calls)]
         self.evidence.take_in(step)
-        self._history.add(step.calls)
-        self._denied += ((c.tool, c.arguments) for c in step.calls if c.status == "denied")
+        self._evidence.vouched(below)
+        calls = step.calls + below
+        self._history.add(calls)
+        self._denied += ((c.tool, c.arguments) for c in calls if c.status == "denied")
 
     def admit(self, call: Call) -> Admitted | None:
         """Record that the call starts, or that it waits for a person, or why it cannot run."""
         if call.question and has_expired(call):
             problem = f"Nobody approved it in time. {call.tool} did not run."
+            problem = "Nobody replied in time." if call.is_question else problem
             entries.finish(self._recorder, call, failure("denied", "expired", problem))
             return None
         if not (tool := self._tool(call)) or not (bound := self._bind(call, tool)):
             return None
         arguments, keywords, repairs = bound
-        sources = self.evidence.trace(arguments, tool.parameters)
-        judged = as_received(tool, keywords) if self._setup.governed else arguments
-        ruling = self._doubt(call, arguments, self._judge(call, judged, sources))
+        delegated = isinstance(tool, Delegate)
+        parent = (
+            Parent(self._setup, self._recorder, self, call, self._parent) if delegated else None
+        )
+        if call.child and call.in_flight:  # the child goes on, and its own calls are judged
+            return Admitted(call, tool, keywords, True, parent)
+        if not is_judged(tool):
+            self._begin_unjudged(call, tool, arguments)
+            return Admitted(call, tool, keywords, False, parent) if parent else None
+        sources = self._trace(arguments, tool.parameters)
+        judged = as_received(tool, keywords) if self._governed else arguments
+        ruling = self._judge(call, arguments, judged, sources)
         unchanged = call.asked is not None and _same(call.asked.body, arguments, judged)
         if call.question and unchanged and ruling.verdict != "block":
             return None  # a person was asked, and a looser policy does not answer for them
@@ -81,7 +110,7 @@ class Gate:
             what = "was running when its process died, and may not be repeated unasked"
             entries.finish(self._recorder, call, interrupted(tool.name, "write", "crash", what))
             return None
-        stubbed = starts and tool.effect != "read" and "stubs" in self._state.fork
+        stubbed = starts and tool.effect != "read" and "stubs" in self._state.fork and not parent
         self._rule(
             call,
             tool,
@@ -95,7 +124,29 @@ class Gate:
         if stubbed:
             outcome = stub(tool.name, arguments, self._state.fork["stubs"])
             entries.finish(self._recorder, call, outcome, stubbed=True)
-        return Admitted(call, tool, keywords, repeated) if starts and not stubbed else None
+        return Admitted(call, tool, keywords, repeated, parent) if starts and not stubbed else None
+
+    def _begin_unjudged(self, call: Call, tool: Tool, arguments: Json) -> None:
+        if isinstance(tool, Delegate):
+            facts = {"effect": "read", "started": True, "child": child_id(self._state, call)}
+            entries.check(self._recorder, call, facts, arguments)
+        elif not call.question:
+            facts = {"effect": "read", "question": True, "expires_in": self._setup.approval_expiry}
+            entries.check(self._recorder, call, facts, arguments, reason=arguments["question"])
+
+    def _trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
+        """A child's request is no user's word. What it took from there is traced in its parent."""
+        sources = self.evidence.trace(arguments, schema)
+        if not self._parent:
+            return sources
+        handed = [path for path, one in sources.items() if one.origin == "user" and not one.step]
+        above = self._parent.gate._trace(arguments, schema) if handed else {}
+        id = self._parent.recorder.state.id
+        return sources | {path: replace(above[path], run=above[path].run or id) for path in handed}
+
+    def _returned(self, value: object, tool: str) -> bool:
+        child = self._latest_child
+        return self._evidence.returned(value, tool) or bool(child and child._returned(value, tool))
 
     def _tool(self, call: Call) -> Tool | None:
         offered = self._setup.all_tools if "instead_of" in call.decided else self._setup.tools
@@ -122,33 +173,45 @@ class Gate:
             entries.refuse(self._recorder, call, outcome)
             return None
 
-    def _judge(self, call: Call, arguments: Json, sources: dict[str, Source]) -> Ruling:
-        setup = self._setup
-        if not setup.policy:
+    def _judge(
+        self, call: Call, arguments: Json, judged: Json, sources: dict[str, Source]
+    ) -> Ruling:
+        """The strictest of this agent's word and that of each agent above it."""
+        if not (self._governed or self._denied or self._above):
             return ALLOWED
-        self._history.before(call, self._state.steps[-1].calls)
         case = Case(
-            tool=setup.all_specs[call.tool],
-            arguments=arguments,
+            tool=self._setup.all_specs[call.tool],
+            arguments=judged,
             sources=sources,
             confidence=self._state.explanation_of(call).get("confidence"),
-            agent=setup.attributes,
+            agent=self._setup.attributes,
             user=self._state.start.body.get("user", {}),
             history=self._history,
             now=self._now(call),
         )
-        return setup.policy.judge(case)
+        step = self._state.steps[-1].calls
+        rulings = [self._ruling(case, arguments, step[: step.index(call)], call)]
+        for parent in self._above:
+            gate, step = parent.gate, parent.recorder.state.steps[-1].calls
+            theirs = case._replace(agent=parent.setup.attributes, history=gate._history)
+            rulings.append(
+                gate._ruling(theirs, arguments, step[: step.index(parent.call) + 1], call)
+            )
+        return strictest(rulings)
 
-    def _doubt(self, call: Call, arguments: Json, ruling: Ruling) -> Ruling:
+    def _ruling(self, case: Case, arguments: Json, earlier: list[Call], call: Call) -> Ruling:
         """Confidence can send a call to a person. It never lets one through."""
-        least = self._setup.min_confidence
+        ruling, least = ALLOWED, self._setup.min_confidence
+        if self._setup.policy:
+            below = [one for one in self._state.below(earlier) if one is not call]
+            self._history.meanwhile(earlier + below)
+            ruling = self._setup.policy.judge(case)
         if ruling.verdict == "allow" and (call.tool, arguments) in self._denied:
             reason = "Earlier in the run, this very call was denied or its request expired."
             return replace(ruling, verdict="ask", rule="denied_before", reason=reason)
         if least is None or ruling.verdict != "allow":
             return ruling
-        confidence = self._state.explanation_of(call).get("confidence")
-        if confidence is not None and confidence >= least:
+        if (confidence := case.confidence) is not None and confidence >= least:
             return ruling
         had = "gave no confidence" if confidence is None else f"was {percent(confidence)} sure"
         reason = f"The model {had}, and min_confidence is {percent(least)}."
@@ -171,6 +234,7 @@ class Gate:
             rule=ruling.rule,
             undecided=ruling.undecided or None,
             **({goes: True} if goes else {}),
+            child=child_id(self._state, call) if goes and isinstance(tool, Delegate) else None,
             expires_in=self._setup.approval_expiry if asks else None,
             would_be=logged and logged.verdict,
             would_rule=logged and logged.rule,

@@ -1,5 +1,6 @@
 """What a person does to a run from outside. Each act holds the run's lease, so none can race."""
 
+import getpass
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ PATIENCE = 5.0  # seconds to wait for another holder
 _SAID = {
     "approved": "approved",
     "denied": "denied",
+    "replied": "replied to",
     "happened": "resolved as having happened",
     "not_happened": "resolved as not having happened",
 }
@@ -32,11 +34,26 @@ def decide(store: Store, approval: str, approved: bool, by: str, note: str) -> R
                 f"{call.tool} may already have run, so there is nothing to approve or deny. Find "
                 f"out, then: tellwhy resolve {approval} --happened (or --not-happened) --by NAME"
             )
+        if call.is_question and approved:
+            command = f"tellwhy resume {recorder.state.id} --reply TEXT"
+            raise UsageError(f"{approval} is a question. Reply with: {command}")
         entries.answer(recorder, call, "approved" if approved else "denied", by, note)
         if not approved:
             said = f" Their note: {note}" if note else ""
             problem = f"Denied by {by}, so {call.tool} did not run.{said}"
             entries.finish(recorder, call, failure("denied", "denied", problem))
+        recorder.commit(durable=True, last=True)
+        return recorder.state
+
+
+def reply(store: Store, approval: str, text: str, by: str) -> RunState:
+    if not isinstance(text, str) or not text.strip():
+        raise UsageError("The reply is empty or not a text. Say what the workflow asked for.")
+    with _holding(store, approval, by, "") as recorder:
+        call = _asked_about(recorder.state, approval)
+        if not call.is_question:
+            raise UsageError(f"{approval} is no question. `tellwhy approvals` says what it needs.")
+        entries.reply(recorder, call, text.strip(), by)
         recorder.commit(durable=True, last=True)
         return recorder.state
 
@@ -66,7 +83,10 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
                     raise UsageError(f"Run {run_id} is {state.status}: there is nothing to cancel.")
                 if state.status != "cancelled":
                     entries.end_cancelled(recorder, recorder.lease.cancel or request)
-                return state
+            for child in state.children.values():
+                if child.works_for == run_id and child.status in ("waiting", "running"):
+                    state.children[child.id] = cancel(store, child.id, by, note)
+            return state
         except RunHeld:
             told = told or store.ask_to_cancel(run_id, request)
             if told and time.monotonic() > deadline:
@@ -141,6 +161,13 @@ def _asked_about(state: RunState, approval: str) -> Call:
 
 def _no_such(approval: str) -> UsageError:
     return UsageError(f"There is no approval {approval!r}. `tellwhy approvals` lists their ids.")
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "an unnamed user"
 
 
 def check_signature(by: object, note: object) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.state import RunState
@@ -29,19 +30,28 @@ class Limits:
             return f"It reached max_steps ({count(self.max_steps, 'step')}) with no answer."
         if self.max_seconds is not None and seconds >= self.max_seconds:
             return self.out_of_time
+        return self.spent(state)
+
+    def spent(self, state: RunState) -> str | None:
+        """Tokens and cost are those of the run and of all its children."""
         if self.max_tokens is not None:
-            if state.tokens is None:
+            if (tokens := _sum([run.tokens for run in state.team()])) is None:
                 return "max_tokens cannot be kept, because the model did not report its tokens."
-            if state.tokens >= self.max_tokens:
-                return f"It reached max_tokens ({self.max_tokens:,}), having used {state.tokens:,}."
+            if tokens >= self.max_tokens:
+                return f"It reached max_tokens ({self.max_tokens:,}), having used {tokens:,}."
         if self.max_cost is not None:
-            if state.cost is None:
+            if (cost := _sum([run.cost for run in state.team()])) is None:
                 return "max_cost cannot be kept, because the model's cost is not known."
-            if state.cost >= self.max_cost:
-                limit, spent = dollars(self.max_cost), dollars(state.cost)
-                return f"It reached max_cost ({limit}), having spent {spent}."
+            if cost >= self.max_cost:
+                return (
+                    f"It reached max_cost ({dollars(self.max_cost)}), having spent {dollars(cost)}."
+                )
         return None
 
     @property
     def out_of_time(self) -> str:
         return f"It reached max_seconds ({self.max_seconds:g} s) with no answer."
+
+
+def _sum(amounts: list[Any]) -> Any:
+    return None if None in amounts else sum(amounts)

@@ -18,7 +18,7 @@ from tellwhy.core.state import Call, Step
 from tellwhy.core.wording import call_text, clip
 from tellwhy.evidence.findings.false_successes import contradiction
 from tellwhy.evidence.honesty import Honesty
-from tellwhy.evidence.loops import STOP_AT, WARN_AT, LoopWatch
+from tellwhy.evidence.loops import IN_A_LOOP, STOP_AT, WARN_AT, LoopWatch
 from tellwhy.runtime import entries
 from tellwhy.runtime.answers import NoAnswer, read_answer
 from tellwhy.runtime.calls import Caller
@@ -26,6 +26,7 @@ from tellwhy.runtime.gate import Gate
 from tellwhy.runtime.recalling import recall
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
+from tellwhy.runtime.team import Parent
 from tellwhy.runtime.voting import Ballot
 from tellwhy.runtime.window import Window
 from tellwhy.runtime.world import Live, World
@@ -38,15 +39,23 @@ class Stop(Exception):
 
 
 class Loop:
-    def __init__(self, setup: Setup, recorder: Recorder, world: World | None = None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        recorder: Recorder,
+        world: World | None = None,
+        parent: Parent | None = None,
+    ) -> None:
         self._setup = setup
         self._recorder = recorder
         self._state = recorder.state
         self._world = world or Live(setup, recorder)
-        self._gate = Gate(setup, recorder, self._world.now)
+        self._gate = Gate(setup, recorder, self._world.now, parent)
         self._caller = Caller(setup, recorder, self._gate, self._world)
         self._window = Window(setup, recorder, self._world)
-        self._watch = LoopWatch()
+        self._workflow = setup.plan and setup.plan.decider(self._state, self._world)
+        self._above = [*parent.line()] if parent else []
+        self._watch = None if setup.plan else LoopWatch()  # a workflow has guards of its own
         self._honesty = Honesty(self._state) if setup.guard else None
         self._reviewed = 0  # steps
 
@@ -80,7 +89,6 @@ class Loop:
 
     async def _steps(self) -> None:
         state, began = self._state, asyncio.get_running_loop().time() - self._state.seconds_worked
-        limits = self._setup.limits
         while True:
             self._review()
             if state.steps and not state.steps[-1].settled:
@@ -89,10 +97,30 @@ class Loop:
                     return self._wait(call)
             elif "alone" in state.fork:
                 return entries.end_with_result(self._recorder, state.steps[-1].calls[0])
-            elif cause := limits.reached(state, asyncio.get_running_loop().time() - began):
+            elif cause := self._limit_reached(asyncio.get_running_loop().time() - began):
                 raise Stop(cause)
-            elif await self._decide(state.next_step):
+            elif await (self._move if self._workflow else self._decide)(state.next_step):
                 return None
+
+    def _limit_reached(self, seconds: float) -> str | None:
+        for parent in self._above:
+            if cause := parent.setup.limits.spent(parent.recorder.state):
+                return f"It shares the budget of {parent.setup.name}. {cause}"
+        return self._setup.limits.reached(self._state, seconds)
+
+    async def _move(self, number: int) -> bool:
+        """Whether the workflow came to an end."""
+        assert self._workflow
+        self._world.approach(number)
+        facts, body = await self._workflow.decide(number)
+        self._recorder.record("decision", number, facts, body)
+        if "answer" not in body:
+            return False
+        if listener := self._recorder.text_listener(number):
+            self._recorder.commit()
+            listener(body.get("text", ""))
+        self._answer(body["answer"])
+        return True
 
     async def _decide(self, number: int) -> bool:
         """Whether the model gave its answer."""
@@ -116,10 +144,13 @@ class Loop:
             return False
         if listener and held_back:
             listener(reply.text)
+        self._answer(answer)
+        return True
+
+    def _answer(self, answer: object) -> None:
         sources = self._gate.evidence.trace_answer(answer)
         traced = present(sources={word: source.recorded() for word, source in sources.items()})
-        entries.end(recorder, "done", {"answer": answer, **traced})
-        return True
+        entries.end(self._recorder, "done", {"answer": answer, **traced})
 
     async def _ballot(self, number: int, on_text: Callable[[str], None] | None) -> Ballot:
         setup = self._setup
@@ -173,12 +204,12 @@ class Loop:
                 self._gate.take_in(step)
                 if self._honesty:
                     self._honesty.take_in(step)
-                if (loop := self._watch.see(step.calls)) and step is steps[-1]:
+                if self._watch and (loop := self._watch.see(step.calls)) and step is steps[-1]:
                     self._break_out(step, loop.times, loop.description.rstrip("."))
 
     def _break_out(self, step: Step, times: int, description: str) -> None:
         if times >= STOP_AT:
-            raise Stop(f"It was in a loop: {description}.")
+            raise Stop(f"{IN_A_LOOP}: {description}.")
         if times >= WARN_AT and not step.notice:
             text = (
                 f"You are in a loop: {description}. Do something different, or tell the user "
@@ -187,15 +218,22 @@ class Loop:
             self._recorder.record("notice", step.number, {"about": "loop"}, {"text": text})
 
     def _wait(self, call: Call) -> None:
-        assert call.question
-        if self._state.awaited is not call:
-            what = "The outcome of {} is unknown" if call.result else "{} needs approval"
-            cause = what.format(clip(call_text(call.tool, call.arguments, 40), 160))
+        cause = self._why_it_waits(call)
+        if self._state.awaited is not call or (call.child and self._state.cause != cause):
             facts = {"status": "waiting", "call": call.id}
-            body = {"cause": f"{cause} ({question_id(call.question)})."}
-            self._recorder.record("waiting", call.step, facts, body)
+            self._recorder.record("waiting", call.step, facts, {"cause": cause})
         self._recorder.proceed(durable=True)
         self._recorder.commit(last=True)
+
+    def _why_it_waits(self, call: Call) -> str:
+        if call.child:
+            return f"{call.tool}: {self._state.children[call.child].cause}"
+        assert call.question
+        if call.is_question:
+            return f"It asks: {call.arguments['question']}"
+        what = "The outcome of {} is unknown" if call.result else "{} needs approval"
+        cause = what.format(clip(call_text(call.tool, call.arguments, 40), 160))
+        return f"{cause} ({question_id(call.question)})."
 
 
 def _finished(work: asyncio.Task[None]) -> bool:

@@ -30,15 +30,16 @@ class Recorder:
         self.past = past
         self.state = RunState.fold(past)
         self.listener: Listener | None = None
-        self._store = store
+        self.store = store
         self._head = head
         self._held = True
         self._pending: list[tuple[Event, chain.Row]] = []
         self._resumption: tuple[Json, Json] | None = None
 
     @classmethod
-    def begin(cls, store: Store | None, facts: Json, body: Json) -> Self:
-        start = Event(run_id(secrets.token_bytes(16)), 1, "run_started", stamp(), 0, facts, body)
+    def begin(cls, store: Store | None, facts: Json, body: Json, id: str | None = None) -> Self:
+        id = id or run_id(secrets.token_bytes(16))
+        start = Event(id, 1, "run_started", stamp(), 0, facts, body)
         recorder = cls(store, Lease(start.run_id), [start], chain.START)
         recorder._held = False  # until the first commit
         recorder._seal(start)
@@ -50,7 +51,9 @@ class Recorder:
         lease = store.claim(id)
         try:
             rows = store.intact(id)
-            return cls(store, lease, [chain.unseal(row) for row in rows], rows[-1].hash)
+            recorder = cls(store, lease, [chain.unseal(row) for row in rows], rows[-1].hash)
+            store.with_children(recorder.state)
+            return recorder
         except BaseException:
             store.release(lease)
             raise
@@ -59,26 +62,30 @@ class Recorder:
         return self
 
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
-        if self._held and self._store:
-            self._store.release(self.lease)
+        if self._held and self.store:
+            self.store.release(self.lease)
 
     def resuming(self, facts: Json, body: Json) -> None:
         """`resumed` is recorded only if something follows, so polling a run leaves no trace."""
         self._resumption = facts, body
 
-    def record(self, kind: Kind, step: int, facts: Json, body: Json) -> None:
+    def wake(self) -> None:
+        """Something follows, in this run or in a child."""
         if resumption := self._resumption:
             self._resumption = None
             self.record("resumed", len(self.state.steps), *resumption)
+
+    def record(self, kind: Kind, step: int, facts: Json, body: Json) -> None:
+        self.wake()
         event = Event(self.state.id, self.state.last.seq + 1, kind, stamp(), step, facts, body)
         event = with_findings(self.state, event) if kind == "run_ended" else event
         self._seal(event)
         self.state.apply(event)
 
     def commit(self, *, durable: bool = False, last: bool = False) -> None:
-        if self._store:
+        if self.store:
             rows = [row for _, row in self._pending]
-            self._store.append(self.lease, rows, durable=durable, last=last)
+            self.store.append(self.lease, rows, durable=durable, last=last)
         stored, self._pending, self._held = self._pending, [], not last
         if self.listener:
             for event, _ in stored:
@@ -91,8 +98,11 @@ class Recorder:
             raise asyncio.CancelledError
 
     def text_listener(self, step: int) -> Callable[[str], None] | None:
-        """Text is passed on as it arrives. The journal keeps it whole, in the decision."""
-        if not (listener := self.listener):
+        """Text is passed on as it arrives. The journal keeps it whole, in the decision.
+
+        A child writes for its parent, and not for the user.
+        """
+        if not (listener := self.listener) or self.state.works_for:
             return None
         return lambda text: listener(
             Event(self.state.id, 0, "text", stamp(), step, {}, {"text": text})

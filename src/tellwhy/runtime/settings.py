@@ -15,8 +15,6 @@ from tellwhy.core.jsontext import Json, encodable, plain
 from tellwhy.core.model import Model
 from tellwhy.db.sqlite import locate
 from tellwhy.models.naming import Models, resolve
-from tellwhy.policy.rules import Policy
-from tellwhy.runtime.setup import Setup
 from tellwhy.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
@@ -29,9 +27,9 @@ def name(given: str) -> str:
     return given
 
 
-def instructions(given: str) -> str:
+def text(given: str, setting: str) -> str:
     if not isinstance(given, str):
-        raise UsageError(f"instructions is a text, not a {type(given).__name__}.")
+        raise UsageError(f"{setting} is a text, not a {type(given).__name__}.")
     return given
 
 
@@ -96,10 +94,6 @@ def mapping(given: Mapping[str, Any] | None, setting: str) -> Json:
 
 
 def tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
-    if not isinstance(given, Iterable) or isinstance(given, str):
-        raise UsageError(
-            f"tools is a list, even of one: tools=[{getattr(given, '__name__', '...')}]."
-        )
     named: dict[str, Tool] = {}
     for one in given:
         made = one if isinstance(one, Tool) else tool(one)
@@ -119,11 +113,11 @@ def with_fallbacks(offered: Mapping[str, Tool]) -> dict[str, Tool]:
     return named
 
 
-def output(given: type[BaseModel] | None) -> type[BaseModel] | None:
+def shape(given: type[BaseModel] | None, setting: str) -> type[BaseModel] | None:
     if given is None:
         return None
     if not (isinstance(given, type) and issubclass(given, BaseModel)):
-        raise UsageError(f"output is a pydantic model's class, not {given!r}.")
+        raise UsageError(f"{setting} is a pydantic model's class, not {given!r}.")
     try:
         given.model_json_schema()
     except PydanticUserError as error:
@@ -131,13 +125,10 @@ def output(given: type[BaseModel] | None) -> type[BaseModel] | None:
     return given
 
 
-def policy_file(given: str | os.PathLike[str], setup: Setup) -> Callable[[], Policy]:
-    from tellwhy.policy.reading import PolicyFile  # an agent without one does without YAML
-
+def policy_path(given: str | os.PathLike[str]) -> Path:
     if not isinstance(given, str | os.PathLike) or "\n" in os.fspath(given):
         raise UsageError("policy is the path of a YAML file, not the rules themselves.")
-    path = Path(given).expanduser().absolute()
-    return PolicyFile(path, list(setup.all_specs.values()), setup.attributes).current
+    return Path(given).expanduser().absolute()
 
 
 def _name_taken(by: Tool) -> UsageError:

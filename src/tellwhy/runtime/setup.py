@@ -1,10 +1,10 @@
 """What an agent gives the loop, checked once and then fixed for the run."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from pydantic import BaseModel
 
@@ -12,13 +12,30 @@ from tellwhy.core.events import present
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import Json, fingerprint, rough_tokens
 from tellwhy.core.model import Model, ToolSpec
+from tellwhy.core.state import RunState
 from tellwhy.policy.rules import Policy
 from tellwhy.runtime.limits import Limits
+from tellwhy.runtime.team import Delegate, is_judged
 from tellwhy.tools.signature import schema_of
 from tellwhy.tools.tool import Tool, catalogue_entry, spec_of
 
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
+    from tellwhy.runtime.announcing import Webhook
+    from tellwhy.runtime.world import World
+
+
+class Decider(Protocol):
+    async def decide(self, number: int) -> tuple[Json, Json]:
+        """A decision's facts and body: its calls, or the `answer`."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A workflow, which decides each step in a model's place."""
+
+    written: Json
+    decider: Callable[[RunState, "World"], Decider]
 
 
 @dataclass(frozen=True)
@@ -27,8 +44,6 @@ class Setup:
     attributes: Json  # its name among them
     instructions: str
     models: Sequence[Model]
-    tools: Mapping[str, Tool]  # those that the model is offered
-    all_tools: Mapping[str, Tool]  # with their fallbacks
     limits: Limits
     explain: Detail
     output: type[BaseModel] | None
@@ -39,7 +54,11 @@ class Setup:
     context_budget: int | None
     summarisers: Sequence[Model]
     memory: "Memory | None"
+    webhook: "Webhook | None"
+    tools: Mapping[str, Tool] = field(default_factory=dict)  # those that the model is offered
+    all_tools: Mapping[str, Tool] = field(default_factory=dict)  # with their fallbacks
     policy: Policy | None = None
+    plan: Plan | None = None
 
     @property
     def governed(self) -> bool:
@@ -52,6 +71,13 @@ class Setup:
     @cached_property
     def all_specs(self) -> dict[str, ToolSpec]:
         return {name: spec_of(catalogue_entry(tool)) for name, tool in self.all_tools.items()}
+
+    @cached_property
+    def governed_specs(self) -> list[ToolSpec]:
+        """Its policy also judges whatever its children call."""
+        children = (one for one in self.all_tools.values() if isinstance(one, Delegate))
+        own = (self.all_specs[name] for name, one in self.all_tools.items() if is_judged(one))
+        return [*(spec for child in children for spec in child.below), *own]
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
@@ -69,7 +95,8 @@ class Setup:
     @cached_property
     def versions(self) -> Json:
         policy = self.policy and self.policy.version
-        return present(instructions=fingerprint(self.instructions), policy=policy)
+        told = self.plan.written if self.plan else self.instructions
+        return present(instructions=fingerprint(told), policy=policy)
 
     @cached_property
     def manifest(self) -> Json:
@@ -90,4 +117,6 @@ class Setup:
             summarisers=[model.name for model in self.summarisers],
             memory=bool(self.memory) or None,
             policy=self.policy and self.policy.manifest,
+            tools_below=sorted({one.name for one in self.governed_specs} - self.all_tools.keys()),
+            workflow=self.plan and self.plan.written,
         )

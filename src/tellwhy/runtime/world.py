@@ -7,15 +7,15 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any, Protocol
 
 from tellwhy.core.errors import ModelError
-from tellwhy.core.events import present
+from tellwhy.core.events import Event, present, stamp
 from tellwhy.core.jsontext import Json
 from tellwhy.core.messages import Message, transcribed
-from tellwhy.core.model import Request
+from tellwhy.core.model import Reply, Request
 from tellwhy.core.outcome import Outcome
 from tellwhy.core.state import Call
 from tellwhy.core.threads import in_thread
@@ -26,6 +26,7 @@ from tellwhy.runtime.decisions import read_decision
 from tellwhy.runtime.gate import Admitted
 from tellwhy.runtime.recorder import Recorder, milliseconds_since
 from tellwhy.runtime.setup import Setup
+from tellwhy.runtime.team import Delegate, outcome_of
 from tellwhy.runtime.voting import Ballot, count_votes
 from tellwhy.tools.running import reconcile, run_tool
 from tellwhy.tools.tool import Tool
@@ -51,6 +52,17 @@ class World(Protocol):
     async def decide(self, request: Request) -> Ballot: ...
 
     async def perform(self, admitted: Admitted) -> Outcome: ...
+
+    def approach(self, step: int) -> None:
+        """A workflow is about to decide this step."""
+
+    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
+        """A model's choice of a workflow's next state, and the facts of what it cost."""
+
+    def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+        """Such a choice in the same situation, if one is recent enough."""
+
+    async def pause(self, seconds: float) -> None: ...
 
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
         """Whether a write of unknown outcome took effect, and its result if it did."""
@@ -87,6 +99,8 @@ class Live:
 
     async def perform(self, admitted: Admitted) -> Outcome:
         call, tool = admitted.call, admitted.tool
+        if isinstance(tool, Delegate) and (parent := admitted.parent):
+            return outcome_of(await tool.run(parent, *tool.opening(parent, admitted.keywords)))
         sure = not admitted.repeated
         for attempt in count(1):
             outcome = await run_tool(tool, admitted.keywords, self._key(call))
@@ -102,6 +116,20 @@ class Live:
             if self._recorder.lease.cancel:
                 break
         return replace(outcome, sure=sure or outcome.status == "ok")
+
+    def approach(self, step: int) -> None:
+        return None
+
+    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
+        return await self._asker.ask(request)
+
+    def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+        store, since = self._recorder.store, datetime.now(UTC) - timedelta(seconds=seconds)
+        return store.choice(situation, stamp(since)) if store and seconds else None
+
+    async def pause(self, seconds: float) -> None:
+        self._recorder.proceed()
+        await asyncio.sleep(seconds)
 
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
         return await reconcile(tool, call.arguments, self._key(call))
@@ -137,4 +165,5 @@ class Live:
         return datetime.now(UTC)
 
     def _key(self, call: Call) -> str:
-        return f"{self._recorder.state.id}-{call.id}"
+        """A workflow's retry is the same call again, so it has the first try's key."""
+        return f"{self._recorder.state.id}-{call.decided.get('repeats', call.id)}"

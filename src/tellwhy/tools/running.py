@@ -41,7 +41,8 @@ async def run_tool(tool: Tool, keywords: Json, key: str) -> Outcome:
         async with deadline:
             value = await _invoke(tool.function, keywords | {KEY: key} if tool._keyed else keywords)
     except ToolError as error:
-        return failure("error", "tool_failed", str(error), retryable=error.retryable)
+        kind = "needs_person" if error.needs_person else "tool_failed"
+        return failure("error", kind, str(error), retryable=error.retryable)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if deadline.expired():
             what = f"took longer than {tool.timeout:g} s"

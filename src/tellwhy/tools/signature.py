@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -28,6 +28,20 @@ def schema_of(model: type[BaseModel]) -> Json:
     schema = model.model_json_schema(schema_generator=_Untitled)
     schema.pop("title", None)
     return schema
+
+
+class TypedParameters(Parameters):
+    """The fields of a pydantic model. They are passed on as JSON, with their defaults."""
+
+    keyed = False
+
+    def __init__(self, model: type[BaseModel]) -> None:
+        self.schema = {"properties": {}} | schema_of(model)
+        self.defaults = {}
+        self._model = model
+
+    def validate(self, arguments: Json) -> Json:
+        return _validated(self._model, arguments, "forbid").model_dump(mode="json", by_alias=True)
 
 
 class Signature(Parameters):
@@ -61,10 +75,7 @@ class Signature(Parameters):
         self._open = any(inner.get("additionalProperties") for inner in nested)
 
     def validate(self, arguments: Json) -> Json:
-        try:
-            values = self._model.model_validate(arguments, extra=None if self._open else "forbid")
-        except ValidationError as error:
-            raise InvalidArguments.at((e["loc"], e["msg"]) for e in error.errors()) from None
+        values = _validated(self._model, arguments, None if self._open else "forbid")
         return {
             parameter.name: getattr(values, f"field_{index}")
             for index, parameter in enumerate(self._parameters)
@@ -123,6 +134,15 @@ class Signature(Parameters):
 
     def _unsupported(self, problem: str) -> UsageError:
         return UsageError(f"Tool {self.name}: {problem}.")
+
+
+def _validated(
+    model: type[BaseModel], arguments: Json, extra: Literal["forbid"] | None
+) -> BaseModel:
+    try:
+        return model.model_validate(arguments, extra=extra)
+    except ValidationError as error:
+        raise InvalidArguments.at((e["loc"], e["msg"]) for e in error.errors()) from None
 
 
 def _definition(function: Any) -> Any:

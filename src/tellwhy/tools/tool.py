@@ -63,6 +63,7 @@ class Tool:
             fallback if isinstance(fallback, Tool | None) else tool(fallback, effect=effect)
         )
         self.reconcile = reconcile
+        self._server: str | None = None  # the MCP server that offers it
         self._validate = parameters.validate
         self._defaults = parameters.defaults
         self._keyed = parameters.keyed
@@ -112,7 +113,8 @@ def tool(
 def catalogue_entry(tool: Tool) -> Json:
     fields = "name description parameters effect use_when avoid_when failure_modes returns timeout"
     recovery = {"retries": tool.retries or None, "fallback": tool.fallback and tool.fallback.name}
-    return {field: getattr(tool, field) for field in fields.split()} | recovery
+    served = {"server": tool._server} if tool._server else {}
+    return {field: getattr(tool, field) for field in fields.split()} | recovery | served
 
 
 def spec_of(entry: Json) -> ToolSpec:

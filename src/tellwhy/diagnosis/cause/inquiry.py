@@ -126,6 +126,12 @@ class Inquiry:
 def decided_step(state: RunState, number: int) -> Step:
     step = state.step(number)
     body = step.decision.body if step.decision else {}
+    if state.is_workflow:
+        child = next((call.child for call in step.calls if call.child), None)
+        inside = (
+            f" For what {step.calls[0].tool} did there, name its run: {child}." if child else ""
+        )
+        raise UsageError(f"Step {number} is a workflow's, and `why` tells what decided it.{inside}")
     if not (body.get("calls") or body.get("text")):
         raise UsageError(f"Step {number} of run {state.id} has no decision on record to test.")
     if step.decision and "withheld" in step.decision.facts:

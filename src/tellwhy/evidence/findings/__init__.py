@@ -8,7 +8,7 @@ from tellwhy.core.state import RunState
 from tellwhy.evidence.findings.errors import unrecovered_errors
 from tellwhy.evidence.findings.false_successes import false_successes
 from tellwhy.evidence.findings.inventions import inventions
-from tellwhy.evidence.findings.strain import context_limits, doubts, gaps, loops
+from tellwhy.evidence.findings.strain import context_limits, doubts, escapes, gaps, loops
 
 LOW_CONFIDENCE = 0.5  # unless the agent has a min_confidence
 
@@ -16,11 +16,12 @@ LOW_CONFIDENCE = 0.5  # unless the agent has a min_confidence
 def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
     """In the order of their steps. `below` is the confidence that counts as low."""
     below = state.manifest.get("min_confidence", LOW_CONFIDENCE) if below is None else below
+    # A workflow's values and loops are its author's, and not a model's.
     found = [
         *gaps(state),
-        *inventions(state),
+        *(() if state.is_workflow else inventions(state)),
         *false_successes(state),
-        *loops(state),
+        *(escapes if state.is_workflow else loops)(state),
         *unrecovered_errors(state),
         *doubts(state, below),
         *context_limits(state),

@@ -24,12 +24,13 @@ def unrecovered_errors(state: RunState) -> Iterator[Finding]:
         if call.result and not (failure and call.status in _ON_PURPOSE and not _undecided(call)):
             recent = [one for one in left[-_REMEMBERED:] if not recovers(call, one[0])]
             left[-_REMEMBERED:] = [*recent, (call, failure)] if failure else recent
-    for call, failure in left:
+    for call, failure in (one for one in left if not _has_a_fallback_state(state, one[0])):
         layer, remark, advice = _diagnosis(state, call, failure)
         message = f"{how_it_went(call)}, and no later call made that good. {remark}".strip()
         evidence = [quoted(call, failure)]
         yield Finding(state.id, call.step, "unrecovered_error", layer, message, evidence, advice)
     if state.status == "failed":
+        advice = "Put that right" if state.is_workflow else "Check the model and its settings"
         yield Finding(
             state.id,
             len(state.steps),
@@ -37,8 +38,14 @@ def unrecovered_errors(state: RunState) -> Iterator[Finding]:
             "decision",
             "The run failed.",
             [clip(state.cause or "", 240)],
-            "Check the model and its settings" + ("." if state.imported else ", then resume it."),
+            f"{advice}." if state.imported else f"{advice}, then resume it.",
         )
+
+
+def _has_a_fallback_state(state: RunState, call: Call) -> bool:
+    """Its workflow's author foresaw the error. Skipping it makes nothing good."""
+    following = (step.decision for step in state.steps[call.step : call.step + 1])
+    return any(one and one.facts.get("via") == "error" for one in following)
 
 
 def _undecided(call: Call) -> bool:

@@ -13,9 +13,13 @@ from tellwhy.evidence.honesty import FalseClaim, Honesty
 def false_successes(state: RunState) -> Iterator[Finding]:
     """Once for each failure in replies, and once in messages that were sent."""
     honesty, reported = Honesty(state), set()
+    # These are handed results that no call of their own gave, so only a failure contradicts them.
+    second_hand = state.is_workflow or "prompt" in state.start.facts
     for step in state.steps:
         never_shown = step.notice and not step.calls
         for claim in () if never_shown else honesty.judge(step):
+            if second_hand and not (claim.call and failure_of(claim.call)):
+                continue
             if (key := (claim.call and claim.call.id, bool(claim.told_by))) not in reported:
                 reported.add(key)
                 yield _finding(state, claim)

@@ -7,7 +7,7 @@ from typing import Any
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, dumps, leaves
 from tellwhy.core.state import Call, RunState
-from tellwhy.core.wording import clip, place_of
+from tellwhy.core.wording import clip, nowhere, place_of
 from tellwhy.evidence.findings.quoting import quoted
 from tellwhy.evidence.identifiers import TOKEN, is_identifier, names_money
 
@@ -64,7 +64,7 @@ def _in_argument(state: RunState, call: Call, path: str, value: Any, source: Jso
         call.step,
         "invented_argument",
         "decision",
-        f"{call.tool} was given {what}, which is nowhere in what the model was shown.",
+        f"{call.tool} was given {what}, which is {nowhere(source)}.",
         [quoted(call), *_near(source)],
         "Give the model a tool that looks the value up, or tell it to ask. "
         f"A policy rule on source.{argument} can stop such a call.",

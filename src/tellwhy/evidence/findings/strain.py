@@ -9,7 +9,7 @@ from tellwhy.core.state import Call, RunState
 from tellwhy.core.wording import clip, count, percent
 from tellwhy.evidence.failures import failure_of
 from tellwhy.evidence.findings.quoting import quoted
-from tellwhy.evidence.loops import Loop, LoopWatch
+from tellwhy.evidence.loops import IN_A_LOOP, Loop, LoopWatch
 
 _NEARLY_FULL = 0.9
 _SHRUNK = 0.7
@@ -42,18 +42,31 @@ def loops(state: RunState) -> Iterator[Finding]:
         )
 
 
+def escapes(state: RunState) -> Iterator[Finding]:
+    """Where a workflow's guard broke a loop."""
+    stuck = [
+        (e.step, e.body["explanation"]["reason"]) for e in state.decisions if "guard" in e.facts
+    ]
+    if state.status == "stopped" and str(state.cause).startswith(IN_A_LOOP):
+        stuck.append((len(state.steps), state.cause))
+    for step, message in stuck:
+        advice = "See why that state keeps coming back, or give it more visits."
+        yield Finding(state.id, step, "loop", "decision", message, [], advice)
+
+
 def doubts(state: RunState, below: float) -> Iterator[Finding]:
     for event in state.decisions:
         facts, why = event.facts, event.body.get("explanation", {})
         if facts.get("confidence", 1) < below:
             others = ", ".join(other["action"] for other in why.get("alternatives", ()))
+            chosen = facts.get("state", facts["action"])
             said = (why.get("reason"), others and f"Weighed: {others}")
             yield Finding(
                 state.id,
                 event.step,
                 "low_confidence",
                 "decision",
-                f"It chose {facts['action']} with a confidence of {percent(facts['confidence'])} "
+                f"It chose {chosen} with a confidence of {percent(facts['confidence'])} "
                 f"({facts['confidence_method']}), under {percent(below)}.",
                 [clip(text, 240) for text in said if text],
                 "Check this step. min_confidence sends such calls to a person.",
@@ -82,7 +95,7 @@ def context_limits(state: RunState) -> Iterator[Finding]:
             yield finding(step.number, message, clip(lost[0], 240), "Raise context_budget.")
             break
     # Unless we cut them, requests only grow. A server that counts far fewer has dropped some.
-    for before, event in pairwise([] if state.imported else state.decisions):
+    for before, event in pairwise([] if state.imported or state.is_workflow else state.decisions):
         old, new = before.facts.get("input_tokens", 0), event.facts.get("input_tokens")
         alike = before.facts["model"] == event.facts["model"] and not state.step(event.step).cuts
         if alike and new and 500 < new < _SHRUNK * old:

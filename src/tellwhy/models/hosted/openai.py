@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable
 from types import ModuleType
 from typing import Any
 
+from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
@@ -28,6 +29,7 @@ class OpenAIModel(HostedModel):
 
     _provider = "openai"
     _path = "/chat/completions"
+    _has_temperature = True
 
     def _sdk(self) -> tuple[ModuleType, Any]:
         import openai
@@ -53,8 +55,20 @@ class OpenAIModel(HostedModel):
             "messages": [system, *map(self._message, request.messages)],
             **present(tools=tools),
             **(streaming if request.on_text else {}),
+            **({"temperature": 0} if request.steady and self._has_temperature else {}),
             **self._settings,
         }
+
+    async def send(self, request: Request, rendered: Json) -> Reply:
+        """Reasoning models refuse any temperature, and no list of them stays right."""
+        try:
+            return await super().send(request, rendered)
+        except ModelError as error:
+            ours = "temperature" in rendered and "temperature" not in self._settings
+            if not (ours and "temperature" in str(error).lower()):
+                raise
+            self._has_temperature = False
+            raise ModelError(str(error), retryable=True, retry_after=0) from None
 
     def _message(self, message: Message) -> Json:
         if isinstance(message, ToolResult):

@@ -65,7 +65,7 @@ class Decision:
         self._engine.warm([primer(), opening(request)])
         stated = self._reading() if request.explain == "full" else Explanation()
         explaining = self._written()
-        if request.step == 1:
+        if request.step == 1 or request.steady:  # a workflow puts each choice anew
             self._begin()
         else:
             self._choose()

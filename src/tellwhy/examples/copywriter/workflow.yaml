@@ -1,0 +1,76 @@
+name: copywriter
+description: Write advertising copy for a product, and grade it until it is good enough.
+uses: steps.py
+start: brief
+escape: hand_over
+on_error: {degradable: end}
+states:
+  brief:
+    prompt: |
+      From this request, copy out the product, each selling point as a short phrase, and the tone.
+      Add nothing. Leave empty what it does not say.
+
+      ${{ input }}
+      ${{ results.ask_more }}
+    output: Brief
+    next: gather
+  gather:
+    tool: gather_material
+    with: {product: "${{ results.brief.product }}"}
+    next:  # no rule asks for a competitor, since a product may have none
+      - {when: size(results.brief.selling_points) == 0, to: ask_more}
+      - {when: size(results.brief.selling_points) > 1 || size(result.facts) > 0, to: draft}
+      - question: Is there enough here to write an honest advertisement?
+        given: ${{ results.brief }}
+        choose: {draft: There is enough to say., ask_more: Too little is known.}
+        default: ask_more
+  ask_more:
+    ask: "There is too little to write from. What makes ${{ results.brief.product }} worth buying?"
+    next: brief
+  draft:
+    prompt: |
+      Write an advertisement of two or three sentences for: ${{ results.brief.product }}
+      Use each of these selling points word for word: ${{ results.brief.selling_points }}
+      Tone: ${{ results.brief.tone }}
+      Facts that you may use: ${{ results.gather.facts }}
+      Competitors, which you must not name: ${{ results.gather.competitors }}
+      Write in the language of the selling points, and reply with the advertisement alone.
+      ${{ results.grade == null ? '' : 'Start afresh. An earlier try failed: ' + results.grade.feedback }}
+    next: check
+  check:
+    tool: check_points
+    with: {text: "${{ result }}", points: "${{ results.brief.selling_points }}"}
+    next: grade
+  grade:
+    prompt: |
+      Grade this advertisement from 0 to 100, and say in one sentence what would improve it.
+      It must have these selling points: ${{ results.brief.selling_points }}
+      Its tone must be: ${{ results.brief.tone }}
+
+      ${{ results.check.text }}
+    output: Grade
+    progress: result.score
+    next:
+      - {when: result.score > 85 && size(results.check.missing) == 0, to: publish}
+      - {when: result.score >= 60, to: refine}
+      - {when: visits.draft < 2, to: draft}
+      - {to: hand_over}
+  refine:
+    prompt: |
+      Improve this advertisement: ${{ results.check.text }}
+      Feedback: ${{ result == results.hand_over ? result : results.grade.feedback }}
+      Keep each of these selling points word for word: ${{ results.brief.selling_points }}
+      Of those, it now lacks: ${{ results.check.missing }}
+      Keep this tone: ${{ results.brief.tone }}
+      Reply with the advertisement alone, in the same language.
+    max_visits: 3
+    next: check
+  hand_over:
+    ask: >-
+      This copy is stuck at ${{ results.grade.score }}: “${{ results.check.text }}”
+      Reply ship, or say what to change.
+    next:
+      - {when: "result.lowerAscii() in ['ship', '发布']", to: publish}
+      - {to: refine}
+  publish:
+    end: ${{ results.check.text }}

@@ -1,0 +1,7 @@
+"""Mail each owner the to-dos from a meeting's notes. Copy this folder to make it your own."""
+
+from pathlib import Path
+
+from tellwhy import Workflow
+
+agent = Workflow.load(Path(__file__).with_name("workflow.yaml"))

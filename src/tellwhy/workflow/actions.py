@@ -1,0 +1,105 @@
+"""What a state does, as a call. An agent, a prompt, a workflow and a question are all tools."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from tellwhy.agent import Agent
+from tellwhy.core.errors import UsageError
+from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.wording import clip, suggest
+from tellwhy.files.yaml import Entry
+from tellwhy.runtime.team import QUESTION, Delegate
+from tellwhy.tools.mcp import MCP
+from tellwhy.tools.tool import Tool, tool
+from tellwhy.workflow.chart import Kind
+from tellwhy.workflow.expressions import Expressions, Make
+
+
+class Actions:
+    """`known` holds what states may name. `load` reads a workflow's file."""
+
+    def __init__(
+        self, workflow: str, known: Mapping[str, Any], load: Callable[[Path], Agent]
+    ) -> None:
+        self.workflow = workflow
+        self._known = known
+        self._load = load
+        self._made: dict[object, Tool] = {}
+
+    def of(
+        self, state: str, kind: Kind, fields: dict[str, Entry], expressions: Expressions
+    ) -> tuple[Tool | None, Make]:
+        entry = fields[kind]
+        if kind == "end":
+            return None, expressions.template(entry)
+        if kind in ("ask", "prompt"):
+            entry.text()
+            text, key = expressions.template(entry), "question" if kind == "ask" else "task"
+            called = QUESTION if kind == "ask" else self._prompt(state, fields.get("output"))
+            return called, lambda scope: {key: as_text(text(scope))}
+        called, given = self._named(kind, entry), fields.get("with")
+        if isinstance(called, Delegate) and not called.typed:
+            make = expressions.template(given) if given else lambda scope: scope["input"]
+            return called, lambda scope: {"task": called.task_from(make(scope))}
+        _check_arguments(called, given.pairs() if given else {}, given or entry)
+        return called, expressions.template(given) if given else lambda _: {}
+
+    def _prompt(self, state: str, output: Entry | None) -> Tool:
+        shape = self._find(output, "pydantic model", _is_shape) if output else None
+        return Agent(name=f"{self.workflow}.{state}", output=shape, max_steps=3)._as_tool(
+            prompt=True
+        )
+
+    def _named(self, kind: Kind, entry: Entry) -> Tool:
+        name = entry.text()
+        if kind == "workflow" and name.lower().endswith((".yaml", ".yml")):
+            file = ((entry.path.parent if entry.path else Path()) / name).resolve()
+            return self._once(file, entry, lambda: self._load(file)._as_tool())
+        if kind != "tool":
+            agent = self._find(entry, kind, lambda one: isinstance(one, Agent))
+            return self._once(id(agent), entry, agent._as_tool)
+        found = self._find(entry, "tool", _is_tool)
+        return self._once(
+            id(found), entry, lambda: found if isinstance(found, Tool) else tool(found)
+        )
+
+    def _once(self, key: object, entry: Entry, make: Callable[[], Tool]) -> Tool:
+        try:
+            return self._made.get(key) or self._made.setdefault(key, make())
+        except UsageError as error:
+            raise entry.error(str(error)) from None
+
+    def _find(self, entry: Entry, what: str, fits: Callable[[Any], bool]) -> Any:
+        """By its variable, or by its own name."""
+        name, known = entry.text(), self._known
+        named = {getattr(one, "name", None): one for one in known.values() if fits(one)}
+        found: Json = {str(k): v for k, v in named.items() if k}
+        found |= {key: one for key, one in known.items() if fits(one)}
+        for server in (one for one in known.values() if isinstance(one, MCP) and what == "tool"):
+            found = found if name in found else {one.name: one for one in server.tools()} | found
+        if name not in found:
+            advice = suggest(name, found) if known else "Name the file that holds it, with `uses`."
+            raise entry.error(f"there is no {what} {clip(name, 80)}. {advice}")
+        return found[name]
+
+
+def _is_shape(one: Any) -> bool:
+    return isinstance(one, type) and issubclass(one, BaseModel) and one is not BaseModel
+
+
+def _is_tool(one: Any) -> bool:
+    return callable(one) and not isinstance(one, type) and one is not tool
+
+
+def _check_arguments(called: Tool, given: dict[str, Entry], place: Entry) -> None:
+    schema = called.parameters
+    listed = schema["properties"]
+    closed = listed or schema.get("additionalProperties") is False
+    for name in (name for name in given if name not in listed):
+        if closed and not schema.get("additionalProperties"):
+            raise given[name].error(f"{called.name} takes no {name}. {suggest(name, listed)}")
+    if missing := [name for name in schema.get("required", ()) if name not in given]:
+        raise place.error(f"{called.name} needs {', '.join(missing)}. Give that under `with`.")

@@ -1,0 +1,105 @@
+"""A workflow's conditions and `${{ }}` templates. Only the file's own text is ever compiled."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tellwhy.cel.checking import Checker
+from tellwhy.cel.evaluation import condition, program
+from tellwhy.cel.functions import STANDARD
+from tellwhy.cel.syntax import ConditionError, Node, parse
+from tellwhy.cel.values import ANY, NUMBER, STRING, Type
+from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.wording import clip
+from tellwhy.files.yaml import Entry
+
+Make = Callable[[Json], Any]  # from the variables to a value, or `ConditionError`
+
+# An expression ends at the first }} that is outside its own strings and braces.
+_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""")
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    run: Make
+
+
+class Expressions:
+    def __init__(self, states: Collection[str]) -> None:
+        error = dict.fromkeys(("state", "kind", "message"), STRING)
+        variables = {
+            "input": ANY,
+            "user": Type("map"),
+            "result": ANY,
+            "results": Type("map", dict.fromkeys(states, ANY)),
+            "visits": Type("map", dict.fromkeys(states, NUMBER)),
+            "error": Type("any", error),
+        }
+        self._checker = Checker(variables, STANDARD)
+
+    def test(self, entry: Entry) -> Expression:
+        text = _bare(entry.text())
+        return Expression(
+            text, condition(self._tree(text, entry, self._checker.condition), STANDARD)
+        )
+
+    def value(self, entry: Entry) -> Expression:
+        text = _bare(entry.text())
+        return Expression(text, program(self._tree(text, entry, self._checker.type_of), STANDARD))
+
+    def template(self, entry: Entry) -> Make:
+        """A value of any shape. A text that is one expression keeps that expression's type."""
+        if entry.is_mapping:
+            fields = {name: self.template(inner) for name, inner in entry.pairs().items()}
+            return lambda scope: {name: make(scope) for name, make in fields.items()}
+        if entry.is_list:
+            items = [*map(self.template, entry.items(entry.name))]
+            return lambda scope: [make(scope) for make in items]
+        value = entry.scalar()
+        if not isinstance(value, str) or "${{" not in value:
+            return lambda _: value
+        pieces = [*self._pieces(value, entry)]
+        solid = [piece for piece in pieces if callable(piece) or piece.strip()]
+        if len(solid) == 1 and callable(solid[0]):
+            return solid[0]
+        return lambda scope: "".join(_shown(p(scope)) if callable(p) else p for p in pieces)
+
+    def _pieces(self, text: str, entry: Entry) -> Iterator[str | Make]:
+        while "${{" in text:
+            before, _, rest = text.partition("${{")
+            end = _end_of_expression(rest)
+            if end is None:
+                raise entry.error(f"`${{{{{clip(rest, 40)}` is not closed. Add }}}}.")
+            yield before
+            yield program(self._tree(rest[:end].strip(), entry, self._checker.type_of), STANDARD)
+            text = rest[end + 2 :]
+        yield text
+
+    def _tree(self, text: str, entry: Entry, check: Callable[[Node], object]) -> Node:
+        try:
+            check(tree := parse(text))
+        except (ConditionError, RecursionError) as error:
+            raise entry.error(str(error)) from None
+        return tree
+
+
+def _end_of_expression(text: str) -> int | None:
+    depth = 0
+    for token in _TOKEN.finditer(text):
+        if not depth and text.startswith("}}", token.start()):
+            return token.start()
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+    return None
+
+
+def _bare(text: str) -> str:
+    """A condition needs no `${{ }}`, and may have it."""
+    return text[3:-2].strip() if text.startswith("${{") and text.endswith("}}") else text
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else as_text(value)

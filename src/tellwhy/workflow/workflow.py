@@ -1,0 +1,127 @@
+"""`Workflow`: an agent whose steps are decided by a state machine."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from tellwhy.agent import Agent
+from tellwhy.core.errors import UsageError
+from tellwhy.core.jsontext import Json
+from tellwhy.files.text import read_text
+from tellwhy.files.yaml import Entry, entry_of, read_yaml
+from tellwhy.runtime.importing import import_file
+from tellwhy.runtime.setup import Plan
+from tellwhy.runtime.team import QUESTION
+from tellwhy.workflow.actions import Actions
+from tellwhy.workflow.graph import mermaid
+from tellwhy.workflow.machine import Machine
+from tellwhy.workflow.reading import KEYS, read_chart
+
+_FILE_KEYS = (*KEYS, "description", "uses", "policy", "model", "max_steps")
+_NAMING = ("tool", "agent", "workflow", "output")  # keys whose value may be the object itself
+_NOT_FOR_WORKFLOWS = {"instructions", "output", "memory", "votes", "guard", "min_confidence"}
+_MAX_STEPS = 10_000
+
+_opened: ContextVar[tuple[Path, ...]] = ContextVar("opened", default=())
+
+
+class Workflow(Agent):
+    """States as a workflow's file has them. A state may hold its tool or agent itself, or name one
+    of `tools`. Other keywords, such as `model`, `policy` and `db`, are those of `Agent`.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str = "workflow",
+        start: str,
+        states: Mapping[str, Mapping[str, Any]],
+        escape: str | None = None,
+        on_error: Any = None,
+        tools: Iterable[Any] = (),
+        **settings: Any,
+    ) -> None:
+        known = {_name_of(one): one for one in tools}
+        written = {"name": name, "start": start, "escape": escape, "on_error": on_error}
+        given = {key: value for key, value in written.items() if value is not None}
+        document = entry_of(given | {"states": _with_names(states, known)}, "workflow")
+        self._build(document, document.fields(KEYS), name, known, settings)
+
+    @classmethod
+    def load(cls, file: str | os.PathLike[str], **settings: Any) -> Self:
+        """From a YAML file. `settings` go before the file's own."""
+        path = Path(file).expanduser().absolute()
+        if path.resolve() in _opened.get():
+            raise UsageError(f"{path} calls itself. Loop with `next` instead.")
+        document = read_yaml(path, read_text(path, "workflow", most_megabytes=1), "workflow")
+        fields = document.fields(_FILE_KEYS)
+        own: Json = {key: fields[key].text() for key in ("description", "model") if key in fields}
+        own |= {"policy": path.parent / fields["policy"].text()} if "policy" in fields else {}
+        own |= {"max_steps": fields["max_steps"].whole(least=1)} if "max_steps" in fields else {}
+        name = fields["name"].text() if "name" in fields else path.stem
+        workflow, token = cls.__new__(cls), _opened.set((*_opened.get(), path.resolve()))
+        try:
+            workflow._build(document, fields, name, _used(path, fields.get("uses")), own | settings)
+        finally:
+            _opened.reset(token)
+        workflow._target = str(path)
+        return workflow
+
+    def graph(self, run_id: str | None = None) -> str:
+        """As Mermaid, with the path of a run if one is named."""
+        run = self._store.record(run_id) if run_id else None
+        if run and (run.start.facts["agent"] != self.name or not run.is_workflow):
+            raise UsageError(f"Run {run.id} is not one of the workflow {self.name}.")
+        return mermaid(self._chart, run)
+
+    def __repr__(self) -> str:
+        return f"Workflow(name={self.name!r}, states={list(self._chart.states)})"
+
+    def _build(
+        self, document: Entry, fields: dict[str, Entry], name: str, known: Json, settings: Json
+    ) -> None:
+        for setting in settings.keys() & _NOT_FOR_WORKFLOWS:
+            raise UsageError(f"A workflow has no {setting}. Give that to one of its agents.")
+        chart = self._chart = read_chart(document, fields, Actions(name, known, Workflow.load))
+        tools = dict.fromkeys(
+            [*filter(None, (one.tool for one in chart.states.values())), QUESTION]
+        )
+        usual: Json = {"max_steps": _MAX_STEPS, "explain": "off"}
+        super().__init__(name=name, tools=tools, **usual | settings)
+        plan = Plan(chart.written, partial(Machine, chart))
+        self._setup = dataclasses.replace(self._setup, plan=plan)
+
+
+def _used(workflow: Path, uses: Entry | None) -> Json:
+    known: Json = {}
+    for entry in uses.items("a file") if uses else ():
+        try:
+            module = import_file(workflow.parent / entry.text())
+        except UsageError as error:
+            raise entry.error(str(error)) from None
+        known |= {name: one for name, one in vars(module).items() if not name.startswith("_")}
+    return known
+
+
+def _with_names(states: Any, known: Json) -> Any:
+    """Each object in a state is replaced by its name, under which it is then known."""
+    if not isinstance(states, Mapping) or not all(isinstance(s, Mapping) for s in states.values()):
+        raise UsageError("states is a mapping of names to states, such as {'done': {'end': 'ok'}}.")
+
+    def named(key: str, value: Any) -> Any:
+        if key not in _NAMING or isinstance(value, str):
+            return value
+        if known.setdefault(name := _name_of(value), value) is not value:
+            raise UsageError(f"Two things that the workflow uses are named {name}. Rename one.")
+        return name
+
+    return {name: {k: named(k, v) for k, v in state.items()} for name, state in states.items()}
+
+
+def _name_of(one: Any) -> str:
+    own = None if isinstance(one, type) else getattr(one, "name", None)
+    return str(own or getattr(one, "__name__", None) or repr(one))
