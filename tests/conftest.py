@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from support.provider import Hook, Provider
+from support.serving import serving
 
 from tellwhy.runtime import backoff
 
@@ -57,3 +58,9 @@ def tellwhy():
         return done
 
     return command
+
+
+@pytest.fixture
+def site():
+    with serving() as client:
+        yield client

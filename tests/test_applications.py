@@ -154,6 +154,12 @@ def test_a_denied_or_refused_mail_is_reported_and_the_others_go_out(provider, ma
     assert [recipients for recipients, _ in mailbox] == [["c@example.com"]]
 
 
+def test_somebody_whose_to_do_the_model_missed_is_named(provider):
+    _, run = minutes(provider)
+
+    assert "with no to-do found: 张三" in run.answer
+
+
 def test_with_no_server_a_mail_is_saved(provider):
     run = approved(*minutes(provider, "张三"))
 
@@ -214,7 +220,7 @@ def test_a_grade_routes_the_copy_and_the_brief_holds_throughout(provider, rounds
     provider.will(BRIEF, *graded(*rounds))
     agent = load("copywriter", "openai:m", "tellwhy.db")
 
-    run = agent.run("Lumo")
+    run = agent.run("Lumo lasts 40 hours and folds flat.")
 
     assert [step.split(":")[1] for step in path(run).split() if ":" in step][1:] == route.split()
     prompts = [request["messages"][-1]["content"] for request in provider.requests[1:]]
@@ -224,10 +230,10 @@ def test_a_grade_routes_the_copy_and_the_brief_holds_throughout(provider, rounds
 
 
 def test_thin_material_is_put_to_a_model_and_then_to_a_person(provider):
-    thin = said(product="Lumo lamp", selling_points=["nice"], tone="")
+    thin = said(product="Lumo lamp", selling_points=["nice", "made up"], tone="")
     provider.will(thin, said(state="ask_more"), BRIEF, *graded((GOOD, 90)))
     agent = load("copywriter", "openai:m", "tellwhy.db")
-    run = agent.run("Lumo")
+    run = agent.run("Lumo is nice.")
     Path("material").mkdir()
     Path("material/competitors.txt").write_text("Glow is a cheaper lamp.\nUnrelated.")
 

@@ -25,7 +25,7 @@ from tellwhy.runtime import interventions, launch, resuming, settings
 from tellwhy.runtime.announcing import Webhook, announce
 from tellwhy.runtime.background import Job
 from tellwhy.runtime.children import work_for
-from tellwhy.runtime.conversations import next_turn
+from tellwhy.runtime.conversations import Turn, next_turn
 from tellwhy.runtime.equipment import Equipment
 from tellwhy.runtime.interventions import login
 from tellwhy.runtime.limits import Limits
@@ -60,6 +60,8 @@ class Agent:
         approval_expiry: How long a person has to answer, and how long their approval holds.
         notify: A webhook that is told when a run waits. Default: `TELLWHY_NOTIFY`.
         guard: Send a false claim of success back for correction, once, before the user sees it.
+        mask: Replace personal data before the model and the journal see it: True, or patterns of
+            your own to replace as well.
         memory: Recall long-term memories, and keep what matters of each run: True, or a `Memory`.
         context_budget: About how many tokens of messages a request may hold. Default: most of
             the model's context, if its size is known.
@@ -90,6 +92,7 @@ class Agent:
         approval_expiry: timedelta = timedelta(days=7),
         notify: str | None = None,
         guard: bool = False,
+        mask: bool | settings.Patterns = False,
         memory: "bool | Memory" = False,
         context_budget: int | None = None,
         summarise: bool | Models = False,
@@ -112,6 +115,7 @@ class Agent:
             output=settings.shape(output, "output"),
             min_confidence=settings.min_confidence(min_confidence),
             approval_expiry=settings.approval_expiry(approval_expiry),
+            mask=settings.mask(mask),
             guard=bool(guard),
             voters=settings.voters(votes, models),
             context_budget=settings.context_budget(context_budget),
@@ -238,17 +242,21 @@ class Agent:
         return f"Agent(name={self.name!r}, tools={self._equipment.names})"
 
     async def _run(self, opening: Json, listener: Listener | None) -> Run:
-        setup, opening, facts = self._today(), dict(opening), Json()
-        if conversation := opening.pop("conversation", None):
-            facts, carried = next_turn(self._store, conversation, opening.get("scope"))
-            opening |= carried
-        with self._begin(setup, facts, opening, listener) as recorder:
+        setup, turn = self._today(), Turn({}, {}, {})
+        if conversation := opening.get("conversation"):
+            turn = next_turn(self._store, conversation, opening.get("scope"))
+        with self._begin(setup, turn.facts, opening | turn.body, turn.originals) as recorder:
+            recorder.listener = listener
             await Loop(setup, recorder).run()
         return await self._outcome(recorder.state)
 
     async def _fork(self, plan: forks.Fork, listener: Listener | None) -> Run:
         setup = forks.adapted(self._today(), plan.settings)
-        with self._begin(setup, {"parent_id": plan.parent.id}, plan.opening, listener) as recorder:
+        parent = plan.parent
+        with self._begin(
+            setup, {"parent_id": parent.id}, plan.opening, parent.originals
+        ) as recorder:
+            recorder.listener = listener
             plan.seed(recorder)
             await Loop(setup, recorder).run()
         return await self._outcome(recorder.state)
@@ -274,11 +282,13 @@ class Agent:
         return Delegate(about, self._input, self._under, self._as_child, prompt=prompt)
 
     def _under(self, parent: Setup | None) -> Setup:
-        """A child that names no model has its parent's."""
+        """A child hides whatever its parent does, and has its model unless it names one."""
         setup = self._today()
-        if not parent or self._names_its_model:
-            return setup
-        return dataclasses.replace(setup, models=parent.models)
+        if parent and parent.mask is not None:
+            setup = dataclasses.replace(setup, mask={**(setup.mask or {}), **parent.mask})
+        if parent and not self._names_its_model:
+            setup = dataclasses.replace(setup, models=parent.models)
+        return setup
 
     async def _as_child(self, parent: Parent, facts: Json, opening: Json) -> RunState:
         assert parent.recorder.store
@@ -288,15 +298,10 @@ class Agent:
             agent._setup = dataclasses.replace(agent._setup, webhook=None)  # it is told once
         return (await agent._outcome(state))._state if went_on else state
 
-    def _begin(
-        self, setup: Setup, facts: Json, opening: Json, listener: Listener | None
-    ) -> Recorder:
+    def _begin(self, setup: Setup, facts: Json, opening: Json, originals: Json) -> Recorder:
+        facts = {"agent": self.name, **setup.versions, **facts}
         body = opening | {"manifest": setup.manifest, "launch": self._launch()}
-        recorder = Recorder.begin(
-            self._store, {"agent": self.name, **setup.versions, **facts}, body
-        )
-        recorder.listener = listener
-        return recorder
+        return Recorder.begin(self._store, facts, body, None, originals)
 
     async def _outcome(self, state: RunState) -> Run:
         if self._setup.webhook:
@@ -310,7 +315,7 @@ class Agent:
             from tellwhy.runtime.remembering import remember
 
             state = remember(self._store, state)
-        return Run(state, None if alone else self._setup.output)
+        return Run(state, None if alone else self._setup.output, for_its_caller=True)
 
     def _plan_fork(
         self,

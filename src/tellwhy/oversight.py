@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from tellwhy.core.approvals import Approval, pending
+from tellwhy.core.approvals import Approval, in_the_clear
 from tellwhy.core.errors import UsageError
-from tellwhy.core.events import stamp
+from tellwhy.core.events import conversation_key, present, stamp
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, plain
+from tellwhy.core.wording import checked_name
 from tellwhy.db.sqlite import locate
 from tellwhy.evidence.findings import findings
 from tellwhy.explain.calibration import calibrate
@@ -43,7 +45,9 @@ class Journal:
 
     def approvals(self) -> list[Approval]:
         """What runs are waiting for, oldest first."""
-        found = (pending(self._store.state(run_id)) for run_id in self._store.needing_a_person())
+        found = (
+            in_the_clear(self._store.state(run_id)) for run_id in self._store.needing_a_person()
+        )
         once = {one.id: one for one in found if one}  # a parent waits for what its child does
         return sorted(once.values(), key=lambda approval: approval.asked_at)
 
@@ -172,6 +176,61 @@ class Journal:
         chosen = (self._store, stamp(since) if since else "", agent)
         return stats.stats(*chosen, by) | patterns(*chosen)
 
+    def erase(
+        self,
+        *run_ids: str,
+        conversation: str | None = None,
+        by: str = "",
+        note: str = "",
+        dry_run: bool = False,
+        shrink: bool = True,
+    ) -> Json:
+        """Erase all that was said in these runs or this conversation, and every copy of it."""
+        from tellwhy.retention.erasing import erase, erasure_of
+
+        store, signed = self._store, _signature(by, note)
+        named = [*map(store.find, run_ids)]
+        if conversation is not None:
+            named += store.conversation(
+                conversation_key(checked_name(conversation, "conversation"))
+            )
+        erasure = erasure_of(store, named, conversation)
+        if not (erasure.runs or erasure.memories):
+            problem = (
+                "Name a run" if conversation is None else f"There is no conversation {conversation}"
+            )
+            raise UsageError(f"{problem}, so nothing was erased.")
+        if not dry_run:
+            erase(store, erasure, signed)
+        return asdict(erasure) | {
+            "dry_run": dry_run,
+            "purged": not dry_run and store.purge(rewrite=shrink),
+        }
+
+    def prune(
+        self,
+        older_than: timedelta,
+        *,
+        keep: float = 0.1,
+        slow: timedelta = timedelta(minutes=1),
+        by: str = "",
+        dry_run: bool = False,
+        shrink: bool = True,
+    ) -> Json:
+        """Drop the detail of old runs, except of notable ones and of the share to `keep`."""
+        from tellwhy.retention.pruning import prune, pruning_of
+
+        if not (isinstance(older_than, timedelta) and older_than >= timedelta() and 0 <= keep <= 1):
+            raise UsageError("The age is a span such as 7 days, and keep a share from 0 to 1.")
+        store, signed = self._store, _signature(by, "")
+        before = stamp(datetime.now(UTC) - min(older_than, timedelta(days=365_000)))
+        pruning, size = pruning_of(store, before, keep, slow.total_seconds()), store.size()
+        if not dry_run:
+            prune(store, pruning, signed)
+            store.purge(rewrite=shrink)
+        sizes = {"bytes_before": size, "bytes_after": store.size()}
+        return {"dropped": pruning.dropped, "kept": pruning.reasons, "dry_run": dry_run, **sizes}
+
     def __repr__(self) -> str:
         return f"Journal({str(self._store.path)!r})"
 
@@ -199,3 +258,8 @@ class Journal:
         if below is not None and not 0 <= below <= 1:
             raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
         return findings(self._store.state(run_id), below=below)
+
+
+def _signature(by: str, note: str) -> Json:
+    interventions.check_signature(by := by or interventions.login(), note)
+    return present(by=by, note=note)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tellwhy.core.approvals import Approval, pending
+from tellwhy.core.approvals import Approval, in_the_clear
 from tellwhy.core.errors import RunNotDone, UsageError
 from tellwhy.core.events import Event, Status
 from tellwhy.core.findings import Finding
@@ -24,8 +24,15 @@ if TYPE_CHECKING:
 class Run:
     """One run of an agent, as its journal tells it."""
 
-    def __init__(self, state: RunState, output: "type[BaseModel] | None" = None) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        output: "type[BaseModel] | None" = None,
+        *,
+        for_its_caller: bool = False,
+    ) -> None:
         self._state = state
+        self._answer = state.unmasked(state.answer) if for_its_caller else state.answer
         self._output = output
 
     @property
@@ -42,13 +49,13 @@ class Run:
         if self.status != "done":
             cause = self._state.cause or "It has not ended."
             raise RunNotDone(f"Run {self.id} has no answer ({self.status}). {cause}")
-        answer = self._state.answer
+        answer = self._answer
         return self._output.model_validate_json(dumps(answer)) if self._output else answer
 
     @property
     def approval(self) -> Approval | None:
         """What a waiting run needs from a person, until that is answered."""
-        return pending(self._state)
+        return in_the_clear(self._state)
 
     @property
     def findings(self) -> list[Finding]:

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 
 def sql(query, *parameters, db="tellwhy.db"):
@@ -18,3 +19,9 @@ def errors():
     """What the model was told about each call that did not succeed."""
     results = column("SELECT result FROM tool_calls WHERE status != 'ok' ORDER BY call_id")
     return [json.loads(result)["error"] for result in results]
+
+
+def in_files(*texts):
+    """Those that a search of the journal's files finds."""
+    data = b"".join(file.read_bytes() for file in Path().glob("tellwhy.db*")).lower()
+    return [text for text in texts if text.lower().encode() in data]

@@ -15,13 +15,14 @@ from tellwhy.cli import (
     diagnosing,
     inspecting,
     judging,
+    operating,
     reading,
     remembering,
     replaying,
     running,
 )
 from tellwhy.cli.output import complain
-from tellwhy.core.errors import RunHeld, TellwhyError
+from tellwhy.core.errors import RunHeld, TellwhyError, Undelivered
 
 app = typer.Typer(
     add_completion=False,
@@ -39,6 +40,7 @@ for command in (
     *(deciding.approvals, deciding.approve, deciding.deny, deciding.resolve, deciding.cancel),
     *(reading.sql, auditing.stats, auditing.receipt, auditing.verify),
     *(inspecting.tools, inspecting.graph),
+    *(operating.serve, operating.export, operating.erase, operating.prune),
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
 
@@ -77,6 +79,6 @@ def main() -> None:
         app(prog_name="tellwhy")
     except TellwhyError as error:
         complain(str(error))
-        sys.exit(1 if isinstance(error, RunHeld) else 2)
+        sys.exit(1 if isinstance(error, RunHeld | Undelivered) else 2)
     except BrokenPipeError:  # the reader, `head` for instance, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -33,7 +33,8 @@ Since = Annotated[
     str | None, typer.Option(metavar="WHEN", help="A span such as 12h or 7d, or a date.")
 ]
 
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
 _WIDEST_PAGE = 100
 _NARROWEST_COLUMN = 12
 
@@ -42,11 +43,17 @@ def moment(text: str | None) -> datetime | None:
     if not text:
         return None
     try:
-        if match := re.fullmatch(r"(\d+) ?([mhdw])", text.strip().lower()):
-            return datetime.now().astimezone() - timedelta(**{_UNITS[match[2]]: int(match[1])})
+        if _SPAN.fullmatch(text.strip().lower()):
+            return datetime.now().astimezone() - span(text, "--since")
         return datetime.fromisoformat(text.strip()).astimezone()
     except (ValueError, OverflowError):
         raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
+
+
+def span(text: str, option: str) -> timedelta:
+    if not (match := _SPAN.fullmatch(text.strip().lower())):
+        raise UsageError(f"{option} is like 30s, 12h or 7d, not {text!r}.")
+    return timedelta(**{_UNITS[match[2]]: float(match[1])})
 
 
 def json_option(text: str, option: str) -> Any:

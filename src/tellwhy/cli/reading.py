@@ -1,9 +1,11 @@
 """The commands that read the journal."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
@@ -29,8 +31,8 @@ from tellwhy.explain.account import account
 from tellwhy.explain.lines import local_time
 from tellwhy.explain.page import Piece, styled
 from tellwhy.explain.telling import STATUS_STYLES, tell
-from tellwhy.journal.chain import unseal
-from tellwhy.journal.requests import requests
+from tellwhy.journal.chain import unsealed
+from tellwhy.journal.requests import request_of
 from tellwhy.journal.store import Store
 
 
@@ -42,15 +44,27 @@ def why(
     sent: Annotated[
         bool, typer.Option("--sent", help="Print that step's request to the model, as JSON.")
     ] = False,
+    html: Annotated[
+        bool, typer.Option("--html", help="Make one offline page: a file, or what is piped.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where that page goes.")] = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
     """Tell what a run did, why, and how that is known."""
     store = Store(locate(db))
-    events = [*map(unseal, store.undamaged(store.find(run)))]
-    story = account(store.with_children(RunState.fold(events)), step)
-    if sent:
-        show_json(_request(events, step))
+    events = unsealed(store.undamaged(store.find(run)))
+    state = store.completed(RunState.fold(events))
+    if (html or out) and (sent or as_json or step):
+        raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
+    if html or out:
+        _write_page(state, events, out)
+        return
+    story = account(state, step)
+    if sent and step is None:
+        raise UsageError("--sent needs --step N.")
+    if sent and step:
+        show_json(request_of(events, step))
     elif as_json:
         show_json(story)
     else:
@@ -128,13 +142,21 @@ def _no_longer_than(seconds: float) -> Iterator[None]:
         watchdog.cancel()
 
 
-def _request(events: list[Event], step: int | None) -> Json:
-    if step is None:
-        raise UsageError("--sent needs --step N.")
-    attempts = [request for event, request in requests(events) if event.step == step]
-    if not attempts:
-        raise UsageError(f"No request is on record for step {step}.")
-    return attempts[-1]
+def _write_page(run: RunState, events: list[Event], out: Path | None) -> None:
+    from tellwhy.web.story import offline_page
+
+    page = offline_page(run, events).encode()
+    if not (out or sys.stdout.isatty()):
+        sys.stdout.buffer.write(page)
+        return
+    file = (out or Path(f"{run.id}.html")).expanduser()
+    try:
+        file.write_bytes(page)
+    except OSError as error:
+        raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
+    show(
+        styled(f"Wrote {file}. ", ("It holds the run's texts and prompts.", "dim")), to_stderr=True
+    )
 
 
 def _row(run: Json) -> list[Piece]:
@@ -145,5 +167,5 @@ def _row(run: Json) -> list[Piece]:
         (run["status"], STATUS_STYLES[run["status"]]),
         str(run["steps"]),
         (str(run["findings"] or ""), "red"),
-        clip(run["prompt"], 80),
+        ("erased or pruned", "dim") if run["prompt"] is None else clip(run["prompt"], 80),
     ]

@@ -157,9 +157,13 @@ def to_test(
     for taken in (path for path in (file, fixture) if path.exists() and not force):
         raise UsageError(f"{taken} exists. Choose another name, or add --force.")
     record = journal._store.record(run)
-    events = [unseal(row) for one in _with_children(record) for row in journal._store.rows(one.id)]
+    events = [
+        unseal(row) for one in _with_children(record) for row in journal._store.intact(one.id)
+    ]
     wrong = step or [at for at, good in record.judgements.items() if at and not good]
     agent = agent_of(journal, record, target)
+    for one in _with_children(record):
+        one.originals.clear()  # as the test will have none
     playback = Playback(record, agent._setup_for(record), ignore_prompt=True)
     found = Job(playback.play()).result()
     places = _places(str(agent._target), file.parent)

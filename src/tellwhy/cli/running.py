@@ -105,7 +105,7 @@ def chat(
             if runs[-1].status != "done":
                 complain(f"Run {runs[-1].id} {runs[-1].status}. {runs[-1]._state.cause}")
             elif not (live or as_json):
-                show(styled(as_text(runs[-1]._state.answer)))
+                show(styled(as_text(runs[-1]._answer)))
     finally:
         if as_json:
             show_json([*map(_in_short, runs)])
@@ -188,7 +188,7 @@ def _lines() -> Iterator[str]:
 
 
 def _in_short(run: Run) -> Json:
-    return {"id": run.id, "status": run.status, "answer": run._state.answer}
+    return {"id": run.id, "status": run.status, "answer": run._answer}
 
 
 def _await(work: Work) -> Run:
@@ -218,7 +218,7 @@ def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
     if as_json:
         show_json(_in_short(run))
     elif state.status == "done" and not answer_shown:
-        show(styled(as_text(state.answer)))
+        show(styled(as_text(run._answer)))
     if state.status == "waiting":
         approval = run.approval
         next_steps = next_commands(run.id, asdict(approval) if approval else None)

@@ -1,6 +1,6 @@
 """What a waiting run asks of a person."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -39,6 +39,8 @@ class Approval:
 
 def pending(state: RunState) -> Approval | None:
     """What a person has yet to answer. A write of unknown outcome outlasts its run."""
+    if state.lost:
+        return None
     if state.awaited and state.awaited.child:
         child = state.children.get(state.awaited.child)
         return pending(child) if child else None
@@ -68,6 +70,15 @@ def pending(state: RunState) -> Approval | None:
         asked_at=question.time,
         expires_at=None if unknown else expiry(call),
     )
+
+
+def in_the_clear(state: RunState) -> Approval | None:
+    """`pending`, for the person who has to decide. They see what masking hides."""
+    if not (approval := pending(state)):
+        return None
+    run = next(one for one in state.team() if one.id == approval.run_id)
+    names = ("user", "prompt", "arguments", "received", "cause", "reason", "sources")
+    return replace(approval, **{name: run.unmasked(getattr(approval, name)) for name in names})
 
 
 def commands(approval: Json) -> list[str]:

@@ -17,6 +17,10 @@ class RunHeld(TellwhyError):
     """Another process is working on the run."""
 
 
+class Undelivered(TellwhyError):
+    """The collector did not take the runs. Nothing is lost: they can be sent again."""
+
+
 class RunNotDone(TellwhyError):
     """A run's answer was read, but the run has none."""
 

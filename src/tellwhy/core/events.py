@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from hashlib import sha256
 from typing import Literal
 
 from tellwhy.core.jsontext import Json
@@ -29,9 +30,12 @@ Kind = Literal[
     "reflection",
     "correction",
     "remembered",
+    "erased",
+    "pruned",
 ]
+TOMBSTONES = ("erased", "pruned")  # each says whose bodies are gone
 # These are about a run, and no part of it.
-AFTERTHOUGHTS = ("feedback", "cause", "reflection", "correction", "remembered")
+AFTERTHOUGHTS = ("feedback", "cause", "reflection", "correction", "remembered", *TOMBSTONES)
 CallStatus = Literal[
     "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
 ]
@@ -70,6 +74,11 @@ def run_id(seed: bytes) -> str:
     return _LETTERS[letter] + "".join(
         signs[number // len(signs) ** at % len(signs)] for at in range(11)
     )
+
+
+def conversation_key(name: str) -> str:
+    """Facts cannot be erased, and a conversation may be named after a person."""
+    return sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def stamp(moment: datetime | None = None) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from tellwhy.core.errors import UsageError
-from tellwhy.core.events import AFTERTHOUGHTS, Event, Status
+from tellwhy.core.events import AFTERTHOUGHTS, TOMBSTONES, Event, Status
 from tellwhy.core.jsontext import Json
 from tellwhy.core.memories import DEFAULT_SCOPE
 from tellwhy.core.messages import (
@@ -19,6 +19,7 @@ from tellwhy.core.messages import (
     UserMessage,
     restored,
 )
+from tellwhy.core.placeholders import unmasked
 from tellwhy.core.wording import count
 
 
@@ -166,6 +167,8 @@ class RunState:
     cost: float | None = 0
     seconds: float = 0  # at work until `turn`; waiting does not count
     children: dict[str, "RunState"] = field(default_factory=dict)  # each is a fold of its own
+    originals: dict[str, str] = field(default_factory=dict)  # of its placeholders; in no event
+    withheld: bool = False  # it was folded without its bodies, for a reader who may not see them
 
     @classmethod
     def fold(cls, events: Iterable[Event]) -> "RunState":
@@ -203,6 +206,11 @@ class RunState:
         return self.start.facts["parent_id"] if "parent_step" in self.start.facts else None
 
     @property
+    def lost(self) -> Event | None:
+        """The latest word that some of its content was erased or pruned."""
+        return next((e for e in reversed(self.afterthoughts) if e.kind in TOMBSTONES), None)
+
+    @property
     def is_workflow(self) -> bool:
         return "workflow" in self.manifest
 
@@ -215,7 +223,7 @@ class RunState:
     @property
     def scope(self) -> str:
         """Whose memories it reads and writes."""
-        return str(self.start.body.get("scope", DEFAULT_SCOPE))
+        return str(self.unmasked(self.start.body.get("scope", DEFAULT_SCOPE)))
 
     @property
     def fork(self) -> Json:
@@ -225,7 +233,7 @@ class RunState:
 
     @property
     def resumable(self) -> bool:
-        return self.status in ("running", "waiting", "failed") and not self.imported
+        return self.status in ("running", "waiting", "failed") and not (self.imported or self.lost)
 
     @property
     def decisions(self) -> list[Event]:
@@ -283,6 +291,10 @@ class RunState:
             had = count(len(self.steps), "step")
             raise UsageError(f"Run {self.id} has {had}, and no step {number!r}.")
         return self.steps[number - 1]
+
+    def unmasked(self, value: Any) -> Any:
+        """For a policy, a tool, an approver or the caller. Never for a model or the journal."""
+        return unmasked(value, self.originals)
 
     def team(self) -> Iterator["RunState"]:
         """This run and all that worked for it. A fork's inherited children worked for another."""

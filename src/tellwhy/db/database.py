@@ -32,8 +32,36 @@ class Database:
         with self._using(write=False) as connection:
             return connection.execute(query, parameters).fetchall()
 
+    def setting(self, name: str, *, default: str) -> str:
+        """The first to ask for it decides its value."""
+        query = "SELECT value FROM settings WHERE name = ?"
+        if not (self.exists() and self.select(query, name)):
+            with self.writing(durable=True, create=True) as connection:
+                insert = "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO NOTHING"
+                connection.execute(insert, (name, default))
+        return str(self.select(query, name)[0][0])
+
+    def set(self, name: str, value: str) -> None:
+        with self.writing() as connection:
+            connection.execute("UPDATE settings SET value = ? WHERE name = ?", (value, name))
+
+    def size(self) -> int:
+        """In bytes."""
+        files = (self.path, Path(f"{self.path}-wal"))
+        return sum(file.stat().st_size for file in files if file.exists())
+
+    def purge(self, *, rewrite: bool) -> bool:
+        """Leave nothing that was deleted in the files. False if a reader kept the log from going.
+
+        To `rewrite` gives the space back too, and other writers wait for it.
+        """
+        with self._using(write=True) as connection:
+            if rewrite:
+                connection.execute("VACUUM")
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
     @contextmanager
-    def _writing(
+    def writing(
         self, *, durable: bool = False, create: bool = False
     ) -> Iterator[sqlite3.Connection]:
         with self._using(write=True, create=create) as connection:

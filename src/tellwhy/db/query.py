@@ -60,6 +60,8 @@ def _rows(cursor: sqlite3.Cursor, columns: list[str]) -> list[Json]:
 
 
 def _authorize(action: int, name: str | None, *_: str | None) -> int:
+    if action == sqlite3.SQLITE_READ and name in ("vault", "settings"):
+        return sqlite3.SQLITE_DENY
     describing = action == sqlite3.SQLITE_PRAGMA and str(name).lower() in _DESCRIBING
     return sqlite3.SQLITE_OK if action in _READING or describing else sqlite3.SQLITE_DENY
 
@@ -68,6 +70,8 @@ def _explain(error: Exception, seconds: float) -> str:
     name = getattr(error, "sqlite_errorname", "")
     if name == "SQLITE_INTERRUPT":
         return too_slow(seconds)
+    if str(error).startswith("access to"):
+        return "The vault of masked values cannot be queried."
     if name == "SQLITE_AUTH" or str(error).startswith(("cannot modify", "not authorized")):
         return "The journal is read-only here. Give a SELECT statement."
     return f"The query failed: {str(error).rstrip('.')}. {_VIEWS}"

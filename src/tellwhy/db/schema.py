@@ -130,6 +130,67 @@ _FIRST = [
     "CREATE INDEX memory_revisions ON memories (scope, revision)",
     "CREATE INDEX memory_hashes ON memories (scope, content_hash)",
     "CREATE INDEX memory_subjects ON memories (scope, about) WHERE about IS NOT NULL",
+    """CREATE TABLE summaries (
+        id TEXT PRIMARY KEY,
+        agent TEXT NOT NULL,
+        status TEXT NOT NULL,
+        parent_id TEXT,
+        is_child INTEGER NOT NULL,
+        imported INTEGER NOT NULL,
+        recorded_at TEXT NOT NULL,
+        active_at TEXT NOT NULL,
+        changed_at TEXT NOT NULL,
+        counted INTEGER NOT NULL,
+        steps INTEGER NOT NULL,
+        blocked INTEGER NOT NULL,
+        failures INTEGER NOT NULL,
+        unsettled INTEGER NOT NULL,
+        answered INTEGER NOT NULL,
+        judged TEXT,
+        findings TEXT NOT NULL,
+        fault_step INTEGER,
+        seconds REAL,
+        slowest_step INTEGER,
+        slowest_seconds REAL,
+        tokens INTEGER,
+        cost REAL,
+        lost TEXT,
+        request TEXT NOT NULL,
+        words TEXT NOT NULL
+    )""",
+    "CREATE INDEX newest_runs ON summaries (recorded_at, id)",
+    "CREATE INDEX changed_runs ON summaries (changed_at)",
+    "CREATE INDEX offspring ON summaries (parent_id) WHERE parent_id IS NOT NULL",
+    "CREATE INDEX unsettled_runs ON summaries (id) WHERE unsettled > 0",
+    "CREATE INDEX open_runs ON summaries (status) WHERE status IN ('queued', 'running', 'waiting')",
+    """CREATE TABLE tallies (
+        hour TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        measure TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        bucket INTEGER NOT NULL,
+        times INTEGER NOT NULL,
+        total REAL NOT NULL,
+        PRIMARY KEY (hour, agent, measure, subject, outcome, bucket)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE vault (
+        run_id TEXT NOT NULL,
+        placeholder TEXT NOT NULL,
+        sealed BLOB NOT NULL,
+        PRIMARY KEY (run_id, placeholder)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID",
+    """CREATE TABLE spans (
+        trace TEXT NOT NULL,
+        id TEXT NOT NULL,
+        received_at TEXT NOT NULL,
+        taken INTEGER NOT NULL,
+        span TEXT NOT NULL,
+        PRIMARY KEY (trace, id)
+    )""",
+    "CREATE TABLE trace_runs (run_id TEXT PRIMARY KEY, trace TEXT NOT NULL) WITHOUT ROWID",
+    "CREATE INDEX runs_of_traces ON trace_runs (trace)",
     """CREATE TABLE leases (
         run_id TEXT PRIMARY KEY,
         token TEXT NOT NULL,
@@ -144,10 +205,10 @@ _FIRST = [
         {_body("s", "prompt")} AS prompt,
         {_body("e", "answer")} AS answer,
         {_body("e", "cause")} AS cause,
-        {_fact("s", "external_id")} AS external_id,
+        {_body("s", "external_id")} AS external_id,
         {_fact("s", "parent_id")} AS parent_id,
         {_fact("s", "parent_step")} AS parent_step,
-        {_fact("s", "conversation")} AS conversation,
+        {_body("s", "conversation")} AS conversation,
         {_time("s")} AS started_at,
         CASE e.kind WHEN 'run_ended' THEN {_time("e")} END AS ended_at,
         coalesce({_fact("s", "imported_at")}, s.time) AS recorded_at,
@@ -223,12 +284,13 @@ _FIRST = [
     f"""CREATE VIEW findings AS SELECT
         e.run_id,
         json_extract(f.value, '$.step') AS step,
-        json_extract(f.value, '$.kind') AS kind,
+        k.value AS kind,
         json_extract(f.value, '$.layer') AS layer,
         {_field("f.value", "message")} AS message,
         json_extract(f.value, '$.evidence') AS evidence,
         json_extract(f.value, '$.advice') AS advice
-        FROM events e, json_each(e.body, '$.findings') f
+        FROM events e JOIN json_each(e.facts, '$.findings') k
+            LEFT JOIN json_each(e.body, '$.findings') f ON f.key = k.key
         WHERE {_among("e.", *_TURNS)} AND {_fact("e", "findings")} IS NOT NULL AND e.seq = (
             SELECT max(t.seq) FROM events t
             WHERE t.run_id = e.run_id AND {_among("t.", *_TURNS)})""",

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from tellwhy.core.approvals import pending
 from tellwhy.core.jsontext import Json
+from tellwhy.core.memories import DEFAULT_SCOPE
 from tellwhy.core.state import Call, RunState, Step
 from tellwhy.evidence.findings import findings
 
@@ -31,6 +32,7 @@ def account(state: RunState, step: int | None = None) -> Json:
     tests = {event.step: tested(event.facts, event.body) for event in state.noted("cause")}
     steps = [_step(one, state) | {"tested": tests.get(one.number)} for one in state.steps]
     reflections = state.noted("reflection")
+    lost = state.lost
     approval, timed = pending(state), "untimed" not in state.start.facts
     found = [asdict(one) for one in findings(state) if step in (None, one.step)]
     team = [one for run in state.team() for one in run.steps]
@@ -58,10 +60,21 @@ def account(state: RunState, step: int | None = None) -> Json:
             for e in state.noted("feedback")
         ],
         "reflection": reflections[-1].body if reflections else None,
-        "conversation": state.start.facts.get("conversation"),
+        "conversation": state.start.body.get("conversation"),
         "turn": state.start.facts.get("turn"),
         "earlier_messages": state.opening,
-        "scope": state.scope if "memory" in state.manifest else None,
+        "scope": state.start.body.get("scope", DEFAULT_SCOPE)
+        if "memory" in state.manifest
+        else None,
+        "lost": lost
+        and {
+            "how": lost.kind,
+            "whole": "through" in lost.facts,
+            "time": lost.time,
+            "by": None,
+            "note": None,
+        }
+        | lost.body,
         "remembered": [one for e in state.noted("remembered") for one in e.facts["memories"]],
         "parent_id": state.start.facts.get("parent_id"),
         "parent_step": state.start.facts.get("parent_step"),
@@ -69,7 +82,7 @@ def account(state: RunState, step: int | None = None) -> Json:
         "fork": _fork(state.fork) if "step" in state.fork else None,
         "imported": state.imported,
         "origin": state.start.body.get("origin"),
-        "external_id": state.start.facts.get("external_id"),
+        "external_id": state.start.body.get("external_id"),
         "started_at": state.start.time if timed else None,
         "duration_ms": round(state.seconds_worked * 1000, 2) if timed else None,
         "explain": state.manifest.get("explain"),

@@ -10,7 +10,7 @@ from tellwhy.explain.page import Piece
 _SHOWN = 3  # causes, unless the step is told whole
 _MARGIN = 40  # characters around a change
 _OUTCOMES = {"succeeded": "green", "answered": "", "partial": "yellow", "failed": "red"}
-_NO_CAUSE = {
+NO_CAUSE = {
     "complete": "No part of the context decides it. Look at the tools' descriptions.",
     "out_of_budget": "The budget ran out before a cause was found. Raise --budget.",
     "unrepeated": "The model did not decide so again with nothing removed, so there is no test.",
@@ -20,14 +20,18 @@ _NO_CAUSE = {
 def tell_test(lines: Lines, test: Json) -> None:
     causes = test["causes"] if lines.whole else test["causes"][:_SHOWN]
     if not causes:
-        lines.line("Cause", _NO_CAUSE[test["outcome"]], lines.tag("tested"))
+        lines.line("Cause", NO_CAUSE[test["outcome"]], lines.tag("tested"))
     for index, cause in enumerate(causes):
         lead = "" if cause["narrowed"] else "somewhere in "
         quote = (f"“{lines.short(cause['text'], 200)}”", "bold")
         lines.line(
-            "" if index else "Cause", lead, quote, f" in {_place(cause)}", lines.tag("tested")
+            "" if index else "Cause",
+            lead,
+            quote,
+            f" in {place_of_cause(cause)}",
+            lines.tag("tested"),
         )
-        lines.line("", (_effect(cause, test), "dim"))
+        lines.line("", (effect_of(cause, test), "dim"))
     if hidden := len(test["causes"]) - len(causes):
         lines.line("", (f"and {hidden:,} more, shown by --step", "dim"))
     if causes and test["outcome"] == "out_of_budget":
@@ -107,7 +111,7 @@ def _marked(text: str, other: str, style: str) -> list[Piece]:
     return pieces[:40]
 
 
-def _place(cause: Json) -> str:
+def place_of_cause(cause: Json) -> str:
     if cause["kind"] == "memory":
         return f"memory {cause['field']}" if cause["field"] else "the recalled memories"
     if cause["kind"] == "notice":
@@ -116,7 +120,7 @@ def _place(cause: Json) -> str:
     return "several messages" if cause["kind"] == "several" else place_of(known)
 
 
-def _effect(cause: Json, test: Json) -> str:
+def effect_of(cause: Json, test: Json) -> str:
     others = "".join(f" and “{clip(text, 80)}”" for text in cause["together_with"][:3])
     change = f"from {percent(test['control'])} to {percent(cause['without'])}"
     if cause["samples"] and not cause["without"]:

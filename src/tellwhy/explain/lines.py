@@ -8,7 +8,7 @@ from tellwhy.core.jsontext import Json, dumps, leaves
 from tellwhy.core.wording import call_text, count, nowhere, percent, place_of, shorten
 from tellwhy.explain.page import Page, Piece
 
-_TAGS = {
+TAGS = {
     "stated": "stated",
     "self_report": "stated",
     "logprob": "measured",
@@ -22,7 +22,7 @@ _TAGS = {
     "reviewed": "reviewed",
     "person": "person",
 }
-_MEANINGS = {
+MEANINGS = {
     "stated": "the model's own word, which nothing has checked",
     "measured": "the model's token probabilities: a ranking, not a rate of being right",
     "voted": "the share of samples or models that chose the same",
@@ -48,6 +48,23 @@ def writer_of(memory: Json) -> str:
         f"{f'step {step}' if step else 'the request'} of run {run}" if run else "added directly"
     )
     return f"{writer}, {local_time(memory['created_at'])}, {memory['trust']} trust"
+
+
+def source_words(source: Json) -> tuple[str, str]:
+    """What follows a value: where it is from, and what is wrong with that."""
+    kind, quote = source["kind"], " ".join(source.get("quote", "").split())
+    near = f"one character from {source['near']}, {place_of(source)}" if "near" in source else ""
+    if kind == "none":
+        return "", f"has no source: it is {near or nowhere(source)}"
+    if kind == "composed":
+        return f"was written by the model{',' * bool(near)}", near and f"and its {quote} is {near}"
+    if kind == "schema":
+        return "is a choice that the tool offers", ""
+    if "formula" in source:
+        return f"equals {source['formula']}, starting from {place_of(source)}", ""
+    if kind == "derived":
+        return f"is read from “{quote}” in {place_of(source)}", ""
+    return f"comes from {place_of(source)}", ""
 
 
 class Lines:
@@ -85,7 +102,7 @@ class Lines:
             shown = (percent(confidence), "yellow" if confidence < 0.5 else "")
             self.line("Confidence", shown, self.tag(why["confidence_method"]))
         if others := why.get("alternatives"):
-            listed = self.short("; ".join(map(_alternative, others)), 400)
+            listed = self.short("; ".join(map(alternative, others)), 400)
             self.line("Weighed", listed, self.tag(why["alternatives_method"]))
 
     def sources(self, call: Json) -> None:
@@ -144,33 +161,24 @@ class Lines:
         """The page, and under it the meaning of each tag that was used."""
         if self._tags:
             self.page.gap()
-        for tag in filter(self._tags.__contains__, _MEANINGS):
-            self.page.add((f"[{tag}]".ljust(self.indent + 11), "dim"), (_MEANINGS[tag], "dim"))
+        for tag in filter(self._tags.__contains__, MEANINGS):
+            self.page.add((f"[{tag}]".ljust(self.indent + 11), "dim"), (MEANINGS[tag], "dim"))
         return self.page.text()
 
     def _source(self, source: Json) -> list[Piece]:
-        kind, quote = source["kind"], " ".join(source.get("quote", "").split())
-        near = (
-            f"one character from {source['near']}, {place_of(source)}" if "near" in source else ""
-        )
-        if kind == "none":
-            return [(f" has no source: it is {near or nowhere(source)}", "red")]
-        if kind == "composed":
-            return [" was written by the model", (near and f", and its {quote} is {near}", "red")]
-        if kind == "schema":
-            return [" is a choice that the tool offers"]
-        place, traced = place_of(source), self.tag("traced")
-        if "formula" in source:
-            return [f" equals {source['formula']}, starting from {place}", traced]
-        if kind == "derived":
-            return [f" is read from “{quote}” in {place}", traced]
-        return [f" comes from {place}", (f": “{quote}”" * self.whole, "dim"), traced]
+        words, warning = source_words(source)
+        told: list[Piece] = [words and f" {words}", (warning and f" {warning}", "red")]
+        if source["kind"] in ("none", "composed", "schema"):
+            return told
+        quote = " ".join(source.get("quote", "").split())
+        literal = self.whole and source["kind"] != "derived" and "formula" not in source
+        return [*told, (f": “{quote}”" * literal, "dim"), self.tag("traced")]
 
     def tag(self, method: str) -> Piece:
-        self._tags.add(_TAGS[method])
-        return f" [{_TAGS[method]}]", "dim"
+        self._tags.add(TAGS[method])
+        return f" [{TAGS[method]}]", "dim"
 
 
-def _alternative(other: Json) -> str:
+def alternative(other: Json) -> str:
     odds = f" {percent(other['probability'])}" if "probability" in other else ""
     return f"{other['action']}{odds}{', passed over' if 'passed_over' in other else ''}"

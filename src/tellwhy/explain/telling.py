@@ -39,7 +39,7 @@ _ANSWERS = {
     "happened": ("Resolved", "it took effect, says", ""),
     "not_happened": ("Resolved", "it had not taken effect, says", ""),
 }
-_CHOSEN = {
+CHOSEN = {
     "model": "by {model}, as no rule decided",
     "cache": "as a model did in the same situation, in run {cached_from}",
     "default": "by default",
@@ -49,6 +49,13 @@ _CHOSEN = {
 def tell(account: Json, *, width: int, whole: bool = False) -> Text:
     """Long values are shortened, unless `whole`."""
     return _Telling(account, width, whole).told()
+
+
+def loss(lost: Json) -> str:
+    what = "Its content" if lost["whole"] else "What it recalled from an erased run"
+    note = f": {lost['note']}" if lost["note"] else "."
+    by = f" by {lost['by']}" if lost["by"] else ""
+    return f"{what} was {lost['how']}{by}, {local_time(lost['time'])}{note}"
 
 
 def outcome(status: str, value: Json) -> tuple[str, str, str]:
@@ -93,6 +100,8 @@ class _Telling(Lines):
             earlier = f", after {count(run['earlier_messages'], 'message')}" * (run["turn"] > 1)
             turn = f"Turn {run['turn']} of the conversation {run['conversation']}{earlier}"
             self.page.add("", (turn, "dim"))
+        if run["lost"]:
+            self.page.add("", (loss(run["lost"]), "yellow"))
         if run["parent_step"]:
             place = f"For step {run['parent_step']} of run {run['parent_id']}"
             self.page.add("", (place, "dim"))
@@ -157,8 +166,8 @@ class _Telling(Lines):
         title = self.signature(calls[0]) if calls and not several else [(_title(step), "bold")]
         state: Piece = (f"{step['state']}: " if step["state"] else "", "bold magenta")
         self.page.add(number, state, *title, (" (inherited)" * step["inherited"], "dim"))
-        if step["via"] in _CHOSEN:
-            self.line("Chosen", _CHOSEN[step["via"]].format(**step))
+        if step["via"] in CHOSEN:
+            self.line("Chosen", CHOSEN[step["via"]].format(**step))
         for recall in step["recalls"]:
             self.recall(recall)
         for cut in step["cuts"]:
@@ -203,7 +212,7 @@ class _Telling(Lines):
         for retry in call["retries"]:
             self.line("Failed", (self.short(retry["error"], 160), "yellow"), _then(retry))
         if call["status"] == "blocked":
-            self.line("Blocked", (call["rule_reason"], "red"), _by_rule(call["rule"]))
+            self.line("Blocked", (call["rule_reason"] or "", "red"), _by_rule(call["rule"]))
         elif not _was_answered(call) and not (call["child"] and call["status"] == "running"):
             self._result(call)
 

@@ -21,14 +21,13 @@ from tellwhy.interop.recording import identity, record
 from tellwhy.interop.records import Record, Records
 from tellwhy.interop.traces import read_trace
 from tellwhy.interop.transcript import Transcript
-from tellwhy.journal.chain import Row
-from tellwhy.journal.store import Store
+from tellwhy.journal.store import Store, Whole
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".pb", ".binpb", ".bin", ".otlp")
 _FORMATS = "OTLP traces, OpenAI or Anthropic messages, or tau-bench runs"
 _BATCH = 2000  # rows
 _MOST_PROBLEMS = 1000  # in one file, before the rest of it is given up
-_MISSHAPEN = (AttributeError, LookupError, TypeError, RecursionError, ArithmeticError)
+MISSHAPEN = (AttributeError, LookupError, TypeError, RecursionError, ArithmeticError)
 
 
 @dataclass
@@ -67,7 +66,7 @@ class Importer:
         self._store = store
         self._advance = advance
         self._outcome = Imported()
-        self._rows: list[list[Row]] = []
+        self._runs: list[Whole] = []
         self._seen: set[str] = set()
         # A trace's spans may be spread over records and files, so they wait in a scratch database.
         self._spans = sqlite3.connect("")
@@ -138,7 +137,7 @@ class Importer:
         if transcript is None or (id := identity(transcript)) in self._seen:
             return
         if new := not self._store.has(id):
-            self._rows.append(record(transcript, id, parent, origin))
+            self._runs.append(record(transcript, id, parent, origin))
         self._seen.add(id)
         self._outcome.runs.append(
             {
@@ -148,7 +147,7 @@ class Importer:
                 "new": new,
             }
         )
-        if sum(map(len, self._rows)) > _BATCH:
+        if sum(len(run.rows) for run in self._runs) > _BATCH:
             self._flush()
         for child in transcript.children:
             self._keep(child, origin, id)
@@ -159,15 +158,15 @@ class Importer:
             yield
         except ValueError as error:
             self._complain(origin, str(error))
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             self._complain(origin, f"a field does not have its format's shape ({error!r:.100})")
 
     def _complain(self, origin: str, problem: str) -> None:
         self._outcome.problems.append(f"{origin}: {problem.rstrip('.')}.")
 
     def _flush(self) -> None:
-        rows, self._rows = self._rows, []
-        self._store.add(rows)
+        runs, self._runs = self._runs, []
+        self._store.add(runs)
 
 
 class _Counted(io.RawIOBase):

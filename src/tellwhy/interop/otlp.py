@@ -66,8 +66,7 @@ def from_protobuf(stream: IO[bytes]) -> Iterator[Json]:
     except ImportError:
         raise ValueError("it is protobuf. Install tellwhy with the extra [otlp]") from None
     while tag := stream.read(1):
-        if tag < b"\t":
-            stream.read(3)
+        if tag < b"\t" and len(stream.read(3)) == 3:
             continue
         size = _varint(stream)
         if size > MOST_MEGABYTES * 2**20:

@@ -1,6 +1,7 @@
 """Write a transcript as the events that tellwhy's own loop would have written, and no more."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
 from tellwhy.core.events import Event, Kind, present, run_id, stamp
@@ -13,7 +14,9 @@ from tellwhy.evidence.findings import with_findings
 from tellwhy.evidence.sources import Evidence
 from tellwhy.interop.transcript import Transcript, Turn, Use
 from tellwhy.journal import chain
+from tellwhy.journal.store import Derived, Whole
 from tellwhy.models.hosted.prices import context_window
+from tellwhy.privacy.veil import Veil
 
 
 def identity(transcript: Transcript) -> str:
@@ -25,18 +28,20 @@ def identity(transcript: Transcript) -> str:
     return run_id(hashlib.sha256(dumps([transcript.external_id, turns]).encode()).digest())
 
 
-def record(transcript: Transcript, id: str, parent: str | None, origin: str) -> list[chain.Row]:
+def record(transcript: Transcript, id: str, parent: str | None, origin: str) -> Whole:
     writer = _Writer(transcript, id, parent, origin)
     for turn in transcript.turns[writer.opening :]:
         writer.take(turn)
     writer.end()
-    return writer.rows
+    return Whole(writer.rows, Derived.of(writer.state, writer.events))
 
 
 class _Writer:
     def __init__(self, transcript: Transcript, id: str, parent: str | None, origin: str) -> None:
         self.rows: list[chain.Row] = []
+        self.events: list[Event] = []
         self._transcript = transcript
+        self._veil = Veil({})
         self._now = stamp()
         self._answer: tuple[str, Json] | None = None
         self._schemas = {tool["name"]: tool.get("parameters", {}) for tool in transcript.tools}
@@ -49,19 +54,19 @@ class _Writer:
         spoken = [t for t in turns if t.role == "assistant" and (t.text.strip() or t.uses)]
         self._last_word = next((t for t in reversed(spoken) if t.text.strip()), None)
         self._blind = asked.withheld or not spoken
-        self._evidence = Evidence(instructions)
+        self._evidence = Evidence(self._veil.hide(instructions))
         self._recall(transcript.earlier)
-        self._evidence.heard(asked.text if opens else "")
+        self._evidence.heard(self._veil.hide(asked.text) if opens else "")
         facts = present(
             agent=clip(encodable(transcript.agent or "imported"), 128).replace("\0", ""),
             instructions=instructions and fingerprint(instructions),
             imported=transcript.format,
             imported_at=self._now,
-            external_id=transcript.external_id and encodable(transcript.external_id),
             parent_id=parent,
         )
         body = present(
             origin=origin,
+            external_id=transcript.external_id and encodable(transcript.external_id),
             earlier=[{"role": turn.role, "text": turn.text} for turn in transcript.earlier],
             earlier_calls=[use.tool for turn in transcript.earlier for use in turn.uses],
             prompt_comes_later=not opens or None,
@@ -71,20 +76,19 @@ class _Writer:
             "manifest": present(instructions=instructions, tools=transcript.tools),
         }
         start = self._event(id, "run_started", 0, facts, body, transcript.started or asked.time)
-        self._seal(start)
-        self._state = RunState.fold([start])
+        self.state = RunState.fold([self._seal(start)])
 
     def take(self, turn: Turn) -> None:
-        state = self._state
+        state = self.state
         if turn.role != "assistant":
             self._blind |= turn.withheld
             self._add(
                 "message", len(state.steps), {"role": turn.role}, {"text": turn.text}, turn.time
             )
             if turn.role == "system":
-                self._evidence.told(turn.text)
+                self._evidence.told(self._veil.hide(turn.text))
             else:
-                self._evidence.heard(turn.text, len(state.steps) or None)
+                self._evidence.heard(self._veil.hide(turn.text), len(state.steps) or None)
         elif turn.error is not None:
             error = {"error": turn.error or "The request failed."}
             self._add(
@@ -94,7 +98,7 @@ class _Writer:
             self._decide(turn, state.next_step)
 
     def end(self) -> None:
-        transcript, state = self._transcript, self._state
+        transcript, state = self._transcript, self.state
         unanswered = (
             state.steps[-1].failures if state.steps and not state.steps[-1].decision else []
         )
@@ -106,7 +110,7 @@ class _Writer:
             status, body = "done", present(answer=text, sources=sources)
         time = transcript.ended or (transcript.turns[-1].time if transcript.turns else None)
         event = self._event(state.id, "run_ended", len(state.steps), {"status": status}, body, time)
-        self._seal(with_findings(state, event))
+        state.apply(self._seal(with_findings(state, event)))
 
     def _recall(self, earlier: list[Turn]) -> None:
         for turn in earlier:
@@ -139,7 +143,7 @@ class _Writer:
         self._add("decision", number, facts, present(text=turn.text, calls=calls), turn.time)
         if turn is self._last_word:
             self._answer = turn.text, self._traced(self._evidence.trace_answer(turn.text), withheld)
-        step = self._state.steps[-1]
+        step = self.state.steps[-1]
         for call, use in zip(step.calls, turn.uses, strict=True):
             self._call(call, use, withheld)
         self._evidence.take_in(step)
@@ -172,9 +176,7 @@ class _Writer:
         }
 
     def _add(self, kind: Kind, step: int, facts: Json, body: Json, time: str | None) -> None:
-        event = self._event(self._state.id, kind, step, facts, body, time)
-        self._seal(event)
-        self._state.apply(event)
+        self.state.apply(self._seal(self._event(self.state.id, kind, step, facts, body, time)))
 
     def _event(
         self, id: str, kind: Kind, step: int, facts: Json, body: Json, time: str | None
@@ -182,8 +184,15 @@ class _Writer:
         facts = facts if time else facts | {"untimed": True}
         return Event(id, len(self.rows) + 1, kind, time or self._now, step, facts, body)
 
-    def _seal(self, event: Event) -> None:
-        self.rows.append(chain.seal(event, self.rows[-1].hash if self.rows else chain.START))
+    def _seal(self, event: Event) -> Event:
+        written = dumps(event.body)
+        if (body := self._veil.without_keys(event.body, written)) is not event.body:
+            event, written = replace(event, body=body), ""
+        self.rows.append(
+            chain.seal(event, self.rows[-1].hash if self.rows else chain.START, written)
+        )
+        self.events.append(event)
+        return event
 
 
 def _arguments(use: Use) -> Json:

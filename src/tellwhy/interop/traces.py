@@ -36,7 +36,8 @@ def read_trace(spans: list[Span]) -> Transcript | None:
 def _run(inside: dict[str, list[Span]], owner: str, name: str) -> Transcript | None:
     spans = inside.pop(owner, [])
     roles = {says.role_of(span) for span in spans}
-    if "model" not in roles and (owner or not roles & {"tool", "agent"}):
+    acted = roles >= {"tool", "agent"} if owner else roles & {"tool", "agent"}
+    if "model" not in roles and not acted:
         return None
     story = _Story()
     for role, take in (("model", story.asked), ("tool", story.ran)):

@@ -21,7 +21,7 @@ from tellwhy.core.wording import count
 from tellwhy.db import sqlite
 from tellwhy.db.schema import MIGRATIONS
 from tellwhy.files.text import read_text
-from tellwhy.journal.chain import Row, first_damage
+from tellwhy.journal.chain import Row, first_damage, unpacked
 from tellwhy.journal.store import COLUMNS
 
 _FORMAT = "tellwhy receipt 1"
@@ -53,10 +53,14 @@ class Verification:
 
 
 def receipt(path: Path) -> Json:
-    """Each run's last event so far. It holds nothing that anyone said."""
+    """Each run's last event so far. It holds nothing that anyone said.
+
+    A trace that is still being received may yet be replaced by a fuller one, and is left out.
+    """
     with closing(sqlite.connect(path, write=False)) as connection, sqlite.explained(path):
         heads = connection.execute(
-            "SELECT run_id, max(seq), lower(hex(hash)) FROM events GROUP BY run_id"
+            "SELECT run_id, max(seq), lower(hex(hash)) FROM events"
+            " WHERE run_id NOT IN (SELECT run_id FROM trace_runs) GROUP BY run_id"
         )
         runs = {run_id: {"seq": seq, "hash": head} for run_id, seq, head in heads}
     return {"format": _FORMAT, "taken_at": stamp(), "runs": runs}
@@ -81,7 +85,7 @@ def verify(path: Path, against: Mapping[str, Any] | None) -> Verification:
                 damage += _in_definitions(connection)
                 stored = connection.execute(f"SELECT {COLUMNS} FROM events ORDER BY run_id, seq")
                 for run_id, group in groupby(map(Row._make, stored), lambda row: row.run_id):
-                    rows = list(group)
+                    rows = unpacked(list(group))
                     runs, events = runs + 1, events + len(rows)
                     found = first_damage(rows) or _against(rows, heads.get(run_id))
                     heads.pop(run_id, None)

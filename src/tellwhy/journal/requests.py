@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from tellwhy.core.errors import UsageError
 from tellwhy.core.events import Event, present
 from tellwhy.core.jsontext import Json
 
@@ -32,6 +33,14 @@ def requests(events: Iterable[Event]) -> Iterator[tuple[Event, Json]]:
                 request[key] = request[key][:kept] + added
             latest[event.facts["model"]] = request
             yield event, request
+
+
+def request_of(events: Iterable[Event], step: int) -> Json:
+    """The last attempt of that step."""
+    attempts = [request for event, request in requests(events) if event.step == step]
+    if not attempts:
+        raise UsageError(f"No request is on record for step {step}.")
+    return attempts[-1]
 
 
 def _shared(old: Sequence[object], new: Sequence[object]) -> int:

@@ -2,45 +2,89 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
+from tellwhy.core.blanks import blanked
 from tellwhy.core.errors import JournalError, RunHeld, UsageError
-from tellwhy.core.events import VERSION, Event, Kind
+from tellwhy.core.events import TOMBSTONES, VERSION, Event, Kind, stamp
 from tellwhy.core.jsontext import Json, encodable
 from tellwhy.core.state import RunState
 from tellwhy.db.database import Database
-from tellwhy.journal import leases
-from tellwhy.journal.chain import Row, first_damage, unseal
+from tellwhy.journal import leases, summaries, tallies
+from tellwhy.journal.chain import Row, first_damage, unpacked, unseal, unsealed
 from tellwhy.journal.leases import Lease
+from tellwhy.journal.vault import Vault
 
 COLUMNS = ", ".join(Row._fields)
 
 _INSERT = f"INSERT INTO events ({COLUMNS}) VALUES ({', '.join('?' * len(Row._fields))})"
 
 
+class Derived(NamedTuple):
+    """What is kept beside a run's events, and worked out from them."""
+
+    summary: summaries.Summary
+    tallies: list[tallies.Tally]
+
+    @classmethod
+    def of(cls, run: RunState, uncounted: Sequence[Event]) -> "Derived":
+        return cls(summaries.summary_of(run), tallies.tallies(run, uncounted))
+
+    def save(self, connection: sqlite3.Connection) -> None:
+        connection.execute(summaries.SAVE, (*self.summary, stamp()))
+        connection.executemany(tallies.ADD, self.tallies)
+
+
+class Whole(NamedTuple):
+    """A run from elsewhere."""
+
+    rows: Sequence[Row]
+    derived: Derived
+
+    def save(self, connection: sqlite3.Connection) -> bool:
+        """One that is already there is left as it is."""
+        known = "SELECT 1 FROM events WHERE run_id = ? LIMIT 1"
+        if new := not connection.execute(known, (self.rows[0].run_id,)).fetchone():
+            connection.executemany(_INSERT, self.rows)
+            self.derived.save(connection)
+        return new
+
+
 class Store(Database):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self.vault = Vault(weakref.proxy(self))  # so that a store is closed once it is let go
         self._pulse = leases.Pulse(self._beat)
 
     def claim(self, run_id: str) -> Lease:
         """Become the run's one writer, or raise `RunHeld`."""
         lease = Lease(run_id)
-        with self._writing() as connection:
+        with self.writing() as connection:
             leases.claim(connection, lease)
         self._pulse.add(lease)
         return lease
 
-    def append(self, lease: Lease, rows: Sequence[Row], *, durable: bool, last: bool) -> None:
+    def append(
+        self,
+        lease: Lease,
+        rows: Sequence[Row],
+        derived: Derived | None,
+        originals: Sequence[tuple[str, str]],
+        *,
+        durable: bool,
+        last: bool,
+    ) -> None:
         """All or nothing. A commit survives a killed process; a `durable` one, a power cut too.
 
         A run's first rows claim its lease. Its `last` ones give the lease up.
         """
         first = bool(rows) and rows[0].seq == 1
-        with self._writing(durable=durable, create=first) as connection:
+        sealed = self.vault.sealed(lease.run_id, originals) if originals else ()
+        with self.writing(durable=durable, create=first) as connection:
             (leases.claim if first else leases.check)(connection, lease)
             try:
                 connection.executemany(_INSERT, rows)
@@ -48,35 +92,64 @@ class Store(Database):
                 if "turns" not in str(error):
                     raise
                 raise RunHeld("Another run has just taken this turn of the conversation.") from None
+            if sealed:
+                connection.executemany(
+                    "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING", sealed
+                )
             if last:
                 ended = bool(rows) and rows[-1].kind == "run_ended"
                 leases.release(connection, lease, keep_cancel=not ended)
             else:
                 leases.renew(connection, lease)
+            if derived:
+                derived.save(connection)
         if last:
             self._pulse.remove(lease)
         elif first:
             self._pulse.add(lease)
 
-    def add(self, runs: Sequence[Sequence[Row]]) -> None:
-        """Whole runs from elsewhere. One that is already there is left as it is."""
-        with self._writing(create=True) as connection:
-            for rows in runs:
-                known = "SELECT 1 FROM events WHERE run_id = ? LIMIT 1"
-                if not connection.execute(known, (rows[0].run_id,)).fetchone():
-                    connection.executemany(_INSERT, rows)
+    def add(self, runs: Sequence[Whole]) -> None:
+        with self.writing(create=True) as connection:
+            for run in runs:
+                run.save(connection)
+
+    def drop(
+        self,
+        lease: Lease,
+        tombstone: Row,
+        gone: Collection[int],
+        left: RunState,
+        placeholders: Sequence[str] | None,
+    ) -> None:
+        """Take the bodies that are `gone`, and these of its originals, or all."""
+        id = lease.run_id
+        names = self.vault.placeholders(id) if placeholders is None else placeholders
+        with self.writing() as connection:
+            leases.check(connection, lease)
+            query = "UPDATE events SET body = NULL, salt = NULL WHERE run_id = ? AND seq = ?"
+            connection.executemany(query, [(id, seq) for seq in gone])
+            connection.execute(_INSERT, tombstone)
+            query = "DELETE FROM vault WHERE run_id = ? AND placeholder = ?"
+            connection.executemany(query, [(id, name) for name in names])
+            Derived.of(left, ()).save(connection)
+
+    def repack(self, lease: Lease, rows: Sequence[Row]) -> None:
+        with self.writing() as connection:
+            leases.check(connection, lease)
+            query = "UPDATE events SET body = ? WHERE run_id = ? AND seq = ?"
+            connection.executemany(query, [(row.body, row.run_id, row.seq) for row in rows])
 
     def release(self, lease: Lease) -> None:
         self._pulse.remove(lease)
-        with suppress(JournalError), self._writing() as connection:  # else it lapses
+        with suppress(JournalError), self.writing() as connection:  # else it lapses
             leases.release(connection, lease, keep_cancel=True)
 
     def ask_to_cancel(self, run_id: str, request: Json) -> bool:
         """Leave word for the process that holds the run. False if none does any more."""
-        with self._writing(durable=True) as connection:
+        with self.writing(durable=True) as connection:
             return leases.ask_to_cancel(connection, run_id, request)
 
-    def rows(self, run_id: str) -> list[Row]:
+    def stored(self, run_id: str) -> list[Row]:
         query = f"SELECT {COLUMNS} FROM events WHERE run_id = ? ORDER BY seq"
         return [Row(*row) for row in self.select(query, run_id)]
 
@@ -85,10 +158,15 @@ class Store(Database):
         rows = self.undamaged(run_id)
         if any(row.kind not in get_args(Kind) or row.version > VERSION for row in rows):
             raise JournalError(f"Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.")
+        for row in (row for row in rows if row.kind in TOMBSTONES):
+            raise UsageError(
+                f"Run {run_id} was {row.kind} on {row.time[:10]}, so there is nothing to build on. "
+                "`tellwhy why` shows what is left."
+            )
         return rows
 
     def undamaged(self, run_id: str) -> list[Row]:
-        rows = self.rows(run_id)
+        rows = unpacked(self.stored(run_id))
         if damage := first_damage(rows):
             raise JournalError(
                 f"Run {run_id} is damaged: event {damage[0]} {damage[1]}. "
@@ -98,13 +176,31 @@ class Store(Database):
 
     def record(self, name: str) -> RunState:
         """The run that a user names, fit to be built on."""
-        return self.with_children(RunState.fold(map(unseal, self.intact(self.find(name)))))
+        return self.completed(RunState.fold(map(unseal, self.intact(self.find(name)))))
 
-    def with_children(self, run: RunState) -> RunState:
-        """A child has no record if its parent's process died just before it began."""
-        named = (call.child for call in run.calls.values() if call.child)
-        run.children.update((id, self.record(id)) for id in named if self.has(id))
+    def checked(self, run_id: str) -> RunState:
+        """Fit to be shown, even if it was erased."""
+        return self.completed(RunState.fold(unsealed(self.undamaged(run_id))))
+
+    def outline(self, run_id: str) -> RunState:
+        """From its facts alone, with nothing that anyone said."""
+        events = [*map(unseal, self.undamaged(run_id))]
+        run = RunState.fold(blanked(events, range(len(events) + 1)))
+        run.withheld = True
+        run.children.update((id, self.outline(id)) for id in self._children(run))
         return run
+
+    def completed(self, run: RunState) -> RunState:
+        """With what is kept outside its own events: its children, and what was masked."""
+        run.children.update((id, self.checked(id)) for id in self._children(run))
+        if "mask" in run.manifest or "mask" in run.start.body["manifest"] or run.history:
+            run.originals.update(self.vault.originals(run.id))
+        return run
+
+    def counted(self, run_id: str) -> int:
+        """The seq up to which its events are in the tallies."""
+        rows = self.select("SELECT counted FROM summaries WHERE id = ?", run_id)
+        return int(rows[0][0]) if rows else 0
 
     def root(self, name: str) -> str:
         """The run that the named one works for in the end, or else itself."""
@@ -124,15 +220,18 @@ class Store(Database):
     def state(self, run_id: str) -> RunState:
         """Unchecked, and so quick. The fold has no use for what was sent to the model."""
         query = (
-            "SELECT seq, kind, time, step, facts, iif(kind = 'request', '{}', body) FROM events"
-            " WHERE run_id = ? ORDER BY seq"
+            "SELECT seq, kind, time, step, facts, CASE kind WHEN 'request' THEN '{}' ELSE body END"
+            " FROM events WHERE run_id = ? ORDER BY seq"
         )
         with _readable(run_id):
-            run = RunState.fold(
-                Event(run_id, seq, kind, time, step, json.loads(facts), json.loads(body))
-                for seq, kind, time, step, facts, body in self.select(query, run_id)
-            )
-        return self.with_children(run)
+            rows = self.select(query, run_id)
+            events = [
+                Event(run_id, seq, kind, time, step, json.loads(facts), json.loads(body or "{}"))
+                for seq, kind, time, step, facts, body in rows
+            ]
+            gone = {row[0] for row in rows if row[5] is None}
+            run = RunState.fold(blanked(events, gone) if gone else events)
+        return self.completed(run)
 
     def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
         """Rows of the `runs` view, newest first."""
@@ -153,13 +252,13 @@ class Store(Database):
         )
         return [row[0] for row in self.select(query, since, agent)]
 
-    def conversation(self, name: str, limit: int = -1) -> list[str]:
+    def conversation(self, key: str, limit: int = -1) -> list[str]:
         """Its runs, the latest first."""
         query = (
             "SELECT run_id FROM events WHERE json_extract(facts, '$.conversation') = ?"
             " AND kind = 'run_started' ORDER BY json_extract(facts, '$.turn') DESC LIMIT ?"
         )
-        return [row[0] for row in self.select(query, name, limit)] if self.exists() else []
+        return [row[0] for row in self.select(query, key, limit)] if self.exists() else []
 
     def corrected(self, agent: str, limit: int) -> list[str]:
         """Those whose reflection a person has corrected, the latest first."""
@@ -172,9 +271,8 @@ class Store(Database):
     def needing_a_person(self) -> list[str]:
         """Those that wait, and those that ended with a write of unknown outcome."""
         query = (
-            "SELECT id FROM runs WHERE imported IS NULL AND (status = 'waiting' OR status IN"
-            " ('stopped', 'cancelled') AND EXISTS"
-            " (SELECT 1 FROM tool_calls WHERE run_id = id AND tool_calls.status = 'unknown'))"
+            f"SELECT id FROM summaries WHERE {summaries.OPEN} AND status = 'waiting' UNION"
+            " SELECT id FROM summaries WHERE unsettled > 0 AND status IN ('stopped', 'cancelled')"
         )
         return [row[0] for row in self.select(query)]
 
@@ -213,12 +311,16 @@ class Store(Database):
             )
         return ids[0]
 
+    def _children(self, run: RunState) -> list[str]:
+        """A child has no record if its parent's process died just before it began."""
+        return [call.child for call in run.calls.values() if call.child and self.has(call.child)]
+
     def _beat(self, held: list[Lease]) -> None:
         with self._using(write=True) as connection:
             for lease in held:
                 leases.watch(connection, lease)
         if any(lease.due for lease in held):
-            with self._writing() as connection:
+            with self.writing() as connection:
                 for lease in held:
                     leases.renew(connection, lease)
 

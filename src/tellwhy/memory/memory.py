@@ -119,7 +119,7 @@ class Memory:
 
     def forget(self, id: str) -> None:
         """For good. Runs that were shown it keep what they were shown."""
-        self._table.forget(self.get(id))
+        self._table.forget([self.get(id).id])
 
     def uses(self, id: str) -> list[Json]:
         """Each time that a run recalled it, with the calls that took a value from it."""

@@ -48,7 +48,7 @@ class Table(Database):
             "embedder": embedder,
             "vector": vector,
         }
-        with self._writing(create=True) as connection:
+        with self.writing(create=True) as connection:
             if not _merge(connection, row):
                 names = ", ".join(row)
                 values = ", ".join(f":{name}" for name in row)
@@ -64,25 +64,26 @@ class Table(Database):
                 )
         return str(row["id"])
 
-    def forget(self, entry: Entry) -> None:
-        """Only that it existed stays. The log is emptied, or the text would linger there."""
-        with self._writing(durable=True) as connection:
-            connection.execute(
+    def forget(self, ids: Sequence[str]) -> None:
+        """Only that each existed stays."""
+        entries = filter(None, map(self.entry, ids))
+        rows = [{"id": entry.id, "scope": entry.scope, "now": stamp()} for entry in entries]
+        with self.writing(durable=True) as connection:
+            connection.executemany(
                 "UPDATE memories SET text = '', summary = '', entities = '[]', metadata = '{}',"
-                " about = NULL, content_hash = '', terms = x'', vector = NULL,"
+                " about = NULL, content_hash = '', terms = x'', vector = NULL, conversation = NULL,"
                 f" forgotten_at = coalesce(forgotten_at, :now), revision = {_NEXT} WHERE id = :id",
-                {"id": entry.id, "scope": entry.scope, "now": stamp()},
+                rows,
             )
-        with self._using(write=True) as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.purge(rewrite=False)
 
     def count_access(self, ids: Sequence[str]) -> None:
-        with self._writing() as connection:
+        with self.writing() as connection:
             query = "UPDATE memories SET access_count = access_count + 1 WHERE id = ?"
             connection.executemany(query, [(id,) for id in ids])
 
     def set_vectors(self, embedder: str, vectors: dict[int, bytes | None]) -> None:
-        with self._writing() as connection:
+        with self.writing() as connection:
             connection.executemany(
                 f"UPDATE memories SET embedder = ?, vector = ? WHERE seq = ? AND {_CURRENT}",
                 [(embedder, vector, seq) for seq, vector in vectors.items()],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from tellwhy.cel.syntax import ConditionError
@@ -13,10 +14,16 @@ _MAY_HAVE_HAPPENED = ("ok", "running", "unknown")
 
 
 class History:
-    """`returned` says whether a tool's results, as shown to the model, held a value."""
+    """`returned` says whether a tool's results, as shown to the model, held a value.
 
-    def __init__(self, returned: Callable[[Any, str], bool]) -> None:
+    `unmasked` gives a recorded value as it really was.
+    """
+
+    def __init__(
+        self, returned: Callable[[Any, str], bool], unmasked: Callable[[Any], Any]
+    ) -> None:
         self._returned = returned
+        self._entry = partial(_entry, unmasked)
         self._finished: list[Json] = []
         self._current: list[Json] = []
         # Each question is answered for the past when it is first asked, and then kept up to date.
@@ -25,7 +32,7 @@ class History:
 
     def add(self, calls: list[Call]) -> None:
         """The calls of a step that is over."""
-        entries, self._current = [*map(_entry, calls)], []
+        entries, self._current = [*map(self._entry, calls)], []
         self._finished += entries
         for (tool, names), seen in self._succeeded.items():
             seen.update(_keys(entries, tool, names))
@@ -37,7 +44,7 @@ class History:
 
     def meanwhile(self, calls: list[Call]) -> None:
         """Those of the present step that come before the one to be judged. They may still run."""
-        self._current = [*map(_entry, calls)]
+        self._current = [*map(self._entry, calls)]
 
     @property
     def calls(self) -> list[Json]:
@@ -61,13 +68,13 @@ class History:
         return all(self._returned(leaf, tool) for _, leaf in leaves(value))
 
 
-def _entry(call: Call) -> Json:
+def _entry(unmasked: Callable[[Any], Any], call: Call) -> Json:
     unsure = call.result is not None and "unsure" in call.result.facts
     return {
         "tool": call.tool,
-        "args": call.received,
+        "args": unmasked(call.received),
         "status": call.status,
-        "result": call.result.body.get("value") if call.result else None,
+        "result": unmasked(call.result.body.get("value")) if call.result else None,
         "step": call.step,
         # A fallback spends the budget of the tool that it stands in for.
         _COUNTS_AS: {call.tool, call.decided.get("instead_of")}

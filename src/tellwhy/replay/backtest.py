@@ -37,7 +37,8 @@ class Backtest:
     def changes(self, run: RunState) -> Iterator[Json]:
         """`run` is left as it would have gone, so that a blocked call spends no budget."""
         evidence = Evidence("")
-        history = History(evidence.returned)
+        names = {original: f"[{name}]" for name, original in run.originals.items()}
+        history = History(lambda v, tool: evidence.returned(names.get(v, v), tool), run.unmasked)
         for step in run.steps:
             for call in step.calls:
                 if call.intent and ("verdict" in call.intent.facts or run.imported):
@@ -82,11 +83,11 @@ def _case(run: RunState, call: Call, intent: Event, history: History) -> Case:
     effect: Effect = intent.facts.get("effect") or ("read" if only_reads(call) else "write")
     return Case(
         tool=ToolSpec(call.tool, "", {}, effect),
-        arguments=call.received,
+        arguments=run.unmasked(call.received),
         sources={path: Source(**one) for path, one in intent.body.get("sources", {}).items()},
         confidence=run.explanation_of(call).get("confidence"),
         agent=manifest.get("attributes", {}) | {"name": run.start.facts["agent"]},
-        user=run.start.body.get("user", {}),
+        user=run.unmasked(run.start.body.get("user", {})),
         history=history,
         now=datetime.fromisoformat(intent.time),
     )

@@ -42,7 +42,9 @@ class Playback:
         self._parent = parent
         self._in_a_child: Json | None = None
         opening = record.start.body | {"manifest": self._setup.manifest}
-        self._recorder = Recorder.begin(None, record.start.facts, opening, record.id)
+        self._recorder = Recorder.begin(
+            None, record.start.facts, opening, record.id, record.originals
+        )
         self.state = self._recorder.state
         if parent:
             parent.adopt(self._recorder)
@@ -178,7 +180,11 @@ class Playback:
         if not 1 <= number <= len(self._record.steps):
             return None
         old = self._record.steps[number - 1]
-        found = [] if self._ignore_prompt else [*in_prompt(old.manifest, self._setup.manifest)]
+        found = (
+            []
+            if self._ignore_prompt
+            else [*in_prompt(old.manifest, self.state.start.body["manifest"])]
+        )
         if self._in_a_child and self._in_a_child["step"] == number:
             return self._in_a_child
         if number < self.state.next_step:

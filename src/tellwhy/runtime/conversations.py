@@ -1,10 +1,11 @@
 """Begin a run where the last one of its conversation ended, in whichever process that was."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from tellwhy.core.context import visible
 from tellwhy.core.errors import RunHeld, UsageError
-from tellwhy.core.events import present
+from tellwhy.core.events import conversation_key, present
 from tellwhy.core.jsontext import Json, fingerprint
 from tellwhy.core.messages import AssistantMessage, Message, Notice, Recollection, ToolResult, kept
 from tellwhy.core.state import RunState
@@ -12,14 +13,21 @@ from tellwhy.evidence.working_memory import WorkingMemory
 from tellwhy.journal.store import Store
 
 
-def next_turn(store: Store, conversation: str, scope: str | None) -> tuple[Json, Json]:
-    """What the run's first event adds to its facts and its body.
+class Turn(NamedTuple):
+    """What a run's first event adds to its facts and its body, and its vault."""
 
-    It holds a copy of the history, so that the run can be explained and replayed by itself.
-    """
-    if not (latest := store.conversation(conversation, 1)):
-        return {"conversation": conversation, "turn": 1}, present(scope=scope)
-    last = store.record(latest[0])
+    facts: Json
+    body: Json
+    originals: Json
+
+
+def next_turn(store: Store, conversation: str, scope: str | None) -> Turn:
+    """It holds a copy of the history, so that the run can be explained and replayed by itself."""
+    key = conversation_key(conversation)
+    latest = [store.checked(id) for id in store.conversation(key, 1)]
+    facts = {"conversation": key, "turn": latest[0].start.facts["turn"] + 1 if latest else 1}
+    if not latest or ((last := latest[0]).lost and "through" in last.lost.facts):
+        return Turn(facts, present(scope=scope), {})
     if scope not in (None, last.scope):
         raise UsageError(f"The conversation {conversation} belongs to another scope or user.")
     if last.status in ("queued", "running", "waiting"):
@@ -39,8 +47,7 @@ def next_turn(store: Store, conversation: str, scope: str | None) -> tuple[Json,
     )
     tried = [*last.start.body.get("earlier_calls", ()), *(c.tool for c in last.calls.values())]
     body = present(scope=last.start.body.get("scope"), earlier_calls=[*dict.fromkeys(tried)])
-    facts = {"conversation": conversation, "turn": last.start.facts["turn"] + 1}
-    return facts, body | {"history": history}
+    return Turn(facts, body | {"history": history}, last.originals)
 
 
 def _shown(run: RunState) -> list[Message]:

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from tellwhy.core.approvals import has_expired
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Source
-from tellwhy.core.jsontext import Json
+from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.outcome import failure, interrupted, stub
+from tellwhy.core.placeholders import PLACEHOLDER
 from tellwhy.core.state import Call, Step
 from tellwhy.core.wording import describe_error, percent
 from tellwhy.evidence.sources import Evidence
@@ -49,12 +50,12 @@ class Gate:
         self._parent = parent
         self._above = [*parent.line()] if parent else []
         self._governed = setup.governed or any(one.setup.governed for one in self._above)
-        self._evidence = Evidence(setup.instructions)
+        self._evidence = Evidence(recorder.veil.hide(setup.instructions))
         if setup.plan:
-            self._evidence.told(setup.plan.written["states"])
+            self._evidence.told(recorder.veil.hide(setup.plan.written["states"]))
         self._evidence.carried(self._state.history, self._state.messages[: self._state.opening])
         self._evidence.heard(self._state.start.body["prompt"])
-        self._history = History(self._returned)
+        self._history = History(self._returned, self._unmasked)
         self._denied: list[tuple[str, Json]] = []
         self._prepared = 0  # steps whose memories and cuts are in the evidence
         self._latest_child: Gate | None = None
@@ -76,7 +77,9 @@ class Gate:
         self._evidence.vouched(below)
         calls = step.calls + below
         self._history.add(calls)
-        self._denied += ((c.tool, c.arguments) for c in calls if c.status == "denied")
+        self._denied += (
+            (c.tool, self._unmasked(c.arguments)) for c in calls if c.status == "denied"
+        )
 
     def admit(self, call: Call) -> Admitted | None:
         """Record that the call starts, or that it waits for a person, or why it cannot run."""
@@ -100,6 +103,7 @@ class Gate:
         sources = self._trace(arguments, tool.parameters)
         judged = as_received(tool, keywords) if self._governed else arguments
         ruling = self._judge(call, arguments, judged, sources)
+        arguments, judged = self._masked(arguments), self._masked(judged)
         unchanged = call.asked is not None and _same(call.asked.body, arguments, judged)
         if call.question and unchanged and ruling.verdict != "block":
             return None  # a person was asked, and a looser policy does not answer for them
@@ -136,17 +140,28 @@ class Gate:
 
     def _trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
         """A child's request is no user's word. What it took from there is traced in its parent."""
-        sources = self.evidence.trace(arguments, schema)
+        sources = self.evidence.trace(self._masked(arguments), schema)
         if not self._parent:
             return sources
         handed = [path for path, one in sources.items() if one.origin == "user" and not one.step]
         above = self._parent.gate._trace(arguments, schema) if handed else {}
         id = self._parent.recorder.state.id
-        return sources | {path: replace(above[path], run=above[path].run or id) for path in handed}
+        found = (path for path in handed if path in above)
+        return sources | {path: replace(above[path], run=above[path].run or id) for path in found}
 
     def _returned(self, value: object, tool: str) -> bool:
-        child = self._latest_child
-        return self._evidence.returned(value, tool) or bool(child and child._returned(value, tool))
+        child, own = self._latest_child, self._evidence.returned(self._masked(value), tool)
+        return own or bool(child and child._returned(value, tool))
+
+    def _masked(self, value: Any) -> Any:
+        """As the record has it. With no originals, nothing in this run was ever hidden."""
+        veil = self._recorder.veil
+        return veil.hide(value) if veil.originals or veil.masks else value
+
+    def _unmasked(self, value: Any) -> Any:
+        for run in self._state.team():
+            value = run.unmasked(value)
+        return value
 
     def _tool(self, call: Call) -> Tool | None:
         offered = self._setup.all_tools if "instead_of" in call.decided else self._setup.tools
@@ -157,10 +172,12 @@ class Gate:
         return offered.get(call.tool)
 
     def _bind(self, call: Call, tool: Tool) -> tuple[Json, Json, list[str]] | None:
-        given = call.decided.get("arguments", {})
+        given = self._state.unmasked(call.decided.get("arguments", {}))
         try:
             if "problem" in call.decided:
                 raise InvalidArguments(call.decided["problem"])
+            if self._recorder.store:  # a recording has no vault
+                self._check_restored(given)
             return bind(tool, given)
         except Exception as error:  # a validator of the user's may raise anything
             if self._setup.policy and (ruling := not_finite(given)):
@@ -172,6 +189,12 @@ class Gate:
             outcome = failure("invalid", kind, f"{problem.rstrip('.')}. {advice}")
             entries.refuse(self._recorder, call, outcome)
             return None
+
+    def _check_restored(self, arguments: Json) -> None:
+        """No tool is given a placeholder for a value."""
+        for name in PLACEHOLDER.findall(dumps(arguments)):
+            if self._recorder.veil.masks or name.startswith("KEY_"):
+                raise InvalidArguments(f"[{name}] stands for no value that this run holds")
 
     def _judge(
         self, call: Call, arguments: Json, judged: Json, sources: dict[str, Source]
@@ -185,7 +208,7 @@ class Gate:
             sources=sources,
             confidence=self._state.explanation_of(call).get("confidence"),
             agent=self._setup.attributes,
-            user=self._state.start.body.get("user", {}),
+            user=self._state.unmasked(self._state.start.body.get("user", {})),
             history=self._history,
             now=self._now(call),
         )

@@ -8,6 +8,7 @@ resumed simply goes on.
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
 from tellwhy.core.approvals import question_id
 from tellwhy.core.context import READER
@@ -53,7 +54,8 @@ class Loop:
         self._gate = Gate(setup, recorder, self._world.now, parent)
         self._caller = Caller(setup, recorder, self._gate, self._world)
         self._window = Window(setup, recorder, self._world)
-        self._workflow = setup.plan and setup.plan.decider(self._state, self._world)
+        self._instructions = recorder.veil.hide(setup.instructions)
+        self._workflow = setup.plan and setup.plan.decider(recorder, self._world)
         self._above = [*parent.line()] if parent else []
         self._watch = None if setup.plan else LoopWatch()  # a workflow has guards of its own
         self._honesty = Honesty(self._state) if setup.guard else None
@@ -126,8 +128,8 @@ class Loop:
         """Whether the model gave its answer."""
         setup, recorder = self._setup, self._recorder
         listener = recorder.text_listener(number)
-        # Text that may yet be sent back or outvoted is not shown as it is written.
-        held_back = bool(self._honesty or setup.voters)
+        # Text that may yet be sent back, outvoted or unmasked is not shown as it is written.
+        held_back = bool(self._honesty or setup.voters or self._state.originals)
         reply, facts, body = await self._ballot(number, None if held_back else listener)
         recorder.record("decision", number, facts, body)
         step = self._state.steps[-1]
@@ -135,6 +137,7 @@ class Loop:
             raise ModelError(f"{facts['model']} refused to answer. {reply.text}".strip())
         if step.calls or reply.finish == "paused":
             return False
+        reply = replace(reply, text=self._state.unmasked(reply.text))
         try:
             answer = read_answer(reply, setup.output)
         except NoAnswer as problem:
@@ -148,7 +151,7 @@ class Loop:
         return True
 
     def _answer(self, answer: object) -> None:
-        sources = self._gate.evidence.trace_answer(answer)
+        sources = self._gate.evidence.trace_answer(self._recorder.veil.hide(answer))
         traced = present(sources={word: source.recorded() for word, source in sources.items()})
         entries.end(self._recorder, "done", {"answer": answer, **traced})
 
@@ -159,7 +162,7 @@ class Loop:
         messages = await self._window.fit(number)
         request = Request(
             step=number,
-            instructions=setup.instructions,
+            instructions=self._instructions,
             tools=[*setup.specs, READER] if self._state.clipped else setup.specs,
             messages=messages,
             explain=setup.explain,

@@ -3,46 +3,66 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import islice
 from types import TracebackType
 from typing import Self
 
 from tellwhy.core.events import Event, Kind, run_id, stamp
-from tellwhy.core.jsontext import Json
+from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.state import RunState
 from tellwhy.evidence.findings import with_findings
 from tellwhy.journal import chain
 from tellwhy.journal.leases import Lease
-from tellwhy.journal.store import Store
+from tellwhy.journal.store import Derived, Store
+from tellwhy.privacy.veil import Veil
 
 Listener = Callable[[Event], None]
+
+_TALLY_SECONDS = 1.0  # how far the totals may lag behind a run that is at work
 
 
 class Recorder:
     """Events gather until `commit`. The listener hears of each once it is safely stored.
 
+    Every event is masked on its way in, and the model is shown only what was recorded.
     Leaving its `with` block gives the lease up, and drops whatever was not committed.
     With no store it keeps nothing, which is how a replay leaves no trace.
     """
 
-    def __init__(self, store: Store | None, lease: Lease, past: list[Event], head: bytes) -> None:
-        self.lease = lease
-        self.past = past
-        self.state = RunState.fold(past)
-        self.listener: Listener | None = None
+    state: RunState
+
+    def __init__(self, store: Store | None, lease: Lease, originals: dict[str, str]) -> None:
         self.store = store
-        self._head = head
-        self._held = True
+        self.lease = lease
+        self.veil = Veil(originals)
+        self.past: list[Event] = []
+        self.listener: Listener | None = None
+        self._head = chain.START
+        self._held = False
         self._pending: list[tuple[Event, chain.Row]] = []
         self._resumption: tuple[Json, Json] | None = None
+        self._originals_saved = 0
+        self._uncounted: list[Event] = []
+        self._counted_at = float("-inf")
 
     @classmethod
-    def begin(cls, store: Store | None, facts: Json, body: Json, id: str | None = None) -> Self:
+    def begin(
+        cls,
+        store: Store | None,
+        facts: Json,
+        body: Json,
+        id: str | None = None,
+        originals: Mapping[str, str] | None = None,
+    ) -> Self:
+        """`originals` are those of the run that this one goes on from."""
         id = id or run_id(secrets.token_bytes(16))
-        start = Event(id, 1, "run_started", stamp(), 0, facts, body)
-        recorder = cls(store, Lease(start.run_id), [start], chain.START)
-        recorder._held = False  # until the first commit
-        recorder._seal(start)
+        recorder = cls(store, Lease(id), dict(originals or {}))
+        recorder.mask_as(body["manifest"])
+        start = recorder._seal(Event(id, 1, "run_started", stamp(), 0, facts, body))
+        recorder.state = RunState.fold([start])
+        recorder.state.originals = recorder.veil.originals
         return recorder
 
     @classmethod
@@ -51,8 +71,13 @@ class Recorder:
         lease = store.claim(id)
         try:
             rows = store.intact(id)
-            recorder = cls(store, lease, [chain.unseal(row) for row in rows], rows[-1].hash)
-            store.with_children(recorder.state)
+            past = [*map(chain.unseal, rows)]
+            state = store.completed(RunState.fold(past))
+            recorder = cls(store, lease, state.originals)
+            recorder.state, recorder.past, recorder._head = state, past, rows[-1].hash
+            recorder._held, recorder._originals_saved = True, len(state.originals)
+            recorder._uncounted = past[store.counted(id) :]
+            recorder.mask_as(state.manifest)
             return recorder
         except BaseException:
             store.release(lease)
@@ -78,14 +103,17 @@ class Recorder:
     def record(self, kind: Kind, step: int, facts: Json, body: Json) -> None:
         self.wake()
         event = Event(self.state.id, self.state.last.seq + 1, kind, stamp(), step, facts, body)
-        event = with_findings(self.state, event) if kind == "run_ended" else event
-        self._seal(event)
-        self.state.apply(event)
+        self.state.apply(self._seal(event))
+
+    def mask_as(self, manifest: Json) -> None:
+        if "mask" in manifest:
+            self.veil.mask(
+                manifest["mask"]["patterns"], self.store.vault.secret if self.store else b""
+            )
 
     def commit(self, *, durable: bool = False, last: bool = False) -> None:
         if self.store:
-            rows = [row for _, row in self._pending]
-            self.store.append(self.lease, rows, durable=durable, last=last)
+            self._append(self.store, durable=durable, last=last)
         stored, self._pending, self._held = self._pending, [], not last
         if self.listener:
             for event, _ in stored:
@@ -108,10 +136,33 @@ class Recorder:
             Event(self.state.id, 0, "text", stamp(), step, {}, {"text": text})
         )
 
-    def _seal(self, event: Event) -> None:
-        row = chain.seal(event, self._head)
+    def _append(self, store: Store, *, durable: bool, last: bool) -> None:
+        rows, now, originals = (
+            [row for _, row in self._pending],
+            time.monotonic(),
+            self.veil.originals,
+        )
+        due = self._uncounted and (last or now - self._counted_at > _TALLY_SECONDS)
+        derived = Derived.of(self.state, self._uncounted) if due else None
+        new = [*islice(originals.items(), self._originals_saved, None)] if originals else []
+        store.append(self.lease, rows, derived, new, durable=durable, last=last)
+        self._originals_saved += len(new)
+        if due:
+            self._uncounted, self._counted_at = [], now
+
+    def _seal(self, event: Event) -> Event:
+        if self.veil.masks and event.kind != "request":  # which is made of earlier events
+            event = replace(event, body=self.veil.hide_content(event.body))
+        written = dumps(event.body)
+        if (body := self.veil.without_keys(event.body, written)) is not event.body:
+            event, written = replace(event, body=body), ""
+        if event.kind == "run_ended":
+            event, written = with_findings(self.state, event), ""
+        row = chain.seal(event, self._head, written)
         self._head = row.hash
         self._pending.append((event, row))
+        self._uncounted.append(event)
+        return event
 
 
 def milliseconds_since(start: float) -> float:

@@ -30,7 +30,12 @@ async def reopen(store: Store, run_id: str) -> Recorder:
 def prepare(recorder: Recorder, setup: Setup, launch: Json, *, accept_changes: bool) -> None:
     state = recorder.state
     check_owner(state, setup)
+    if recorder.store and {*recorder.store.vault.placeholders(state.id)} - state.originals.keys():
+        raise UsageError(
+            f"The masked values of run {state.id} cannot be read. Set TELLWHY_VAULT_KEY as it was."
+        )
     changed = _changes(state, setup, accepted=accept_changes)
+    recorder.mask_as(setup.manifest)
     body = present(
         manifest=setup.manifest if setup.manifest != state.manifest else None,
         launch=launch if launch != state.launch else None,

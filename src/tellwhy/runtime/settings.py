@@ -1,6 +1,7 @@
 """Check what an agent is given, at once, so that no run starts on a mistake."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -19,6 +20,8 @@ from tellwhy.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
+
+Patterns = Mapping[str, str | re.Pattern[str]] | Iterable[str | re.Pattern[str]]
 
 
 def name(given: str) -> str:
@@ -55,6 +58,28 @@ def context_budget(given: int | None) -> int | None:
     if given is not None and (type(given) is not int or given < 200):
         raise UsageError(f"context_budget is a number of tokens from 200 up, not {given!r}.")
     return given
+
+
+def mask(given: "bool | Patterns") -> dict[str, str] | None:
+    """Patterns without names are all of one kind."""
+    if isinstance(given, bool | None):
+        return {} if given else None
+    listed = [given] if isinstance(given, str | re.Pattern) else given
+    if not isinstance(listed, Iterable):
+        raise UsageError(f"mask is True, or patterns of your own, not {given!r}.")
+    named = listed.items() if isinstance(listed, Mapping) else (("private", p) for p in listed)
+    patterns: dict[str, str] = {}
+    for name, pattern in named:
+        kind = re.sub("[^A-Z]", "", str(name).upper())[:24]
+        kind = kind if len(kind) > 1 and kind != "KEY" else "PRIVATE"
+        try:
+            compiled = re.compile(pattern)
+            flags = "".join(sign for sign in "aimsx" if compiled.flags & getattr(re, sign.upper()))
+            text = f"(?{flags}:{re.sub(r'^[(][?][a-z]+[)]', '', compiled.pattern)})"
+            patterns[kind] = re.compile("|".join(filter(None, [patterns.get(kind), text]))).pattern
+        except (re.error, TypeError) as error:
+            raise UsageError(f"mask: {pattern!r} is no regular expression: {error}.") from None
+    return patterns
 
 
 def helpers(given: bool | Models, if_true: Sequence[Model]) -> list[Model] | None:

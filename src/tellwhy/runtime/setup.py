@@ -12,7 +12,6 @@ from tellwhy.core.events import present
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import Json, fingerprint, rough_tokens
 from tellwhy.core.model import Model, ToolSpec
-from tellwhy.core.state import RunState
 from tellwhy.policy.rules import Policy
 from tellwhy.runtime.limits import Limits
 from tellwhy.runtime.team import Delegate, is_judged
@@ -22,6 +21,7 @@ from tellwhy.tools.tool import Tool, catalogue_entry, spec_of
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
     from tellwhy.runtime.announcing import Webhook
+    from tellwhy.runtime.recorder import Recorder
     from tellwhy.runtime.world import World
 
 
@@ -35,7 +35,7 @@ class Plan:
     """A workflow, which decides each step in a model's place."""
 
     written: Json
-    decider: Callable[[RunState, "World"], Decider]
+    decider: Callable[["Recorder", "World"], Decider]
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Setup:
     summarisers: Sequence[Model]
     memory: "Memory | None"
     webhook: "Webhook | None"
+    mask: Mapping[str, str] | None  # the user's own patterns, by kind
     tools: Mapping[str, Tool] = field(default_factory=dict)  # those that the model is offered
     all_tools: Mapping[str, Tool] = field(default_factory=dict)  # with their fallbacks
     policy: Policy | None = None
@@ -111,6 +112,7 @@ class Setup:
             explain=self.explain,
             output=self.output_schema,
             min_confidence=self.min_confidence,
+            mask=None if self.mask is None else {"patterns": dict(self.mask)},
             guard=self.guard or None,
             voters=[model.name if model else "another sample" for model in self.voters],
             context_budget=self.context_budget,

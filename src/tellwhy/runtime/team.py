@@ -99,7 +99,9 @@ class Delegate(Tool):
         """Facts and body. The child runs for the same user, and in a fork stubs its writes too."""
         run, given = parent.recorder.state, arguments if self.typed else arguments["task"]
         facts = present(parent_id=run.id, parent_step=parent.call.step, prompt=self.prompt or None)
-        inherited = {k: v for k, v in run.start.body.items() if k in ("user", "scope")}
+        inherited = run.unmasked(
+            {k: v for k, v in run.start.body.items() if k in ("user", "scope")}
+        )
         inherited |= {"fork": {"stubs": []}} if "stubs" in run.fork else {}
         typed = {} if isinstance(given, str) else {"input": given}
         return facts, {"prompt": as_text(given), **typed, **inherited}
@@ -119,7 +121,7 @@ def outcome_of(child: RunState) -> Outcome:
     if child.status == "waiting":
         return Outcome("waiting", None)
     if child.status == "done":
-        return Outcome("ok", child.answer)
+        return Outcome("ok", child.unmasked(child.answer))
     calls = [*child.calls.values(), *child.below(child.calls.values())]
     changed = any(c.ran and c.intent and c.intent.facts.get("effect") != "read" for c in calls)
     warning = " It may have made some changes before that." * changed

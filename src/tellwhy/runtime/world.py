@@ -17,6 +17,7 @@ from tellwhy.core.jsontext import Json
 from tellwhy.core.messages import Message, transcribed
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.outcome import Outcome
+from tellwhy.core.placeholders import PLACEHOLDER
 from tellwhy.core.state import Call
 from tellwhy.core.threads import in_thread
 from tellwhy.runtime.asking import Asker
@@ -132,7 +133,7 @@ class Live:
         await asyncio.sleep(seconds)
 
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
-        return await reconcile(tool, call.arguments, self._key(call))
+        return await reconcile(tool, self._recorder.state.unmasked(call.arguments), self._key(call))
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
         memory, scope, began = self._setup.memory, self._recorder.state.scope, time.perf_counter()
@@ -144,6 +145,8 @@ class Live:
         except ModelError as error:
             raise ModelError(f"Its memory cannot be searched. {error}") from None
         memories = [{name: getattr(hit, name) for name in _RECALLED} for hit in hits]
+        for hit in hits:
+            self._take_originals(hit.text, hit.source_run)
         return present(tool=tool, duration_ms=milliseconds_since(began)), {"memories": memories}
 
     async def summarise(
@@ -163,6 +166,14 @@ class Live:
 
     def now(self, call: Call) -> datetime:
         return datetime.now(UTC)
+
+    def _take_originals(self, memory: str, source_run: str | None) -> None:
+        """Only those of what was recalled, so a placeholder from elsewhere opens nothing."""
+        store, named = self._recorder.store, PLACEHOLDER.findall(memory)
+        theirs = store.vault.originals(source_run) if store and named and source_run else {}
+        self._recorder.veil.originals.update(
+            (name, theirs[name]) for name in named if name in theirs
+        )
 
     def _key(self, call: Call) -> str:
         """A workflow's retry is the same call again, so it has the first try's key."""

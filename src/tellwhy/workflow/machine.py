@@ -6,11 +6,11 @@ from tellwhy.cel.syntax import ConditionError
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, as_text, plain
-from tellwhy.core.state import RunState
 from tellwhy.core.wording import clip
 from tellwhy.evidence.loops import IN_A_LOOP
 from tellwhy.runtime.backoff import backoff
 from tellwhy.runtime.loop import Stop
+from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.team import QUESTION
 from tellwhy.runtime.world import World
 from tellwhy.workflow.chart import Chart, Choice, ErrorKind, State
@@ -28,11 +28,12 @@ _LONGEST_WAIT = 300  # seconds
 
 
 class Machine:
-    def __init__(self, chart: Chart, run: RunState, world: World) -> None:
+    def __init__(self, chart: Chart, recorder: Recorder, world: World) -> None:
         self._chart = chart
-        self._run = run
+        self._run = recorder.state
+        self._hide = recorder.veil.hide
         self._world = world
-        self._tally = Tally(chart, run)
+        self._tally = Tally(chart, recorder.state)
         self._taken_in = 0  # steps
         self._choices = 0
 
@@ -86,8 +87,15 @@ class Machine:
     async def _chosen(self, state: State, route: Choice, number: int) -> Move:
         scope = self._tally.scope
         usual = {"input": scope["input"], "state": state.name, "result": scope["result"]}
-        situation = route.given(scope) if route.given else usual
-        key = {"of": [self._chart.name, state.name, self._run.manifest["models"], scope["user"]]}
+        situation = self._hide(route.given(scope) if route.given else usual)
+        key = {
+            "of": [
+                self._chart.name,
+                state.name,
+                self._run.manifest["models"],
+                self._hide(scope["user"]),
+            ]
+        }
         return await choose(self._world, number, self._choices + 1, route, situation, key)
 
     async def _handled(self, state: State, kind: ErrorKind, number: int) -> Move:
@@ -174,7 +182,7 @@ class Machine:
         return facts | {"action": call["tool"]}, {"calls": [call], "explanation": why}
 
     def _what_failed(self) -> str:
-        error = self._tally.scope["error"]
+        error = self._hide(self._tally.scope["error"])  # before it is cut short
         return (
             f"{error['state']} failed ({error['kind']}): {clip(error['message'], 400).rstrip('.')}."
         )

@@ -16,7 +16,7 @@ _SAME_VISIT = ("retry", "person")
 
 class Tally:
     def __init__(self, chart: Chart, run: RunState) -> None:
-        opening = run.start.body
+        opening = run.unmasked({k: v for k, v in run.start.body.items() if k != "manifest"})
         self.scope: Json = {
             "input": opening.get("input", opening["prompt"]),
             "user": opening.get("user", {}),
@@ -31,6 +31,7 @@ class Tally:
         self.escapes = 0
         self.done: dict[str, None] = {}
         self._chart = chart
+        self._unmasked = run.unmasked
         self._lately: dict[str, int] = defaultdict(int)  # visits since a person got it unstuck
         self._progress: dict[str, list[float]] = defaultdict(list)
 
@@ -47,11 +48,12 @@ class Tally:
             self._lately[name] += 1
             self.escapes += via == "escape"
         assert call.result
+        value = self._unmasked(call.result.body["value"])
         if call.status == "ok":
-            self._succeeded(state, call.result.body["value"])
+            self._succeeded(state, value)
         else:
             self.failed = call
-            self.fail(state, kind_of(call), call.result.body["value"]["error"]["message"])
+            self.fail(state, kind_of(call), value["error"]["message"])
             self.scope["result"] = self.scope["results"][name] = None
 
     def fail(self, state: State, kind: str, message: str) -> None:

@@ -15,6 +15,8 @@ LOW_CONFIDENCE = 0.5  # unless the agent has a min_confidence
 
 def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
     """In the order of their steps. `below` is the confidence that counts as low."""
+    if state.lost or state.withheld:
+        return []
     below = state.manifest.get("min_confidence", LOW_CONFIDENCE) if below is None else below
     # A workflow's values and loops are its author's, and not a model's.
     found = [

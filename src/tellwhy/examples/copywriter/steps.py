@@ -22,18 +22,20 @@ class Grade(BaseModel):
 
 
 @tool(effect="read")
-def gather_material(product: str) -> dict[str, list[str]]:
+def gather_material(brief: Brief, request: str) -> dict[str, list[str]]:
     """The lines about a product in the UTF-8 text files of the folder `material`.
 
     Those of a file with competitor or 竞品 in its name are about competitors. There may be none.
+    Only the selling points that are in the request are kept, since a model may make some up.
     """
+    points = [point for point in brief.selling_points if share_in(request, point) >= 0.5]
     found: dict[str, list[str]] = {"facts": [], "competitors": []}
     for file in sorted(Path("material").glob("*")):
         if file.suffix.lower() in (".txt", ".md"):
             kind = "competitors" if re.search("(?i)competitor|竞品", file.name) else "facts"
             lines = file.read_text("utf-8-sig").splitlines()
-            found[kind] += (line.strip() for line in lines if share_in(line, product) >= 0.5)
-    return {kind: lines[:MOST_LINES] for kind, lines in found.items()}
+            found[kind] += (line.strip() for line in lines if share_in(line, brief.product) >= 0.5)
+    return {"points": points} | {kind: lines[:MOST_LINES] for kind, lines in found.items()}
 
 
 @tool(effect="read")

@@ -16,12 +16,14 @@ states:
     next: gather
   gather:
     tool: gather_material
-    with: {product: "${{ results.brief.product }}"}
+    with:
+      brief: ${{ results.brief }}
+      request: ${{ input }} ${{ results.ask_more }}
     next:  # no rule asks for a competitor, since a product may have none
-      - {when: size(results.brief.selling_points) == 0, to: ask_more}
-      - {when: size(results.brief.selling_points) > 1 || size(result.facts) > 0, to: draft}
+      - {when: size(result.points) == 0, to: ask_more}
+      - {when: size(result.points) > 1 || size(result.facts) > 0, to: draft}
       - question: Is there enough here to write an honest advertisement?
-        given: ${{ results.brief }}
+        given: {product: "${{ results.brief.product }}", known: "${{ result }}"}
         choose: {draft: There is enough to say., ask_more: Too little is known.}
         default: ask_more
   ask_more:
@@ -30,7 +32,7 @@ states:
   draft:
     prompt: |
       Write an advertisement of two or three sentences for: ${{ results.brief.product }}
-      Use each of these selling points word for word: ${{ results.brief.selling_points }}
+      Use each of these selling points word for word: ${{ results.gather.points }}
       Tone: ${{ results.brief.tone }}
       Facts that you may use: ${{ results.gather.facts }}
       Competitors, which you must not name: ${{ results.gather.competitors }}
@@ -39,12 +41,12 @@ states:
     next: check
   check:
     tool: check_points
-    with: {text: "${{ result }}", points: "${{ results.brief.selling_points }}"}
+    with: {text: "${{ result }}", points: "${{ results.gather.points }}"}
     next: grade
   grade:
     prompt: |
       Grade this advertisement from 0 to 100, and say in one sentence what would improve it.
-      It must have these selling points: ${{ results.brief.selling_points }}
+      It must have these selling points: ${{ results.gather.points }}
       Its tone must be: ${{ results.brief.tone }}
 
       ${{ results.check.text }}
@@ -59,7 +61,7 @@ states:
     prompt: |
       Improve this advertisement: ${{ results.check.text }}
       Feedback: ${{ result == results.hand_over ? result : results.grade.feedback }}
-      Keep each of these selling points word for word: ${{ results.brief.selling_points }}
+      Keep each of these selling points word for word: ${{ results.gather.points }}
       Of those, it now lacks: ${{ results.check.missing }}
       Keep this tone: ${{ results.brief.tone }}
       Reply with the advertisement alone, in the same language.

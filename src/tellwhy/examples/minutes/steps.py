@@ -24,7 +24,7 @@ class Todos(BaseModel):
 
 
 @tool(effect="read")
-def read_meeting(request: str) -> dict[str, str]:
+def read_meeting(request: str) -> dict[str, Any]:
     """Read the notes that the request names. Its contacts are those named, or contacts.csv."""
     if not (notes := next(files_named(request, "txt|md"), None)):
         raise ToolError("The request names no .txt or .md file that exists. Name the notes.")
@@ -32,10 +32,11 @@ def read_meeting(request: str) -> dict[str, str]:
     candidates = [*files_named(request, "csv|tsv"), *(folder / "contacts.csv" for folder in usual)]
     if not (contacts := next((file for file in candidates if file.is_file()), None)):
         raise ToolError("No contacts found. Name a .csv file, or put contacts.csv by the notes.")
-    contacts_in(contacts)  # a bad file is refused before a model is paid
     if not (text := read(notes).strip()):
         raise ToolError(f"{notes} is empty.")
-    return {"notes": text, "contacts": str(contacts)}
+    written = key(text)
+    named = dict.fromkeys(name for name, _ in contacts_in(contacts) if key(name) in written)
+    return {"notes": text, "contacts": str(contacts), "named": [*named]}
 
 
 @tool(effect="read")
@@ -63,6 +64,15 @@ def address_todos(
 def add_to_report(report: str | None, to: str, outcome: str) -> str:
     """Note what became of one mail."""
     return f"{report or ''}\n{to}: {outcome}".strip()
+
+
+@tool(effect="read")
+def sum_up(report: str | None, named: list[str], todos: list[Todo]) -> str:
+    """A model may miss a to-do, so say who is in the notes and was given none."""
+    owners = {key(todo.owner) for todo in todos}
+    idle = ", ".join(name for name in named if key(name) not in owners)
+    doubt = idle and f"\nIn the notes, but with no to-do found: {idle}. Check that."
+    return (report or "There are no to-dos to send.") + doubt
 
 
 def files_named(request: str, endings: str) -> Iterator[Path]:

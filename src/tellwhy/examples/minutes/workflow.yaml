@@ -12,11 +12,12 @@ states:
     prompt: |
       List every to-do in these meeting notes, with its owner and its deadline.
       Copy names and deadlines exactly as they are written. Leave empty what the notes do not say.
+      Look for the to-dos of each of these, and of anyone else: ${{ results.read.named }}
 
       ${{ results.read.notes }}
     output: Todos
     next:
-      - {when: size(result.todos) == 0, to: nothing}
+      - {when: size(result.todos) == 0, to: sum_up}
       - {to: look_up}
   look_up:
     tool: address_todos
@@ -27,7 +28,7 @@ states:
       reply: ${{ results.clarify }}
     next:
       - {when: result.question != null, to: clarify}
-      - {when: size(result.mails) == 0, to: nothing}
+      - {when: size(result.mails) == 0, to: sum_up}
       - {to: send}
   clarify:
     ask: ${{ results.look_up.question }}
@@ -51,8 +52,13 @@ states:
       outcome: "${{ result != null ? result : 'not sent. ' + error.message }}"
     next:
       - {when: visits.send < size(results.look_up.mails), to: send}
-      - {to: done}
+      - {to: sum_up}
+  sum_up:
+    tool: sum_up
+    with:
+      report: ${{ results.tick_off }}
+      named: ${{ results.read.named }}
+      todos: ${{ results.extract.todos }}
+    next: done
   done:
-    end: ${{ results.tick_off }}
-  nothing:
-    end: There are no to-dos to send.
+    end: ${{ result }}

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
+from tellwhy.core import secrets
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, as_text, encodable
 from tellwhy.core.model import Reply, Request
@@ -43,6 +44,7 @@ class HostedModel(ABC):
         self._model = model
         self._base_url = base_url
         self._api_key = api_key
+        secrets.note(api_key)
         self._timeout = timeout
         self._settings = settings
         self._clients: dict[tuple[asyncio.AbstractEventLoop, str | None, str], Any] = {}

@@ -1,0 +1,18 @@
+"""The API keys that this process is known to hold."""
+
+import os
+import re
+
+_VARIABLE = re.compile(r"API_?KEY|SECRET_?(ACCESS_)?KEY|^(HF|TELLWHY(_READ)?)_TOKEN$|_VAULT_KEY$")
+_given: set[str] = set()
+
+
+def note(key: str | None) -> None:
+    """One that was given in code."""
+    _given.add((key or "").strip())
+
+
+def known() -> list[str]:
+    """A stand-in such as "ollama" is none."""
+    keys = _given | {os.environ[name].strip() for name in os.environ if _VARIABLE.search(name)}
+    return [key for key in keys if len(key) >= (8 if re.search(r"\d", key) else 16)]

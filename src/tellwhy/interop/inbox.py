@@ -1,0 +1,110 @@
+"""Spans that arrive over the network, a few at a time, and the runs that they add up to.
+
+A trace is imported once its root has come, or has failed to come for a while. For an hour after its
+last span, a late one replaces those runs with fuller ones.
+"""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+
+from tellwhy.core.events import AFTERTHOUGHTS, stamp
+from tellwhy.core.jsontext import dumps
+from tellwhy.core.state import RunState
+from tellwhy.interop.importing import MISSHAPEN
+from tellwhy.interop.otlp import Span
+from tellwhy.interop.recording import identity, record
+from tellwhy.interop.traces import read_trace
+from tellwhy.interop.transcript import Transcript
+from tellwhy.journal import tallies
+from tellwhy.journal.chain import unsealed
+from tellwhy.journal.store import Store, Whole
+from tellwhy.privacy.veil import Veil
+
+ROOT_OVERDUE = timedelta(seconds=30)
+CLOSED_AFTER = timedelta(hours=1)
+
+
+class Inbox:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def receive(self, spans: list[Span]) -> list[str]:
+        """What is wrong with each unreadable trace. A span that is sent twice counts once."""
+        veil, now = Veil({}), stamp()
+        rows = [(one.trace, one.id, now, dumps(veil.hide(one))) for one in spans]
+        with self._store.writing(create=True) as connection:
+            insert = "INSERT INTO spans VALUES (?, ?, ?, 0, ?) ON CONFLICT DO NOTHING"
+            connection.executemany(insert, rows)
+        rooted = {one.trace for one in spans if not one.parent}
+        begun = "SELECT 1 FROM spans WHERE trace = ? AND taken = 1 LIMIT 1"
+        traces = dict.fromkeys(one.trace for one in spans)
+        due = (trace for trace in traces if trace in rooted or self._store.select(begun, trace))
+        return [*filter(None, map(self._take, due))]
+
+    def sweep(self) -> None:
+        now = datetime.now(UTC)
+        query = "SELECT trace, min(taken), max(received_at) FROM spans GROUP BY trace"
+        for trace, taken, latest in self._store.select(query):
+            if not taken and latest <= stamp(now - ROOT_OVERDUE) and (problem := self._take(trace)):
+                logging.getLogger("tellwhy").warning("%s", problem)
+            if latest <= stamp(now - CLOSED_AFTER):
+                self._close(trace)
+
+    def discard(self, run_ids: Iterable[str]) -> None:
+        """The spans that these runs were made of."""
+        traces = {
+            row[0]: row[1] for row in self._store.select("SELECT run_id, trace FROM trace_runs")
+        }
+        for trace in {traces[id] for id in run_ids if id in traces}:
+            self._close(trace)
+
+    def _take(self, trace: str) -> str | None:
+        held = self._store.select("SELECT id, span FROM spans WHERE trace = ? ORDER BY id", trace)
+        before = [
+            row[0]
+            for row in self._store.select("SELECT run_id FROM trace_runs WHERE trace = ?", trace)
+        ]
+        try:
+            transcript = read_trace([Span(*json.loads(row[1])) for row in held])
+            runs, problem = dict(_runs(transcript, None)), None
+        except (ValueError, *MISSHAPEN) as error:
+            runs, problem = {}, f"The trace {trace} cannot be read: {error!r:.200}"
+        outdated = [self._undoing(id) for id in before if runs and id not in runs]
+        with self._store.writing() as connection:
+            for id, counted in filter(None, outdated):
+                for table, key in (
+                    ("events", "run_id"),
+                    ("summaries", "id"),
+                    ("trace_runs", "run_id"),
+                ):
+                    connection.execute(f"DELETE FROM {table} WHERE {key} = ?", (id,))
+                connection.executemany(tallies.ADD, counted)
+            for id, run in runs.items():
+                if run.save(connection):
+                    connection.execute("INSERT INTO trace_runs VALUES (?, ?)", (id, trace))
+            taken = "UPDATE spans SET taken = 1 WHERE trace = ? AND id = ?"
+            connection.executemany(taken, [(trace, row[0]) for row in held])
+        return problem
+
+    def _undoing(self, id: str) -> tuple[str, list[tallies.Tally]] | None:
+        """A run on which somebody has since remarked stays, beside the fuller one."""
+        events = unsealed(self._store.undamaged(id))
+        if events[-1].kind in AFTERTHOUGHTS:
+            return None
+        counted = tallies.tallies(RunState.fold(events), events)
+        return id, [one._replace(times=-one.times, total=-one.total) for one in counted]
+
+    def _close(self, trace: str) -> None:
+        with self._store.writing() as connection:
+            for table in ("spans", "trace_runs"):
+                connection.execute(f"DELETE FROM {table} WHERE trace = ?", (trace,))
+
+
+def _runs(transcript: Transcript | None, parent: str | None) -> Iterator[tuple[str, Whole]]:
+    if transcript:
+        id = identity(transcript)
+        yield id, record(transcript, id, parent, "/v1/traces")
+        for child in transcript.children:
+            yield from _runs(child, id)

@@ -1,0 +1,116 @@
+"""Send runs elsewhere. This only reads the journal, so no collector can slow or fail a run."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from tellwhy.core.errors import Undelivered, UsageError
+from tellwhy.core.events import stamp
+from tellwhy.core.jsontext import dumps
+from tellwhy.core.state import RunState
+from tellwhy.journal.chain import unseal
+from tellwhy.journal.store import Store
+from tellwhy.journal.summaries import OPEN
+
+Send = Callable[[bytes], None]
+
+FORMATS = ("otlp", "jsonl")
+SETTLING = timedelta(
+    seconds=2
+)  # a run that is being committed has an earlier time than it shows up
+_BATCH = 20  # runs
+_ENDED = f"""SELECT id, changed_at FROM summaries WHERE is_child = 0 AND NOT ({OPEN})
+    AND changed_at > ? AND changed_at <= ? ORDER BY changed_at"""
+
+
+class Exporter:
+    def __init__(self, store: Store, format: str, *, content: bool) -> None:
+        if format not in FORMATS:
+            raise UsageError(f"The format is otlp or jsonl, not {format!r}.")
+        self._store = store
+        self._encode = self._spans if format == "otlp" else self._lines
+        self._content = content
+
+    def ended(self, since: str = "") -> list[str]:
+        return [row[0] for row in self._store.select(_ENDED, since, stamp())]
+
+    def export(self, ids: Sequence[str], send: Send) -> None:
+        for at in range(0, len(ids), _BATCH):
+            send(self._encode([*map(self._store.checked, ids[at : at + _BATCH])]))
+
+    def catch_up(self, destination: str, since: str, send: Send) -> int:
+        """Send what has ended since this destination last took something."""
+        mark = f"exported to {sha256(os.fsencode(destination)).hexdigest()[:16]}"
+        after = max(self._store.setting(mark, default=since), since)
+        rows = self._store.select(_ENDED, after, stamp(datetime.now(UTC) - SETTLING))
+        for at in range(0, len(rows), _BATCH):
+            batch, following = rows[at : at + _BATCH], rows[at + _BATCH : at + _BATCH + 1]
+            self.export([row[0] for row in batch], send)
+            if not following or following[0][1] > batch[-1][1]:
+                self._store.set(mark, batch[-1][1])
+        return len(rows)
+
+    def _spans(self, runs: list[RunState]) -> bytes:
+        try:
+            from tellwhy.monitoring.spans import request_of
+        except ImportError:
+            raise UsageError(
+                "OTLP needs protobuf. Install tellwhy with the extra [otlp]."
+            ) from None
+        return request_of(runs, content=self._content)
+
+    def _lines(self, runs: list[RunState]) -> bytes:
+        return "".join(
+            line for run in runs for one in run.team() for line in self._of(one)
+        ).encode()
+
+    def _of(self, run: RunState) -> Iterator[str]:
+        """A body is one text, since a tool's own fields would each become a field of the index."""
+        agent = run.start.facts["agent"]
+        for row in self._store.undamaged(run.id):
+            event = unseal(row._replace(body=None))
+            line = {"@timestamp": row.time, "id": f"{run.id}-{row.seq}", "run_id": run.id}
+            place = {"agent": agent, "seq": row.seq, "step": row.step, "kind": row.kind}
+            call = run.calls.get(event.facts.get("call", ""))
+            facts = {"facts": event.facts | ({"tool": call.tool} if call else {})}
+            yield dumps(line | place | facts | ({"body": row.body} if self._content else {})) + "\n"
+
+
+def appending(file: Path) -> Send:
+    def send(data: bytes) -> None:
+        try:
+            with file.open("ab") as stream:
+                stream.write(data)
+        except OSError as error:
+            raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
+
+    return send
+
+
+def posting(url: str) -> Send:
+    """Headers are those of `OTEL_EXPORTER_OTLP_HEADERS`. The address may be a secret."""
+    import httpx2
+
+    parts = urlsplit(url)
+    address = url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
+    pairs = (
+        one.partition("=") for one in os.environ.get("OTEL_EXPORTER_OTLP_HEADERS", "").split(",")
+    )
+    headers = {name.strip(): unquote(value.strip()) for name, _, value in pairs if name.strip()}
+
+    def send(data: bytes) -> None:
+        kind = {"Content-Type": "application/x-protobuf"}
+        try:
+            response = httpx2.post(address, content=data, headers=headers | kind, timeout=10)
+            problem = None if response.is_success else f"HTTP {response.status_code}"
+        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+            problem = type(error).__name__
+        if problem:
+            raise Undelivered(
+                f"The collector at {parts.hostname} did not take the runs: {problem}."
+            )
+
+    return send

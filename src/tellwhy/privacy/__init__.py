@@ -1,0 +1,1 @@
+"""Find personal data and keys in a text, and put placeholders in their place."""

@@ -1,0 +1,79 @@
+"""What counts as personal data or a key. \\b is no use here: it fails beside Chinese characters."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+Span = tuple[int, int, str]  # where, and of what kind
+
+# Full-width signs become plain ones, and every place in the text stays where it is.
+_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: 32, 0xA0: 32}
+_PLAIN |= dict.fromkeys((0x2010, 0x2011, 0x2013), ord("-"))
+_KEY = re.compile(
+    r"(?<![A-Za-z\d])(?:(?:sk|gsk|xai|xox[abprs]|[sr]k_live|gh[opsu]|github_pat|hf)[-_]"
+    r"(?=[\w-]{0,99}[A-Z\d])[\w-]{20,400}|AKIA[A-Z\d]{16}|AIza[\w-]{35})"
+    r"|(?<=Bearer )(?=[\w.~+/-]{0,99}\d)[\w.~+/-]{20,4000}=*"
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{40,9000}-----END [A-Z ]{0,20}PRIVATE KEY-----",
+    re.ASCII,
+)
+_KEY_SIGNS = (
+    *("sk-", "sk_", "k_live", "xai-", "xox", "gho_", "ghp_", "ghs_", "ghu_", "_pat_", "hf_"),
+    *("AKIA", "AIza", "Bearer ", "PRIVATE KEY"),
+)
+
+
+class _Pattern(NamedTuple):
+    kind: str
+    shape: re.Pattern[str]
+    holds: Callable[[str], bool]
+
+
+def _number(kind: str, shape: str, holds: Callable[[str], bool] = bool) -> _Pattern:
+    return _Pattern(kind, re.compile(rf"(?<!\d)(?<!\d\.)(?:{shape})(?!\d)", re.ASCII), holds)
+
+
+def _is_card(text: str) -> bool:
+    """By Luhn's check."""
+    digits = [int(sign) for sign in reversed(text) if sign.isdigit()]
+    return not (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10
+
+
+_EMAIL = r"(?<![\w.+%-])\w[\w.+%'-]{0,63}@(?:[a-z\d-]{1,63}\.){1,8}[a-z]{2,24}"
+_BIRTHDAY = r"(?:18|19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+_PERSONAL = [  # of two that overlap, the earlier one wins
+    _Pattern("EMAIL", re.compile(_EMAIL, re.ASCII | re.IGNORECASE), bool),
+    _number("ID", rf"[1-8]\d{{5}} ?{_BIRTHDAY} ?\d{{3}}[\dXx]"),
+    _number("CARD", r"[2-6]\d{3}(?:[ -]\d{4}){3}[ -]\d{3}", _is_card),
+    _number("CARD", r"[2-6]\d{3}(?:(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5}|\d{9,15})", _is_card),
+    _number("PHONE", r"(?:(?:\+|00)?86[- ]?)?1[3-9]\d[- ]?\d{4}[- ]?\d{4}"),
+    _number("PHONE", r"\+[1-9](?:[ .-]?\(?\d\)?){7,14}"),
+    _number("PHONE", r"(?:1[-. ])?(?:\(\d{3}\) ?|\d{3}[-. ])\d{3}[-. ]\d{4}"),
+    _number("PHONE", r"(?:0\d{2,4}[- ]|\(0\d{2,4}\) ?)\d{3,4}[- ]?\d{3,4}"),
+]
+_WORTH_A_LOOK = re.compile(r"[@＠]|\d\d\d")
+
+
+def personal_data(text: str) -> Iterator[Span]:
+    if _WORTH_A_LOOK.search(text):
+        plain = text if text.isascii() else text.translate(_PLAIN)
+        for kind, shape, holds in _PERSONAL:
+            yield from ((*found.span(), kind) for found in shape.finditer(plain) if holds(found[0]))
+
+
+def may_hold_a_key(text: str, known: list[str]) -> bool:
+    """Quick, since every event is put to it."""
+    return any(map(text.__contains__, _KEY_SIGNS)) or any(map(text.__contains__, known))
+
+
+def keys(text: str, known: list[str]) -> Iterator[Span]:
+    if may_hold_a_key(text, known):
+        yield from ((*found.span(), "KEY") for found in _KEY.finditer(text))
+        for key in known:
+            yield from literally(text, key, "KEY")
+
+
+def literally(text: str, wanted: str, kind: str) -> Iterator[Span]:
+    at = text.find(wanted)
+    while at >= 0:
+        yield at, at + len(wanted), kind
+        at = text.find(wanted, at + len(wanted))

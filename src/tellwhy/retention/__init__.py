@@ -1,0 +1,1 @@
+"""Take out of the journal what must not stay, in such a way that its chains still verify."""

@@ -1,0 +1,34 @@
+"""Drop a run's bodies, and say so in its chain."""
+
+from collections.abc import Collection, Sequence
+
+from tellwhy.core.events import Event, stamp
+from tellwhy.core.jsontext import Json
+from tellwhy.core.state import RunState
+from tellwhy.journal import chain
+from tellwhy.journal.store import Store
+
+
+def drop(
+    store: Store,
+    run_id: str,
+    kind: str,
+    signed: Json,
+    *,
+    only: Collection[int] | None = None,
+    placeholders: Sequence[str] | None = None,
+) -> None:
+    """Of all its events and all its vault, unless some are named. Raises `RunHeld`."""
+    lease = store.claim(run_id)
+    try:
+        rows = store.undamaged(run_id)
+        facts: Json = {"through": len(rows)} if only is None else {"events": sorted(only)}
+        tombstone = chain.seal(
+            Event(run_id, len(rows) + 1, kind, stamp(), 0, facts, signed), rows[-1].hash
+        )
+        gone = chain.dropped([*rows, tombstone])
+        left = [row._replace(body=None) if row.seq in gone else row for row in rows]
+        run = RunState.fold(chain.unsealed([*left, tombstone]))
+        store.drop(lease, tombstone, gone, run, placeholders)
+    finally:
+        store.release(lease)

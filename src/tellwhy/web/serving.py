@@ -1,0 +1,132 @@
+"""The server: a socket, the check on every request, and errors as pages."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tellwhy.core.errors import JournalError, RunHeld, TellwhyError, UsageError
+from tellwhy.core.jsontext import encodable
+from tellwhy.interop.inbox import Inbox
+from tellwhy.oversight import Journal
+from tellwhy.web.access import Access
+from tellwhy.web.pages import Pages
+from tellwhy.web.rendering import POLICY, render
+
+_SWEEP_SECONDS = 10
+_HEADERS = {
+    "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def serve(journal: Journal, host: str, port: int, names: list[str]) -> None:
+    listening = _listen(host, port)
+    port = listening.getsockname()[1]
+    access = Access([host, *names], port)
+    journal._store.add([])  # traces may come before any run does
+    shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    full, limited = (
+        f"http://{shown}:{port}/?token={quote(one, '')}" for one in access.tokens.values()
+    )
+    print(f"{full}\nRead-only: {limited}", flush=True)
+    # No access log: an address may hold a token.
+    config = uvicorn.Config(
+        application(journal, access),
+        log_level="warning",
+        access_log=False,
+        ws="none",
+        timeout_graceful_shutdown=3,
+    )
+    uvicorn.Server(config).run([listening])
+
+
+def application(journal: Journal, access: Access) -> Starlette:
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        sweeping = asyncio.create_task(_keep_sweeping(Inbox(journal._store)))
+        yield
+        sweeping.cancel()
+
+    return Starlette(
+        routes=Pages(journal).routes(),
+        middleware=[Middleware(_Guard, access)],
+        exception_handlers={HTTPException: _refusal, TellwhyError: _refusal},
+        lifespan=lifespan,
+    )
+
+
+class _Guard:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, app, extra = Request(scope), self._app, Response()
+        try:
+            role = request.state.role = self._access.role_of(request)
+            if request.query_params.get("token") == (token := self._access.tokens[role]):
+                secure = request.url.scheme == "https"
+                extra.set_cookie(
+                    self._access.cookie, token, httponly=True, samesite="lax", secure=secure
+                )
+        except HTTPException as error:
+            app = _refusal(request, error)
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                cookie = {k: v for k, v in extra.headers.items() if k == "set-cookie"}
+                MutableHeaders(scope=message).update(_HEADERS | cookie)
+            await send(message)
+
+        return await app(scope, receive, with_headers)
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, message, headers = error.status_code, error.detail, error.headers
+    else:
+        status = (
+            409 if isinstance(error, RunHeld) else 503 if isinstance(error, JournalError) else 400
+        )
+        message, headers = str(error), None
+    if "text/html" in request.headers.get("accept", ""):
+        return HTMLResponse(render("refusal", message=message, offline=True), status, headers)
+    return PlainTextResponse(encodable(message), status, headers)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listening = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Try another --port."
+        ) from None
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
+
+
+async def _keep_sweeping(inbox: Inbox) -> None:
+    while True:
+        try:
+            await asyncio.to_thread(inbox.sweep)
+        except TellwhyError as error:
+            logging.getLogger("tellwhy").warning("%s", error)
+        await asyncio.sleep(_SWEEP_SECONDS)
