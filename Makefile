@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench-local bench-crashes bench-policy bench-findings bench-cause bench-hindsight bench-memory bench-workflow clean
+# PostgreSQL does not run as root, and another user cannot read root's folders.
+SERVERS ?= $(if $(filter 0,$(shell id -u)),/opt/tellwhy-servers,$(CURDIR)/.servers)
+export PATH := $(PATH):$(SERVERS)/bin
+
+.PHONY: demo test check clean install-servers
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
@@ -45,6 +49,15 @@ bench-memory: $(VENV)/has-all
 
 bench-workflow: $(VENV)/has-all
 	$(BIN)/python -m bench.workflow
+
+bench-viewer: $(VENV)/has-all
+	$(BIN)/python -m bench.viewer
+
+install-servers: $(SERVERS)/bin/temporal
+
+$(SERVERS)/bin/temporal:
+	micromamba create --yes --quiet --prefix "$(SERVERS)" --override-channels --channel conda-forge \
+		postgresql=18 pgvector temporalio-cli
 
 clean:
 	rm -rf "$(VENV)"

@@ -106,9 +106,9 @@ def carry_on() -> None:
     """Start the run or resume it, and answer its questions as an honest person would."""
     append = Store.append
 
-    def watched(store: Store, lease: Any, rows: Any, **options: Any) -> None:
+    def watched(store: Store, lease: Any, rows: Any, *more: Any, **options: Any) -> None:
         moment()
-        append(store, lease, rows, **options)
+        append(store, lease, rows, *more, **options)
         for row in rows:
             note("committed", row.hash.hex())
         moment()

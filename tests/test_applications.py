@@ -237,5 +237,5 @@ def test_thin_material_is_put_to_a_model_and_then_to_a_person(provider):
     Path("material").mkdir()
     Path("material/competitors.txt").write_text("Glow is a cheaper lamp.\nUnrelated.")
 
-    assert agent.resume(run.id, reply="It folds flat.").answer == GOOD
+    assert agent.resume(run.id, reply="It lasts 40 hours and folds flat.").answer == GOOD
     assert '["Glow is a cheaper lamp."]' in provider.requests[3]["messages"][-1]["content"]

@@ -4,11 +4,10 @@ import asyncio
 import json
 import socket
 from email.utils import formatdate
-from pathlib import Path
 from time import time
 
 import pytest
-from support.journal import column, errors, sql
+from support.journal import column, errors, events_of, sql
 from support.provider import (
     chat,
     delta,
@@ -23,7 +22,6 @@ from support.shop import lookup_order, refund
 
 from tellwhy import Agent, RunNotDone, Tool, tool
 from tellwhy.journal.requests import requests
-from tellwhy.journal.store import Store
 from tellwhy.models import OpenAIModel
 
 GPT, CLAUDE = "openai:gpt-4o", "anthropic:claude-sonnet-4-5"
@@ -76,7 +74,7 @@ def test_a_refund_from_request_to_answer(model, run, provider):
     assert sql("SELECT input_tokens, output_tokens FROM runs") == [(3000, 300)]
     assert {request.get("stream", False) for request in provider.requests} == {run.streamed}
     assert provider.requests[0]["model"] == model.partition(":")[2]
-    recorded = requests(Store(Path("tellwhy.db").absolute()).events(done.id))
+    recorded = requests(events_of(done.id))
     assert [request for _, request in recorded] == provider.requests
 
 

@@ -6,12 +6,11 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support.journal import column, sql
+from support.journal import column, events_of, sql
 from support.provider import chat, function
 from support.shop import lookup_order, scripted
 
@@ -19,7 +18,6 @@ from tellwhy import Agent, TellwhyError
 from tellwhy.core.events import Event
 from tellwhy.core.state import RunState
 from tellwhy.journal.requests import difference, requests
-from tellwhy.journal.store import Store
 from tellwhy.testing import call
 
 LOOKUP = call("lookup_order", order_id="A-100")
@@ -74,7 +72,7 @@ def test_any_text_survives_and_any_client_can_read_the_views(text):
     explained = call("echo", text=text, _why={"reason": text})
     run = scripted(explained, text, tools=[echo]).run(text)
 
-    state = RunState.fold(Store(Path("tellwhy.db").absolute()).events(run.id))
+    state = RunState.fold(events_of(run.id))
     assert state == run._state
     assert (state.answer, state.messages[2].value) == (text, text)
     shown = text.encode(errors="backslashreplace").decode().replace("\0", r"\u0000")

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 from support.governed import ASK_LARGE, app, governed, ledger
-from support.journal import column
+from support.journal import column, events_of
 
 from tellwhy import Journal, TellwhyError
 from tellwhy.journal import chain
-from tellwhy.journal.store import Store
 from tellwhy.testing import call
 
 BLOCK_LARGE = ASK_LARGE.replace("ask", "block")
@@ -68,7 +67,7 @@ def test_any_change_to_any_column_is_caught(name, change):
 
 
 def test_a_chain_that_was_rebuilt_is_caught_by_the_receipt_alone(run):
-    events, head = Store(Path("tellwhy.db").absolute()).events(run.id), chain.START
+    events, head = events_of(run.id), chain.START
     events[3].body["arguments"]["amount"] = 8
     with closing(sqlite3.connect("tellwhy.db")) as connection, connection:
         for event in events:

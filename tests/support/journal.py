@@ -5,6 +5,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from tellwhy import Journal
+from tellwhy.journal.chain import unsealed
+
 
 def sql(query, *parameters, db="tellwhy.db"):
     with closing(sqlite3.connect(db)) as connection:
@@ -13,6 +16,10 @@ def sql(query, *parameters, db="tellwhy.db"):
 
 def column(query, *parameters):
     return [row[0] for row in sql(query, *parameters)]
+
+
+def events_of(run_id):
+    return unsealed(Journal()._store.undamaged(run_id))
 
 
 def errors():

@@ -38,7 +38,9 @@ class Sums:
     def work_out(self, wanted: Decimal, documents: Sequence[Document]) -> Source | None:
         """`documents` come newest first."""
         self._read = {
-            document: self._read.get(document) or [*islice(_numbers(document), 4 * _MOST_AMOUNTS)]
+            document: self._read[document]
+            if document in self._read
+            else [*islice(_numbers(document), 4 * _MOST_AMOUNTS)]
             for document in documents
         }
         numbers = [number for some in self._read.values() for number in some]
