@@ -4,9 +4,9 @@ BIN := $(VENV)/bin
 
 # PostgreSQL does not run as root, and another user cannot read root's folders.
 SERVERS ?= $(if $(filter 0,$(shell id -u)),/opt/tellwhy-servers,$(CURDIR)/.servers)
-export PATH := $(PATH):$(SERVERS)/bin
+export PATH := $(SERVERS)/bin:$(PATH)
 
-.PHONY: demo test check clean install-servers
+.PHONY: demo test check clean servers install-servers
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
@@ -50,8 +50,14 @@ bench-memory: $(VENV)/has-all
 bench-workflow: $(VENV)/has-all
 	$(BIN)/python -m bench.workflow
 
+bench-fleet: $(VENV)/has-all install-servers
+	$(BIN)/python -m bench.fleet
+
 bench-viewer: $(VENV)/has-all
 	$(BIN)/python -m bench.viewer
+
+servers: $(VENV)/has-all install-servers
+	@$(BIN)/python tests/support/servers.py
 
 install-servers: $(SERVERS)/bin/temporal
 

@@ -3,6 +3,8 @@ import subprocess
 import sys
 
 import pytest
+from support import servers
+from support.needs import program
 from support.provider import Hook, Provider
 from support.serving import serving
 
@@ -20,6 +22,28 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr(backoff, "FIRST_WAIT", 0.001)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    program("postgres")
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    program("temporal")
+    with servers.Temporal() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, workplace, monkeypatch):
+    """The contract: a test that uses this holds on both databases."""
+    if request.param == "postgres":
+        monkeypatch.setenv("TELLWHY_DB", request.getfixturevalue("postgres").database())
+    return request.param
 
 
 @pytest.fixture

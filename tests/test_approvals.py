@@ -21,6 +21,8 @@ from tellwhy.core import approvals
 from tellwhy.core.events import stamp
 from tellwhy.testing import call
 
+pytestmark = pytest.mark.usefixtures("database")
+
 LARGE = call("refund", order_id="A-100", amount=900)
 
 
@@ -52,9 +54,10 @@ def test_a_run_waits_and_is_approved_and_resumed_by_other_processes(tellwhy):
 
     tellwhy("approve", asked["id"], "--by", "财务", "--note", "Checked.")
     assert ledger() == [] and tellwhy("approvals", "--json").stdout == "[]\n"
+    db = os.environ.get("TELLWHY_DB", "../tellwhy.db")
     Path("elsewhere").mkdir()
     os.chdir("elsewhere")
-    assert tellwhy("resume", run["id"], "--db", "../tellwhy.db").stdout == "Finished.\n"
+    assert tellwhy("resume", run["id"], "--db", db).stdout == "Finished.\n"
     os.chdir("..")
 
     assert ledger() == ["A-100 900"] and verdicts() == [("ask", "large", "ok")]

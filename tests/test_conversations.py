@@ -114,7 +114,7 @@ def test_two_runs_cannot_take_one_turn(monkeypatch):
     agent = scripted("Hi.")
     turn = conversations.next_turn(agent._store, "c", None)
     agent.run("First", conversation="c")
-    monkeypatch.setattr("tellwhy.agent.next_turn", lambda *_: turn)
+    monkeypatch.setattr("tellwhy.runner.next_turn", lambda *_: turn)
 
     with pytest.raises(RunHeld, match="just taken this turn"):
         agent.run("Second", conversation="c")

@@ -13,7 +13,7 @@ from tellwhy.memory import gist, index, table
 
 
 @pytest.fixture
-def memory():
+def memory(database):
     return Memory(embedder=None)
 
 

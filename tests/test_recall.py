@@ -43,7 +43,7 @@ def test_the_networks_give_what_their_makers_published():
     assert odds == pytest.approx([8.607, -4.320], abs=0.4)
 
 
-def test_meaning_is_found_without_shared_words_and_across_languages():
+def test_meaning_is_found_without_shared_words_and_across_languages(database):
     memory = filled()
 
     for query, expected in {

@@ -12,6 +12,8 @@ from support.shop import lookup_order, scripted
 from tellwhy import Agent, Journal, Memory, TellwhyError, ToolError, tool
 from tellwhy.testing import call
 
+pytestmark = pytest.mark.usefixtures("database")
+
 LOOKUP, PAY = call("lookup_order", order_id="A-100"), call("refund", order_id="A-100", amount=80)
 
 

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,6 +19,8 @@ from support.shop import scripted
 from tellwhy import Agent, Journal, RunHeld, TellwhyError, tool
 from tellwhy.journal import leases
 from tellwhy.testing import call
+
+pytestmark = pytest.mark.usefixtures("database")
 
 ROOT = Path(__file__).parent.parent
 LARGE = call("refund", order_id="A-100", amount=900)
@@ -141,11 +142,10 @@ def test_a_run_at_work_cannot_be_resumed_by_another_process(tellwhy):
     assert tellwhy("resume", "last").stdout == "Finished.\n" and len(ledger()) == 1
 
 
-def test_a_frozen_process_that_wakes_after_a_takeover_records_nothing(monkeypatch):
+def test_a_frozen_process_that_wakes_after_a_takeover_records_nothing():
     with inside_the_refund() as process:
         process.send_signal(signal.SIGSTOP)
-        now = time.time()
-        monkeypatch.setattr(leases.time, "time", lambda: now + leases.LEASE_SECONDS + 1)
+        sql("UPDATE leases SET expires = expires - ?", leases.LEASE_SECONDS + 1)
         assert scripted(LARGE, "done", tools=[refund]).resume("last").status == "waiting"
         before = Journal().receipt()["runs"]
 

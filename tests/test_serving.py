@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import httpx2
+import pytest
 from support.governed import ASK_LARGE, governed
 from support.journal import column
 from support.provider import chat
@@ -14,6 +15,8 @@ from support.showcase import fill
 
 from tellwhy import Agent, Journal, Memory
 from tellwhy.testing import call
+
+pytestmark = pytest.mark.usefixtures("database")
 
 READER = {"Authorization": "Bearer reader"}
 TRACES = Path(__file__).parent / "cases/traces"

@@ -15,6 +15,8 @@ from support.shop import lookup_order
 from tellwhy import Agent, Journal, TellwhyError
 from tellwhy.testing import ScriptedModel, assert_called, assert_not_called, call
 
+pytestmark = pytest.mark.usefixtures("database")
+
 LARGE = call("refund", order_id="A-100", amount=900)
 HAND_ON = call("clerk", task="Refund A-100")
 

@@ -13,7 +13,8 @@ from tellwhy.core.events import conversation_key, present, stamp
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, plain
 from tellwhy.core.wording import checked_name
-from tellwhy.db.sqlite import locate
+from tellwhy.db.database import reading
+from tellwhy.db.location import Db, locate
 from tellwhy.evidence.findings import findings
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.differences import compare
@@ -36,7 +37,7 @@ class Journal:
     An answer is only recorded. `Agent.resume` carries the run on.
     """
 
-    def __init__(self, db: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, db: Db | None = None) -> None:
         self._store = Store(locate(db))
 
     def run(self, run_id: str) -> Run:
@@ -153,7 +154,8 @@ class Journal:
 
     def receipt(self) -> Json:
         """Keep this where the journal's writers cannot change it, for `verify`."""
-        return proof.receipt(self._store.path)
+        with reading(self._store.location) as connection:
+            return proof.receipt(connection)
 
     def verify(
         self, *, against: Mapping[str, Any] | str | os.PathLike[str] | None = None
@@ -161,7 +163,13 @@ class Journal:
         """Check every chain, and a receipt or its file if one is given."""
         if isinstance(against, str | os.PathLike):
             against = proof.read_receipt(Path(against).expanduser())
-        return proof.verify(self._store.path, against)
+        return proof.verify(self._store.location, against)
+
+    def migrate(self, url: str) -> proof.Verification:
+        """Copy this SQLite journal into an empty PostgreSQL database, and verify the copy."""
+        from tellwhy.journal.moving import move
+
+        return move(self._store.location, locate(url))
 
     def stats(
         self,
@@ -232,7 +240,7 @@ class Journal:
         return {"dropped": pruning.dropped, "kept": pruning.reasons, "dry_run": dry_run, **sizes}
 
     def __repr__(self) -> str:
-        return f"Journal({str(self._store.path)!r})"
+        return f"Journal({str(self._store.location)!r})"
 
     def _learnt(self, report: Json) -> Json:
         from tellwhy.runtime.remembering import remember

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tellwhy import examples
 from tellwhy.core.errors import UsageError
 from tellwhy.core.wording import did_you_mean
-from tellwhy.db.sqlite import locate
+from tellwhy.db.location import Db, locate
 from tellwhy.runtime.importing import import_file, import_module
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tellwhy.models.naming import Models
 
 
-def load(target: str, model: "Models | None" = None, db: str | Path | None = None) -> "Agent":
+def load(target: str, model: "Models | None" = None, db: Db | None = None) -> "Agent":
     """The name may be left out of `file.py:name` if the file has one agent."""
     known_as, journal = absolute(target), db and locate(db)  # importing may change the folder
     return _find(target)._launched(known_as, model, journal)

@@ -1,17 +1,27 @@
 """Read the journal as any SQL client would."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+
+import psycopg
+from psycopg.types.numeric import FloatLoader
 
 from tellwhy import Journal
 from tellwhy.journal.chain import unsealed
 
 
-def sql(query, *parameters, db="tellwhy.db"):
-    with closing(sqlite3.connect(db)) as connection:
-        return connection.execute(query, parameters).fetchall()
+def sql(query, *parameters, db=None):
+    db = str(db or os.environ.get("TELLWHY_DB", "tellwhy.db"))
+    if not db.startswith("postgresql://"):
+        with closing(sqlite3.connect(db)) as connection, connection:
+            return connection.execute(query, parameters).fetchall()
+    with psycopg.connect(db) as connection:
+        connection.adapters.register_loader("numeric", FloatLoader)
+        cursor = connection.execute(query.replace("?", "%s"), parameters or None)
+        return cursor.fetchall() if cursor.description else []
 
 
 def column(query, *parameters):

@@ -20,6 +20,7 @@ from tellwhy.cli import (
     remembering,
     replaying,
     running,
+    scaling,
 )
 from tellwhy.cli.output import complain
 from tellwhy.core.errors import RunHeld, TellwhyError, Undelivered
@@ -41,6 +42,7 @@ for command in (
     *(reading.sql, auditing.stats, auditing.receipt, auditing.verify),
     *(inspecting.tools, inspecting.graph),
     *(operating.serve, operating.export, operating.erase, operating.prune),
+    *(scaling.submit, scaling.worker, scaling.migrate),
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
 

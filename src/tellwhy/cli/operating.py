@@ -134,7 +134,8 @@ def erase(
     show_json(done) if as_json else _show_erasure(done)
     if not (dry_run or done["purged"]):
         complain(
-            "Another program is reading the journal, so its log still holds the text. Repeat this."
+            "The database's files may still hold the text. Repeat this, with shrinking, when no "
+            "other program is reading the journal."
         )
         raise typer.Exit(1)
 

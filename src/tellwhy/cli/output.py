@@ -21,7 +21,9 @@ from tellwhy.explain.page import Piece, safe, styled
 
 Db = Annotated[
     str | None,
-    typer.Option("--db", metavar="PATH", help="The journal. Default: TELLWHY_DB, else tellwhy.db."),
+    typer.Option(
+        "--db", metavar="PATH_OR_URL", help="The journal. Default: TELLWHY_DB, else tellwhy.db."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 RunName = Annotated[str, typer.Argument(help="A run's id, the start of one, or `last`.")]

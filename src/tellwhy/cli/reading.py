@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -25,8 +25,9 @@ from tellwhy.core.events import Event, Status
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import clip, count
-from tellwhy.db import query as guarded
-from tellwhy.db.sqlite import connect, locate
+from tellwhy.db.database import reading
+from tellwhy.db.location import locate
+from tellwhy.db.results import too_slow
 from tellwhy.explain.account import account
 from tellwhy.explain.lines import local_time
 from tellwhy.explain.page import Piece, styled
@@ -116,8 +117,8 @@ def sql(
     """
     if not 0 < timeout <= 86_400:
         raise UsageError(f"--timeout is a number of seconds, up to a day, not {timeout:g}.")
-    with closing(connect(locate(db), write=False)) as connection, _no_longer_than(timeout):
-        columns, rows = guarded.select(connection, query, timeout)
+    with reading(locate(db)) as connection, _no_longer_than(timeout):
+        columns, rows = connection.guarded(query, timeout)
     if as_json:
         show_json(rows)
     else:
@@ -131,7 +132,7 @@ def _no_longer_than(seconds: float) -> Iterator[None]:
     """SQLite cannot be interrupted inside one function, such as a search of a huge text."""
 
     def give_up() -> None:
-        complain(guarded.too_slow(seconds))
+        complain(too_slow(seconds))
         os._exit(2)
 
     watchdog = threading.Timer(seconds + 1, give_up)

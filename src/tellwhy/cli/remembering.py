@@ -9,7 +9,6 @@ from tellwhy.cli.output import AsJson, Db, RunName, page_width, show, show_json,
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.memories import DEFAULT_SCOPE, Entry, Kind, Trust
 from tellwhy.core.wording import call_text, clip, count
-from tellwhy.db.sqlite import connect, locate
 from tellwhy.explain.lines import Lines, local_time, writer_of
 from tellwhy.explain.page import Piece, styled
 from tellwhy.oversight import Journal
@@ -166,8 +165,8 @@ def _memory(db: str | None, *, by_keywords: bool = True, scope: str = "") -> "Me
     from tellwhy.memory.loading import EMBEDDER
     from tellwhy.memory.memory import Memory
 
-    connect(locate(db), write=False).close()  # a mistyped path is an error, not an empty memory
     plain = Memory(db, embedder=None)
+    plain._table.size()  # a mistyped path is an error, not an empty memory
     return plain if by_keywords else Memory(db, embedder=plain._table.embedder(scope) or EMBEDDER)
 
 

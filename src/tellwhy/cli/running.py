@@ -76,7 +76,7 @@ def run(
     """Run an agent and print its answer. Exits with 3 if it waits, and 1 if it has no answer."""
     with stdout_reserved():
         agent = load(target, model, db)
-    opening = agent._opening(prompt, dict(map(_attribute, user or ())), conversation, scope)
+    opening = agent._opening(prompt, attributes_of(user), conversation, scope)
     carry_out(agent, lambda listener: agent._run(opening, listener), as_json)
 
 
@@ -93,7 +93,7 @@ def chat(
     with stdout_reserved():
         agent = load(target, model, db)
     name = conversation or f"chat-{secrets.token_hex(4)}"
-    attributes, live = dict(map(_attribute, user or ())), sys.stdout.isatty() and not as_json
+    attributes, live = attributes_of(user), sys.stdout.isatty() and not as_json
     show(styled((f"To go on with this later: --conversation {name}", "dim")), to_stderr=True)
     runs: list[Run] = []
     try:
@@ -159,7 +159,7 @@ def agent_of(
         os.chdir(run.launch["folder"])
     try:
         with stdout_reserved():
-            return load(known_as, model, journal._store.path)
+            return load(known_as, model, journal._store.location)
     except UsageError as error:
         moved = "" if target else " If the agent has moved, give --target."
         raise UsageError(f"{str(error).rstrip('.')}.{moved}") from None
@@ -172,7 +172,7 @@ def carry_out(agent: "Agent", work: Work, as_json: bool) -> None:
 
 def _see_through(agent: "Agent", work: Work, *, live: bool) -> Run:
     done = _watch(work) if live else _await(work)
-    while live and sys.stdin.isatty() and ask_on_the_spot(Journal(agent._store.path), done):
+    while live and sys.stdin.isatty() and ask_on_the_spot(Journal(agent._store.location), done):
         done = _watch(partial(agent._resume, done.id, False))
     return done
 
@@ -231,6 +231,10 @@ def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
     if not as_json:
         hint = f"Run {state.id} is done. See why: tellwhy why {state.id}"
         show(styled((hint, "dim")), to_stderr=True)
+
+
+def attributes_of(given: list[str] | None) -> Json:
+    return dict(map(_attribute, given or ()))
 
 
 def _attribute(given: str) -> tuple[str, Any]:

@@ -20,6 +20,7 @@ Kind = Literal[
     "recall",
     "cut",
     "message",
+    "queued",
     "waiting",
     "announced",
     "answer",
@@ -40,6 +41,7 @@ CallStatus = Literal[
     "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
 ]
 Status = Literal["queued", "running", "waiting", "done", "failed", "stopped", "cancelled"]
+OPEN = ("queued", "running", "waiting")
 
 VERSION = 1  # of every kind so far; a kind only ever gains fields
 

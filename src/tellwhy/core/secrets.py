@@ -3,7 +3,9 @@
 import os
 import re
 
-_VARIABLE = re.compile(r"API_?KEY|SECRET_?(ACCESS_)?KEY|^(HF|TELLWHY(_READ)?)_TOKEN$|_VAULT_KEY$")
+_VARIABLE = re.compile(
+    r"API_?KEY|SECRET_?(ACCESS_)?KEY|^(HF|TELLWHY(_READ)?)_TOKEN$|_VAULT_KEY$|^PGPASSWORD$"
+)
 _given: set[str] = set()
 
 

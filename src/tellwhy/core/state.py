@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from tellwhy.core.errors import UsageError
-from tellwhy.core.events import AFTERTHOUGHTS, TOMBSTONES, Event, Status
+from tellwhy.core.events import AFTERTHOUGHTS, OPEN, TOMBSTONES, Event, Status
 from tellwhy.core.jsontext import Json
 from tellwhy.core.memories import DEFAULT_SCOPE
 from tellwhy.core.messages import (
@@ -148,7 +148,7 @@ class Step:
 class RunState:
     start: Event
     last: Event
-    turn: Event  # the latest to set the status: run_started, waiting, resumed or run_ended
+    turn: Event  # the latest to set the status: run_started, queued, waiting and so on
     manifest: Json
     versions: Json  # of its instructions and policy
     launch: Json  # how to load its agent again
@@ -233,7 +233,7 @@ class RunState:
 
     @property
     def resumable(self) -> bool:
-        return self.status in ("running", "waiting", "failed") and not (self.imported or self.lost)
+        return self.status in (*OPEN, "failed") and not (self.imported or self.lost)
 
     @property
     def decisions(self) -> list[Event]:
@@ -359,7 +359,7 @@ class RunState:
                 self._cut(event)
             case "announced":
                 self.announcement = event
-            case "waiting" | "resumed" | "run_ended":
+            case "queued" | "waiting" | "resumed" | "run_ended":
                 self._turned(event, before)
 
     def _turned(self, event: Event, before: str) -> None:

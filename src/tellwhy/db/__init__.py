@@ -1,1 +1,1 @@
-"""The database: connections, schema and guarded queries."""
+"""The database: one schema and one SQL, on SQLite or PostgreSQL."""

@@ -1,36 +1,38 @@
-"""One database file. It is opened on first use, and may be shared by threads."""
+"""One database. It is opened on first use, and may be shared by threads."""
 
 import os
-import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tellwhy.db import sqlite
+from tellwhy.core.errors import UsageError
+from tellwhy.db.connection import Connection, NoJournal, Record
+from tellwhy.db.location import Location
+from tellwhy.db.sqlite import opening
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, location: Location) -> None:
+        self.location = location
         self._lock = threading.Lock()
-        self._connections: dict[tuple[int, bool], sqlite3.Connection] = {}
-        # Also at exit: closing folds the write-ahead log into the file, which is then whole.
+        self._connections: dict[tuple[int, bool], Connection] = {}
+        # Also at exit: closing folds SQLite's log into its file, which is then whole.
         weakref.finalize(self, _close, self._connections, self._lock)
 
     def exists(self) -> bool:
-        """Before the first run or memory there is no file, and so nothing to find."""
+        """Before the first run or memory there is no journal, and so nothing to find."""
         try:
             with self._using(write=False):
                 return True
-        except sqlite.NoJournal:
+        except NoJournal:
             return False
 
-    def select(self, query: str, *parameters: Any) -> list[sqlite3.Row]:
+    def select(self, query: str, *parameters: Any) -> list[Record]:
         with self._using(write=False) as connection:
-            return connection.execute(query, parameters).fetchall()
+            return connection.select(query, parameters)
 
     def setting(self, name: str, *, default: str) -> str:
         """The first to ask for it decides its value."""
@@ -46,43 +48,76 @@ class Database:
             connection.execute("UPDATE settings SET value = ? WHERE name = ?", (value, name))
 
     def size(self) -> int:
-        """In bytes."""
-        files = (self.path, Path(f"{self.path}-wal"))
-        return sum(file.stat().st_size for file in files if file.exists())
+        with self._using(write=False) as connection:
+            return connection.size()
 
     def purge(self, *, rewrite: bool) -> bool:
-        """Leave nothing that was deleted in the files. False if a reader kept the log from going.
-
-        To `rewrite` gives the space back too, and other writers wait for it.
-        """
         with self._using(write=True) as connection:
-            if rewrite:
-                connection.execute("VACUUM")
-            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            return connection.purge(rewrite=rewrite)
 
     @contextmanager
-    def writing(
-        self, *, durable: bool = False, create: bool = False
-    ) -> Iterator[sqlite3.Connection]:
-        with self._using(write=True, create=create) as connection:
-            if durable:
-                connection.execute("PRAGMA synchronous = FULL")
-            with sqlite.transaction(connection):
-                yield connection
-            if durable:
-                connection.execute("PRAGMA synchronous = NORMAL")
+    def writing(self, *, durable: bool = False, create: bool = False) -> Iterator[Connection]:
+        """One transaction."""
+        with self._lock:
+            try:
+                connection = self._connection(write=True, create=create)
+                connection.begin(durable=durable)
+                try:
+                    yield connection
+                    connection.commit()
+                except BaseException:
+                    connection.rollback()
+                    raise
+            except opening.ERRORS as error:
+                raise opening.explained(error, self.location) from error
 
     @contextmanager
-    def _using(self, *, write: bool, create: bool = False) -> Iterator[sqlite3.Connection]:
+    def _using(self, *, write: bool) -> Iterator[Connection]:
+        with self._lock, _explaining(self.location):
+            yield self._connection(write=write, create=False)
+
+    def _connection(self, *, write: bool, create: bool) -> Connection:
         key = os.getpid(), write  # a connection must not cross a fork
-        with self._lock, sqlite.explained(self.path):
-            if key not in self._connections:
-                self._connections[key] = sqlite.connect(self.path, write=write, create=create)
-                self._connections[key].row_factory = sqlite3.Row
-            yield self._connections[key]
+        if key not in self._connections:
+            self._connections[key] = _connect(self.location, write=write, create=create)
+        return self._connections[key]
 
 
-def _close(connections: dict[tuple[int, bool], sqlite3.Connection], lock: threading.Lock) -> None:
+@contextmanager
+def reading(location: Location) -> Iterator[Connection]:
+    """A connection of its own, for work that takes long or leaves it changed."""
+    with _explaining(location), closing(_connect(location, write=False, create=False)) as one:
+        yield one
+
+
+def _connect(location: Location, *, write: bool, create: bool) -> Connection:
+    """An older journal is upgraded. A database that is not ours, or newer, is left untouched."""
+    if isinstance(location, Path):
+        return opening.connect(location, write=write, create=create)
+    postgres_installed()
+    from tellwhy.db.postgres.opening import connect
+
+    return connect(location, create=create)
+
+
+def postgres_installed() -> None:
+    try:
+        import psycopg  # noqa: F401
+    except ImportError:
+        raise UsageError(
+            "PostgreSQL needs psycopg. Install tellwhy with the extra [postgres]."
+        ) from None
+
+
+@contextmanager
+def _explaining(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except opening.ERRORS as error:
+        raise opening.explained(error, location) from error
+
+
+def _close(connections: dict[tuple[int, bool], Connection], lock: threading.Lock) -> None:
     if lock.acquire(timeout=1):
         for write in (False, True):
             if connection := connections.pop((os.getpid(), write), None):

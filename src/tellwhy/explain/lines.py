@@ -57,7 +57,7 @@ def source_words(source: Json) -> tuple[str, str]:
     if kind == "none":
         return "", f"has no source: it is {near or nowhere(source)}"
     if kind == "composed":
-        return f"was written by the model{',' * bool(near)}", near and f"and its {quote} is {near}"
+        return f"is free text{',' * bool(near)}", near and f"and its {quote} is {near}"
     if kind == "schema":
         return "is a choice that the tool offers", ""
     if "formula" in source:

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from tellwhy.core.approvals import next_commands
+from tellwhy.core.events import OPEN
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.wording import count, dollars, duration, percent
 from tellwhy.evidence.failures import message_of
@@ -12,6 +13,7 @@ from tellwhy.explain.page import Piece
 
 STATUS_STYLES = {
     "done": "green",
+    "queued": "cyan",
     "running": "cyan",
     "waiting": "yellow",
     "failed": "red",
@@ -151,12 +153,14 @@ class _Telling(Lines):
             self.traced(run["answer_sources"])
             return
         cause = run["cause"] or "It has not ended: it is still at work, or its process has died."
-        if status == "waiting" and not run["approval"]:
+        if status == "queued":
+            cause = "No worker has it yet. `tellwhy worker` starts one, or run it here:"
+        elif status == "waiting" and not run["approval"]:
             went = "Nobody answered in time" if run["expired"] else "Its question has been answered"
             cause = f"{went}, and it can go on."
         self.banner(status.capitalize(), (cause, STATUS_STYLES[status]))
         next_steps = next_commands(run["id"], run["approval"])
-        for command in next_steps if status in ("running", "waiting") else next_steps[:-1]:
+        for command in next_steps if status in OPEN else next_steps[:-1]:
             self.banner("", (command, "cyan"))
 
     def _step(self, step: Json) -> None:

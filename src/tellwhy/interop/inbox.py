@@ -73,7 +73,10 @@ class Inbox:
             runs, problem = {}, f"The trace {trace} cannot be read: {error!r:.200}"
         outdated = [self._undoing(id) for id in before if runs and id not in runs]
         with self._store.writing() as connection:
+            connection.lock(f"trace {trace}")
             for id, counted in filter(None, outdated):
+                if not connection.select("SELECT 1 FROM trace_runs WHERE run_id = ?", (id,)):
+                    continue  # another request has just replaced it
                 for table, key in (
                     ("events", "run_id"),
                     ("summaries", "id"),

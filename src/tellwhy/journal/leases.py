@@ -4,7 +4,6 @@ import json
 import math
 import os
 import secrets
-import sqlite3
 import threading
 import time
 import weakref
@@ -14,6 +13,7 @@ from dataclasses import dataclass, field
 
 from tellwhy.core.errors import JournalError, RunHeld
 from tellwhy.core.jsontext import Json, dumps
+from tellwhy.db.connection import Connection
 from tellwhy.journal import holders
 
 LEASE_SECONDS = 10.0
@@ -36,47 +36,47 @@ class Lease:
         return abs(time.time() - self.renewed) > LEASE_SECONDS / 4
 
 
-def claim(connection: sqlite3.Connection, lease: Lease) -> None:
+def claim(connection: Connection, lease: Lease) -> None:
     """Take the lease, or raise `RunHeld`. A cancel that its last holder missed is kept."""
-    held = connection.execute(
-        "SELECT holder, expires, cancel FROM leases WHERE run_id = ?", (lease.run_id,)
-    ).fetchone()
-    holder, expires, cancel = held or ("", 0, None)
+    connection.lock(lease.run_id)
+    query = "SELECT holder, expires, cancel FROM leases WHERE run_id = ?"
+    holder, expires, cancel = next(iter(connection.select(query, (lease.run_id,))), ("", 0, None))
     lease.renewed = time.time()
-    if expires > lease.renewed and not holders.has_died(holder):
+    now = lease.renewed + connection.skew
+    if expires > now and not holders.has_died(holder):
         raise RunHeld(
             f"Run {lease.run_id} is held by {holders.describe(holder)}. Wait for it to end, "
-            f"or if it has died, try again in {math.ceil(expires - lease.renewed)} s."
+            f"or if it has died, try again in {math.ceil(expires - now)} s."
         )
     lease.cancel = cancel and json.loads(cancel)
     connection.execute(
-        "REPLACE INTO leases VALUES (?, ?, ?, ?, ?)",
-        (lease.run_id, lease.token, holders.this_process(), lease.renewed + LEASE_SECONDS, cancel),
+        "INSERT INTO leases VALUES (?, ?, ?, ?, NULL) ON CONFLICT (run_id) DO UPDATE"
+        " SET token = excluded.token, holder = excluded.holder, expires = excluded.expires",
+        (lease.run_id, lease.token, holders.this_process(), now + LEASE_SECONDS),
     )
 
 
-def check(connection: sqlite3.Connection, lease: Lease) -> None:
-    held = connection.execute(
-        "SELECT cancel FROM leases WHERE run_id = ? AND token = ?", (lease.run_id, lease.token)
-    ).fetchone()
-    if held is None:
+def check(connection: Connection, lease: Lease) -> None:
+    connection.lock(lease.run_id)
+    query = "SELECT cancel FROM leases WHERE run_id = ? AND token = ?"
+    if not (held := connection.select(query, (lease.run_id, lease.token))):
         raise RunHeld(f"Another process has taken over run {lease.run_id}, so this one stopped.")
-    lease.cancel = held[0] and json.loads(held[0])
+    lease.cancel = held[0][0] and json.loads(held[0][0])
 
 
-def renew(connection: sqlite3.Connection, lease: Lease) -> None:
+def renew(connection: Connection, lease: Lease) -> None:
     if lease.due:
-        now = time.time()
+        lease.renewed = time.time()
         connection.execute(
-            "UPDATE leases SET expires = ? WHERE run_id = ? AND token = ?",
-            (now + LEASE_SECONDS, lease.run_id, lease.token),
+            "UPDATE leases SET expires = ? WHERE run_id = ? AND token = ? AND expires > 0",
+            (lease.renewed + connection.skew + LEASE_SECONDS, lease.run_id, lease.token),
         )
-        lease.renewed = now
 
 
-def release(connection: sqlite3.Connection, lease: Lease, *, keep_cancel: bool) -> None:
+def release(connection: Connection, lease: Lease, *, keep_cancel: bool) -> None:
     """With `keep_cancel`, a request to cancel stays for the next holder."""
     mine = (lease.run_id, lease.token)
+    connection.lock(lease.run_id)
     connection.execute(
         "DELETE FROM leases WHERE run_id = ? AND token = ? AND (cancel IS NULL OR NOT ?)",
         (*mine, keep_cancel),
@@ -84,9 +84,10 @@ def release(connection: sqlite3.Connection, lease: Lease, *, keep_cancel: bool) 
     connection.execute("UPDATE leases SET expires = 0 WHERE run_id = ? AND token = ?", mine)
 
 
-def ask_to_cancel(connection: sqlite3.Connection, run_id: str, request: Json) -> bool:
-    query = "UPDATE leases SET cancel = coalesce(cancel, ?) WHERE run_id = ?"
-    return connection.execute(query, (dumps(request), run_id)).rowcount > 0
+def ask_to_cancel(connection: Connection, run_id: str, request: Json) -> bool:
+    connection.lock(run_id)
+    query = "UPDATE leases SET cancel = coalesce(cancel, ?) WHERE run_id = ? RETURNING 1"
+    return bool(connection.select(query, (dumps(request), run_id)))
 
 
 class Pulse:
@@ -126,14 +127,15 @@ class Pulse:
                 beat(leases)
 
 
-def watch(connection: sqlite3.Connection, lease: Lease) -> None:
-    """Ring the alarm if the run was cancelled or taken over."""
-    try:
-        check(connection, lease)
-    except RunHeld:
-        _ring(lease)
-    if lease.cancel:
-        _ring(lease)
+def watch(connection: Connection, held: list[Lease]) -> None:
+    """Ring the alarm of each run that was cancelled or taken over."""
+    query = "SELECT token, cancel FROM leases WHERE holder = ?"
+    cancels = {row[0]: row[1] for row in connection.select(query, (holders.this_process(),))}
+    for lease in held:
+        if cancel := cancels.get(lease.token):
+            lease.cancel = json.loads(cancel)
+        if lease.cancel or lease.token not in cancels:
+            _ring(lease)
 
 
 def _ring(lease: Lease) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import clip
-from tellwhy.db.schema import spending
+from tellwhy.db.views import spending
 from tellwhy.journal.store import Store
 
 _LISTED = 10
@@ -23,7 +23,7 @@ _WEAKEST = f"""SELECT action, confidence_method, count(*) AS steps, avg(confiden
     GROUP BY 1, 2 ORDER BY mean LIMIT {_LISTED}"""
 _CALLS = f"""SELECT tool, status, duration_ms, run_id,
     CASE WHEN status != 'ok' THEN substr(result, 1, 2000) END
-    FROM tool_calls WHERE {_CHOSEN} AND (started OR status = 'invalid') ORDER BY called_at"""
+    FROM tool_calls WHERE {_CHOSEN} AND (started = 1 OR status = 'invalid') ORDER BY called_at"""
 _MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS requests,
     sum(json_extract(facts, '$.input_tokens')) AS input_tokens,
     sum(json_extract(facts, '$.output_tokens')) AS output_tokens,
@@ -32,11 +32,12 @@ _MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS reques
     count(*) - count(json_extract(facts, '$.cost')) AS unpriced
     FROM events WHERE {_CHOSEN} AND {spending("")} GROUP BY 1 ORDER BY 2 DESC"""
 _AGENTS = f"""SELECT agent, count(*) AS runs, count(parent_step) AS as_child,
-    sum(status IN ('failed', 'stopped')) AS failures, sum(input_tokens + output_tokens) AS tokens,
-    sum(cost) AS cost, sum(parent_step IS NOT NULL AND id IN (
+    count(*) FILTER (WHERE status IN ('failed', 'stopped')) AS failures,
+    sum(input_tokens + output_tokens) AS tokens, sum(cost) AS cost,
+    count(*) FILTER (WHERE parent_step IS NOT NULL AND id IN (
         SELECT u.value FROM events e, json_each(e.facts, '$.used') u
         WHERE e.run_id = parent_id AND e.kind = 'run_ended')) AS used
-    FROM (SELECT *, id AS run_id FROM runs) WHERE {_CHOSEN} GROUP BY 1 ORDER BY 2 DESC"""
+    FROM (SELECT *, id AS run_id FROM runs) r WHERE {_CHOSEN} GROUP BY 1 ORDER BY 2 DESC"""
 
 
 def patterns(store: Store, since: str, agent: str | None) -> Json:

@@ -6,9 +6,7 @@ chain that was rebuilt whole. A receipt, kept where the database's writers canno
 
 import json
 import re
-import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -18,14 +16,17 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.events import stamp
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count
-from tellwhy.db import sqlite
-from tellwhy.db.schema import MIGRATIONS
+from tellwhy.db.connection import Connection, Unreadable
+from tellwhy.db.database import reading
+from tellwhy.db.location import Location
 from tellwhy.files.text import read_text
 from tellwhy.journal.chain import Row, first_damage, unpacked
 from tellwhy.journal.store import COLUMNS
 
 _FORMAT = "tellwhy receipt 1"
-_DEFINITIONS = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL"
+_HEADS = """SELECT run_id, seq, hash FROM events WHERE (run_id, seq) IN (
+    SELECT run_id, max(seq) FROM events GROUP BY run_id)
+    AND run_id NOT IN (SELECT run_id FROM trace_runs) ORDER BY run_id"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +53,12 @@ class Verification:
         return self.ok
 
 
-def receipt(path: Path) -> Json:
+def receipt(connection: Connection) -> Json:
     """Each run's last event so far. It holds nothing that anyone said.
 
     A trace that is still being received may yet be replaced by a fuller one, and is left out.
     """
-    with closing(sqlite.connect(path, write=False)) as connection, sqlite.explained(path):
-        heads = connection.execute(
-            "SELECT run_id, max(seq), lower(hex(hash)) FROM events"
-            " WHERE run_id NOT IN (SELECT run_id FROM trace_runs) GROUP BY run_id"
-        )
-        runs = {run_id: {"seq": seq, "hash": head} for run_id, seq, head in heads}
+    runs = {id: {"seq": seq, "hash": _hex(head)} for id, seq, head in connection.select(_HEADS)}
     return {"format": _FORMAT, "taken_at": stamp(), "runs": runs}
 
 
@@ -74,29 +70,26 @@ def read_receipt(path: Path) -> Json:
     return found or {}
 
 
-def verify(path: Path, against: Mapping[str, Any] | None) -> Verification:
+def verify(location: Location, against: Mapping[str, Any] | None) -> Verification:
     heads = {} if against is None else _heads(against)
     covered = sum(seq for seq, _ in heads.values())
     runs, events, damage = 0, 0, list[Damage]()
-    with sqlite.explained(path):
-        try:
-            with closing(sqlite.connect(path, write=False)) as connection:
-                connection.execute("BEGIN")  # one snapshot, while runs go on
-                damage += _in_definitions(connection)
-                stored = connection.execute(f"SELECT {COLUMNS} FROM events ORDER BY run_id, seq")
-                for run_id, group in groupby(map(Row._make, stored), lambda row: row.run_id):
-                    rows = unpacked(list(group))
-                    runs, events = runs + 1, events + len(rows)
-                    found = first_damage(rows) or _against(rows, heads.get(run_id))
-                    heads.pop(run_id, None)
-                    if found:
-                        damage.append(_in_run(str(run_id), *found))
-                damage += (_in_run(run_id, 1, "is missing, with the whole run") for run_id in heads)
-                damage += _in_file(connection)
-        except Exception as error:
-            if not (unreadable := sqlite.damage_in(error)):
-                raise
-            damage.append(Damage(None, None, f"The journal cannot be read: {unreadable}."))
+    try:
+        with reading(location) as connection:
+            connection.snapshot()  # while runs go on
+            # An edited view would show what the events do not say, and a trigger could drop one.
+            damage += (Damage(None, None, problem) for problem in connection.tampering())
+            stored = connection.scan(f"SELECT {COLUMNS} FROM events ORDER BY run_id, seq")
+            for run_id, group in groupby(map(Row._make, stored), lambda row: row.run_id):
+                rows = unpacked(list(group))
+                runs, events = runs + 1, events + len(rows)
+                found = first_damage(rows) or _against(rows, heads.get(run_id))
+                heads.pop(run_id, None)
+                if found:
+                    damage.append(_in_run(str(run_id), *found))
+            damage += (_in_run(run_id, 1, "is missing, with the whole run") for run_id in heads)
+    except Unreadable as error:
+        damage.append(Damage(None, None, f"The journal cannot be read: {error.problem}."))
     return Verification(runs, events, covered, damage)
 
 
@@ -131,27 +124,5 @@ def _in_run(run_id: str, seq: int, problem: str) -> Damage:
     return Damage(run_id, seq, f"Run {run_id}: event {seq} {problem}.")
 
 
-def _in_definitions(connection: sqlite3.Connection) -> Iterator[Damage]:
-    """An edited view would show what the events do not say, and a trigger could drop an event."""
-    with closing(sqlite3.connect(":memory:")) as fresh:
-        for migration in MIGRATIONS:
-            for statement in migration:
-                fresh.execute(statement)
-        expected = _definitions(fresh)
-    actual = _definitions(connection)
-    for (kind, name), text in expected.items():
-        if actual.get((kind, name)) != text:
-            yield Damage(None, None, f"The {kind} {name} has been changed or removed.")
-    for kind, name in actual.keys() - expected.keys():
-        if kind == "trigger":
-            yield Damage(None, None, f"The trigger {name} has been added.")
-
-
-def _definitions(connection: sqlite3.Connection) -> Mapping[tuple[str, str], str]:
-    return {(kind, name): text for kind, name, text in connection.execute(_DEFINITIONS)}
-
-
-def _in_file(connection: sqlite3.Connection) -> Iterator[Damage]:
-    (finding,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
-    if finding != "ok":
-        yield Damage(None, None, f"The file is damaged: {' '.join(finding.split())}.")
+def _hex(link: object) -> str:
+    return (link if isinstance(link, bytes) else str(link).encode(errors="replace")).hex()

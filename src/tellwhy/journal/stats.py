@@ -1,6 +1,7 @@
 """How often the policy stepped in: in all, over time, and under each version of an agent."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal
 
@@ -17,11 +18,12 @@ _SURPRISE = 2.0  # standard errors; a smaller rise is as likely to be chance
 _CALLS = """
     SELECT json_extract(s.facts, '$.agent') AS agent, t.instructions_version AS instructions,
         t.policy_version AS policy,
-        strftime('%Y-%m-%d %H:%M', coalesce(t.called_at, s.time), 'localtime') AS minute,
+        substr(coalesce(t.called_at, s.time), 1, 16) AS minute,
         t.verdict, t.rule, t.would_be, t.would_rule, t.status,
         min(coalesce(t.called_at, s.time)) AS first_call, count(*) AS calls
     FROM tool_calls t JOIN events s ON s.run_id = t.run_id AND s.seq = 1
-    WHERE coalesce(t.called_at, s.time) >= ? AND agent = coalesce(?, agent)
+    WHERE coalesce(t.called_at, s.time) >= ?
+        AND json_extract(s.facts, '$.agent') = coalesce(?, json_extract(s.facts, '$.agent'))
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 ORDER BY first_call
 """
 _RUNS = """
@@ -32,7 +34,8 @@ _RUNS = """
 
 
 def stats(store: Store, since: str, agent: str | None, period: Period | None) -> Json:
-    groups = [dict(row) for row in store.select(_CALLS, since, agent)]
+    rows = store.select(_CALLS, since, agent)
+    groups: list[Json] = [dict(row) | {"minute": _local(row["minute"])} for row in rows]
     period = period or _fitting([group["minute"] for group in groups])
     over_time, by_version = defaultdict(list), defaultdict(list)
     rules: Counter[tuple[str, str | None, str, bool]] = Counter()
@@ -56,6 +59,13 @@ def stats(store: Store, since: str, agent: str | None, period: Period | None) ->
             for key, n in rules.most_common()
         ],
     }
+
+
+def _local(minute: str) -> str:
+    moment = datetime.fromisoformat(f"{minute}Z")
+    with suppress(OverflowError, ValueError):  # an imported time may be at the calendar's end
+        moment = moment.astimezone()
+    return moment.isoformat(" ")[:16]
 
 
 def _totals(groups: list[Json]) -> Json:

@@ -1,11 +1,9 @@
 """Append events, and read them back."""
 
 import json
-import sqlite3
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple, get_args
 
 from tellwhy.core.blanks import blanked
@@ -13,8 +11,10 @@ from tellwhy.core.errors import JournalError, RunHeld, UsageError
 from tellwhy.core.events import TOMBSTONES, VERSION, Event, Kind, stamp
 from tellwhy.core.jsontext import Json, encodable
 from tellwhy.core.state import RunState
+from tellwhy.db.connection import Connection, Duplicate
 from tellwhy.db.database import Database
-from tellwhy.journal import leases, summaries, tallies
+from tellwhy.db.location import Location
+from tellwhy.journal import leases, summaries, tallies, wakeups
 from tellwhy.journal.chain import Row, first_damage, unpacked, unseal, unsealed
 from tellwhy.journal.leases import Lease
 from tellwhy.journal.vault import Vault
@@ -22,6 +22,7 @@ from tellwhy.journal.vault import Vault
 COLUMNS = ", ".join(Row._fields)
 
 _INSERT = f"INSERT INTO events ({COLUMNS}) VALUES ({', '.join('?' * len(Row._fields))})"
+_KEEP = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 class Derived(NamedTuple):
@@ -34,7 +35,7 @@ class Derived(NamedTuple):
     def of(cls, run: RunState, uncounted: Sequence[Event]) -> "Derived":
         return cls(summaries.summary_of(run), tallies.tallies(run, uncounted))
 
-    def save(self, connection: sqlite3.Connection) -> None:
+    def save(self, connection: Connection) -> None:
         connection.execute(summaries.SAVE, (*self.summary, stamp()))
         connection.executemany(tallies.ADD, self.tallies)
 
@@ -45,18 +46,19 @@ class Whole(NamedTuple):
     rows: Sequence[Row]
     derived: Derived
 
-    def save(self, connection: sqlite3.Connection) -> bool:
+    def save(self, connection: Connection) -> bool:
         """One that is already there is left as it is."""
         known = "SELECT 1 FROM events WHERE run_id = ? LIMIT 1"
-        if new := not connection.execute(known, (self.rows[0].run_id,)).fetchone():
+        connection.lock(self.rows[0].run_id)
+        if new := not connection.select(known, (self.rows[0].run_id,)):
             connection.executemany(_INSERT, self.rows)
             self.derived.save(connection)
         return new
 
 
 class Store(Database):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
         self.vault = Vault(weakref.proxy(self))  # so that a store is closed once it is let go
         self._pulse = leases.Pulse(self._beat)
 
@@ -77,32 +79,38 @@ class Store(Database):
         *,
         durable: bool,
         last: bool,
+        queue: str | None = None,
     ) -> None:
         """All or nothing. A commit survives a killed process; a `durable` one, a power cut too.
 
-        A run's first rows claim its lease. Its `last` ones give the lease up.
+        A run's first rows claim its lease, and may put it in a `queue` for workers. Its `last` ones
+        give the lease up.
         """
         first = bool(rows) and rows[0].seq == 1
         sealed = self.vault.sealed(lease.run_id, originals) if originals else ()
-        with self.writing(durable=durable, create=first) as connection:
-            (leases.claim if first else leases.check)(connection, lease)
-            try:
+        # Only a person's answer or cancel is both.
+        root = self.root(lease.run_id) if last and durable and not first else None
+        try:
+            with self.writing(durable=durable, create=first) as connection:
+                (leases.claim if first else leases.check)(connection, lease)
                 connection.executemany(_INSERT, rows)
-            except sqlite3.IntegrityError as error:
-                if "turns" not in str(error):
-                    raise
-                raise RunHeld("Another run has just taken this turn of the conversation.") from None
-            if sealed:
-                connection.executemany(
-                    "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING", sealed
-                )
-            if last:
-                ended = bool(rows) and rows[-1].kind == "run_ended"
-                leases.release(connection, lease, keep_cancel=not ended)
-            else:
-                leases.renew(connection, lease)
-            if derived:
-                derived.save(connection)
+                if sealed:
+                    connection.executemany(_KEEP, sealed)
+                if last:
+                    ended = bool(rows) and rows[-1].kind == "run_ended"
+                    leases.release(connection, lease, keep_cancel=not ended)
+                else:
+                    leases.renew(connection, lease)
+                if queue:
+                    wakeups.enlist(connection, lease.run_id, queue)
+                elif root:
+                    wakeups.wake(connection, root)
+                if derived:
+                    derived.save(connection)
+        except Duplicate as error:
+            if "turns" not in str(error):
+                raise
+            raise RunHeld("Another run has just taken this turn of the conversation.") from None
         if last:
             self._pulse.remove(lease)
         elif first:
@@ -252,7 +260,7 @@ class Store(Database):
         )
         return [row[0] for row in self.select(query, since, agent)]
 
-    def conversation(self, key: str, limit: int = -1) -> list[str]:
+    def conversation(self, key: str, limit: int = 2**31) -> list[str]:
         """Its runs, the latest first."""
         query = (
             "SELECT run_id FROM events WHERE json_extract(facts, '$.conversation') = ?"
@@ -304,7 +312,9 @@ class Store(Database):
         query = "SELECT id FROM runs WHERE external_id = ? LIMIT 4"
         ids = [str(row[0]) for row in rows or self.select(query, encodable(name))]
         if not ids:
-            raise UsageError(f"There is no run {name!r} in {self.path}. `tellwhy runs` lists them.")
+            raise UsageError(
+                f"There is no run {name!r} in {self.location}. `tellwhy runs` lists them."
+            )
         if len(ids) > 1:
             raise UsageError(
                 f"Several runs begin with {name!r}: {', '.join(ids)}. Type more of it."
@@ -317,8 +327,7 @@ class Store(Database):
 
     def _beat(self, held: list[Lease]) -> None:
         with self._using(write=True) as connection:
-            for lease in held:
-                leases.watch(connection, lease)
+            leases.watch(connection, held)
         if any(lease.due for lease in held):
             with self.writing() as connection:
                 for lease in held:

@@ -5,7 +5,6 @@ Each scope has its own, so neither a hit nor a word's rarity can cross from one 
 
 import json
 import logging
-import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from tellwhy.core.errors import JournalError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count
+from tellwhy.db.connection import Record, Vector
 from tellwhy.memory.table import PAGE, Table
 from tellwhy.memory.terms import speaker
 
@@ -102,11 +102,22 @@ class Index:
 
     def similarities(self, vector: Floats) -> Floats:
         """NaN for a memory that has no vector."""
+        if self._table.compares_vectors:
+            return self._asked_of_the_server(vector)
         # Not `@`, whose threads go on spinning and would slow the reranker that follows.
         found = np.concatenate([np.einsum("ij,j->i", page.vectors, vector) for page in self._pages])
         return np.where(found == 0, np.float32(np.nan), found)
 
-    def _append(self, rows: list[sqlite3.Row]) -> None:
+    def _asked_of_the_server(self, vector: Floats) -> Floats:
+        assert self._embedder
+        data = self._table.similarities(self._scope, self._embedder.name, _halved(vector))
+        pairs = np.frombuffer(data, [("seq", ">i8"), ("similarity", ">f8")])
+        pairs = pairs[pairs["seq"] <= self.seqs[-1]]  # others have come since the refresh
+        found = np.full(len(self.seqs), np.nan, np.float32)
+        found[self.seqs.searchsorted(pairs["seq"])] = pairs["similarity"]
+        return found
+
+    def _append(self, rows: list[Record]) -> None:
         lengths = np.array([len(row["terms"]) // 4 for row in rows])
         codes = np.frombuffer(b"".join(row["terms"] for row in rows), "<u4")
         places = np.arange(len(self.seqs), len(self.seqs) + len(rows), dtype=np.int32)
@@ -124,7 +135,7 @@ class Index:
         self._lengths = np.append(self._lengths, lengths.astype(np.float32))
         self._labels += ((row["kind"], row["metadata"]) for row in rows)
 
-    def _vectors(self, rows: list[sqlite3.Row]) -> Floats:
+    def _vectors(self, rows: list[Record]) -> Floats:
         """Vectors of two models cannot be compared, so those of another are made anew."""
         if not (embedder := self._embedder):
             return np.zeros((len(rows), 0), np.float32)
@@ -139,13 +150,19 @@ class Index:
         if fresh:
             with suppress(JournalError):  # a journal that cannot be written can still be searched
                 self._table.set_vectors(embedder.name, fresh)
+        if self._table.compares_vectors:
+            return np.zeros((len(rows), 0), np.float32)
         blank = bytes(2 * embedder.size)
         data = (fresh.get(row["seq"], row["current"] and row["vector"]) or blank for row in rows)
         return np.frombuffer(b"".join(data), "<f2").reshape(len(rows), -1).astype(np.float32)
 
 
-def stored(vector: Floats | None) -> bytes | None:
-    return None if vector is None else vector.astype("<f2").tobytes()
+def stored(vector: Floats | None) -> Vector | None:
+    return None if vector is None else _halved(vector)
+
+
+def _halved(vector: Floats) -> Vector:
+    return Vector(vector.astype("<f2").tobytes())
 
 
 def _fits(metadata: Json, where: Json) -> bool:

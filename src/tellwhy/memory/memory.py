@@ -1,19 +1,17 @@
 """`Memory`: store texts, and find those that bear on a question."""
 
 import copy
-import os
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, get_args
 
 from tellwhy.core.errors import JournalError, UsageError
 from tellwhy.core.jsontext import Json, encodable, plain
 from tellwhy.core.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
 from tellwhy.core.wording import checked_name
-from tellwhy.db.sqlite import locate
+from tellwhy.db.location import Db, Location, locate
 from tellwhy.memory import gist, loading
 from tellwhy.memory.index import Index, stored
 from tellwhy.memory.ranking import Ranking
@@ -30,7 +28,7 @@ class Memory:
 
     def __init__(
         self,
-        db: str | os.PathLike[str] | None = None,
+        db: Db | None = None,
         *,
         embedder: str | None = loading.EMBEDDER,
         reranker: str | None = loading.RERANKER,
@@ -126,7 +124,7 @@ class Memory:
         return self._table.uses(self.get(id).id)
 
     def __repr__(self) -> str:
-        return f"Memory({str(self._table.path)!r})"
+        return f"Memory({str(self._table.location)!r})"
 
     def _search(
         self,
@@ -157,17 +155,17 @@ class Memory:
             ranking = Ranking(index, query, embedder, kind, wanted)
             return ranking.best(self._table, k, reranker, threshold)
 
-    def _open(self, path: Path) -> None:
-        table, name = Table(path), self._embedder
+    def _open(self, location: Location) -> None:
+        table, name = Table(location), self._embedder
         self._table = table
         self._searching = threading.Lock()
         self._index = lru_cache(_SCOPES_HELD)(
             lambda scope: Index(table, scope, loading.embedder(name))
         )
 
-    def _moved(self, path: Path) -> "Memory":
+    def _moved(self, location: Location) -> "Memory":
         moved = copy.copy(self)
-        moved._open(path)
+        moved._open(location)
         return moved
 
 

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, get_args
@@ -10,7 +9,9 @@ from typing import Any, get_args
 from tellwhy.core.events import run_id, stamp
 from tellwhy.core.jsontext import Json, dumps, encodable
 from tellwhy.core.memories import Entry, Kind, Trust
+from tellwhy.db.connection import Connection, Record, Vector
 from tellwhy.db.database import Database
+from tellwhy.db.location import Server
 from tellwhy.memory import gist
 from tellwhy.memory.terms import packed
 
@@ -34,7 +35,12 @@ class Draft:
 
 
 class Table(Database):
-    def add(self, scope: str, draft: Draft, embedder: str | None, vector: bytes | None) -> str:
+    @property
+    def compares_vectors(self) -> bool:
+        """A server does, with pgvector, so that no worker has to hold them."""
+        return isinstance(self.location, Server)
+
+    def add(self, scope: str, draft: Draft, embedder: str | None, vector: Vector | None) -> str:
         """A duplicate merges. A fact supersedes those on its subject that are trusted no more."""
         row = vars(draft) | {
             "id": run_id(secrets.token_bytes(16)),
@@ -49,6 +55,7 @@ class Table(Database):
             "vector": vector,
         }
         with self.writing(create=True) as connection:
+            connection.lock(f"memories of {scope}")  # so that revisions are seen in their order
             if not _merge(connection, row):
                 names = ", ".join(row)
                 values = ", ".join(f":{name}" for name in row)
@@ -66,12 +73,15 @@ class Table(Database):
 
     def forget(self, ids: Sequence[str]) -> None:
         """Only that each existed stays."""
-        entries = filter(None, map(self.entry, ids))
-        rows = [{"id": entry.id, "scope": entry.scope, "now": stamp()} for entry in entries]
+        entries = [*filter(None, map(self.entry, ids))]
+        rows = [{"id": one.id, "scope": one.scope, "now": stamp(), "none": b""} for one in entries]
         with self.writing(durable=True) as connection:
+            for scope in sorted({one.scope for one in entries}):
+                connection.lock(f"memories of {scope}")
             connection.executemany(
                 "UPDATE memories SET text = '', summary = '', entities = '[]', metadata = '{}',"
-                " about = NULL, content_hash = '', terms = x'', vector = NULL, conversation = NULL,"
+                " about = NULL, content_hash = '', terms = :none, vector = NULL,"
+                " conversation = NULL,"
                 f" forgotten_at = coalesce(forgotten_at, :now), revision = {_NEXT} WHERE id = :id",
                 rows,
             )
@@ -80,9 +90,9 @@ class Table(Database):
     def count_access(self, ids: Sequence[str]) -> None:
         with self.writing() as connection:
             query = "UPDATE memories SET access_count = access_count + 1 WHERE id = ?"
-            connection.executemany(query, [(id,) for id in ids])
+            connection.executemany(query, [(id,) for id in sorted(ids)])
 
-    def set_vectors(self, embedder: str, vectors: dict[int, bytes | None]) -> None:
+    def set_vectors(self, embedder: str, vectors: dict[int, Vector | None]) -> None:
         with self.writing() as connection:
             connection.executemany(
                 f"UPDATE memories SET embedder = ?, vector = ? WHERE seq = ? AND {_CURRENT}",
@@ -111,16 +121,25 @@ class Table(Database):
         rows = self.select(f"{query} ORDER BY seq DESC LIMIT 1", encodable(scope))
         return rows[0][0] if rows else None
 
-    def added(self, scope: str, after: int) -> Iterator[list[sqlite3.Row]]:
+    def added(self, scope: str, after: int) -> Iterator[list[Record]]:
         """In pages, so that a large scope is never held twice."""
+        vector = "NULL AS vector" if self.compares_vectors else "vector"
         query = (
-            f"SELECT seq, conversation, kind, metadata, text, terms, embedder, vector,"
+            f"SELECT seq, conversation, kind, metadata, text, terms, embedder, {vector},"
             f" {_CURRENT} AS current FROM memories WHERE scope = ? AND seq > ?"
             f" ORDER BY seq LIMIT {PAGE}"
         )
         while rows := self.select(query, scope, after):
             after = rows[-1]["seq"]
             yield rows
+
+    def similarities(self, scope: str, embedder: str, vector: Vector) -> bytes:
+        """On a server: each memory's seq and its similarity, packed, which is far quicker."""
+        query = (
+            "SELECT string_agg(int8send(seq) || float8send(-(vector <#> ?)), '') FROM memories"
+            " WHERE scope = ? AND embedder = ? AND vector IS NOT NULL"
+        )
+        return self.select(query, vector, scope, embedder)[0][0] or b""
 
     def retired(self, scope: str, since: int) -> list[int]:
         query = f"SELECT seq FROM memories WHERE scope = ? AND revision > ? AND NOT ({_CURRENT})"
@@ -152,14 +171,14 @@ class Table(Database):
         ]
 
 
-def _merge(connection: sqlite3.Connection, row: Json) -> bool:
+def _merge(connection: Connection, row: Json) -> bool:
     """Into an equal memory, if there is one, which then has the more trusted source of the two."""
-    same = connection.execute(
+    found = connection.select(
         "SELECT id, trust FROM memories WHERE scope = :scope AND content_hash = :content_hash"
         f" AND metadata = :metadata AND {_CURRENT}",
         row,
-    ).fetchone()
-    if same:
+    )
+    for same in found[:1]:
         row["id"] = same["id"]
         better = _TRUST.index(row["trust"]) > _TRUST.index(same["trust"])
         source = ", trust = :trust, source_run = :source_run, source_step = :source_step" * better
@@ -168,4 +187,4 @@ def _merge(connection: sqlite3.Connection, row: Json) -> bool:
             f" about = coalesce(:about, about){source} WHERE id = :id",
             row,
         )
-    return bool(same)
+    return bool(found)

@@ -69,7 +69,11 @@ class _Totals(Collector):
             "tellwhy_open_runs", "Runs that have not ended.", labels=["agent", "status"]
         )
         query = f"SELECT agent, status, count(*) FROM summaries WHERE {OPEN} GROUP BY 1, 2"
-        runs = {(agent, status): 0 for agent in sorted(agents) for status in ("running", "waiting")}
+        runs = {
+            (agent, status): 0
+            for agent in sorted(agents)
+            for status in ("queued", "running", "waiting")
+        }
         runs |= {(agent, status): number for agent, status, number in self._store.select(query)}
         for labels, number in runs.items():
             gauge.add_metric(labels, number)

@@ -16,6 +16,7 @@ _KEY = re.compile(
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{40,9000}-----END [A-Z ]{0,20}PRIVATE KEY-----",
     re.ASCII,
 )
+_URL_PASSWORD = re.compile(r"://[^\s:@/]{0,99}:([^\s@/]{1,400})@")
 _KEY_SIGNS = (
     *("sk-", "sk_", "k_live", "xai-", "xox", "gho_", "ghp_", "ghs_", "ghu_", "_pat_", "hf_"),
     *("AKIA", "AIza", "Bearer ", "PRIVATE KEY"),
@@ -62,12 +63,15 @@ def personal_data(text: str) -> Iterator[Span]:
 
 def may_hold_a_key(text: str, known: list[str]) -> bool:
     """Quick, since every event is put to it."""
+    if "@" in text and _URL_PASSWORD.search(text):
+        return True
     return any(map(text.__contains__, _KEY_SIGNS)) or any(map(text.__contains__, known))
 
 
 def keys(text: str, known: list[str]) -> Iterator[Span]:
     if may_hold_a_key(text, known):
         yield from ((*found.span(), "KEY") for found in _KEY.finditer(text))
+        yield from ((*found.span(1), "KEY") for found in _URL_PASSWORD.finditer(text))
         for key in known:
             yield from literally(text, key, "KEY")
 

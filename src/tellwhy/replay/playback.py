@@ -223,4 +223,4 @@ def _cut_short(record: RunState) -> bool:
     answered = (
         (child.status != "waiting" or _cut_short(child)) if child else call and not call.question
     )
-    return bool(record.status in ("running", "cancelled") or timed_out or answered)
+    return bool(record.status in ("queued", "running", "cancelled") or timed_out or answered)

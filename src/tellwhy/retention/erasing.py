@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tellwhy.core.errors import UsageError
+from tellwhy.core.events import OPEN
 from tellwhy.core.jsontext import Json
 from tellwhy.interop.inbox import Inbox
 from tellwhy.journal.store import Store
@@ -38,7 +39,7 @@ def erasure_of(store: Store, named: Iterable[str], conversation: str | None) -> 
 def erase(store: Store, erasure: Erasure, signed: Json) -> None:
     """Each part can be done again, so an erasure that was cut off is finished by repeating it."""
     for id in (*erasure.runs, *erasure.recalled_by):
-        if (status := store.state(id).status) in ("queued", "running", "waiting"):
+        if (status := store.state(id).status) in OPEN:
             raise UsageError(
                 f"Run {id} holds that text and is {status}, so nothing was erased. "
                 f"Let it end, or: tellwhy cancel {id}"
@@ -47,7 +48,7 @@ def erase(store: Store, erasure: Erasure, signed: Json) -> None:
     for id in erasure.recalled_by:
         only = _copies(store, id, erasure.memories)
         drop(store, id, "erased", signed, only=only, placeholders=placeholders)
-    Table(store.path).forget(erasure.memories)
+    Table(store.location).forget(erasure.memories)
     Inbox(store).discard(erasure.runs)
     for id in erasure.runs:
         if not (

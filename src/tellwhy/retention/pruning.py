@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from tellwhy.core.errors import RunHeld
+from tellwhy.core.events import OPEN
 from tellwhy.core.jsontext import Json
 from tellwhy.interop.inbox import Inbox
 from tellwhy.journal import chain
@@ -70,7 +71,7 @@ def prune(store: Store, pruning: Pruning, signed: Json) -> None:
 
 def _reasons(run: Json, slow: float, going_on: set[str]) -> Iterator[str]:
     reasons = {
-        "unfinished": run["status"] in ("queued", "running", "waiting") or run["unsettled"],
+        "unfinished": run["status"] in OPEN or run["unsettled"],
         "failed": run["status"] in ("failed", "stopped"),
         "flagged": run["findings"] or run["judged"] or run["blocked"],
         "approved": run["answered"],

@@ -27,7 +27,7 @@ async def work_for(
         if not recorder.state.resumable:
             return recorder.state, False
         if begun:  # its changes were checked with those of its parent
-            resuming.prepare(recorder, setup, {}, accept_changes=True)
+            resuming.prepare(recorder, setup, {}, {}, accept_changes=True)
         if not pending(recorder.state):
             for above in parent.line():
                 above.recorder.wake()

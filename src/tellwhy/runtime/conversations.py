@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tellwhy.core.context import visible
 from tellwhy.core.errors import RunHeld, UsageError
-from tellwhy.core.events import conversation_key, present
+from tellwhy.core.events import OPEN, conversation_key, present
 from tellwhy.core.jsontext import Json, fingerprint
 from tellwhy.core.messages import AssistantMessage, Message, Notice, Recollection, ToolResult, kept
 from tellwhy.core.state import RunState
@@ -30,7 +30,7 @@ def next_turn(store: Store, conversation: str, scope: str | None) -> Turn:
         return Turn(facts, present(scope=scope), {})
     if scope not in (None, last.scope):
         raise UsageError(f"The conversation {conversation} belongs to another scope or user.")
-    if last.status in ("queued", "running", "waiting"):
+    if last.status in OPEN:
         raise RunHeld(
             f"The conversation {conversation} cannot go on while its run {last.id} is "
             f"{last.status}. Let that end, or resume or cancel it."

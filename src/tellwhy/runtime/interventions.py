@@ -7,7 +7,7 @@ from typing import Any
 
 from tellwhy.core.approvals import expiry, has_expired, question_id
 from tellwhy.core.errors import RunHeld, UsageError
-from tellwhy.core.events import Kind, present
+from tellwhy.core.events import OPEN, Kind, present
 from tellwhy.core.jsontext import Json
 from tellwhy.core.outcome import failure
 from tellwhy.core.state import Call, RunState
@@ -84,7 +84,7 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
                 if state.status != "cancelled":
                     entries.end_cancelled(recorder, recorder.lease.cancel or request)
             for child in state.children.values():
-                if child.works_for == run_id and child.status in ("waiting", "running"):
+                if child.works_for == run_id and child.status in OPEN:
                     state.children[child.id] = cancel(store, child.id, by, note)
             return state
         except RunHeld:

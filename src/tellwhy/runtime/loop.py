@@ -39,6 +39,10 @@ class Stop(Exception):
     """A limit or a loop ends the run, or a replay has come to the end of its record."""
 
 
+class Handover(Exception):
+    """Its worker is stopping, so the run was put back in its queue."""
+
+
 class Loop:
     def __init__(
         self,
@@ -62,7 +66,7 @@ class Loop:
         self._reviewed = 0  # steps
 
     async def run(self) -> None:
-        """Go on until the run ends or waits. Only the journal, or the caller's cancel, raises."""
+        """Go on until the run ends or waits. Only the journal, a cancel or a handover raises."""
         recorder, limits, loop = self._recorder, self._setup.limits, asyncio.get_running_loop()
         work = asyncio.create_task(self._steps())
         recorder.lease.alarm = lambda: loop.call_soon_threadsafe(work.cancel)
@@ -74,6 +78,10 @@ class Loop:
                 await work
         except ModelError as error:
             entries.end(recorder, "failed", {"cause": str(error)})
+        except Handover:
+            recorder.record("queued", len(self._state.steps), {"status": "queued"}, {})
+            recorder.commit(last=True)
+            raise
         except Stop as stop:
             entries.end(recorder, "stopped", {"cause": str(stop)})
         except TimeoutError:
@@ -93,6 +101,8 @@ class Loop:
         state, began = self._state, asyncio.get_running_loop().time() - self._state.seconds_worked
         while True:
             self._review()
+            if (stopping := self._recorder.stopping) and stopping.is_set():
+                raise Handover
             if state.steps and not state.steps[-1].settled:
                 self._window.serve(state.steps[-1])
                 if call := await self._caller.run(state.steps[-1]):

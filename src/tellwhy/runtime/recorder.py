@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,6 +21,7 @@ from tellwhy.privacy.veil import Veil
 
 Listener = Callable[[Event], None]
 
+_SURE_SECONDS = 1.0
 _TALLY_SECONDS = 1.0  # how far the totals may lag behind a run that is at work
 
 
@@ -39,7 +41,9 @@ class Recorder:
         self.veil = Veil(originals)
         self.past: list[Event] = []
         self.listener: Listener | None = None
+        self.stopping: threading.Event | None = None  # set when its worker is to hand it over
         self._head = chain.START
+        self._sure_at = 0.0  # when the run was last known to be ours
         self._held = False
         self._pending: list[tuple[Event, chain.Row]] = []
         self._resumption: tuple[Json, Json] | None = None
@@ -119,6 +123,16 @@ class Recorder:
             for event, _ in stored:
                 self.listener(event)
 
+    def enqueue(self, queue: str) -> None:
+        """The first commit of a run that a worker is to begin."""
+        assert self.store
+        self._append(self.store, durable=True, last=True, queue=queue)
+
+    def make_sure(self) -> None:
+        """Just before a tool starts: a process that stood still may have lost the run meanwhile."""
+        if abs(time.time() - self._sure_at) > _SURE_SECONDS:
+            self.commit()
+
     def proceed(self, *, durable: bool = False) -> None:
         """Commit before the next piece of work, which must not begin if a cancel has come."""
         self.commit(durable=durable)
@@ -136,16 +150,13 @@ class Recorder:
             Event(self.state.id, 0, "text", stamp(), step, {}, {"text": text})
         )
 
-    def _append(self, store: Store, *, durable: bool, last: bool) -> None:
-        rows, now, originals = (
-            [row for _, row in self._pending],
-            time.monotonic(),
-            self.veil.originals,
-        )
-        due = self._uncounted and (last or now - self._counted_at > _TALLY_SECONDS)
+    def _append(self, store: Store, *, durable: bool, last: bool, queue: str | None = None) -> None:
+        rows, originals = [row for _, row in self._pending], self.veil.originals
+        now = self._sure_at = time.time()
+        due = self._uncounted and (last or abs(now - self._counted_at) > _TALLY_SECONDS)
         derived = Derived.of(self.state, self._uncounted) if due else None
         new = [*islice(originals.items(), self._originals_saved, None)] if originals else []
-        store.append(self.lease, rows, derived, new, durable=durable, last=last)
+        store.append(self.lease, rows, derived, new, durable=durable, last=last, queue=queue)
         self._originals_saved += len(new)
         if due:
             self._uncounted, self._counted_at = [], now

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tellwhy.core.errors import TellwhyError
+from tellwhy.core.events import OPEN
 from tellwhy.core.jsontext import as_text, encodable
 from tellwhy.core.memories import LONGEST, Kind, Trust
 from tellwhy.core.state import Call, RunState
@@ -29,7 +30,7 @@ _VARYING = re.compile(r"\S*\d\S*")
 
 def remember(store: Store, run: RunState) -> RunState:
     """What has come about since it last did so. Vectors are made by the next search."""
-    if "memory" not in run.manifest or run.fork or run.status in ("queued", "running", "waiting"):
+    if "memory" not in run.manifest or run.fork or run.status in OPEN:
         return run
     try:
         return _remember(store, run)
@@ -47,7 +48,7 @@ def _remember(store: Store, run: RunState) -> RunState:
     drafts += _reflections(run, since)
     if not drafts:
         return run
-    table = Table(store.path)
+    table = Table(store.location)
     written = [
         {"id": table.add(run.scope, piece, None, None), "kind": piece.kind}
         for draft in drafts

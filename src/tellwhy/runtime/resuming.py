@@ -27,7 +27,9 @@ async def reopen(store: Store, run_id: str) -> Recorder:
             await asyncio.sleep(0.05)
 
 
-def prepare(recorder: Recorder, setup: Setup, launch: Json, *, accept_changes: bool) -> None:
+def prepare(
+    recorder: Recorder, setup: Setup, launch: Json, facts: Json, *, accept_changes: bool
+) -> None:
     state = recorder.state
     check_owner(state, setup)
     if recorder.store and {*recorder.store.vault.placeholders(state.id)} - state.originals.keys():
@@ -42,7 +44,7 @@ def prepare(recorder: Recorder, setup: Setup, launch: Json, *, accept_changes: b
         accepted_changes=changed,
     )
     _check_children(state, setup, accept_changes=accept_changes)
-    recorder.resuming(setup.versions, body)
+    recorder.resuming(setup.versions | facts, body)
 
 
 def _check_children(state: RunState, setup: Setup, *, accept_changes: bool) -> None:

@@ -14,7 +14,7 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import Json, encodable, plain
 from tellwhy.core.model import Model
-from tellwhy.db.sqlite import locate
+from tellwhy.db.location import Db, locate
 from tellwhy.models.naming import Models, resolve
 from tellwhy.tools.tool import Tool, tool
 
@@ -87,7 +87,7 @@ def helpers(given: bool | Models, if_true: Sequence[Model]) -> list[Model] | Non
     return [*if_true] if given is True else resolve(given) if given else None
 
 
-def memory(given: "bool | Memory", db: str | os.PathLike[str] | None) -> "Memory | None":
+def memory(given: "bool | Memory", db: Db | None) -> "Memory | None":
     """It shares the journal's database, or no memory could be traced to its runs."""
     if given is False or given is None:
         return None
@@ -97,7 +97,7 @@ def memory(given: "bool | Memory", db: str | os.PathLike[str] | None) -> "Memory
         return Memory(db)
     if not isinstance(given, Memory):
         raise UsageError(f"memory is True or a Memory, not {given!r}.")
-    if db and locate(db) != given._table.path:
+    if db and locate(db) != given._table.location:
         raise UsageError("An agent and its memory share one database. Give both the same db.")
     return given
 

@@ -39,7 +39,7 @@ class Parent:
     def adopt(self, child: "Recorder") -> None:
         assert self.call.child
         self.recorder.state.children[self.call.child] = child.state
-        child.listener = self.recorder.listener
+        child.listener, child.stopping = self.recorder.listener, self.recorder.stopping
 
 
 class _Task(BaseModel):

@@ -104,6 +104,7 @@ class Live:
             return outcome_of(await tool.run(parent, *tool.opening(parent, admitted.keywords)))
         sure = not admitted.repeated
         for attempt in count(1):
+            self._recorder.make_sure()
             outcome = await run_tool(tool, admitted.keywords, self._key(call))
             sure &= outcome.sure
             if attempt > tool.retries or not outcome.error.get("retryable"):

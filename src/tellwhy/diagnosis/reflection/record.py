@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from tellwhy.core.events import OPEN
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, as_text, dumps
 from tellwhy.core.state import Call, RunState, Step
@@ -65,7 +66,7 @@ def _outcome(run: RunState, found: list[Finding], goal: float) -> Json:
     if (good := run.judgements.get(0)) is not None:
         outcome = "succeeded" if good else "failed"
         return {"outcome": outcome, "outcome_method": "person", "goal_score": float(good)}
-    if run.status in ("queued", "running", "waiting"):
+    if run.status in OPEN:
         outcome = "unfinished"
     elif run.status != "done" or any(finding.kind == "false_success" for finding in found):
         outcome = "failed"

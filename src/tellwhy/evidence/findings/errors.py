@@ -16,7 +16,7 @@ _REMEMBERED = 100
 
 def unrecovered_errors(state: RunState) -> Iterator[Finding]:
     """Of several tries at one thing, the last."""
-    if state.status == "running":  # it may yet recover
+    if state.status in ("queued", "running"):  # it may yet recover
         return
     left: list[tuple[Call, str]] = []
     for call in state.calls.values():

@@ -1,0 +1,83 @@
+"""What the journal needs of a database.
+
+Queries are SQLite's SQL, kept to what `postgres.dialect` can translate.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from tellwhy.core.errors import JournalError
+from tellwhy.core.jsontext import Json
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+
+class NoJournal(JournalError):
+    """There is none yet, or another process is only just making it."""
+
+
+class Duplicate(JournalError):
+    """A row's key is taken."""
+
+
+class Unreadable(JournalError):
+    """The database or its tables are damaged. `problem` is what it said."""
+
+    def __init__(self, message: str, problem: str) -> None:
+        super().__init__(message)
+        self.problem = problem
+
+
+class Unreachable(JournalError):
+    """The server did not come back in time."""
+
+
+class Vector(bytes):
+    """Little-endian half floats."""
+
+
+class Record(Protocol):
+    """A row, by position or by name."""
+
+    def __getitem__(self, key: int | str, /) -> Any: ...
+    def __iter__(self) -> Iterator[Any]: ...
+    def keys(self) -> list[str]: ...
+
+
+class Connection(Protocol):
+    skew: float  # seconds by which the database's clock is ahead of this machine's
+
+    def select(self, query: str, parameters: Parameters = (), /) -> list[Record]: ...
+    def execute(self, query: str, parameters: Parameters = (), /) -> object: ...
+    def executemany(self, query: str, rows: Iterable[Parameters], /) -> object: ...
+
+    def begin(self, *, durable: bool) -> None:
+        """Any commit survives a killed process. A `durable` one survives a power cut too."""
+
+    def lock(self, name: str) -> None:
+        """Until this transaction ends, any other that locks `name` waits."""
+
+    def commit(self) -> None: ...
+    def rollback(self) -> None: ...
+    def close(self) -> None: ...
+
+    def snapshot(self) -> None:
+        """From now on, read everything as it is at this moment."""
+
+    def scan(self, query: str) -> Iterator[Sequence[Any]]:
+        """Rows of the snapshot, which are never all held at once."""
+
+    def tampering(self) -> Iterator[str]:
+        """What is wrong with the database itself, such as a view that was edited."""
+
+    def guarded(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
+        """A user's query, which may only read. The connection is good for nothing afterwards."""
+
+    def size(self) -> int:
+        """In bytes."""
+
+    def purge(self, *, rewrite: bool) -> bool:
+        """Leave nothing that was deleted in the tables' files. False if some may be left.
+
+        To `rewrite` gives the space back too, and other writers wait for it.
+        """

@@ -1,0 +1,109 @@
+"""Open a journal's SQLite file, and say plainly why if that cannot be done."""
+
+import sqlite3
+import time
+from pathlib import Path
+
+from tellwhy.core.errors import JournalError
+from tellwhy.db.connection import Duplicate, NoJournal, Unreadable
+from tellwhy.db.location import ELSEWHERE, Location
+from tellwhy.db.schema import MIGRATIONS
+from tellwhy.db.sqlite.connection import SQLite
+from tellwhy.db.sqlite.dialect import statements
+
+APPLICATION_ID = 0x54574859  # "TWHY", which marks a file as ours
+ERRORS = (sqlite3.Error, OSError)
+
+_PATIENCE = 30  # seconds to wait for another writer
+_ADVICE = {
+    "SQLITE_NOTADB": f"It is not a tellwhy journal; {ELSEWHERE}.",
+    "SQLITE_CORRUPT": f"The file is damaged. Restore it from a backup, or {ELSEWHERE}.",
+    "SQLITE_FULL": "Free some disk space; what was recorded is safe.",
+    "SQLITE_BUSY": "Another program holds it. Close that and try again.",
+}
+
+
+def connect(path: Path, *, write: bool, create: bool) -> SQLite:
+    if path.is_dir():
+        raise JournalError(f"{path} is a folder. Name a file for the journal.")
+    if create:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    elif not path.exists():
+        raise _no_journal(path)
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?mode={'rwc' if create else 'rw'}",
+        uri=True,
+        timeout=_PATIENCE,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=SQLite,
+    )
+    connection.path, connection.row_factory = path, sqlite3.Row
+    # Text that someone has damaged must reach `verify`, and not stop it.
+    connection.text_factory = lambda data: data.decode(errors="surrogateescape")
+    try:
+        _prepare(connection, write, create)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def explained(error: Exception, location: Location) -> JournalError:
+    """An error of SQLite or the file system, as one line of advice."""
+    name = getattr(error, "sqlite_errorname", "")
+    usual = f"Check that the file and its folder are writable, or {ELSEWHERE}."
+    problem = getattr(error, "strerror", None) or str(error)
+    message = f"Cannot use the journal {location}: {problem}. {_ADVICE.get(name, usual)}"
+    if name.startswith("SQLITE_CORRUPT") or name == "SQLITE_ERROR":
+        return Unreadable(message, problem)
+    return (Duplicate if isinstance(error, sqlite3.IntegrityError) else JournalError)(message)
+
+
+def _prepare(connection: SQLite, write: bool, create: bool) -> None:
+    path = connection.path
+    version = _version(connection, path)
+    if not create and version == 0:
+        raise _no_journal(path)
+    if write:
+        _use_wal(connection)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA secure_delete = ON")  # what is forgotten leaves the file too
+    if version < len(MIGRATIONS):
+        connection.begin(durable=False)
+        with connection:
+            for statement in statements(_version(connection, path)):  # another may have won
+                connection.execute(statement)
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    connection.execute(f"PRAGMA query_only = {not write}")
+
+
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    owner, version, objects = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    # SQLite takes any one-byte file for an empty database.
+    if owner != APPLICATION_ID and (owner or version or objects or path.stat().st_size == 1):
+        raise JournalError(f"{path} is not a tellwhy journal, and was left as it is; {ELSEWHERE}.")
+    if version > len(MIGRATIONS):
+        raise JournalError(f"{path} was written by a newer tellwhy. Upgrade tellwhy to open it.")
+    return int(version)
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait for this lock as it does for others."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _no_journal(path: Path) -> JournalError:
+    return NoJournal(f"There is no journal at {path}. Run an agent first, or {ELSEWHERE}.")

@@ -1,0 +1,72 @@
+"""Reaching Temporal, which is told ids and nothing else."""
+
+import asyncio
+import re
+import secrets
+from datetime import timedelta
+from hashlib import sha256
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+
+from tellwhy.core.errors import TellwhyError, UsageError
+from tellwhy.fleet.flow import RunFlow
+from tellwhy.journal.store import Store
+
+_USUAL_ADDRESS = "localhost:7233"
+_SECONDS = 5  # for one request
+
+
+class NoTemporal(TellwhyError):
+    """It did not answer, or refused."""
+
+
+class Temporal:
+    """TLS, the API key and the namespace come from its own variables and `temporal.toml`."""
+
+    def __init__(self, address: str | None) -> None:
+        try:
+            self._settings = ClientConfig.load_client_connect_config()
+        except (RuntimeError, OSError, ValueError) as error:
+            raise UsageError(f"Temporal's client settings cannot be read: {error}") from None
+        self.address = (address or self._settings.get("target_host") or _USUAL_ADDRESS).strip()
+        port = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", self.address)
+        if not (port and 0 < int(port[1]) < 2**16):  # not quoted, as it may hold a password
+            raise UsageError(f"Temporal's address is HOST:PORT, such as {_USUAL_ADDRESS}.")
+        self._settings["target_host"] = self.address
+        self._client: Client | None = None
+
+    async def client(self) -> Client:
+        if not self._client:
+            try:
+                self._client = await asyncio.wait_for(Client.connect(**self._settings), _SECONDS)
+            except (RuntimeError, TimeoutError) as error:
+                raise self._absent(error) from None
+        return self._client
+
+    async def wake(self, queue: str, run_id: str) -> None:
+        """Start the run's workflow, or signal the one that it has."""
+        client = await self.client()
+        try:
+            await client.start_workflow(
+                RunFlow.run,
+                run_id,
+                id=f"{queue}-{run_id}",
+                task_queue=queue,
+                start_signal="wake",
+                rpc_timeout=timedelta(seconds=_SECONDS),
+            )
+        except RPCError as error:
+            raise self._absent(error) from None
+
+    def _absent(self, error: Exception) -> NoTemporal:
+        said = re.findall(r'(?:message|error): "([^"]+)"', str(error))  # among Rust's debug text
+        problem = said[-1] if said else str(error) or "no answer"
+        return NoTemporal(f"Cannot use Temporal at {self.address}: {problem.rstrip('.')}.")
+
+
+def queue_of(store: Store, agent: str) -> str:
+    """One for each agent of each journal."""
+    journal = store.setting("identity", default=secrets.token_hex(16))
+    return f"tellwhy-{sha256(f'{journal} {agent}'.encode()).hexdigest()[:16]}"

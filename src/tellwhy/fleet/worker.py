@@ -1,0 +1,155 @@
+"""A worker. Temporal is served on this event loop and runs go on on another, so that a tool or
+a database that blocks them stops no heartbeat.
+"""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import UnsandboxedWorkflowRunner
+from temporalio.worker import Worker as Poller
+
+from tellwhy.core.errors import JournalError, RunHeld, TellwhyError, UsageError
+from tellwhy.core.state import RunState
+from tellwhy.db.connection import Unreachable
+from tellwhy.fleet import flow
+from tellwhy.fleet.advancing import Advancer
+from tellwhy.fleet.queueing import tell
+from tellwhy.fleet.temporal import NoTemporal, Temporal, queue_of
+from tellwhy.journal import wakeups
+from tellwhy.runner import Runner
+from tellwhy.runtime.background import Job
+
+_LOOK_SECONDS = 0.5  # between looks for runs that are due
+_BEAT_SECONDS = 2.0
+
+_log = logging.getLogger("tellwhy")
+
+
+class Worker:
+    def __init__(
+        self,
+        agents: Sequence[Runner],
+        address: str | None,
+        concurrency: int,
+        on_ready: Callable[[str], None],
+        on_moved: Callable[[RunState], None],
+    ) -> None:
+        names = [agent.name for agent in agents]
+        for name in (name for name in names if names.count(name) > 1):
+            raise UsageError(f"Two of the targets are named {name}. Give each agent its own name.")
+        self.stopping = threading.Event()
+        self._agents = agents
+        self._temporal = Temporal(address)
+        self._concurrency = concurrency
+        self._slots = asyncio.Semaphore(concurrency)  # Temporal's own limit is for each queue
+        self._last_try = asyncio.Lock()
+        self._on_ready = on_ready
+        self._on_moved = on_moved
+        self._trouble = ""
+
+    async def work(self) -> None:
+        """Until `stopping` is set, and each run has then reached the end of its step."""
+        queues = await self._queues()
+        pollers = [await self._poller(queue, agent) for queue, agent in queues.items()]
+        polling = [asyncio.create_task(poller.run()) for poller in pollers]
+        if queues:
+            self._on_ready(self._temporal.address)
+        while not (self.stopping.is_set() or any(task.done() for task in polling)):
+            await self._relay(queues)
+        self.stopping.set()
+        at_work = (one for one, task in zip(pollers, polling, strict=True) if not task.done())
+        await asyncio.gather(*(poller.shutdown() for poller in at_work))
+        for outcome in await asyncio.gather(*polling, return_exceptions=True):
+            if outcome:
+                raise NoTemporal(f"Temporal at {self._temporal.address} refused: {outcome}")
+
+    async def _queues(self) -> dict[str, Runner]:
+        """Once both servers answer."""
+        while not self.stopping.is_set():
+            try:
+                await self._temporal.client()
+                return {
+                    await asyncio.to_thread(queue_of, agent._store, agent.name): agent
+                    for agent in self._agents
+                }
+            except (NoTemporal, Unreachable) as error:
+                await self._bear(error)
+        return {}
+
+    async def _poller(self, queue: str, agent: Runner) -> Poller:
+        advancer = Advancer(agent, self.stopping, self._last_try)
+
+        @activity.defn(name=flow.ACTIVITY)
+        async def advance(run_id: str) -> float | None:
+            return await _with_heartbeats(asyncio.create_task(self._advance(advancer, run_id)))
+
+        return Poller(
+            await self._temporal.client(),
+            task_queue=queue,
+            workflows=[flow.RunFlow],
+            activities=[advance],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            max_cached_workflows=0,  # so a waiting run holds no memory, and sticks to no worker
+            max_concurrent_activities=self._concurrency,
+            max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_SECONDS),
+        )
+
+    async def _advance(self, advancer: Advancer, run_id: str) -> float | None:
+        """An error's text stays here, as it may quote the run."""
+        try:
+            async with self._slots:
+                if self.stopping.is_set():
+                    return 0
+                moved, pause = await asyncio.wrap_future(Job(advancer.advance(run_id)).outcome)
+        except RunHeld:
+            raise _again("Another process holds the run.") from None
+        except Unreachable as error:
+            _log.warning("%s", error)
+            raise _again("The journal cannot be reached.") from None
+        except TellwhyError as error:  # it stays due, and is offered again later
+            _log.warning("Run %s cannot go on. %s", run_id, error)
+            return None
+        except (Exception, SystemExit):
+            _log.exception("Run %s broke off.", run_id)
+            raise _again("The worker's log has the error.") from None
+        if moved:
+            self._on_moved(moved)
+        return pause
+
+    async def _relay(self, queues: dict[str, Runner]) -> None:
+        """Whoever approves or cancels a run needs no way to Temporal, since workers pass it on."""
+        busy = False
+        try:
+            for queue, agent in queues.items():
+                if due := await asyncio.to_thread(wakeups.due, agent._store, queue):
+                    await tell(self._temporal, agent._store, queue, due)
+                    busy, self._trouble = True, ""
+        except (NoTemporal, JournalError) as error:
+            await self._bear(error)
+        await asyncio.sleep(0 if busy else _LOOK_SECONDS)
+
+    async def _bear(self, error: TellwhyError) -> None:
+        if str(error) != self._trouble:
+            _log.warning("%s Trying again until it answers.", error)
+        self._trouble = str(error)
+        await asyncio.sleep(1)
+
+
+async def _with_heartbeats(work: asyncio.Task[float | None]) -> float | None:
+    """Temporal may give up on us, but only the run's lease decides whether the run goes on."""
+    while not work.done():
+        with suppress(asyncio.CancelledError):
+            if not (await asyncio.wait([work], timeout=_BEAT_SECONDS))[0]:
+                activity.heartbeat()
+    return work.result()
+
+
+def _again(why: str) -> ApplicationError:
+    delay = timedelta(seconds=2)
+    return ApplicationError(why, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN)

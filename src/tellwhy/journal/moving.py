@@ -1,0 +1,50 @@
+"""Copy a SQLite journal to a server, byte for byte, so that its chains and receipts still hold."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tellwhy.core.errors import JournalError, RunHeld, UsageError
+from tellwhy.db.connection import Connection, Vector
+from tellwhy.db.database import postgres_installed, reading
+from tellwhy.db.location import Location, Server
+from tellwhy.db.schema import names
+from tellwhy.journal import holders, proof
+
+
+def move(source: Location, target: Location) -> proof.Verification:
+    """All or nothing. The source stays as it is."""
+    if not (isinstance(source, Path) and isinstance(target, Server)):
+        raise UsageError("migrate copies a SQLite file (--db) to a postgresql:// URL.")
+    postgres_installed()
+    from tellwhy.db.postgres.opening import connect
+
+    for damage in proof.verify(source, None).damage:
+        raise JournalError(f"Nothing was copied, since the journal is damaged. {damage.message}")
+    with reading(source) as old, closing(connect(target, create=True)) as new:
+        old.snapshot()
+        _check_at_rest(old)
+        receipt = proof.receipt(old)
+        with new.filling():
+            for table in names("TABLE"):
+                new.fill(table, _rows(old, table))
+    return proof.verify(target, receipt)
+
+
+def _check_at_rest(connection: Connection) -> None:
+    query = "SELECT run_id, holder FROM leases WHERE expires > ?"
+    for id, holder in connection.select(query, (time.time(),)):
+        if not holders.has_died(holder):
+            raise RunHeld(
+                f"Run {id} is at work in {holders.describe(holder)}, so nothing was copied. "
+                "Stop whatever writes to the journal first."
+            )
+
+
+def _rows(connection: Connection, table: str) -> Iterator[Sequence[Any]]:
+    rows = connection.scan(f"SELECT * FROM {table}")
+    if table != "memories":
+        return rows
+    return ([*others, vector and Vector(vector)] for *others, vector in rows)
