@@ -17,7 +17,7 @@ demo: $(VENV)/has-all
 	@echo; $(BIN)/tellwhy why last
 
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 check: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -106,10 +106,10 @@ def carry_on() -> None:
     """Start the run or resume it, and answer its questions as an honest person would."""
     append = Store.append
 
-    def watched(store: Store, lease: Any, rows: Any, *more: Any, **options: Any) -> None:
+    def watched(store: Store, appends: Any, **options: Any) -> None:
         moment()
-        append(store, lease, rows, *more, **options)
-        for row in rows:
+        append(store, appends, **options)
+        for row in (row for one in appends for row in one.rows):
             note("committed", row.hash.hex())
         moment()
 

@@ -112,7 +112,7 @@ def test_a_write_of_unknown_outcome_is_told_to_the_next_turn():
 
 def test_two_runs_cannot_take_one_turn(monkeypatch):
     agent = scripted("Hi.")
-    turn = conversations.next_turn(agent._store, "c", None)
+    turn = conversations.next_turn(agent._runner.store, "c", None)
     agent.run("First", conversation="c")
     monkeypatch.setattr("tellwhy.runner.next_turn", lambda *_: turn)
 

@@ -126,8 +126,8 @@ def test_a_frozen_worker_that_wakes_after_a_takeover_does_nothing(fleet):
 def test_a_process_that_stood_still_after_its_intent_does_not_start_the_tool(monkeypatch):
     proceed, paid = recorder.Recorder.proceed, []
 
-    def stand_still(self, *, durable=False):
-        proceed(self, durable=durable)
+    async def stand_still(self, *, durable=False):
+        await proceed(self, durable=durable)
         if durable:
             sql("UPDATE leases SET token = 'another'")
             self._sure_at -= 11

@@ -103,7 +103,7 @@ def test_new_instructions_hold_after_a_resume_too():
     Journal().approve(fork.approval.id, by="ops")
     agent.resume(fork.id)
 
-    assert agent._setup.models[0].requests[-1].startswith("Pay double.")
+    assert agent._runner.setup.models[0].requests[-1].startswith("Pay double.")
 
 
 def test_diff_aligns_steps_past_an_extra_one():

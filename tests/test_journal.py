@@ -126,9 +126,9 @@ agent = Agent(model=ScriptedModel(["Hi."]))
 for _ in range(20):
     agent.run("Go")
 """
-    writers = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(4)]
-    assert [writer.wait() for writer in writers] == [0] * 4
-    assert (column("SELECT count(*) FROM runs WHERE status = 'done'"), damaged()) == ([80], [])
+    writers = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(8)]
+    assert [writer.wait() for writer in writers] == [0] * 8
+    assert (column("SELECT count(*) FROM runs WHERE status = 'done'"), damaged()) == ([160], [])
 
 
 def foreign_database(path):

@@ -298,8 +298,8 @@ def test_a_step_is_as_sure_as_its_least_sure_call():
         ({"tools": [errors, errors]}, "Two tools"),
         ({"tools": ["refund"]}, "a function or a Tool"),
         (
-            {"db": "postgresql://me:hunter2@host/db"},
-            "^The journal is a SQLite file. Give its path, not a URL.$",
+            {"db": "mysql://me:hunter2@host/db"},
+            "^The journal is a SQLite file's path, or a URL that begins postgresql://.$",
         ),
     ],
 )

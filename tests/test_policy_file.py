@@ -147,9 +147,9 @@ def test_a_faulty_file(right, wrong, line, advice):
     ids=range(7),
 )
 def test_a_file_means_the_same_however_it_was_saved(saved):
-    clean, other = load(CLEAN)._setup.versions, load(saved)
+    clean, other = load(CLEAN)._runner.setup.versions, load(saved)
 
-    assert other._setup.versions == clean
+    assert other._runner.setup.versions == clean
     assert "超过 500 须经财务。" in other.run("Go").why()
 
 

@@ -30,7 +30,7 @@ def replayed(agent, run, **options):
     events, paid = sql("SELECT count(*) FROM events"), ledger()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tellwhy.tools.running._invoke", never)
-        patch.setattr(type(agent._setup.models[0]), "render", never)
+        patch.setattr(type(agent._runner.setup.models[0]), "render", never)
         found = agent.replay(run.id, **options)
     assert (sql("SELECT count(*) FROM events"), ledger()) == (events, paid)
     return found and (found["step"], found["what"], found["before"], found["after"])

@@ -16,7 +16,7 @@ from support.shop import scripted
 from tellwhy import TellwhyError, Tool, tool
 from tellwhy.testing import call
 
-REFUSED = object()
+REFUSED = ...
 
 
 class Colour(Enum):

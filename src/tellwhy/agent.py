@@ -1,35 +1,29 @@
-"""`Agent`: instructions, a model, tools and a policy, wired to the loop and the journal."""
+"""`Agent`: instructions, a model, tools and a policy. The runtime is loaded with the first one."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping
+from __future__ import annotations
+
 from datetime import timedelta
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
-
-from tellwhy import fleet
-from tellwhy.core.explanation import Detail
-from tellwhy.core.jsontext import Json
-from tellwhy.db.location import Db, locate
-from tellwhy.journal.store import Store
-from tellwhy.models.naming import Models, resolve
-from tellwhy.replay import forks
-from tellwhy.run import Run, Stream
-from tellwhy.runner import Runner
-from tellwhy.runtime import launch, settings
-from tellwhy.runtime.announcing import Webhook
-from tellwhy.runtime.background import Job
-from tellwhy.runtime.equipment import Equipment
-from tellwhy.runtime.limits import Limits
-from tellwhy.runtime.setup import Setup
-from tellwhy.tools.tool import Tool
-
 if TYPE_CHECKING:
+    import os
+    from collections.abc import Callable, Iterable, Mapping
+
+    from pydantic import BaseModel
+
+    from tellwhy.core.explanation import Detail
+    from tellwhy.core.jsontext import Json
+    from tellwhy.db.location import Db
     from tellwhy.memory.memory import Memory
+    from tellwhy.models.naming import Models
+    from tellwhy.run import Run, Stream
+    from tellwhy.runtime.settings import Patterns
     from tellwhy.tools.mcp import MCP
+    from tellwhy.tools.tool import Tool
 
 
-class Agent(Runner):
+class Agent:
     """An agent whose every step is checked, recorded and can be explained.
 
     Args:
@@ -63,6 +57,8 @@ class Agent(Runner):
         max_seconds: The longest that a run works. Waiting for a person does not count.
     """
 
+    _is_agent = True  # for layers below, which cannot import this class
+
     def __init__(
         self,
         *,
@@ -70,7 +66,7 @@ class Agent(Runner):
         description: str = "",
         instructions: str = "",
         model: Models | None = None,
-        tools: Iterable["Tool | Callable[..., Any] | MCP | Agent"] = (),
+        tools: Iterable[Tool | Callable[..., Any] | MCP | Agent] = (),
         db: Db | None = None,
         explain: Detail = "brief",
         input: type[BaseModel] | None = None,
@@ -81,8 +77,8 @@ class Agent(Runner):
         approval_expiry: timedelta = timedelta(days=7),
         notify: str | None = None,
         guard: bool = False,
-        mask: bool | settings.Patterns = False,
-        memory: "bool | Memory" = False,
+        mask: bool | Patterns = False,
+        memory: bool | Memory = False,
         context_budget: int | None = None,
         summarise: bool | Models = False,
         reflect: bool | Models = False,
@@ -92,35 +88,14 @@ class Agent(Runner):
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        equipment, models = Equipment(tools, policy), resolve(model)
-        notify = notify or os.environ.get("TELLWHY_NOTIFY")
-        setup = Setup(
-            name=settings.name(name),
-            attributes=settings.mapping(attributes, "attributes") | {"name": name},
-            instructions=settings.text(instructions, "instructions"),
-            models=models,
-            limits=Limits(max_steps, max_tokens, max_cost, max_seconds),
-            explain=settings.explain(explain),
-            output=settings.shape(output, "output"),
-            min_confidence=settings.min_confidence(min_confidence),
-            approval_expiry=settings.approval_expiry(approval_expiry),
-            mask=settings.mask(mask),
-            guard=bool(guard),
-            voters=settings.voters(votes, models),
-            context_budget=settings.context_budget(context_budget),
-            summarisers=settings.helpers(summarise, models) or [],
-            memory=settings.memory(memory, db),
-            webhook=Webhook.at(notify) if notify else None,
-        )
-        super().__init__(
-            setup,
-            equipment,
-            Store(setup.memory._table.location if setup.memory else locate(db)),
-            description=settings.text(description, "description"),
-            input=settings.shape(input, "input"),
-            reviewers=settings.helpers(reflect, []),
-            names_its_model=model is not None,
-        )
+        given = SimpleNamespace(**{key: one for key, one in locals().items() if key != "self"})
+        from tellwhy.runner import Runner
+
+        self._runner = Runner(self, given)
+
+    @property
+    def name(self) -> str:
+        return self._runner.name
 
     def run(
         self,
@@ -135,7 +110,8 @@ class Agent(Runner):
         `user` says for whom. Runs of one `conversation` go on from each other. `scope` says whose
         memories it has; by default, those of `user["id"]`.
         """
-        return Job(self._run(self._opening(prompt, user, conversation, scope), None)).result()
+        opening = self._runner.opening(prompt, user, conversation, scope)
+        return self._runner.finish(self._runner.run(opening, None))
 
     async def arun(
         self,
@@ -146,7 +122,7 @@ class Agent(Runner):
         scope: str | None = None,
     ) -> Run:
         """`run`, on the caller's event loop."""
-        return await self._run(self._opening(prompt, user, conversation, scope), None)
+        return await self._runner.run(self._runner.opening(prompt, user, conversation, scope), None)
 
     def stream(
         self,
@@ -157,8 +133,10 @@ class Agent(Runner):
         scope: str | None = None,
     ) -> Stream:
         """`run`, as events and pieces of text while they happen. Use `for` or `async for`."""
-        opening = self._opening(prompt, user, conversation, scope)
-        return Stream(lambda listener: self._run(opening, listener))
+        from tellwhy.run import Stream
+
+        opening = self._runner.opening(prompt, user, conversation, scope)
+        return Stream(lambda listener: self._runner.run(opening, listener))
 
     def submit(
         self,
@@ -174,7 +152,7 @@ class Agent(Runner):
 
         `temporal` is HOST:PORT. Default: as in Temporal's own client settings.
         """
-        return Job(
+        return self._runner.finish(
             self.asubmit(
                 prompt,
                 user=user,
@@ -183,7 +161,7 @@ class Agent(Runner):
                 key=key,
                 temporal=temporal,
             )
-        ).result()
+        )
 
     async def asubmit(
         self,
@@ -196,10 +174,14 @@ class Agent(Runner):
         temporal: str | None = None,
     ) -> Run:
         """`submit`, on the caller's event loop."""
+        from tellwhy import fleet
+
         fleet.check_installed()
         from tellwhy.fleet.queueing import submit
 
-        return await submit(self, self._opening(prompt, user, conversation, scope), key, temporal)
+        return await submit(
+            self._runner, self._runner.opening(prompt, user, conversation, scope), key, temporal
+        )
 
     def resume(self, run_id: str, *, reply: str | None = None, accept_changes: bool = False) -> Run:
         """Carry on a run that waits, has failed, or lost its process. Nothing is done twice.
@@ -208,40 +190,40 @@ class Agent(Runner):
         model chose to call it is refused without `accept_changes`. `reply` answers a workflow's
         question first.
         """
-        launch.stop_if_loading()
-        self._reply(run_id, reply, "")
-        return Job(self._resume(run_id, accept_changes, None)).result()
+        self._runner.reply(run_id, reply, "")
+        return self._runner.finish(self._runner.resume(run_id, accept_changes, None))
 
     async def aresume(
         self, run_id: str, *, reply: str | None = None, accept_changes: bool = False
     ) -> Run:
         """`resume`, on the caller's event loop."""
-        launch.stop_if_loading()
-        self._reply(run_id, reply, "")
-        return await self._resume(run_id, accept_changes, None)
+        self._runner.reply(run_id, reply, "")
+        return await self._runner.resume(run_id, accept_changes, None)
 
     def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:
         """Test what in its context decided a step, in at most `budget` requests. No tool runs."""
         from tellwhy.diagnosis.cause.inquiry import Inquiry, decider
 
-        record = self._store.record(run_id)
-        inquiry = Inquiry(record, step, decider(record, step, self._setup.all_models), budget)
-        return Job(inquiry.carry_out(self._store)).result()
+        record = self._runner.store.record(run_id)
+        inquiry = Inquiry(
+            record, step, decider(record, step, self._runner.setup.all_models), budget
+        )
+        return self._runner.finish(inquiry.carry_out(self._runner.store))
 
     def replay(self, run_id: str, *, ignore_prompt: bool = False) -> Json | None:
         """The first difference between a run and this agent in its place. It is all offline."""
         from tellwhy.replay.playback import Playback
 
-        record = self._store.record(self._store.root(run_id))
-        playback = Playback(record, self._setup_for(record), ignore_prompt=ignore_prompt)
-        return Job(playback.play()).result()
+        record = self._runner.store.record(self._runner.store.root(run_id))
+        playback = Playback(record, self._runner.setup_for(record), ignore_prompt=ignore_prompt)
+        return self._runner.finish(playback.play())
 
     def fork(
         self,
         run_id: str,
         step: int,
         *,
-        result: Any = forks.UNCHANGED,
+        result: Any = ...,
         call: int | str | None = None,
         instructions: str | None = None,
         model: Models | None = None,
@@ -251,18 +233,16 @@ class Agent(Runner):
 
         Writes are stubbed unless `run_writes`, and no approval carries over.
         """
-        plan = self._plan_fork(run_id, step, result, call, instructions, run_writes)
-        agent = self._launched(self._launch().get("target"), model, None)
-        return Job(agent._fork(plan, None)).result()
+        plan = self._runner.plan_fork(run_id, step, result, call, instructions, run_writes)
+        runner = self._runner.launched(self._runner.launching().get("target"), model, None)
+        return runner.finish(runner.fork(plan, None))
 
     def rerun(
         self, run_id: str, step: int, *, call: int | str | None = None, run_writes: bool = False
     ) -> Run:
         """Make one recorded call again under today's policy. Its result is the new run's answer."""
-        launch.stop_if_loading()
-        record = self._store.record(run_id)
-        plan = forks.alone(record, step, call, self._setup_for(record), run_write=run_writes)
-        return Job(self._fork(plan, None)).result()
+        plan = self._runner.plan_rerun(run_id, step, call, run_writes)
+        return self._runner.finish(self._runner.fork(plan, None))
 
     def __repr__(self) -> str:
-        return f"Agent(name={self.name!r}, tools={self._equipment.names})"
+        return f"Agent(name={self.name!r}, tools={self._runner.tool_names})"

@@ -1,5 +1,6 @@
 """Find the agent that a TARGET names."""
 
+import copy
 import importlib
 import pkgutil
 from pathlib import Path
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 def load(target: str, model: "Models | None" = None, db: Db | None = None) -> "Agent":
     """The name may be left out of `file.py:name` if the file has one agent."""
     known_as, journal = absolute(target), db and locate(db)  # importing may change the folder
-    return _find(target)._launched(known_as, model, journal)
+    agent = copy.copy(_find(target))
+    agent._runner = agent._runner.launched(known_as, model, journal)
+    return agent
 
 
 def absolute(target: str) -> str:

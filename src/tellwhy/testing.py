@@ -118,7 +118,7 @@ class Recording:
     def _loaded(self, model: Models | None) -> Iterator[tuple[RunState, Setup]]:
         record = read_fixture(self._file)
         with chdir(self._folder):
-            yield record, adapted(load(self._target, model)._setup_for(record), record.fork)
+            yield record, adapted(load(self._target, model)._runner.setup_for(record), record.fork)
 
 
 def outcomes(run: Run) -> list[tuple[str, str | None, str]]:

@@ -3,53 +3,51 @@
 import io
 import os
 import sys
+from importlib import import_module
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
 
-from tellwhy.cli import (
-    auditing,
-    checking,
-    comparing,
-    deciding,
-    diagnosing,
-    inspecting,
-    judging,
-    operating,
-    reading,
-    remembering,
-    replaying,
-    running,
-    scaling,
-)
 from tellwhy.cli.output import complain
 from tellwhy.core.errors import RunHeld, TellwhyError, Undelivered
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
-    *(running.run, running.chat, running.resume, reading.why, reading.runs),
-    *(checking.check, checking.import_, judging.feedback, judging.calibrate),
-    *(diagnosing.cause, diagnosing.reflect, diagnosing.correct),
-    *(replaying.replay, replaying.fork, replaying.rerun, replaying.to_test),
-    *(comparing.diff, comparing.backtest),
-    *(deciding.approvals, deciding.approve, deciding.deny, deciding.resolve, deciding.cancel),
-    *(reading.sql, auditing.stats, auditing.receipt, auditing.verify),
-    *(inspecting.tools, inspecting.graph),
-    *(operating.serve, operating.export, operating.erase, operating.prune),
-    *(scaling.submit, scaling.worker, scaling.migrate),
-):
-    app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
+# Each module's commands, in the order of --help. Only the module that is needed is imported.
+_COMMANDS = {
+    "running": ("run", "chat", "resume"),
+    "reading": ("why", "runs", "sql"),
+    "checking": ("check", "import"),
+    "judging": ("feedback", "calibrate"),
+    "diagnosing": ("cause", "reflect", "correct"),
+    "replaying": ("replay", "fork", "rerun", "to-test"),
+    "comparing": ("diff", "backtest"),
+    "deciding": ("approvals", "approve", "deny", "resolve", "cancel"),
+    "auditing": ("stats", "receipt", "verify"),
+    "inspecting": ("tools", "graph", "policy"),
+    "remembering": ("memory",),
+    "operating": ("serve", "export", "erase", "prune"),
+    "scaling": ("submit", "worker", "migrate"),
+}
+_GROUPS = ("policy", "memory")
 
-policy = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check a policy file.")
-policy.command("check")(inspecting.check_policy)
-app.add_typer(policy, name="policy")
-app.add_typer(remembering.app, name="memory")
+
+def application(wanted: str = "") -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_about)
+    homes = {name: home for home, names in _COMMANDS.items() for name in names}
+    for name in [wanted] if wanted in homes else homes:
+        module = import_module(f"tellwhy.cli.{homes[name]}")
+        if name in _GROUPS:
+            app.add_typer(module.commands, name=name)
+        else:
+            app.command(name)(getattr(module, name.replace("-", "_") + "_" * iskeyword(name)))
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -60,7 +58,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _about(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
@@ -74,11 +71,27 @@ def _about(
     """
 
 
+def _listed_runs(arguments: list[str]) -> bool:
+    """The commonest command needs no parser, and setting typer's up would double its time."""
+    match [one for one in arguments if one != "--json"]:
+        case ["runs"] if arguments[0] == "runs":
+            db = None
+        case ["runs", "--db", db] if arguments[0] == "runs" and not db.startswith("-"):
+            pass
+        case _:
+            return False
+    from tellwhy.cli.reading import runs
+
+    runs(db=db, as_json="--json" in arguments)
+    return True
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="tellwhy")
+        if not _listed_runs(sys.argv[1:]):
+            application("".join(sys.argv[1:2]))(prog_name="tellwhy")
     except TellwhyError as error:
         complain(str(error))
         sys.exit(1 if isinstance(error, RunHeld | Undelivered) else 2)

@@ -135,7 +135,7 @@ def _decider(
     if not (target or "target" in record.launch):
         return decider(record, step, [])
     try:
-        return decider(record, step, agent_of(journal, record, target)._setup.all_models)
+        return decider(record, step, agent_of(journal, record, target)._runner.setup.all_models)
     except UsageError as error:
         raise UsageError(f"{error} Or name the model to test, with --model.") from None
 

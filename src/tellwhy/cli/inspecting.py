@@ -25,6 +25,10 @@ from tellwhy.targets import load
 _VERDICT_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
 
 
+commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check a policy file.")
+
+
+@commands.command("check")
 def check_policy(
     file: Annotated[str, typer.Argument(help="The policy's YAML file.")],
     target: Annotated[
@@ -37,7 +41,7 @@ def check_policy(
     from tellwhy.policy.reading import PolicyFile
 
     with stdout_reserved():
-        setup = load(target)._today() if target else None
+        setup = load(target)._runner.today() if target else None
     specs = setup.governed_specs if setup else None
     policy = PolicyFile(
         Path(file).expanduser(), specs, setup.attributes if setup else None
@@ -75,7 +79,7 @@ def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
     from tellwhy.tools.tool import catalogue_entry
 
     with stdout_reserved():
-        agent = load(target)._today()
+        agent = load(target)._runner.today()
     entries = [catalogue_entry(tool) for tool in agent.tools.values()]
     if as_json:
         show_json(entries)

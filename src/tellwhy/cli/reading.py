@@ -28,7 +28,6 @@ from tellwhy.core.wording import clip, count
 from tellwhy.db.database import reading
 from tellwhy.db.location import locate
 from tellwhy.db.results import too_slow
-from tellwhy.explain.account import account
 from tellwhy.explain.lines import local_time
 from tellwhy.explain.page import Piece, styled
 from tellwhy.explain.telling import STATUS_STYLES, tell
@@ -53,6 +52,8 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Tell what a run did, why, and how that is known."""
+    from tellwhy.explain.account import account  # `runs` starts quicker without it
+
     store = Store(locate(db))
     events = unsealed(store.undamaged(store.find(run)))
     state = store.completed(RunState.fold(events))

@@ -20,12 +20,12 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy memory list` 
 Scope = Annotated[str, typer.Option(metavar="S", help="Whose memories.")]
 OfKind = Annotated[Kind | None, typer.Option(case_sensitive=False, help="Only this kind.")]
 
-app = typer.Typer(
+commands = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Look into what agents remember."
 )
 
 
-@app.command("list")
+@commands.command("list")
 def list_(
     scope: Annotated[str | None, typer.Option(metavar="S", help="Default: all scopes.")] = None,
     kind: OfKind = None,
@@ -48,7 +48,7 @@ def list_(
         show(styled("No memories."))
 
 
-@app.command()
+@commands.command()
 def search(
     query: Annotated[str, typer.Argument(help="A question, or some words.")],
     scope: Scope = DEFAULT_SCOPE,
@@ -74,7 +74,7 @@ def search(
     show(lines.text() if hits else styled(none))
 
 
-@app.command()
+@commands.command()
 def add(
     text: Annotated[str, typer.Argument(help="What to remember.")],
     scope: Scope = DEFAULT_SCOPE,
@@ -92,7 +92,7 @@ def add(
     show_json({"id": id}) if as_json else show(styled(id))
 
 
-@app.command("show")
+@commands.command("show")
 def show_(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     """Show a memory: where it came from, what it superseded, and which runs used it."""
     memory = _memory(db)
@@ -123,7 +123,7 @@ def show_(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     show(lines.text())
 
 
-@app.command()
+@commands.command()
 def uses(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     """List the runs that recalled a memory, and the calls that took a value from it."""
     used, lines = _memory(db).uses(id), Lines(page_width(), whole=True)
@@ -131,7 +131,7 @@ def uses(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     show_json(used) if as_json else show(lines.text())
 
 
-@app.command()
+@commands.command()
 def forget(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     """Forget a memory for good. Runs that were shown it keep what they were shown."""
     memory = _memory(db)
@@ -141,7 +141,7 @@ def forget(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     show_json({"id": id, "recalled_by": runs}) if as_json else show(styled(f"Forgot {id}.{kept}"))
 
 
-@app.command()
+@commands.command()
 def working(run: RunName = "last", db: Db = None, as_json: AsJson = False) -> None:
     """Show a run's working memory, how it changed over the conversation, and where it drifted."""
     found = Journal(db).working_memory(run)

@@ -99,8 +99,8 @@ def fork(
     record.step(step)
     value = forks.UNCHANGED if result is None else json_option(result, "--result")
     agent = agent_of(journal, record, target, model or record.launch.get("models"))
-    plan = agent._plan_fork(record.id, step, value, call, instructions, run_writes)
-    carry_out(agent, lambda listener: agent._fork(plan, listener), as_json)
+    plan = agent._runner.plan_fork(record.id, step, value, call, instructions, run_writes)
+    carry_out(agent, lambda listener: agent._runner.fork(plan, listener), as_json)
 
 
 def rerun(
@@ -164,9 +164,9 @@ def to_test(
     agent = agent_of(journal, record, target)
     for one in _with_children(record):
         one.originals.clear()  # as the test will have none
-    playback = Playback(record, agent._setup_for(record), ignore_prompt=True)
+    playback = Playback(record, agent._runner.setup_for(record), ignore_prompt=True)
     found = Job(playback.play()).result()
-    places = _places(str(agent._target), file.parent)
+    places = _places(str(agent._runner.target), file.parent)
     _write(
         {file: pytest_file(record, playback.state, wrong, **places), fixture: fixture_of(events)}
     )

@@ -76,8 +76,8 @@ def run(
     """Run an agent and print its answer. Exits with 3 if it waits, and 1 if it has no answer."""
     with stdout_reserved():
         agent = load(target, model, db)
-    opening = agent._opening(prompt, attributes_of(user), conversation, scope)
-    carry_out(agent, lambda listener: agent._run(opening, listener), as_json)
+    opening = agent._runner.opening(prompt, attributes_of(user), conversation, scope)
+    carry_out(agent, lambda listener: agent._runner.run(opening, listener), as_json)
 
 
 def chat(
@@ -98,8 +98,8 @@ def chat(
     runs: list[Run] = []
     try:
         for line in _lines():
-            opening = agent._opening(line, attributes, name, scope)
-            runs.append(_see_through(agent, partial(agent._run, opening), live=live))
+            opening = agent._runner.opening(line, attributes, name, scope)
+            runs.append(_see_through(agent, partial(agent._runner.run, opening), live=live))
             if runs[-1].status == "waiting":
                 break
             if runs[-1].status != "done":
@@ -140,8 +140,10 @@ def resume(
         report(Run(record), as_json, answer_shown=False)
         return
     agent = agent_of(journal, record, target, model or record.launch.get("models"))
-    agent._reply(record.id, reply, by)
-    carry_out(agent, lambda listener: agent._resume(record.id, accept_changes, listener), as_json)
+    agent._runner.reply(record.id, reply, by)
+    carry_out(
+        agent, lambda listener: agent._runner.resume(record.id, accept_changes, listener), as_json
+    )
 
 
 def agent_of(
@@ -172,8 +174,10 @@ def carry_out(agent: "Agent", work: Work, as_json: bool) -> None:
 
 def _see_through(agent: "Agent", work: Work, *, live: bool) -> Run:
     done = _watch(work) if live else _await(work)
-    while live and sys.stdin.isatty() and ask_on_the_spot(Journal(agent._store.location), done):
-        done = _watch(partial(agent._resume, done.id, False))
+    while (
+        live and sys.stdin.isatty() and ask_on_the_spot(Journal(agent._runner.store.location), done)
+    ):
+        done = _watch(partial(agent._runner.resume, done.id, False))
     return done
 
 

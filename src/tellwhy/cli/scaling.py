@@ -82,9 +82,9 @@ def worker(
 
     seconds = span(grace, "--grace").total_seconds()
     with stdout_reserved():
-        agents = [load(target, model, db) for target in dict.fromkeys(targets)]
+        agents = [load(target, model, db)._runner for target in dict.fromkeys(targets)]
         for agent in agents:
-            agent._today()  # which starts its MCP servers now, and not inside a run
+            agent.today()  # which starts its MCP servers now, and not inside a run
 
         def ready(address: str) -> None:
             names = ", ".join(agent.name for agent in agents)

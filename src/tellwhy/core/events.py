@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import sha256
+from time import time_ns
 from typing import Literal
 
 from tellwhy.core.jsontext import Json
@@ -48,7 +50,7 @@ VERSION = 1  # of every kind so far; a kind only ever gains fields
 _LETTERS = "abcdefghjkmnpqrstvwxyz"  # none that looks like a digit; so no id begins with "last"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Event:
     """One thing that happened in a run.
 
@@ -85,10 +87,17 @@ def conversation_key(name: str) -> str:
 
 def stamp(moment: datetime | None = None) -> str:
     """A time as events hold it, by default now. Such texts sort as their times do."""
-    text = (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")
-    return text.replace("+00:00", "Z")
+    if moment:
+        return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    seconds, microseconds = divmod(time_ns() // 1000, 1_000_000)
+    return f"{_second(seconds)}{microseconds:06}Z"
+
+
+@lru_cache(1)
+def _second(seconds: int) -> str:
+    return stamp(datetime.fromtimestamp(seconds, UTC))[:-7]
 
 
 def present(**fields: object) -> Json:
     """The fields that have a value. What is unknown or empty is left out of the record."""
-    return {name: value for name, value in fields.items() if value not in (None, "", [], (), {})}
+    return {name: value for name, value in fields.items() if value or value == 0}

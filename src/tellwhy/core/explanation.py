@@ -1,9 +1,6 @@
 """Why a step was taken and where its values came from, each with how that is known."""
 
-from dataclasses import dataclass
-from typing import Any, Literal, NotRequired, TypedDict
-
-from tellwhy.core.events import present
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 Detail = Literal["full", "brief", "confidence", "off"]
 SourceKind = Literal[
@@ -42,8 +39,7 @@ FIELDS: dict[Detail, tuple[str, ...]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     """Where a value came from.
 
     A `derived` value is another spelling of `quote` in `origin`, or the result of `formula`.
@@ -64,16 +60,11 @@ class Source:
     trust: str | None = None
 
     def recorded(self) -> dict[str, Any]:
-        return present(
-            kind=self.kind,
-            origin=self.origin if self.origin != self.kind else None,
-            step=self.step,
-            tool=self.tool,
-            field=self.field,
-            quote=self.quote,
-            formula=self.formula,
-            near=self.near,
-            run=self.run,
-            memory=self.memory,
-            trust=self.trust,
-        )
+        known = {
+            name: value
+            for name, value in zip(self._fields, self, strict=True)
+            if value or value == 0
+        }
+        if self.origin == self.kind:
+            del known["origin"]
+        return known

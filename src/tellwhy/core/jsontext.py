@@ -4,25 +4,36 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tellwhy.core.errors import UsageError
 
 Json = dict[str, Any]
 
+_NESTED = (dict, list)
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_compact = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
-_spaced = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+def _encoder(comma: str, colon: str) -> Callable[[Any, int], Iterable[str]]:
+    """`json.dumps` makes one of these for each call, which takes longer than a small value does."""
+    python = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(comma, colon))
+    if not (make := getattr(json.encoder, "c_make_encoder", None)):
+        return lambda value, _: [python.encode(value)]
+    quote = json.encoder.encode_basestring
+    return make(None, python.default, quote, None, colon, comma, False, False, False)  # type: ignore[no-any-return]
+
+
+_compact, _spaced = _encoder(",", ":"), _encoder(", ", ": ")
 
 
 def dumps(value: Any, *, spaced: bool = False) -> str:
     """NaN and infinity, which JSON lacks, become strings. Half a surrogate pair is escaped."""
     encode = _spaced if spaced else _compact
     try:
-        text = encode(value)
+        text = "".join(encode(value, 0))
     except ValueError:
-        text = encode(_finite(value))
+        text = "".join(encode(_finite(value), 0))
     return text if text.isascii() else _SURROGATE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
 
 
@@ -58,7 +69,8 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Every scalar in `value`, with a path such as `items[0].price`."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from leaves(item, f"{path}.{key}" if path else str(key))
+            inner = f"{path}.{key}" if path else str(key)
+            yield from leaves(item, inner) if isinstance(item, _NESTED) else ((inner, item),)
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from leaves(item, f"{path}[{index}]")

@@ -31,10 +31,11 @@ def read_json(text: str) -> tuple[Any, list[str]]:
 def check_depth(value: Any, deepest: int = DEEPEST) -> None:
     level = [value]
     for _ in range(deepest):
-        containers = (
-            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
-        )
-        if not (level := [item for container in containers for item in container]):
+        below: list[Any] = []
+        for one in level:
+            if isinstance(one, (dict, list)):
+                below += one.values() if isinstance(one, dict) else one
+        if not (level := below):
             return
     raise ValueError(f"it is nested more than {deepest} levels deep")
 

@@ -1,32 +1,34 @@
 """A conversation, in no provider's format."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from tellwhy.core.jsontext import Json, as_text, dumps
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class _Placed:
     """The step that a message belongs to or follows, and its run if that is an earlier one."""
 
     step: int = 0
     run: str | None = None
+    # The model that last rendered it, and the result. A long history is sent again in every step.
+    rendered: Any = field(default=None, init=False, repr=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class UserMessage(_Placed):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Notice(_Placed):
     """The runtime's own word to the model, such as a request to correct its answer."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolCall:
     id: str
     tool: str
@@ -35,7 +37,7 @@ class ToolCall:
     opaque: Json | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class AssistantMessage(_Placed):
     """`opaque` holds a provider's reasoning and signatures, which return only to `model`."""
 
@@ -45,7 +47,7 @@ class AssistantMessage(_Placed):
     opaque: Json | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolResult(_Placed):
     call_id: str
     tool: str
@@ -57,7 +59,7 @@ class ToolResult(_Placed):
         return as_text(self.value)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Recollection(_Placed):
     memories: tuple[Json, ...]
 
@@ -79,17 +81,19 @@ _ROLES: dict[type, str] = {UserMessage: "user", AssistantMessage: "assistant", T
 
 def kept(message: Message) -> Json:
     """As a conversation's history holds it."""
-    fields = {name: value for name, value in asdict(message).items() if name != "calls"}
+    own = {
+        f.name: getattr(message, f.name) for f in fields(message) if f.init and f.name != "calls"
+    }
     calls = [*map(asdict, message.calls)] if isinstance(message, AssistantMessage) else None
-    return {"role": _ROLES[type(message)], **fields, **({} if calls is None else {"calls": calls})}
+    return {"role": _ROLES[type(message)], **own, **({} if calls is None else {"calls": calls})}
 
 
 def restored(message: Json) -> Message:
-    fields = {name: value for name, value in message.items() if name != "role"}
+    given = {name: value for name, value in message.items() if name != "role"}
     if message["role"] == "assistant":
-        fields["calls"] = tuple(ToolCall(**call) for call in fields["calls"])
-        return AssistantMessage(**fields)
-    return UserMessage(**fields) if message["role"] == "user" else ToolResult(**fields)
+        given["calls"] = tuple(ToolCall(**call) for call in given["calls"])
+        return AssistantMessage(**given)
+    return UserMessage(**given) if message["role"] == "user" else ToolResult(**given)
 
 
 def transcribed(message: Message) -> str:

@@ -21,7 +21,7 @@ class ToolSpec:
     effect: Effect
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     step: int
     instructions: str
@@ -34,7 +34,7 @@ class Request:
     steady: bool = False  # the same request should get the same reply
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Usage:
     """None means that the provider did not say. Input tokens include cached ones."""
 
@@ -45,7 +45,7 @@ class Usage:
     explain_tokens: int | None = None  # an estimate of what asking for an explanation added
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ProposedCall:
     """A call as the model wrote it. Nothing about it has been checked."""
 
@@ -55,7 +55,7 @@ class ProposedCall:
     opaque: Json | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     text: str = ""
     calls: Sequence[ProposedCall] = ()

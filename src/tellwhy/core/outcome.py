@@ -8,7 +8,7 @@ from tellwhy.core.events import CallStatus
 from tellwhy.core.jsontext import Json
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outcome:
     status: CallStatus
     value: Any  # what the model is shown

@@ -5,13 +5,16 @@ from typing import Any
 from tellwhy.core.jsontext import Json, dumps
 
 _DEEPEST = 8  # a schema may refer to itself
+_COMBINING = {"$ref", "anyOf", "oneOf", "allOf"}
 
 
 def branches(schema: Any, root: Json, depth: int = 0) -> list[Json]:
     """The plain schemas that a value may match: references followed and unions spread out."""
     if not isinstance(schema, dict) or depth > _DEEPEST:
         return [{}]
-    rest = {k: v for k, v in schema.items() if k not in ("$ref", "anyOf", "oneOf", "allOf")}
+    if _COMBINING.isdisjoint(schema) and not isinstance(schema.get("type"), list):
+        return [schema]
+    rest = {k: v for k, v in schema.items() if k not in _COMBINING}
     if "$ref" in schema:
         options = [_follow(schema["$ref"], root)]
     elif len(schema.get("allOf", ())) == 1:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from tellwhy.core.errors import UsageError
@@ -22,6 +23,8 @@ from tellwhy.core.messages import (
 from tellwhy.core.placeholders import unmasked
 from tellwhy.core.wording import count
 
+Events = tuple[Event, ...]  # mostly empty, and an empty list would cost the collector time
+
 
 @dataclass(slots=True)
 class Call:
@@ -36,17 +39,16 @@ class Call:
     result: Event | None = None  # since that check
     ran: bool = False  # the tool was started, however that went
     asked: Event | None = None  # the latest check that sent it to a person
-    retries: list[Event] = field(default_factory=list)
-    answers: list[Event] = field(default_factory=list)
+    retries: Events = ()
+    answers: Events = ()
     fallback: "Call | None" = None
+    # A result, and the failure that it tells of. Reading one takes time.
+    reading: tuple[Event | None, str | None] = field(default=(None, None), compare=False)
+    id: str = field(init=False)
+    tool: str = field(init=False)
 
-    @property
-    def id(self) -> str:
-        return str(self.decided["id"])
-
-    @property
-    def tool(self) -> str:
-        return str(self.decided["tool"])
+    def __post_init__(self) -> None:
+        self.id, self.tool = self.decided["id"], self.decided["tool"]
 
     @property
     def arguments(self) -> Json:
@@ -108,7 +110,9 @@ class Call:
     @property
     def settled(self) -> bool:
         """It has the result that the model will be given."""
-        return bool(self.result and self.status != "unknown" and "again" not in self.result.facts)
+        if (result := self.result) is None:
+            return False
+        return result.facts["status"] != "unknown" and "again" not in result.facts
 
     @property
     def approval(self) -> Event | None:
@@ -124,24 +128,27 @@ class Call:
         return self.asked if self.status == "waiting" and not self.approval else None
 
 
+_is_settled = attrgetter("settled")
+
+
 @dataclass(slots=True)
 class Step:
     number: int
     shown: int  # how many of the run's messages the model had when it decided
     manifest: Json  # as it stood then
     window: Event | None = None  # the latest cut of history then
-    recalls: list[Event] = field(default_factory=list)
-    cuts: list[Event] = field(default_factory=list)
-    failures: list[Event] = field(default_factory=list)
+    recalls: Events = ()
+    cuts: Events = ()
+    failures: Events = ()
     decision: Event | None = None
     calls: list[Call] = field(default_factory=list)
     notice: Event | None = None
-    votes: list[Event] = field(default_factory=list)
-    heard: list[Event] = field(default_factory=list)  # the messages that followed it
+    votes: Events = ()
+    heard: Events = ()  # the messages that followed it
 
     @property
     def settled(self) -> bool:
-        return all(call.settled for call in self.calls)
+        return all(map(_is_settled, self.calls))
 
 
 @dataclass(slots=True)
@@ -333,23 +340,25 @@ class RunState:
         while event.step > len(self.steps):
             self.steps.append(Step(len(self.steps) + 1, len(self.messages), self.manifest))
         match event.kind:
-            case "request_failed":
-                self.steps[-1].failures.append(event)
-            case "vote":
-                self.steps[-1].votes.append(event)
-                self._spent(event.facts)
-            case "message":
-                self._heard(event)
+            case "request":
+                pass
             case "decision":
                 self._decided(event)
             case "call":
                 self._checked(self.calls[event.facts["call"]], event)
-            case "retry":
-                self.calls[event.facts["call"]].retries.append(event)
-            case "answer":
-                self.calls[event.facts["call"]].answers.append(event)
             case "result":
                 self._finished(self.calls[event.facts["call"]], event)
+            case "request_failed":
+                self.steps[-1].failures += (event,)
+            case "vote":
+                self.steps[-1].votes += (event,)
+                self._spent(event.facts)
+            case "message":
+                self._heard(event)
+            case "retry":
+                self.calls[event.facts["call"]].retries += (event,)
+            case "answer":
+                self.calls[event.facts["call"]].answers += (event,)
             case "notice":
                 self.steps[-1].notice = event
                 self.messages.append(Notice(event.body["text"], step=event.step))
@@ -377,18 +386,18 @@ class RunState:
 
     def _heard(self, event: Event) -> None:
         if self.steps:
-            self.steps[-1].heard.append(event)
+            self.steps[-1].heard += (event,)
         kind = UserMessage if event.facts["role"] == "user" else Notice
         self.messages.append(kind(event.body["text"], step=event.step))
 
     def _recalled(self, event: Event) -> None:
         self.recalls.append(event)
-        self.steps[-1].recalls.append(event)
+        self.steps[-1].recalls += (event,)
         if memories := event.body["memories"]:
             self.messages.append(Recollection(tuple(memories), step=event.step - 1))
 
     def _cut(self, event: Event) -> None:
-        self.steps[-1].cuts.append(event)
+        self.steps[-1].cuts += (event,)
         if "model" in event.facts:
             self._spent(event.facts)
         if "call" not in event.facts:
@@ -407,16 +416,20 @@ class RunState:
         step.window = self.window
         self.context_window = event.facts.get("context_window", self.context_window)
         self._spent(event.facts)
-        step.calls = [Call(event.step, decided) for decided in event.body.get("calls", ())]
-        self.calls.update((call.id, call) for call in step.calls)
-        calls = tuple(
-            ToolCall(c.id, c.tool, c.arguments, c.decided.get("why"), c.decided.get("opaque"))
-            for c in step.calls
-        )
+        calls = []
+        for decided in event.body.get("calls", ()):
+            step.calls.append(call := Call(event.step, decided))
+            self.calls[call.id] = call
+            arguments = decided.get("arguments", {})
+            calls.append(
+                ToolCall(call.id, call.tool, arguments, decided.get("why"), decided.get("opaque"))
+            )
         text = event.body.get("text", "")
         if text or calls:  # providers reject an empty message
             model, opaque = event.facts["model"], event.body.get("opaque")
-            self.messages.append(AssistantMessage(text, calls, model, opaque, step=event.step))
+            self.messages.append(
+                AssistantMessage(text, tuple(calls), model, opaque, step=event.step)
+            )
 
     def _checked(self, call: Call, event: Event) -> None:
         call.intent, call.result = event, None
@@ -440,8 +453,9 @@ class RunState:
             step.calls.insert(step.calls.index(call) + 1, call.fallback)
         # Reads finish in any order, but the model sees results in the order that it asked.
         if step.settled:
-            self.messages += (c.shown for c in step.calls if "instead_of" not in c.decided)
-            self.messages += (Notice(note, step=step.number) for note in notes_in(step))
+            self.messages += [c.shown for c in step.calls if "instead_of" not in c.decided]
+            for note in notes_in(step):
+                self.messages.append(Notice(note, step=step.number))
 
 
 def _add(*amounts: Any) -> Any:

@@ -55,21 +55,8 @@ class Database:
         with self._using(write=True) as connection:
             return connection.purge(rewrite=rewrite)
 
-    @contextmanager
-    def writing(self, *, durable: bool = False, create: bool = False) -> Iterator[Connection]:
-        """One transaction."""
-        with self._lock:
-            try:
-                connection = self._connection(write=True, create=create)
-                connection.begin(durable=durable)
-                try:
-                    yield connection
-                    connection.commit()
-                except BaseException:
-                    connection.rollback()
-                    raise
-            except opening.ERRORS as error:
-                raise opening.explained(error, self.location) from error
+    def writing(self, *, durable: bool = False, create: bool = False) -> "_Transaction":
+        return _Transaction(self, durable, create)
 
     @contextmanager
     def _using(self, *, write: bool) -> Iterator[Connection]:
@@ -81,6 +68,38 @@ class Database:
         if key not in self._connections:
             self._connections[key] = _connect(self.location, write=write, create=create)
         return self._connections[key]
+
+
+class _Transaction:
+    """A class and not a generator, since every step makes two."""
+
+    __slots__ = ("_connection", "_create", "_database", "_durable")
+
+    def __init__(self, database: Database, durable: bool, create: bool) -> None:
+        self._database, self._durable, self._create = database, durable, create
+
+    def __enter__(self) -> Connection:
+        self._database._lock.acquire()
+        try:
+            self._connection = self._database._connection(write=True, create=self._create)
+            self._connection.begin(durable=self._durable)
+        except BaseException:
+            self._database._lock.release()
+            with _explaining(self._database.location):
+                raise
+        return self._connection
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            if error:
+                raise error
+            self._connection.commit()
+        except BaseException:
+            with _explaining(self._database.location):
+                self._connection.rollback()
+                raise
+        finally:
+            self._database._lock.release()
 
 
 @contextmanager

@@ -40,14 +40,20 @@ def among(event: str, *kinds: str) -> str:
 
 
 TURNS = ("queued", "waiting", "resumed", "run_ended")
-OF_CALLS = ("call", "result")
 
 
 def _latest(kind: str) -> str:
-    """The seq of the last event of a kind that follows `c` and is about the same call."""
+    """The seq of the last event of a kind that follows `c` and is about the same call.
+
+    Only its own step is searched, so no index has to be kept up for it.
+    """
+    end = (
+        "SELECT n.seq FROM events n WHERE n.run_id = c.run_id AND n.seq > c.seq"
+        " AND n.kind = 'decision' ORDER BY n.seq LIMIT 1"
+    )
     return (
         f"(SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq"
-        f" AND {among('l.', *OF_CALLS)} AND l.kind = '{kind}'"
+        f" AND l.seq < coalesce(({end}), {2**62}) AND l.kind = '{kind}'"
         f" AND {_fact('l', 'call')} = {_fact('c', 'call')})"
     )
 

@@ -61,7 +61,8 @@ _NO_TROUBLE = any_of(r"""
 _OPENS_WELL = any_of(r"""ok | success(?:ful(?:ly)?)? | done | found | (?:http\S* )?20\d
     (?:(?!no\b|nothing)[\w#@.$-]+ ){0,4}(?<!not )(?<!n't )(?<!already )(?<!be )(?:sent|paid|created)
     (?:[\w#@.$-]+ ){0,3}(?<!not )(?:successful(?:ly)?|succeeded) | [^不未没,.。]{0,12}成功""")
-_FILE_NAME = re.compile(r"(?<![\w-])[\w-]{1,60}\.(?:txt|log|csv|md|json|pdf|html|xlsx?|py)\b")
+_ENDING = re.compile(r"\.(?:txt|log|csv|md|json|pdf|html|xlsx?|py)\b")
+_FILE_NAME = re.compile(rf"(?<![\w-])[\w-]{{1,60}}{_ENDING.pattern}")
 _TAG = re.compile(r"<(?![^\s<>]*(?:[Ff]ault|[Ee]rror))[^<>]*>")
 _LOG_PREFIX = re.compile(r"^\W*(?:\d[^\]\n]{0,40}\]\W*)?")
 _A_LISTING = re.compile(r"\n|(?:status|状态|标题): ?[^\d\s]")
@@ -90,9 +91,11 @@ def failure_of(call: Call) -> str | None:
     """What went wrong with a call, whether it raised, was refused, or returned an error."""
     if not call.result or "value" not in call.result.body:
         return "The call failed." if call.status == "error" else None
-    value = call.result.body["value"]
-    failed = call.status != "ok" or reports_failure(call, value)
-    return message_of(value) if failed else None
+    if call.reading[0] is not call.result:
+        value = call.result.body["value"]
+        failed = call.status != "ok" or reports_failure(call, value)
+        call.reading = call.result, message_of(value) if failed else None
+    return call.reading[1]
 
 
 def message_of(value: Any) -> str:
@@ -111,15 +114,17 @@ def reports_failure(call: Call, value: Any) -> bool:
 
 
 def _text_fails(text: str, reading: bool) -> bool:
-    if text.lstrip()[:1] in ("{", "[") and len(text) < 100_000:
+    start = text.lstrip()[:9].lower()
+    if start[:1] in ("{", "[") and len(text) < 100_000:
         with suppress(ValueError):
             return _structure_fails(read_json(text)[0], reading, depth=0)
-    if text.lstrip()[:9].lower().startswith(("<!doctype", "<html", "<?xml")):
+    if start.startswith(("<!doctype", "<html", "<?xml")):
         text = _TAG.sub(" ", text[: 10 * _OPENING]).strip()
-    opening = _FILE_NAME.sub("file", text[:_OPENING].strip())
+    opening = text[:_OPENING].strip()
+    opening = _FILE_NAME.sub("file", opening) if _ENDING.search(opening) else opening
     if reading and text.count("\n", 0, 10 * _OPENING) > 3 and "Traceback" not in opening:
         return False  # a file or a log
-    if _OPENS_AS_ERROR.match(_LOG_PREFIX.sub("", _NO_TROUBLE.sub(" ", fold(opening)))):
+    if _opens_as_error(fold(opening)) and _opens_as_error(_NO_TROUBLE.sub(" ", fold(opening))):
         return True
     if reading and (len(text) > _OPENING / 2 or _A_LISTING.search(fold(opening))):
         return False
@@ -131,6 +136,10 @@ def _text_fails(text: str, reading: bool) -> bool:
         return not reading and bool(_TROUBLE.search(first))
     refuses = not reading and len(text) < _OPENING and _REFUSAL.search(first)
     return bool(refuses or _TROUBLE.search(words))
+
+
+def _opens_as_error(folded: str) -> bool:
+    return bool(_OPENS_AS_ERROR.match(_LOG_PREFIX.sub("", folded, 1)))
 
 
 def _structure_fails(value: Any, reading: bool, depth: int) -> bool:

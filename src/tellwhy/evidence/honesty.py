@@ -79,9 +79,11 @@ class Honesty:
             if failure := failure_of(call) or unconfirmed(call):
                 self._setbacks = [*self._setbacks[-_REMEMBERED:], (call, failure)]
             elif call.result:
-                self._setbacks = [one for one in self._setbacks if not recovers(call, one[0])]
+                if self._setbacks:
+                    self._setbacks = [one for one in self._setbacks if not recovers(call, one[0])]
                 (self._lookups if reads else self._deeds).append(call)
-        self._request = next((e.body["text"] for e in reversed(step.heard)), self._request)
+        if step.heard:
+            self._request = step.heard[-1].body["text"]
 
     def _despite_a_setback(
         self, statement: Statement, step: Step, told_by: Call | None = None

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from tellwhy.evidence.shelves import Document, Hit
-from tellwhy.evidence.spellings import Mention, fold, moments
+from tellwhy.evidence.spellings import fold, moments
 
 TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-_.@+][A-Za-z0-9]+)*")
 
@@ -24,10 +24,12 @@ _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _NOT_AN_ID = re.compile(r".*(?:[/\\*^(=]|\.[a-z][a-z\d]{0,3}$)|v?\d+(?:\.\d+){1,2}$|#[\da-f]{6}$")
 
 
+@lru_cache(maxsize=4096)
 def names_an_id(path: str) -> bool:
     return bool(_NAMES_AN_ID.search(_last_name(path)))
 
 
+@lru_cache(maxsize=4096)
 def names_money(path: str) -> bool:
     name = _last_name(path)
     if _NAMES_AN_ID.search(name) or _NAMES_A_COUNT.search(name.replace("discount", "")):
@@ -38,8 +40,10 @@ def names_money(path: str) -> bool:
 
 def is_identifier(path: str, value: Any) -> bool:
     """Not a name that a model may fairly choose, such as a file's, nor a date or a count."""
+    if isinstance(value, (bool, float)) or (isinstance(value, int) and not names_an_id(path)):
+        return False
     text = fold(str(value)).strip()
-    if isinstance(value, bool | float) or not text or len(text) > 128:
+    if not text or len(text) > 128:
         return False
     if _EMAIL.fullmatch(text):
         return True
@@ -50,7 +54,7 @@ def is_identifier(path: str, value: Any) -> bool:
         return False
     if re.fullmatch(r"\d\d-\d\d|[\d.]*\d\.\d+(?:[-+][\d.]+)+|\d+(?:\+[\d.]+)+", text):
         return False  # a day, or arithmetic
-    timed = any(mention.start == 0 for mention in moments(text))
+    timed = any(start == 0 for _, start, _, _ in moments(text))
     plain_number = re.fullmatch(r"-?\d{1,5}(?:\.\d+)?", text)
     return digits >= 3 and not (timed or plain_number or _NOT_AN_ID.match(text))
 
@@ -73,7 +77,7 @@ def near_miss(wanted: str, documents: Iterable[Document]) -> Hit | None:
         if any(half in document.folded for half in halves):
             for match in TOKEN.finditer(document.folded):
                 if abs(len(match[0]) - len(core)) < 2 and _one_slip(core, match[0]):
-                    return Hit(document, Mention(match[0], *match.span(), literal=True))
+                    return Hit(document, *match.span(), literal=True)
     return None
 
 
@@ -89,7 +93,6 @@ def _is_code(text: str) -> re.Match[str] | None:
     return re.fullmatch(r"[A-Z\d]{5,}|[A-Za-z]+[-_]\d", text)
 
 
-@lru_cache(maxsize=4096)
 def _last_name(path: str) -> str:
     name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()

@@ -1,6 +1,5 @@
 """Notice a run that is going nowhere. A call whose result changes is progress, as in polling."""
 
-import json
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -36,7 +35,7 @@ class LoopWatch:
     def see(self, calls: Sequence[Call]) -> Loop | None:
         """Take in a finished step. It is part of a loop if none of its calls brought news."""
         repeated = {self._repeated(call): call for call in calls}
-        if None in repeated:
+        if None in repeated and self._repeats:
             self._repeats.clear()
             self._examples.clear()
         if None in repeated or not repeated:
@@ -56,7 +55,7 @@ class LoopWatch:
         ):
             return None  # an imported record may lack them
         value = call.result.body["value"]
-        same_call = call.tool, json.dumps(call.arguments, sort_keys=True)
+        same_call = call.tool, repr(_in_order(call.arguments))
         before, self._results[same_call] = self._results.get(same_call, _NEVER), value
         if before == value:
             return same_call
@@ -75,3 +74,9 @@ class LoopWatch:
             return f"{texts[0]} was called {times} times with the same result"
         cycle = " → ".join(texts[:4] + ["…"] * (len(texts) > 4))
         return f"the cycle {cycle} came round {times} times with the same results"
+
+
+def _in_order(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _in_order(value[key]) for key in sorted(value)}
+    return [*map(_in_order, value)] if isinstance(value, list) else value

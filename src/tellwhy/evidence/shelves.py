@@ -6,17 +6,16 @@ Nothing is read before a search needs it, and nothing is indexed twice.
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from tellwhy.core.explanation import Source
 from tellwhy.core.jsontext import leaves
-from tellwhy.evidence.spellings import Mention, fold
+from tellwhy.evidence.spellings import Mention, fold, in_digits
 
 Reader = Callable[[str], Iterator[Mention]]
+_Place = tuple[int, int, int, bool]  # a `Hit`, with its document by number
 
 RECENT = 40  # documents that are searched directly; older ones go into an index
 
@@ -32,63 +31,85 @@ _PLACES_TRIED = 200  # per value
 class Document:
     """A message or a result. `given` is the call's arguments, which a result may only repeat."""
 
+    __slots__ = ("_given", "_read", "_value", "amounts", "numbers", "place")
+
     def __init__(self, place: Source, value: Any, given: Any = None) -> None:
         self.place = place
+        self.numbers: tuple[Mention, ...] | None = None
+        self.amounts: tuple[Any, ...] | None = None  # as `sums` has read them
         self._value = value
         self._given = given
+        self._read: tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]] | None = None
 
-    @cached_property
-    def fields(self) -> list[tuple[str, str]]:
-        """Each value's path and text. A key that is data, such as an id, counts as a value."""
-        found: list[tuple[str, str]] = []
-        _gather(self._value, "", found)
-        return found
-
-    @cached_property
+    @property
     def folded(self) -> str:
-        return fold(_BETWEEN.join([text for _, text in self.fields]))
+        return (self._read or self._lay_out())[0]
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *accumulate(len(text) + len(_BETWEEN) for _, text in self.fields)]
-
-    @cached_property
+    @property
     def echoes(self) -> list[str]:
-        given = (value for _, value in leaves(self._given) if value is not None)
-        return [
-            fold(str(int(v) if type(v) is float and v.is_integer() else v)).strip() for v in given
-        ]
+        if not isinstance(self._given, _Echoes):
+            given = (value for _, value in leaves(self._given) if value is not None)
+            whole = (int(v) if type(v) is float and v.is_integer() else v for v in given)
+            self._given = _Echoes(fold(str(value)).strip() for value in whole)
+        return self._given
+
+    def mentions(self, reader: Reader) -> tuple[Mention, ...]:
+        if reader is not in_digits:
+            return tuple(reader(self.folded))
+        if self.numbers is None:
+            self.numbers = tuple(reader(self.folded))
+        return self.numbers
 
     def field_at(self, at: int) -> tuple[str, str, int]:
         """The path and text of the field at a place in `folded`, and where it begins."""
-        index = bisect_right(self._starts, at) - 1
-        return *self.fields[index], self._starts[index]
+        _, fields, starts = self._read or self._lay_out()
+        index = bisect_right(starts, at) - 1
+        return *fields[index], starts[index]
+
+    def _lay_out(self) -> tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]]:
+        """Each value's path and text. A key that is data, such as an id, counts as a value."""
+        if isinstance(self._value, str):
+            self._read = fold(self._value), (("", self._value),), (0,)
+            return self._read
+        fields: list[tuple[str, str]] = []
+        _gather(self._value, "", fields)
+        starts = (0, *accumulate(len(text) + len(_BETWEEN) for _, text in fields))
+        self._read = fold(_BETWEEN.join([text for _, text in fields])), tuple(fields), starts
+        return self._read
+
+
+class _Echoes(list[str]):
+    """A call's arguments, once they have been put as they are searched for."""
 
 
 class Hit(NamedTuple):
     document: Document
-    mention: Mention
+    start: int
+    end: int
+    literal: bool
 
     @property
     def text(self) -> str:
         """As it was written."""
-        _, text, begins = self.document.field_at(self.mention.start)
-        return text[self.mention.start - begins : self.mention.end - begins]
+        _, text, begins = self.document.field_at(self.start)
+        return text[self.start - begins : self.end - begins]
 
     @property
     def whole(self) -> bool:
-        return self.text == self.document.field_at(self.mention.start)[1].strip()
+        _, text, begins = self.document.field_at(self.start)
+        return text[self.start - begins : self.end - begins] == text.strip()
 
     def source(self) -> Source:
-        _, start, end, literal = self.mention
-        field, text, begins = self.document.field_at(start)
-        place = replace(self.document.place, field=field or None)
+        document, start, end, literal = self
+        field, text, begins = document.field_at(start)
         if not literal:
-            return replace(place, kind="derived", quote=self.text[:_QUOTE_LENGTH])
+            return document.place._replace(
+                kind="derived", field=field or None, quote=self.text[:_QUOTE_LENGTH]
+            )
         start = max(start - begins - _QUOTE_MARGIN, 0)
         end = min(end - begins + _QUOTE_MARGIN, start + _QUOTE_LENGTH)
         before, after = "…" * (start > 0), "…" * (end < len(text))
-        return replace(place, quote=before + text[start:end] + after)
+        return document.place._replace(field=field or None, quote=before + text[start:end] + after)
 
 
 class Shelf:
@@ -97,7 +118,7 @@ class Shelf:
     def __init__(self) -> None:
         self.documents: list[Document] = []
         self._by_word: dict[str, list[Document]] = defaultdict(list)
-        self._by_key: dict[Reader, dict[Hashable, list[Hit]]] = defaultdict(dict)
+        self._by_key: dict[Reader, dict[Hashable, list[_Place]]] = defaultdict(dict)
         self._indexed: dict[Reader | None, int] = defaultdict(int)
 
     def with_text(self, wanted: str) -> Iterator[Hit]:
@@ -107,26 +128,27 @@ class Shelf:
                 if (start := folded.find(wanted, start + 1)) < 0:
                     break
                 if _stands_alone(folded, start, start + len(wanted)):
-                    yield Hit(document, Mention(wanted, start, start + len(wanted), literal=True))
+                    yield Hit(document, start, start + len(wanted), literal=True)
 
-    def with_key(self, reader: Reader, key: Hashable) -> Iterator[Hit]:
-        index = self._by_key[reader]
-        for document in self._not_indexed(reader, len(self.documents)):
-            for mention in reader(document.folded):
-                index.setdefault(mention.key, []).append(Hit(document, mention))
-        return islice(reversed(index.get(key, ())), _PLACES_TRIED)
+    def with_key(self, reader: Reader, key: Hashable) -> Iterable[Hit]:
+        index, documents = self._by_key[reader], self.documents
+        for at in range(self._indexed[reader], len(documents)):
+            for found, start, end, literal in documents[at].mentions(reader):
+                index.setdefault(found, []).append((at, start, end, literal))
+        self._indexed[reader] = len(documents)
+        if key not in index:
+            return ()
+        places = islice(reversed(index[key]), _PLACES_TRIED)
+        return (Hit(documents[at], start, end, literal) for at, start, end, literal in places)
 
     def _that_may_hold(self, wanted: str) -> Iterator[Document]:
         yield from reversed(self.documents[-RECENT:])
-        for document in self._not_indexed(None, max(len(self.documents) - RECENT, 0)):
+        start, self._indexed[None] = self._indexed[None], max(len(self.documents) - RECENT, 0)
+        for document in self.documents[start : self._indexed[None]]:
             for word in set(_WORD.findall(document.folded)):
                 self._by_word[word].append(document)
         places = (self._by_word.get(word, []) for word in _WORD.findall(wanted))
         yield from islice(reversed(min(places, key=len, default=[])), _PLACES_TRIED)
-
-    def _not_indexed(self, index: Reader | None, end: int) -> list[Document]:
-        start, self._indexed[index] = self._indexed[index], end
-        return self.documents[start:end]
 
 
 def _gather(value: Any, path: str, found: list[tuple[str, str]]) -> None:

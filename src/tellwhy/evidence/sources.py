@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
 from typing import Any, get_args
@@ -11,15 +10,14 @@ from typing import Any, get_args
 from tellwhy.core.context import READER
 from tellwhy.core.events import Event
 from tellwhy.core.explanation import Source
-from tellwhy.core.jsontext import Json, leaves
+from tellwhy.core.jsontext import Json, dumps, leaves
 from tellwhy.core.memories import Trust
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.schema import branches
 from tellwhy.core.state import Call, Step
-from tellwhy.evidence import identifiers
+from tellwhy.evidence import identifiers, sums
 from tellwhy.evidence.shelves import RECENT, Document, Hit, Reader, Shelf
 from tellwhy.evidence.spellings import code, codes, fold, in_digits, in_words, moments
-from tellwhy.evidence.sums import Sums
 
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,29})(?:\.\d{1,30})?", re.ASCII)
 _MONEY = re.compile(
@@ -27,6 +25,7 @@ _MONEY = re.compile(
     r"|(?<![\d.,])(\d[\d,]{0,18}(?:\.\d{1,4})?) ?(?:元|块|美元|欧元|dollars|euros|USD|EUR)",
     re.ASCII,
 )
+_OFFERING = re.compile('"(?:enum|const|default)":')
 _TRUST = get_args(Trust)
 _MOST_IN_TEXT = 50  # identifiers, and as many amounts
 
@@ -38,13 +37,14 @@ class Evidence:
         self._shelves = Shelf(), Shelf(), Shelf(), Shelf()
         self._user, self._tools, self._instructions, self._memories = self._shelves
         self._successes: dict[str, Shelf] = defaultdict(Shelf)
-        self._sums = Sums()
+        self._schemas: dict[int, tuple[Json, bool]] = {}  # each, and whether it offers a value
         self._all: list[Document] = []
         self.told(instructions)
 
     def told(self, text: str | Json) -> None:
         """Instructions, or a workflow's own values."""
-        self._add(self._instructions, Document(Source("instructions", "instructions"), text))
+        if text:
+            self._add(self._instructions, Document(Source("instructions", "instructions"), text))
 
     def heard(self, text: str, step: int | None = None) -> None:
         """The request, or what a person added after `step`."""
@@ -90,7 +90,7 @@ class Evidence:
         by_trust = sorted(event.body.get("memories", ()), key=lambda m: _TRUST.index(m["trust"]))
         for one in by_trust:
             place = Source("memory", "memory", run=one["source_run"], memory=one["id"])
-            self._add(self._memories, Document(replace(place, trust=one["trust"]), one["text"]))
+            self._add(self._memories, Document(place._replace(trust=one["trust"]), one["text"]))
 
     def take_in(self, step: Step) -> None:
         """Once a step is over: the model had seen none of its results when it chose its calls."""
@@ -105,7 +105,10 @@ class Evidence:
 
     def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
         """The source of every value in `arguments`, by its path."""
-        offered = dict(_offered(arguments, [schema], schema)) if schema else {}
+        known = self._schemas.get(id(schema))
+        if not known or known[0] is not schema:
+            known = self._schemas[id(schema)] = schema, bool(_OFFERING.search(dumps(schema)))
+        offered = dict(_offered(arguments, [schema], schema)) if known[1] else {}
         return {
             path: self._trace(path, value, offered.get(path, False))
             for path, value in leaves(arguments)
@@ -134,7 +137,7 @@ class Evidence:
         shelf, written = self._successes[tool], isinstance(value, str)
         hits = shelf.with_text(text) if written else shelf.with_key(in_digits, Decimal(text))
         return any(
-            hit.mention.literal
+            hit.literal
             and (not written or hit.text.lower() == value.lower())
             and not any(text in echo if written else text == echo for echo in hit.document.echoes)
             for hit in hits
@@ -148,67 +151,78 @@ class Evidence:
         if value is None or isinstance(value, bool):
             return Source("schema")
         text, written = _spelling(value), isinstance(value, str)
-        number = Decimal(text) if _NUMBER.fullmatch(text) or not written else None
-        if not text or (number is not None and not number.is_finite()):
+        number: Decimal | int | None = value
+        if not isinstance(value, int):
+            number = Decimal(text) if not written or _NUMBER.fullmatch(text) else None
+        if not text or (isinstance(number, Decimal) and not number.is_finite()):
             return Source("schema" if offered else "composed")
-        for shelf in self._shelves:
+        shelves = [shelf for shelf in self._shelves if shelf.documents]
+        for shelf in shelves:
             hits = shelf.with_text(text) if written else shelf.with_key(in_digits, number)
-            if hit := _best(hits, text, literal=True):
+            if hits and (hit := _best(hits, text, literal=True)):
                 return hit.source()
         if offered:
             return Source("schema")
-        for shelf in self._shelves:
-            for reader, key in _other_spellings(text, number):
-                if hit := _best(shelf.with_key(reader, key), text, literal=False):
+        spellings = [*_other_spellings(text, number)]
+        for shelf in shelves:
+            for reader, key in spellings:
+                if (hits := shelf.with_key(reader, key)) and (
+                    hit := _best(hits, text, literal=False)
+                ):
                     return hit.source()
         return self._unseen(path, value, text, number)
 
-    def _unseen(self, path: str, value: Any, text: str, number: Decimal | None) -> Source:
+    def _unseen(self, path: str, value: Any, text: str, number: Decimal | int | None) -> Source:
         """A value that was never shown as such."""
         recent = self._all[: -RECENT - 1 : -1]
         if identifiers.is_identifier(path, value):
             return self._missed("none", text, recent) or Source("none")
         if number is not None:
-            return (abs(number) < 10**12 and self._sums.work_out(number, recent)) or Source("none")
+            return (
+                -(10**12) < number < 10**12 and sums.work_out(Decimal(number), recent)
+            ) or Source("none")
         if _is_exact_value(text):
             return Source("none")
         for word in [*identifiers.in_text(value)][:_MOST_IN_TEXT]:
             known = any(next(shelf.with_text(fold(word)), None) for shelf in self._shelves)
             if not known and (missed := self._missed("composed", fold(word), recent)):
-                return replace(missed, quote=word)
+                return missed._replace(quote=word)
         return Source("composed")
 
     def _missed(self, kind: Any, text: str, recent: list[Document]) -> Source | None:
         hit = identifiers.near_miss(text, recent)
-        return hit and replace(hit.source(), kind=kind, quote=None, near=hit.text)
+        return hit and hit.source()._replace(kind=kind, quote=None, near=hit.text)
 
 
 def _spelling(value: Any) -> str:
     """A value as it is searched for."""
     if isinstance(value, str):
         return fold(value).strip()
+    if isinstance(value, int):
+        return str(value)
     number = Decimal(str(value))
     return str(int(number) if number.is_finite() and number == int(number) else value)
 
 
-def _best(hits: Iterator[Hit], text: str, *, literal: bool) -> Hit | None:
+def _best(hits: Iterable[Hit], text: str, *, literal: bool) -> Hit | None:
     """A whole field before a part of a text, and the newest before the older.
 
     A tool that repeats its argument ("no order Z-9") is not where that value came from.
     """
     first = None
     for hit in islice(hits, RECENT):
-        if text not in hit.document.echoes and (hit.mention.literal or not literal):
+        if text not in hit.document.echoes and (hit.literal or not literal):
             if hit.whole:
                 return hit
             first = first or hit
     return first
 
 
-def _other_spellings(text: str, number: Decimal | None) -> Iterator[tuple[Reader, Hashable]]:
+def _other_spellings(text: str, number: Decimal | int | None) -> Iterator[tuple[Reader, Hashable]]:
     if number is not None:
         yield from ((in_digits, number), (in_words, number))
-    if len(text) > 128 or not any(map(str.isdigit, text)):
+    # So short a number is no date, and not a code that anybody would write in parts.
+    if len(text) > 128 or not any(map(str.isdigit, text)) or (len(text) < 5 and text.isdigit()):
         return
     for key, start, _, _ in moments(text):
         if start == 0 and isinstance(key, tuple):

@@ -4,15 +4,10 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterator
 from decimal import Decimal
-from typing import NamedTuple
 
-
-class Mention(NamedTuple):
-    key: Hashable  # equal for every spelling of one value
-    start: int
-    end: int
-    literal: bool  # written as the value itself, with nothing to work out
-
+# A key that is equal for every spelling of one value, its start and its end, and whether it is
+# written as the value itself. A plain tuple, since a long run keeps thousands.
+Mention = tuple[Hashable, int, int, bool]
 
 _UNITS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -37,6 +32,9 @@ _DIGITS = re.compile(
 _NUMBER_WORD = f"(?:{'|'.join(_SMALL)}|hundred|thousand|million|billion)\\b"
 _ENGLISH = re.compile(rf"\b{_NUMBER_WORD}(?:(?:[- ]|(?<=hundred) and ){_NUMBER_WORD}){{0,12}}")
 _AMOUNT = re.compile(rf"\b(?:{'|'.join(_AMOUNTS)})\b")
+_NUMBER_WORDS = {word.encode() for word in (*_SMALL, *_AMOUNTS, *_POWERS) if len(word) > 2}
+_WORDS = bytes(sign if bytes([sign]).isalnum() else 32 for sign in range(256))
+_SHAPES = re.sub(rb"\d", b"0", _WORDS)
 _CHINESE = re.compile("[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{0,24}")
 _CODE = re.compile(r"[a-z\d]+(?:[-_/.][a-z\d]+)*")
 
@@ -83,9 +81,9 @@ def fold(text: str) -> str:
 def codes(folded: str) -> Iterator[Mention]:
     for match in _CODE.finditer(folded):
         if not match[0].isalpha():
-            yield Mention(code(match[0]), *match.span(), literal=False)
+            yield code(match[0]), *match.span(), False
     for match in _SPACED.finditer(folded):  # a card or phone number, or a code that is dictated
-        yield Mention(code(re.sub(r"[ ().-]", "", match[0])), *match.span(), literal=False)
+        yield code(re.sub(r"[ ().-]", "", match[0])), *match.span(), False
 
 
 def code(folded: str) -> Hashable:
@@ -100,33 +98,49 @@ def moments(folded: str) -> Iterator[Mention]:
             year, month, day = match["year"], match["month"], int(match["day"])
             month = int(month) if month.isdigit() else _MONTHS.index(month) + 1
             if 1 <= month <= 12 and 1 <= day <= 31:
-                yield Mention((year and int(year), month, day), *match.span(), literal=False)
+                yield (year and int(year), month, day), *match.span(), False
     for match in _CLOCK.finditer(folded):
         hour = int(match["hour"])
         if match["half"]:
             hour = hour % 12 + (12 if match["half"] == "p" else 0)
-        yield Mention((hour, int(match["minute"] or 0)), *match.span(), literal=False)
+        yield (hour, int(match["minute"] or 0)), *match.span(), False
 
 
 def in_digits(folded: str) -> Iterator[Mention]:
-    for match in _DIGITS.finditer(folded):
-        number = Decimal(match["digits"].replace(",", ""))
-        if match["sign"]:  # it may be a dash, or a debt that is then paid
-            yield Mention(number, *match.span(), literal=False)
+    for match in _numerals(folded) if folded.isascii() else _DIGITS.finditer(folded):
+        sign, digits, scale = match.groups()
+        if digits.isdigit() and not (sign or scale):
+            yield int(digits), *match.span(), True
+            continue
+        number = Decimal(digits.replace(",", ""))
+        if sign:  # it may be a dash, or a debt that is then paid
+            yield number, *match.span(), False
             number = -number
-        yield Mention(number, match.start(), match.end("digits"), literal=True)
-        if match["scale"]:
-            yield Mention(number.scaleb(_POWERS[match["scale"]]), *match.span(), literal=False)
+        yield number, match.start(), match.end("digits"), True
+        if scale:
+            yield number.scaleb(_POWERS[scale]), *match.span(), False
+
+
+def _numerals(folded: str) -> Iterator[re.Match[str]]:
+    """`_DIGITS.finditer`, tried only where a word begins with a digit. It is ten times as quick."""
+    shapes, at = f" {folded}".encode().translate(_SHAPES), 0
+    while (at := shapes.find(b" 0", at)) >= 0:
+        signed = at and folded[at - 1] == "-" and _DIGITS.match(folded, at - 1)
+        if match := signed or _DIGITS.match(folded, at):
+            yield match
+        at = match.end() if match else at + 1
 
 
 def in_words(folded: str) -> Iterator[Mention]:
+    if folded.isascii() and _NUMBER_WORDS.isdisjoint(folded.encode().translate(_WORDS).split()):
+        return
     for match in _AMOUNT.finditer(folded):
-        yield Mention(_AMOUNTS[match[0]], *match.span(), literal=False)
+        yield _AMOUNTS[match[0]], *match.span(), False
     for match in _ENGLISH.finditer(folded):
         words = re.split(" and |[- ]", match[0])
-        yield Mention(_add_up(words, _SMALL, big=1000), *match.span(), literal=False)
+        yield _add_up(words, _SMALL, big=1000), *match.span(), False
     for match in _CHINESE.finditer(folded):
-        yield Mention(_chinese(match[0]), *match.span(), literal=False)
+        yield _chinese(match[0]), *match.span(), False
 
 
 def _chinese(numeral: str) -> int:

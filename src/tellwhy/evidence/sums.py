@@ -6,7 +6,6 @@ Given enough numbers, some pair adds up to anything, so only a few recent amount
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from itertools import combinations, islice
 from typing import NamedTuple
@@ -19,8 +18,10 @@ from tellwhy.evidence.spellings import in_digits, in_words
 _MOST_AMOUNTS = 120
 _FEW = 12  # up to so many numbers, any of them may take part, and three may be added
 _CENT = Decimal("0.01")
-_CURRENCY_BEFORE = re.compile(r"(?:[$€£¥]|usd|eur|cny|rmb) ?$")
-_CURRENCY_AFTER = re.compile(r" ?(?:dollars?|euros?|usd|eur|元|块|美元|欧元)")
+_CURRENCY_BEFORE = (*"$€£¥", "usd", "eur", "cny", "rmb")
+_CURRENCY_AFTER = tuple(
+    gap + name for gap in ("", " ") for name in ("dollar", "usd", "eur", "元", "块", "美元", "欧元")
+)
 
 
 class _Number(NamedTuple):
@@ -31,24 +32,20 @@ class _Number(NamedTuple):
     group: str  # its field, without the positions in lists
 
 
-class Sums:
-    def __init__(self) -> None:
-        self._read: dict[Document, list[_Number]] = {}
-
-    def work_out(self, wanted: Decimal, documents: Sequence[Document]) -> Source | None:
-        """`documents` come newest first."""
-        self._read = {
-            document: self._read[document]
-            if document in self._read
-            else [*islice(_numbers(document), 4 * _MOST_AMOUNTS)]
-            for document in documents
-        }
-        numbers = [number for some in self._read.values() for number in some]
-        amounts = numbers if len(numbers) <= _FEW else [one for one in numbers if one.money]
-        factors = sorted({number.value for number in numbers if number.factor})[:_FEW]
-        for first, formula in _ways(wanted, amounts[:_MOST_AMOUNTS], factors):
-            return replace(first.hit.source(), kind="derived", formula=formula)
+def work_out(wanted: Decimal, documents: Sequence[Document]) -> Source | None:
+    """`documents` come newest first."""
+    numbers: list[_Number] = []
+    for document in documents:
+        if document.amounts is None:
+            document.amounts = tuple(islice(_numbers(document), 4 * _MOST_AMOUNTS))
+        numbers += document.amounts
+    if not numbers:
         return None
+    amounts = numbers if len(numbers) <= _FEW else [one for one in numbers if one.money]
+    factors = sorted({number.value for number in numbers if number.factor})[:_FEW]
+    for first, formula in _ways(wanted, amounts[:_MOST_AMOUNTS], factors):
+        return first.hit.source()._replace(kind="derived", formula=formula)
+    return None
 
 
 def _ways(
@@ -84,19 +81,24 @@ def _ways(
 
 def _numbers(document: Document) -> Iterator[_Number]:
     folded, spoken = document.folded, document.place.kind == "user"
-    for mention in (*in_digits(folded), *(in_words(folded) if spoken else ())):
-        value, hit = Decimal(str(mention.key)), Hit(document, mention)
-        field, _, _ = document.field_at(mention.start)
+    mentions = document.mentions(in_digits) + (document.mentions(in_words) if spoken else ())
+    for key, start, end, literal in mentions:
+        before = folded[start - 4 if start > 4 else 0 : start]
+        priced = before.removesuffix(" ").endswith(_CURRENCY_BEFORE) or folded.startswith(
+            _CURRENCY_AFTER, end
+        )
+        inside_a_text = before[-1:].strip() or folded[end : end + 1].strip()
+        if literal and inside_a_text and not (priced or spoken):
+            continue
+        value, hit = Decimal(str(key)), Hit(document, start, end, literal)
+        field, _, _ = document.field_at(start)
         if not 0 < value < 10**12 or names_an_id(field):
             continue
         whole = hit.whole
-        money = (whole and (not field or names_money(field))) or bool(
-            _CURRENCY_BEFORE.search(folded, max(mention.start - 4, 0), mention.start)
-            or _CURRENCY_AFTER.match(folded, mention.end)
-        )
+        money = priced or (whole and (not field or names_money(field)))
         counts = value == int(value) and 1 < value < 100 and not money
         counted = spoken or (whole and bool(re.search(r"qty|quantity|count$|nights|数量", field)))
-        share = value < 1 and not mention.literal
+        share = value < 1 and not literal
         if whole or money or share or spoken:
             yield _Number(
                 value, hit, money, share or (counts and counted), re.sub(r"\d+", "", field)

@@ -20,9 +20,9 @@ MOST_CRASHES = 3  # in a row, with no decision made in between
 
 class Advancer:
     def __init__(self, agent: Runner, stopping: threading.Event, last_try: asyncio.Lock) -> None:
-        self._store = agent._store
+        self._store = agent.store
         self._agent = agent
-        self._with_models = {tuple(model.name for model in agent._setup.models): agent}
+        self._with_models = {tuple(model.name for model in agent.setup.models): agent}
         self._stopping = stopping
         self._last_try = last_try
 
@@ -44,13 +44,13 @@ class Advancer:
                     await self._carry_on(agent, recorder, crashes)
                 except Handover:
                     return state, 0
-        await agent._outcome(state)
+        await agent.outcome(state)
         return state if state.last is not before else None, self._rest(state, token)
 
     async def _carry_on(self, agent: Runner, recorder: Recorder, crashes: int) -> None:
-        agent._today()
+        agent.today()
         recorder.stopping = self._stopping
-        loop = agent._reopened(recorder, False, **present(crashes=crashes or None))
+        loop = agent.reopened(recorder, False, **present(crashes=crashes or None))
         if crashes:  # the attempt is counted before it can crash
             recorder.wake()
             recorder.commit()
@@ -61,7 +61,7 @@ class Advancer:
         if not (models := tuple(run.launch.get("models", ()))):
             return self._agent
         if models not in self._with_models:
-            self._with_models[models] = self._agent._launched(self._agent._target, models, None)
+            self._with_models[models] = self._agent.launched(self._agent.target, models, None)
         return self._with_models[models]
 
     def _give_up(self, recorder: Recorder, crashes: int) -> None:

@@ -19,9 +19,9 @@ _reached = lru_cache(8)(Temporal)  # so that many submissions share a connection
 
 async def submit(agent: Runner, opening: Json, key: str | None, address: str | None) -> Run:
     """The run is queued once the journal has it. Telling Temporal only makes it start sooner."""
-    temporal, store = _reached(address), agent._store
+    temporal, store = _reached(address), agent.store
     queue = queue_of(store, agent.name)
-    run = agent._queue(opening, key, queue)
+    run = agent.queue(opening, key, queue)
     deadline = time.monotonic() + PATIENCE
     while run.status == "queued" and (token := wakeups.token_of(store, run.id)):
         try:

@@ -75,7 +75,7 @@ class Worker:
             try:
                 await self._temporal.client()
                 return {
-                    await asyncio.to_thread(queue_of, agent._store, agent.name): agent
+                    await asyncio.to_thread(queue_of, agent.store, agent.name): agent
                     for agent in self._agents
                 }
             except (NoTemporal, Unreachable) as error:
@@ -127,8 +127,8 @@ class Worker:
         busy = False
         try:
             for queue, agent in queues.items():
-                if due := await asyncio.to_thread(wakeups.due, agent._store, queue):
-                    await tell(self._temporal, agent._store, queue, due)
+                if due := await asyncio.to_thread(wakeups.due, agent.store, queue):
+                    await tell(self._temporal, agent.store, queue, due)
                     busy, self._trouble = True, ""
         except (NoTemporal, JournalError) as error:
             await self._bear(error)

@@ -21,7 +21,8 @@ from tellwhy.interop.recording import identity, record
 from tellwhy.interop.records import Record, Records
 from tellwhy.interop.traces import read_trace
 from tellwhy.interop.transcript import Transcript
-from tellwhy.journal.store import Store, Whole
+from tellwhy.journal.appending import Whole
+from tellwhy.journal.store import Store
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".pb", ".binpb", ".bin", ".otlp")
 _FORMATS = "OTLP traces, OpenAI or Anthropic messages, or tau-bench runs"

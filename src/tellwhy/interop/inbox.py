@@ -18,8 +18,9 @@ from tellwhy.interop.recording import identity, record
 from tellwhy.interop.traces import read_trace
 from tellwhy.interop.transcript import Transcript
 from tellwhy.journal import tallies
+from tellwhy.journal.appending import Whole
 from tellwhy.journal.chain import unsealed
-from tellwhy.journal.store import Store, Whole
+from tellwhy.journal.store import Store
 from tellwhy.privacy.veil import Veil
 
 ROOT_OVERDUE = timedelta(seconds=30)

@@ -14,7 +14,7 @@ from tellwhy.evidence.findings import with_findings
 from tellwhy.evidence.sources import Evidence
 from tellwhy.interop.transcript import Transcript, Turn, Use
 from tellwhy.journal import chain
-from tellwhy.journal.store import Derived, Whole
+from tellwhy.journal.appending import Derived, Whole
 from tellwhy.models.hosted.prices import context_window
 from tellwhy.privacy.veil import Veil
 

@@ -40,15 +40,24 @@ _WHOLE = (str, int, str, int, str, int, str, str, bytes, bytes, bytes)
 _ERASED = (*_WHOLE[:7], type(None), type(None), bytes, bytes)
 
 
-def seal(event: Event, previous: bytes, written: str | None = None) -> Row:
+def seal(event: Event, previous: bytes, written: str | None = None, salt: bytes = b"") -> Row:
     """The chain holds only a salted digest of the body, so a body can be erased without a trace.
 
-    `written` is the body as JSON, if that is at hand.
+    `written` is the body as JSON, and `salt` one of `salts`, if those are at hand.
     """
-    facts, body, salt = dumps(event.facts), written or dumps(event.body), os.urandom(_SALT)
-    envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
-    digest = _digest(salt, body)
-    return Row(*envelope, body, salt, digest, _link(previous, digest, envelope))
+    facts, body = dumps(event.facts), written or dumps(event.body)
+    salt = salt or os.urandom(_SALT)
+    id, seq, kind, time, step = event.run_id, event.seq, event.kind, event.time, event.step
+    digest = sha256(salt + body.encode()).digest()
+    envelope = f"{id}\n{seq}\n{kind}\n{VERSION}\n{time}\n{step}\n{facts}"
+    link = sha256(previous + digest + envelope.encode()).digest()
+    return Row._make((id, seq, kind, VERSION, time, step, facts, body, salt, digest, link))
+
+
+def salts() -> Iterator[bytes]:
+    """Asked of the system many at a time."""
+    while noise := os.urandom(32 * _SALT):
+        yield from [noise[at : at + _SALT] for at in range(0, len(noise), _SALT)]
 
 
 def unseal(row: Row) -> Event:

@@ -110,6 +110,9 @@ class Pulse:
         with self._lock:
             self._leases.discard(lease)
 
+    def has_others_than(self, lease: Lease) -> bool:
+        return len(self._leases) > (lease in self._leases)
+
     def _keep_beating(self) -> None:
         while True:
             time.sleep(PULSE_SECONDS)

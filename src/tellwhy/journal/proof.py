@@ -20,8 +20,8 @@ from tellwhy.db.connection import Connection, Unreadable
 from tellwhy.db.database import reading
 from tellwhy.db.location import Location
 from tellwhy.files.text import read_text
+from tellwhy.journal.appending import COLUMNS
 from tellwhy.journal.chain import Row, first_damage, unpacked
-from tellwhy.journal.store import COLUMNS
 
 _FORMAT = "tellwhy receipt 1"
 _HEADS = """SELECT run_id, seq, hash FROM events WHERE (run_id, seq) IN (

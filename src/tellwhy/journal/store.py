@@ -4,56 +4,21 @@ import json
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from tellwhy.core.blanks import blanked
 from tellwhy.core.errors import JournalError, RunHeld, UsageError
-from tellwhy.core.events import TOMBSTONES, VERSION, Event, Kind, stamp
+from tellwhy.core.events import TOMBSTONES, VERSION, Event, Kind
 from tellwhy.core.jsontext import Json, encodable
 from tellwhy.core.state import RunState
-from tellwhy.db.connection import Connection, Duplicate
+from tellwhy.db.connection import Duplicate
 from tellwhy.db.database import Database
 from tellwhy.db.location import Location
-from tellwhy.journal import leases, summaries, tallies, wakeups
+from tellwhy.journal import leases, summaries
+from tellwhy.journal.appending import COLUMNS, INSERT, Append, Derived, Whole, write
 from tellwhy.journal.chain import Row, first_damage, unpacked, unseal, unsealed
 from tellwhy.journal.leases import Lease
 from tellwhy.journal.vault import Vault
-
-COLUMNS = ", ".join(Row._fields)
-
-_INSERT = f"INSERT INTO events ({COLUMNS}) VALUES ({', '.join('?' * len(Row._fields))})"
-_KEEP = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-
-
-class Derived(NamedTuple):
-    """What is kept beside a run's events, and worked out from them."""
-
-    summary: summaries.Summary
-    tallies: list[tallies.Tally]
-
-    @classmethod
-    def of(cls, run: RunState, uncounted: Sequence[Event]) -> "Derived":
-        return cls(summaries.summary_of(run), tallies.tallies(run, uncounted))
-
-    def save(self, connection: Connection) -> None:
-        connection.execute(summaries.SAVE, (*self.summary, stamp()))
-        connection.executemany(tallies.ADD, self.tallies)
-
-
-class Whole(NamedTuple):
-    """A run from elsewhere."""
-
-    rows: Sequence[Row]
-    derived: Derived
-
-    def save(self, connection: Connection) -> bool:
-        """One that is already there is left as it is."""
-        known = "SELECT 1 FROM events WHERE run_id = ? LIMIT 1"
-        connection.lock(self.rows[0].run_id)
-        if new := not connection.select(known, (self.rows[0].run_id,)):
-            connection.executemany(_INSERT, self.rows)
-            self.derived.save(connection)
-        return new
 
 
 class Store(Database):
@@ -70,51 +35,24 @@ class Store(Database):
         self._pulse.add(lease)
         return lease
 
-    def append(
-        self,
-        lease: Lease,
-        rows: Sequence[Row],
-        derived: Derived | None,
-        originals: Sequence[tuple[str, str]],
-        *,
-        durable: bool,
-        last: bool,
-        queue: str | None = None,
-    ) -> None:
-        """All or nothing. A commit survives a killed process; a `durable` one, a power cut too.
-
-        A run's first rows claim its lease, and may put it in a `queue` for workers. Its `last` ones
-        give the lease up.
-        """
-        first = bool(rows) and rows[0].seq == 1
-        sealed = self.vault.sealed(lease.run_id, originals) if originals else ()
-        # Only a person's answer or cancel is both.
-        root = self.root(lease.run_id) if last and durable and not first else None
+    def append(self, appends: Sequence[Append], *, durable: bool) -> None:
+        """All or nothing. A commit survives a killed process; a `durable` one, a power cut too."""
         try:
-            with self.writing(durable=durable, create=first) as connection:
-                (leases.claim if first else leases.check)(connection, lease)
-                connection.executemany(_INSERT, rows)
-                if sealed:
-                    connection.executemany(_KEEP, sealed)
-                if last:
-                    ended = bool(rows) and rows[-1].kind == "run_ended"
-                    leases.release(connection, lease, keep_cancel=not ended)
-                else:
-                    leases.renew(connection, lease)
-                if queue:
-                    wakeups.enlist(connection, lease.run_id, queue)
-                elif root:
-                    wakeups.wake(connection, root)
-                if derived:
-                    derived.save(connection)
+            with self.writing(durable=durable, create=appends[0].first) as connection:
+                write(connection, appends)
         except Duplicate as error:
             if "turns" not in str(error):
                 raise
             raise RunHeld("Another run has just taken this turn of the conversation.") from None
-        if last:
-            self._pulse.remove(lease)
-        elif first:
-            self._pulse.add(lease)
+        for one in appends:
+            if one.last:
+                self._pulse.remove(one.lease)
+            elif one.first:
+                self._pulse.add(one.lease)
+
+    def has_others_than(self, lease: Lease) -> bool:
+        """Whether other runs are at work in this process."""
+        return self._pulse.has_others_than(lease)
 
     def add(self, runs: Sequence[Whole]) -> None:
         with self.writing(create=True) as connection:
@@ -136,7 +74,7 @@ class Store(Database):
             leases.check(connection, lease)
             query = "UPDATE events SET body = NULL, salt = NULL WHERE run_id = ? AND seq = ?"
             connection.executemany(query, [(id, seq) for seq in gone])
-            connection.execute(_INSERT, tombstone)
+            connection.execute(INSERT, tombstone)
             query = "DELETE FROM vault WHERE run_id = ? AND placeholder = ?"
             connection.executemany(query, [(id, name) for name in names])
             Derived.of(left, ()).save(connection)

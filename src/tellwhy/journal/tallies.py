@@ -6,7 +6,7 @@ Each is kept by the hour and for all time. They hold nothing that anyone said, a
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tellwhy.core.events import Event
 from tellwhy.core.state import RunState, Step, tools_in
@@ -33,19 +33,29 @@ _Count = tuple[str, str, str, int, float]
 
 
 def tallies(run: RunState, events: Iterable[Event]) -> list[Tally]:
-    """Sorted, so that two writers never wait for each other's rows."""
-    sums: dict[tuple[str, str, str, str, int], list[float]] = defaultdict(lambda: [0, 0.0])
+    sums: dict[tuple[str, str, str, str, int], list[Any]] = defaultdict(lambda: [0, 0.0])
     for event in events:
-        for measure, subject, outcome, bucket, amount in _counts(run, event):
-            for hour in ("", event.time[:13]):
-                both = sums[hour, measure, subject, outcome, bucket]
+        if event.kind != "request" and "inherited" not in event.facts:
+            for measure, subject, outcome, bucket, amount in _counts(run, event):
+                both = sums[event.time[:13], measure, subject, outcome, bucket]
                 both[0] += 1
                 both[1] += amount
     agent = run.start.facts["agent"]
-    return [
-        Tally(hour, agent, measure, subject, outcome, bucket, int(times), total)
-        for (hour, measure, subject, outcome, bucket), (times, total) in sorted(sums.items())
-    ]
+    return merged(
+        Tally(span, agent, measure, subject, outcome, bucket, times, total)
+        for (hour, measure, subject, outcome, bucket), (times, total) in sums.items()
+        for span in ("", hour)
+    )
+
+
+def merged(some: Iterable[Tally]) -> list[Tally]:
+    """Sorted, so that two writers never wait for each other's rows."""
+    sums: dict[tuple[object, ...], Tally] = {}
+    for one in some:
+        if other := sums.get(key := one[:6]):
+            one = Tally._make((*key, one.times + other.times, one.total + other.total))
+        sums[key] = one
+    return sorted(sums.values())
 
 
 def seconds_of(step: Step) -> float | None:
@@ -57,8 +67,6 @@ def seconds_of(step: Step) -> float | None:
 
 def _counts(run: RunState, event: Event) -> Iterator[_Count]:
     facts, kind = event.facts, event.kind
-    if kind == "request" or "inherited" in facts:
-        return
     if model := facts.get("model"):
         for way in ("input", "output"):
             if tokens := facts.get(f"{way}_tokens"):

@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, get_args
 
 from tellwhy.core.events import run_id, stamp
@@ -42,6 +42,7 @@ class Table(Database):
 
     def add(self, scope: str, draft: Draft, embedder: str | None, vector: Vector | None) -> str:
         """A duplicate merges. A fact supersedes those on its subject that are trusted no more."""
+        draft = replace(draft, text=draft.text.replace("\0", "\ufffd"))  # PostgreSQL has no NUL
         row = vars(draft) | {
             "id": run_id(secrets.token_bytes(16)),
             "scope": scope,

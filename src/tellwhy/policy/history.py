@@ -26,31 +26,28 @@ class History:
         self._entry = partial(_entry, unmasked)
         self._finished: list[Json] = []
         self._current: list[Json] = []
+        self._unread: list[Call] = []  # most policies never ask
+        self._running: list[Call] = []
         # Each question is answered for the past when it is first asked, and then kept up to date.
         self._totals: dict[tuple[str, str | None], Decimal] = {}
         self._succeeded: dict[tuple[str, tuple[str, ...]], set[Hashable]] = {}
 
     def add(self, calls: list[Call]) -> None:
         """The calls of a step that is over."""
-        entries, self._current = [*map(self._entry, calls)], []
-        self._finished += entries
-        for (tool, names), seen in self._succeeded.items():
-            seen.update(_keys(entries, tool, names))
-        for key in list(self._totals):
-            try:
-                self._totals[key] += _total(entries, *key)
-            except ConditionError:  # the rule that asks will meet it again
-                del self._totals[key]
+        self._unread += calls
+        self._running = []
 
     def meanwhile(self, calls: list[Call]) -> None:
         """Those of the present step that come before the one to be judged. They may still run."""
-        self._current = [*map(self._entry, calls)]
+        self._running = calls
 
     @property
     def calls(self) -> list[Json]:
+        self._catch_up()
         return self._finished + self._current if self._current else self._finished
 
     def called(self, tool: str, arguments: Json | None = None) -> bool:
+        self._catch_up()
         names = tuple(arguments or ())
         if (tool, names) not in self._succeeded:
             self._succeeded[tool, names] = set(_keys(self._finished, tool, names))
@@ -59,6 +56,7 @@ class History:
 
     def total(self, tool: str, path: str | None) -> float:
         """The sum of an argument, or with no `path` the number of calls."""
+        self._catch_up()
         if (tool, path) not in self._totals:
             self._totals[tool, path] = _total(self._finished, tool, path)
         return float(self._totals[tool, path] + _total(self._current, tool, path))
@@ -66,6 +64,20 @@ class History:
     def came_from(self, value: Any, tool: str) -> bool:
         """Of a list, every item."""
         return all(self._returned(leaf, tool) for _, leaf in leaves(value))
+
+    def _catch_up(self) -> None:
+        self._current = [*map(self._entry, self._running)]
+        if not self._unread:
+            return
+        entries, self._unread = [*map(self._entry, self._unread)], []
+        self._finished += entries
+        for (tool, names), seen in self._succeeded.items():
+            seen.update(_keys(entries, tool, names))
+        for key in list(self._totals):
+            try:
+                self._totals[key] += _total(entries, *key)
+            except ConditionError:  # the rule that asks will meet it again
+                del self._totals[key]
 
 
 def _entry(unmasked: Callable[[Any], Any], call: Call) -> Json:

@@ -110,8 +110,8 @@ def strictest(rulings: list[Ruling]) -> Ruling:
 
 def not_finite(arguments: Json) -> Ruling | None:
     """NaN is neither over nor under any limit."""
-    doubtful = {k: v for k, v in arguments.items() if not isinstance(v, str | int)}
-    for path, value in leaves(doubtful):
+    doubtful = {k: v for k, v in arguments.items() if not isinstance(v, (str, int))}
+    for path, value in leaves(doubtful) if doubtful else ():
         if isinstance(value, float) and not math.isfinite(value):
             return Ruling("block", None, f"{path} is {value}, which is not a finite number.")
     return None

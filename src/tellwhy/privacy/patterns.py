@@ -17,9 +17,18 @@ _KEY = re.compile(
     re.ASCII,
 )
 _URL_PASSWORD = re.compile(r"://[^\s:@/]{0,99}:([^\s@/]{1,400})@")
-_KEY_SIGNS = (
-    *("sk-", "sk_", "k_live", "xai-", "xox", "gho_", "ghp_", "ghs_", "ghu_", "_pat_", "hf_"),
-    *("AKIA", "AIza", "Bearer ", "PRIVATE KEY"),
+_JOINED_SIGNS = (
+    "sk-",
+    "sk_",
+    "k_live",
+    "xai-",
+    "xox",
+    "gho_",
+    "ghp_",
+    "ghs_",
+    "ghu_",
+    "_pat_",
+    "hf_",
 )
 
 
@@ -63,9 +72,13 @@ def personal_data(text: str) -> Iterator[Span]:
 
 def may_hold_a_key(text: str, known: list[str]) -> bool:
     """Quick, since every event is put to it."""
+    if ("-" in text or "_" in text) and any(map(text.__contains__, _JOINED_SIGNS)):
+        return True
+    if " " in text and ("Bearer " in text or "PRIVATE KEY" in text):
+        return True
     if "@" in text and _URL_PASSWORD.search(text):
         return True
-    return any(map(text.__contains__, _KEY_SIGNS)) or any(map(text.__contains__, known))
+    return "AKIA" in text or "AIza" in text or bool(known and any(map(text.__contains__, known)))
 
 
 def keys(text: str, known: list[str]) -> Iterator[Span]:

@@ -14,7 +14,7 @@ from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.settings import text
 from tellwhy.runtime.setup import Setup
 
-UNCHANGED: Any = object()  # None is a result too
+UNCHANGED: Any = ...  # None is a result too
 
 _SPENT = ("duration_ms", "explain_tokens")
 _FREE = {"input_tokens": 0, "output_tokens": 0, "cost": 0, "inherited": True}

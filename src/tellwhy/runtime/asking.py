@@ -65,7 +65,7 @@ class Asker:
                 self._recorder.record("request_failed", self._step, facts, {"error": str(error)})
                 if wait is None:
                     raise
-                self._recorder.proceed()
+                await self._recorder.proceed()
                 await asyncio.sleep(wait)
             else:
                 break
@@ -84,7 +84,7 @@ class Asker:
             change = difference(self._last_sent.get(model.name, {}), rendered)
             self._recorder.record("request", self._step, {"model": model.name}, change)
             self._last_sent[model.name] = rendered
-            self._recorder.proceed()
+            await self._recorder.proceed()
             return await model.send(request, rendered)
         except (ModelError, JournalError, RunHeld):
             raise

@@ -39,7 +39,7 @@ class Caller:
                     waiting = call
                     break
             if admitted:
-                self._start(admitted)
+                await self._start(admitted)
                 await self._run_together(admitted)
                 if admitted[0].parent and not admitted[0].call.result:
                     return admitted[0].call
@@ -67,7 +67,7 @@ class Caller:
         tool = self._tools.get(call.tool)
         if not (call.result and call.status == "unknown" and tool and tool.reconcile):
             return
-        self._recorder.proceed()
+        await self._recorder.proceed()
         happened, result = await self._world.reconcile(tool, call)
         # After a timeout the call may still be on its way, so "not yet" proves nothing.
         if happened or (
@@ -75,9 +75,9 @@ class Caller:
         ):
             entries.settle(self._recorder, call, happened, result, "its reconcile function", "")
 
-    def _start(self, admitted: list[Admitted]) -> None:
+    async def _start(self, admitted: list[Admitted]) -> None:
         try:
-            self._recorder.proceed(durable=admitted[0].tool.effect != "read")
+            await self._recorder.proceed(durable=admitted[0].tool.effect != "read")
         except asyncio.CancelledError:
             for one in admitted:
                 entries.finish(self._recorder, one.call, entries.NEVER_BEGAN)
@@ -97,11 +97,12 @@ class Caller:
         finally:
             for task in tasks:
                 task.cancel()
-            results = await asyncio.gather(*tasks, return_exceptions=True)
-        for result in results:
-            if result and not isinstance(result, asyncio.CancelledError):
-                raise result
-        if any(results):
+            if not all(task.done() for task in tasks):
+                await asyncio.gather(*tasks, return_exceptions=True)
+            errors = [task.exception() for task in tasks if not task.cancelled()]
+        for error in filter(None, errors):
+            raise error
+        if len(errors) < len(tasks):
             raise asyncio.CancelledError
 
     async def _execute(self, admitted: Admitted, *, commit: bool) -> None:

@@ -25,17 +25,19 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Ballot:
         for number, call in enumerate(proposed, 1)
     ]
     stated = combine([call.get("explanation", {}) for call in calls])
-    found = {name: value for name, value in (reply.explanation or {}).items() if name in kept}
+    given = reply.explanation
+    found = {name: value for name, value in given.items() if name in kept} if given else {}
     explanation: Json = {**stated, **found}
     answered = reply.finish == "stop" and reply.text.strip()
     facts = present(
-        action=", ".join(call["tool"] for call in calls) or ("answer" if answered else "none"),
+        action=", ".join([call["tool"] for call in calls]) or ("answer" if answered else "none"),
         finish=reply.finish,
         confidence=stated.get("confidence"),
         confidence_method=stated.get("confidence_method"),
         explain_tokens=_explain_tokens(reply, calls),
     )
-    confidence, method = (explanation.pop(key, None) for key in ("confidence", "confidence_method"))
+    confidence = explanation.pop("confidence", None)
+    method = explanation.pop("confidence_method", None)
     if "confidence" in found:
         facts = measured(facts, confidence, method)
     if len(calls) == 1:
@@ -64,7 +66,9 @@ def _read_call(call: ProposedCall, tools: Collection[str], kept: Collection[str]
     except ValueError as error:
         problem = _CUT if call.cut else f"The arguments could not be read: {error}."
         return present(tool=name, problem=problem, cut=call.cut or None, opaque=call.opaque)
-    why = arguments.get(WHY)
+    if WHY not in arguments:
+        return present(tool=name, arguments=arguments, repairs=repairs, opaque=call.opaque)
+    why = arguments[WHY]
     return present(
         tool=name,
         arguments={key: value for key, value in arguments.items() if key != WHY},
@@ -94,7 +98,7 @@ def _read_arguments(call: ProposedCall, repairs: list[str]) -> Json:
         raise ValueError(_CUT)
     if blank:
         return {}
-    for layer in range(3):
+    for layer in range(3 * isinstance(value, str)):
         if isinstance(value, str):
             value, repaired = read_json(value) if value.strip() else ({}, [])
             repairs += ["decoded JSON that was encoded twice"] * (layer == 1) + repaired

@@ -18,7 +18,9 @@ def check(recorder: Recorder, call: Call, facts: Json, arguments: Json, **detail
 
 
 def finish(recorder: Recorder, call: Call, outcome: Outcome, **facts: object) -> None:
-    body = {"value": outcome.value, **present(traceback=outcome.traceback)}
+    body = {"value": outcome.value}
+    if outcome.traceback:
+        body["traceback"] = outcome.traceback
     recorder.record(
         "result", call.step, present(call=call.id, status=outcome.status, **facts), body
     )

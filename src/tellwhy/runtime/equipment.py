@@ -19,7 +19,7 @@ class Equipment:
         if not isinstance(tools, Iterable) or isinstance(tools, str):
             name = getattr(tools, "__name__", "...")
             raise UsageError(f"tools is a list, even of one: tools=[{name}].")
-        given = [one._as_tool() if hasattr(type(one), "_as_tool") else one for one in tools]
+        given = [one._runner.as_tool() if hasattr(type(one), "_is_agent") else one for one in tools]
         self.servers = [one for one in given if isinstance(one, MCP)]
         self._own = settings.tools(one for one in given if not isinstance(one, MCP))
         self._file = None if policy is None else settings.policy_path(policy)

@@ -1,5 +1,6 @@
 """The way to a tool. Every call is validated, traced and judged here, each time it would start."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -26,7 +27,7 @@ from tellwhy.tools.received import as_received
 from tellwhy.tools.tool import Tool, bind
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Admitted:
     call: Call
     tool: Tool
@@ -55,7 +56,10 @@ class Gate:
             self._evidence.told(recorder.veil.hide(setup.plan.written["states"]))
         self._evidence.carried(self._state.history, self._state.messages[: self._state.opening])
         self._evidence.heard(self._state.start.body["prompt"])
-        self._history = History(self._returned, self._unmasked)
+        gate = weakref.proxy(self)  # with no cycle, a run's memory is freed as soon as it ends
+        self._history = History(
+            lambda value, tool: gate._returned(value, tool), lambda value: gate._unmasked(value)
+        )
         self._denied: list[tuple[str, Json]] = []
         self._prepared = 0  # steps whose memories and cuts are in the evidence
         self._latest_child: Gate | None = None
@@ -66,20 +70,22 @@ class Gate:
     def evidence(self) -> Evidence:
         """With what the latest step was shown before it decided."""
         for step in self._state.steps[self._prepared :]:
-            for event in (*step.cuts, *step.recalls):
+            for event in step.cuts + step.recalls:
                 self._evidence.recalled(event)
         self._prepared = len(self._state.steps)
         return self._evidence
 
     def take_in(self, step: Step) -> None:
-        below = [*self._state.below(step.calls)]
+        calls = step.calls
         self.evidence.take_in(step)
-        self._evidence.vouched(below)
-        calls = step.calls + below
+        if self._state.children:
+            below = [*self._state.below(calls)]
+            self._evidence.vouched(below)
+            calls = calls + below
         self._history.add(calls)
-        self._denied += (
-            (c.tool, self._unmasked(c.arguments)) for c in calls if c.status == "denied"
-        )
+        for call in calls:
+            if call.status == "denied":
+                self._denied.append((call.tool, self._unmasked(call.arguments)))
 
     def admit(self, call: Call) -> Admitted | None:
         """Record that the call starts, or that it waits for a person, or why it cannot run."""
@@ -147,7 +153,7 @@ class Gate:
         above = self._parent.gate._trace(arguments, schema) if handed else {}
         id = self._parent.recorder.state.id
         found = (path for path in handed if path in above)
-        return sources | {path: replace(above[path], run=above[path].run or id) for path in found}
+        return sources | {path: above[path]._replace(run=above[path].run or id) for path in found}
 
     def _returned(self, value: object, tool: str) -> bool:
         child, own = self._latest_child, self._evidence.returned(self._masked(value), tool)
@@ -220,13 +226,13 @@ class Gate:
             rulings.append(
                 gate._ruling(theirs, arguments, step[: step.index(parent.call) + 1], call)
             )
-        return strictest(rulings)
+        return strictest(rulings) if self._above else rulings[0]
 
     def _ruling(self, case: Case, arguments: Json, earlier: list[Call], call: Call) -> Ruling:
         """Confidence can send a call to a person. It never lets one through."""
         ruling, least = ALLOWED, self._setup.min_confidence
         if self._setup.policy:
-            below = [one for one in self._state.below(earlier) if one is not call]
+            below = earlier and [one for one in self._state.below(earlier) if one is not call]
             self._history.meanwhile(earlier + below)
             ruling = self._setup.policy.judge(case)
         if ruling.verdict == "allow" and (call.tool, arguments) in self._denied:
@@ -251,18 +257,20 @@ class Gate:
         **body: object,
     ) -> None:
         logged, asks = ruling.would_be, ruling.verdict == "ask" and not goes
-        facts = present(
-            effect=tool.effect,
-            verdict=ruling.verdict,
-            rule=ruling.rule,
-            undecided=ruling.undecided or None,
-            **({goes: True} if goes else {}),
-            child=child_id(self._state, call) if goes and isinstance(tool, Delegate) else None,
-            expires_in=self._setup.approval_expiry if asks else None,
-            would_be=logged and logged.verdict,
-            would_rule=logged and logged.rule,
-        )
-        body |= {"reason": ruling.reason, "would_reason": logged and logged.reason}
+        facts: Json = {"effect": tool.effect, "verdict": ruling.verdict}
+        if goes:
+            facts[goes] = True
+        if goes and isinstance(tool, Delegate):
+            facts["child"] = child_id(self._state, call)
+        if ruling is not ALLOWED:
+            facts |= present(
+                rule=ruling.rule,
+                undecided=ruling.undecided or None,
+                expires_in=self._setup.approval_expiry if asks else None,
+                would_be=logged and logged.verdict,
+                would_rule=logged and logged.rule,
+            )
+            body |= {"reason": ruling.reason, "would_reason": logged and logged.reason}
         entries.check(self._recorder, call, facts, arguments, **body)
         if ruling.verdict == "block":
             problem = f"Blocked by policy, so {tool.name} did not run: {ruling.reason}"

@@ -39,6 +39,8 @@ def target_of(agent: object, modules: list[dict[str, Any]]) -> str | None:
 
 def _variable(agent: object, variables: dict[str, Any]) -> str | None:
     """As `module:name` for a package's module, and `file.py:name` for any other."""
+    if id(agent) not in map(id, list(variables.values())):
+        return None
     name = next((key for key, value in list(variables.items()) if value is agent), None)
     specification, file = variables.get("__spec__"), variables.get("__file__")
     if name and specification and specification.parent:

@@ -7,6 +7,7 @@ resumed simply goes on.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -98,7 +99,7 @@ class Loop:
                 raise
 
     async def _steps(self) -> None:
-        state, began = self._state, asyncio.get_running_loop().time() - self._state.seconds_worked
+        state, began = self._state, time.monotonic() - self._state.seconds_worked
         while True:
             self._review()
             if (stopping := self._recorder.stopping) and stopping.is_set():
@@ -106,10 +107,10 @@ class Loop:
             if state.steps and not state.steps[-1].settled:
                 self._window.serve(state.steps[-1])
                 if call := await self._caller.run(state.steps[-1]):
-                    return self._wait(call)
+                    return await self._wait(call)
             elif "alone" in state.fork:
                 return entries.end_with_result(self._recorder, state.steps[-1].calls[0])
-            elif cause := self._limit_reached(asyncio.get_running_loop().time() - began):
+            elif cause := self._limit_reached(time.monotonic() - began):
                 raise Stop(cause)
             elif await (self._move if self._workflow else self._decide)(state.next_step):
                 return None
@@ -230,12 +231,12 @@ class Loop:
             )
             self._recorder.record("notice", step.number, {"about": "loop"}, {"text": text})
 
-    def _wait(self, call: Call) -> None:
+    async def _wait(self, call: Call) -> None:
         cause = self._why_it_waits(call)
         if self._state.awaited is not call or (call.child and self._state.cause != cause):
             facts = {"status": "waiting", "call": call.id}
             self._recorder.record("waiting", call.step, facts, {"cause": cause})
-        self._recorder.proceed(durable=True)
+        await self._recorder.proceed(durable=True)
         self._recorder.commit(last=True)
 
     def _why_it_waits(self, call: Call) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from types import TracebackType
@@ -15,12 +15,15 @@ from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.state import RunState
 from tellwhy.evidence.findings import with_findings
 from tellwhy.journal import chain
+from tellwhy.journal.appending import Append, Derived
 from tellwhy.journal.leases import Lease
-from tellwhy.journal.store import Derived, Store
+from tellwhy.journal.store import Store
 from tellwhy.privacy.veil import Veil
+from tellwhy.runtime.grouping import commit_together
 
 Listener = Callable[[Event], None]
 
+_NOTHING: Sequence[tuple[object, ...]] = ()
 _SURE_SECONDS = 1.0
 _TALLY_SECONDS = 1.0  # how far the totals may lag behind a run that is at work
 
@@ -43,9 +46,11 @@ class Recorder:
         self.listener: Listener | None = None
         self.stopping: threading.Event | None = None  # set when its worker is to hand it over
         self._head = chain.START
+        self._salts = chain.salts()
         self._sure_at = 0.0  # when the run was last known to be ours
         self._held = False
-        self._pending: list[tuple[Event, chain.Row]] = []
+        self._pending: list[Event] = []
+        self._rows: list[chain.Row] = []  # of those
         self._resumption: tuple[Json, Json] | None = None
         self._originals_saved = 0
         self._uncounted: list[Event] = []
@@ -105,8 +110,10 @@ class Recorder:
             self.record("resumed", len(self.state.steps), *resumption)
 
     def record(self, kind: Kind, step: int, facts: Json, body: Json) -> None:
-        self.wake()
-        event = Event(self.state.id, self.state.last.seq + 1, kind, stamp(), step, facts, body)
+        if self._resumption:
+            self.wake()
+        last = self.state.last
+        event = Event(last.run_id, last.seq + 1, kind, stamp(), step, facts, body)
         self.state.apply(self._seal(event))
 
     def mask_as(self, manifest: Json) -> None:
@@ -115,27 +122,51 @@ class Recorder:
                 manifest["mask"]["patterns"], self.store.vault.secret if self.store else b""
             )
 
-    def commit(self, *, durable: bool = False, last: bool = False) -> None:
+    def commit(
+        self, *, durable: bool = False, last: bool = False, queue: str | None = None
+    ) -> None:
+        """A first commit may put the run in a `queue` for workers."""
+        append = self.uncommitted(durable=durable, last=last, queue=queue)
         if self.store:
-            self._append(self.store, durable=durable, last=last)
-        stored, self._pending, self._held = self._pending, [], not last
-        if self.listener:
-            for event, _ in stored:
-                self.listener(event)
+            self.store.append([append], durable=durable)
+        self.committed(append)
 
-    def enqueue(self, queue: str) -> None:
-        """The first commit of a run that a worker is to begin."""
-        assert self.store
-        self._append(self.store, durable=True, last=True, queue=queue)
+    def uncommitted(
+        self, *, durable: bool = False, last: bool = False, queue: str | None = None
+    ) -> Append:
+        store, rows, originals = self.store, self._rows, self.veil.originals
+        now = self._sure_at = time.time()
+        first = bool(rows) and rows[0].seq == 1
+        derived, sealed, wakes = None, _NOTHING, None
+        if store and self._uncounted and (last or abs(now - self._counted_at) > _TALLY_SECONDS):
+            derived = Derived.of(self.state, self._uncounted)
+        if store and len(originals) > self._originals_saved:
+            new = islice(originals.items(), self._originals_saved, None)
+            sealed = store.vault.sealed(self.state.id, new)
+        if store and last and durable and not first:  # as only a person's answer or cancel is
+            wakes = store.root(self.state.id)
+        return Append(self.lease, rows, first, last, derived, sealed, queue, wakes)
+
+    def committed(self, append: Append) -> None:
+        stored, self._pending, self._rows, self._held = self._pending, [], [], not append.last
+        self._originals_saved = len(self.veil.originals)
+        if append.derived:
+            self._uncounted, self._counted_at = [], self._sure_at
+        if self.listener:
+            for event in stored:
+                self.listener(event)
 
     def make_sure(self) -> None:
         """Just before a tool starts: a process that stood still may have lost the run meanwhile."""
         if abs(time.time() - self._sure_at) > _SURE_SECONDS:
             self.commit()
 
-    def proceed(self, *, durable: bool = False) -> None:
+    async def proceed(self, *, durable: bool = False) -> None:
         """Commit before the next piece of work, which must not begin if a cancel has come."""
-        self.commit(durable=durable)
+        if self.store and self.store.has_others_than(self.lease):
+            await commit_together(self, self.store, durable=durable)
+        else:
+            self.commit(durable=durable)
         if self.lease.cancel:
             raise asyncio.CancelledError
 
@@ -150,17 +181,6 @@ class Recorder:
             Event(self.state.id, 0, "text", stamp(), step, {}, {"text": text})
         )
 
-    def _append(self, store: Store, *, durable: bool, last: bool, queue: str | None = None) -> None:
-        rows, originals = [row for _, row in self._pending], self.veil.originals
-        now = self._sure_at = time.time()
-        due = self._uncounted and (last or abs(now - self._counted_at) > _TALLY_SECONDS)
-        derived = Derived.of(self.state, self._uncounted) if due else None
-        new = [*islice(originals.items(), self._originals_saved, None)] if originals else []
-        store.append(self.lease, rows, derived, new, durable=durable, last=last, queue=queue)
-        self._originals_saved += len(new)
-        if due:
-            self._uncounted, self._counted_at = [], now
-
     def _seal(self, event: Event) -> Event:
         if self.veil.masks and event.kind != "request":  # which is made of earlier events
             event = replace(event, body=self.veil.hide_content(event.body))
@@ -169,9 +189,10 @@ class Recorder:
             event, written = replace(event, body=body), ""
         if event.kind == "run_ended":
             event, written = with_findings(self.state, event), ""
-        row = chain.seal(event, self._head, written)
+        row = chain.seal(event, self._head, written, next(self._salts))
         self._head = row.hash
-        self._pending.append((event, row))
+        self._pending.append(event)
+        self._rows.append(row)
         self._uncounted.append(event)
         return event
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import BaseModel, PydanticUserError
@@ -16,12 +17,38 @@ from tellwhy.core.jsontext import Json, encodable, plain
 from tellwhy.core.model import Model
 from tellwhy.db.location import Db, locate
 from tellwhy.models.naming import Models, resolve
+from tellwhy.runtime.announcing import Webhook
+from tellwhy.runtime.limits import Limits
+from tellwhy.runtime.setup import Setup
 from tellwhy.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
 
 Patterns = Mapping[str, str | re.Pattern[str]] | Iterable[str | re.Pattern[str]]
+
+
+def setup_of(given: SimpleNamespace) -> Setup:
+    models = resolve(given.model)
+    notify = given.notify or os.environ.get("TELLWHY_NOTIFY")
+    return Setup(
+        name=name(given.name),
+        attributes=mapping(given.attributes, "attributes") | {"name": given.name},
+        instructions=text(given.instructions, "instructions"),
+        models=models,
+        limits=Limits(given.max_steps, given.max_tokens, given.max_cost, given.max_seconds),
+        explain=explain(given.explain),
+        output=shape(given.output, "output"),
+        min_confidence=min_confidence(given.min_confidence),
+        approval_expiry=approval_expiry(given.approval_expiry),
+        mask=mask(given.mask),
+        guard=bool(given.guard),
+        voters=voters(given.votes, models),
+        context_budget=context_budget(given.context_budget),
+        summarisers=helpers(given.summarise, models) or [],
+        memory=memory(given.memory, given.db),
+        webhook=Webhook.at(notify) if notify else None,
+    )
 
 
 def name(given: str) -> str:

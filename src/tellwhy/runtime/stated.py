@@ -31,6 +31,8 @@ def read_why(why: Any) -> Explanation:
 
 def combine(parts: Sequence[Explanation]) -> Explanation:
     """One explanation for a step's calls. The step is as sure as its least sure call."""
+    if len(parts) == 1:
+        return parts[0].copy()
     whole = Explanation()
     for part in reversed(parts):
         whole |= part

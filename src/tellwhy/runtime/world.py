@@ -88,11 +88,11 @@ class Live:
 
     async def decide(self, request: Request) -> Ballot:
         setup = self._setup
-        replies = [await self._asker.ask(request)]
-        replies += await self._asker.poll(setup.voters, request) if setup.voters else ()
-        ballots = [read_decision(reply, measures, request) for reply, measures in replies]
+        first = await self._asker.ask(request)
         if not setup.voters:
-            return ballots[0]
+            return read_decision(*first, request)
+        replies = [first, *await self._asker.poll(setup.voters, request)]
+        ballots = [read_decision(reply, measures, request) for reply, measures in replies]
         winner, votes = count_votes(ballots, len(setup.voters) + 1)
         for facts, body in votes:
             self._recorder.record("vote", request.step, facts, body)
@@ -106,6 +106,8 @@ class Live:
         for attempt in count(1):
             self._recorder.make_sure()
             outcome = await run_tool(tool, admitted.keywords, self._key(call))
+            if outcome.status == "ok":
+                return outcome
             sure &= outcome.sure
             if attempt > tool.retries or not outcome.error.get("retryable"):
                 break
@@ -117,7 +119,7 @@ class Live:
             self._recorder.commit()  # which proves that the run is still ours
             if self._recorder.lease.cancel:
                 break
-        return replace(outcome, sure=sure or outcome.status == "ok")
+        return replace(outcome, sure=sure)
 
     def approach(self, step: int) -> None:
         return None
@@ -130,7 +132,7 @@ class Live:
         return store.choice(situation, stamp(since)) if store and seconds else None
 
     async def pause(self, seconds: float) -> None:
-        self._recorder.proceed()
+        await self._recorder.proceed()
         await asyncio.sleep(seconds)
 
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
@@ -139,7 +141,7 @@ class Live:
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
         memory, scope, began = self._setup.memory, self._recorder.state.scope, time.perf_counter()
         assert memory
-        self._recorder.proceed()  # which also makes the database, if this is its first run
+        await self._recorder.proceed()  # which also makes the database, if this is its first run
         only: Json = {"kind": "skill", "where": {"tool": tool}, "threshold": False} if tool else {}
         try:
             hits = await in_thread(lambda: memory.search(query, scope, 2 if tool else 5, **only))
@@ -153,7 +155,7 @@ class Live:
     async def summarise(
         self, step: int, before: str | None, messages: Sequence[Message], tokens: int
     ) -> tuple[str | None, str | None, Json]:
-        self._recorder.proceed()
+        await self._recorder.proceed()
         text = "\n".join(
             [f"summary so far: {before}"] * bool(before) + [*map(transcribed, messages)]
         )

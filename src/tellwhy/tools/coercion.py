@@ -36,6 +36,19 @@ def coerce(arguments: Json, schema: Json) -> tuple[Json, list[str]]:
     return converted, coercion.notes
 
 
+def plain_types(schema: Json) -> dict[str, type]:
+    """The parameters for which a value of this very type needs no look."""
+    if branches(schema, schema) != [schema]:
+        return {}
+    return {
+        name: _TYPES[one["type"]][0]
+        for name, one in schema["properties"].items()
+        if branches(one, schema) == [one]
+        and one.get("type") in ("string", "integer", "boolean")
+        and _choices(one) is None
+    }
+
+
 class _Coercion:
     def __init__(self, root: Json) -> None:
         self._root = root

@@ -17,7 +17,7 @@ from tellwhy.core.outcome import Outcome, failure, interrupted
 from tellwhy.core.threads import in_thread
 from tellwhy.core.wording import describe_error
 from tellwhy.tools.parameters import KEY
-from tellwhy.tools.tool import Tool, bind
+from tellwhy.tools.tool import Tool, bind, is_async
 
 _RECONCILE_SECONDS = 60  # for a tool with no timeout of its own
 # By name, so that httpx, requests, aiohttp and the SDKs built on them need not be imported.
@@ -36,15 +36,19 @@ _CUT_OFF = (
 
 
 async def run_tool(tool: Tool, keywords: Json, key: str) -> Outcome:
-    deadline = asyncio.timeout(tool.timeout)
+    keywords = keywords | {KEY: key} if tool._keyed else keywords
+    deadline = tool.timeout and asyncio.timeout(tool.timeout)
     try:
-        async with deadline:
-            value = await _invoke(tool.function, keywords | {KEY: key} if tool._keyed else keywords)
+        if deadline:
+            async with deadline:
+                value = await _invoke(tool.function, keywords, tool._is_async)
+        else:
+            value = await _invoke(tool.function, keywords, tool._is_async)
     except ToolError as error:
         kind = "needs_person" if error.needs_person else "tool_failed"
         return failure("error", kind, str(error), retryable=error.retryable)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if deadline.expired():
+        if deadline and deadline.expired():
             what = f"took longer than {tool.timeout:g} s"
             return interrupted(tool.name, tool.effect, "timeout", what)
         task = asyncio.current_task()
@@ -70,7 +74,7 @@ async def reconcile(tool: Tool, arguments: Json, key: str) -> tuple[bool | None,
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in taken.values()):
             known = {name: value for name, value in known.items() if name in taken}
         async with asyncio.timeout(tool.timeout or _RECONCILE_SECONDS):
-            found = await _invoke(tool.reconcile, known)
+            found = await _invoke(tool.reconcile, known, is_async(tool.reconcile))
         # Only False says no: a lookup that fails quietly returns None, or nothing at all.
         if isinstance(found, bool):
             return found, None
@@ -82,8 +86,8 @@ async def reconcile(tool: Tool, arguments: Json, key: str) -> tuple[bool | None,
         return None, None
 
 
-async def _invoke(function: Callable[..., Any], keywords: Json) -> Any:
-    if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
+async def _invoke(function: Callable[..., Any], keywords: Json, awaits: bool) -> Any:
+    if awaits:
         return await function(**keywords)
     result = await in_thread(lambda: function(**keywords))
     return await result if inspect.isawaitable(result) else result

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from tellwhy.core.errors import UsageError
@@ -80,7 +81,7 @@ class Signature(Parameters):
             parameter.name: getattr(values, f"field_{index}")
             for index, parameter in enumerate(self._parameters)
             # The function keeps its own default, unless that is a pydantic `Field`.
-            if parameter.name in arguments or isinstance(parameter.default, type(Field()))
+            if parameter.name in arguments or isinstance(parameter.default, FieldInfo)
         }
 
     def _parameters_of(self, function: Callable[..., Any]) -> list[inspect.Parameter]:

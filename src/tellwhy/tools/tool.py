@@ -1,6 +1,6 @@
 """A tool: a function, and what a model needs to know to use it well."""
 
-import copy
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack, get_args, overload
 
@@ -8,7 +8,7 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.explanation import WHY
 from tellwhy.core.jsontext import Json
 from tellwhy.core.model import Effect, ToolSpec
-from tellwhy.tools.coercion import coerce
+from tellwhy.tools.coercion import coerce, plain_types
 from tellwhy.tools.parameters import Parameters, SchemaParameters, check_reconcile
 from tellwhy.tools.signature import Signature
 
@@ -67,6 +67,8 @@ class Tool:
         self._validate = parameters.validate
         self._defaults = parameters.defaults
         self._keyed = parameters.keyed
+        self._plain = plain_types(parameters.schema)
+        self._is_async = is_async(function)
         _check_recovery(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -137,8 +139,21 @@ def bind(tool: Tool, given: Json) -> tuple[Json, Json, list[str]]:
 
     Raises `InvalidArguments`.
     """
+    if all(type(value) is tool._plain.get(name) for name, value in given.items()):
+        return given, tool._validate(dict(given)), []
     arguments, repairs = coerce(given, tool.parameters)
-    return arguments, tool._validate(copy.deepcopy(arguments)), repairs
+    return arguments, tool._validate(_copied(arguments)), repairs
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def _copied(value: Any) -> Any:
+    """The function may change what it is given, and the record must not change with it."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return [*map(_copied, value)] if isinstance(value, list) else value
 
 
 def _check(name: object, function: object, effect: object, timeout: object) -> None:

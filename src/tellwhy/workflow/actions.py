@@ -49,7 +49,7 @@ class Actions:
 
     def _prompt(self, state: str, output: Entry | None) -> Tool:
         shape = self._find(output, "pydantic model", _is_shape) if output else None
-        return Agent(name=f"{self.workflow}.{state}", output=shape, max_steps=3)._as_tool(
+        return Agent(name=f"{self.workflow}.{state}", output=shape, max_steps=3)._runner.as_tool(
             prompt=True
         )
 
@@ -57,10 +57,10 @@ class Actions:
         name = entry.text()
         if kind == "workflow" and name.lower().endswith((".yaml", ".yml")):
             file = ((entry.path.parent if entry.path else Path()) / name).resolve()
-            return self._once(file, entry, lambda: self._load(file)._as_tool())
+            return self._once(file, entry, lambda: self._load(file)._runner.as_tool())
         if kind != "tool":
             agent = self._find(entry, kind, lambda one: isinstance(one, Agent))
-            return self._once(id(agent), entry, agent._as_tool)
+            return self._once(id(agent), entry, agent._runner.as_tool)
         found = self._find(entry, "tool", _is_tool)
         return self._once(
             id(found), entry, lambda: found if isinstance(found, Tool) else tool(found)

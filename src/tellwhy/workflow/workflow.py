@@ -68,12 +68,12 @@ class Workflow(Agent):
             workflow._build(document, fields, name, _used(path, fields.get("uses")), own | settings)
         finally:
             _opened.reset(token)
-        workflow._target = str(path)
+        workflow._runner.target = str(path)
         return workflow
 
     def graph(self, run_id: str | None = None) -> str:
         """As Mermaid, with the path of a run if one is named."""
-        run = self._store.record(run_id) if run_id else None
+        run = self._runner.store.record(run_id) if run_id else None
         if run and (run.start.facts["agent"] != self.name or not run.is_workflow):
             raise UsageError(f"Run {run.id} is not one of the workflow {self.name}.")
         return mermaid(self._chart, run)
@@ -93,7 +93,7 @@ class Workflow(Agent):
         usual: Json = {"max_steps": _MAX_STEPS, "explain": "off"}
         super().__init__(name=name, tools=tools, **usual | settings)
         plan = Plan(chart.written, partial(Machine, chart))
-        self._setup = dataclasses.replace(self._setup, plan=plan)
+        self._runner.setup = dataclasses.replace(self._runner.setup, plan=plan)
 
 
 def _used(workflow: Path, uses: Entry | None) -> Json:

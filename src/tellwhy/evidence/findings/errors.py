@@ -20,7 +20,8 @@ def unrecovered_errors(state: RunState) -> Iterator[Finding]:
         return
     left: list[tuple[Call, str]] = []
     for call in state.calls.values():
-        failure = failure_of(call)
+        if not (failure := failure_of(call)) and not left:
+            continue
         if call.result and not (failure and call.status in _ON_PURPOSE and not _undecided(call)):
             recent = [one for one in left[-_REMEMBERED:] if not recovers(call, one[0])]
             left[-_REMEMBERED:] = [*recent, (call, failure)] if failure else recent

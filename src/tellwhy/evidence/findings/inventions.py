@@ -50,7 +50,7 @@ def _unsourced(call: Call, agreed: set[float]) -> Iterator[tuple[str, Any, Json]
         if source.get("kind") == "composed" and "near" in source:
             yield path, source["quote"], source
         elif source.get("kind") == "none":
-            amount = isinstance(value, int | float) and names_money(path)
+            amount = isinstance(value, (int, float)) and names_money(path)
             if (amount and value and value not in agreed) or is_identifier(path, value):
                 yield path, value, source
 

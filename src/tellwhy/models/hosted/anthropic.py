@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 import json
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, Literal
@@ -56,22 +56,25 @@ class AnthropicModel(HostedModel):
             "model": self._model,
             "max_tokens": 8192,
             "system": briefing.system_prompt(request),
-            "messages": self._turns(request.messages),
+            "messages": [],
             **present(tools=tools, stream=request.on_text and True),
             **self._settings,
         }
 
-    def _turns(self, messages: Sequence[Message]) -> list[Json]:
+    def _joined(self, messages: list[Any]) -> list[Json]:
         """Neighbours of one role share a turn, so all of a step's results follow its calls."""
         turns: list[Json] = []
-        for message in messages:
-            role = "assistant" if isinstance(message, AssistantMessage) else "user"
-            if not (blocks := self._blocks(message)):
+        for role, blocks in messages:
+            if not blocks:
                 continue
             if not turns or turns[-1]["role"] != role:
                 turns.append({"role": role, "content": []})
             turns[-1]["content"] += blocks
         return turns
+
+    def _message(self, message: Message) -> tuple[str, list[Json]]:
+        role = "assistant" if isinstance(message, AssistantMessage) else "user"
+        return role, self._blocks(message)
 
     def _blocks(self, message: Message) -> list[Json]:
         if isinstance(message, ToolResult):

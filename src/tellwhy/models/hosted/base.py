@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from tellwhy.core import secrets
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, as_text, encodable
+from tellwhy.core.messages import Message
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.wording import clip, describe_error
 from tellwhy.models.hosted import briefing
@@ -54,7 +55,14 @@ class HostedModel(ABC):
         """The SDK and its async client class, imported on first use."""
 
     @abstractmethod
-    def _body(self, request: Request) -> Json: ...
+    def _body(self, request: Request) -> Json:
+        """With `messages` that hold nothing of the conversation yet."""
+
+    @abstractmethod
+    def _message(self, message: Message) -> Any: ...
+
+    def _joined(self, messages: list[Any]) -> list[Any]:
+        return messages
 
     @abstractmethod
     async def _assemble(self, chunks: AsyncIterable[Any], request: Request) -> Json:
@@ -65,10 +73,12 @@ class HostedModel(ABC):
 
     def render(self, request: Request) -> Json:
         self._key()  # with no key nothing is sent, so nothing is recorded as sent
-        body = self._body(request)
-        # Providers reject half a surrogate pair, escaped or not.
-        text = json.dumps(body, ensure_ascii=False)
-        return body if (clean := encodable(text)) == text else dict(json.loads(clean))
+        for message in request.messages:
+            if not message.rendered or message.rendered[0] is not self:
+                message.rendered = self, _sendable(self._message(message))
+        body: Json = _sendable(self._body(request))
+        said = self._joined([message.rendered[1] for message in request.messages])
+        return body | {"messages": body["messages"] + said}
 
     async def send(self, request: Request, rendered: Json) -> Reply:
         import httpx2
@@ -191,6 +201,12 @@ class HostedModel(ABC):
         lead = "The server reported an error" if status == 200 else f"The server answered {status}"
         message = f"{lead}{': ' * bool(said)}{said.rstrip('.')}. {advice}".strip()
         return ModelError(message, retryable=retryable, retry_after=wait)
+
+
+def _sendable(value: Any) -> Any:
+    """Providers reject half a surrogate pair, escaped or not."""
+    text = json.dumps(value, ensure_ascii=False)
+    return value if (clean := encodable(text)) == text else json.loads(clean)
 
 
 def cut_stream() -> ModelError:

@@ -52,7 +52,7 @@ class OpenAIModel(HostedModel):
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
         return {
             "model": self._model,
-            "messages": [system, *map(self._message, request.messages)],
+            "messages": [system],
             **present(tools=tools),
             **(streaming if request.on_text else {}),
             **({"temperature": 0} if request.steady and self._has_temperature else {}),

@@ -1,5 +1,6 @@
 """What a reply cost, by the price list that genai-prices ships. Unknown is None, never zero."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -18,14 +19,25 @@ def priced(model: str, url: str, provider: str | None, **counts: int | None) -> 
     import genai_prices
 
     usage = genai_prices.Usage(**{name: count for name, count in counts.items() if count})
-    ways: list[dict[str, Any]] = [{"provider_api_url": url}, {"provider_id": provider}]
-    for way in ways:
-        try:
+    for way in _ways(model, url, provider):
+        with suppress(ValueError):
             price = genai_prices.calc_price(usage, model, **way)
-        except (LookupError, ValueError):
-            continue
-        return Usage(given, written, float(price.total_price), price.model.context_window)
+            return Usage(given, written, float(price.total_price), price.model.context_window)
     return Usage(given, written)
+
+
+@lru_cache(maxsize=256)
+def _ways(model: str, url: str, provider: str) -> list[dict[str, Any]]:
+    """Those in which the list knows the model. Failing to find it takes a millisecond."""
+    import genai_prices
+
+    ways: list[dict[str, Any]] = [{"provider_api_url": url}, {"provider_id": provider}]
+    known = []
+    for way in ways:
+        with suppress(LookupError, ValueError):
+            genai_prices.calc_price(genai_prices.Usage(), model, **way)
+            known.append(way)
+    return known
 
 
 @lru_cache(maxsize=256)

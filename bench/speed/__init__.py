@@ -1,0 +1,1 @@
+"""What recording a step costs: tellwhy, bare SQLite and other frameworks, in one run."""
