@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 SERVERS ?= $(if $(filter 0,$(shell id -u)),/opt/tellwhy-servers,$(CURDIR)/.servers)
 export PATH := $(SERVERS)/bin:$(PATH)
 
-.PHONY: demo test check clean servers install-servers
+.PHONY: demo test check bench clean servers install-servers
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
@@ -24,6 +24,15 @@ check: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The rivals get an environment of their own.
+bench: bench/speed/requirements.txt
+	@test -x $(VENV)/rivals/bin/pip || $(PYTHON) -m venv $(VENV)/rivals
+	@$(VENV)/rivals/bin/pip install --quiet --disable-pip-version-check --editable . --requirement $<
+	$(VENV)/rivals/bin/python -m bench.speed
+
+bench-growth: $(VENV)/has-all
+	$(BIN)/python -m bench.growth
 
 bench-local: $(VENV)/has-all
 	$(BIN)/python -m bench.local_model $(if $(BFCL),--bfcl "$(BFCL)") $(ARGS)

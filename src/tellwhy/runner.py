@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
 from tellwhy.core.errors import RunHeld, UsageError
-from tellwhy.core.events import present, run_id
+from tellwhy.core.events import LONGEST_TEXT, present, run_id
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import checked_name, clip
@@ -209,6 +209,11 @@ class Runner:
         launch.stop_if_loading()
         if not isinstance(prompt, str) or not prompt.strip():
             raise UsageError("The prompt is empty or not a text. Say what the agent should do.")
+        if len(prompt) > LONGEST_TEXT:
+            raise UsageError(
+                f"A prompt has at most {LONGEST_TEXT:,} characters. Give the agent a tool that "
+                "reads such a text in parts."
+            )
         opening = present(prompt=prompt, user=settings.mapping(user, "user"))
         if scope is None and (self.setup.memory or conversation is not None):
             scope = opening.get("user", {}).get("id")

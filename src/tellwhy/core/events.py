@@ -46,6 +46,7 @@ Status = Literal["queued", "running", "waiting", "done", "failed", "stopped", "c
 OPEN = ("queued", "running", "waiting")
 
 VERSION = 1  # of every kind so far; a kind only ever gains fields
+LONGEST_TEXT = 32_000_000  # characters of a prompt or a result; far more than a model can read
 
 _LETTERS = "abcdefghjkmnpqrstvwxyz"  # none that looks like a digit; so no id begins with "last"
 

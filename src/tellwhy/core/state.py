@@ -148,7 +148,7 @@ class Step:
 
     @property
     def settled(self) -> bool:
-        return all(map(_is_settled, self.calls))
+        return all(map(_is_settled, reversed(self.calls)))  # the last is the likeliest not to be
 
 
 @dataclass(slots=True)

@@ -30,16 +30,15 @@ def percent(probability: float) -> str:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    close = get_close_matches(name, list(known), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    """The closest of `known`, in any letter case, as a sentence to append."""
+    lowered = {one.lower(): one for one in known}
+    close = get_close_matches(name.lower()[:200], lowered, n=1)
+    return f" Did you mean {lowered[close[0]]}?" if close else ""
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    """The closest of `known`, in any letter case, or else a list of them."""
-    lowered = {one.lower(): one for one in known}
-    if close := get_close_matches(name.lower()[:200], lowered, n=1):
-        return f"Did you mean {lowered[close[0]]}?"
-    return f"Use one of: {shorten(', '.join(known), 400)}." if known else "There are none."
+    listed = f"Use one of: {shorten(', '.join(known), 400)}." if known else "There are none."
+    return did_you_mean(name, known).strip() or listed
 
 
 def checked_name(given: object, setting: str) -> str:

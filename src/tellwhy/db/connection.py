@@ -46,6 +46,7 @@ class Record(Protocol):
 
 class Connection(Protocol):
     skew: float  # seconds by which the database's clock is ahead of this machine's
+    keeps: bool  # it will see later changes, and so is worth keeping
 
     def select(self, query: str, parameters: Parameters = (), /) -> list[Record]: ...
     def execute(self, query: str, parameters: Parameters = (), /) -> object: ...

@@ -65,6 +65,8 @@ class Database:
 
     def _connection(self, *, write: bool, create: bool) -> Connection:
         key = os.getpid(), write  # a connection must not cross a fork
+        if (known := self._connections.get(key)) and not known.keeps:
+            self._connections.pop(key).close()
         if key not in self._connections:
             self._connections[key] = _connect(self.location, write=write, create=create)
         return self._connections[key]

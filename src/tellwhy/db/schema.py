@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tellwhy.db.views import TURNS, VIEWS, among
+from tellwhy.db.views import OF_CALLS, TURNS, VIEWS, among
 
 _FIRST = [
     """CREATE TABLE events (
@@ -25,6 +25,8 @@ _FIRST = [
     "CREATE INDEX judgements ON events (run_id) WHERE kind = 'feedback'",
     "CREATE INDEX corrections ON events (run_id) WHERE kind = 'correction'",
     f"CREATE INDEX run_turns ON events (run_id, seq) WHERE {among('', *TURNS)}",
+    f"""CREATE INDEX call_events ON events (run_id, json_extract(facts, '$.call'), seq)
+        WHERE {among("", *OF_CALLS)}""",
     """CREATE UNIQUE INDEX turns
         ON events (json_extract(facts, '$.conversation'), json_extract(facts, '$.turn'))
         WHERE kind = 'run_started' AND json_extract(facts, '$.conversation') IS NOT NULL""",

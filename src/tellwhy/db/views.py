@@ -40,20 +40,14 @@ def among(event: str, *kinds: str) -> str:
 
 
 TURNS = ("queued", "waiting", "resumed", "run_ended")
+OF_CALLS = ("call", "result")
 
 
 def _latest(kind: str) -> str:
-    """The seq of the last event of a kind that follows `c` and is about the same call.
-
-    Only its own step is searched, so no index has to be kept up for it.
-    """
-    end = (
-        "SELECT n.seq FROM events n WHERE n.run_id = c.run_id AND n.seq > c.seq"
-        " AND n.kind = 'decision' ORDER BY n.seq LIMIT 1"
-    )
+    """The seq of the last event of a kind that follows `c` and is about the same call."""
     return (
         f"(SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq"
-        f" AND l.seq < coalesce(({end}), {2**62}) AND l.kind = '{kind}'"
+        f" AND {among('l.', *OF_CALLS)} AND l.kind = '{kind}'"
         f" AND {_fact('l', 'call')} = {_fact('c', 'call')})"
     )
 
@@ -66,6 +60,9 @@ def _version(name: str) -> str:
         f" AND {among('t.', *TURNS)} AND t.kind = 'resumed'), 1))"
     )
 
+
+_WITH_FINDINGS = f"""{among("e.", *TURNS)} AND {_fact("e", "findings")} IS NOT NULL AND e.seq = (
+    SELECT max(t.seq) FROM events t WHERE t.run_id = e.run_id AND {among("t.", *TURNS)})"""
 
 VIEWS = [
     f"""CREATE VIEW runs AS SELECT
@@ -155,16 +152,15 @@ VIEWS = [
     f"""CREATE VIEW findings AS SELECT
         e.run_id,
         json_extract(f.value, '$.step') AS step,
-        k.value AS kind,
+        json_extract(f.value, '$.kind') AS kind,
         json_extract(f.value, '$.layer') AS layer,
         json_text(f.value, '$.message') AS message,
         json_extract(f.value, '$.evidence') AS evidence,
         json_extract(f.value, '$.advice') AS advice
+        FROM events e JOIN json_each(e.body, '$.findings') f ON true WHERE {_WITH_FINDINGS}
+        UNION ALL SELECT e.run_id, NULL, k.value, NULL, NULL, NULL, NULL
         FROM events e JOIN json_each(e.facts, '$.findings') k ON true
-            LEFT JOIN json_each(e.body, '$.findings') f ON f.key = k.key
-        WHERE {among("e.", *TURNS)} AND {_fact("e", "findings")} IS NOT NULL AND e.seq = (
-            SELECT max(t.seq) FROM events t
-            WHERE t.run_id = e.run_id AND {among("t.", *TURNS)})""",
+        WHERE e.body IS NULL AND {_WITH_FINDINGS}""",
     f"""CREATE VIEW feedback AS SELECT
         f.run_id,
         nullif(f.step, 0) AS step,

@@ -104,7 +104,7 @@ def _of_result(run: RunState, event: Event) -> Iterator[_Count]:
     elif status == "unknown" and run.imported:
         status = "unrecorded"
     yield _timed("call", tool, status, _seconds(event))
-    if all(one.result and one.result.seq <= event.seq for one in step.calls):
+    if all(one.result and one.result.seq <= event.seq for one in reversed(step.calls)):
         yield _timed("step", "", "", seconds_of(step))
 
 

@@ -42,7 +42,9 @@ class Table(Database):
 
     def add(self, scope: str, draft: Draft, embedder: str | None, vector: Vector | None) -> str:
         """A duplicate merges. A fact supersedes those on its subject that are trusted no more."""
-        draft = replace(draft, text=draft.text.replace("\0", "\ufffd"))  # PostgreSQL has no NUL
+        # PostgreSQL's text has no NUL, and a memory is to be the same in either database.
+        about = draft.about and draft.about.replace("\0", "\ufffd")
+        draft = replace(draft, text=draft.text.replace("\0", "\ufffd"), about=about)
         row = vars(draft) | {
             "id": run_id(secrets.token_bytes(16)),
             "scope": scope,

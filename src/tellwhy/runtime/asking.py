@@ -16,6 +16,7 @@ from tellwhy.runtime.recorder import Recorder, milliseconds_since
 
 ATTEMPTS = 4  # per model and step
 LONGEST_WAIT = 120
+MOST_CALLS = 999  # in one step
 
 
 class Asker:
@@ -85,13 +86,16 @@ class Asker:
             self._recorder.record("request", self._step, {"model": model.name}, change)
             self._last_sent[model.name] = rendered
             await self._recorder.proceed()
-            return await model.send(request, rendered)
+            reply = await model.send(request, rendered)
         except (ModelError, JournalError, RunHeld):
             raise
         except TellwhyError as error:
             raise ModelError(str(error)) from error
         except Exception as error:  # whatever went wrong, the run ends on record
             raise ModelError(describe_error(error)) from error
+        if len(reply.calls) > MOST_CALLS:
+            raise ModelError(f"It asked for {len(reply.calls):,} calls at once, over {MOST_CALLS}.")
+        return reply
 
 
 def _wait(error: ModelError, attempt: int) -> float | None:

@@ -6,13 +6,16 @@ import json
 import logging
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from tellwhy.core.errors import ToolError
+from tellwhy.core.events import LONGEST_TEXT
 from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.lenient import check_depth
 from tellwhy.core.outcome import Outcome, failure, interrupted
 from tellwhy.core.threads import in_thread
 from tellwhy.core.wording import describe_error
@@ -126,13 +129,28 @@ def _names_behind(error: BaseException | None) -> set[str]:
 def _snapshot(value: Any) -> Any:
     """A JSON copy. The tool has run by now, so no kind of result may turn into a failure."""
     if type(value) is str:
-        return value
+        return value if len(value) <= LONGEST_TEXT else _too_long(value)
     for convert in (lambda: value, lambda: _jsonable(value), lambda: repr(value)):
-        try:
-            return json.loads(dumps(convert()))
-        except Exception:
-            continue
+        with suppress(Exception):
+            return _read_back(dumps(convert()))
     return f"<{type(value).__name__}>"
+
+
+def _read_back(text: str) -> Any:
+    if len(text) > LONGEST_TEXT:
+        return _too_long(text)
+    try:
+        check_depth(value := json.loads(text))
+    except (ValueError, RecursionError):
+        return text
+    return value
+
+
+def _too_long(text: str) -> str:
+    return (
+        f"{text[:10_000]}\n[The rest is lost: the result had {len(text):,} characters, and at most "
+        f"{LONGEST_TEXT:,} are recorded. Ask for less at a time.]"
+    )
 
 
 def _jsonable(value: Any) -> Any:

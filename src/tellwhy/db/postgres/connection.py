@@ -25,6 +25,8 @@ _DEFINITION = {
 
 
 class Postgres(Link):
+    keeps = True
+
     def snapshot(self) -> None:
         with self.direct() as raw:
             raw.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")

@@ -14,6 +14,7 @@ from tellwhy.db.sqlite.dialect import statements
 
 class SQLite(sqlite3.Connection):
     skew = 0.0
+    keeps = True
     path: Path
     _durable = False
 

@@ -1,5 +1,6 @@
 """Open a journal's SQLite file, and say plainly why if that cannot be done."""
 
+import os
 import sqlite3
 import time
 from pathlib import Path
@@ -19,6 +20,7 @@ _ADVICE = {
     "SQLITE_NOTADB": f"It is not a tellwhy journal; {ELSEWHERE}.",
     "SQLITE_CORRUPT": f"The file is damaged. Restore it from a backup, or {ELSEWHERE}.",
     "SQLITE_FULL": "Free some disk space; what was recorded is safe.",
+    "SQLITE_IOERR": "The disk may be full, or failing; what was recorded is safe.",
     "SQLITE_BUSY": "Another program holds it. Close that and try again.",
 }
 
@@ -30,15 +32,17 @@ def connect(path: Path, *, write: bool, create: bool) -> SQLite:
         path.parent.mkdir(parents=True, exist_ok=True)
     elif not path.exists():
         raise _no_journal(path)
+    # SQLite would want to make its log beside the file, even to read it.
+    sealed = not (write or os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
     connection = sqlite3.connect(
-        f"{path.as_uri()}?mode={'rwc' if create else 'rw'}",
+        f"{path.as_uri()}?{'immutable=1' if sealed else 'mode=rwc' if create else 'mode=rw'}",
         uri=True,
         timeout=_PATIENCE,
         isolation_level=None,
         check_same_thread=False,
         factory=SQLite,
     )
-    connection.path, connection.row_factory = path, sqlite3.Row
+    connection.path, connection.row_factory, connection.keeps = path, sqlite3.Row, not sealed
     # Text that someone has damaged must reach `verify`, and not stop it.
     connection.text_factory = lambda data: data.decode(errors="surrogateescape")
     try:
@@ -54,7 +58,8 @@ def explained(error: Exception, location: Location) -> JournalError:
     name = getattr(error, "sqlite_errorname", "")
     usual = f"Check that the file and its folder are writable, or {ELSEWHERE}."
     problem = getattr(error, "strerror", None) or str(error)
-    message = f"Cannot use the journal {location}: {problem}. {_ADVICE.get(name, usual)}"
+    advice = next((text for kind, text in _ADVICE.items() if name.startswith(kind)), usual)
+    message = f"Cannot use the journal {location}: {problem}. {advice}"
     if name.startswith("SQLITE_CORRUPT") or name == "SQLITE_ERROR":
         return Unreadable(message, problem)
     return (Duplicate if isinstance(error, sqlite3.IntegrityError) else JournalError)(message)

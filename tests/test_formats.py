@@ -1,0 +1,100 @@
+"""A journal of every released format must open in every later release.
+
+When the format changes, add an entry to `MIGRATIONS`, keep the old file, and make one more with:
+    python tests/test_formats.py
+"""
+
+import gzip
+import json
+import os
+import sqlite3
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from support.journal import column, sql
+from support.shop import scripted
+from support.showcase import clerk, fill
+
+from tellwhy import Journal, Memory, TellwhyError
+from tellwhy.db import schema
+from tellwhy.testing import call
+
+FORMATS = Path(__file__).absolute().parent / "cases/formats"
+VIEWS = schema.names("VIEW")
+VERSIONS = range(1, len(schema.MIGRATIONS) + 1)
+
+
+def unpacked(version):
+    Path("tellwhy.db").write_bytes(gzip.decompress((FORMATS / f"{version}.db.gz").read_bytes()))
+    return json.loads((FORMATS / f"{version}.json").read_bytes())
+
+
+def views():
+    names = {view: column(f"SELECT name FROM pragma_table_info('{view}')") for view in VIEWS}
+    return {view: {"columns": one, "rows": rows(view, one)} for view, one in names.items()}
+
+
+def rows(view, columns):
+    return sorted(map(list, sql(f"SELECT {', '.join(columns)} FROM {view}")), key=repr)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_journal_opens_whole_and_its_runs_go_on(version):
+    then, journal = unpacked(version), Journal()
+
+    assert journal.verify(against=then["receipt"]).ok
+    for view, shown in then["views"].items():
+        assert rows(view, shown["columns"]) == shown["rows"], view
+    assert all(journal.run(id).why() for id in then["receipt"]["runs"])
+    assert (
+        Memory(embedder=None).search("lamp refunds")[0].text == "Refunds of lamps go to the card."
+    )
+    (waiting,) = journal.approvals()
+    assert "a@example.com" in waiting.prompt
+    journal.approve(waiting.id, by="finance")
+    assert clerk("A-300", 128, "Paid.", mask=True).resume(waiting.run_id).answer == "Paid."
+
+
+def test_an_older_journal_is_upgraded_whole_or_not_at_all(database):
+    scripted(call("lookup_order", order_id="A-100"), "80").run("Go")
+    receipt, added = Journal().receipt(), "CREATE TABLE notes (text TEXT NOT NULL)"
+    schema.MIGRATIONS.append([added, "CREATE INDEX broken ON nowhere (text)"])
+    try:
+        with pytest.raises(TellwhyError, match="nowhere"):
+            Journal().run("last")
+        schema.MIGRATIONS[-1] = [added]
+
+        assert Journal().run("last").answer == "80" and Journal().verify(against=receipt).ok
+        assert sql("SELECT * FROM notes") == []
+    finally:
+        schema.MIGRATIONS.pop()
+
+
+def save_todays():
+    """With a run of each kind: done, in a team, waiting, masked, imported, erased and pruned."""
+    Memory(embedder=None).add("Refunds of lamps go to the card.")
+    runs, journal = fill(), Journal()
+    journal.cancel(runs["waiting"].id, by="support")
+    journal.erase(runs["invented"].id, by="support")
+    said = [{"role": "user", "content": "你好"}, {"role": "assistant", "content": "Hello."}]
+    Path("log.jsonl").write_text(json.dumps({"id": "elsewhere", "messages": said}))
+    journal.import_runs("log.jsonl")
+    journal.prune(timedelta(0), keep=0, by="support")
+    century = timedelta(days=36_500)
+    clerk("A-300", 128, "Paid.", mask=True, approval_expiry=century).run("A-300, a@example.com")
+    with sqlite3.connect("tellwhy.db") as connection:
+        connection.execute("VACUUM INTO 'copy.db'")
+    version = len(schema.MIGRATIONS)
+    (FORMATS / f"{version}.db.gz").write_bytes(gzip.compress(Path("copy.db").read_bytes(), mtime=0))
+    shown = json.dumps({"receipt": journal.receipt(), "views": views()}, ensure_ascii=False)
+    (FORMATS / f"{version}.json").write_text(f"{shown}\n", "utf-8")
+
+
+if __name__ == "__main__":
+    from tellwhy.runner import Runner
+
+    Runner.launching = lambda self: {"folder": "."}  # so that it holds no path of whoever made it
+    os.chdir(tempfile.mkdtemp())
+    save_todays()
