@@ -15,6 +15,8 @@ class Checker:
     def __init__(self, variables: Mapping[str, Type], functions: Mapping[str, Function]) -> None:
         self._variables = variables
         self._functions = functions
+        # A comparison looks at its sides again, which would double the work at each level.
+        self._typed: dict[int, tuple[Node, Type]] = {}  # the node is held so that its id stays
 
     def condition(self, node: Node) -> None:
         kind = self.type_of(node).kind
@@ -24,6 +26,11 @@ class Checker:
             )
 
     def type_of(self, node: Node) -> Type:
+        if id(node) not in self._typed:
+            self._typed[id(node)] = node, self._infer(node)
+        return self._typed[id(node)][1]
+
+    def _infer(self, node: Node) -> Type:
         match node.kind:
             case "literal":
                 return Type(KINDS[type(node.value)])
@@ -104,7 +111,7 @@ class Checker:
         elif function.vet:
             try:
                 function.vet(*map(_written, node.parts))
-            except (ConditionError, ValueError) as error:
+            except (ConditionError, ArithmeticError, ValueError) as error:
                 problem = str(error) if str(error).endswith((".", "?")) else f"{error}."
                 raise ConditionError(f"In {_quoted(node)}, {problem}") from None
         if name == "[]":
@@ -142,7 +149,7 @@ def _check_pair(whole: Node, node: Node, known: Type, other_name: str, other: Ty
 
 
 def _advice(name: str, kinds: tuple[str, ...]) -> str:
-    if name == "in" and kinds[1] == "string":
+    if name == "in" and kinds[1:] == ("string",):
         return " To search a text, write text.contains(part)."
     if name == "contains" and kinds[:1] == ("list",):
         return " To search a list, write item in list."
@@ -157,7 +164,7 @@ def _advice(name: str, kinds: tuple[str, ...]) -> str:
 
 def _written(node: Node) -> Any:
     if node.kind == "map":
-        return dict.fromkeys(map(_written, node.parts[::2]), ...)
+        return {key.value if key.kind == "literal" else ...: ... for key in node.parts[::2]}
     return node.value if node.kind == "literal" else ...
 
 

@@ -57,8 +57,14 @@ def program(node: Node, functions: Mapping[str, Function]) -> Program:
         return lambda scope: [part(scope) for part in parts]
     if node.kind == "map":
         pairs = list(zip(parts[::2], parts[1::2], strict=True))
-        return lambda scope: {key(scope): item(scope) for key, item in pairs}
+        return lambda scope: {_key(key(scope), node): item(scope) for key, item in pairs}
     return _call(node, functions[value], parts)
+
+
+def _key(value: Any, node: Node) -> Any:
+    if not isinstance(value, str | int | float):
+        raise ConditionError(f"in `{clip(node.text, 80)}`, a {_kind(value)} cannot be a key")
+    return value
 
 
 def _field(node: Node, owner: Program) -> Program:

@@ -71,6 +71,11 @@ def _finite(number: float) -> float:
     return number
 
 
+def _multiply(left: float, right: float) -> float:
+    """A whole number that is squared again and again would fill the memory."""
+    return _finite(left * right)
+
+
 def _divide(operation: Callable[..., Any], left: float, right: float) -> float:
     if right == 0:
         raise ConditionError("division by zero")
@@ -192,7 +197,7 @@ STANDARD = {
         _exact(lambda *values: operator.sub(*values) if len(values) == 2 else -values[0]),
         f"{_ARITHMETIC}; number -> number; timestamp, timestamp -> duration; {_SHIFT}",
     ),
-    "*": Function(_exact(operator.mul), _ARITHMETIC),
+    "*": Function(_exact(_multiply), _ARITHMETIC),
     "/": Function(partial(_divide, operator.truediv), _ARITHMETIC),
     "%": Function(partial(_divide, operator.mod), _ARITHMETIC),
     "size": Function(len, "string -> number; list -> number; map -> number"),

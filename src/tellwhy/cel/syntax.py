@@ -1,6 +1,7 @@
 """From a condition's text to its tree."""
 
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -233,11 +234,10 @@ def _literal(token: _Token) -> Any:
     if token.kind == "name":
         return _CONSTANTS[text]
     if token.kind == "number":
-        if text[:2].lower() == "0x":
-            return int(text, 16)
-        if float(text) == float("inf"):
+        number = int(text, 16) if text[:2].lower() == "0x" else float(text)
+        if number > sys.float_info.max:
             raise ConditionError(f"The number {text[:20]} is too large.")
-        return int(text) if text.isdigit() else float(text)
+        return int(text.lstrip("0") or "0") if text.isdigit() else number
     raw = text[0] in "rR"
     quotes = 3 if text[raw : raw + 3] in ("'''", '"""') else 1
     content = text[raw + quotes : -quotes]

@@ -9,9 +9,11 @@ from typing import Any
 from tellwhy.core.jsontext import Json
 
 DEEPEST = 64
+DEEPEST_REPLY = 256  # a whole reply is recorded as it came, and writing it recurses
 
-_FENCE = re.compile(r"```[\w-]*\s*(.*?)\s*```", re.DOTALL)
-_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|(?<![\[{,]),(?=\s*[}\]])', re.DOTALL)
+_FENCE = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
+# A string may be left open, or each quote inside it would start another search to the end.
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|(?<![\[{,]),(?=\s*[}\]])', re.DOTALL)
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -46,7 +48,7 @@ def _read(text: str) -> tuple[Any, list[str]]:
     except json.JSONDecodeError as error:
         problem = error
     if fenced := _FENCE.fullmatch(text):
-        value, repairs = _read(fenced[1])
+        value, repairs = _read(fenced[1].strip())
         return value, ["removed a code fence", *repairs]
     tidy = _STRING_OR_LAST_COMMA.sub(lambda match: match[1] or "", text)
     try:
@@ -73,10 +75,12 @@ def _object(pairs: list[tuple[str, Any]]) -> Json:
 
 def _literal(node: ast.expr | None) -> Any:
     match node:
-        case ast.Constant(value=None | str() | int() | float() as value):
+        case ast.Constant(value=None | str() | bool() | float() as value):
             return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
-            return -number
+        case ast.Constant(value=int() as number):
+            return int(str(number))  # in hexadecimal, it may be longer than Python will write
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as operand):
+            return -_literal(operand)
         case ast.Name(id=word) if word in _JSON_WORDS:
             return _JSON_WORDS[word]
         case ast.List(elts=items) | ast.Tuple(elts=items):

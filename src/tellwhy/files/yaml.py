@@ -18,6 +18,7 @@ _QUOTE = "Put the value in quotes."
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _MOST_VALUES = 200_000  # once aliases are written out
+_MOST_CHARACTERS = 2_000_000  # likewise
 _DEEPEST = 50
 
 
@@ -50,6 +51,8 @@ class Entry:
     def text(self) -> str:
         if not (text := self._typed().strip()):
             raise self.error(f"{self.name} is empty. Give it a value, or remove it.")
+        if "\0" in text:
+            raise self.error(f"{self.name} holds a NUL character. Remove it.")
         return text
 
     def scalar(self) -> Any:
@@ -116,7 +119,10 @@ class Entry:
             raise self.error(f"YAML reads a leading ! as a tag. {_QUOTE}")
         if not isinstance(self.node, ScalarNode):
             raise self.error(f"{self.name} is one value, not a list or a mapping. {_QUOTE}")
-        return str(self.node.value)
+        try:  # JSON, which is YAML too, escapes an emoji as two halves
+            return str(self.node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise self.error(f"{self.name} holds half a surrogate pair. Remove it.") from None
 
     def _inner(self, node: Any, name: str) -> "Entry":
         line = node.start_mark.line + 1 if node.start_mark else 0
@@ -128,6 +134,11 @@ def read_yaml(path: Path, source: str, what: str) -> Entry:
         node = YAML(typ="safe", pure=True).compose(source)
     except (YAMLError, RecursionError) as error:
         raise _unreadable(path, source, error) from None
+    except (ValueError, OverflowError, KeyError, AssertionError):  # ruamel.yaml lets these out
+        suspect = re.search(r"(?m)^%YAML|\\U(?!000|0010)", source)
+        line = source.count("\n", 0, suspect.start() if suspect else 0) + 1
+        problem = "this is not valid YAML (no such character or version of YAML)"
+        raise UsageError(f"{path}, line {line}: {problem}. Remove it.") from None
     if node is None:
         raise UsageError(f"{path}, line 1: the {what} is empty.")
     _check_size(path, node)
@@ -155,11 +166,15 @@ def _node(value: Any, depth: int) -> Any:
 
 def _check_size(path: Path, root: Any) -> None:
     """Aliases let a few lines stand for billions of values, or for a value inside itself."""
-    ahead, seen = [(root, 0)], 0
+    ahead, seen, characters = [(root, 0)], 0, 0
     while ahead:
         node, depth = ahead.pop()
-        if (seen := seen + 1) > _MOST_VALUES or depth > _DEEPEST:
+        if (seen := seen + 1) + len(ahead) > _MOST_VALUES or depth > _DEEPEST:
             problem = f"it nests over {_DEEPEST} deep, or has over {_MOST_VALUES:,} values"
+            raise UsageError(f"{path}, line {node.start_mark.line + 1}: {problem}.")
+        characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if characters > _MOST_CHARACTERS:
+            problem = f"its aliases stand for over {_MOST_CHARACTERS:,} characters"
             raise UsageError(f"{path}, line {node.start_mark.line + 1}: {problem}.")
         for item in () if isinstance(node, ScalarNode) else node.value:
             ahead += ((one, depth + 1) for one in (item if isinstance(item, tuple) else [item]))

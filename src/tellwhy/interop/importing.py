@@ -69,6 +69,7 @@ class Importer:
         self._outcome = Imported()
         self._runs: list[Whole] = []
         self._seen: set[str] = set()
+        self._traced: str | None = None  # the origin of the latest batch of spans, even of none
         # A trace's spans may be spread over records and files, so they wait in a scratch database.
         self._spans = sqlite3.connect("")
         self._spans.execute("CREATE TABLE spans (trace, id, origin, span, UNIQUE (trace, id))")
@@ -118,12 +119,13 @@ class Importer:
             self._complain(origin, f"it is none of {_FORMATS}")
 
     def _hold(self, spans: list[otlp.Span], origin: str) -> None:
+        self._traced = origin
         rows = ((ascii(s.trace), ascii(s.id or s), dumps(origin), dumps(s)) for s in spans)
         self._spans.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?)", rows)
 
     def _join_traces(self) -> None:
         rows = self._spans.execute("SELECT trace, origin, span FROM spans ORDER BY trace, id")
-        origin, before = None, len(self._outcome.runs) + len(self._outcome.problems)
+        origin, before = self._traced, len(self._outcome.runs) + len(self._outcome.problems)
         for _, group in groupby(rows, lambda row: row[0]):
             held = list(group)
             origin, spans = json.loads(held[0][1]), [otlp.Span(*json.loads(r[2])) for r in held]

@@ -58,7 +58,7 @@ class _Writer:
         self._recall(transcript.earlier)
         self._evidence.heard(self._veil.hide(asked.text) if opens else "")
         facts = present(
-            agent=clip(encodable(transcript.agent or "imported"), 128).replace("\0", ""),
+            agent=_name(transcript.agent) or "imported",
             instructions=instructions and fingerprint(instructions),
             imported=transcript.format,
             imported_at=self._now,
@@ -91,9 +91,7 @@ class _Writer:
                 self._evidence.heard(self._veil.hide(turn.text), len(state.steps) or None)
         elif turn.error is not None:
             error = {"error": turn.error or "The request failed."}
-            self._add(
-                "request_failed", state.next_step, {"model": None} | turn.facts, error, turn.time
-            )
+            self._add("request_failed", state.next_step, _measures(turn), error, turn.time)
         else:
             self._decide(turn, state.next_step)
 
@@ -125,7 +123,7 @@ class _Writer:
         calls = [
             present(
                 id=f"c{number:05}{at:03}",
-                tool=clip(encodable(use.tool), 128) or "unnamed",
+                tool=_name(use.tool) or "unnamed",
                 external_id=use.id,
             )
             | _arguments(use)
@@ -133,10 +131,7 @@ class _Writer:
         ]
         action = ", ".join(call["tool"] for call in calls) or ("answer" if turn.text else "none")
         withheld = turn.withheld or self._blind or any(use.arguments is None for use in turn.uses)
-        facts = {
-            "action": "unknown" if withheld and action == "none" else action,
-            "model": None,
-        } | turn.facts
+        facts = {"action": "unknown" if withheld and action == "none" else action} | _measures(turn)
         if facts["model"] and "input_tokens" in facts:
             facts |= present(context_window=context_window(facts["model"]))
         facts |= present(withheld=withheld or None)
@@ -193,6 +188,15 @@ class _Writer:
         )
         self.events.append(event)
         return event
+
+
+def _name(text: str | None) -> str:
+    """Names go into columns, which hold neither NUL nor half a surrogate pair."""
+    return clip(encodable(text or "").replace("\0", ""), 128)
+
+
+def _measures(turn: Turn) -> Json:
+    return turn.facts | {"model": _name(turn.facts.get("model")) or None}
 
 
 def _arguments(use: Use) -> Json:

@@ -108,10 +108,12 @@ class _Story:
         """Clocks differ, so the time only decides between calls that are otherwise alike."""
         tool, named, given = says.tool_name(span), says.call_id(span), says.tool_arguments(span)
         began = _time(span.start) or "9"
-        at = max((at for at, t in enumerate(self.turns) if t.time and t.time <= began), default=-1)
+        times = ((at, self.turns[at].time) for at in reversed(range(len(self.turns))))
+        at = next((at for at, time in times if time and time <= began), -1)
         last = self.turns[at] if at >= 0 else None
         free = [use for use in self._uses[tool] if id(use) not in self._timed]
-        near = [use for use in free if last and any(use is one for one in last.uses)]
+        latest = {id(use) for use in last.uses} if last and free else ()
+        near = [use for use in free if id(use) in latest]
         alike = (u for u in (*near, *free) if _same_arguments(structured(u.arguments), given))
         fitting = (
             [use for use in free if named and use.id == named]

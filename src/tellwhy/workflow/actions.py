@@ -1,6 +1,7 @@
 """What a state does, as a call. An agent, a prompt, a workflow and a question are all tools."""
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ from tellwhy.tools.tool import Tool, tool
 from tellwhy.workflow.chart import Kind
 from tellwhy.workflow.expressions import Expressions, Make
 
+_DEEPEST = 20  # files that name one another
+
+_caller: ContextVar["Actions | None"] = ContextVar("caller", default=None)
+
 
 class Actions:
     """`known` holds what states may name. `load` reads a workflow's file."""
@@ -28,6 +33,10 @@ class Actions:
         self._known = known
         self._load = load
         self._made: dict[object, Tool] = {}
+        caller = _caller.get()
+        self._depth: int = caller._depth + 1 if caller else 1
+        # Shared, or a file would be read once for every way that leads to it.
+        self._files: dict[Path, Agent] = caller._files if caller else {}
 
     def of(
         self, state: str, kind: Kind, fields: dict[str, Entry], expressions: Expressions
@@ -57,7 +66,7 @@ class Actions:
         name = entry.text()
         if kind == "workflow" and name.lower().endswith((".yaml", ".yml")):
             file = ((entry.path.parent if entry.path else Path()) / name).resolve()
-            return self._once(file, entry, lambda: self._load(file)._runner.as_tool())
+            return self._once(file, entry, lambda: self._loaded(file)._runner.as_tool())
         if kind != "tool":
             agent = self._find(entry, kind, lambda one: isinstance(one, Agent))
             return self._once(id(agent), entry, agent._runner.as_tool)
@@ -65,6 +74,17 @@ class Actions:
         return self._once(
             id(found), entry, lambda: found if isinstance(found, Tool) else tool(found)
         )
+
+    def _loaded(self, file: Path) -> Agent:
+        if self._depth >= _DEEPEST:
+            raise UsageError(f"workflow files nest at most {_DEEPEST} deep.")
+        if file not in self._files:
+            token = _caller.set(self)
+            try:
+                self._files[file] = self._load(file)
+            finally:
+                _caller.reset(token)
+        return self._files[file]
 
     def _once(self, key: object, entry: Entry, make: Callable[[], Tool]) -> Tool:
         try:

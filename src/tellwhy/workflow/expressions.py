@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 from tellwhy.cel.checking import Checker
@@ -17,7 +18,7 @@ from tellwhy.files.yaml import Entry
 Make = Callable[[Json], Any]  # from the variables to a value, or `ConditionError`
 
 # An expression ends at the first }} that is outside its own strings and braces.
-_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""")
+_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}'"]""")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Expressions:
 
     def value(self, entry: Entry) -> Expression:
         text = _bare(entry.text())
-        return Expression(text, program(self._tree(text, entry, self._checker.type_of), STANDARD))
+        return Expression(text, self._program(text, entry))
 
     def template(self, entry: Entry) -> Make:
         """A value of any shape. A text that is one expression keeps that expression's type."""
@@ -67,15 +68,22 @@ class Expressions:
         return lambda scope: "".join(_shown(p(scope)) if callable(p) else p for p in pieces)
 
     def _pieces(self, text: str, entry: Entry) -> Iterator[str | Make]:
-        while "${{" in text:
-            before, _, rest = text.partition("${{")
-            end = _end_of_expression(rest)
-            if end is None:
-                raise entry.error(f"`${{{{{clip(rest, 40)}` is not closed. Add }}}}.")
-            yield before
-            yield program(self._tree(rest[:end].strip(), entry, self._checker.type_of), STANDARD)
-            text = rest[end + 2 :]
-        yield text
+        at = 0
+        while (opening := text.find("${{", at)) >= 0:
+            start = opening + 3
+            if (end := _end_of_expression(text, start)) < 0:
+                raise entry.error(f"`${{{{{clip(text[start:], 40)}` is not closed. Add }}}}.")
+            yield text[at:opening]
+            yield self._program(text[start:end].strip(), entry)
+            at = end + 2
+        yield text[at:]
+
+    def _program(self, text: str, entry: Entry) -> Make:
+        tree = self._tree(text, entry, self._checker.type_of)
+        run = program(tree, STANDARD)
+        if any(node.value in ("timestamp", "duration") for node in tree.walk()):
+            return lambda scope: _plain(run(scope))
+        return run
 
     def _tree(self, text: str, entry: Entry, check: Callable[[Node], object]) -> Node:
         try:
@@ -85,13 +93,27 @@ class Expressions:
         return tree
 
 
-def _end_of_expression(text: str) -> int | None:
+def _end_of_expression(text: str, start: int) -> int:
+    """-1 if it has none."""
     depth = 0
-    for token in _TOKEN.finditer(text):
+    for token in _TOKEN.finditer(text, start):
+        if token[0] in ("'", '"'):  # never closed, which the parser will say
+            return text.find("}}", token.start())
         if not depth and text.startswith("}}", token.start()):
             return token.start()
         depth += {"{": 1, "}": -1}.get(token[0], 0)
-    return None
+    return -1
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no times, so they become the texts that `timestamp` and `duration` read."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}".rstrip("0").removesuffix(".") + "s"
+    return STANDARD["string"].run(value) if isinstance(value, datetime) else value
 
 
 def _bare(text: str) -> str:

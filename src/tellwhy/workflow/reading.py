@@ -37,7 +37,8 @@ def read_chart(document: Entry, fields: dict[str, Entry], actions: Actions) -> C
         on_error=reader.table(fields.get("on_error")),
         written={key: fields[key].value() for key in KEYS if key in fields},
     )
-    for name in (name for name in written if name not in _reachable(chart)):
+    reached = _reachable(chart)
+    for name in (name for name in written if name not in reached):
         raise written[name].error(f"nothing leads to the state {name}. Route to it, or remove it.")
     return chart
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
+from tellwhy.core.lenient import DEEPEST_REPLY, check_depth
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
 from tellwhy.models.hosted import briefing
@@ -127,6 +128,7 @@ class AnthropicModel(HostedModel):
         return reply | {"content": list(blocks.values())}
 
     def _read(self, reply: Json, request: Request, url: str) -> Reply:
+        check_depth(reply, DEEPEST_REPLY)
         if reply.get("stop_reason") == "schema_enforcement_failed":
             raise ModelError("The server could not make the reply fit its schema.", retryable=True)
         finish = _FINISHES.get(reply.get("stop_reason") or "")
@@ -137,7 +139,7 @@ class AnthropicModel(HostedModel):
             text="".join(block["text"] for block in reply["content"] if block["type"] == "text"),
             calls=[
                 ProposedCall(
-                    briefing.own_name(block["name"], request.tools),
+                    briefing.own_name(str(block["name"] or ""), request.tools),
                     block.get("input"),
                     cut=finish == "length" and block is blocks[-1],
                 )

@@ -6,6 +6,7 @@ OpenAI gives them for text alone. A server such as vLLM gives them for a call's 
 import json
 import math
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -36,21 +37,18 @@ def _of_calls(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) ->
 
     def take(before: str, wanted: str, *, prose: bool = False) -> int:
         nonlocal least
-        match = re.compile(f"{before}({re.escape(wanted)})").search(text, at)
-        if not match:
+        if not (match := re.compile(before).search(text, at)):
             raise ValueError(wanted)
-        start, end = match.span(1)
-        odds = [
-            p
-            for (token, p), stop in zip(tokens, ends, strict=True)
-            if start < stop and stop - len(token) < end
-        ]
+        start = text.index(wanted, match.end())
+        end = start + len(wanted)
+        odds = [p for _, p in tokens[bisect_right(ends, start) : bisect_left(ends, end) + 1]]
         # Free text has many right wordings, so its least likely token says little.
         least = min(least, sum(odds) / len(odds) if prose else min(odds))
         return end
 
     for call in calls:
-        at = take(r"""(?:"name":\s*"|=|>|\[)""", wire_name(call.tool))
+        tool = wire_name(call.tool)
+        at = take(rf"""(?:"name":\s*"|=|>|\[)(?={re.escape(tool)})""", tool)
         given = (
             json.loads(call.arguments or "{}")
             if isinstance(call.arguments, str)
@@ -60,6 +58,5 @@ def _of_calls(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) ->
             name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
             written = json.dumps(value, ensure_ascii=False).strip('"')
             if written:
-                before = rf"(?s:{re.escape(name)}[\"'>=].*?)"
-                take(before, written, prose=len(written.split()) > 4)
+                take(rf"{re.escape(name)}[\"'>=]", written, prose=len(written.split()) > 4)
     return least

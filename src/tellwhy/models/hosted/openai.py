@@ -8,6 +8,7 @@ from typing import Any
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.lenient import DEEPEST_REPLY, check_depth
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
 from tellwhy.models.hosted import briefing, tags
@@ -103,6 +104,7 @@ class OpenAIModel(HostedModel):
         return await assemble(chunks, tags.TextGate(request.on_text))
 
     def _read(self, reply: Json, request: Request, url: str) -> Reply:
+        check_depth(reply, DEEPEST_REPLY)
         choice = reply["choices"][0]
         finish = choice.get("finish_reason")
         if choice.get("error") or finish in ("error", "insufficient_system_resource"):

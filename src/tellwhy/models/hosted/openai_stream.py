@@ -87,7 +87,7 @@ def _extend(target: Json, key: str, piece: Any) -> None:
     if isinstance(old, str) and isinstance(piece, str):
         target[key] = _join(old, piece)
     elif isinstance(old, list) and isinstance(piece, list):
-        target[key] = old + piece
+        old += piece
     elif piece or old is None:
         target[key] = piece
 

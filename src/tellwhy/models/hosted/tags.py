@@ -8,6 +8,8 @@ from tellwhy.core.lenient import read_json
 from tellwhy.core.model import ProposedCall
 
 _THINK, _THOUGHT, _CALL, _CALLED = "<think>", "</think>", "<tool_call>", "</tool_call>"
+_CLOSING = re.compile(_CALLED)
+_MOST_TRIES = 8  # of the tags that may end, or hold, one call
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _CALL_OR_QUOTED = re.compile(rf"{_CALL}(?=\s*(?:[{{\[]|```|$))|{_QUOTED.pattern}", re.DOTALL)
@@ -18,7 +20,7 @@ def without_thinking(text: str) -> str:
     before, closed, after = text.partition(_THOUGHT)
     if text.lstrip().startswith(_THINK):
         return after.lstrip()
-    opened = islice(re.finditer(_CALL, before if closed else ""), 8)
+    opened = islice(re.finditer(_CALL, before if closed else ""), _MOST_TRIES)
     in_a_call = any(_read_tagged(text, tag.end())[1] > len(before) for tag in opened)
     mentioned = _THINK in before or in_a_call or before.count("`") % 2
     return after.lstrip() if closed and not mentioned else text
@@ -26,21 +28,22 @@ def without_thinking(text: str) -> str:
 
 def take_calls(text: str) -> tuple[str, list[ProposedCall]]:
     """The text without its tagged calls, and those calls. One quoted as code is only text."""
-    kept, calls, at = "", [], 0
+    kept, calls, at = [], [], 0
     while match := _CALL_OR_QUOTED.search(text, at):
         if match[0] != _CALL:
-            kept, at = kept + text[at : match.end()], match.end()
+            kept.append(text[at : match.end()])
+            at = match.end()
             continue
-        kept += text[at : match.start()]
+        kept.append(text[at : match.start()])
         found, at = _read_tagged(text, match.end())
         calls += found
-    return ((kept + text[at:]).strip(), calls) if calls else (text, [])
+    return (("".join(kept) + text[at:]).strip(), calls) if calls else (text, [])
 
 
 def _read_tagged(text: str, start: int) -> tuple[list[ProposedCall], int]:
     # The closing tag may also stand inside a value, or be missing after a whole call.
-    ends = [start + match.start() for match in re.finditer(_CALLED, text[start:])][:8]
-    for end in [*ends, len(text)]:
+    ends = [match.start() for match in islice(_CLOSING.finditer(text, start), _MOST_TRIES)]
+    for end in [*ends, len(text)][:_MOST_TRIES]:
         try:
             value = read_json(text[start:end])[0]
         except ValueError:
@@ -64,17 +67,24 @@ class TextGate:
     def __init__(self, emit: Callable[[str], None]) -> None:
         self._emit = emit
         self._held = ""
+        self._calls: list[str] = []  # all that follows a call's tag
         self._begun = False
 
     def feed(self, text: str) -> None:
+        if self._held.startswith(_CALL):
+            self._calls.append(text)
+            return
         self._held += text
         if not self._begun:
-            opening = self._held.lstrip()
-            if opening.startswith(_THINK) and _THOUGHT in opening:
-                self._held = opening = without_thinking(opening)
-            if _THINK.startswith(opening) or opening.startswith(_THINK):
+            held = self._held.lstrip()
+            while held.startswith(_THINK) and _THOUGHT in held:
+                held = without_thinking(held)
+            if held.startswith(_THINK):  # only its last letters can be part of the closing tag
+                held = _THINK + held.removeprefix(_THINK)[-len(_THOUGHT) :]
+            self._held = held
+            if _THINK.startswith(held[: len(_THINK)]):
                 return
-            self._held, self._begun = opening, True
+            self._begun = True
         tag = self._held.find(_CALL)
         if tag < 0:
             partial = (n for n in range(len(_CALL), 0, -1) if self._held.endswith(_CALL[:n]))
@@ -84,5 +94,6 @@ class TextGate:
             self._held = self._held[tag:]
 
     def close(self) -> None:
-        if rest := take_calls(self._held if self._begun else without_thinking(self._held))[0]:
+        held = self._held + "".join(self._calls)
+        if rest := take_calls(held if self._begun else without_thinking(held))[0]:
             self._emit(rest)
