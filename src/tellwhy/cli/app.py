@@ -46,7 +46,9 @@ def application(wanted: str = "") -> typer.Typer:
         if name in _GROUPS:
             app.add_typer(module.commands, name=name)
         else:
-            app.command(name)(getattr(module, name.replace("-", "_") + "_" * iskeyword(name)))
+            command = getattr(module, name.replace("-", "_") + "_" * iskeyword(name))
+            first_sentence = " ".join(command.__doc__.split()).partition(". ")[0]
+            app.command(name, short_help=f"{first_sentence.rstrip('.')}.")(command)
     return app
 
 

@@ -65,7 +65,10 @@ def import_(
 def check(
     runs: Annotated[list[str] | None, typer.Argument(help="Default: all runs.")] = None,
     kind: Annotated[
-        list[str] | None, typer.Option(metavar="K", help="Only findings of this kind. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="K", help=f"Only findings of these kinds: {', '.join(get_args(Kind))}."
+        ),
     ] = None,
     below: Annotated[
         float | None,

@@ -89,7 +89,8 @@ def correct(
     step: Annotated[int, typer.Option(metavar="N", help="The step that was the root cause.")],
     because: Annotated[str, typer.Option(metavar="TEXT", help="What was wrong there.")],
     component: Annotated[
-        str, typer.Option(metavar="C", help="prompt, decision, tool, memory, policy or user.")
+        str,
+        typer.Option(metavar="C", help="prompt, decision, tool, memory, policy, user or record."),
     ] = "decision",
     outcome: Annotated[
         str | None, typer.Option(metavar="O", help="succeeded, partial or failed.")

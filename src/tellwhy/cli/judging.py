@@ -14,7 +14,9 @@ from tellwhy.runtime.interventions import login
 
 def feedback(
     run: RunName,
-    judgement: Annotated[Literal["good", "bad"], typer.Argument(case_sensitive=False)],
+    judgement: Annotated[
+        Literal["good", "bad"], typer.Argument(case_sensitive=False, help="How it went.")
+    ],
     step: Annotated[int | None, typer.Option(metavar="N", help="Judge this step alone.")] = None,
     by: Annotated[str, typer.Option(metavar="NAME", help="Who judges. Default: your login.")] = "",
     note: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is recorded.")] = "",

@@ -78,7 +78,9 @@ def runs(
         int, typer.Option(min=1, max=10**9, metavar="N", help="The most to list.")
     ] = 50,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
-    status: Annotated[str | None, typer.Option(help="Only those that are done, failed, …")] = None,
+    status: Annotated[
+        str | None, typer.Option(metavar="S", help=f"One of {', '.join(get_args(Status))}.")
+    ] = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:

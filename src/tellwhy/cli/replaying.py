@@ -40,7 +40,7 @@ RunWrites = Annotated[
 
 
 def replay(
-    run: RunName,
+    run: RunName = "last",
     target: Moved = None,
     ignore_prompt: Annotated[
         bool,

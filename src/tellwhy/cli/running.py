@@ -110,6 +110,8 @@ def chat(
         if as_json:
             show_json([*map(_in_short, runs)])
     if runs and runs[-1].status == "waiting":
+        ended = "The chat ends here, and reads no further line, until that run has ended."
+        show(styled((ended, "dim")), to_stderr=True)
         report(runs[-1], False, answer_shown=True)
     if any(one.status != "done" for one in runs):
         raise typer.Exit(1)

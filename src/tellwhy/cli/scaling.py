@@ -62,9 +62,7 @@ def submit(
 
 
 def worker(
-    targets: Annotated[
-        list[str], typer.Argument(metavar="TARGET...", help="The agents whose runs it advances.")
-    ],
+    targets: Annotated[list[str], typer.Argument(help="The agents whose runs it advances.")],
     temporal: Address = None,
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Runs at once.")] = 16,
     grace: Annotated[

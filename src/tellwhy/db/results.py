@@ -33,7 +33,8 @@ def too_slow(seconds: float) -> str:
 
 
 def failed(problem: str) -> str:
-    return f"The query failed: {problem.rstrip('.')}. {VIEWS}"
+    advice = "SELECT * FROM a view shows its columns." if "column" in problem else VIEWS
+    return f"The query failed: {problem.rstrip('.')}. {advice}"
 
 
 def _distinct(names: list[str]) -> list[str]:

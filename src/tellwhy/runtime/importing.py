@@ -59,7 +59,9 @@ def _loading(place: str) -> Iterator[None]:
             raise UsageError(
                 f"There is no module {place} here. For a file, give file.py:name."
             ) from None
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-        where = f"{frames[0].filename}, line {frames[0].lineno}" if frames else place
+        frames = traceback.extract_tb(error.__traceback__)
+        file = next((frame.filename for frame in frames if frame.name == "<module>"), None)
+        lines = [frame.lineno for frame in frames if frame.filename == file]
+        where = f"{file}, line {lines[-1]}" if file else place
         problem = str(error) if isinstance(error, TellwhyError) else describe_error(error)
         raise UsageError(f"Cannot load {where}: {problem}") from None

@@ -160,7 +160,10 @@ def _asked_about(state: RunState, approval: str) -> Call:
 
 
 def _no_such(approval: str) -> UsageError:
-    return UsageError(f"There is no approval {approval!r}. `tellwhy approvals` lists their ids.")
+    return UsageError(
+        f"There is no approval {approval!r}. An answer names one call, never a whole run. "
+        "`tellwhy approvals` lists their ids."
+    )
 
 
 def login() -> str:

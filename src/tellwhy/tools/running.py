@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -22,6 +24,7 @@ from tellwhy.core.wording import describe_error
 from tellwhy.tools.parameters import KEY
 from tellwhy.tools.tool import Tool, bind, is_async
 
+_OURS = tuple(str(Path(__file__).parent.with_name(name)) for name in ("tools", "core"))
 _RECONCILE_SECONDS = 60  # for a tool with no timeout of its own
 # By name, so that httpx, requests, aiohttp and the SDKs built on them need not be imported.
 _BEFORE_SENDING = ("ConnectTimeout", "PoolTimeout", "ConnectionTimeoutError")
@@ -64,7 +67,7 @@ async def run_tool(tool: Tool, keywords: Json, key: str) -> Outcome:
             passing = tool.effect != "write" and _is_passing(error)
             failed = failure("error", "tool_failed", describe_error(error), retryable=passing)
             failed = replace(failed, sure=not _names_behind(error).isdisjoint(_NEVER_SENT))
-        return replace(failed, traceback=traceback.format_exc())
+        return replace(failed, traceback=_traceback(error))
     return Outcome("ok", _snapshot(value))
 
 
@@ -94,6 +97,13 @@ async def _invoke(function: Callable[..., Any], keywords: Json, awaits: bool) ->
         return await function(**keywords)
     result = await in_thread(lambda: function(**keywords))
     return await result if inspect.isawaitable(result) else result
+
+
+def _traceback(error: BaseException) -> str:
+    """From the tool's own code on."""
+    told = traceback.TracebackException.from_exception(error)
+    told.stack[:] = dropwhile(lambda frame: frame.filename.startswith(_OURS), told.stack)
+    return "".join(told.format())
 
 
 def _went_unanswered(error: BaseException) -> bool:
