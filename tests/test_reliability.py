@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from support.governed import ASK_LARGE, governed, ledger
 from support.journal import column, events_of, sql
 from support.needs import program
+from support.provider import chat
 from support.shop import scripted
 
-from tellwhy import Journal, TellwhyError
+from tellwhy import Agent, Journal, TellwhyError, Workflow
 from tellwhy.core.events import LONGEST_TEXT
 from tellwhy.core.state import RunState
 from tellwhy.journal.chain import Row
@@ -109,6 +110,28 @@ def test_past_a_limit_a_prompt_or_a_reply_is_refused():
     run = governed("", [call("refund", order_id="A-100", amount=1)] * 1000).run("Go")
 
     assert run.status == "failed" and "1,000 calls at once" in run.why() and not ledger()
+
+
+def test_a_token_count_that_cannot_be_true_is_unknown(provider):
+    provider.will(chat("Hi.") | {"usage": {"prompt_tokens": 2**70, "completion_tokens": 1}})
+
+    assert Agent(model="openai:m").run("Go").answer == "Hi."
+    assert sql("SELECT input_tokens, output_tokens FROM decisions") == [(None, 1)]
+
+
+@pytest.mark.parametrize(
+    ("states", "advice"),
+    [
+        ('{a: {end: "{{ input }}"}}', r"Write `\$\{\{ input"),
+        ("{a: {end: ${{ input }}}}", "in quotes"),
+        (f"{{a: {{end: ok}}}}\nuses: {'x' * 300}.py", "There is no file"),
+    ],
+)
+def test_a_slip_in_a_workflow_is_named(states, advice):
+    Path("flow.yaml").write_text(f"start: a\nstates: {states}\n")
+
+    with pytest.raises(TellwhyError, match=advice):
+        Workflow.load("flow.yaml")
 
 
 def nested(depth):

@@ -195,6 +195,8 @@ def _unreadable(path: Path, source: str, error: Exception) -> UsageError:
     line = source.split("\n")[number]
     if "\t" in line:
         advice = "Use spaces, not tabs."
+    elif re.search(r"[:,\[] *\$\{\{", line):
+        advice = "Put each ${{ }} in quotes."
     elif wide := re.search(r"(?m)^[ -]*[a-z]*(?:：|:?[\u3000\xa0])", source):
         number = source.count("\n", 0, wide.start())
         advice = "Use a plain colon and plain spaces, not full-width or non-breaking ones."

@@ -1,6 +1,7 @@
 """Load a user's code, without letting it run an agent as it loads."""
 
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def import_file(file: Path) -> ModuleType:
     taken = (f"{file.stem} ({number})" if number else file.stem for number in count())
     name = next(name for name in taken if name not in sys.modules)
     specification = importlib.util.spec_from_file_location(name, file.absolute())
-    if not (file.is_file() and specification and specification.loader):
+    if not (os.path.isfile(file) and specification and specification.loader):  # noqa: PTH113
         raise UsageError(f"There is no file {file}. Check its path.")
     sys.path.insert(0, str(file.absolute().parent))  # as `python file.py` does
     with _loading(str(file)):

@@ -17,6 +17,7 @@ from tellwhy.files.yaml import Entry
 
 Make = Callable[[Json], Any]  # from the variables to a value, or `ConditionError`
 
+_WITHOUT_DOLLAR = re.compile(r"""(?<![$'"])\{\{ ?(?:input|results?)\b[\w.]{0,99} ?\}\}""")
 # An expression ends at the first }} that is outside its own strings and braces.
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}'"]""")
 
@@ -59,6 +60,8 @@ class Expressions:
             items = [*map(self.template, entry.items(entry.name))]
             return lambda scope: [make(scope) for make in items]
         value = entry.scalar()
+        if isinstance(value, str) and (meant := _WITHOUT_DOLLAR.search(value)):
+            raise entry.error(f"`{meant[0]}` would stay as it is. Write `${meant[0]}`.")
         if not isinstance(value, str) or "${{" not in value:
             return lambda _: value
         pieces = [*self._pieces(value, entry)]

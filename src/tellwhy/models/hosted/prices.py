@@ -8,7 +8,7 @@ from tellwhy.core.model import Usage
 
 
 def tokens(value: Any) -> int | None:
-    return value if type(value) is int and value >= 0 else None
+    return value if type(value) is int and 0 <= value < 10**15 else None
 
 
 def priced(model: str, url: str, provider: str | None, **counts: int | None) -> Usage:
