@@ -113,7 +113,9 @@ def test_past_a_limit_a_prompt_or_a_reply_is_refused():
 
 
 def test_a_token_count_that_cannot_be_true_is_unknown(provider):
-    provider.will(chat("Hi.") | {"usage": {"prompt_tokens": 2**70, "completion_tokens": 1}})
+    reply = chat("Hi.")
+    reply["json"]["usage"] = {"prompt_tokens": 2**70, "completion_tokens": 1}
+    provider.will(reply)
 
     assert Agent(model="openai:m").run("Go").answer == "Hi."
     assert sql("SELECT input_tokens, output_tokens FROM decisions") == [(None, 1)]
