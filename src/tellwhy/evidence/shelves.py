@@ -31,7 +31,7 @@ _PLACES_TRIED = 200  # per value
 class Document:
     """A message or a result. `given` is the call's arguments, which a result may only repeat."""
 
-    __slots__ = ("_given", "_read", "_value", "amounts", "numbers", "place")
+    __slots__ = ("_echoes", "_given", "_read", "_value", "amounts", "numbers", "place")
 
     def __init__(self, place: Source, value: Any, given: Any = None) -> None:
         self.place = place
@@ -39,6 +39,7 @@ class Document:
         self.amounts: tuple[Any, ...] | None = None  # as `sums` has read them
         self._value = value
         self._given = given
+        self._echoes: list[str] | None = None
         self._read: tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]] | None = None
 
     @property
@@ -47,11 +48,11 @@ class Document:
 
     @property
     def echoes(self) -> list[str]:
-        if not isinstance(self._given, _Echoes):
+        if self._echoes is None:
             given = (value for _, value in leaves(self._given) if value is not None)
             whole = (int(v) if type(v) is float and v.is_integer() else v for v in given)
-            self._given = _Echoes(fold(str(value)).strip() for value in whole)
-        return self._given
+            self._echoes = [fold(str(value)).strip() for value in whole]
+        return self._echoes
 
     def mentions(self, reader: Reader) -> tuple[Mention, ...]:
         if reader is not in_digits:
@@ -76,10 +77,6 @@ class Document:
         starts = (0, *accumulate(len(text) + len(_BETWEEN) for _, text in fields))
         self._read = fold(_BETWEEN.join([text for _, text in fields])), tuple(fields), starts
         return self._read
-
-
-class _Echoes(list[str]):
-    """A call's arguments, once they have been put as they are searched for."""
 
 
 class Hit(NamedTuple):

@@ -47,11 +47,9 @@ def seal(event: Event, previous: bytes, written: str | None = None, salt: bytes 
     """
     facts, body = dumps(event.facts), written or dumps(event.body)
     salt = salt or os.urandom(_SALT)
-    id, seq, kind, time, step = event.run_id, event.seq, event.kind, event.time, event.step
-    digest = sha256(salt + body.encode()).digest()
-    envelope = f"{id}\n{seq}\n{kind}\n{VERSION}\n{time}\n{step}\n{facts}"
-    link = sha256(previous + digest + envelope.encode()).digest()
-    return Row._make((id, seq, kind, VERSION, time, step, facts, body, salt, digest, link))
+    envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
+    digest = _digest(salt, body)
+    return Row(*envelope, body, salt, digest, _link(previous, digest, envelope))
 
 
 def salts() -> Iterator[bytes]:

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from tellwhy.core import events
 from tellwhy.journal.store import Store
 from tellwhy.journal.summaries import OPEN
 from tellwhy.journal.tallies import BOUNDS, UNTIMED, Tally
@@ -69,11 +70,7 @@ class _Totals(Collector):
             "tellwhy_open_runs", "Runs that have not ended.", labels=["agent", "status"]
         )
         query = f"SELECT agent, status, count(*) FROM summaries WHERE {OPEN} GROUP BY 1, 2"
-        runs = {
-            (agent, status): 0
-            for agent in sorted(agents)
-            for status in ("queued", "running", "waiting")
-        }
+        runs = {(agent, status): 0 for agent in sorted(agents) for status in events.OPEN}
         runs |= {(agent, status): number for agent, status, number in self._store.select(query)}
         for labels, number in runs.items():
             gauge.add_metric(labels, number)
