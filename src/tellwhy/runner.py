@@ -84,7 +84,7 @@ class Runner:
         with self._begin(self.today(), facts, body, turn.originals, id) as recorder:
             try:
                 if not known:
-                    recorder.commit(durable=True, last=True, queue=queue)
+                    recorder.commit_to_queue(queue)
                     return Run(recorder.state)
             except (Duplicate, RunHeld):
                 if not self.store.has(recorder.state.id):  # else another was just quicker

@@ -55,6 +55,9 @@ class Connection(Protocol):
     def begin(self, *, durable: bool) -> None:
         """Any commit survives a killed process. A `durable` one survives a power cut too."""
 
+    def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
+        """Whether a statement, as a transaction of its own, wrote anything. It may be declined."""
+
     def lock(self, name: str) -> None:
         """Until this transaction ends, any other that locks `name` waits."""
 

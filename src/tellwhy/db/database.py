@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tellwhy.core.errors import UsageError
-from tellwhy.db.connection import Connection, NoJournal, Record
+from tellwhy.db.connection import Connection, NoJournal, Parameters, Record
 from tellwhy.db.location import Location
 from tellwhy.db.sqlite import opening
 
@@ -55,8 +55,27 @@ class Database:
         with self._using(write=True) as connection:
             return connection.purge(rewrite=rewrite)
 
-    def writing(self, *, durable: bool = False, create: bool = False) -> "_Transaction":
-        return _Transaction(self, durable, create)
+    @contextmanager
+    def writing(self, *, durable: bool = False, create: bool = False) -> Iterator[Connection]:
+        with self._lock, _explaining(self.location):
+            connection = self._connection(write=True, create=create)
+            try:
+                connection.begin(durable=durable)
+                yield connection
+                connection.commit()
+            except BaseException:
+                connection.rollback()
+                raise
+
+    def attempt(self, query: str, parameters: Parameters, *, durable: bool) -> bool:
+        """Whether a statement, as a transaction of its own, wrote anything."""
+        with self._lock:
+            try:  # not `_explaining`, since every step comes here twice
+                return self._connection(write=True, create=False).attempt(
+                    query, parameters, durable
+                )
+            except opening.ERRORS as error:
+                raise opening.explained(error, self.location) from error
 
     @contextmanager
     def _using(self, *, write: bool) -> Iterator[Connection]:
@@ -65,43 +84,12 @@ class Database:
 
     def _connection(self, *, write: bool, create: bool) -> Connection:
         key = os.getpid(), write  # a connection must not cross a fork
-        if (known := self._connections.get(key)) and not known.keeps:
+        if known := self._connections.get(key):
+            if known.keeps:
+                return known
             self._connections.pop(key).close()
-        if key not in self._connections:
-            self._connections[key] = _connect(self.location, write=write, create=create)
+        self._connections[key] = _connect(self.location, write=write, create=create)
         return self._connections[key]
-
-
-class _Transaction:
-    """A class and not a generator, since every step makes two."""
-
-    __slots__ = ("_connection", "_create", "_database", "_durable")
-
-    def __init__(self, database: Database, durable: bool, create: bool) -> None:
-        self._database, self._durable, self._create = database, durable, create
-
-    def __enter__(self) -> Connection:
-        self._database._lock.acquire()
-        try:
-            self._connection = self._database._connection(write=True, create=self._create)
-            self._connection.begin(durable=self._durable)
-        except BaseException:
-            self._database._lock.release()
-            with _explaining(self._database.location):
-                raise
-        return self._connection
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        try:
-            if error:
-                raise error
-            self._connection.commit()
-        except BaseException:
-            with _explaining(self._database.location):
-                self._connection.rollback()
-                raise
-        finally:
-            self._database._lock.release()
 
 
 @contextmanager

@@ -5,7 +5,6 @@ Nothing is read before a search needs it, and nothing is indexed twice.
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
@@ -15,7 +14,9 @@ from tellwhy.core.jsontext import leaves
 from tellwhy.evidence.spellings import Mention, fold, in_digits
 
 Reader = Callable[[str], Iterator[Mention]]
-_Place = tuple[int, int, int, bool]  # a `Hit`, with its document by number
+# A `Hit` with its document by number, and the place before it. Unlike lists, such tuples cost the
+# garbage collector nothing.
+_Place = tuple[int, int, int, bool, "_Place | None"]
 
 RECENT = 40  # documents that are searched directly; older ones go into an index
 
@@ -39,7 +40,7 @@ class Document:
         self.amounts: tuple[Any, ...] | None = None  # as `sums` has read them
         self._value = value
         self._given = given
-        self._echoes: list[str] | None = None
+        self._echoes: tuple[str, ...] | None = None
         self._read: tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]] | None = None
 
     @property
@@ -47,11 +48,9 @@ class Document:
         return (self._read or self._lay_out())[0]
 
     @property
-    def echoes(self) -> list[str]:
+    def echoes(self) -> tuple[str, ...]:
         if self._echoes is None:
-            given = (value for _, value in leaves(self._given) if value is not None)
-            whole = (int(v) if type(v) is float and v.is_integer() else v for v in given)
-            self._echoes = [fold(str(value)).strip() for value in whole]
+            self._echoes = tuple([_echo(v) for _, v in leaves(self._given) if v is not None])
         return self._echoes
 
     def mentions(self, reader: Reader) -> tuple[Mention, ...]:
@@ -93,8 +92,8 @@ class Hit(NamedTuple):
 
     @property
     def whole(self) -> bool:
-        _, text, begins = self.document.field_at(self.start)
-        return text[self.start - begins : self.end - begins] == text.strip()
+        """It is all of its field."""
+        return self.text == self.document.field_at(self.start)[1].strip()
 
     def source(self) -> Source:
         document, start, end, literal = self
@@ -112,11 +111,12 @@ class Hit(NamedTuple):
 class Shelf:
     """The documents of one origin. Searches go newest first."""
 
+    __slots__ = ("_indexed", "_indexes", "documents")
+
     def __init__(self) -> None:
         self.documents: list[Document] = []
-        self._by_word: dict[str, list[Document]] = defaultdict(list)
-        self._by_key: dict[Reader, dict[Hashable, list[_Place]]] = defaultdict(dict)
-        self._indexed: dict[Reader | None, int] = defaultdict(int)
+        self._indexes: dict[Reader | None, dict[Hashable, Any]] = {}  # None is for words
+        self._indexed: dict[Reader | None, int] = {}  # how many documents each holds
 
     def with_text(self, wanted: str) -> Iterator[Hit]:
         for document in self._that_may_hold(wanted):
@@ -128,24 +128,34 @@ class Shelf:
                     yield Hit(document, start, start + len(wanted), literal=True)
 
     def with_key(self, reader: Reader, key: Hashable) -> Iterable[Hit]:
-        index, documents = self._by_key[reader], self.documents
-        for at in range(self._indexed[reader], len(documents)):
-            for found, start, end, literal in documents[at].mentions(reader):
-                index.setdefault(found, []).append((at, start, end, literal))
-        self._indexed[reader] = len(documents)
-        if key not in index:
-            return ()
-        places = islice(reversed(index[key]), _PLACES_TRIED)
-        return (Hit(documents[at], start, end, literal) for at, start, end, literal in places)
+        index, documents = self._indexes.setdefault(reader, {}), self.documents
+        if (known := self._indexed.get(reader, 0)) < len(documents):
+            for at in range(known, len(documents)):
+                for found, start, end, literal in documents[at].mentions(reader):
+                    index[found] = at, start, end, literal, index.get(found)
+            self._indexed[reader] = len(documents)
+        return islice(self._hits(index[key]), _PLACES_TRIED) if key in index else ()
+
+    def _hits(self, place: _Place | None) -> Iterator[Hit]:
+        while place:
+            at, start, end, literal, place = place
+            yield Hit(self.documents[at], start, end, literal)
 
     def _that_may_hold(self, wanted: str) -> Iterator[Document]:
         yield from reversed(self.documents[-RECENT:])
-        start, self._indexed[None] = self._indexed[None], max(len(self.documents) - RECENT, 0)
-        for document in self.documents[start : self._indexed[None]]:
+        if (older := len(self.documents) - RECENT) <= 0:
+            return
+        index = self._indexes.setdefault(None, {})
+        for document in self.documents[self._indexed.get(None, 0) : older]:
             for word in set(_WORD.findall(document.folded)):
-                self._by_word[word].append(document)
-        places = (self._by_word.get(word, []) for word in _WORD.findall(wanted))
+                index.setdefault(word, []).append(document)
+        self._indexed[None] = older
+        places = (index.get(word, []) for word in _WORD.findall(wanted))
         yield from islice(reversed(min(places, key=len, default=[])), _PLACES_TRIED)
+
+
+def _echo(value: Any) -> str:
+    return fold(str(int(value) if type(value) is float and value.is_integer() else value)).strip()
 
 
 def _gather(value: Any, path: str, found: list[tuple[str, str]]) -> None:

@@ -73,7 +73,9 @@ class Advancer:
             if child.status in OPEN:
                 with Recorder.reopen(self._store, child.id) as theirs:
                     entries.end(theirs, "failed", {"cause": cause})
+                    theirs.commit(last=True)
         entries.end(recorder, "failed", {"cause": cause})
+        recorder.commit(last=True)
 
     def _rest(self, run: RunState, token: str) -> float | None:
         if run.status not in OPEN:

@@ -1,18 +1,26 @@
 """Write events, and in the same transaction all that has to change with them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tellwhy.core.events import Event, stamp
 from tellwhy.core.state import RunState
 from tellwhy.db.connection import Connection
+from tellwhy.db.database import Database
 from tellwhy.journal import leases, summaries, tallies, wakeups
 from tellwhy.journal.chain import Row
 from tellwhy.journal.leases import Lease
 
 COLUMNS = ", ".join(Row._fields)
 
-INSERT = f"INSERT INTO events ({COLUMNS}) VALUES ({', '.join('?' * len(Row._fields))})"
+_ROW = f"({', '.join('?' * len(Row._fields))})"
+INSERT = f"INSERT INTO events ({COLUMNS}) VALUES {_ROW}"
+_WHILE_HELD = {
+    rows: f"INSERT INTO events ({COLUMNS}) SELECT * FROM (VALUES {', '.join([_ROW] * rows)})"
+    f" WHERE {leases.UNDISTURBED}"
+    for rows in range(1, 9)
+}
 _KEEP = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 
 
@@ -47,17 +55,30 @@ class Whole(NamedTuple):
         return new
 
 
-class Append(NamedTuple):
+@dataclass(slots=True)
+class Append:
     """A run's first rows claim its lease, and its `last` ones give it up."""
 
     lease: Lease
     rows: Sequence[Row]
     first: bool
     last: bool
-    derived: Derived | None
-    sealed: Sequence[tuple[object, ...]]  # for the vault
+    derived: Derived | None = None
+    sealed: Sequence[tuple[object, ...]] = ()  # for the vault
     queue: str | None = None  # of the workers that are to begin it
     wakes: str | None = None  # the run whose worker must hear of this
+
+
+def write_at_once(database: Database, append: Append, *, durable: bool) -> bool:
+    """Most commits are a few events and nothing else, and one statement does for those.
+
+    False if this one needs `write`, as it does once the run is cancelled or taken over.
+    """
+    rows, lease = append.rows, append.lease
+    more = append.first or append.last or append.derived or append.sealed
+    if more or not (query := _WHILE_HELD.get(len(rows))):
+        return False
+    return database.attempt(query, (*sum(rows, ()), lease.run_id, lease.token), durable=durable)
 
 
 def write(connection: Connection, appends: Sequence[Append]) -> None:
@@ -68,19 +89,20 @@ def write(connection: Connection, appends: Sequence[Append]) -> None:
         (leases.claim if one.first else leases.check)(connection, one.lease)
         rows += one.rows
     connection.executemany(INSERT, rows)
-    for lease, own, _, last, derived, sealed, queue, wakes in appends:
-        if sealed:
-            connection.executemany(_KEEP, sealed)
-        if last:
-            leases.release(connection, lease, keep_cancel=not own or own[-1].kind != "run_ended")
+    for one in appends:
+        if one.sealed:
+            connection.executemany(_KEEP, one.sealed)
+        if one.last:
+            ended = one.rows and one.rows[-1].kind == "run_ended"
+            leases.release(connection, one.lease, keep_cancel=not ended)
         else:
-            leases.renew(connection, lease)
-        if queue:
-            wakeups.enlist(connection, lease.run_id, queue)
-        elif wakes:
-            wakeups.wake(connection, wakes)
-        if derived:
-            connection.execute(summaries.SAVE, (*derived.summary, stamp()))
-            counted += derived.tallies
+            leases.renew(connection, one.lease)
+        if one.queue:
+            wakeups.enlist(connection, one.lease.run_id, one.queue)
+        elif one.wakes:
+            wakeups.wake(connection, one.wakes)
+        if one.derived:
+            connection.execute(summaries.SAVE, (*one.derived.summary, stamp()))
+            counted += one.derived.tallies
     if counted:
         connection.executemany(tallies.ADD, tallies.merged(counted))

@@ -15,6 +15,7 @@ from tellwhy.core.jsontext import dumps
 
 START = bytes(32)
 _SALT = 16  # bytes
+_ENVELOPE = "\n".join(["%s"] * 7)
 _PACKED = '{"packed":"'
 _WINDOW = 32_768  # bytes, as far back as deflate can see
 _MOST_UNPACKED = 2**30
@@ -49,7 +50,7 @@ def seal(event: Event, previous: bytes, written: str | None = None, salt: bytes 
     salt = salt or os.urandom(_SALT)
     envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
     digest = _digest(salt, body)
-    return Row(*envelope, body, salt, digest, _link(previous, digest, envelope))
+    return tuple.__new__(Row, (*envelope, body, salt, digest, _link(previous, digest, envelope)))
 
 
 def salts() -> Iterator[bytes]:
@@ -133,9 +134,9 @@ def unpacked(rows: list[Row]) -> list[Row]:
 
 
 def _digest(salt: bytes, body: str) -> bytes:
-    return sha256(salt + body.encode(errors="surrogateescape")).digest()
+    return sha256(salt + body.encode("utf-8", "surrogateescape")).digest()
 
 
-def _link(previous: bytes, digest: bytes, envelope: Iterable[object]) -> bytes:
-    text = "\n".join(map(str, envelope))
-    return sha256(previous + digest + text.encode(errors="surrogateescape")).digest()
+def _link(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
+    text = _ENVELOPE % envelope
+    return sha256(previous + digest + text.encode("utf-8", "surrogateescape")).digest()

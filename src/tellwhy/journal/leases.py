@@ -18,6 +18,8 @@ from tellwhy.journal import holders
 
 LEASE_SECONDS = 10.0
 PULSE_SECONDS = 0.25  # how soon a busy run hears of a cancel
+# Of a run's id and a token: the lease is still ours, and nobody has asked for a cancel.
+UNDISTURBED = "EXISTS (SELECT 1 FROM leases WHERE run_id = ? AND token = ? AND cancel IS NULL)"
 
 
 @dataclass(eq=False)
@@ -81,7 +83,8 @@ def release(connection: Connection, lease: Lease, *, keep_cancel: bool) -> None:
         "DELETE FROM leases WHERE run_id = ? AND token = ? AND (cancel IS NULL OR NOT ?)",
         (*mine, keep_cancel),
     )
-    connection.execute("UPDATE leases SET expires = 0 WHERE run_id = ? AND token = ?", mine)
+    if keep_cancel:
+        connection.execute("UPDATE leases SET expires = 0 WHERE run_id = ? AND token = ?", mine)
 
 
 def ask_to_cancel(connection: Connection, run_id: str, request: Json) -> bool:

@@ -15,7 +15,7 @@ from tellwhy.db.connection import Duplicate
 from tellwhy.db.database import Database
 from tellwhy.db.location import Location
 from tellwhy.journal import leases, summaries
-from tellwhy.journal.appending import COLUMNS, INSERT, Append, Derived, Whole, write
+from tellwhy.journal.appending import COLUMNS, INSERT, Append, Derived, Whole, write, write_at_once
 from tellwhy.journal.chain import Row, first_damage, unpacked, unseal, unsealed
 from tellwhy.journal.leases import Lease
 from tellwhy.journal.vault import Vault
@@ -37,6 +37,8 @@ class Store(Database):
 
     def append(self, appends: Sequence[Append], *, durable: bool) -> None:
         """All or nothing. A commit survives a killed process; a `durable` one, a power cut too."""
+        if len(appends) == 1 and write_at_once(self, appends[0], durable=durable):
+            return
         try:
             with self.writing(durable=durable, create=appends[0].first) as connection:
                 write(connection, appends)

@@ -59,9 +59,8 @@ def end(recorder: Recorder, status: Status, body: Json) -> None:
     state = recorder.state
     for call in state.steps[-1].calls if state.steps else ():
         if call.intent and call.in_flight:
-            effect = (
-                "read" if call.child else call.intent.facts["effect"]
-            )  # a child's own are known
+            # A child's writes are on its own record.
+            effect = "read" if call.child else call.intent.facts["effect"]
             finish(recorder, call, interrupted(call.tool, effect, "cancelled", "was interrupted"))
         elif call.intent and not call.result:
             finish(recorder, call, NEVER_BEGAN)
@@ -69,7 +68,6 @@ def end(recorder: Recorder, status: Status, body: Json) -> None:
             refuse(recorder, call, NEVER_BEGAN)
     facts = present(status=status, used=children_used(state, body) if state.children else None)
     recorder.record("run_ended", len(state.steps), facts, body)
-    recorder.commit(durable="by" in body, last=True)
 
 
 def end_with_result(recorder: Recorder, call: Call) -> None:
@@ -84,3 +82,4 @@ def end_with_result(recorder: Recorder, call: Call) -> None:
 def end_cancelled(recorder: Recorder, request: Json) -> None:
     note = f": {request['note']}" if "note" in request else "."
     end(recorder, "cancelled", {"cause": f"It was cancelled by {request['by']}{note}", **request})
+    recorder.commit_a_persons_word()

@@ -14,19 +14,22 @@ if TYPE_CHECKING:
 class _Waiter(NamedTuple):
     recorder: "Recorder"
     durable: bool
+    last: bool
     done: asyncio.Future[None]
 
 
 _groups: dict[tuple[asyncio.AbstractEventLoop, Store], list[_Waiter]] = {}
 
 
-def commit_together(recorder: "Recorder", store: Store, *, durable: bool) -> asyncio.Future[None]:
+def commit_together(
+    recorder: "Recorder", store: Store, *, durable: bool = False, last: bool = False
+) -> asyncio.Future[None]:
     """If this is cancelled, its events are left for the recorder's next commit."""
     loop = asyncio.get_running_loop()
     if (group := _groups.get((loop, store))) is None:
         group = _groups[loop, store] = []
         loop.call_soon(lambda: _commit(store, _groups.pop((loop, store))))
-    group.append(waiter := _Waiter(recorder, durable, loop.create_future()))
+    group.append(waiter := _Waiter(recorder, durable, last, loop.create_future()))
     return waiter.done
 
 
@@ -34,7 +37,7 @@ def _commit(store: Store, group: list[_Waiter]) -> None:
     if not (group := [one for one in group if not one.done.done()]):
         return
     try:
-        appends = {recorder: recorder.uncommitted() for recorder, _, _ in group}
+        appends = {one.recorder: one.recorder.uncommitted(last=one.last) for one in group}
         store.append([*appends.values()], durable=any(one.durable for one in group))
     except Exception as error:
         if len(group) > 1 and isinstance(error, RunHeld | Duplicate):  # one run's trouble alone
@@ -44,7 +47,7 @@ def _commit(store: Store, group: list[_Waiter]) -> None:
             for one in group:
                 one.done.set_exception(error)
         return
-    for recorder, _, done in group:
+    for recorder, _, _, done in group:
         try:
             if append := appends.pop(recorder, None):
                 recorder.committed(append)

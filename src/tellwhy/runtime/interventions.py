@@ -42,7 +42,7 @@ def decide(store: Store, approval: str, approved: bool, by: str, note: str) -> R
             said = f" Their note: {note}" if note else ""
             problem = f"Denied by {by}, so {call.tool} did not run.{said}"
             entries.finish(recorder, call, failure("denied", "denied", problem))
-        recorder.commit(durable=True, last=True)
+        recorder.commit_a_persons_word()
         return recorder.state
 
 
@@ -54,7 +54,7 @@ def reply(store: Store, approval: str, text: str, by: str) -> RunState:
         if not call.is_question:
             raise UsageError(f"{approval} is no question. `tellwhy approvals` says what it needs.")
         entries.reply(recorder, call, text.strip(), by)
-        recorder.commit(durable=True, last=True)
+        recorder.commit_a_persons_word()
         return recorder.state
 
 
@@ -66,7 +66,7 @@ def resolve(
         if call.status != "unknown":
             raise UsageError(f"{call.tool} has not run. Approve or deny {approval} instead.")
         entries.settle(recorder, call, happened, result, by, note)
-        recorder.commit(durable=True, last=True)
+        recorder.commit_a_persons_word()
         return recorder.state
 
 

@@ -89,14 +89,15 @@ class Loop:
             if not _finished(work):
                 entries.end(recorder, "stopped", {"cause": limits.out_of_time})
         except asyncio.CancelledError:
-            if recorder.lease.cancel and not _finished(work):
-                entries.end_cancelled(recorder, recorder.lease.cancel)
+            request, task = recorder.lease.cancel, asyncio.current_task()
+            if request and not _finished(work):
+                entries.end_cancelled(recorder, request)
             elif not _finished(work):
                 entries.end(recorder, "cancelled", {"cause": "It was interrupted."})
-            if not recorder.lease.cancel or (
-                (task := asyncio.current_task()) and task.cancelling()
-            ):
+            if not request or (task and task.cancelling()):
+                recorder.finish()
                 raise
+        await recorder.finish_with_others()
 
     async def _steps(self) -> None:
         state, began = self._state, time.monotonic() - self._state.seconds_worked

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import islice
 from types import TracebackType
@@ -23,7 +23,6 @@ from tellwhy.runtime.grouping import commit_together
 
 Listener = Callable[[Event], None]
 
-_NOTHING: Sequence[tuple[object, ...]] = ()
 _SURE_SECONDS = 1.0
 _TALLY_SECONDS = 1.0  # how far the totals may lag behind a run that is at work
 
@@ -49,11 +48,10 @@ class Recorder:
         self._salts = chain.salts()
         self._sure_at = 0.0  # when the run was last known to be ours
         self._held = False
-        self._pending: list[Event] = []
-        self._rows: list[chain.Row] = []  # of those
+        self._events: list[Event] = []  # that are not in the totals yet
+        self._rows: list[chain.Row] = []  # of the last of those, which are not committed yet
         self._resumption: tuple[Json, Json] | None = None
         self._originals_saved = 0
-        self._uncounted: list[Event] = []
         self._counted_at = float("-inf")
 
     @classmethod
@@ -85,7 +83,7 @@ class Recorder:
             recorder = cls(store, lease, state.originals)
             recorder.state, recorder.past, recorder._head = state, past, rows[-1].hash
             recorder._held, recorder._originals_saved = True, len(state.originals)
-            recorder._uncounted = past[store.counted(id) :]
+            recorder._events = past[store.counted(id) :]
             recorder.mask_as(state.manifest)
             return recorder
         except BaseException:
@@ -122,38 +120,39 @@ class Recorder:
                 manifest["mask"]["patterns"], self.store.vault.secret if self.store else b""
             )
 
-    def commit(
-        self, *, durable: bool = False, last: bool = False, queue: str | None = None
-    ) -> None:
-        """A first commit may put the run in a `queue` for workers."""
-        append = self.uncommitted(durable=durable, last=last, queue=queue)
-        if self.store:
-            self.store.append([append], durable=durable)
-        self.committed(append)
+    def commit(self, *, durable: bool = False, last: bool = False) -> None:
+        """The `last` commit gives the lease up."""
+        self._store(self.uncommitted(last=last), durable=durable)
 
-    def uncommitted(
-        self, *, durable: bool = False, last: bool = False, queue: str | None = None
-    ) -> Append:
-        store, rows, originals = self.store, self._rows, self.veil.originals
+    def commit_to_queue(self, queue: str) -> None:
+        """The first commit of a run that a worker is to begin."""
+        self._store(replace(self.uncommitted(last=True), queue=queue), durable=True)
+
+    def commit_a_persons_word(self) -> None:
+        """An answer or a cancel must outlast a power cut, and reach the run's worker."""
+        append = self.uncommitted(last=True)
+        if self.store and not append.first:
+            append.wakes = self.store.root(self.state.id)
+        self._store(append, durable=True)
+
+    def uncommitted(self, *, last: bool = False) -> Append:
+        rows, originals = self._rows, self.veil.originals
         now = self._sure_at = time.time()
-        first = bool(rows) and rows[0].seq == 1
-        derived, sealed, wakes = None, _NOTHING, None
-        if store and self._uncounted and (last or abs(now - self._counted_at) > _TALLY_SECONDS):
-            derived = Derived.of(self.state, self._uncounted)
-        if store and len(originals) > self._originals_saved:
+        append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last)
+        if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self._events:
+            append.derived = Derived.of(self.state, self._events)
+        if len(originals) > self._originals_saved and self.store:
             new = islice(originals.items(), self._originals_saved, None)
-            sealed = store.vault.sealed(self.state.id, new)
-        if store and last and durable and not first:  # as only a person's answer or cancel is
-            wakes = store.root(self.state.id)
-        return Append(self.lease, rows, first, last, derived, sealed, queue, wakes)
+            append.sealed = self.store.vault.sealed(self.state.id, new)
+        return append
 
     def committed(self, append: Append) -> None:
-        stored, self._pending, self._rows, self._held = self._pending, [], [], not append.last
+        events, self._rows, self._held = self._events, [], not append.last
         self._originals_saved = len(self.veil.originals)
         if append.derived:
-            self._uncounted, self._counted_at = [], self._sure_at
+            self._events, self._counted_at = [], self._sure_at
         if self.listener:
-            for event in stored:
+            for event in events[len(events) - len(append.rows) :]:
                 self.listener(event)
 
     def make_sure(self) -> None:
@@ -170,6 +169,20 @@ class Recorder:
         if self.lease.cancel:
             raise asyncio.CancelledError
 
+    def finish(self) -> None:
+        """Commit the run's ending, unless that has been done."""
+        if self._rows:
+            self.commit(last=True)
+
+    async def finish_with_others(self) -> None:
+        if self._rows and self.store and self.store.has_others_than(self.lease):
+            try:
+                await commit_together(self, self.store, last=True)
+            except asyncio.CancelledError:  # which comes too late to change how it ended
+                self.finish()
+                raise
+        self.finish()
+
     def text_listener(self, step: int) -> Callable[[str], None] | None:
         """Text is passed on as it arrives. The journal keeps it whole, in the decision.
 
@@ -181,6 +194,11 @@ class Recorder:
             Event(self.state.id, 0, "text", stamp(), step, {}, {"text": text})
         )
 
+    def _store(self, append: Append, *, durable: bool) -> None:
+        if self.store:
+            self.store.append([append], durable=durable)
+        self.committed(append)
+
     def _seal(self, event: Event) -> Event:
         if self.veil.masks and event.kind != "request":  # which is made of earlier events
             event = replace(event, body=self.veil.hide_content(event.body))
@@ -191,11 +209,10 @@ class Recorder:
             event, written = with_findings(self.state, event), ""
         row = chain.seal(event, self._head, written, next(self._salts))
         self._head = row.hash
-        self._pending.append(event)
+        self._events.append(event)
         self._rows.append(row)
-        self._uncounted.append(event)
         return event
 
 
 def milliseconds_since(start: float) -> float:
-    return round((time.perf_counter() - start) * 1000, 2)
+    return round((time.perf_counter() - start) * 100_000) / 100

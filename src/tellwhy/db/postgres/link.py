@@ -74,6 +74,10 @@ class Link:
         self._mark["number"] = self._commits
         self._unsent, self._sent = [_BEGIN, bound(_MARK, self._mark)], []
 
+    def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
+        """Declined: here a writer has to lock its run first."""
+        return False
+
     def lock(self, name: str) -> None:
         self.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (name,))
 

@@ -22,10 +22,12 @@ class SQLite(sqlite3.Connection):
         return self.execute(query, parameters).fetchall()
 
     def begin(self, *, durable: bool) -> None:
-        if durable != self._durable:
-            self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
+        self._sync(durable)
         self.execute("BEGIN IMMEDIATE")
+
+    def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
+        self._sync(durable)
+        return self.execute(query, parameters).rowcount > 0
 
     def lock(self, name: str) -> None:
         """A writer has the whole file."""
@@ -63,6 +65,11 @@ class SQLite(sqlite3.Connection):
         if rewrite:
             self.execute("VACUUM")
         return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+    def _sync(self, durable: bool) -> None:
+        if durable != self._durable:
+            self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
 
 
 def _definitions(connection: sqlite3.Connection) -> Mapping[tuple[str, str], str]:
