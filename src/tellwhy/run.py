@@ -59,7 +59,7 @@ class Run:
 
     @property
     def findings(self) -> list[Finding]:
-        """What looks wrong, also in its children. None does not mean that the run was right."""
+        """What looks wrong, also in its children. An empty list does not show that it was right."""
         return [finding for run in self._state.team() for finding in findings(run)]
 
     @property

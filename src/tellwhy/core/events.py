@@ -101,4 +101,8 @@ def _second(seconds: int) -> str:
 
 def present(**fields: object) -> Json:
     """The fields that have a value. What is unknown or empty is left out of the record."""
-    return {name: value for name, value in fields.items() if value or value == 0}
+    known = {}
+    for name, value in fields.items():
+        if value is not None and (value or value == 0):
+            known[name] = value
+    return known

@@ -60,11 +60,10 @@ class Source(NamedTuple):
     trust: str | None = None
 
     def recorded(self) -> dict[str, Any]:
-        known = {
-            name: value
-            for name, value in zip(self._fields, self, strict=True)
-            if value or value == 0
-        }
+        known = {}
+        for name, value in zip(self._fields, self, strict=True):
+            if value is not None and value != "":
+                known[name] = value
         if self.origin == self.kind:
             del known["origin"]
         return known

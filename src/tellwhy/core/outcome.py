@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tellwhy.core.events import CallStatus
-from tellwhy.core.jsontext import Json
+from tellwhy.core.jsontext import Json, as_text
 
 
 @dataclass(slots=True)
@@ -23,6 +23,14 @@ class Outcome:
 def failure(status: CallStatus, kind: str, message: str, *, retryable: bool = False) -> Outcome:
     """`retryable` says whether the very same call could succeed if it were made again."""
     return Outcome(status, {"error": {"kind": kind, "message": message, "retryable": retryable}})
+
+
+def message_of(value: Any) -> str:
+    """Of a failure, whether it is in our form or in a tool's own."""
+    error = value.get("error") if isinstance(value, dict) else None
+    if isinstance(error, dict) and isinstance(error.get("message"), str):
+        return str(error["message"]) or "The call failed."
+    return as_text(value) or "The call failed."
 
 
 def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:

@@ -150,6 +150,11 @@ class Step:
     def settled(self) -> bool:
         return all(map(_is_settled, reversed(self.calls)))  # the last is the likeliest not to be
 
+    @property
+    def results(self) -> list[ToolResult]:
+        """As the model is given them."""
+        return [call.shown for call in self.calls if "instead_of" not in call.decided]
+
 
 @dataclass(slots=True)
 class RunState:
@@ -381,8 +386,8 @@ class RunState:
         self.launch = event.body.get("launch", self.launch)
 
     def _spent(self, facts: Json) -> None:
-        self.tokens = _add(self.tokens, facts.get("input_tokens"), facts.get("output_tokens"))
-        self.cost = _add(self.cost, facts.get("cost"))
+        self.tokens = total([self.tokens, facts.get("input_tokens"), facts.get("output_tokens")])
+        self.cost = total([self.cost, facts.get("cost")])
 
     def _heard(self, event: Event) -> None:
         if self.steps:
@@ -453,12 +458,13 @@ class RunState:
             step.calls.insert(step.calls.index(call) + 1, call.fallback)
         # Reads finish in any order, but the model sees results in the order that it asked.
         if step.settled:
-            self.messages += [c.shown for c in step.calls if "instead_of" not in c.decided]
+            self.messages += step.results
             for note in notes_in(step):
                 self.messages.append(Notice(note, step=step.number))
 
 
-def _add(*amounts: Any) -> Any:
+def total(amounts: list[Any]) -> Any:
+    """Unknown if any of them is."""
     return None if None in amounts else sum(amounts)
 
 

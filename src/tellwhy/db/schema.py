@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from tellwhy.db.views import OF_CALLS, TURNS, VIEWS, among
+from tellwhy.db.views import TURNS, VIEWS, among, rechecks, results
 
+_BY_CALL = "run_id, json_extract(facts, '$.call'), seq"
 _FIRST = [
     """CREATE TABLE events (
         run_id TEXT NOT NULL,
@@ -25,8 +26,8 @@ _FIRST = [
     "CREATE INDEX judgements ON events (run_id) WHERE kind = 'feedback'",
     "CREATE INDEX corrections ON events (run_id) WHERE kind = 'correction'",
     f"CREATE INDEX run_turns ON events (run_id, seq) WHERE {among('', *TURNS)}",
-    f"""CREATE INDEX call_events ON events (run_id, json_extract(facts, '$.call'), seq)
-        WHERE {among("", *OF_CALLS)}""",
+    f"CREATE INDEX results ON events ({_BY_CALL}) WHERE {results('')}",
+    f"CREATE INDEX rechecks ON events ({_BY_CALL}) WHERE {rechecks('')}",
     """CREATE UNIQUE INDEX turns
         ON events (json_extract(facts, '$.conversation'), json_extract(facts, '$.turn'))
         WHERE kind = 'run_started' AND json_extract(facts, '$.conversation') IS NOT NULL""",

@@ -1,5 +1,7 @@
 """The public views. `json_text` gives a string as text, and anything else as JSON."""
 
+from collections.abc import Callable
+
 
 def _fact(event: str, name: str) -> str:
     return f"json_extract({event}.facts, '$.{name}')"
@@ -40,15 +42,22 @@ def among(event: str, *kinds: str) -> str:
 
 
 TURNS = ("queued", "waiting", "resumed", "run_ended")
-OF_CALLS = ("call", "result")
 
 
-def _latest(kind: str) -> str:
-    """The seq of the last event of a kind that follows `c` and is about the same call."""
+def results(event: str) -> str:
+    return f"{event}kind = 'result'"
+
+
+def rechecks(event: str) -> str:
+    """A call's first check needs no index, which saves most commits a page."""
+    return f"{event}kind = 'call' AND json_extract({event}facts, '$.recheck') IS NOT NULL"
+
+
+def _latest(condition: Callable[[str], str]) -> str:
+    """The seq of the last such event that follows `c` and is about the same call."""
     return (
-        f"(SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq"
-        f" AND {among('l.', *OF_CALLS)} AND l.kind = '{kind}'"
-        f" AND {_fact('l', 'call')} = {_fact('c', 'call')})"
+        "(SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq"
+        f" AND {condition('l.')} AND {_fact('l', 'call')} = {_fact('c', 'call')})"
     )
 
 
@@ -135,8 +144,8 @@ VIEWS = [
         {_version("instructions")} AS instructions_version,
         {_version("policy")} AS policy_version
         FROM events c LEFT JOIN events r
-            ON r.run_id = c.run_id AND r.seq = {_latest("result")}
-        WHERE c.kind = 'call' AND {_latest("call")} IS NULL""",
+            ON r.run_id = c.run_id AND r.seq = {_latest(results)}
+        WHERE c.kind = 'call' AND {_latest(rechecks)} IS NULL""",
     f"""CREATE VIEW answers AS SELECT
         a.run_id,
         a.step,

@@ -7,8 +7,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.jsontext import Json
 from tellwhy.core.lenient import read_json
+from tellwhy.core.outcome import message_of
 from tellwhy.core.state import Call
 from tellwhy.evidence import actions
 from tellwhy.evidence.phrases import any_of
@@ -96,13 +97,6 @@ def failure_of(call: Call) -> str | None:
         failed = call.status != "ok" or reports_failure(call, value)
         call.reading = call.result, message_of(value) if failed else None
     return call.reading[1]
-
-
-def message_of(value: Any) -> str:
-    error = value.get("error") if isinstance(value, dict) else None
-    if isinstance(error, dict) and isinstance(error.get("message"), str):
-        return str(error["message"]) or "The call failed."
-    return as_text(value) or "The call failed."
 
 
 def reports_failure(call: Call, value: Any) -> bool:

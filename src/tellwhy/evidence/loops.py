@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tellwhy.core.outcome import message_of
 from tellwhy.core.state import Call
 from tellwhy.core.wording import call_text, clip
-from tellwhy.evidence.failures import message_of
 
 IN_A_LOOP = "It was in a loop"
 WARN_AT, STOP_AT = 3, 6

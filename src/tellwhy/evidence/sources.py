@@ -26,6 +26,7 @@ _MONEY = re.compile(
     re.ASCII,
 )
 _OFFERING = re.compile('"(?:enum|const|default)":')
+_OFFERED, _COMPOSED, _NOWHERE = Source("schema"), Source("composed"), Source("none")
 _TRUST = get_args(Trust)
 _MOST_IN_TEXT = 50  # identifiers, and as many amounts
 
@@ -149,20 +150,20 @@ class Evidence:
 
     def _trace(self, path: str, value: Any, offered: bool) -> Source:
         if value is None or isinstance(value, bool):
-            return Source("schema")
+            return _OFFERED
         text, written = _spelling(value), isinstance(value, str)
         number: Decimal | int | None = value
         if not isinstance(value, int):
             number = Decimal(text) if not written or _NUMBER.fullmatch(text) else None
         if not text or (isinstance(number, Decimal) and not number.is_finite()):
-            return Source("schema" if offered else "composed")
+            return _OFFERED if offered else _COMPOSED
         shelves = [shelf for shelf in self._shelves if shelf.documents]
         for shelf in shelves:
             hits = shelf.with_text(text) if written else shelf.with_key(in_digits, number)
             if hits and (hit := _best(hits, text, literal=True)):
                 return hit.source()
         if offered:
-            return Source("schema")
+            return _OFFERED
         spellings = [*_other_spellings(text, number)]
         for shelf in shelves:
             for reader, key in spellings:
@@ -176,18 +177,17 @@ class Evidence:
         """A value that was never shown as such."""
         recent = self._all[: -RECENT - 1 : -1]
         if identifiers.is_identifier(path, value):
-            return self._missed("none", text, recent) or Source("none")
+            return self._missed("none", text, recent) or _NOWHERE
         if number is not None:
-            return (
-                -(10**12) < number < 10**12 and sums.work_out(Decimal(number), recent)
-            ) or Source("none")
+            worked_out = -(10**12) < number < 10**12 and sums.work_out(Decimal(number), recent)
+            return worked_out or _NOWHERE
         if _is_exact_value(text):
-            return Source("none")
+            return _NOWHERE
         for word in [*identifiers.in_text(value)][:_MOST_IN_TEXT]:
             known = any(next(shelf.with_text(fold(word)), None) for shelf in self._shelves)
             if not known and (missed := self._missed("composed", fold(word), recent)):
                 return missed._replace(quote=word)
-        return Source("composed")
+        return _COMPOSED
 
     def _missed(self, kind: Any, text: str, recent: list[Document]) -> Source | None:
         hit = identifiers.near_miss(text, recent)

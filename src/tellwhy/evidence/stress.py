@@ -26,13 +26,9 @@ def statements(text: str) -> list[str]:
 
 
 def is_lasting(sentence: str) -> bool:
-    return bool(_LASTING.search(_plain(sentence)))
+    return bool(_LASTING.search(fold(sentence)))
 
 
 def is_binding(sentence: str) -> bool:
     """Wide on purpose: a sentence too many costs a few tokens, and one too few a broken promise."""
-    return bool(_BINDING.search(_plain(sentence)))
-
-
-def _plain(sentence: str) -> str:
-    return fold(sentence).replace("’", "'")
+    return bool(_BINDING.search(fold(sentence)))

@@ -6,10 +6,10 @@ from itertools import zip_longest
 from typing import Any
 
 from tellwhy.core.jsontext import Json, as_text, dumps
+from tellwhy.core.outcome import message_of
 from tellwhy.core.schema import defaults_in
 from tellwhy.core.state import Call, RunState, Step, is_governed, schema_in
 from tellwhy.core.wording import call_text
-from tellwhy.evidence.failures import message_of
 
 
 def compare(first: RunState, second: RunState) -> Json:

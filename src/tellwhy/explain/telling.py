@@ -5,8 +5,8 @@ from rich.text import Text
 from tellwhy.core.approvals import next_commands
 from tellwhy.core.events import OPEN
 from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.outcome import message_of
 from tellwhy.core.wording import count, dollars, duration, percent
-from tellwhy.evidence.failures import message_of
 from tellwhy.explain.hindsight import tell_test, tell_verdict
 from tellwhy.explain.lines import Lines, local_time
 from tellwhy.explain.page import Piece

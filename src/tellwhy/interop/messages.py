@@ -8,7 +8,7 @@ from typing import Any
 from tellwhy.core.events import present, stamp
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.lenient import read_json
-from tellwhy.evidence.failures import message_of
+from tellwhy.core.outcome import message_of
 from tellwhy.interop.transcript import Transcript, Turn, Use
 
 _ROLES: Json = {

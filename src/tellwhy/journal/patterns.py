@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from tellwhy.core.jsontext import Json
+from tellwhy.core.outcome import message_of
 from tellwhy.core.wording import clip
 from tellwhy.db.views import spending
 from tellwhy.journal.store import Store
@@ -101,6 +102,6 @@ def _failures(calls: list[Any]) -> list[Json]:
 
 def _message(result: str) -> str:
     try:
-        return str(json.loads(result)["error"]["message"])
-    except (ValueError, LookupError, TypeError):
+        return message_of(json.loads(result))
+    except (ValueError, RecursionError):  # a plain text, or one that was cut short
         return result

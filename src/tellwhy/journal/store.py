@@ -1,6 +1,7 @@
 """Append events, and read them back."""
 
 import json
+import re
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,19 +10,19 @@ from typing import get_args
 from tellwhy.core.blanks import blanked
 from tellwhy.core.errors import JournalError, RunHeld, UsageError
 from tellwhy.core.events import TOMBSTONES, VERSION, Event, Kind
-from tellwhy.core.jsontext import Json, encodable
+from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.db.connection import Duplicate
-from tellwhy.db.database import Database
 from tellwhy.db.location import Location
-from tellwhy.journal import leases, summaries
+from tellwhy.journal import leases
 from tellwhy.journal.appending import COLUMNS, INSERT, Append, Derived, Whole, write, write_at_once
+from tellwhy.journal.catalogue import Catalogue
 from tellwhy.journal.chain import Row, first_damage, unpacked, unseal, unsealed
 from tellwhy.journal.leases import Lease
 from tellwhy.journal.vault import Vault
 
 
-class Store(Database):
+class Store(Catalogue):
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self.vault = Vault(weakref.proxy(self))  # so that a store is closed once it is let go
@@ -43,7 +44,9 @@ class Store(Database):
             with self.writing(durable=durable, create=appends[0].first) as connection:
                 write(connection, appends)
         except Duplicate as error:
-            if "turns" not in str(error):
+            if not re.search(
+                "['\"]turns['\"]", str(error)
+            ):  # the index, as either database quotes it
                 raise
             raise RunHeld("Another run has just taken this turn of the conversation.") from None
         for one in appends:
@@ -150,21 +153,6 @@ class Store(Database):
         rows = self.select("SELECT counted FROM summaries WHERE id = ?", run_id)
         return int(rows[0][0]) if rows else 0
 
-    def root(self, name: str) -> str:
-        """The run that the named one works for in the end, or else itself."""
-        id = self.find(name)
-        query = "SELECT parent_id FROM runs WHERE id = ? AND parent_step IS NOT NULL"
-        return next((self.root(row[0]) for row in self.select(query, id)), id)
-
-    def choice(self, situation: str, since: str) -> Event | None:
-        """What a model last chose for a workflow in this situation."""
-        query = (
-            f"SELECT {COLUMNS} FROM events WHERE kind = 'decision' AND time >= ?"
-            " AND json_extract(facts, '$.situation') = ? AND body IS NOT NULL"
-            " AND json_extract(facts, '$.inherited') IS NULL ORDER BY time DESC LIMIT 1"
-        )
-        return next((unseal(Row(*row)) for row in self.select(query, since, situation)), None)
-
     def state(self, run_id: str) -> RunState:
         """Unchecked, and so quick. The fold has no use for what was sent to the model."""
         query = (
@@ -180,86 +168,6 @@ class Store(Database):
             gone = {row[0] for row in rows if row[5] is None}
             run = RunState.fold(blanked(events, gone) if gone else events)
         return self.completed(run)
-
-    def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
-        """Rows of the `runs` view, newest first."""
-        rows = self.select(
-            "SELECT * FROM runs WHERE agent = coalesce(?, agent) AND status = coalesce(?, status)"
-            " ORDER BY recorded_at DESC LIMIT ?",
-            agent,
-            status,
-            limit,
-        )
-        return [dict(row) for row in rows]
-
-    def ids(self, since: str = "", agent: str | None = None) -> list[str]:
-        """Oldest first."""
-        query = (
-            "SELECT id FROM runs WHERE coalesce(started_at, recorded_at) >= ?"
-            " AND agent = coalesce(?, agent) ORDER BY recorded_at"
-        )
-        return [row[0] for row in self.select(query, since, agent)]
-
-    def conversation(self, key: str, limit: int = 2**31) -> list[str]:
-        """Its runs, the latest first."""
-        query = (
-            "SELECT run_id FROM events WHERE json_extract(facts, '$.conversation') = ?"
-            " AND kind = 'run_started' ORDER BY json_extract(facts, '$.turn') DESC LIMIT ?"
-        )
-        return [row[0] for row in self.select(query, key, limit)] if self.exists() else []
-
-    def corrected(self, agent: str, limit: int) -> list[str]:
-        """Those whose reflection a person has corrected, the latest first."""
-        query = (
-            "SELECT c.run_id FROM events c JOIN runs ON id = c.run_id WHERE c.kind = 'correction'"
-            " AND agent = ? GROUP BY c.run_id ORDER BY max(c.time) DESC LIMIT ?"
-        )
-        return [row[0] for row in self.select(query, agent, limit)]
-
-    def needing_a_person(self) -> list[str]:
-        """Those that wait, and those that ended with a write of unknown outcome."""
-        query = (
-            f"SELECT id FROM summaries WHERE {summaries.OPEN} AND status = 'waiting' UNION"
-            " SELECT id FROM summaries WHERE unsettled > 0 AND status IN ('stopped', 'cancelled')"
-        )
-        return [row[0] for row in self.select(query)]
-
-    def judged(self, agent: str | None) -> list[str]:
-        query = (
-            "SELECT id FROM runs WHERE agent = coalesce(?, agent)"
-            " AND id IN (SELECT run_id FROM feedback)"
-        )
-        return [row[0] for row in self.select(query, agent)]
-
-    def has(self, run_id: str) -> bool:
-        return bool(self.select("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", encodable(run_id)))
-
-    def find(self, name: str) -> str:
-        """`name` is an id, the start of one, `last`, or an imported run's own id."""
-        if not isinstance(name, str):
-            raise UsageError(f"Name the run by its id, not with a {type(name).__name__}.")
-        prefix = encodable(name).strip().lower()
-        if prefix == "last":
-            rows = self.select(
-                "SELECT id FROM runs WHERE parent_step IS NULL ORDER BY recorded_at DESC LIMIT 1"
-            )
-        else:
-            rows = self.select(
-                "SELECT run_id FROM events WHERE run_id >= ? AND run_id < ? AND seq = 1 LIMIT 4",
-                prefix,
-                prefix and prefix + "~",
-            )
-        query = "SELECT id FROM runs WHERE external_id = ? LIMIT 4"
-        ids = [str(row[0]) for row in rows or self.select(query, encodable(name))]
-        if not ids:
-            raise UsageError(
-                f"There is no run {name!r} in {self.location}. `tellwhy runs` lists them."
-            )
-        if len(ids) > 1:
-            raise UsageError(
-                f"Several runs begin with {name!r}: {', '.join(ids)}. Type more of it."
-            )
-        return ids[0]
 
     def _children(self, run: RunState) -> list[str]:
         """A child has no record if its parent's process died just before it began."""

@@ -12,8 +12,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from tellwhy.core.events import Event, present
 from tellwhy.core.jsontext import Json, as_text, dumps, encodable
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
+from tellwhy.core.outcome import message_of
 from tellwhy.core.state import Call, RunState, Step
-from tellwhy.evidence.failures import message_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

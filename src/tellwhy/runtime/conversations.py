@@ -55,7 +55,7 @@ def _shown(run: RunState) -> list[Message]:
     shown = visible(run, run.window)
     messages: list[Message] = [m for m in shown if not isinstance(m, Notice | Recollection)]
     if run.steps and not run.steps[-1].settled:  # it ended on a write of unknown outcome
-        messages += (c.shown for c in run.steps[-1].calls if "instead_of" not in c.decided)
+        messages += run.steps[-1].results
     return messages
 
 

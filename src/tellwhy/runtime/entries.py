@@ -14,6 +14,8 @@ NEVER_BEGAN = failure("cancelled", "cancelled", "It never began.", retryable=Tru
 
 def check(recorder: Recorder, call: Call, facts: Json, arguments: Json, **details: object) -> None:
     facts = {"call": call.id, "tool": call.tool, **facts}
+    if call.intent:
+        facts["recheck"] = True
     recorder.record("call", call.step, facts, {"arguments": arguments, **present(**details)})
 
 

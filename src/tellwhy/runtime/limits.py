@@ -2,10 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from tellwhy.core.errors import UsageError
-from tellwhy.core.state import RunState
+from tellwhy.core.state import RunState, total
 from tellwhy.core.wording import count, dollars
 
 
@@ -35,12 +34,12 @@ class Limits:
     def spent(self, state: RunState) -> str | None:
         """Tokens and cost are those of the run and of all its children."""
         if self.max_tokens is not None:
-            if (tokens := _sum([run.tokens for run in state.team()])) is None:
+            if (tokens := total([run.tokens for run in state.team()])) is None:
                 return "max_tokens cannot be kept, because the model did not report its tokens."
             if tokens >= self.max_tokens:
                 return f"It reached max_tokens ({self.max_tokens:,}), having used {tokens:,}."
         if self.max_cost is not None:
-            if (cost := _sum([run.cost for run in state.team()])) is None:
+            if (cost := total([run.cost for run in state.team()])) is None:
                 return "max_cost cannot be kept, because the model's cost is not known."
             if cost >= self.max_cost:
                 return (
@@ -51,7 +50,3 @@ class Limits:
     @property
     def out_of_time(self) -> str:
         return f"It reached max_seconds ({self.max_seconds:g} s) with no answer."
-
-
-def _sum(amounts: list[Any]) -> Any:
-    return None if None in amounts else sum(amounts)

@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from tellwhy.core.approvals import next_commands
 from tellwhy.core.jsontext import as_text, dumps
+from tellwhy.core.outcome import message_of
 from tellwhy.core.wording import clip, count, dollars, duration, percent, shorten
-from tellwhy.evidence.failures import message_of
 from tellwhy.explain import hindsight, lines, telling
 from tellwhy.explain.page import safe
 
