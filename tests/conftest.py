@@ -3,12 +3,22 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import HealthCheck, settings
 from support import servers
 from support.needs import program
 from support.provider import Hook, Provider
 from support.serving import serving
 
 from tellwhy.runtime import backoff
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

@@ -1,18 +1,20 @@
 """A journal of every released format must open in every later release.
 
-When the format changes, add an entry to `MIGRATIONS`, keep the old file, and make one more with:
-    python tests/test_formats.py
+When the format changes, add an entry to `MIGRATIONS`, keep the old files, and make new ones with
+`python tests/test_formats.py`, which needs PostgreSQL on the PATH.
 """
 
 import gzip
 import json
 import os
 import sqlite3
+import subprocess
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from support import servers
 from support.journal import column, sql
 from support.shop import scripted
 from support.showcase import clerk, fill
@@ -26,8 +28,13 @@ VIEWS = schema.names("VIEW")
 VERSIONS = range(1, len(schema.MIGRATIONS) + 1)
 
 
-def unpacked(version):
-    Path("tellwhy.db").write_bytes(gzip.decompress((FORMATS / f"{version}.db.gz").read_bytes()))
+def unpacked(version, database):
+    if database == "sqlite":
+        Path("tellwhy.db").write_bytes(gzip.decompress((FORMATS / f"{version}.db.gz").read_bytes()))
+    else:
+        dump = gzip.decompress((FORMATS / f"{version}.sql.gz").read_bytes())
+        restore = ["psql", "--set=ON_ERROR_STOP=1", os.environ["TELLWHY_DB"]]
+        subprocess.run(restore, input=dump, check=True, stdout=subprocess.DEVNULL)
     return json.loads((FORMATS / f"{version}.json").read_bytes())
 
 
@@ -37,14 +44,20 @@ def views():
 
 
 def rows(view, columns):
-    return sorted(map(list, sql(f"SELECT {', '.join(columns)} FROM {view}")), key=repr)
+    found = sql(f"SELECT {', '.join(columns)} FROM {view}")
+    return sorted(([*map(alike, row)] for row in found), key=repr)
+
+
+def alike(value):
+    """One database gives 0 where the other gives 0.0."""
+    return round(float(value), 9) if isinstance(value, int | float) else value
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_stored_journal_opens_whole_and_its_runs_go_on(version):
-    then, journal = unpacked(version), Journal()
+def test_a_stored_journal_opens_whole_and_its_runs_go_on(version, database):
+    then, journal = unpacked(version, database), Journal()
 
-    assert journal.verify(against=then["receipt"]).ok
+    assert journal.verify(against=then["receipt"]).damage == []
     for view, shown in then["views"].items():
         assert rows(view, shown["columns"]) == shown["rows"], view
     assert all(journal.run(id).why() for id in then["receipt"]["runs"])
@@ -88,6 +101,10 @@ def save_todays():
         connection.execute("VACUUM INTO 'copy.db'")
     version = len(schema.MIGRATIONS)
     (FORMATS / f"{version}.db.gz").write_bytes(gzip.compress(Path("copy.db").read_bytes(), mtime=0))
+    with servers.Postgres() as server:
+        journal.migrate(url := server.database())
+        dump = subprocess.check_output(["pg_dump", "--no-owner", url])
+    (FORMATS / f"{version}.sql.gz").write_bytes(gzip.compress(dump, mtime=0))
     shown = json.dumps({"receipt": journal.receipt(), "views": views()}, ensure_ascii=False)
     (FORMATS / f"{version}.json").write_text(f"{shown}\n", "utf-8")
 

@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from support.journal import column, events_of, sql
 from support.provider import chat, function
@@ -21,12 +21,6 @@ from tellwhy.journal.requests import difference, requests
 from tellwhy.testing import call
 
 LOOKUP = call("lookup_order", order_id="A-100")
-seeded = settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
 
 
 def change(statement, db="tellwhy.db"):
@@ -62,7 +56,6 @@ def test_the_chain_covers_every_event_from_the_first(statement, first):
     assert damaged() == [first]
 
 
-@seeded
 @given(st.text(st.sampled_from("\0\ud83d\\u\"'d0\n退😀") | st.characters()))
 def test_any_text_survives_and_any_client_can_read_the_views(text):
     def echo(text: str):
@@ -88,7 +81,6 @@ def test_any_text_survives_and_any_client_can_read_the_views(text):
 VALUES = st.integers(2, 4) | st.text("ab") | st.lists(st.text("ab", max_size=1))
 
 
-@seeded
 @given(st.lists(st.dictionaries(st.sampled_from("xyz"), VALUES)))
 def test_every_request_can_be_rebuilt_from_the_differences(sent):
     changes = map(difference, [{}, *sent], sent)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.governed import ASK_LARGE, governed, ledger
 from support.journal import column, events_of, sql
@@ -22,14 +22,8 @@ from tellwhy.core.events import LONGEST_TEXT
 from tellwhy.core.state import RunState
 from tellwhy.journal.chain import Row
 from tellwhy.runtime.recorder import Recorder
-from tellwhy.testing import call
+from tellwhy.testing import ScriptedModel, call
 
-seeded = settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
 PAYER = """
 import os
 from tellwhy import Agent
@@ -101,6 +95,35 @@ def test_runs_that_share_a_commit_do_not_share_a_failure():
 
     assert (first.answer, third.answer) == ("Paid.", "Paid.") and "taken over" in str(lost)
     assert Journal().verify().ok
+
+
+def test_a_cancel_that_comes_after_the_answer_does_not_end_the_run_again(monkeypatch):
+    async def wait() -> None:
+        await asyncio.sleep(60)
+
+    agent, record = scripted(call("wait"), "Done.", tools=[wait]), Recorder.record
+    quick = Agent(model=ScriptedModel(["Done."]))
+    quick._runner.store = agent._runner.store
+
+    async def both():
+        slow, late = asyncio.create_task(agent.arun("Wait")), asyncio.create_task(quick.arun("Go"))
+
+        def then_cancel(recorder, kind, *rest):
+            record(recorder, kind, *rest)
+            if kind == "run_ended":  # twice, so that it comes while the commit is awaited
+                loop.call_soon(loop.call_soon, late.cancel)
+
+        loop = asyncio.get_running_loop()
+        monkeypatch.setattr(Recorder, "record", then_cancel)
+        await asyncio.wait([late])
+        slow.cancel()
+        await asyncio.wait([slow])
+        return late.cancelled()
+
+    assert asyncio.run(both())
+    assert sql("SELECT status, answer FROM runs WHERE prompt = 'Go'") == [("done", "Done.")]
+    assert column("SELECT count(*) FROM events WHERE kind = 'run_ended'") == [2]
+    assert not sql("SELECT * FROM leases")
 
 
 def test_past_a_limit_a_prompt_or_a_reply_is_refused():
@@ -180,7 +203,7 @@ def outline(state):
     return repr((state.status, state.next_step, state.messages, calls, state.tokens, state.last))
 
 
-@settings(seeded, max_examples=30)
+@settings(max_examples=30)
 @given(st.lists(st.lists(CALLS, min_size=1, max_size=3), max_size=5), st.booleans())
 def test_the_fold_after_any_crash_point_is_the_live_state(steps, approve):
     committed, seen = Recorder.committed, []
@@ -206,7 +229,6 @@ def receipt():
     return Journal().receipt()
 
 
-@seeded
 @given(st.integers(1, 8), st.sampled_from(Row._fields), st.integers(0, 999), st.integers(0, 6))
 def test_any_single_change_fails_verify(receipt, seq, field, place, bit):
     row, old = sql(f"SELECT rowid, {field} FROM events WHERE seq = ?", seq)[0]
