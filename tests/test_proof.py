@@ -11,6 +11,7 @@ from support.journal import column, events_of
 
 from tellwhy import Journal, TellwhyError
 from tellwhy.journal import chain
+from tellwhy.journal.sealing import Sealer
 from tellwhy.testing import call
 
 BLOCK_LARGE = ASK_LARGE.replace("ask", "block")
@@ -71,7 +72,7 @@ def test_a_chain_that_was_rebuilt_is_caught_by_the_receipt_alone(run):
     events[3].body["arguments"]["amount"] = 8
     with closing(sqlite3.connect("tellwhy.db")) as connection, connection:
         for event in events:
-            row = chain.seal(event, head)
+            row = Sealer(head).seal(event)
             connection.execute(f"REPLACE INTO events VALUES ({', '.join('?' * len(row))})", row)
             head = row.hash
 

@@ -240,7 +240,7 @@ def circular():
     [
         (lambda: Line(sku="a"), {"sku": "a", "count": 1}),
         (lambda: {date(2026, 3, 10): Decimal("1.10")}, {"2026-03-10": "1.10"}),
-        (lambda: [float("nan"), (1, 2), {3}], ["nan", [1, 2], [3]]),
+        (lambda: [float("nan"), (1, 2), {3}], ["NaN", [1, 2], [3]]),
         (database_row, {"total": 1}),
         (circular, "[[...]]"),
         (lambda: b"\xff", r"b'\xff'"),

@@ -15,6 +15,7 @@ from tellwhy.evidence.sources import Evidence
 from tellwhy.interop.transcript import Transcript, Turn, Use
 from tellwhy.journal import chain
 from tellwhy.journal.appending import Derived, Whole
+from tellwhy.journal.sealing import Sealer
 from tellwhy.models.hosted.prices import context_window
 from tellwhy.privacy.veil import Veil
 
@@ -39,6 +40,7 @@ def record(transcript: Transcript, id: str, parent: str | None, origin: str) -> 
 class _Writer:
     def __init__(self, transcript: Transcript, id: str, parent: str | None, origin: str) -> None:
         self.rows: list[chain.Row] = []
+        self._sealer = Sealer()
         self.events: list[Event] = []
         self._transcript = transcript
         self._veil = Veil({})
@@ -183,9 +185,7 @@ class _Writer:
         written = dumps(event.body)
         if (body := self._veil.without_keys(event.body, written)) is not event.body:
             event, written = replace(event, body=body), ""
-        self.rows.append(
-            chain.seal(event, self.rows[-1].hash if self.rows else chain.START, written)
-        )
+        self.rows.append(self._sealer.seal(event, written))
         self.events.append(event)
         return event
 

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -10,11 +9,10 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from tellwhy.core.blanks import blanked
-from tellwhy.core.events import TOMBSTONES, VERSION, Event
-from tellwhy.core.jsontext import dumps
+from tellwhy.core.events import TOMBSTONES, Event
 
 START = bytes(32)
-_SALT = 16  # bytes
+SALT = 16  # bytes
 _ENVELOPE = "\n".join(["%s"] * 7)
 _PACKED = '{"packed":"'
 _WINDOW = 32_768  # bytes, as far back as deflate can see
@@ -39,24 +37,6 @@ class Row(NamedTuple):
 
 _WHOLE = (str, int, str, int, str, int, str, str, bytes, bytes, bytes)
 _ERASED = (*_WHOLE[:7], type(None), type(None), bytes, bytes)
-
-
-def seal(event: Event, previous: bytes, written: str | None = None, salt: bytes = b"") -> Row:
-    """The chain holds only a salted digest of the body, so a body can be erased without a trace.
-
-    `written` is the body as JSON, and `salt` one of `salts`, if those are at hand.
-    """
-    facts, body = dumps(event.facts), written or dumps(event.body)
-    salt = salt or os.urandom(_SALT)
-    envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
-    digest = _digest(salt, body)
-    return tuple.__new__(Row, (*envelope, body, salt, digest, _link(previous, digest, envelope)))
-
-
-def salts() -> Iterator[bytes]:
-    """Asked of the system many at a time."""
-    while noise := os.urandom(32 * _SALT):
-        yield from [noise[at : at + _SALT] for at in range(0, len(noise), _SALT)]
 
 
 def unseal(row: Row) -> Event:
@@ -92,9 +72,9 @@ def first_damage(rows: Sequence[Row]) -> tuple[int, str] | None:
         if tuple(map(type, row)) != (_ERASED if seq in gone else _WHOLE):
             return seq, "has a field that was emptied or replaced"
         salt, body = row.salt or b"", row.body or ""
-        if seq not in gone and (len(salt) != _SALT or _digest(salt, body) != row.digest):
+        if seq not in gone and (len(salt) != SALT or digest_of(salt, body) != row.digest):
             return seq, f"({row.kind}) has had its content changed"
-        if row.seq != seq or _link(previous, row.digest, row[:7]) != row.hash:
+        if row.seq != seq or link_of(previous, row.digest, row[:7]) != row.hash:
             return seq, f"({row.kind}) has been changed, added or moved"
         previous = row.hash
     return None
@@ -133,10 +113,11 @@ def unpacked(rows: list[Row]) -> list[Row]:
     return whole
 
 
-def _digest(salt: bytes, body: str) -> bytes:
+def digest_of(salt: bytes, body: str) -> bytes:
+    """The chain holds only this of a body, so a body can be erased without a trace."""
     return sha256(salt + body.encode("utf-8", "surrogateescape")).digest()
 
 
-def _link(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
+def link_of(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
     text = _ENVELOPE % envelope
     return sha256(previous + digest + text.encode("utf-8", "surrogateescape")).digest()

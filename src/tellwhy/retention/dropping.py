@@ -6,6 +6,7 @@ from tellwhy.core.events import Event, stamp
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.journal import chain
+from tellwhy.journal.sealing import Sealer
 from tellwhy.journal.store import Store
 
 
@@ -23,9 +24,8 @@ def drop(
     try:
         rows = store.undamaged(run_id)
         facts: Json = {"through": len(rows)} if only is None else {"events": sorted(only)}
-        tombstone = chain.seal(
-            Event(run_id, len(rows) + 1, kind, stamp(), 0, facts, signed), rows[-1].hash
-        )
+        last = Event(run_id, len(rows) + 1, kind, stamp(), 0, facts, signed)
+        tombstone = Sealer(rows[-1].hash).seal(last)
         gone = chain.dropped([*rows, tombstone])
         left = [row._replace(body=None) if row.seq in gone else row for row in rows]
         run = RunState.fold(chain.unsealed([*left, tombstone]))

@@ -10,13 +10,15 @@ from itertools import islice
 from types import TracebackType
 from typing import Self
 
+from tellwhy.core.encoding import encoded
 from tellwhy.core.events import Event, Kind, run_id, stamp
-from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.evidence.findings import with_findings
 from tellwhy.journal import chain
 from tellwhy.journal.appending import Append, Derived
 from tellwhy.journal.leases import Lease
+from tellwhy.journal.sealing import Sealer
 from tellwhy.journal.store import Store
 from tellwhy.privacy.veil import Veil
 from tellwhy.runtime.grouping import commit_together
@@ -44,8 +46,7 @@ class Recorder:
         self.past: list[Event] = []
         self.listener: Listener | None = None
         self.stopping: threading.Event | None = None  # set when its worker is to hand it over
-        self._head = chain.START
-        self._salts = chain.salts()
+        self._sealer = Sealer()
         self._sure_at = 0.0  # when the run was last known to be ours
         self._held = False
         self._events: list[Event] = []  # that are not in the totals yet
@@ -81,7 +82,7 @@ class Recorder:
             past = [*map(chain.unseal, rows)]
             state = store.completed(RunState.fold(past))
             recorder = cls(store, lease, state.originals)
-            recorder.state, recorder.past, recorder._head = state, past, rows[-1].hash
+            recorder.state, recorder.past, recorder._sealer = state, past, Sealer(rows[-1].hash)
             recorder._held, recorder._originals_saved = True, len(state.originals)
             recorder._events = past[store.counted(id) :]
             recorder.mask_as(state.manifest)
@@ -202,15 +203,13 @@ class Recorder:
     def _seal(self, event: Event) -> Event:
         if self.veil.masks and event.kind != "request":  # which is made of earlier events
             event = replace(event, body=self.veil.hide_content(event.body))
-        written = dumps(event.body)
+        written = encoded(event.body).decode()
         if (body := self.veil.without_keys(event.body, written)) is not event.body:
             event, written = replace(event, body=body), ""
         if event.kind == "run_ended":
             event, written = with_findings(self.state, event), ""
-        row = chain.seal(event, self._head, written, next(self._salts))
-        self._head = row.hash
+        self._rows.append(self._sealer.seal(event, written))
         self._events.append(event)
-        self._rows.append(row)
         return event
 
 
