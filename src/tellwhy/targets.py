@@ -2,7 +2,9 @@
 
 import copy
 import importlib
+import os
 import pkgutil
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -28,18 +30,25 @@ def load(target: str, model: "Models | None" = None, db: Db | None = None) -> "A
 
 def absolute(target: str) -> str:
     """The same target, from any folder."""
+    return _respelt(target, lambda file: str(Path(file).expanduser().absolute()))
+
+
+def relative(target: str) -> str:
+    """The same target, from the present folder."""
+    return _respelt(target, lambda file: Path(os.path.relpath(file)).as_posix())
+
+
+def _respelt(target: str, spell: Callable[[str], str]) -> str:
     place, name = _parts(target)
-    if not is_file(place):
-        return target
-    return str(Path(place).expanduser().absolute()) + f":{name}" * bool(name)
+    return spell(place) + f":{name}" * bool(name) if _is_file(place) else target
 
 
 def _parts(target: str) -> tuple[str, str]:
-    place, _, name = (target, "", "") if is_file(target) else target.rpartition(":")
+    place, _, name = (target, "", "") if _is_file(target) else target.rpartition(":")
     return place, name
 
 
-def is_file(place: str) -> bool:
+def _is_file(place: str) -> bool:
     return place.lower().endswith((".py", ".yaml", ".yml"))
 
 
@@ -50,7 +59,7 @@ def _find(target: str) -> "Agent":
     place, name = _parts(target)
     if place.lower().endswith(".py"):
         return _agent_in(import_file(Path(place).expanduser()), name, place)
-    if is_file(place):
+    if _is_file(place):
         from tellwhy.workflow.workflow import Workflow
 
         return Workflow.load(place)

@@ -10,16 +10,8 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from tellwhy.cli.output import (
-    AsJson,
-    Db,
-    complain,
-    page_width,
-    progress_bar,
-    show,
-    show_json,
-    show_json_list,
-)
+from tellwhy.cli.options import AsJson, Db
+from tellwhy.cli.output import complain, page_width, progress_bar, show, show_json, show_json_list
 from tellwhy.core.errors import UsageError
 from tellwhy.core.findings import Finding, Kind
 from tellwhy.core.wording import clip, count, suggest

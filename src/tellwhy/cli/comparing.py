@@ -7,12 +7,9 @@ from typing import Annotated
 
 import typer
 
+from tellwhy.cli.options import AsJson, Db, OfAgent, RunName, Since, moment
 from tellwhy.cli.output import (
-    AsJson,
-    Db,
-    RunName,
-    Since,
-    moment,
+    VERDICT_STYLES,
     page_width,
     progress_bar,
     show,
@@ -28,7 +25,6 @@ from tellwhy.explain.page import Piece, styled
 from tellwhy.oversight import Journal
 
 _LISTED = 30  # calls
-_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
 
 
 def diff(first: RunName, second: RunName, db: Db = None, as_json: AsJson = False) -> None:
@@ -58,7 +54,7 @@ def diff(first: RunName, second: RunName, db: Db = None, as_json: AsJson = False
 def backtest(
     policy: Annotated[str, typer.Argument(help="The policy's YAML file.")],
     since: Since = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    agent: OfAgent = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -128,4 +124,4 @@ def _show_changes(changes: Iterator[Json], tally: Counter[str], runs: int) -> No
 
 
 def _turn(before: str | None, after: str) -> Piece:
-    return f"{before or 'unjudged'} → {after}", _STYLES[after]
+    return f"{before or 'unjudged'} → {after}", VERDICT_STYLES[after]

@@ -1,14 +1,12 @@
 """The commands with which a person answers or ends a run."""
 
-import sys
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, RunName, json_option, page_width, show, show_json
-from tellwhy.core.errors import UsageError
+from tellwhy.cli.options import AsJson, By, Db, Note, RunName, json_option
+from tellwhy.cli.output import page_width, show, show_json
 from tellwhy.core.wording import call_text
 from tellwhy.explain.inbox import tell_approvals
 from tellwhy.explain.page import styled
@@ -17,12 +15,10 @@ from tellwhy.run import Run
 from tellwhy.runtime.interventions import login
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy approvals` lists it.")]
-By = Annotated[str, typer.Option(metavar="NAME", help="Who decides. It is recorded.")]
-Note = Annotated[
-    str, typer.Option(metavar="TEXT", help="Why. It is recorded, and the model is told.")
+Decider = Annotated[str, typer.Option(metavar="NAME", help="Your name, for the record.")]
+Told = Annotated[
+    str, typer.Option(metavar="TEXT", help="Your reason, for the record and the model.")
 ]
-
-_WORDS = {"y": True, "yes": True, "是": True, "n": False, "no": False, "否": False, "": None}
 
 
 def approvals(db: Db = None, as_json: AsJson = False) -> None:
@@ -36,19 +32,23 @@ def approvals(db: Db = None, as_json: AsJson = False) -> None:
         show(styled("Nothing is waiting for a person."))
 
 
-def approve(approval: Id, by: By, note: Note = "", db: Db = None, as_json: AsJson = False) -> None:
+def approve(
+    approval: Id, by: Decider, note: Told = "", db: Db = None, as_json: AsJson = False
+) -> None:
     """Let a waiting call run, once. `resume` carries the run on."""
     _confirm(Journal(db).approve(approval, by=by, note=note), approval, "Approved", as_json)
 
 
-def deny(approval: Id, by: By, note: Note = "", db: Db = None, as_json: AsJson = False) -> None:
+def deny(
+    approval: Id, by: Decider, note: Told = "", db: Db = None, as_json: AsJson = False
+) -> None:
     """Refuse a waiting call. `resume` carries the run on."""
     _confirm(Journal(db).deny(approval, by=by, note=note), approval, "Denied", as_json)
 
 
 def resolve(
     approval: Id,
-    by: By,
+    by: Decider,
     happened: Annotated[
         bool,
         typer.Option("--happened/--not-happened", help="One that did not happen is made again."),
@@ -56,7 +56,7 @@ def resolve(
     result: Annotated[
         str | None, typer.Option(metavar="JSON", help="What the tool would have returned.")
     ] = None,
-    note: Note = "",
+    note: Told = "",
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -68,8 +68,8 @@ def resolve(
 
 def cancel(
     run: RunName,
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who cancels. Default: your login.")] = "",
-    note: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is recorded.")] = "",
+    by: By = "",
+    note: Note = "",
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -86,58 +86,6 @@ def cancel(
         if call.status == "unknown":
             doubt = f"{call_text(call.tool, call.arguments, 40)} may or may not have taken effect."
             show(styled((doubt, "yellow"), f" See: tellwhy why {state.id}"))
-
-
-def ask_on_the_spot(journal: Journal, run: Run) -> bool:
-    """Whether the person at the terminal answered."""
-    if not (approval := run.approval):
-        return False
-    show(styled())
-    show(tell_approvals([approval], width=page_width(), with_commands=False))
-    if approval.kind == "question":
-        return _reply_on_the_spot(journal, approval.id)
-    question = "Approve it?" if approval.kind == "approval" else "Did it take effect?"
-    try:
-        _drop_typed_ahead()
-        prompt = f"\n{question} [y]es, [n]o, or Enter for later: "
-        while (word := input(prompt).strip().lower()) not in _WORDS:
-            continue
-        if (yes := _WORDS[word]) is None:
-            return False
-        note = input("A note for the record and the model (optional): ").strip()
-    except (EOFError, KeyboardInterrupt):
-        show(styled())
-        return False
-    try:
-        if approval.kind == "approval":
-            (journal.approve if yes else journal.deny)(approval.id, by=login(), note=note)
-        else:
-            journal.resolve(approval.id, happened=yes, by=login(), note=note)
-    except UsageError as too_late:  # someone else has answered meanwhile, and their word stands
-        show(styled((str(too_late), "yellow")))
-    return True
-
-
-def _reply_on_the_spot(journal: Journal, approval: str) -> bool:
-    try:
-        _drop_typed_ahead()
-        if text := input("\nYour reply, or Enter for later: ").strip():
-            journal.reply(approval, text, by=login())
-        return bool(text)
-    except (EOFError, KeyboardInterrupt):
-        show(styled())
-        return False
-    except UsageError as too_late:
-        show(styled((str(too_late), "yellow")))
-        return True
-
-
-def _drop_typed_ahead() -> None:
-    """A key that was pressed before the call was shown is no answer to it."""
-    with suppress(ImportError):
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def _confirm(run: Run, approval: str, verb: str, as_json: bool) -> None:

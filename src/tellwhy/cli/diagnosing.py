@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, RunName, page_width, show, show_json, stdout_reserved
-from tellwhy.cli.replaying import Step
-from tellwhy.cli.running import Moved, agent_of, interruptible
+from tellwhy.cli.attending import agent_of
+from tellwhy.cli.options import AsJson, By, Db, Moved, RunName, Step
+from tellwhy.cli.output import interruptible, page_width, show, show_json, stdout_reserved
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
@@ -95,7 +95,7 @@ def correct(
     outcome: Annotated[
         str | None, typer.Option(metavar="O", help="succeeded, partial or failed.")
     ] = None,
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who says so. Default: your login.")] = "",
+    by: By = "",
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
+from tellwhy.cli.options import AsJson, Db, Target
 from tellwhy.cli.output import (
-    AsJson,
-    Db,
-    Target,
+    VERDICT_STYLES,
     page_width,
     show,
     show_json,
@@ -21,9 +20,6 @@ from tellwhy.core.schema import branches, type_name
 from tellwhy.core.wording import clip, count
 from tellwhy.explain.page import Page, Piece, styled
 from tellwhy.targets import load
-
-_VERDICT_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
-
 
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check a policy file.")
 
@@ -70,7 +66,7 @@ def check_policy(
 
 
 def _rule(rule: Json) -> list[Piece]:
-    then = (rule["then"] + " (log only)" * ("mode" in rule), _VERDICT_STYLES[rule["then"]])
+    then = (rule["then"] + " (log only)" * ("mode" in rule), VERDICT_STYLES[rule["then"]])
     return [rule["name"], ", ".join(rule["tool"]), then, clip(rule.get("when", "always"), 200)]
 
 

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, RunName, show, show_json, show_table
+from tellwhy.cli.options import AsJson, By, Db, Note, OfAgent, RunName
+from tellwhy.cli.output import show, show_json, show_table
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count, percent
 from tellwhy.explain.page import Piece, styled
@@ -18,8 +19,8 @@ def feedback(
         Literal["good", "bad"], typer.Argument(case_sensitive=False, help="How it went.")
     ],
     step: Annotated[int | None, typer.Option(metavar="N", help="Judge this step alone.")] = None,
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who judges. Default: your login.")] = "",
-    note: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is recorded.")] = "",
+    by: By = "",
+    note: Note = "",
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -38,7 +39,7 @@ def calibrate(
     error_rate: Annotated[
         float, typer.Option(metavar="P", help="The share of wrong calls that may run unasked.")
     ] = 0.05,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    agent: OfAgent = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""The commands that keep a journal in production: serve, export, erase and prune."""
+"""The commands that offer the journal to browsers and to other systems."""
 
 import sys
 import time
@@ -7,19 +7,13 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, Since, complain, moment, show, show_json, span
+from tellwhy.cli.options import AsJson, Db, Since, moment
+from tellwhy.cli.output import complain, show, show_json
 from tellwhy.core.errors import Undelivered, UsageError
 from tellwhy.core.events import stamp
-from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
-
-By = Annotated[str, typer.Option(metavar="NAME", help="Who does this. Default: your login.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
-Shrink = Annotated[
-    bool, typer.Option(help="Rewrite the file afterwards. Runs wait for that, for up to 30 s.")
-]
 
 _POLL_SECONDS, _LONGEST_WAIT = 2, 60
 
@@ -105,86 +99,6 @@ def export(
     else:
         bare = "" if content else " --content adds what was said."
         show(styled(f"Exported {count(len(ids), 'run')}.", (bare, "dim")), to_stderr=True)
-
-
-def erase(
-    runs: Annotated[
-        list[str] | None, typer.Argument(metavar="RUN", help="The runs to erase.")
-    ] = None,
-    conversation: Annotated[
-        str | None, typer.Option(metavar="ID", help="Or all the runs of this.")
-    ] = None,
-    by: By = "",
-    note: Annotated[str, typer.Option(metavar="TEXT", help="Why. It stays on record.")] = "",
-    dry_run: DryRun = False,
-    shrink: Shrink = True,
-    db: Db = None,
-    as_json: AsJson = False,
-) -> None:
-    """Erase all that was said in a run, for good. Its counts stay, and its chain still verifies.
-
-    It follows the text to the run's team, forks, later turns and memories.
-    """
-    journal, named = Journal(db), runs or []
-    settings: Json = {"conversation": conversation, "by": by, "note": note, "shrink": shrink}
-    if sys.stdin.isatty() and sys.stdout.isatty() and not (dry_run or as_json):
-        _show_erasure(journal.erase(*named, **settings, dry_run=True))
-        typer.confirm("This cannot be undone. Erase?", abort=True)
-    done = journal.erase(*named, **settings, dry_run=dry_run)
-    show_json(done) if as_json else _show_erasure(done)
-    if not (dry_run or done["purged"]):
-        complain(
-            "The database's files may still hold the text. Repeat this, with shrinking, when no "
-            "other program is reading the journal."
-        )
-        raise typer.Exit(1)
-
-
-def prune(
-    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 7d, which we suggest.")],
-    keep: Annotated[
-        float, typer.Option(metavar="SHARE", help="Of the plain runs, as a sample.")
-    ] = 0.1,
-    slow: Annotated[
-        str, typer.Option(metavar="SPAN", help="Runs that took this long stay.")
-    ] = "60s",
-    by: By = "",
-    dry_run: DryRun = False,
-    shrink: Shrink = True,
-    db: Db = None,
-    as_json: AsJson = False,
-) -> None:
-    """Drop the detail of old runs, but keep that of failed, slow, flagged and approved ones."""
-    age, long = span(older_than, "--older-than"), span(slow, "--slow")
-    done = Journal(db).prune(age, keep=keep, slow=long, by=by, dry_run=dry_run, shrink=shrink)
-    if as_json:
-        show_json(done)
-        return
-    reasons = ", ".join(f"{number:,} {why}" for why, number in done["kept"].items())
-    verbs = ("Would drop", "keep") if dry_run else ("Dropped", "kept")
-    dropped, kept = count(len(done["dropped"]), "run"), sum(done["kept"].values())
-    show(
-        styled(
-            f"{verbs[0]} the detail of {dropped}, and {verbs[1]} that of {kept:,} older ones",
-            reasons and f" ({reasons})",
-            ".",
-        )
-    )
-    if not dry_run:
-        before, after = (f"{done[name] / 1e6:,.1f} MB" for name in ("bytes_before", "bytes_after"))
-        show(styled((f"The journal went from {before} to {after}.", "dim")))
-
-
-def _show_erasure(erasure: Json) -> None:
-    verb = "Would erase" if erasure["dry_run"] else "Erased"
-    runs, memories = count(len(erasure["runs"]), "run"), count(len(erasure["memories"]), "memory")
-    show(styled((f"{verb} {runs} and {memories}.", "bold")))
-    for id, why in erasure["runs"].items():
-        show(styled("  ", (id, "cyan"), (f"  {why}" * (why != "named"), "dim")))
-    for id in erasure["recalled_by"]:
-        show(
-            styled("  ", (id, "cyan"), ("  only its prompts, and what it recalled of those", "dim"))
-        )
 
 
 def _to_stdout(data: bytes) -> None:

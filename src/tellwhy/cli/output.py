@@ -1,14 +1,13 @@
-"""What every command shares: its options, and how it writes."""
+"""How commands write: text, tables, JSON, progress and files."""
 
 import json
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
 import typer
 from rich.cells import cell_len
@@ -19,50 +18,10 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import dumps
 from tellwhy.explain.page import Piece, safe, styled
 
-Db = Annotated[
-    str | None,
-    typer.Option(
-        "--db", metavar="PATH_OR_URL", help="The journal. Default: TELLWHY_DB, else tellwhy.db."
-    ),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
-RunName = Annotated[str, typer.Argument(help="A run's id, the start of one, or `last`.")]
-Target = Annotated[
-    str, typer.Argument(help="file.py:name, module:name, a workflow.yaml or a bundled example.")
-]
+VERDICT_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
 
-Since = Annotated[
-    str | None, typer.Option(metavar="WHEN", help="A span such as 12h or 7d, or a date.")
-]
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
 _WIDEST_PAGE = 100
 _NARROWEST_COLUMN = 12
-
-
-def moment(text: str | None) -> datetime | None:
-    if not text:
-        return None
-    try:
-        if _SPAN.fullmatch(text.strip().lower()):
-            return datetime.now().astimezone() - span(text, "--since")
-        return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError):
-        raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
-
-
-def span(text: str, option: str) -> timedelta:
-    if not (match := _SPAN.fullmatch(text.strip().lower())):
-        raise UsageError(f"{option} is like 30s, 12h or 7d, not {text!r}.")
-    return timedelta(**{_UNITS[match[2]]: float(match[1])})
-
-
-def json_option(text: str, option: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        raise UsageError(f"""{option} is JSON, such as '"sent"' or '{{"id": 7}}'.""") from None
 
 
 def page_width() -> int:
@@ -120,6 +79,23 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
         lines.append(Text("  ").join(row))
         lines[-1].rstrip()
     show(Text("\n").join(lines))
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def interruptible(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        complain(f"Interrupted. {consequence}")
+        raise typer.Exit(1) from None
 
 
 @contextmanager

@@ -10,16 +10,8 @@ from typing import Annotated, get_args
 
 import typer
 
-from tellwhy.cli.output import (
-    AsJson,
-    Db,
-    RunName,
-    complain,
-    page_width,
-    show,
-    show_json,
-    show_table,
-)
+from tellwhy.cli.options import AsJson, Db, Limit, OfAgent, RunName
+from tellwhy.cli.output import complain, page_width, show, show_json, show_table, write_file
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import Event, Status
 from tellwhy.core.jsontext import Json
@@ -74,10 +66,8 @@ def why(
 
 
 def runs(
-    limit: Annotated[
-        int, typer.Option(min=1, max=10**9, metavar="N", help="The most to list.")
-    ] = 50,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    limit: Limit = 50,
+    agent: OfAgent = None,
     status: Annotated[
         str | None, typer.Option(metavar="S", help=f"One of {', '.join(get_args(Status))}.")
     ] = None,
@@ -149,15 +139,12 @@ def _no_longer_than(seconds: float) -> Iterator[None]:
 def _write_page(run: RunState, events: list[Event], out: Path | None) -> None:
     from tellwhy.web.story import offline_page
 
-    page = offline_page(run, events).encode()
+    page = offline_page(run, events)
     if not (out or sys.stdout.isatty()):
-        sys.stdout.buffer.write(page)
+        sys.stdout.buffer.write(page.encode())
         return
     file = (out or Path(f"{run.id}.html")).expanduser()
-    try:
-        file.write_bytes(page)
-    except OSError as error:
-        raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
+    write_file(file, page)
     show(
         styled(f"Wrote {file}. ", ("It holds the run's texts and prompts.", "dim")), to_stderr=True
     )

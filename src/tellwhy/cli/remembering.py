@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tellwhy.cli.output import AsJson, Db, RunName, page_width, show, show_json, show_table
+from tellwhy.cli.options import AsJson, Db, Limit, RunName
+from tellwhy.cli.output import page_width, show, show_json, show_table
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.memories import DEFAULT_SCOPE, Entry, Kind, Trust
 from tellwhy.core.wording import call_text, clip, count
@@ -32,9 +33,7 @@ def list_(
     past: Annotated[
         bool, typer.Option("--past", help="The superseded and forgotten ones too.")
     ] = False,
-    limit: Annotated[
-        int, typer.Option(min=1, max=10**9, metavar="N", help="The most to list.")
-    ] = 50,
+    limit: Limit = 50,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:

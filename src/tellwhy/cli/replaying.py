@@ -6,19 +6,11 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.output import (
-    AsJson,
-    Db,
-    RunName,
-    json_option,
-    page_width,
-    show,
-    show_json,
-    stdout_reserved,
-)
-from tellwhy.cli.running import Model, Moved, agent_of, carry_out, report
+from tellwhy.cli.attending import agent_of, carry_out, report
+from tellwhy.cli.options import AsJson, Db, Model, Moved, RunName, Step, json_option
+from tellwhy.cli.output import page_width, show, show_json, stdout_reserved, write_file
 from tellwhy.core.errors import UsageError
-from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.jsontext import as_text
 from tellwhy.core.state import Call, RunState
 from tellwhy.core.wording import call_text, clip, count
 from tellwhy.evidence.failures import failure_of
@@ -28,9 +20,8 @@ from tellwhy.explain.page import styled
 from tellwhy.journal.chain import unseal
 from tellwhy.oversight import Journal
 from tellwhy.runtime.background import Job
-from tellwhy.targets import is_file
+from tellwhy.targets import relative
 
-Step = Annotated[int, typer.Option(metavar="N", help="As `tellwhy why` numbers it.")]
 Which = Annotated[
     str | None, typer.Option(metavar="K", help="If the step made several: its tool or its number.")
 ]
@@ -166,10 +157,11 @@ def to_test(
         one.originals.clear()  # as the test will have none
     playback = Playback(record, agent._runner.setup_for(record), ignore_prompt=True)
     found = Job(playback.play()).result()
-    places = _places(str(agent._runner.target), file.parent)
-    _write(
-        {file: pytest_file(record, playback.state, wrong, **places), fixture: fixture_of(events)}
-    )
+    # Relative, so that the test works in any checkout.
+    known_as = relative(str(agent._runner.target))
+    folder = Path(os.path.relpath(Path.cwd(), file.parent.resolve())).as_posix()
+    write_file(file, pytest_file(record, playback.state, wrong, target=known_as, folder=folder))
+    write_file(fixture, fixture_of(events))
     if as_json:
         show_json({"test": str(file), "fixture": str(fixture), "difference": found})
         return
@@ -182,26 +174,6 @@ def to_test(
 
 def _with_children(run: RunState) -> list[RunState]:
     return [run, *(one for child in run.children.values() for one in _with_children(child))]
-
-
-def _places(target: str, folder: Path) -> Json:
-    """Relative, so that the test works in any checkout."""
-    place, colon, name = target.rpartition(":") if ".py:" in target else (target, "", "")
-    if is_file(place):
-        target = Path(os.path.relpath(place)).as_posix() + colon + name
-    return {
-        "target": target,
-        "folder": Path(os.path.relpath(Path.cwd(), folder.resolve())).as_posix(),
-    }
-
-
-def _write(files: dict[Path, str]) -> None:
-    for path, text in files.items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, "utf-8")
-        except OSError as error:
-            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _compare(before: Call, after: Call) -> None:

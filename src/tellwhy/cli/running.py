@@ -1,71 +1,41 @@
 """The commands that set an agent to work."""
 
-import json
-import os
 import secrets
 import sys
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tellwhy.cli.deciding import ask_on_the_spot
-from tellwhy.cli.live import LiveView
-from tellwhy.cli.output import (
+from tellwhy.cli.attending import agent_of, carry_out, in_short, report, see_through
+from tellwhy.cli.options import (
     AsJson,
+    By,
+    Conversation,
     Db,
+    Model,
+    Moved,
+    Prompt,
     RunName,
+    Scope,
     Target,
-    complain,
-    page_width,
-    show,
-    show_json,
-    stdout_reserved,
+    User,
+    attributes_of,
 )
-from tellwhy.core.approvals import next_commands
-from tellwhy.core.errors import UsageError
-from tellwhy.core.jsontext import Json, as_text
-from tellwhy.core.state import RunState
+from tellwhy.cli.output import complain, show, show_json, stdout_reserved
+from tellwhy.core.jsontext import as_text
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
-from tellwhy.run import Run, Stream
-from tellwhy.runtime.background import Job
-from tellwhy.runtime.recorder import Listener
-from tellwhy.runtime.resuming import check_not_a_child, check_not_imported
-from tellwhy.targets import absolute, load
-
-if TYPE_CHECKING:
-    from tellwhy.agent import Agent
-
-Work = Callable[[Listener | None], Coroutine[Any, Any, Run]]
-Model = Annotated[
-    list[str] | None,
-    typer.Option(metavar="M", help="Use this model instead. Repeat it to add fallbacks."),
-]
-Moved = Annotated[
-    str | None, typer.Option("--target", metavar="TARGET", help="Its agent, if that has moved.")
-]
-User = Annotated[
-    list[str] | None,
-    typer.Option(metavar="KEY=VALUE", help="For whom it runs, as a policy's `user` sees it."),
-]
-Conversation = Annotated[
-    str | None, typer.Option(metavar="ID", help="Go on from the earlier runs with this id.")
-]
-Scope = Annotated[
-    str | None, typer.Option(metavar="S", help="Whose memories it has. Default: the user's id.")
-]
-
-_HOW_FAR = "`tellwhy why last` tells how far the run came."
+from tellwhy.run import Run
+from tellwhy.runtime.resuming import check_not_imported
+from tellwhy.targets import load
 
 
 def run(
     target: Target,
-    prompt: Annotated[str, typer.Argument(help="What the agent should do.")],
+    prompt: Prompt,
     model: Model = None,
     user: User = None,
     conversation: Conversation = None,
@@ -99,7 +69,7 @@ def chat(
     try:
         for line in _lines():
             opening = agent._runner.opening(line, attributes, name, scope)
-            runs.append(_see_through(agent, partial(agent._runner.run, opening), live=live))
+            runs.append(see_through(agent, partial(agent._runner.run, opening), live=live))
             if runs[-1].status == "waiting":
                 break
             if runs[-1].status != "done":
@@ -108,7 +78,7 @@ def chat(
                 show(styled(as_text(runs[-1]._answer)))
     finally:
         if as_json:
-            show_json([*map(_in_short, runs)])
+            show_json([*map(in_short, runs)])
     if runs and runs[-1].status == "waiting":
         ended = "The chat ends here, and reads no further line, until that run has ended."
         show(styled((ended, "dim")), to_stderr=True)
@@ -122,7 +92,7 @@ def resume(
     reply: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The answer to a workflow's question.")
     ] = None,
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who replies. Default: your login.")] = "",
+    by: By = "",
     target: Moved = None,
     model: Model = None,
     accept_changes: Annotated[
@@ -148,41 +118,6 @@ def resume(
     )
 
 
-def agent_of(
-    journal: Journal, run: RunState, target: str | None, model: list[str] | None = None
-) -> "Agent":
-    """Today's code under the name that the run gives, loaded in the folder where the run began."""
-    check_not_imported(run)
-    check_not_a_child(run)
-    if not (known_as := absolute(target) if target else run.launch.get("target")):
-        raise UsageError(
-            f"The agent of run {run.id} has no variable of its own in any module. "
-            "Give --target file.py:name, or use the agent's own methods from Python."
-        )
-    if Path(run.launch["folder"]).is_dir():
-        os.chdir(run.launch["folder"])
-    try:
-        with stdout_reserved():
-            return load(known_as, model, journal._store.location)
-    except UsageError as error:
-        moved = "" if target else " If the agent has moved, give --target."
-        raise UsageError(f"{str(error).rstrip('.')}.{moved}") from None
-
-
-def carry_out(agent: "Agent", work: Work, as_json: bool) -> None:
-    live = sys.stdout.isatty() and not as_json
-    report(_see_through(agent, work, live=live), as_json, answer_shown=live)
-
-
-def _see_through(agent: "Agent", work: Work, *, live: bool) -> Run:
-    done = _watch(work) if live else _await(work)
-    while (
-        live and sys.stdin.isatty() and ask_on_the_spot(Journal(agent._runner.store.location), done)
-    ):
-        done = _watch(partial(agent._runner.resume, done.id, False))
-    return done
-
-
 def _lines() -> Iterator[str]:
     if sys.stdin.isatty():
         with suppress(ImportError):
@@ -191,66 +126,3 @@ def _lines() -> Iterator[str]:
         while (line := input("> " * (sys.stdin.isatty() and sys.stdout.isatty()))) != "/exit":
             if line := line.removeprefix("\ufeff").strip():
                 yield line
-
-
-def _in_short(run: Run) -> Json:
-    return {"id": run.id, "status": run.status, "answer": run._answer}
-
-
-def _await(work: Work) -> Run:
-    with interruptible(_HOW_FAR), stdout_reserved():
-        return Job(work(None)).result()
-
-
-def _watch(work: Work) -> Run:
-    stream, view = Stream(work), LiveView(page_width())
-    with interruptible(_HOW_FAR):
-        for event in stream:
-            view.show(event)
-    return stream.run
-
-
-@contextmanager
-def interruptible(consequence: str) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        complain(f"Interrupted. {consequence}")
-        raise typer.Exit(1) from None
-
-
-def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
-    state = run._state
-    if as_json:
-        show_json(_in_short(run))
-    elif state.status == "done" and not answer_shown:
-        show(styled(as_text(run._answer)))
-    if state.status == "waiting":
-        approval = run.approval
-        next_steps = next_commands(run.id, asdict(approval) if approval else None)
-        show(styled((f"Run {state.id} is waiting. ", "yellow"), str(state.cause)), to_stderr=True)
-        show(styled(("\n".join(f"  {line}" for line in next_steps), "cyan")), to_stderr=True)
-        raise typer.Exit(3)
-    if state.status != "done":
-        complain(f"Run {state.id} {state.status}. {state.cause}")
-        raise typer.Exit(1)
-    if not as_json:
-        hint = f"Run {state.id} is done. See why: tellwhy why {state.id}"
-        show(styled((hint, "dim")), to_stderr=True)
-
-
-def attributes_of(given: list[str] | None) -> Json:
-    return dict(map(_attribute, given or ()))
-
-
-def _attribute(given: str) -> tuple[str, Any]:
-    """A value that reads as JSON, such as 3 or true, is that. Any other is a text."""
-    key, sign, value = given.partition("=")
-    if not sign or not key.strip():
-        raise UsageError(f"--user is KEY=VALUE, as in role=support, not {given!r}.")
-    try:
-        return key.strip(), json.loads(
-            value.lower() if value.lower() in ("true", "false") else value
-        )
-    except ValueError:
-        return key.strip(), value

@@ -11,8 +11,19 @@ from typing import Annotated, Any
 import typer
 
 from tellwhy import fleet
-from tellwhy.cli.output import AsJson, Db, Target, complain, show, show_json, span, stdout_reserved
-from tellwhy.cli.running import Conversation, Model, Scope, User, attributes_of
+from tellwhy.cli.options import (
+    AsJson,
+    Conversation,
+    Db,
+    Model,
+    Prompt,
+    Scope,
+    Target,
+    User,
+    attributes_of,
+    span,
+)
+from tellwhy.cli.output import complain, show, show_json, stdout_reserved
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import count
 from tellwhy.db.location import locate
@@ -30,7 +41,7 @@ Address = Annotated[
 
 def submit(
     target: Target,
-    prompt: Annotated[str, typer.Argument(help="What the agent should do.")],
+    prompt: Prompt,
     temporal: Address = None,
     key: Annotated[
         str | None,

@@ -1,0 +1,113 @@
+"""The arguments and options that several commands take, and how their values are read."""
+
+import json
+import re
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+
+from tellwhy.core.errors import UsageError
+from tellwhy.core.jsontext import Json
+
+Db = Annotated[
+    str | None,
+    typer.Option(
+        "--db", metavar="PATH_OR_URL", help="The journal. Default: TELLWHY_DB, else tellwhy.db."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+
+RunName = Annotated[str, typer.Argument(help="A run's id, the start of one, or `last`.")]
+Step = Annotated[int, typer.Option(metavar="N", help="The step, as `tellwhy why` numbers it.")]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="Only the last 12h, 7d or the like, or from a date on."),
+]
+OfAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most to list.")]
+
+By = Annotated[
+    str, typer.Option(metavar="NAME", help="Your name, for the record. Default: your login.")
+]
+Note = Annotated[str, typer.Option(metavar="TEXT", help="Your reason, for the record.")]
+
+Target = Annotated[
+    str,
+    typer.Argument(
+        help="The agent: file.py, file.py:name, module:name, a workflow's YAML file, or one of the "
+        "examples refund, weather, minutes and copywriter."
+    ),
+]
+Moved = Annotated[
+    str | None,
+    typer.Option("--target", metavar="TARGET", help="The run's agent, if its code has moved."),
+]
+Prompt = Annotated[str, typer.Argument(help="What the agent should do, in quotes.")]
+Model = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="M",
+        help="Another model than the agent's: openai:NAME, anthropic:NAME, ollama:NAME or local. "
+        "Repeat it to add fallbacks.",
+    ),
+]
+User = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY=VALUE",
+        help="A fact about the user, such as role=support, for the policy. Repeat it for more.",
+    ),
+]
+Conversation = Annotated[
+    str | None,
+    typer.Option(metavar="ID", help="Any name. Runs under the same one go on from each other."),
+]
+Scope = Annotated[
+    str | None,
+    typer.Option(metavar="S", help="Whose memories it has. Default: the id given with --user."),
+]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
+
+
+def moment(text: str | None) -> datetime | None:
+    if not text:
+        return None
+    try:
+        if _SPAN.fullmatch(text.strip().lower()):
+            return datetime.now().astimezone() - span(text, "--since")
+        return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
+
+
+def span(text: str, option: str) -> timedelta:
+    if not (match := _SPAN.fullmatch(text.strip().lower())):
+        raise UsageError(f"{option} is like 30s, 12h or 7d, not {text!r}.")
+    return timedelta(**{_UNITS[match[2]]: float(match[1])})
+
+
+def json_option(text: str, option: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise UsageError(f"""{option} is JSON, such as '"sent"' or '{{"id": 7}}'.""") from None
+
+
+def attributes_of(given: list[str] | None) -> Json:
+    return dict(map(_attribute, given or ()))
+
+
+def _attribute(given: str) -> tuple[str, Any]:
+    """A value that reads as JSON, such as 3 or true, is that. Any other is a text."""
+    key, sign, value = given.partition("=")
+    if not sign or not key.strip():
+        raise UsageError(f"--user is KEY=VALUE, as in role=support, not {given!r}.")
+    try:
+        return key.strip(), json.loads(
+            value.lower() if value.lower() in ("true", "false") else value
+        )
+    except ValueError:
+        return key.strip(), value
