@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -180,3 +181,28 @@ def test_sql_cannot_write_attach_or_run_for_ever(query, tellwhy):
     tellwhy("sql", query, "--timeout", "0.2", code=2)
 
     assert sql("SELECT * FROM events") == before and not Path("copy.db").exists()
+
+
+def test_help_puts_commands_under_what_they_are_for(tellwhy):
+    sections = tellwhy("--help").stdout.split("\n\n")
+
+    (waits,) = (one for one in sections if one.startswith("Answer a run that waits:"))
+    listed = [line.split()[0] for line in waits.splitlines()[1:]]
+    assert listed == ["approvals", "approve", "deny", "resolve"]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        "run TARGET PROMPT",
+        "check [RUN...]",
+        "resolve ID --by NAME --happened|--not-happened",
+        "policy check FILE [TARGET]",
+        "memory search QUERY",
+    ],
+)
+def test_a_usage_line_is_what_must_be_typed(usage, tellwhy):
+    printed = tellwhy(*takewhile(str.islower, usage.split()), "--help").stdout
+
+    assert printed.startswith(f"Usage: tellwhy {usage} [OPTIONS]\n")
+    assert not {*"<{"} & {*printed}

@@ -3,36 +3,57 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from keyword import iskeyword
 from typing import Annotated
 
 import typer
 
+from tellwhy.cli.helping import Command, Sections
 from tellwhy.cli.output import complain
 from tellwhy.core.errors import RunHeld, TellwhyError, Undelivered
 
-# Each module's commands, in the order of --help. Only the module that is needed is imported.
-_COMMANDS = {
-    "running": ("run", "chat", "resume"),
-    "reading": ("why", "runs", "sql"),
-    "checking": ("check", "import"),
-    "judging": ("feedback", "calibrate"),
-    "diagnosing": ("cause", "reflect", "correct"),
-    "replaying": ("replay", "fork", "rerun", "to-test"),
-    "comparing": ("diff", "backtest"),
-    "deciding": ("approvals", "approve", "deny", "resolve", "cancel"),
-    "auditing": ("stats", "receipt", "verify"),
-    "inspecting": ("tools", "graph", "policy"),
-    "remembering": ("memory",),
-    "operating": ("serve", "export", "erase", "prune"),
-    "scaling": ("submit", "worker", "migrate"),
+# The sections of --help, with each module's commands. Only the module that is needed is imported.
+_SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "Run an agent": {"running": ("run", "chat", "resume"), "deciding": ("cancel",)},
+    "Answer a run that waits": {"deciding": ("approvals", "approve", "deny", "resolve")},
+    "See what happened": {
+        "reading": ("runs", "why", "sql"),
+        "totals": ("stats",),
+        "operating": ("serve",),
+        "remembering": ("memory",),
+    },
+    "Find what went wrong": {
+        "checking": ("check", "import"),
+        "diagnosing": ("cause", "reflect"),
+        "replaying": ("rerun",),
+    },
+    "Try a fix, and keep it": {
+        "replaying": ("replay", "fork", "to-test"),
+        "comparing": ("diff", "backtest"),
+    },
+    "Judge runs": {"judging": ("feedback", "calibrate"), "diagnosing": ("correct",)},
+    "Look before you run": {"inspecting": ("tools", "graph", "policy")},
+    "Look after the journal": {
+        "auditing": ("receipt", "verify"),
+        "operating": ("export",),
+        "retaining": ("erase", "prune"),
+    },
+    "Use several machines": {"scaling": ("submit", "worker", "migrate")},
 }
-_GROUPS = ("policy", "memory")
+_GROUPS = {
+    "memory": (
+        "Look into what agents remember.",
+        ("list", "search", "show", "uses", "add", "forget", "working"),
+    ),
+    "policy": ("Check a policy file: policy check FILE [TARGET].", ("check",)),
+}
 
 
 def application(wanted: str = "") -> typer.Typer:
     app = typer.Typer(
+        cls=Sections,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -40,16 +61,33 @@ def application(wanted: str = "") -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_about)
-    homes = {name: home for home, names in _COMMANDS.items() for name in names}
-    for name in [wanted] if wanted in homes else homes:
-        module = import_module(f"tellwhy.cli.{homes[name]}")
+    places = {
+        name: (section, home)
+        for section, homes in _SECTIONS.items()
+        for home, names in homes.items()
+        for name in names
+    }
+    for name in [wanted] if wanted in places else places:
+        section, home = places[name]
+        module = import_module(f"tellwhy.cli.{home}")
         if name in _GROUPS:
-            app.add_typer(module.commands, name=name)
+            about, members = _GROUPS[name]
+            group = typer.Typer(no_args_is_help=True, help=about, short_help=about)
+            for member in members:
+                _add(group, member, getattr(module, f"{name}_{member}"))
+            app.add_typer(group, name=name, rich_help_panel=section)
         else:
-            command = getattr(module, name.replace("-", "_") + "_" * iskeyword(name))
-            first_sentence = " ".join(command.__doc__.split()).partition(". ")[0]
-            app.command(name, short_help=f"{first_sentence.rstrip('.')}.")(command)
+            _add(
+                app, name, getattr(module, name.replace("-", "_") + "_" * iskeyword(name)), section
+            )
     return app
+
+
+def _add(app: typer.Typer, name: str, function: Callable[..., None], section: str = "") -> None:
+    first_sentence = " ".join(str(function.__doc__).split()).partition(". ")[0].rstrip(".")
+    app.command(name, cls=Command, short_help=f"{first_sentence}.", rich_help_panel=section)(
+        function
+    )
 
 
 def _show_version(wanted: bool) -> None:
@@ -70,6 +108,7 @@ def _about(
     \b
     Try:  tellwhy run refund "Please refund order A-100, it arrived broken."
           tellwhy why last
+          tellwhy COMMAND --help
     """
 
 

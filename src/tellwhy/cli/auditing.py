@@ -15,11 +15,13 @@ _MOST_DAMAGE = 20  # lines
 
 
 def receipt(db: Db = None, as_json: AsJson = False) -> None:
-    """Print the head of every run's chain. Keep it where the journal's writers cannot reach.
+    """Print a receipt, to prove later that no run was changed.
+
+    Keep it where the journal's writers cannot reach.
 
     \b
-    tellwhy receipt > receipt.json
-    tellwhy verify --against receipt.json
+      tellwhy receipt > receipt.json
+      tellwhy verify --against receipt.json
     """
     show_json(Journal(db).receipt())
 

@@ -23,13 +23,16 @@ _MOST_PROBLEMS = 20  # lines
 
 
 def import_(
-    files: Annotated[list[Path], typer.Argument(help="Files or folders, gzipped or not.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE", help="Files or folders, gzipped or not.")
+    ],
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Import runs: OTLP traces, OpenAI or Anthropic message logs, or tau-bench files.
+    """Import other frameworks' runs, to check them too.
 
-    Importing twice adds nothing. If a record is broken, the others are kept and it exits with 2.
+    It reads OTLP traces, OpenAI or Anthropic message logs, and tau-bench files. Importing twice
+    adds nothing. If a record is broken, the others are kept and it exits with 2.
     """
     from tellwhy.interop.importing import Importer, files_in
 
@@ -55,23 +58,29 @@ def import_(
 
 
 def check(
-    runs: Annotated[list[str] | None, typer.Argument(help="Default: all runs.")] = None,
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="RUN", help="The runs to check. Default: all.")
+    ] = None,
     kind: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="K", help=f"Only findings of these kinds: {', '.join(get_args(Kind))}."
+            metavar="K", help=f"Only this kind, of {', '.join(get_args(Kind))}. Repeat it for more."
         ),
     ] = None,
     below: Annotated[
         float | None,
         typer.Option(
-            metavar="P", help="What counts as low confidence. Default: min_confidence, else 0.5."
+            metavar="P",
+            help="A confidence under this is low. Default: the agent's min_confidence, else 0.5.",
         ),
     ] = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find what went wrong, with evidence and without a model. Exits with 1 on any finding."""
+    """Find invented values, false claims of success and other faults.
+
+    It quotes its evidence and asks no model. Exits with 1 on any finding.
+    """
     kinds = {name.lower().replace("-", "_") for name in kind or get_args(Kind)}
     for unknown in kinds - {*get_args(Kind)}:
         raise UsageError(f"There is no kind {unknown}. {suggest(unknown, get_args(Kind))}")

@@ -28,7 +28,7 @@ _LISTED = 30  # calls
 
 
 def diff(first: RunName, second: RunName, db: Db = None, as_json: AsJson = False) -> None:
-    """Align two runs, and show where they part."""
+    """Set two runs side by side, and show where they part."""
     found = Journal(db).diff(first, second)
     if as_json:
         show_json(found)
@@ -58,7 +58,7 @@ def backtest(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show which past calls a policy would now block, ask about or allow, imported ones too."""
+    """Show which past calls a policy would judge otherwise. Imported calls count too."""
     journal = Journal(db)
     test, ids = journal._backtest(policy, moment(since), agent)
 

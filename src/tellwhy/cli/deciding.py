@@ -22,7 +22,7 @@ Told = Annotated[
 
 
 def approvals(db: Db = None, as_json: AsJson = False) -> None:
-    """List the calls that wait for a person, with their reasons and sources."""
+    """List what waits for a person, with reasons and sources."""
     waiting = Journal(db).approvals()
     if as_json:
         show_json([asdict(approval) for approval in waiting])
@@ -51,16 +51,23 @@ def resolve(
     by: Decider,
     happened: Annotated[
         bool,
-        typer.Option("--happened/--not-happened", help="One that did not happen is made again."),
+        typer.Option(
+            "--happened/--not-happened", help="If it did not happen, the call is made again."
+        ),
     ],
     result: Annotated[
-        str | None, typer.Option(metavar="JSON", help="What the tool would have returned.")
+        str | None,
+        typer.Option(metavar="JSON", help="If it happened, what the tool would have returned."),
     ] = None,
     note: Told = "",
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a write of unknown outcome took effect."""
+    """Say whether a write that was cut off took effect.
+
+    After a crash or a timeout nobody knows, so look in the system that the tool writes to.
+    `resume` carries the run on.
+    """
     value = None if result is None else json_option(result, "--result")
     run = Journal(db).resolve(approval, happened=happened, by=by, result=value, note=note)
     _confirm(run, approval, f"Resolved as {'' if happened else 'not '}having happened:", as_json)
@@ -73,7 +80,7 @@ def cancel(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """End a run for good, whether it waits or is at work in another process."""
+    """End a run for good. It may be waiting, or at work in another process."""
     state = Journal(db).cancel(run, by=by or login(), note=note)._state
     if as_json:
         show_json({"id": state.id, "status": state.status})

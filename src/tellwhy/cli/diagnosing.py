@@ -32,15 +32,19 @@ def cause(
         bool, typer.Option("--dry-run", help="Show the expected cost, and ask nothing.")
     ] = False,
     model: Annotated[
-        str | None, typer.Option(metavar="M", help="Default: the one that decided the step.")
+        str | None,
+        typer.Option(
+            metavar="M", help="The model to test. Default: the one that decided the step."
+        ),
     ] = None,
     target: Moved = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test what caused a step: remove parts of its context, and see what changes the decision.
+    """Test which part of its context decided a step.
 
-    It asks the model and runs no tool. The result is recorded, so `why` shows it.
+    It puts the step to the model again with parts removed, and runs no tool. The result is
+    recorded, so `why` shows it.
     """
     from tellwhy.diagnosis.cause.inquiry import Inquiry, decided_step
 
@@ -76,7 +80,7 @@ def reflect(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Report on a run: its outcome, scores, evidence, issues and root cause. It is recorded."""
+    """Report on a run's outcome, issues and root cause. The report is recorded."""
     with interruptible("Nothing was recorded."), stdout_reserved():
         report = Journal(db).reflect(run, model=model)
     _show(report, as_json)
@@ -90,16 +94,23 @@ def correct(
     because: Annotated[str, typer.Option(metavar="TEXT", help="What was wrong there.")],
     component: Annotated[
         str,
-        typer.Option(metavar="C", help="prompt, decision, tool, memory, policy, user or record."),
+        typer.Option(
+            metavar="C",
+            help="Where the fault lay: prompt, decision, tool, memory, policy, user or record.",
+        ),
     ] = "decision",
     outcome: Annotated[
-        str | None, typer.Option(metavar="O", help="succeeded, partial or failed.")
+        str | None,
+        typer.Option(metavar="O", help="How the run really ended: succeeded, partial or failed."),
     ] = None,
     by: By = "",
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Correct a run's reflection. It becomes an example for later ones of that agent."""
+    """Name a run's true root cause, where `reflect` was wrong.
+
+    The corrected report becomes an example for later ones on that agent.
+    """
     report = Journal(db).correct(
         run,
         step=step,

@@ -21,11 +21,8 @@ from tellwhy.core.wording import clip, count
 from tellwhy.explain.page import Page, Piece, styled
 from tellwhy.targets import load
 
-commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check a policy file.")
 
-
-@commands.command("check")
-def check_policy(
+def policy_check(
     file: Annotated[str, typer.Argument(help="The policy's YAML file.")],
     target: Annotated[
         str | None, typer.Argument(help="An agent, to check the names of tools and arguments too.")
@@ -71,7 +68,7 @@ def _rule(rule: Json) -> list[Piece]:
 
 
 def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
-    """Print the catalogue of tools that an agent's model sees."""
+    """Print an agent's tools, as its model sees them."""
     from tellwhy.tools.tool import catalogue_entry
 
     with stdout_reserved():

@@ -16,7 +16,8 @@ from tellwhy.runtime.interventions import login
 def feedback(
     run: RunName,
     judgement: Annotated[
-        Literal["good", "bad"], typer.Argument(case_sensitive=False, help="How it went.")
+        Literal["good", "bad"],
+        typer.Argument(case_sensitive=False, metavar="good|bad", help="How it went."),
     ],
     step: Annotated[int | None, typer.Option(metavar="N", help="Judge this step alone.")] = None,
     by: By = "",
@@ -24,7 +25,7 @@ def feedback(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Record a person's judgement of a run or of one step. The latest counts."""
+    """Mark a run, or one step, good or bad. The latest judgement counts."""
     good = judgement == "good"
     judged = Journal(db).feedback(run, good=good, step=step, by=by or login(), note=note)
     if as_json:
@@ -37,13 +38,19 @@ def feedback(
 
 def calibrate(
     error_rate: Annotated[
-        float, typer.Option(metavar="P", help="The share of wrong calls that may run unasked.")
+        float,
+        typer.Option(
+            metavar="P", help="Of the calls that run unasked, the share that may be wrong."
+        ),
     ] = 0.05,
     agent: OfAgent = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how reliable each kind of confidence has been, and suggest a min_confidence."""
+    """Suggest a min_confidence from people's feedback.
+
+    It shows how often steps were right, for each kind and level of confidence.
+    """
     report = Journal(db).calibrate(error_rate=error_rate, agent=agent)
     if as_json:
         show_json(report)

@@ -20,17 +20,27 @@ _POLL_SECONDS, _LONGEST_WAIT = 2, 60
 
 def serve(
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any free one."
+        ),
     ] = 7878,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    host: Annotated[
+        str,
+        typer.Option(
+            metavar="ADDRESS", help="The address to listen on. 0.0.0.0 lets other machines in."
+        ),
+    ] = "127.0.0.1",
     allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A name under which it is reached.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A host name that it answers to, besides localhost."),
     ] = None,
     db: Db = None,
 ) -> None:
-    """Serve the viewer, /metrics and /v1/traces. The first line is its address, token included.
+    """Show runs in a browser, and serve /metrics and /v1/traces.
 
-    The tokens are TELLWHY_TOKEN and TELLWHY_READ_TOKEN, or else new ones.
+    The first line is the address to open, token included. The tokens are TELLWHY_TOKEN and
+    TELLWHY_READ_TOKEN, or else new ones.
     """
     try:
         from tellwhy.web.serving import serve
@@ -42,15 +52,21 @@ def serve(
 
 
 def export(
-    runs: Annotated[list[str] | None, typer.Argument(help="Default: all that have ended.")] = None,
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="RUN", help="The runs to export. Default: all that have ended."),
+    ] = None,
     to: Annotated[
         str,
         typer.Option(
-            metavar="WHERE", help="A file, an OTLP/HTTP collector's URL, or - for stdout."
+            metavar="WHERE", help="A file, an OTLP/HTTP collector's URL, or - for standard output."
         ),
     ] = "-",
     format: Annotated[
-        str | None, typer.Option(metavar="F", help="otlp or jsonl. Default: otlp for a URL or .pb.")
+        str | None,
+        typer.Option(
+            metavar="F", help="otlp or jsonl. Default: otlp for a URL or a .pb file, else jsonl."
+        ),
     ] = None,
     content: Annotated[
         bool, typer.Option("--content", help="Include prompts, arguments, results and reasons.")

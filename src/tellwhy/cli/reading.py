@@ -34,12 +34,17 @@ def why(
         int | None, typer.Option(metavar="N", help="Tell one step, with nothing shortened.")
     ] = None,
     sent: Annotated[
-        bool, typer.Option("--sent", help="Print that step's request to the model, as JSON.")
+        bool, typer.Option("--sent", help="With --step: print its request to the model, as JSON.")
     ] = False,
     html: Annotated[
-        bool, typer.Option("--html", help="Make one offline page: a file, or what is piped.")
+        bool,
+        typer.Option(
+            "--html", help="Make one offline web page of the run, as RUN.html unless it is piped."
+        ),
     ] = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where that page goes.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write that page to this file.")
+    ] = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -69,7 +74,8 @@ def runs(
     limit: Limit = 50,
     agent: OfAgent = None,
     status: Annotated[
-        str | None, typer.Option(metavar="S", help=f"One of {', '.join(get_args(Status))}.")
+        str | None,
+        typer.Option(metavar="S", help=f"Only one status: {', '.join(get_args(Status))}."),
     ] = None,
     db: Db = None,
     as_json: AsJson = False,
@@ -102,11 +108,12 @@ def sql(
 ) -> None:
     """Query the journal, read-only.
 
+    The views are runs, decisions, tool_calls, answers, findings, feedback, reflections, recalls
+    and flight_events.
+
     \b
-    The views are runs, decisions, tool_calls, answers, findings, feedback, reflections,
-    recalls and flight_events.
+      tellwhy sql "SELECT * FROM decisions LIMIT 1" --json
       tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
-      tellwhy sql "PRAGMA table_info(decisions)"
     """
     if not 0 < timeout <= 86_400:
         raise UsageError(f"--timeout is a number of seconds, up to a day, not {timeout:g}.")

@@ -18,17 +18,17 @@ if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy memory list` shows it.")]
-Scope = Annotated[str, typer.Option(metavar="S", help="Whose memories.")]
-OfKind = Annotated[Kind | None, typer.Option(case_sensitive=False, help="Only this kind.")]
+Scope = Annotated[str, typer.Option(metavar="S", help="Whose memories, such as a user's id.")]
+OfKind = Annotated[
+    Kind | None,
+    typer.Option(case_sensitive=False, metavar="K", help="Only conversation, entity or skill."),
+]
 
-commands = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Look into what agents remember."
-)
 
-
-@commands.command("list")
-def list_(
-    scope: Annotated[str | None, typer.Option(metavar="S", help="Default: all scopes.")] = None,
+def memory_list(
+    scope: Annotated[
+        str | None, typer.Option(metavar="S", help="Whose memories. Default: everyone's.")
+    ] = None,
     kind: OfKind = None,
     past: Annotated[
         bool, typer.Option("--past", help="The superseded and forgotten ones too.")
@@ -47,20 +47,23 @@ def list_(
         show(styled("No memories."))
 
 
-@commands.command()
-def search(
+def memory_search(
     query: Annotated[str, typer.Argument(help="A question, or some words.")],
     scope: Scope = DEFAULT_SCOPE,
-    k: Annotated[int, typer.Option("-k", "--limit", metavar="N", help="The most hits.")] = 5,
+    limit: Limit = 5,
     kind: OfKind = None,
-    threshold: Annotated[bool, typer.Option(help="Leave out what is unrelated.")] = True,
-    keywords: Annotated[bool, typer.Option("--keywords", help="Load no model.")] = False,
+    no_threshold: Annotated[
+        bool, typer.Option("--no-threshold", help="List the nearest, however unrelated.")
+    ] = False,
+    keywords: Annotated[
+        bool, typer.Option("--keywords", help="Search by keywords alone, and load no model.")
+    ] = False,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
     """Search as an agent would, and explain each score. It does not count as an access."""
     memory = _memory(db, by_keywords=keywords, scope=scope)
-    hits = memory._search(query, scope, k, kind, None, rerank=True, threshold=threshold)
+    hits = memory._search(query, scope, limit, kind, None, rerank=True, threshold=not no_threshold)
     if as_json:
         show_json([*map(asdict, hits)])
         return
@@ -73,14 +76,24 @@ def search(
     show(lines.text() if hits else styled(none))
 
 
-@commands.command()
-def add(
+def memory_add(
     text: Annotated[str, typer.Argument(help="What to remember.")],
     scope: Scope = DEFAULT_SCOPE,
     about: Annotated[
-        str | None, typer.Option(metavar="NAME", help="It supersedes older ones about the same.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Its subject, such as address. It supersedes older memories about that.",
+        ),
     ] = None,
-    trust: Annotated[Trust, typer.Option(case_sensitive=False, help="In its source.")] = "high",
+    trust: Annotated[
+        Trust,
+        typer.Option(
+            case_sensitive=False,
+            metavar="T",
+            help="How far its source is trusted: low, medium or high.",
+        ),
+    ] = "high",
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -91,9 +104,8 @@ def add(
     show_json({"id": id}) if as_json else show(styled(id))
 
 
-@commands.command("show")
-def show_(id: Id, db: Db = None, as_json: AsJson = False) -> None:
-    """Show a memory: where it came from, what it superseded, and which runs used it."""
+def memory_show(id: Id, db: Db = None, as_json: AsJson = False) -> None:
+    """Show a memory, where it came from and which runs used it."""
     memory = _memory(db)
     entry = memory.get(id)
     older, used = memory._table.superseded_by(entry), memory.uses(id)
@@ -122,16 +134,14 @@ def show_(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     show(lines.text())
 
 
-@commands.command()
-def uses(id: Id, db: Db = None, as_json: AsJson = False) -> None:
-    """List the runs that recalled a memory, and the calls that took a value from it."""
+def memory_uses(id: Id, db: Db = None, as_json: AsJson = False) -> None:
+    """List the runs and calls that drew on a memory."""
     used, lines = _memory(db).uses(id), Lines(page_width(), whole=True)
     _tell_uses(lines, used)
     show_json(used) if as_json else show(lines.text())
 
 
-@commands.command()
-def forget(id: Id, db: Db = None, as_json: AsJson = False) -> None:
+def memory_forget(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     """Forget a memory for good. Runs that were shown it keep what they were shown."""
     memory = _memory(db)
     memory.forget(id)
@@ -140,9 +150,8 @@ def forget(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     show_json({"id": id, "recalled_by": runs}) if as_json else show(styled(f"Forgot {id}.{kept}"))
 
 
-@commands.command()
-def working(run: RunName = "last", db: Db = None, as_json: AsJson = False) -> None:
-    """Show a run's working memory, how it changed over the conversation, and where it drifted."""
+def memory_working(run: RunName = "last", db: Db = None, as_json: AsJson = False) -> None:
+    """Show a run's working memory, its changes and where it drifted."""
     found = Journal(db).working_memory(run)
     if as_json:
         show_json(found)

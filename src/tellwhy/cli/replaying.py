@@ -23,7 +23,8 @@ from tellwhy.runtime.background import Job
 from tellwhy.targets import relative
 
 Which = Annotated[
-    str | None, typer.Option(metavar="K", help="If the step made several: its tool or its number.")
+    str | None,
+    typer.Option(metavar="K", help="Which call, if the step made several: its tool or its number."),
 ]
 RunWrites = Annotated[
     bool, typer.Option("--run-writes", help="Really run tools that change something.")
@@ -35,14 +36,18 @@ def replay(
     target: Moved = None,
     ignore_prompt: Annotated[
         bool,
-        typer.Option("--ignore-prompt", help="Go on although the model is now asked otherwise."),
+        typer.Option(
+            "--ignore-prompt",
+            help="Pass over changes to the instructions and the tools' descriptions.",
+        ),
     ] = False,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Put today's agent and policy to a run's recorded replies and results, offline.
+    """See whether today's code and policy would do as a run did.
 
-    No model is asked and no tool runs. Exits with 1 at the first difference.
+    It uses the recorded replies and results, so no model is asked and no tool runs. Exits with 1
+    at the first difference.
     """
     journal = Journal(db)
     record = journal._store.record(journal._store.root(run))
@@ -67,11 +72,15 @@ def fork(
     run: RunName,
     step: Step,
     result: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Keep the step's call, with this result.")
+        str | None,
+        typer.Option(metavar="JSON", help="Keep the step's call, and give it this result."),
     ] = None,
     call: Which = None,
     instructions: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Default: the agent's, as they are today.")
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="Other instructions. Default: the agent's, as they are today."
+        ),
     ] = None,
     model: Model = None,
     run_writes: RunWrites = False,
@@ -79,9 +88,10 @@ def fork(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Begin a new run at a step of an old one, and see what would have happened.
+    """Begin a new run at a step of an old one, with something changed.
 
-    Reads run, writes are stubbed, and no approval carries over.
+    Reading tools run for real, writing ones are stubbed, and no approval carries over.
+    `tellwhy diff RUN last` then shows where the two part.
     """
     from tellwhy.replay import forks
 
@@ -103,7 +113,7 @@ def rerun(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make one recorded call again, alone, to tell a wrong decision from a broken tool.
+    """Make one recorded call again, to see whether its tool is broken.
 
     It passes today's policy, and is recorded as a run of its own. No model is asked.
     """
@@ -121,10 +131,18 @@ def rerun(
 
 def to_test(
     run: RunName,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Such as tests/test_refund.py.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="Such as tests/test_refund.py. A .json fixture goes beside it."
+        ),
+    ],
     step: Annotated[
         list[int] | None,
-        typer.Option(metavar="N", help="A step that went wrong. Default: those marked bad."),
+        typer.Option(
+            metavar="N",
+            help="A step that a live model must not take again. Default: those marked bad.",
+        ),
     ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace the files if they exist.")
@@ -133,9 +151,10 @@ def to_test(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a pytest file, and its fixture, that hold the agent to what it does today in this run.
+    """Turn a run into a pytest file.
 
-    The test needs no journal, key or network. With TELLWHY_LIVE=1 it also asks a real model.
+    The test holds the agent to what it does today with the recorded replies, and needs no journal,
+    key or network. With TELLWHY_LIVE=1 it also asks a real model.
     """
     from tellwhy.replay.fixtures import fixture_of
     from tellwhy.replay.playback import Playback, described

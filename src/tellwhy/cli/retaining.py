@@ -13,8 +13,11 @@ from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
-Shrink = Annotated[
-    bool, typer.Option(help="Rewrite the file afterwards. Runs wait for that, for up to 30 s.")
+NoShrink = Annotated[
+    bool,
+    typer.Option(
+        "--no-shrink", help="Skip the rewriting of the database, for which runs would wait."
+    ),
 ]
 
 
@@ -23,12 +26,12 @@ def erase(
         list[str] | None, typer.Argument(metavar="RUN", help="The runs to erase.")
     ] = None,
     conversation: Annotated[
-        str | None, typer.Option(metavar="ID", help="Or all the runs of this.")
+        str | None, typer.Option(metavar="ID", help="Erase every run of this conversation.")
     ] = None,
     by: By = "",
     note: Note = "",
     dry_run: DryRun = False,
-    shrink: Shrink = True,
+    no_shrink: NoShrink = False,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -37,7 +40,7 @@ def erase(
     It follows the text to the run's team, forks, later turns and memories.
     """
     journal, named = Journal(db), runs or []
-    settings: Json = {"conversation": conversation, "by": by, "note": note, "shrink": shrink}
+    settings: Json = {"conversation": conversation, "by": by, "note": note, "shrink": not no_shrink}
     if sys.stdin.isatty() and sys.stdout.isatty() and not (dry_run or as_json):
         _show_erasure(journal.erase(*named, **settings, dry_run=True))
         typer.confirm("This cannot be undone. Erase?", abort=True)
@@ -45,29 +48,33 @@ def erase(
     show_json(done) if as_json else _show_erasure(done)
     if not (dry_run or done["purged"]):
         complain(
-            "The database's files may still hold the text. Repeat this, with shrinking, when no "
-            "other program is reading the journal."
+            "The database's files may still hold the text. Repeat this, without --no-shrink, when "
+            "no other program is reading the journal."
         )
         raise typer.Exit(1)
 
 
 def prune(
-    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 7d, which we suggest.")],
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="Prune runs older than this, such as 7d.")
+    ],
     keep: Annotated[
-        float, typer.Option(metavar="SHARE", help="Of the plain runs, as a sample.")
+        float, typer.Option(metavar="SHARE", help="The share of plain runs that stay, as a sample.")
     ] = 0.1,
     slow: Annotated[
         str, typer.Option(metavar="SPAN", help="Runs that took this long stay.")
     ] = "60s",
     by: By = "",
     dry_run: DryRun = False,
-    shrink: Shrink = True,
+    no_shrink: NoShrink = False,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Drop the detail of old runs, but keep that of failed, slow, flagged and approved ones."""
+    """Drop the detail of old runs. Failed, slow, flagged and approved ones stay whole."""
     age, long = span(older_than, "--older-than"), span(slow, "--slow")
-    done = Journal(db).prune(age, keep=keep, slow=long, by=by, dry_run=dry_run, shrink=shrink)
+    done = Journal(db).prune(
+        age, keep=keep, slow=long, by=by, dry_run=dry_run, shrink=not no_shrink
+    )
     if as_json:
         show_json(done)
         return

@@ -43,7 +43,13 @@ def run(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run an agent and print its answer. Exits with 3 if it waits, and 1 if it has no answer."""
+    """Run an agent or a workflow, and print its answer.
+
+    Exits with 3 if the run waits for a person, and with 1 if it ends without an answer.
+
+    \b
+      tellwhy run shop.py "Refund order A-100" --model openai:gpt-5
+    """
     with stdout_reserved():
         agent = load(target, model, db)
     opening = agent._runner.opening(prompt, attributes_of(user), conversation, scope)

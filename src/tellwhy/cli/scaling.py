@@ -34,7 +34,9 @@ from tellwhy.targets import load
 Address = Annotated[
     str | None,
     typer.Option(
-        "--temporal", metavar="HOST:PORT", help="Default: TEMPORAL_ADDRESS, else localhost:7233."
+        "--temporal",
+        metavar="HOST:PORT",
+        help="Temporal's server. Default: TEMPORAL_ADDRESS, else localhost:7233.",
     ),
 ]
 
@@ -45,7 +47,11 @@ def submit(
     temporal: Address = None,
     key: Annotated[
         str | None,
-        typer.Option("--key", metavar="KEY", help="Under one key, only one run is made."),
+        typer.Option(
+            "--key",
+            metavar="KEY",
+            help="Such as a ticket's number. Submitting it again makes no second run.",
+        ),
     ] = None,
     model: Model = None,
     user: User = None,
@@ -73,9 +79,16 @@ def submit(
 
 
 def worker(
-    targets: Annotated[list[str], typer.Argument(help="The agents whose runs it advances.")],
+    targets: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TARGET", help="The agents whose runs it advances, each as for `run`."
+        ),
+    ],
     temporal: Address = None,
-    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Runs at once.")] = 16,
+    concurrency: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many runs at once.")
+    ] = 16,
     grace: Annotated[
         str, typer.Option(metavar="SPAN", help="How long a stop waits for steps to end.")
     ] = "30s",

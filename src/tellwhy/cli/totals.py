@@ -21,12 +21,20 @@ def stats(
     since: Since = None,
     agent: OfAgent = None,
     by: Annotated[
-        Period | None, typer.Option(case_sensitive=False, help="Default: what fits the page.")
+        Period | None,
+        typer.Option(
+            case_sensitive=False,
+            metavar="PERIOD",
+            help="A row for each minute, hour, day or month. Default: what fits the page.",
+        ),
     ] = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Sum up runs: verdicts over time and by version, findings, failures, weak actions and cost."""
+    """Sum up runs: verdicts, findings, failures and cost.
+
+    Verdicts are also given over time, and for each version of the instructions and the policy.
+    """
     figures = Journal(db).stats(since=moment(since), agent=agent, by=by)
     if as_json:
         show_json(figures)
