@@ -13,6 +13,8 @@ from support.journal import column, sql
 from support.provider import chat, failure, function
 from support.shop import scripted
 
+from tellwhy.cli.live import LiveView
+from tellwhy.core.events import Event
 from tellwhy.testing import call
 
 AGENT = """
@@ -85,6 +87,7 @@ def test_a_failed_run_exits_with_1_and_one_line(provider, tellwhy):
 
     assert json.loads(done.stdout)["answer"] is None
     assert done.stderr.count("\n") == 1 and "OPENAI_API_KEY" in done.stderr
+    assert f"tellwhy why {column('SELECT id FROM runs')[0]}" in done.stderr
 
 
 def test_ctrl_c_ends_the_run_on_record():
@@ -102,6 +105,8 @@ def test_ctrl_c_ends_the_run_on_record():
     ("arguments", "advice"),
     [
         (["run", "refnud", "Hi"], "Did you mean refund?"),
+        (["run", "greeter", "Hi"], "Did you mean greeter.py?"),
+        (["runs", "--agent", "\udcff"], "--agent is a text"),
         (["run", "nowhere.py:agent", "Hi"], "There is no file nowhere.py"),
         (["run", "nowhere:agent", "Hi"], "There is no module nowhere"),
         (["run", "broken.py:agent", "Hi"], "broken.py, line 2: Tool f: a model cannot fill *names"),
@@ -206,3 +211,70 @@ def test_a_usage_line_is_what_must_be_typed(usage, tellwhy):
 
     assert printed.startswith(f"Usage: tellwhy {usage} [OPTIONS]\n")
     assert not {*"<{"} & {*printed}
+
+
+def test_the_list_does_not_say_that_a_waiting_run_has_no_findings(tellwhy):
+    Path("policy.yaml").write_text("default: ask")
+    run = scripted(call("refund", order_id="A-109", amount=8), policy="policy.yaml").run("A-100")
+    assert run.status == "waiting" and run.findings
+
+    listed = tellwhy("runs")
+
+    assert " ? " in listed.stdout and "when a run ends" in listed.stderr
+    assert json.loads(tellwhy("runs", "--json").stdout)[0]["findings"] is None
+
+
+@pytest.mark.parametrize("command", [["runs"], ["stats"], ["calibrate"], ["backtest", "p.yaml"]])
+def test_a_misspelt_agent_is_pointed_out(command, tellwhy):
+    Path("p.yaml").write_text("default: block")
+    scripted("Hello.").run("Hi")
+
+    assert "Did you mean refunds?" in tellwhy(*command, "--agent", "refnds").stderr
+    assert not tellwhy(*command, "--agent", "refunds").stderr
+
+
+def test_a_piped_answer_keeps_its_tabs_and_moves_no_cursor(tellwhy):
+    Path("table.py").write_text(AGENT.replace("Greeted.", r"a\tb\x1b[2J"), "utf-8")
+
+    assert tellwhy("run", "table.py:agent", "Go").stdout == "a\tb\\x1b[2J\n"
+
+
+def test_a_user_attribute_that_is_no_json_stays_as_it_was_typed(tellwhy):
+    typed = {"name": "NaN", "code": "1e999", "deep": "[" * 5000}
+    options = [f"--user={key}={value}" for key, value in typed.items()]
+
+    tellwhy("run", "greeter.py:agent", "Go", *options, "--user", "level=3")
+
+    body = json.loads(column("SELECT body FROM events WHERE seq = 1")[0])
+    assert body["user"] == typed | {"level": 3}
+
+
+@pytest.mark.parametrize(
+    ("typed", "code", "answers"), [(b"Hi\r\n/exit\r\nMore\r\n", 0, 1), ("你好".encode("gbk"), 2, 0)]
+)
+def test_a_chat_reads_a_file_from_windows_or_says_why_not(typed, code, answers):
+    command = [sys.executable, "-m", "tellwhy", "chat", "greeter.py:agent", "--json"]
+    strict = os.environ | {"PYTHONIOENCODING": "utf-8"}
+
+    done = subprocess.run(command, input=typed, env=strict, capture_output=True)
+
+    assert (done.returncode, len(json.loads(done.stdout))) == (code, answers)
+
+
+def test_one_huge_cell_is_piped_whole_and_widens_no_other_row(tellwhy):
+    scripted("x" * 50_000).run("Go")
+
+    printed = tellwhy("sql", "SELECT answer, 1 FROM runs UNION ALL SELECT 'short', 2").stdout
+
+    assert [len(line) for line in printed.splitlines()] == [103, 50_003, 103]
+
+
+def test_children_at_work_together_are_shown_at_one_depth(capsys):
+    view, made = LiveView(80), {"call": "c", "tool": "look"}
+    for id, parent in (("boss", None), ("first", "boss"), ("second", "boss")):
+        facts = {"agent": id} | ({"parent_id": parent} if parent else {})
+        view.show(Event(id, 1, "run_started", "", 0, facts, {"manifest": {"models": ["m"]}}))
+    for id in ("first", "second"):
+        view.show(Event(id, 2, "call", "", 1, made, {"arguments": {}}))
+
+    assert capsys.readouterr().out.splitlines()[1:] == ["   │ 1  look()"] * 2

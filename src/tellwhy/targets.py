@@ -64,9 +64,10 @@ def _find(target: str) -> "Agent":
 
         return Workflow.load(place)
     if not all(part.isidentifier() for part in place.split(".")):
+        files = [file.name for file in Path().iterdir() if _is_file(file.name)]
         raise UsageError(
             f"Unknown target {target!r}. Give file.py:name, module:name, a workflow's YAML file or "
-            f"a bundled example: {', '.join(bundled)}.{did_you_mean(target, bundled)}"
+            f"a bundled example: {', '.join(bundled)}.{did_you_mean(target, [*bundled, *files])}"
         )
     return _agent_in(import_module(place), name, place)
 

@@ -12,10 +12,19 @@ import typer
 
 from tellwhy.cli.asking import ask_on_the_spot
 from tellwhy.cli.live import LiveView
-from tellwhy.cli.output import complain, interruptible, page_width, show, show_json, stdout_reserved
+from tellwhy.cli.output import (
+    complain,
+    hint,
+    interruptible,
+    page_width,
+    show,
+    show_answer,
+    show_json,
+    stdout_reserved,
+)
 from tellwhy.core.approvals import next_commands
 from tellwhy.core.errors import UsageError
-from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
@@ -90,7 +99,7 @@ def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
     if as_json:
         show_json(in_short(run))
     elif state.status == "done" and not answer_shown:
-        show(styled(as_text(run._answer)))
+        show_answer(run._answer)
     if state.status == "waiting":
         approval = run.approval
         next_steps = next_commands(run.id, asdict(approval) if approval else None)
@@ -98,8 +107,7 @@ def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
         show(styled(("\n".join(f"  {line}" for line in next_steps), "cyan")), to_stderr=True)
         raise typer.Exit(3)
     if state.status != "done":
-        complain(f"Run {state.id} {state.status}. {state.cause}")
+        complain(f"Run {state.id} {state.status}. {state.cause} See why: tellwhy why {state.id}")
         raise typer.Exit(1)
     if not as_json:
-        hint = f"Run {state.id} is done. See why: tellwhy why {state.id}"
-        show(styled((hint, "dim")), to_stderr=True)
+        hint(f"Run {state.id} is done. See why: tellwhy why {state.id}")

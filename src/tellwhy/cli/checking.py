@@ -11,7 +11,14 @@ from typing import Annotated, Any, get_args
 import typer
 
 from tellwhy.cli.options import AsJson, Db
-from tellwhy.cli.output import complain, page_width, progress_bar, show, show_json, show_json_list
+from tellwhy.cli.output import (
+    complain,
+    page_width,
+    progress_bar,
+    show,
+    show_json,
+    show_json_list,
+)
 from tellwhy.core.errors import UsageError
 from tellwhy.core.findings import Finding, Kind
 from tellwhy.core.wording import clip, count, suggest
@@ -47,8 +54,8 @@ def import_(
             len(new) < len(done.runs)
         )
         only = f" {done.runs[0]['id']}" if len(done.runs) == 1 else ""
-        hint = f" Next: tellwhy check{only}" if done.runs else ""
-        show(styled(f"Imported {count(len(new), 'run')}.{known}", (hint, "dim")))
+        advice = f" Next: tellwhy check{only}" if done.runs else ""
+        show(styled(f"Imported {count(len(new), 'run')}.{known}", (advice, "dim")))
     for problem in done.problems[:_MOST_PROBLEMS]:
         complain(problem)
     if len(done.problems) > _MOST_PROBLEMS:

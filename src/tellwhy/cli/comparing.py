@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.options import AsJson, Db, OfAgent, RunName, Since, moment
+from tellwhy.cli.options import AsJson, Db, OfAgent, RunName, Since, checked_agent, moment
 from tellwhy.cli.output import (
     VERDICT_STYLES,
     page_width,
@@ -16,6 +16,7 @@ from tellwhy.cli.output import (
     show_json,
     show_json_list,
     show_table,
+    warn,
 )
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import call_text, clip, count
@@ -60,7 +61,7 @@ def backtest(
 ) -> None:
     """Show which past calls a policy would judge otherwise. Imported calls count too."""
     journal = Journal(db)
-    test, ids = journal._backtest(policy, moment(since), agent)
+    test, ids = journal._backtest(policy, moment(since), checked_agent(journal._store, agent))
 
     def changes() -> Iterator[Json]:
         with progress_bar(
@@ -83,7 +84,7 @@ def backtest(
     if test.idle_rules:
         warnings.append(f"No call was covered by: {', '.join(test.idle_rules)}. Check `tool`.")
     for warning in warnings:
-        show(styled((warning, "yellow")), to_stderr=True)
+        warn(warning)
 
 
 def _differences(lines: Lines, lead: str, differences: list[Json]) -> None:

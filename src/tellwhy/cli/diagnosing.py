@@ -6,7 +6,14 @@ import typer
 
 from tellwhy.cli.attending import agent_of
 from tellwhy.cli.options import AsJson, By, Db, Moved, RunName, Step
-from tellwhy.cli.output import interruptible, page_width, show, show_json, stdout_reserved
+from tellwhy.cli.output import (
+    interruptible,
+    page_width,
+    show,
+    show_json,
+    stdout_reserved,
+    warn,
+)
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
@@ -85,7 +92,7 @@ def reflect(
         report = Journal(db).reflect(run, model=model)
     _show(report, as_json)
     if report["model_error"] and as_json:
-        show(styled((f"No review: {report['model_error']}", "yellow")), to_stderr=True)
+        warn(f"No review: {report['model_error']}")
 
 
 def correct(

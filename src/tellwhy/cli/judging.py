@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tellwhy.cli.options import AsJson, By, Db, Note, OfAgent, RunName
+from tellwhy.cli.options import AsJson, By, Db, Note, OfAgent, RunName, checked_agent
 from tellwhy.cli.output import show, show_json, show_table
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count, percent
@@ -32,8 +32,8 @@ def feedback(
         show_json({"id": judged.id, "step": step, "good": good})
         return
     what = f"Step {step} of run" if step else "Run"
-    hint = "" if good or step else " To calibrate with it, name the wrong step too, with --step."
-    show(styled(f"{what} {judged.id} is marked {judgement}.", (hint, "dim")))
+    advice = "" if good or step else " To calibrate with it, name the wrong step too, with --step."
+    show(styled(f"{what} {judged.id} is marked {judgement}.", (advice, "dim")))
 
 
 def calibrate(
@@ -51,7 +51,8 @@ def calibrate(
 
     It shows how often steps were right, for each kind and level of confidence.
     """
-    report = Journal(db).calibrate(error_rate=error_rate, agent=agent)
+    journal = Journal(db)
+    report = journal.calibrate(error_rate=error_rate, agent=checked_agent(journal._store, agent))
     if as_json:
         show_json(report)
         return

@@ -28,7 +28,9 @@ class LiveView:
             self._writing = False
         facts, body = event.facts, event.body
         tools = self._tools[event.run_id]
-        deeper = self._depth + 1 if self._depths else 0
+        # A child that is resumed names no parent, and follows that parent's call.
+        above = self._depths.get(facts.get("parent_id", ""), self._depth)
+        deeper = above + 1 if self._depths else 0
         self._depth = self._depths.setdefault(event.run_id, deeper)
         match event.kind:
             case "run_started" if not self._depth:

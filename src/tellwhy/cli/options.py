@@ -7,8 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
+from tellwhy.cli.output import warn
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
+from tellwhy.core.wording import checked_name, suggest
+from tellwhy.journal.store import Store
+from tellwhy.web.listing import agents
 
 Db = Annotated[
     str | None,
@@ -72,6 +76,13 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 _SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
 
 
+def checked_agent(store: Store, agent: str | None) -> str | None:
+    """With a warning for a misspelt one, as an empty report would look like good news."""
+    if agent is not None and checked_name(agent, "--agent") not in (known := agents(store)):
+        warn(f"No run is of an agent named {agent}. {suggest(agent, known)}")
+    return agent
+
+
 def moment(text: str | None) -> datetime | None:
     if not text:
         return None
@@ -91,8 +102,8 @@ def span(text: str, option: str) -> timedelta:
 
 def json_option(text: str, option: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
+        return _json(text)
+    except ValueError:
         raise UsageError(f"""{option} is JSON, such as '"sent"' or '{{"id": 7}}'.""") from None
 
 
@@ -106,8 +117,15 @@ def _attribute(given: str) -> tuple[str, Any]:
     if not sign or not key.strip():
         raise UsageError(f"--user is KEY=VALUE, as in role=support, not {given!r}.")
     try:
-        return key.strip(), json.loads(
-            value.lower() if value.lower() in ("true", "false") else value
-        )
+        return key.strip(), _json(value.lower() if value.lower() in ("true", "false") else value)
     except ValueError:
         return key.strip(), value
+
+
+def _json(text: str) -> Any:
+    """Python would also read NaN, Infinity and 1e999, which the journal cannot hold as numbers."""
+    try:
+        json.dumps(value := json.loads(text), allow_nan=False)
+    except RecursionError as error:
+        raise ValueError(text) from error
+    return value

@@ -11,11 +11,11 @@ from typing import Any
 
 import typer
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, OverflowMethod
 from rich.text import Text
 
 from tellwhy.core.errors import UsageError
-from tellwhy.core.jsontext import dumps
+from tellwhy.core.jsontext import as_text, dumps
 from tellwhy.explain.page import Piece, safe, styled
 
 VERDICT_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
@@ -30,6 +30,11 @@ def page_width() -> int:
 
 def show(text: Text, *, end: str = "\n", to_stderr: bool = False) -> None:
     Console(stderr=to_stderr).print(text, end=end, soft_wrap=True)
+
+
+def show_answer(answer: Any) -> None:
+    """With its tabs, as it may be piped into a file."""
+    print("\t".join(map(safe, as_text(answer).split("\t"))), flush=True)
 
 
 def show_json(value: Any) -> None:
@@ -58,6 +63,14 @@ def progress_bar(doing: str, total: int, *, wanted: bool = True) -> Iterator[Cal
         yield lambda amount: bar.advance(task, amount)
 
 
+def hint(message: str) -> None:
+    show(styled((message, "dim")), to_stderr=True)
+
+
+def warn(message: str) -> None:
+    show(styled((message, "yellow")), to_stderr=True)
+
+
 def complain(message: str) -> None:
     show(styled(("error: ", "bold red"), " ".join(message.split())), to_stderr=True)
 
@@ -72,10 +85,14 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
         while limit > _NARROWEST_COLUMN and sum(min(width, limit) for width in widths) > room:
             limit -= 1
         widths = [min(width, limit) for width in widths]
+    else:  # nothing is shortened, and one huge cell does not widen every row
+        widths = [min(width, _WIDEST_PAGE) for width in widths]
+    overflow: OverflowMethod = "ellipsis" if sys.stdout.isatty() else "ignore"
     lines = []
     for row in table:
         for cell, width in zip(row, widths, strict=True):
-            cell.truncate(width, overflow="ellipsis", pad=cell is not row[-1])
+            cell.truncate(width, overflow=overflow)
+            cell.pad_right(max(width - cell.cell_len, 0))
         lines.append(Text("  ").join(row))
         lines[-1].rstrip()
     show(Text("\n").join(lines))

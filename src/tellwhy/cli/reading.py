@@ -10,10 +10,18 @@ from typing import Annotated, get_args
 
 import typer
 
-from tellwhy.cli.options import AsJson, Db, Limit, OfAgent, RunName
-from tellwhy.cli.output import complain, page_width, show, show_json, show_table, write_file
+from tellwhy.cli.options import AsJson, Db, Limit, OfAgent, RunName, checked_agent
+from tellwhy.cli.output import (
+    complain,
+    hint,
+    page_width,
+    show,
+    show_json,
+    show_table,
+    write_file,
+)
 from tellwhy.core.errors import UsageError
-from tellwhy.core.events import Event, Status
+from tellwhy.core.events import OPEN, Event, Status
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import clip, count
@@ -51,17 +59,17 @@ def why(
     """Tell what a run did, why, and how that is known."""
     from tellwhy.explain.account import account  # `runs` starts quicker without it
 
+    if (html or out) and (sent or as_json or step is not None):
+        raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
+    if sent and step is None:
+        raise UsageError("--sent needs --step N.")
     store = Store(locate(db))
     events = unsealed(store.undamaged(store.find(run)))
     state = store.completed(RunState.fold(events))
-    if (html or out) and (sent or as_json or step):
-        raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
     if html or out:
         _write_page(state, events, out)
         return
     story = account(state, step)
-    if sent and step is None:
-        raise UsageError("--sent needs --step N.")
     if sent and step:
         show_json(request_of(events, step))
     elif as_json:
@@ -83,21 +91,23 @@ def runs(
     """List runs, newest first."""
     if status and status.lower() not in get_args(Status):
         raise UsageError(f"--status is one of {', '.join(get_args(Status))}, not {status!r}.")
-    rows = Store(locate(db)).runs(limit + 1, agent, status and status.lower())
+    store = Store(locate(db))
+    found = store.runs(limit + 1, checked_agent(store, agent), status and status.lower())
+    # Findings are stored when a run ends, and finding them here would read every open run whole.
+    rows = [row | {"findings": None} if row["status"] in OPEN else row for row in found[:limit]]
     if as_json:
-        show_json(rows[:limit])
+        show_json(rows)
     elif rows:
         show_table(
             ["RUN", "STARTED", "AGENT", "STATUS", "STEPS", "FINDINGS", "REQUEST"],
-            [*map(_row, rows[:limit])],
+            [*map(_row, rows)],
         )
     else:
         show(styled("No runs."))
-    if len(rows) > limit:
-        show(
-            styled((f"These are the newest {limit}. Raise --limit for more.", "dim")),
-            to_stderr=True,
-        )
+    if not as_json and any(row["findings"] is None for row in rows):
+        hint("Findings are counted when a run ends. `tellwhy why RUN` shows those so far.")
+    if len(found) > limit:
+        hint(f"These are the newest {limit}. Raise --limit for more.")
 
 
 def sql(
@@ -124,7 +134,7 @@ def sql(
     else:
         cells = [[("null", "dim") if v is None else str(v) for v in row.values()] for row in rows]
         show_table(columns, cells)
-        show(styled((count(len(rows), "row"), "dim")), to_stderr=True)
+        hint(count(len(rows), "row"))
 
 
 @contextmanager
@@ -164,6 +174,6 @@ def _row(run: Json) -> list[Piece]:
         "↳ " * bool(run["parent_step"]) + run["agent"],
         (run["status"], STATUS_STYLES[run["status"]]),
         str(run["steps"]),
-        (str(run["findings"] or ""), "red"),
+        ("?", "dim") if run["findings"] is None else (str(run["findings"] or ""), "red"),
         ("erased or pruned", "dim") if run["prompt"] is None else clip(run["prompt"], 80),
     ]

@@ -8,7 +8,13 @@ import typer
 
 from tellwhy.cli.attending import agent_of, carry_out, report
 from tellwhy.cli.options import AsJson, Db, Model, Moved, RunName, Step, json_option
-from tellwhy.cli.output import page_width, show, show_json, stdout_reserved, write_file
+from tellwhy.cli.output import (
+    page_width,
+    show,
+    show_json,
+    stdout_reserved,
+    write_file,
+)
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import as_text
 from tellwhy.core.state import Call, RunState

@@ -24,9 +24,8 @@ from tellwhy.cli.options import (
     User,
     attributes_of,
 )
-from tellwhy.cli.output import complain, show, show_json, stdout_reserved
-from tellwhy.core.jsontext import as_text
-from tellwhy.explain.page import styled
+from tellwhy.cli.output import complain, hint, show_answer, show_json, stdout_reserved
+from tellwhy.core.errors import UsageError
 from tellwhy.oversight import Journal
 from tellwhy.run import Run
 from tellwhy.runtime.resuming import check_not_imported
@@ -70,7 +69,7 @@ def chat(
         agent = load(target, model, db)
     name = conversation or f"chat-{secrets.token_hex(4)}"
     attributes, live = attributes_of(user), sys.stdout.isatty() and not as_json
-    show(styled((f"To go on with this later: --conversation {name}", "dim")), to_stderr=True)
+    hint(f"To go on with this later: --conversation {name}")
     runs: list[Run] = []
     try:
         for line in _lines():
@@ -81,13 +80,13 @@ def chat(
             if runs[-1].status != "done":
                 complain(f"Run {runs[-1].id} {runs[-1].status}. {runs[-1]._state.cause}")
             elif not (live or as_json):
-                show(styled(as_text(runs[-1]._answer)))
+                show_answer(runs[-1]._answer)
     finally:
         if as_json:
             show_json([*map(in_short, runs)])
     if runs and runs[-1].status == "waiting":
         ended = "The chat ends here, and reads no further line, until that run has ended."
-        show(styled((ended, "dim")), to_stderr=True)
+        hint(ended)
         report(runs[-1], False, answer_shown=True)
     if any(one.status != "done" for one in runs):
         raise typer.Exit(1)
@@ -128,7 +127,11 @@ def _lines() -> Iterator[str]:
     if sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401  (it gives `input` editing, also of wide characters)
-    with suppress(EOFError, KeyboardInterrupt):
-        while (line := input("> " * (sys.stdin.isatty() and sys.stdout.isatty()))) != "/exit":
-            if line := line.removeprefix("\ufeff").strip():
-                yield line
+    prompt = "> " * (sys.stdin.isatty() and sys.stdout.isatty())
+    try:
+        with suppress(EOFError, KeyboardInterrupt):
+            while (line := input(prompt).removeprefix("\ufeff").strip()) != "/exit":
+                if line:
+                    yield line
+    except UnicodeDecodeError as error:
+        raise UsageError(f"The input is not {error.encoding} text. Convert it first.") from None

@@ -23,7 +23,7 @@ from tellwhy.cli.options import (
     attributes_of,
     span,
 )
-from tellwhy.cli.output import complain, show, show_json, stdout_reserved
+from tellwhy.cli.output import complain, hint, show, show_json, stdout_reserved
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import count
 from tellwhy.db.location import locate
@@ -74,8 +74,7 @@ def submit(
         show_json({"id": run.id, "status": run.status})
     else:
         show(styled(run.id))
-        hint = f"It is {run.status}. Follow it with: tellwhy why {run.id}"
-        show(styled((hint, "dim")), to_stderr=True)
+        hint(f"It is {run.status}. Follow it with: tellwhy why {run.id}")
 
 
 def worker(
@@ -132,7 +131,7 @@ def migrate(
     elif copy.ok:
         copied = f"{count(copy.runs, 'run')} and {count(copy.events, 'event')}"
         show(styled(f"Copied {copied} to {locate(url)}, and verified them there."))
-        show(styled(("Set TELLWHY_DB to that URL to use it.", "dim")), to_stderr=True)
+        hint("Set TELLWHY_DB to that URL to use it.")
     for damage in copy.damage:
         complain(f"The copy differs. {damage.message}")
         raise typer.Exit(1)

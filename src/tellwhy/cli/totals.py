@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.options import AsJson, Db, OfAgent, Since, moment
+from tellwhy.cli.options import AsJson, Db, OfAgent, Since, checked_agent, moment
 from tellwhy.cli.output import show, show_json, show_table
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count, dollars, duration, percent
@@ -35,7 +35,8 @@ def stats(
 
     Verdicts are also given over time, and for each version of the instructions and the policy.
     """
-    figures = Journal(db).stats(since=moment(since), agent=agent, by=by)
+    journal = Journal(db)
+    figures = journal.stats(since=moment(since), agent=checked_agent(journal._store, agent), by=by)
     if as_json:
         show_json(figures)
         return
