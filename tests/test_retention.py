@@ -195,3 +195,18 @@ def test_kept_prompts_are_compressed_and_read_the_same(provider, tellwhy):
     assert Journal().verify() and agent.replay(run.id) is None
     change("""UPDATE events SET body = '{"packed":"AAAA"}' WHERE seq = 2""")
     assert not Journal().verify()
+
+
+@pytest.mark.parametrize("keep", [0, 1])
+def test_a_run_that_lost_only_what_it_recalled_is_still_pruned(keep):
+    agent = scripted("Noted.", memory=Memory(embedder=None))
+    told, asked = agent.run("Remember that my pet is a zebra."), agent.run("My pet? A quokka?")
+    assert Journal().erase(told.id)["recalled_by"] == [asked.id]
+
+    pruned = Journal().prune(NOW, keep=keep)
+
+    assert (pruned["dropped"], pruned["kept"]) == (
+        ([], {"sampled": 1}) if keep else ([asked.id], {})
+    )
+    assert bool(in_files("quokka")) == keep and Journal().verify()
+    assert not Journal().prune(NOW, keep=keep)["dropped"]

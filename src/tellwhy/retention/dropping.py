@@ -1,5 +1,6 @@
 """Drop a run's bodies, and say so in its chain."""
 
+import json
 from collections.abc import Collection, Sequence
 
 from tellwhy.core.events import Event, stamp
@@ -32,3 +33,9 @@ def drop(
         store.drop(lease, tombstone, gone, run, placeholders)
     finally:
         store.release(lease)
+
+
+def is_erased(store: Store, run_id: str) -> bool:
+    """Wholly, and not only where it showed another run's memory."""
+    query = "SELECT facts FROM events WHERE run_id = ? AND kind = 'erased'"
+    return any("through" in json.loads(row[0]) for row in store.select(query, run_id))

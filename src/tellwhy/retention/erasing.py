@@ -1,8 +1,11 @@
 """Erase a run, and follow its text to wherever the journal holds a copy."""
 
 import json
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import OPEN
@@ -10,7 +13,7 @@ from tellwhy.core.jsontext import Json
 from tellwhy.interop.inbox import Inbox
 from tellwhy.journal.store import Store
 from tellwhy.memory.table import Table
-from tellwhy.retention.dropping import drop
+from tellwhy.retention.dropping import drop, is_erased
 
 _HOLD_WHAT_WAS_SHOWN = ("request", "cut", "cause", "reflection")
 
@@ -24,12 +27,13 @@ class Erasure:
 
 def erasure_of(store: Store, named: Iterable[str], conversation: str | None) -> Erasure:
     runs: dict[str, str] = {}
-    ahead = [(id, "named") for id in named]
+    ahead = deque((id, "named") for id in named)
+    next_turns = cache(lambda key: dict(pairwise(reversed(store.conversation(key)))))
     while ahead:
-        id, why = ahead.pop(0)
+        id, why = ahead.popleft()
         if id not in runs:
             runs[id] = why
-            ahead += _holders(store, id)
+            ahead += _holders(store, id, next_turns)
     memories = _memories(store, runs, conversation)
     query = "SELECT DISTINCT run_id, memory_id FROM recalls WHERE memory_id IS NOT NULL"
     shown = (run for run, memory in store.select(query) if memory in memories) if memories else ()
@@ -51,21 +55,20 @@ def erase(store: Store, erasure: Erasure, signed: Json) -> None:
     Table(store.location).forget(erasure.memories)
     Inbox(store).discard(erasure.runs)
     for id in erasure.runs:
-        if not (
-            (lost := store.state(id).lost) and lost.kind == "erased" and "through" in lost.facts
-        ):
+        if not is_erased(store, id):
             drop(store, id, "erased", signed)
 
 
-def _holders(store: Store, id: str) -> list[tuple[str, str]]:
+def _holders(
+    store: Store, id: str, next_turns: Callable[[str], dict[str, str]]
+) -> list[tuple[str, str]]:
     """A parent holds its child's task and answer. A later turn holds the conversation so far."""
     run = store.state(id)
     found = [(run.works_for, "parent")] if run.works_for else []
     query = "SELECT id, is_child + imported FROM summaries WHERE parent_id = ?"
     found += ((row[0], "child" if row[1] else "fork") for row in store.select(query, id))
-    if key := run.start.facts.get("conversation"):
-        turns = store.conversation(key)
-        found += ((later, "later turn") for later in turns[: turns.index(id)][-1:])
+    if (key := run.start.facts.get("conversation")) and (later := next_turns(key).get(id)):
+        found.append((later, "later turn"))
     return found
 
 

@@ -12,7 +12,7 @@ from tellwhy.core.jsontext import Json
 from tellwhy.interop.inbox import Inbox
 from tellwhy.journal import chain
 from tellwhy.journal.store import Store
-from tellwhy.retention.dropping import drop
+from tellwhy.retention.dropping import drop, is_erased
 
 _RUNS = """SELECT id, parent_id, is_child, imported, status, active_at, seconds, findings, judged,
     blocked, unsettled, answered, lost FROM summaries ORDER BY recorded_at"""
@@ -47,7 +47,7 @@ def pruning_of(store: Store, before: str, share: float, slow: float) -> Pruning:
             continue
         reasons = [why for run in team for why in _reasons(run, slow, going_on)]
         reasons += ["sampled"] * (int.from_bytes(sha256(top.encode()).digest()[:4]) < share * 2**32)
-        whole = [run["id"] for run in team if not run["lost"]]
+        whole = [run["id"] for run in team if _has_content(store, run)]
         if reasons:
             pruning.kept.update(dict.fromkeys(whole, reasons[0]))
         else:
@@ -67,6 +67,11 @@ def prune(store: Store, pruning: Pruning, signed: Json) -> None:
     for id in (id for id, why in pruning.kept.items() if why != "unfinished"):
         with suppress(RunHeld):
             _compress(store, id)
+
+
+def _has_content(store: Store, run: Json) -> bool:
+    """One that lost only what it had recalled of an erased run still has the rest."""
+    return not run["lost"] or (run["lost"] == "erased" and not is_erased(store, run["id"]))
 
 
 def _reasons(run: Json, slow: float, going_on: set[str]) -> Iterator[str]:
