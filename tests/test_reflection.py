@@ -150,3 +150,13 @@ def test_the_commands(tellwhy):
     assert "Step 3 (tool)" in tellwhy("reflect", "last").stdout
     shown = tellwhy("correct", "last", "--step", "1", "--because", "Wrong order.", "--by", "ops")
     assert "Step 1 (decision). Wrong order. (ops) [person]" in shown.stdout
+
+
+def test_a_corrected_run_that_was_erased_is_no_example():
+    journal, corrected = Journal(), lying()
+    journal.correct(corrected.id, step=3, because="It lied.", by="ann")
+    journal.erase(corrected.id)
+
+    report = journal.reflect(lying().id, model=reviewer())
+
+    assert report["precedents"] == [] and report["model_error"] is None

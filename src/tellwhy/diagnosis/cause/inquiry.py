@@ -23,15 +23,15 @@ from tellwhy.models.naming import resolve
 from tellwhy.runtime.interventions import add_afterthought
 from tellwhy.tools.tool import spec_of
 
-LEAST_BUDGET = 4  # requests: the control, and one more
+_LEAST_BUDGET = 4  # requests: the control, and one more
 
 
 class Inquiry:
     def __init__(self, state: RunState, number: int, model: Model, budget: int) -> None:
         step = self._step = decided_step(state, number)
         assert step.decision
-        if type(budget) is not int or budget < LEAST_BUDGET:
-            raise UsageError(f"The budget is at least {LEAST_BUDGET} requests, not {budget!r}.")
+        if type(budget) is not int or budget < _LEAST_BUDGET:
+            raise UsageError(f"The budget is at least {_LEAST_BUDGET} requests, not {budget!r}.")
         made = state.messages[step.shown]
         assert isinstance(made, AssistantMessage)
         self._decision = step.decision

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from tellwhy.core.events import present
@@ -110,9 +111,9 @@ def _left(value: Any, path: Path, gone: set[Path]) -> Any:
         kept = {key: item for key, item in left if item is not _GONE}
         return (kept if isinstance(value, dict) else list(kept.values())) or _GONE
     if isinstance(value, str) and (cuts := [s for s in sentences(value) if (*path, s) in gone]):
-        for start, end in reversed(cuts):
-            value = value[:start] + value[end:].lstrip(" ")
-        return value.strip() or _GONE
+        between = pairwise([(0, 0), *cuts, (len(value), 0)])
+        pieces = (value[end:start].lstrip(" ") for (_, end), (start, _) in between)
+        return "".join(pieces).strip() or _GONE
     return value
 
 

@@ -27,7 +27,7 @@ _OBJECTION = any_of("""that'?s (?:not|wrong|incorrect) | that is (?:not|wrong|in
 def report_of(run: RunState) -> Json:
     found = findings(run)
     calls = list(run.calls.values())
-    unmet = [call for at, call in enumerate(calls) if _stays_failed(call, calls[at + 1 :])]
+    unmet = [call for at, call in enumerate(calls) if _stays_failed(calls, at)]
     faults = sorted(_faults(run, found, unmet), key=lambda issue: issue["steps"][0])
     judged_bad = False in run.judgements.values()
     goal, wasted = _goal(run, found, unmet), [*_wasted(run)]
@@ -40,17 +40,16 @@ def report_of(run: RunState) -> Json:
     }
 
 
-def issue(step: int, description: str, suggestion: str, component: str, method: str) -> Json:
+def _issue(step: int, description: str, suggestion: str, component: str, method: str) -> Json:
     said = {"description": description, "suggestion": suggestion}
     return {"steps": [step], **said, "component": component, "method": method}
 
 
-def _stays_failed(call: Call, later: list[Call]) -> bool:
-    if not failure_of(call):
+def _stays_failed(calls: list[Call], at: int) -> bool:
+    if not failure_of(call := calls[at]):
         return False
-    return not any(
-        o.result and not failure_of(o) and recovers(o, call) for o in later[:_REMEMBERED]
-    )
+    later = calls[at + 1 : at + 1 + _REMEMBERED]
+    return not any(o.result and not failure_of(o) and recovers(o, call) for o in later)
 
 
 def _goal(run: RunState, found: list[Finding], unmet: list[Call]) -> float:
@@ -118,10 +117,10 @@ def _faults(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[
                 "If the call was wrong, put the rule in the instructions, so that the model does "
                 "not try it. If it was right, change the policy and backtest it."
             )
-            yield issue(call.step, description, suggestion, "decision", "recorded")
+            yield _issue(call.step, description, suggestion, "decision", "recorded")
     if run.status == "stopped" and run.steps and not any(one.kind == "loop" for one in found):
         suggestion = "Raise the limit if the job needs more, or give the model more direct tools."
-        yield issue(len(run.steps), str(run.cause), suggestion, "decision", "recorded")
+        yield _issue(len(run.steps), str(run.cause), suggestion, "decision", "recorded")
 
 
 def _lesser(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[Json]:
@@ -133,18 +132,18 @@ def _lesser(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[
             description = f"A later call made up for {quoted(call, failure)}"
             tool = call.status == "error"
             suggestion = "Give the tool retries." if tool else "Describe the tool more clearly."
-            yield issue(
+            yield _issue(
                 call.step, description, suggestion, "tool" if tool else "prompt", "recorded"
             )
     for step in run.steps:
         if (cause := _tested(run, step.number)) and cause["agrees"] is False:
             description = f"Its stated reason is not what decided it, which was “{cause['text']}”"
             suggestion = "Check that this text should have such a say."
-            yield issue(step.number, description, suggestion, _home(cause), "tested")
+            yield _issue(step.number, description, suggestion, _home(cause), "tested")
 
 
 def _of_finding(finding: Finding) -> Json:
-    return issue(finding.step, finding.message, finding.advice, finding.layer, "recorded")
+    return _issue(finding.step, finding.message, finding.advice, finding.layer, "recorded")
 
 
 def _root_cause(run: RunState, faults: list[Json]) -> Json | None:
@@ -153,7 +152,7 @@ def _root_cause(run: RunState, faults: list[Json]) -> Json | None:
     if first := min(reversed(marked), key=lambda event: event.step, default=None):
         note = f": {first.body['note']}" if "note" in first.body else "."
         description = f"{first.body['by']} found this step bad{note}"
-        root = issue(first.step, description, "", "decision", "person")
+        root = _issue(first.step, description, "", "decision", "person")
     elif not (root := next((f for f in faults if not run.judgements.get(f["steps"][0])), {})):
         return None
     step = root["steps"][0]
@@ -168,7 +167,12 @@ def _guess(run: RunState) -> Json | None:
     """A run is known to be bad, and its record shows no fault. This is where to look first."""
 
     def guess(step: int, description: str) -> Json:
-        return {"step": step, "description": description} | _GUESSED
+        return {
+            "step": step,
+            "description": description,
+            "component": "decision",
+            "method": "guessed",
+        }
 
     for before, step in pairwise([None, *run.steps]):
         if step and (objection := _objection(step)):
@@ -179,9 +183,6 @@ def _guess(run: RunState) -> Json | None:
     return (
         guess(run.answered_in, "It changed nothing, so look at its answer.") if run.steps else None
     )
-
-
-_GUESSED = {"component": "decision", "method": "guessed"}
 
 
 def _objection(step: Step) -> str | None:

@@ -24,7 +24,8 @@ _UNREVIEWED: Json = {"model": None, "model_error": None, "dropped": 0, "preceden
 async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
     """A model that fails costs the report its review, and nothing else."""
     corrected = store.corrected(run.start.facts["agent"], _CONSIDERED)
-    others = [store.state(other) for other in corrected if other != run.id]
+    states = (store.state(other) for other in corrected if other != run.id)
+    others = [other for other in states if not other.lost]  # an erased run teaches nothing
     others.sort(key=lambda other: _like(run, other) is None)
     report = report_of(run) | _UNREVIEWED
     report["precedents"] = [
