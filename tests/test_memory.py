@@ -241,3 +241,19 @@ def test_the_commands(tellwhy):
     tellwhy("memory", "forget", new["id"])
     assert json.loads(tellwhy("memory", "list", "--json").stdout) == []
     assert "no memory 'x'" in tellwhy("memory", "forget", "x", code=2).stderr
+    assert "nothing to search" in tellwhy("memory", "search", "city", "--keywords").stdout
+
+
+def test_the_only_memory_scores_for_its_match(memory):
+    memory.add("The user likes tea.")
+
+    assert memory.search("tea")[0].parts["keywords"] == 1
+    assert memory.search("coffee", threshold=False)[0].score == 0
+
+
+@pytest.mark.parametrize("limit", [-1, "5", None])
+def test_a_limit_is_a_whole_number(memory, limit):
+    memory.add("The user likes tea.")
+
+    with pytest.raises(TellwhyError, match="limit is a whole number"):
+        memory.entries(limit=limit)

@@ -72,8 +72,12 @@ def memory_search(
         lines.page.add("", (hit.id, "cyan"), " ", lines.short(hit.text, 400))
         lines.line("Score", f"{hit.score:.2f}", (f" = {hit.why}", "dim"))
         lines.line("From", writer_of(asdict(hit)))
-    none = f"Nothing in the scope {scope} is relevant. --no-threshold shows the nearest."
-    show(lines.text() if hits else styled(none))
+    if hits:
+        show(lines.text())
+    elif memory.entries(scope, kind=kind, limit=1):
+        show(styled(f"Nothing in the scope {scope} is relevant. --no-threshold shows the nearest."))
+    else:
+        show(styled(f"The scope {scope} has nothing to search. See: tellwhy memory list"))
 
 
 def memory_add(

@@ -113,7 +113,8 @@ class Memory:
     ) -> list[Entry]:
         """Of one scope or all, newest first. With `past`, the superseded and forgotten too."""
         scope = None if scope is None else checked_name(scope, "scope")
-        return self._table.newest(scope, kind and _one_of(kind, Kind, "kind"), limit, past)
+        kind = kind and _one_of(kind, Kind, "kind")
+        return self._table.newest(scope, kind, _how_many(limit, "limit"), bool(past))
 
     def forget(self, id: str) -> None:
         """For good. Runs that were shown it keep what they were shown."""
@@ -139,8 +140,7 @@ class Memory:
     ) -> list[Hit]:
         if not isinstance(query, str):
             raise UsageError(f"A query is a text, not a {type(query).__name__}.")
-        if type(k) is not int or k < 0:
-            raise UsageError(f"k is a whole number of hits, not {k!r}.")
+        k = _how_many(k, "k")
         scope, wanted = checked_name(scope, "scope"), _mapping(where, "where")
         kind = kind and _one_of(kind, Kind, "kind")
         half = LONGEST // 4  # of a long request, the beginning and the end say what it is about
@@ -173,6 +173,12 @@ def _one_of(given: Any, choices: Any, setting: str) -> Any:
     if given not in get_args(choices):
         raise UsageError(f"{setting} is one of {', '.join(get_args(choices))}, not {given!r}.")
     return given
+
+
+def _how_many(given: int, setting: str) -> int:
+    if type(given) is not int or given < 0:
+        raise UsageError(f"{setting} is a whole number of memories, not {given!r}.")
+    return min(given, 2**31)
 
 
 def _mapping(given: Mapping[str, Any] | None, setting: str) -> Json:

@@ -170,11 +170,11 @@ class Ranking:
 
 
 def _standardised(scores: Floats, allowed: NDArray[np.bool_]) -> Floats:
-    """What has no score counts as average."""
+    """What has no score counts as average. With nothing to stand out from, a match counts 1."""
     known = allowed & ~np.isnan(scores)
-    if not known.any() or not (spread := scores[known].std()):
-        return np.zeros(len(scores), np.float32)
-    return np.where(known, (scores - scores[known].mean()) / spread, 0).astype(np.float32)
+    if not (known.any() and np.ptp(some := scores[known])):
+        return (known & (scores > 0)).astype(np.float32)
+    return np.where(known, (scores - some.mean()) / some.std(), 0).astype(np.float32)
 
 
 def _unsorted(values: Floats, order: Places) -> Floats:
