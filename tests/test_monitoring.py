@@ -271,3 +271,18 @@ def test_a_bad_upload_is_refused(site):
             content[:60]
         )
     assert not sql("SELECT * FROM spans")
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (["--to", "http://[::1"], "address for HTTP"),
+        (["--to", "http://127.0.0.1:99999", "--follow"], "address for HTTP"),
+        (["--to", "grpc://127.0.0.1:1"], "address for HTTP"),
+        (["last", "--since", "1h"], "Name no runs"),
+    ],
+)
+def test_an_export_that_cannot_be_meant_is_refused(options, advice, tellwhy):
+    scripted("Hello.").run("Hi")
+
+    assert advice in tellwhy("export", *options, code=2).stderr

@@ -82,24 +82,23 @@ def export(
     """Export runs as OTLP traces, or as JSON lines for a log index."""
     from tellwhy.monitoring.exporting import Exporter, appending, posting
 
-    remote, store = to.startswith(("http://", "https://")), Journal(db)._store
-    format = (
-        format or ("otlp" if remote or to.endswith((".pb", ".binpb", ".otlp")) else "jsonl")
-    ).lower()
-    exporter, began = (
-        Exporter(store, format, content=content),
-        stamp(moment(since)) if since else "",
-    )
+    remote, store = "://" in to, Journal(db)._store
     file = None if remote or to == "-" else Path(to).expanduser().absolute()
+    binary = remote or to.endswith((".pb", ".binpb", ".otlp"))
+    format = (format or ("otlp" if binary else "jsonl")).lower()
+    exporter = Exporter(store, format, content=content)
+    began = stamp(moment(since)) if since else ""
     for wrong, problem in (
         (remote and format != "otlp", "A collector takes otlp. Write jsonl to a file."),
         (follow and runs, "--follow sends every run that ends. Name no runs with it."),
+        (since and runs, "--since chooses runs by their time. Name no runs with it."),
         (as_json and (to == "-" or follow), "--json needs --to, and no --follow."),
         (file and file.exists() and not follow, f"{to} exists. Choose another name."),
     ):
         if wrong:
             raise UsageError(problem)
-    send, wait = posting(to) if remote else appending(file) if file else _to_stdout, _POLL_SECONDS
+    send = posting(to) if remote else appending(file) if file else _to_stdout
+    wait = _POLL_SECONDS
     while follow:
         try:
             exporter.catch_up(f"{format} {file or to}", began, send)

@@ -17,10 +17,8 @@ from tellwhy.journal.summaries import OPEN
 
 Send = Callable[[bytes], None]
 
-FORMATS = ("otlp", "jsonl")
-SETTLING = timedelta(
-    seconds=2
-)  # a run that is being committed has an earlier time than it shows up
+_FORMATS = ("otlp", "jsonl")
+_SETTLING = timedelta(seconds=2)  # a run shows up a little after the time that it bears
 _BATCH = 20  # runs
 _ENDED = f"""SELECT id, changed_at FROM summaries WHERE is_child = 0 AND NOT ({OPEN})
     AND changed_at > ? AND changed_at <= ? ORDER BY changed_at"""
@@ -28,7 +26,7 @@ _ENDED = f"""SELECT id, changed_at FROM summaries WHERE is_child = 0 AND NOT ({O
 
 class Exporter:
     def __init__(self, store: Store, format: str, *, content: bool) -> None:
-        if format not in FORMATS:
+        if format not in _FORMATS:
             raise UsageError(f"The format is otlp or jsonl, not {format!r}.")
         self._store = store
         self._encode = self._spans if format == "otlp" else self._lines
@@ -41,17 +39,16 @@ class Exporter:
         for at in range(0, len(ids), _BATCH):
             send(self._encode([*map(self._store.checked, ids[at : at + _BATCH])]))
 
-    def catch_up(self, destination: str, since: str, send: Send) -> int:
+    def catch_up(self, destination: str, since: str, send: Send) -> None:
         """Send what has ended since this destination last took something."""
         mark = f"exported to {sha256(os.fsencode(destination)).hexdigest()[:16]}"
         after = max(self._store.setting(mark, default=since), since)
-        rows = self._store.select(_ENDED, after, stamp(datetime.now(UTC) - SETTLING))
+        rows = self._store.select(_ENDED, after, stamp(datetime.now(UTC) - _SETTLING))
         for at in range(0, len(rows), _BATCH):
             batch, following = rows[at : at + _BATCH], rows[at + _BATCH : at + _BATCH + 1]
             self.export([row[0] for row in batch], send)
             if not following or following[0][1] > batch[-1][1]:
                 self._store.set(mark, batch[-1][1])
-        return len(rows)
 
     def _spans(self, runs: list[RunState]) -> bytes:
         try:
@@ -94,7 +91,13 @@ def posting(url: str) -> Send:
     """Headers are those of `OTEL_EXPORTER_OTLP_HEADERS`. The address may be a secret."""
     import httpx2
 
-    parts = urlsplit(url)
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise UsageError("Give the collector's address for HTTP, such as http://localhost:4318.")
     address = url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
     pairs = (
         one.partition("=") for one in os.environ.get("OTEL_EXPORTER_OTLP_HEADERS", "").split(",")
