@@ -119,3 +119,17 @@ def test_a_csv_holds_no_formula(site):
     [row] = csv.DictReader(io.StringIO(site.get("/runs.csv").content.decode("utf-8-sig")))
 
     assert row["request"] == '\'=HYPERLINK("x"), 你好'
+
+
+def test_an_approver_is_warned_of_an_invented_value_inside_an_argument(site):
+    def pay(orders: list[str]):
+        """Pay for these orders."""
+
+    Path("policy.yaml").write_text("default: ask")
+    script = call("pay", orders=["A-100", "A-109"])
+    scripted(script, tools=[pay], policy="policy.yaml").run("Pay for A-100")
+
+    page = site.get("/approvals").text
+
+    assert "orders[1]" in page and "one character from A-100, in the request" in page
+    assert "orders[0]" not in page

@@ -53,7 +53,7 @@ def writer_of(memory: Json) -> str:
 def source_words(source: Json) -> tuple[str, str]:
     """What follows a value: where it is from, and what is wrong with that."""
     kind, quote = source["kind"], " ".join(source.get("quote", "").split())
-    near = f"one character from {source['near']}, {place_of(source)}" if "near" in source else ""
+    near = f"one character from {source['near']}, in {place_of(source)}" if "near" in source else ""
     if kind == "none":
         return "", f"has no source: it is {near or nowhere(source)}"
     if kind == "composed":
