@@ -74,7 +74,17 @@ def test_days_are_read_in_both_languages(phrases, day):
 
 
 @pytest.mark.parametrize(
-    "phrase", ["", "soon", "snow", "2月30日", "a week from tomorrow", "十五天后"]
+    "phrase",
+    [
+        "",
+        "soon",
+        "snow",
+        "2月30日",
+        "a week from tomorrow",
+        "十五天后",
+        "二十天后",
+        "in twenty-one days",
+    ],
 )
 def test_what_is_no_clear_day_is_refused(phrase):
     with pytest.raises(ToolError, match="not a day"):

@@ -20,6 +20,7 @@ WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", 
 NUMBERS = {word: n for n, word in enumerate("一二三四五六七八九十", 1)} | {"两": 2}
 NUMBERS |= {word: n for n, word in enumerate(["one", "two", "three", "four", "five"], 1)}
 NUMBERS |= {"six": 6, "seven": 7, "eight": 8, "nine": 9, "ten": 10, "日": 7, "天": 7, "末": 6}
+ALONE = r"(?<![a-z\d一二三四五六七八九十百零])(?<!ty[ -])"  # 二十 is not 十, nor twenty-one one
 
 
 def read_day(phrase: str, today: date) -> tuple[date, date | None]:
@@ -42,9 +43,7 @@ def read_day(phrase: str, today: date) -> tuple[date, date | None]:
         if "next" in text:
             return day + timedelta(weeks=1), day if day > today and "week" not in text else None
         return day + timedelta(weeks=-(day >= today) if "last" in text else day < today), None
-    found = re.search(
-        r"(?<![a-z\d十])(\d{1,3}|[a-z]+|\w) ?(?:days?(?: from now)?$|天[之以]?后)", text
-    )
+    found = re.search(ALONE + r"(\d{1,3}|[a-z]+|\w) ?(?:days?(?: from now)?$|天[之以]?后)", text)
     if found and (days := int(found[1]) if found[1].isdecimal() else NUMBERS.get(found[1])):
         return today + timedelta(days), None
     for pattern, days in OFFSETS.items():
