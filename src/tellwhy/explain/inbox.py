@@ -8,7 +8,7 @@ from rich.text import Text
 from tellwhy.core.approvals import Approval, commands
 from tellwhy.core.jsontext import dumps
 from tellwhy.core.wording import shorten
-from tellwhy.explain.lines import Lines, local_time
+from tellwhy.explain.lines import Lines, by_rule, local_time
 
 
 def tell_approvals(approvals: Sequence[Approval], *, width: int, with_commands: bool) -> Text:
@@ -34,8 +34,7 @@ def _card(lines: Lines, approval: Approval) -> None:
         return
     lines.page.add(" " * lines.indent, *lines.signature(call))
     label = "Needs" if approval.kind == "approval" else "Unknown"
-    rule = f" (rule {approval.rule})" if approval.rule else ""
-    lines.line(label, (approval.cause, "yellow"), (rule, "dim"))
+    lines.line(label, (approval.cause, "yellow"), by_rule(approval.rule))
     lines.line("Request", shorten(approval.prompt, 600))
     if approval.user:
         lines.line("For", dumps(approval.user, spaced=True))

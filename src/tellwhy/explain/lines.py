@@ -42,6 +42,10 @@ def local_time(moment: str) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
 
 
+def by_rule(rule: str | None) -> Piece:
+    return f" (rule {rule})" if rule else "", "dim"
+
+
 def writer_of(memory: Json) -> str:
     run, step = memory["source_run"], memory["source_step"]
     writer = (

@@ -8,7 +8,7 @@ from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.outcome import message_of
 from tellwhy.core.wording import count, dollars, duration, percent
 from tellwhy.explain.hindsight import tell_test, tell_verdict
-from tellwhy.explain.lines import Lines, local_time
+from tellwhy.explain.lines import Lines, by_rule, local_time
 from tellwhy.explain.page import Piece
 
 STATUS_STYLES = {
@@ -216,7 +216,7 @@ class _Telling(Lines):
         for retry in call["retries"]:
             self.line("Failed", (self.short(retry["error"], 160), "yellow"), _then(retry))
         if call["status"] == "blocked":
-            self.line("Blocked", (call["rule_reason"] or "", "red"), _by_rule(call["rule"]))
+            self.line("Blocked", (call["rule_reason"] or "", "red"), by_rule(call["rule"]))
         elif not _was_answered(call) and not (call["child"] and call["status"] == "running"):
             self._result(call)
 
@@ -233,11 +233,11 @@ class _Telling(Lines):
     def _oversight(self, call: Json) -> None:
         if call["would_be"]:
             logged = f"would {call['would_be']}: {call['would_reason']}"
-            self.line("Log only", (logged, "yellow"), _by_rule(call["would_rule"]))
+            self.line("Log only", (logged, "yellow"), by_rule(call["would_rule"]))
         if (asked := call["asked"]) and not call["question"]:
-            self.line("Asked", (asked["reason"], "yellow"), _by_rule(asked["rule"]))
+            self.line("Asked", (asked["reason"], "yellow"), by_rule(asked["rule"]))
         elif call["verdict"] == "allow" and call["rule"]:
-            self.line("Policy", "allowed", _by_rule(call["rule"]))
+            self.line("Policy", "allowed", by_rule(call["rule"]))
         elif call["verdict"] == "allow" and self._run["policy_version"] and not call["would_be"]:
             self.line("Policy", "allowed", (" (no rule objects)", "dim"))
         for answer in call["answers"]:
@@ -267,10 +267,6 @@ class _Telling(Lines):
 def _was_answered(call: Json) -> bool:
     """By a person, whose words are its result."""
     return any(answer["answer"] in ("denied", "replied") for answer in call["answers"])
-
-
-def _by_rule(rule: str | None) -> Piece:
-    return f" (rule {rule})" if rule else "", "dim"
 
 
 def _then(failure: Json) -> Piece:

@@ -40,9 +40,9 @@ class Backtest:
         names = {original: f"[{name}]" for name, original in run.originals.items()}
         history = History(lambda v, tool: evidence.returned(names.get(v, v), tool), run.unmasked)
         for step in run.steps:
-            for call in step.calls:
+            for at, call in enumerate(step.calls):
                 if call.intent and ("verdict" in call.intent.facts or run.imported):
-                    history.meanwhile(step.calls[: step.calls.index(call)])
+                    history.meanwhile(step.calls[:at])
                     if change := self._judge(run, call, call.intent, history):
                         yield change
             evidence.take_in(step)

@@ -1,6 +1,7 @@
 """A run as a file that a test can keep: its events, less what a playback does not need."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -27,7 +28,10 @@ def read_fixture(path: Path) -> RunState:
     try:
         found = json.loads(text)
         if found["format"] == _FORMAT:
-            events = [Event(**{"run_id": found["run"]} | entry) for entry in found["events"]]
+            events = defaultdict(list)
+            for entry in found["events"]:
+                event = Event(**{"run_id": found["run"]} | entry)
+                events[event.run_id].append(event)
             return _folded(found["run"], events)
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}: {error.msg}.") from None
@@ -36,9 +40,9 @@ def read_fixture(path: Path) -> RunState:
     raise UsageError(f"{path} is not a recording that this tellwhy can read. `to-test` writes one.")
 
 
-def _folded(id: str, events: list[Event]) -> RunState:
-    run, known = RunState.fold(e for e in events if e.run_id == id), {e.run_id for e in events}
-    named = (call.child for call in run.calls.values() if call.child in known)
+def _folded(id: str, events: dict[str, list[Event]]) -> RunState:
+    run = RunState.fold(events[id])
+    named = (call.child for call in run.calls.values() if call.child in events)
     run.children.update((child, _folded(child, events)) for child in filter(None, named))
     return run
 

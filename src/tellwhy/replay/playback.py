@@ -64,8 +64,7 @@ class Playback:
         return next(filter(None, differences), None) or self._in_ending()
 
     def approach(self, step: int) -> None:
-        if found := self._difference(step - 1):
-            raise Stop(f"It left the record in step {found['step']}. {described(found)}")
+        self._keep_to_the_record(step - 1)
         if step > len(self._record.decisions) + (not _cut_short(self._record)):
             raise Stop(_ENDS_HERE)
 
@@ -83,8 +82,7 @@ class Playback:
         return None
 
     async def decide(self, request: Request) -> Ballot:
-        if found := self._difference(request.step - 1) or self._difference(request.step):
-            raise Stop(f"It left the record in step {found['step']}. {described(found)}")
+        self._keep_to_the_record(request.step - 1, request.step)
         steps = self._record.steps[request.step - 1 : request.step]
         if steps and (made := steps[0].decision):
             reply = Reply(made.body.get("text", ""), finish=made.facts["finish"])
@@ -137,6 +135,10 @@ class Playback:
         if _cut_short(child) and not self._record.calls[parent.call.id].settled:
             raise Stop(_ENDS_HERE)
         return outcome_of(child if _cut_short(child) else playback.state)
+
+    def _keep_to_the_record(self, *steps: int) -> None:
+        if found := next(filter(None, map(self._difference, steps)), None):
+            raise Stop(f"It left the record in step {found['step']}. {described(found)}")
 
     def _choice(self, step: int) -> Event | None:
         made = (old.decision for old in self._record.steps[step - 1 : step])
