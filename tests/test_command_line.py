@@ -213,15 +213,24 @@ def test_a_usage_line_is_what_must_be_typed(usage, tellwhy):
     assert not {*"<{"} & {*printed}
 
 
-def test_the_list_does_not_say_that_a_waiting_run_has_no_findings(tellwhy):
+def test_the_list_counts_a_waiting_runs_findings_and_does_not_guess_at_a_running_ones(tellwhy):
+    def refund(order_id: str) -> None:
+        meanwhile.append(json.loads(tellwhy("runs", "--json").stdout)[0]["findings"])
+        meanwhile.append(" ? " in tellwhy("runs").stdout)
+
+    meanwhile = []
     Path("policy.yaml").write_text("default: ask")
-    run = scripted(call("refund", order_id="A-109", amount=8), policy="policy.yaml").run("A-100")
-    assert run.status == "waiting" and run.findings
+    agent = scripted(call("refund", order_id="A-109"), "No.", tools=[refund], policy="policy.yaml")
+    run = agent.run("A-100")
 
-    listed = tellwhy("runs")
+    assert json.loads(tellwhy("runs", "--json").stdout)[0]["findings"] == 1
+    assert column("SELECT kind FROM findings") == ["invented_argument"]
 
-    assert " ? " in listed.stdout and "when a run ends" in listed.stderr
-    assert json.loads(tellwhy("runs", "--json").stdout)[0]["findings"] is None
+    tellwhy("approve", run.approval.id, "--by", "finance")
+    agent.resume(run.id)
+
+    assert meanwhile == [None, True]
+    assert column("SELECT kind FROM findings") == ["invented_argument"]
 
 
 @pytest.mark.parametrize("command", [["runs"], ["stats"], ["calibrate"], ["backtest", "p.yaml"]])

@@ -58,7 +58,9 @@ def on_the_command_line(name, command):
     yield name
     for place, parameter in enumerate(command.params):
         flags = [*parameter.opts, *parameter.secondary_opts]
-        yield from (f"{name} {flag}" if flag[0] == "-" else f"{name} {place}: {flag}" for flag in flags)
+        yield from (
+            f"{name} {flag}" if flag[0] == "-" else f"{name} {place}: {flag}" for flag in flags
+        )
     for word, below in getattr(command, "commands", {}).items():
         yield from on_the_command_line(f"{name} {word}", below)
 

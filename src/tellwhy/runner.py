@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from tellwhy.core.errors import RunHeld, UsageError
 from tellwhy.core.events import LONGEST_TEXT, present, run_id
-from tellwhy.core.jsontext import Json
+from tellwhy.core.jsontext import Json, plain_mapping
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import checked_name, clip
 from tellwhy.db.connection import Duplicate
@@ -214,7 +214,7 @@ class Runner:
                 f"A prompt has at most {LONGEST_TEXT:,} characters. Give the agent a tool that "
                 "reads such a text in parts."
             )
-        opening = present(prompt=prompt, user=settings.mapping(user, "user"))
+        opening = present(prompt=prompt, user=plain_mapping(user, "user"))
         if scope is None and (self.setup.memory or conversation is not None):
             scope = opening.get("user", {}).get("id")
         names = {"conversation": conversation, "scope": scope}

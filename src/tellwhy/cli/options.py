@@ -12,7 +12,6 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import checked_name, suggest
 from tellwhy.journal.store import Store
-from tellwhy.web.listing import agents
 
 Db = Annotated[
     str | None,
@@ -78,7 +77,7 @@ _SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
 
 def checked_agent(store: Store, agent: str | None) -> str | None:
     """With a warning for a misspelt one, as an empty report would look like good news."""
-    if agent is not None and checked_name(agent, "--agent") not in (known := agents(store)):
+    if agent is not None and checked_name(agent, "--agent") not in (known := store.agents()):
         warn(f"No run is of an agent named {agent}. {suggest(agent, known)}")
     return agent
 

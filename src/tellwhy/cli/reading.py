@@ -21,7 +21,7 @@ from tellwhy.cli.output import (
     write_file,
 )
 from tellwhy.core.errors import UsageError
-from tellwhy.core.events import OPEN, Event, Status
+from tellwhy.core.events import Event, Status
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import clip, count
@@ -93,8 +93,11 @@ def runs(
         raise UsageError(f"--status is one of {', '.join(get_args(Status))}, not {status!r}.")
     store = Store(locate(db))
     found = store.runs(limit + 1, checked_agent(store, agent), status and status.lower())
-    # Findings are stored when a run ends, and finding them here would read every open run whole.
-    rows = [row | {"findings": None} if row["status"] in OPEN else row for row in found[:limit]]
+    # Finding those of a run that is at work would mean reading it whole.
+    rows = [
+        row | {"findings": None} if row["status"] in ("queued", "running") else row
+        for row in found[:limit]
+    ]
     if as_json:
         show_json(rows)
     elif rows:
@@ -105,7 +108,7 @@ def runs(
     else:
         show(styled("No runs."))
     if not as_json and any(row["findings"] is None for row in rows):
-        hint("Findings are counted when a run ends. `tellwhy why RUN` shows those so far.")
+        hint("Findings are counted when a run ends or waits. `tellwhy why RUN` shows those so far.")
     if len(found) > limit:
         hint(f"These are the newest {limit}. Raise --limit for more.")
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from tellwhy.core.errors import UsageError
@@ -43,6 +43,12 @@ def plain(value: Any, name: str) -> Any:
         return json.loads(dumps(value))
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"{name} must hold plain JSON values only: {error}.") from None
+
+
+def plain_mapping(given: Mapping[str, Any] | None, name: str) -> Json:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"{name} is a mapping such as {{'team': 'billing'}}, not {given!r}.")
+    return dict(plain(dict(given or {}), name))
 
 
 def fingerprint(value: Any) -> str:

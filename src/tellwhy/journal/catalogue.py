@@ -46,6 +46,10 @@ class Catalogue(Database):
         query = "SELECT parent_id FROM runs WHERE id = ? AND parent_step IS NOT NULL"
         return next((self.root(row[0]) for row in self.select(query, id)), id)
 
+    def agents(self) -> list[str]:
+        query = "SELECT agent FROM tallies WHERE hour = '' AND measure = 'start' AND times > 0"
+        return sorted(row[0] for row in self.select(query))
+
     def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
         """Rows of the `runs` view, newest first."""
         rows = self.select(

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, get_args
 
 from tellwhy.core.errors import JournalError, UsageError
-from tellwhy.core.jsontext import Json, encodable, plain
+from tellwhy.core.jsontext import Json, encodable, plain_mapping
 from tellwhy.core.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
 from tellwhy.core.wording import checked_name
 from tellwhy.db.location import Db, Location, locate
@@ -66,7 +66,7 @@ class Memory:
             text=text,
             kind=_one_of(kind or ("entity" if about else "conversation"), Kind, "kind"),
             trust=_one_of(trust, Trust, "trust"),
-            metadata=_mapping(metadata, "metadata"),
+            metadata=plain_mapping(metadata, "metadata"),
             conversation=None
             if conversation is None
             else checked_name(conversation, "conversation"),
@@ -141,7 +141,7 @@ class Memory:
         if not isinstance(query, str):
             raise UsageError(f"A query is a text, not a {type(query).__name__}.")
         k = _how_many(k, "k")
-        scope, wanted = checked_name(scope, "scope"), _mapping(where, "where")
+        scope, wanted = checked_name(scope, "scope"), plain_mapping(where, "where")
         kind = kind and _one_of(kind, Kind, "kind")
         half = LONGEST // 4  # of a long request, the beginning and the end say what it is about
         query = query[:half] + query[half:][-half:]
@@ -179,9 +179,3 @@ def _how_many(given: int, setting: str) -> int:
     if type(given) is not int or given < 0:
         raise UsageError(f"{setting} is a whole number of memories, not {given!r}.")
     return min(given, 2**31)
-
-
-def _mapping(given: Mapping[str, Any] | None, setting: str) -> Json:
-    if not isinstance(given, Mapping | None):
-        raise UsageError(f"{setting} is a mapping such as {{'topic': 'billing'}}, not {given!r}.")
-    return dict(plain(dict(given or {}), setting))

@@ -206,7 +206,7 @@ class Recorder:
         written = encoded(event.body).decode()
         if (body := self.veil.without_keys(event.body, written)) is not event.body:
             event, written = replace(event, body=body), ""
-        if event.kind == "run_ended":
+        if event.kind in ("waiting", "run_ended"):
             event, written = with_findings(self.state, event), ""
         self._rows.append(self._sealer.seal(event, written))
         self._events.append(event)

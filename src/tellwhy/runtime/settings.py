@@ -13,7 +13,7 @@ from pydantic import BaseModel, PydanticUserError
 from tellwhy.core.context import READER
 from tellwhy.core.errors import UsageError
 from tellwhy.core.explanation import Detail
-from tellwhy.core.jsontext import Json, encodable, plain
+from tellwhy.core.jsontext import encodable, plain_mapping
 from tellwhy.core.model import Model
 from tellwhy.db.location import Db, locate
 from tellwhy.models.naming import Models, resolve
@@ -33,7 +33,7 @@ def setup_of(given: SimpleNamespace) -> Setup:
     notify = given.notify or os.environ.get("TELLWHY_NOTIFY")
     return Setup(
         name=name(given.name),
-        attributes=mapping(given.attributes, "attributes") | {"name": given.name},
+        attributes=plain_mapping(given.attributes, "attributes") | {"name": given.name},
         instructions=text(given.instructions, "instructions"),
         models=models,
         limits=Limits(given.max_steps, given.max_tokens, given.max_cost, given.max_seconds),
@@ -137,12 +137,6 @@ def voters(given: int | Models, models: Sequence[Model]) -> list[Model | None]:
     if given > 1 and models[0].name.startswith("local:"):
         raise UsageError("The local model always decides the same. Give other models as votes.")
     return [None] * (given - 1)
-
-
-def mapping(given: Mapping[str, Any] | None, setting: str) -> Json:
-    if not isinstance(given, Mapping | None):
-        raise UsageError(f"{setting} is a mapping such as {{'role': 'support'}}, not {given!r}.")
-    return dict(plain(dict(given or {}), setting))
 
 
 def tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:

@@ -48,13 +48,6 @@ def runs(
     return page, f"{page[-1]['recorded_at']}~{page[-1]['id']}" if len(rows) > limit else None
 
 
-def agents(store: Store) -> list[str]:
-    query = (
-        "SELECT agent FROM tallies WHERE hour = '' AND measure = 'start' AND times > 0 ORDER BY 1"
-    )
-    return [row[0] for row in store.select(query)]
-
-
 def waiting(store: Store) -> int:
     query = f"SELECT count(*) FROM summaries WHERE {OPEN} AND status = 'waiting' AND is_child = 0"
     return int(store.select(query)[0][0])

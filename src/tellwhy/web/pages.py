@@ -156,7 +156,7 @@ class Pages:
             "offline": False,
             "may_act": _may_act(request),
             "asked": {key: value for key, value in request.query_params.items() if key != "token"},
-            "agents": listing.agents(self._store),
+            "agents": self._store.agents(),
             "waiting": listing.waiting(self._store),
             "pulse": listing.pulse(self._store, run_id),
         }

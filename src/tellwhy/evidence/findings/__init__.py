@@ -32,7 +32,7 @@ def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
 
 
 def with_findings(state: RunState, end: Event) -> Event:
-    """A run's last event, with what was found in the run, so that SQL can query it."""
+    """The event with which a run ends or waits, with what was found, so that SQL can query it."""
     if not (found := findings(replace(state, turn=end))):
         return end
     listed = [{k: v for k, v in asdict(one).items() if k != "run_id"} for one in found]
