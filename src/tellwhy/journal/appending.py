@@ -83,12 +83,11 @@ def write_at_once(database: Database, append: Append, *, durable: bool) -> bool:
 
 def write(connection: Connection, appends: Sequence[Append]) -> None:
     """Every lease is checked first, so that a server is sent all the writes in one piece."""
-    rows: list[Row] = []
+    leases.check(connection, *[one.lease for one in appends if not one.first])
+    for lease in [one.lease for one in appends if one.first]:
+        leases.claim(connection, lease)
+    connection.executemany(INSERT, [row for one in appends for row in one.rows])
     counted: list[tallies.Tally] = []
-    for one in appends:
-        (leases.claim if one.first else leases.check)(connection, one.lease)
-        rows += one.rows
-    connection.executemany(INSERT, rows)
     for one in appends:
         if one.sealed:
             connection.executemany(_KEEP, one.sealed)

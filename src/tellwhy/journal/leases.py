@@ -18,6 +18,7 @@ from tellwhy.journal import holders
 
 LEASE_SECONDS = 10.0
 PULSE_SECONDS = 0.25  # how soon a busy run hears of a cancel
+_AT_ONCE = 500  # leases in one query
 # Of a run's id and a token: the lease is still ours, and nobody has asked for a cancel.
 UNDISTURBED = "EXISTS (SELECT 1 FROM leases WHERE run_id = ? AND token = ? AND cancel IS NULL)"
 
@@ -58,12 +59,21 @@ def claim(connection: Connection, lease: Lease) -> None:
     )
 
 
-def check(connection: Connection, lease: Lease) -> None:
-    connection.lock(lease.run_id)
-    query = "SELECT cancel FROM leases WHERE run_id = ? AND token = ?"
-    if not (held := connection.select(query, (lease.run_id, lease.token))):
-        raise RunHeld(f"Another process has taken over run {lease.run_id}, so this one stopped.")
-    lease.cancel = held[0][0] and json.loads(held[0][0])
+def check(connection: Connection, *held: Lease) -> None:
+    """Raise `RunHeld` if any was taken over, and tell each of a cancel."""
+    for lease in held:
+        connection.lock(lease.run_id)
+    cancels = {}
+    for at in range(0, len(held), _AT_ONCE):
+        ids = [lease.run_id for lease in held[at : at + _AT_ONCE]]
+        query = f"SELECT token, cancel FROM leases WHERE run_id IN ({', '.join('?' * len(ids))})"
+        cancels.update({row[0]: row[1] for row in connection.select(query, ids)})
+    for lease in held:
+        if lease.token not in cancels:
+            raise RunHeld(
+                f"Another process has taken over run {lease.run_id}, so this one stopped."
+            )
+        lease.cancel = cancels[lease.token] and json.loads(cancels[lease.token])
 
 
 def renew(connection: Connection, lease: Lease) -> None:

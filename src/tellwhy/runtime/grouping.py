@@ -1,7 +1,8 @@
 """Runs that are ready in the same turn of an event loop share one commit."""
 
 import asyncio
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tellwhy.core.errors import RunHeld
 from tellwhy.db.connection import Duplicate
@@ -11,7 +12,8 @@ if TYPE_CHECKING:
     from tellwhy.runtime.recorder import Recorder
 
 
-class _Waiter(NamedTuple):
+@dataclass(slots=True)
+class _Waiter:
     recorder: "Recorder"
     durable: bool
     last: bool
@@ -47,11 +49,11 @@ def _commit(store: Store, group: list[_Waiter]) -> None:
             for one in group:
                 one.done.set_exception(error)
         return
-    for recorder, _, _, done in group:
+    for one in group:
         try:
-            if append := appends.pop(recorder, None):
-                recorder.committed(append)
+            if append := appends.pop(one.recorder, None):
+                one.recorder.committed(append)
         except Exception as error:  # a listener's
-            done.set_exception(error)
+            one.done.set_exception(error)
         else:
-            done.set_result(None)
+            one.done.set_result(None)
