@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tellwhy.cel import budget
 from tellwhy.cel.checking import Checker
 from tellwhy.cel.evaluation import program
 from tellwhy.cel.functions import STANDARD
@@ -117,3 +118,66 @@ def test_any_text_is_a_value_or_a_condition_error(pieces):
 def test_a_condition_past_the_limits_is_refused(text):
     with pytest.raises(ConditionError, match="Split the rule"):
         parse(text)
+
+
+MANY = list(range(100_000))
+TWICE = "[s]" + ".map(x, [x, x])" * 40
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "many.all(x, x >= 0 && x < n * 100000) && many.filter(x, x % 2 == 0).size() == 50000",
+        f"many.map(x, string(x)).exists(x, x in {[f'C{n}' for n in range(250)]} || x == '99999')",
+        "many.all(x, x < size(many) && many[x] == x && string(x) in known)",
+        "calls.exists(c, c.args == args || c.result.lowerAscii().contains('refused')) == false",
+        "calls.all(a, calls.exists(b, b.step <= a.step))",
+        r"!long.matches(r'\d{4}-\d{4}-\d{4}|\x{9000}{2}') && long.replace('a', 'bb') != ''",
+    ],
+    ids=range(6),
+)
+def test_the_budget_is_far_above_real_use(text):
+    calls = [{"step": n, "args": {"ids": [n]}, "result": "Paid. " * 300} for n in range(10_000)]
+    known = dict.fromkeys(map(str, MANY))
+    assert value(text, many=MANY, known=known, calls=calls, args={"ids": MANY}, long="a" * 10**7)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "xs.all(x, " * 20 + "true" + ")" * 20,
+        "many.exists(a, many.exists(b, m.missing))",
+        "[s]" + ".map(x, x + x)" * 40,
+        "[xs]" + ".map(x, x + x)" * 40,
+        "long.replace('a', long).size() > 0",
+        TWICE,
+        f"{TWICE} == {TWICE}",
+        f"{TWICE} in [{TWICE}]",
+        "many.all(x, x in many)",
+        "many.all(x, many.sum() > 0)",
+        "many.all(x, !long.contains('b'))",
+        "many.all(x, !long.matches('b'))",
+        "many.map(x, long.upperAscii())",
+        "many.map(x, long.split('a'))",
+    ],
+    ids=range(14),
+)
+def test_runaway_work_ends_at_the_budget(text, monkeypatch):
+    monkeypatch.setattr(budget, "MOST_STEPS", 200_000)
+    with pytest.raises(ConditionError, match="steps of work"):
+        value(text, many=MANY, long="a" * 10**6)
+
+
+def test_each_evaluation_has_its_own_budget(monkeypatch):
+    monkeypatch.setattr(budget, "MOST_STEPS", 30)
+    run = program(parse("xs.all(x, x > 0)"), STANDARD)
+
+    assert run(SCOPE) and run(SCOPE)
+    with pytest.raises(ConditionError, match="steps of work"):
+        run({"xs": [1] * 9})
+
+
+def test_a_pattern_counts_as_it_would_be_written_out():
+    assert value("s.matches('a([ab]{100}){50}c')", s="ab" * 100) is False
+    with pytest.raises(ConditionError, match="over 10,000,000 steps"):
+        value("s.matches('a([ab]{100}){50}c')", s="ab" * 10**6)

@@ -163,6 +163,21 @@ def test_a_condition_that_fails_blocks_whatever_its_rule_says(condition, then):
     assert "could not be decided" in errors()[0]["message"]
 
 
+def test_a_condition_past_its_budget_blocks():
+    rule = f"- {{when: \"['ab']{'.map(x, x + x)' * 40} != []\", then: allow}}"
+
+    governed(rule, pay(1)).run("Go")
+
+    assert verdicts() == [("block", "rule-1", "blocked")]
+    assert "takes over 10,000,000 steps of work" in errors()[0]["message"]
+
+
+def test_a_rule_with_no_name_is_spoken_of_by_its_number():
+    governed("- {then: allow}\n- {then: block}", pay(1)).run("Go")
+
+    assert errors()[0]["message"].endswith(": Rule 2 of the policy forbids it.")
+
+
 @pytest.mark.parametrize("amount", [float("nan"), float("inf"), -float("inf"), "NaN", "1e999"])
 @pytest.mark.parametrize("kind", ["number", "string", None])
 def test_an_amount_that_is_no_number_never_gets_under_a_limit(amount, kind):

@@ -180,3 +180,13 @@ def test_the_command_warns_of_a_rule_that_would_block_a_tool_by_accident(tellwhy
     found = json.loads(tellwhy("policy", "check", "policy.yaml", "refund", "--json").stdout)
 
     assert "lookup_order takes no amount" in found["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("amount", "Did you mean args.amount?"), ("total", "Did you mean tool? Or args.total?")],
+)
+def test_a_bare_argument_is_explained_even_without_the_agent(tellwhy, name, advice):
+    file = policy(f"- {{when: {name} > 100, then: block}}")
+
+    assert advice in tellwhy("policy", "check", file, code=2).stderr

@@ -233,6 +233,16 @@ def test_a_route_that_cannot_be_decided_is_a_logic_failure():
     assert "route could not be decided" in flow(GRADED).run("Copy")._state.cause
 
 
+def test_a_mistyped_field_of_a_result_gets_a_suggestion():
+    scores(90)
+
+    run = flow(GRADED.replace("result.score > 85", "result.scor > 85")).run("Copy")
+
+    assert "result has no scor. Did you mean score? Done before" in run._state.cause
+    with pytest.raises(TellwhyError, match=r"Did you mean result\.score\?"):
+        flow(GRADED.replace("result.score > 85", "score > 85"))
+
+
 def test_a_write_of_unknown_outcome_is_never_retried():
     plan("timeout")
     workflow = failing("{retriable: {retries: 5}, any: other}", tool="pay")

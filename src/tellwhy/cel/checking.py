@@ -4,17 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from tellwhy.cel.functions import Function, refusal
-from tellwhy.cel.syntax import MACROS, ConditionError, Node
+from tellwhy.cel.syntax import MACROS, ConditionError, Node, sentence
 from tellwhy.cel.values import ANY, BOOL, KINDS, STRING, Type, either
-from tellwhy.core.wording import clip, suggest
+from tellwhy.core.wording import clip, did_you_mean, suggest
 
 _UNQUOTE = "Write a number, true or false without quotes, and a text with them."
 
 
 class Checker:
-    def __init__(self, variables: Mapping[str, Type], functions: Mapping[str, Function]) -> None:
+    """`holder` is the variable that a name is most likely to be a field of, as `args` is."""
+
+    def __init__(
+        self, variables: Mapping[str, Type], functions: Mapping[str, Function], holder: str = ""
+    ) -> None:
         self._variables = variables
         self._functions = functions
+        self._holder = holder
         # A comparison looks at its sides again, which would double the work at each level.
         self._typed: dict[int, tuple[Node, Type]] = {}  # the node is held so that its id stays
 
@@ -60,13 +65,18 @@ class Checker:
     def _variable(self, name: str) -> Type:
         if name in self._variables:
             return self._variables[name]
-        paths = [f"{key}.{f}" for key, known in self._variables.items() for f in known.fields or ()]
-        meant = next((path for path in paths if path.endswith(f".{name}")), None)
-        advice = suggest(name, [*self._variables, "true", "false", "null"])
-        raise ConditionError(
-            f"There is no variable {name}. "
-            + (f"Did you mean {meant}?" if meant else f"{advice} A text needs quotes.")
-        )
+        raise ConditionError(f"There is no variable {name}. {self._meant_by(name)}")
+
+    def _meant_by(self, name: str) -> str:
+        for variable, known in self._variables.items():
+            if name in (known.fields or ()):
+                return f"Did you mean {variable}.{name}?"
+        names = [*self._variables, "true", "false", "null"]
+        advice = suggest(name, names)
+        if self._holder and self._variables[self._holder].fields is None:  # it may have any
+            close, field = did_you_mean(name, names).strip(), f"{self._holder}.{name}?"
+            advice = f"{close} Or {field}" if close else f"Did you mean {field}"
+        return f"{advice} A text needs quotes."
 
     def _field(self, node: Node) -> Type:
         (target,), name = node.parts, node.value
@@ -88,7 +98,7 @@ class Checker:
                 f"{node.value}() needs a list, and {_quoted(target)} is a {collection.kind}."
             )
         item = (collection.item or ANY) if collection.kind == "list" else ANY
-        inner = Checker({**self._variables, variable.value: item}, self._functions)
+        inner = Checker({**self._variables, variable.value: item}, self._functions, self._holder)
         made = inner.type_of(expressions.pop()) if node.value == "map" else item
         for test in expressions:
             inner.condition(test)
@@ -112,8 +122,7 @@ class Checker:
             try:
                 function.vet(*map(_written, node.parts))
             except (ConditionError, ArithmeticError, ValueError) as error:
-                problem = str(error) if str(error).endswith((".", "?")) else f"{error}."
-                raise ConditionError(f"In {_quoted(node)}, {problem}") from None
+                raise ConditionError(f"In {_quoted(node)}, {sentence(error)}") from None
         if name == "[]":
             return types[0].item or ANY
         return Type(results.copy().pop()) if len(results) == 1 else ANY

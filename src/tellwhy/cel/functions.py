@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
@@ -11,11 +11,11 @@ from functools import lru_cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic_core import SchemaError, SchemaValidator, core_schema
-
+from tellwhy.cel.budget import building, comparing, reading, replacing, searching, splitting
+from tellwhy.cel.patterns import compiled, matches, matching
 from tellwhy.cel.syntax import ConditionError
 from tellwhy.cel.values import KINDS, equal
-from tellwhy.core.jsontext import as_text, encodable
+from tellwhy.core.jsontext import as_text
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,14 @@ class Function:
 
     On load, `vet` gets the arguments that are written out, and `...` for the others.
     A `scoped` function gets the condition's variables as its first argument.
+    `cost` gives the steps of work for its arguments, or is None if their size does not matter.
     """
 
     run: Callable[..., Any]
     signatures: str
     vet: Callable[..., object] | None = None
     scoped: bool = False
+    cost: Callable[..., Iterable[int]] | None = reading
 
     @property
     def is_a_test(self) -> bool:
@@ -93,9 +95,13 @@ def _index(collection: Any, key: Any) -> Any:
 def _contains(item: Any, collection: Any) -> bool:
     if isinstance(item, str) and item in collection:
         return True
-    if type(collection) is list and collection and all(_clash(item, other) for other in collection):
-        _equals(item, collection[0])
-    return not isinstance(item, str) and any(equal(item, other) for other in collection)
+    if type(collection) is list and collection and _clash(item, collection[0]):
+        one_of_each_type = dict(zip(map(type, collection), collection, strict=True)).values()
+        if all(_clash(item, other) for other in one_of_each_type):
+            _equals(item, collection[0])
+    if isinstance(item, str):
+        return False
+    return any(equal(item, other) for other in collection if other == item)
 
 
 def _equals(left: Any, right: Any) -> bool:
@@ -116,16 +122,6 @@ def _numbers(items: list[Any]) -> list[float]:
     if any(KINDS[type(item)] != "number" for item in items):
         raise ConditionError("the list holds something other than numbers")
     return items
-
-
-@lru_cache(maxsize=256)
-def _pattern(text: str) -> SchemaValidator:
-    """Rust's engine takes linear time, so no argument can make a rule hang."""
-    try:
-        return SchemaValidator(core_schema.str_schema(pattern=text, regex_engine="rust-regex"))
-    except SchemaError as error:
-        problem = str(error).splitlines()[-1].removeprefix("error: ")
-        raise ConditionError(f"{text!r} is not a regular expression: {problem}") from None
 
 
 def _timestamp(value: Any) -> datetime:
@@ -168,8 +164,9 @@ def _string(value: Any) -> str:
     return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _recase(convert: Callable[[str], str], text: str) -> str:
-    return "".join(convert(letter) if letter.isascii() else letter for letter in text)
+def _recase(convert: Callable[[bytes], bytes], text: str) -> str:
+    """Among bytes, only ASCII letters have a case."""
+    return convert(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
 
 _ORDERED = "; ".join(
@@ -180,18 +177,23 @@ _SHIFT = "timestamp, duration -> timestamp; duration, duration -> duration"
 _TEXT_TEST = "string, string -> bool"
 
 STANDARD = {
-    "==": Function(_equals, "any, any -> bool"),
-    "!=": Function(lambda left, right: not _equals(left, right), "any, any -> bool"),
-    "<": Function(operator.lt, _ORDERED),
-    "<=": Function(operator.le, _ORDERED),
-    ">": Function(operator.gt, _ORDERED),
-    ">=": Function(operator.ge, _ORDERED),
-    "in": Function(_contains, "any, list -> bool; any, map -> bool"),
-    "!": Function(operator.not_, "bool -> bool"),
-    "[]": Function(_index, "list, number -> any; map, string -> any; map, number -> any"),
+    "==": Function(_equals, "any, any -> bool", cost=comparing),
+    "!=": Function(
+        lambda left, right: not _equals(left, right), "any, any -> bool", cost=comparing
+    ),
+    "<": Function(operator.lt, _ORDERED, cost=comparing),
+    "<=": Function(operator.le, _ORDERED, cost=comparing),
+    ">": Function(operator.gt, _ORDERED, cost=comparing),
+    ">=": Function(operator.ge, _ORDERED, cost=comparing),
+    "in": Function(_contains, "any, list -> bool; any, map -> bool", cost=searching),
+    "!": Function(operator.not_, "bool -> bool", cost=None),
+    "[]": Function(
+        _index, "list, number -> any; map, string -> any; map, number -> any", cost=None
+    ),
     "+": Function(
         _exact(operator.add),
         f"{_ARITHMETIC}; string, string -> string; list, list -> list; {_SHIFT}",
+        cost=building,
     ),
     "-": Function(
         _exact(lambda *values: operator.sub(*values) if len(values) == 2 else -values[0]),
@@ -200,20 +202,18 @@ STANDARD = {
     "*": Function(_exact(_multiply), _ARITHMETIC),
     "/": Function(partial(_divide, operator.truediv), _ARITHMETIC),
     "%": Function(partial(_divide, operator.mod), _ARITHMETIC),
-    "size": Function(len, "string -> number; list -> number; map -> number"),
+    "size": Function(len, "string -> number; list -> number; map -> number", cost=None),
     "contains": Function(operator.contains, _TEXT_TEST),
-    "startsWith": Function(str.startswith, _TEXT_TEST),
-    "endsWith": Function(str.endswith, _TEXT_TEST),
+    "startsWith": Function(str.startswith, _TEXT_TEST, cost=comparing),
+    "endsWith": Function(str.endswith, _TEXT_TEST, cost=comparing),
     "matches": Function(
-        lambda text, pattern: _pattern(pattern).isinstance_python(encodable(text)),
-        _TEXT_TEST,
-        lambda _, pattern: pattern is ... or _pattern(pattern),
+        matches, _TEXT_TEST, lambda _, pattern: pattern is ... or compiled(pattern), cost=matching
     ),
-    "lowerAscii": Function(partial(_recase, str.lower), "string -> string"),
-    "upperAscii": Function(partial(_recase, str.upper), "string -> string"),
-    "trim": Function(str.strip, "string -> string"),
-    "split": Function(str.split, "string, string -> list"),
-    "replace": Function(str.replace, "string, string, string -> string"),
+    "lowerAscii": Function(partial(_recase, bytes.lower), "string -> string", cost=building),
+    "upperAscii": Function(partial(_recase, bytes.upper), "string -> string", cost=building),
+    "trim": Function(str.strip, "string -> string", cost=building),
+    "split": Function(str.split, "string, string -> list", cost=splitting),
+    "replace": Function(str.replace, "string, string, string -> string", cost=replacing),
     "sum": Function(lambda items: _exact(lambda *n: sum(n))(*_numbers(items)), "list -> number"),
     "min": Function(lambda items: min(_numbers(items)), "list -> number"),
     "max": Function(lambda items: max(_numbers(items)), "list -> number"),
@@ -222,7 +222,7 @@ STANDARD = {
     "string": Function(
         _string, "string -> string; number -> string; bool -> string; timestamp -> string"
     ),
-    "dyn": Function(lambda value: value, "any -> any"),
+    "dyn": Function(lambda value: value, "any -> any", cost=None),
     "timestamp": Function(
         _timestamp,
         "string -> timestamp; timestamp -> timestamp",

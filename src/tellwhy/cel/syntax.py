@@ -44,6 +44,11 @@ class ConditionError(Exception):
     """A condition is wrong, or cannot be decided for these values."""
 
 
+def sentence(problem: object) -> str:
+    """A problem may end in advice, with its own last sign."""
+    return text if (text := str(problem)).endswith((".", "?")) else f"{text}."
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     """`value` is a literal's value, or the name of a variable, field, function or macro.

@@ -60,7 +60,8 @@ class _Reader:
         then = fields["then"].choice(VERDICTS) if "then" in fields else said.get("then")
         if then is None:
             raise entry.error("the rule has no verdict. Add `then: allow`, or ask, or block.")
-        name = said.get("name", f"rule-{len(self.rules) + 1}")
+        number = len(self.rules) + 1
+        name = said.get("name", f"rule-{number}")
         if name in self.rules:
             raise fields.get("name", entry).error(f"two rules are named {name}. Rename one.")
         patterns = self._patterns(fields["tool"]) if "tool" in fields else ["*"]
@@ -73,6 +74,7 @@ class _Reader:
             )
         self.rules[name] = Rule(
             name=name,
+            title=f"The rule {name}" if "name" in said else f"Rule {number} of the policy",
             tools=patterns,
             when=said.get("when"),
             then=then,
@@ -102,7 +104,8 @@ class _Reader:
         tools = self._covered(patterns)
         try:
             tree = parse(text)
-            Checker(self._vocabulary.types(tools), self._vocabulary.functions).condition(tree)
+            variables, functions = self._vocabulary.types(tools), self._vocabulary.functions
+            Checker(variables, functions, "args").condition(tree)
         except (ConditionError, RecursionError) as error:
             raise place.error(str(error)) from None
         self._warn_of_gaps(tree, tools, place)

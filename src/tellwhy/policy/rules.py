@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from tellwhy.cel.syntax import ConditionError, Node
+from tellwhy.cel.syntax import ConditionError, Node, sentence
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, fingerprint, leaves
 from tellwhy.policy.vocabulary import Case, readers
@@ -31,6 +31,7 @@ ALLOWED = Ruling("allow")
 @dataclass(frozen=True)
 class Rule:
     name: str
+    title: str  # as a sentence begins with it
     tools: Sequence[str]  # names and globs
     when: str | None
     then: str
@@ -41,7 +42,7 @@ class Rule:
 
     @cached_property
     def ruling(self) -> Ruling:
-        return Ruling(self.then, self.name, self.reason or _REASONS[self.then].format(self.name))
+        return Ruling(self.then, self.name, self.reason or _REASONS[self.then].format(self.title))
 
     def covers(self, tool: str) -> bool:
         return any(names(pattern, tool) for pattern in self.tools)
@@ -80,7 +81,7 @@ class Policy:
             try:
                 ruling = rule.ruling if rule.test(scope) else None
             except (ConditionError, RecursionError, TypeError) as error:
-                problem = f"The rule's condition could not be decided: {error}."
+                problem = f"The rule's condition could not be decided: {sentence(error)}"
                 ruling = Ruling("block", rule.name, problem, undecided=True)
             if ruling:
                 matched.append(ruling)
@@ -123,8 +124,8 @@ def names(pattern: str, tool: str) -> bool:
 
 _REASONS = {
     "allow": "",
-    "ask": "The rule {} requires a person's approval.",
-    "block": "The rule {} forbids it.",
+    "ask": "{} requires a person's approval.",
+    "block": "{} forbids it.",
 }
 _BY_DEFAULT = {
     "allow": None,

@@ -39,7 +39,7 @@ class Expressions:
             "visits": Type("map", dict.fromkeys(states, NUMBER)),
             "error": Type("any", error),
         }
-        self._checker = Checker(variables, STANDARD)
+        self._checker = Checker(variables, STANDARD, "result")
 
     def test(self, entry: Entry) -> Expression:
         text = _bare(entry.text())

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tellwhy.cel.syntax import ConditionError
+from tellwhy.cel.syntax import ConditionError, sentence
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, as_text, plain
@@ -168,7 +168,7 @@ class Machine:
             if not state.tool:
                 self._tally.fail(state, "logic", str(error))
                 raise self._summary() from None
-            call["problem"] = f"Its arguments could not be worked out: {error}."
+            call["problem"] = f"Its arguments could not be worked out: {sentence(error)}"
         else:
             if not state.tool:
                 body = {"answer": made, **present(text=as_text(made)), "explanation": why}
@@ -183,9 +183,7 @@ class Machine:
 
     def _what_failed(self) -> str:
         error = self._hide(self._tally.scope["error"])  # before it is cut short
-        return (
-            f"{error['state']} failed ({error['kind']}): {clip(error['message'], 400).rstrip('.')}."
-        )
+        return f"{error['state']} failed ({error['kind']}): {sentence(clip(error['message'], 400))}"
 
     def _summary(self) -> ModelError:
         done = clip(", ".join(self._tally.done), 400) or "nothing"
