@@ -414,6 +414,13 @@ def test_the_least_likely_of_many_values_is_the_confidence():
     assert found["confidence"] == 0.3679
 
 
+def test_a_value_that_comes_twice_is_scored_in_both_places():
+    words = ['{"name": "f", "arguments": {"xs": [{"n": ', "7", '}, {"n": ', "7", "}]}}"]
+    tokens = [{"token": word, "logprob": -(at == 3)} for at, word in enumerate(words)]
+    found = from_logprobs({"content": tokens}, [ProposedCall("f", {"xs": [{"n": 7}] * 2})])
+    assert found["confidence"] == 0.3679
+
+
 def test_a_tool_name_that_is_no_text_makes_an_invalid_call(provider):
     provider.will(message(tool_use(7, {})))
     assert Agent(model="anthropic:test", tools=[refund]).run("Go.").answer == "done"

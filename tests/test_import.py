@@ -10,6 +10,7 @@ from support.logs import conversation, imported
 
 from tellwhy import Journal
 from tellwhy.interop import records
+from tellwhy.interop.messages import read_log
 
 RUNS = [
     {
@@ -247,3 +248,22 @@ def test_an_error_beside_a_result_and_a_custom_tool():
     imported({"messages": messages})
 
     assert sql("SELECT tool, status, result FROM tool_calls") == [("sh", "error", "Odd.")]
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_every_result_finds_its_call_among_very_many(named):
+    ids = [f"c{n}" if named else None for n in range(30_000)]
+    asked = {"role": "assistant", "tool_calls": [{"id": id, "name": "look"} for id in ids]}
+    results = [{"role": "tool", "tool_call_id": id, "content": str(n)} for n, id in enumerate(ids)]
+
+    (turn,) = read_log([asked, *(results[::-1] if named else results)]).turns
+
+    assert [use.result for use in turn.uses] == [*map(str, range(30_000))]
+
+
+def test_each_redacted_result_ends_a_call_of_its_own():
+    asked = {"role": "assistant", "tool_calls": [{"name": "look"}] * 2}
+
+    imported({"messages": [asked, *[{"role": "tool", "content": "__REDACTED__"}] * 2]})
+
+    assert column("SELECT status FROM tool_calls") == ["ok", "ok"]

@@ -10,7 +10,9 @@ from support.provider import chat, function
 
 from tellwhy import Agent, Journal, Memory, TellwhyError, Workflow, tool
 from tellwhy.core.model import ProposedCall, Reply
+from tellwhy.core.placeholders import unmasked
 from tellwhy.models import OpenAIModel
+from tellwhy.privacy.veil import Veil
 from tellwhy.testing import ScriptedModel, call
 
 EMAIL, KEY = "a.b+c@example.com", "sk-proj-" + "Ab1_" * 12
@@ -191,3 +193,18 @@ def test_no_api_key_reaches_the_journal_even_unmasked(provider, tmp_path):
 
     assert in_files(*keys, EMAIL) == [EMAIL]
     assert not sql("SELECT * FROM vault")
+
+
+def test_two_values_whose_digests_begin_alike_get_two_placeholders():
+    veil, both = Veil({}), "u48536@example.com and u62967@example.com"
+    veil.mask({}, b"")
+
+    assert unmasked(veil.hide(both), veil.originals) == both
+
+
+def test_many_values_of_ones_own_are_hidden_wherever_they_come_again():
+    veil, numbers = Veil({}), [f"B{n}" for n in range(30_000, 60_000)]
+    veil.mask({"BADGE": r"(?<=badge )B\d+"}, b"secret")
+    veil.hide([f"badge {number}" for number in numbers])
+
+    assert veil.hide(numbers) == [f"[{name}]" for name in veil.originals]

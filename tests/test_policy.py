@@ -172,6 +172,18 @@ def test_a_condition_past_its_budget_blocks():
     assert "takes over 10,000,000 steps of work" in errors()[0]["message"]
 
 
+def test_the_name_of_the_tool_can_be_looked_for_among_earlier_arguments():
+    rule = "- {tool: refund, when: \"!called('lookup_order', {'order_id': tool})\", then: block}"
+
+    def lookup_order(order_id: str):
+        return "found"
+
+    replies = call("lookup_order", order_id="refund"), pay(1)
+    governed(rule, *replies, tools=[lookup_order, refund]).run("Go")
+
+    assert column("SELECT verdict FROM tool_calls") == ["allow", "allow"]
+
+
 def test_a_rule_with_no_name_is_spoken_of_by_its_number():
     governed("- {then: allow}\n- {then: block}", pay(1)).run("Go")
 

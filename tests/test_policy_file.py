@@ -123,7 +123,7 @@ def test_a_faulty_condition(condition, advice):
         ("then: block", "use: protected-path", 5, "its own condition"),
         ("财务。\n", "\n  - {name: large, then: ask}", 8, "two rules are named large"),
         (CLEAN, "# nothing\n", 1, "empty"),
-        (CLEAN, "[" * 5000, 1, "not valid YAML"),
+        (CLEAN, "[" * 5000, 1, "nests over 50 deep"),
     ],
     ids=lambda value: str(value)[:20],
 )

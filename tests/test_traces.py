@@ -13,6 +13,8 @@ from support.journal import column, sql
 from support.logs import imported, kinds
 
 from tellwhy import Journal
+from tellwhy.interop.otlp import Span
+from tellwhy.interop.traces import read_trace
 
 TRACES = Path(__file__).parent / "cases/traces"
 
@@ -213,3 +215,29 @@ def test_a_trace_of_the_last_request_alone_still_tells_the_whole_turn():
     imported(as_request([last]))
 
     assert (calls(), kinds(Journal().check())) == TRUTH["false-success"]
+
+
+def test_a_value_from_a_withheld_request_is_not_called_invented_in_a_later_step():
+    def using(tool, **arguments):
+        return [("assistant", [{"type": "tool_call", "name": tool, "arguments": arguments}])]
+
+    ran = {"gen_ai__tool__name": "greet", "gen_ai__tool__call__result": "Hello."}
+    asks = chat("1", 1, [], using("greet")), chat("3", 3, [], using("cancel", order_id="A-1234"))
+
+    imported(as_request([*asks, span("2", 2, **ran)]))
+
+    assert {finding.kind for finding in Journal().check()} == {"no_content"}
+
+
+def test_a_long_trace_without_call_ids_pairs_every_span_with_its_own_step():
+    spans = []
+    for n in range(1, 20_000):
+        said = [{"role": "assistant", "tool_calls": [{"name": "look", "arguments": {}}]}]
+        asked = {"gen_ai.request.model": "m", "gen_ai.output.messages": said}
+        ran = {"gen_ai.tool.name": "look", "gen_ai.tool.call.result": n}
+        for at, fields in ((2000 * n, asked), (2000 * n + 1000, ran)):
+            spans.append(Span("ab", str(at), "", "", at, at, None, fields, [], None))
+
+    turns = read_trace(spans).turns
+
+    assert [use.result for turn in turns for use in turn.uses] == [*range(1, 20_000)]

@@ -1,6 +1,6 @@
 """The values that a condition works with, and their types as far as they are known beforehand."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -44,6 +44,17 @@ def equal(left: Any, right: Any) -> bool:
     if type(left) is list:
         return all(map(equal, left, right))
     return type(left) is not dict or all(equal(item, right[key]) for key, item in left.items())
+
+
+def hashable(value: Any) -> Hashable:
+    """The same for values that are `equal`."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return frozenset((key, hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(hashable, value))
+    return value, isinstance(value, bool)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scanner import Scanner, ScannerError
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.wording import clip, suggest
@@ -129,9 +130,20 @@ class Entry:
         return replace(self, node=node, name=name, line=line)
 
 
+class _ShallowScanner(Scanner):
+    """At every token it looks at each open bracket, so too many are refused as they open."""
+
+    def fetch_flow_collection_start(self, TokenClass: Any, to_push: str) -> None:
+        if self.flow_level > _DEEPEST:
+            raise ScannerError(None, None, f"it nests over {_DEEPEST} deep", self.reader.get_mark())
+        super().fetch_flow_collection_start(TokenClass, to_push)
+
+
 def read_yaml(path: Path, source: str, what: str) -> Entry:
+    reader = YAML(typ="safe", pure=True)
+    reader.Scanner = _ShallowScanner
     try:
-        node = YAML(typ="safe", pure=True).compose(source)
+        node = reader.compose(source)
     except (YAMLError, RecursionError) as error:
         raise _unreadable(path, source, error) from None
     except (ValueError, OverflowError, KeyError, AssertionError):  # ruamel.yaml lets these out
@@ -187,7 +199,7 @@ def _twice(key: str, place: Entry) -> UsageError:
 def _unreadable(path: Path, source: str, error: Exception) -> UsageError:
     problem, at = "it holds a control character", getattr(error, "position", 0)
     if isinstance(error, RecursionError):
-        problem = "it nests too deeply"
+        problem = f"it nests over {_DEEPEST} deep"
     elif isinstance(error, MarkedYAMLError):
         quoting = "scanning" in str(error.context) and error.context_mark
         problem, at = error.problem, (quoting or error.problem_mark).index

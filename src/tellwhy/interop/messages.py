@@ -1,14 +1,16 @@
 """Read messages as OpenAI, Anthropic, tau-bench, GenAI and OpenInference each write them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from tellwhy.core.events import present, stamp
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.lenient import read_json
 from tellwhy.core.outcome import message_of
+from tellwhy.interop.pairing import Waiting
 from tellwhy.interop.transcript import Transcript, Turn, Use
 
 _ROLES: Json = {
@@ -21,6 +23,7 @@ _ITEM = re.compile(r"reasoning|\w+_call(?:_output)?")  # of the Responses API
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _CALLS = ("tool_use", "tool_call", "server_tool_use", "mcp_tool_use")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+_ENDED = attrgetter("ended")
 REDACTED = "__REDACTED__"
 
 
@@ -90,15 +93,15 @@ def read_tools(definitions: Any) -> list[Json]:
 
 
 class Conversation:
-    def __init__(self) -> None:
+    """`awaited` names, by their ids, the tools of calls that were made before these messages."""
+
+    def __init__(self, awaited: Mapping[str | None, str] | None = None) -> None:
         self.turns: list[Turn] = []
         self.uses: list[Use] = []
-        self._open: list[Use] = []  # calls that have no result yet
-
-    def expect(self, uses: list[Use]) -> None:
-        """Calls whose results may come."""
-        self.uses += uses
-        self._open += uses
+        self._awaited = awaited or {}
+        self._by_id = Waiting(_ENDED)
+        self._step = Waiting(_ENDED)  # the calls of the latest turn that made any
+        self._answered = False  # a result has come since the latest turn began
 
     def add_all(self, messages: Iterable[Any]) -> None:
         for number, message in enumerate(messages, 1):
@@ -122,13 +125,15 @@ class Conversation:
                     self._answer(result, first(result, "content", "parts", "contents"))
             return None
         turn = Turn(role, time=_time(message.get("timestamp")))
-        answers = self._read_parts(turn, _parts(content))
+        answers = self._answered = self._read_parts(turn, _parts(content))
         if role == "assistant":
             legacy = [message["function_call"]] if message.get("function_call") else []
-            turn.uses += map(_use, _listed(message.get("tool_calls")) or legacy)
+            for call in _listed(message.get("tool_calls")) or legacy:
+                self._add_use(turn, call)
             turn.text = turn.text or text_or_none(message.get("refusal")) or ""
             turn.facts = _measures(message)
-            self.expect(turn.uses)
+            self.uses += turn.uses
+        self._expect(turn.uses, anew=True)
         if turn.text or turn.withheld or not (answers or role == "tool"):
             self.turns.append(turn)
         return None
@@ -138,13 +143,11 @@ class Conversation:
         texts, answers = [], False
         for part in parts:
             kind = part.get("type", "text") if isinstance(part, dict) else "text"
-            if _is_result(part):
-                self._open += turn.uses  # a provider's own tool is answered in the same message
+            if _is_result(part):  # a provider's own tool is answered in the same message
                 self._answer(part, first(part, "content", "result", "response"))
-                self._open = [use for use in self._open if not any(use is u for u in turn.uses)]
                 answers = True
             elif kind in _CALLS:
-                turn.uses.append(_use(part))
+                self._add_use(turn, part)
             elif kind in _TEXTS:
                 texts.append(_text(part))
             elif kind not in _THOUGHTS:
@@ -159,35 +162,46 @@ class Conversation:
             self._answer(item, item.get("output"))
         elif item["type"] != "reasoning":
             last = self.turns[-1] if self.turns else None
-            if not last or last.role != "assistant" or any(use.answered for use in last.uses):
+            if not last or last.role != "assistant" or self._answered:
                 self.turns.append(last := Turn("assistant"))
+                self._answered = False
             named = {"name": item["type"].removesuffix("_call"), "arguments": item.get("action")}
-            last.uses.append(_use(item if "name" in item else item | named))
-            self.expect(last.uses[-1:])
+            self._add_use(last, item if "name" in item else item | named)
+            self.uses += last.uses[-1:]
+            self._expect(last.uses[-1:], anew=len(last.uses) == 1)
+
+    def _add_use(self, turn: Turn, call: Any) -> None:
+        turn.uses.append(use := _use(call))
+        self._by_id.add(use, [use.id])
+
+    def _expect(self, uses: list[Use], *, anew: bool) -> None:
+        if uses and anew:
+            self._step = Waiting(_ENDED)
+        for use in uses:
+            self._step.add(use, [("id", use.id), ("tool", use.tool), "any"])
+
+    def _call_of(self, result: Json) -> Use | None:
+        """Ids may be repeated or missing, so a name and then the order stand in."""
+        by_name = "tool", text_or_none(result.get("name"))
+        if not (named := first(result, "tool_call_id", "tool_use_id", "call_id", "id")):
+            return self._step.earliest(by_name, "any")
+        use = self._step.earliest(("id", id := str(named))) or self._by_id.latest(id)
+        if not use and id in self._awaited:
+            self.uses.append(use := Use(self._awaited[id], id))
+        return use or self._step.earliest(by_name, ("id", None))
 
     def _answer(self, message: Json, content: Any) -> None:
-        """Ids may be repeated or missing, so a name and then the order stand in."""
-        named = first(message, "tool_call_id", "tool_use_id", "call_id", "id")
-        waiting = [use for use in self._open if not use.answered]
-        latest = next((turn.uses for turn in reversed(self.turns) if turn.uses), [])
-        last = [use for use in latest if not use.answered]
-        choices = (
-            [use for use in (*last, *reversed(waiting)) if named and use.id == str(named)]
-            or [use for use in last if use.tool == message.get("name")]
-            or [use for use in last if not (named and use.id)]
-        )
+        self._answered = True
         error = message.get("error") if isinstance(message.get("error"), str | dict) else None
         value = result_of(content or error or content)
-        if not choices:
+        if not (use := self._call_of(message)):
             self.turns.append(Turn("tool", as_text(value)))
             return
-        use = choices[0]
         use.ended, use.answered = True, value != REDACTED
         use.result = value if use.answered else None
         use.failed = any(map(message.get, ("is_error", "error"))) or (
             message.get("status") == "error"
         )
-        self._open = [other for other in waiting if other is not use][-1000:]
 
 
 def result_of(content: Any) -> Any:
@@ -262,7 +276,9 @@ def _use(call: Any) -> Use:
         raise ValueError("has a tool call without a name")
     arguments = first(function, "arguments", "input", "args")
     named = first(call, "call_id", "id")
-    return Use(function["name"], named and str(named), {} if arguments is None else arguments)
+    return Use(
+        function["name"], str(named) if named else None, {} if arguments is None else arguments
+    )
 
 
 def _measures(message: Json) -> Json:

@@ -1,8 +1,9 @@
 """What a span says, in OpenTelemetry's GenAI vocabulary, its older form, or OpenInference's."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from tellwhy.core.events import present
+from tellwhy.core.events import present, stamp
 from tellwhy.core.jsontext import Json
 from tellwhy.interop.messages import (
     REDACTED,
@@ -128,6 +129,19 @@ def error_of(span: Span) -> str | None:
     raised = next((event for event in span.events if event["name"] == "exception"), {})
     said = raised.get("exception.message") or span.error or span.attributes.get("error.type")
     return str(said or "").partition("Traceback (most recent call last)")[0].strip()
+
+
+def began(span: Span) -> str | None:
+    return time_of(span.start)
+
+
+def time_of(nanoseconds: int) -> str | None:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=nanoseconds // 1000)
+    return stamp(moment) if nanoseconds else None
+
+
+def milliseconds(span: Span) -> float | None:
+    return round((span.end - span.start) / 1e6, 2) if 0 < span.start <= span.end else None
 
 
 def _output(span: Span) -> Any:

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 from tellwhy.cel.syntax import ConditionError
+from tellwhy.cel.values import hashable
+from tellwhy.core.events import Event
 from tellwhy.core.jsontext import Json, leaves
 from tellwhy.core.state import Call
 
@@ -28,6 +30,7 @@ class History:
         self._current: list[Json] = []
         self._unread: list[Call] = []  # most policies never ask
         self._running: list[Call] = []
+        self._read: dict[int, tuple[Call, Event | None, Event | None, Json]] = {}  # of those
         # Each question is answered for the past when it is first asked, and then kept up to date.
         self._totals: dict[tuple[str, str | None], Decimal] = {}
         self._succeeded: dict[tuple[str, tuple[str, ...]], set[Hashable]] = {}
@@ -35,7 +38,7 @@ class History:
     def add(self, calls: list[Call]) -> None:
         """The calls of a step that is over."""
         self._unread += calls
-        self._running = []
+        self._running, self._read = [], {}
 
     def meanwhile(self, calls: list[Call]) -> None:
         """Those of the present step that come before the one to be judged. They may still run."""
@@ -51,7 +54,7 @@ class History:
         names = tuple(arguments or ())
         if (tool, names) not in self._succeeded:
             self._succeeded[tool, names] = set(_keys(self._finished, tool, names))
-        wanted = tuple(map(_hashable, (arguments or {}).values()))
+        wanted = tuple(map(hashable, (arguments or {}).values()))
         return wanted in self._succeeded[tool, names] or wanted in _keys(self._current, tool, names)
 
     def total(self, tool: str, path: str | None) -> float:
@@ -65,8 +68,15 @@ class History:
         """Of a list, every item."""
         return all(self._returned(leaf, tool) for _, leaf in leaves(value))
 
+    def _present(self, call: Call) -> Json:
+        """Every later call of its step asks for it, and it changes only with its events."""
+        read = self._read.get(id(call))
+        if not (read and read[1] is call.intent and read[2] is call.result):
+            read = self._read[id(call)] = call, call.intent, call.result, self._entry(call)
+        return read[3]
+
     def _catch_up(self) -> None:
-        self._current = [*map(self._entry, self._running)]
+        self._current = [*map(self._present, self._running)]
         if not self._unread:
             return
         entries, self._unread = [*map(self._entry, self._unread)], []
@@ -97,15 +107,12 @@ def _entry(unmasked: Callable[[Any], Any], call: Call) -> Json:
 
 def _keys(calls: list[Json], tool: str, names: tuple[str, ...]) -> list[Hashable]:
     succeeded = [call["args"] for call in calls if call["tool"] == tool and call["status"] == "ok"]
-    return [tuple(_hashable(arguments.get(name)) for name in names) for arguments in succeeded]
+    return [tuple(hashable(arguments.get(name)) for name in names) for arguments in succeeded]
 
 
 def _total(calls: list[Json], tool: str, path: str | None) -> Decimal:
-    total = Decimal()
-    for call in calls:
-        if tool in call[_COUNTS_AS]:
-            total += 1 if path is None else _amount(call["args"], path)
-    return total
+    counted = [call["args"] for call in calls if tool in call[_COUNTS_AS]]
+    return Decimal(len(counted)) if path is None else _amount(counted, path)
 
 
 def _amount(value: Any, path: str) -> Decimal:
@@ -118,13 +125,3 @@ def _amount(value: Any, path: str) -> Decimal:
     if name or type(value) not in (int, float):
         raise ConditionError("an earlier call has no number there")
     return Decimal(str(value))
-
-
-def _hashable(value: Any) -> Hashable:
-    if type(value) is str:
-        return value
-    if isinstance(value, dict):
-        return frozenset((key, _hashable(item)) for key, item in value.items())
-    if isinstance(value, list):
-        return tuple(map(_hashable, value))
-    return value, isinstance(value, bool)

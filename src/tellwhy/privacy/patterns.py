@@ -86,11 +86,26 @@ def keys(text: str, known: list[str]) -> Iterator[Span]:
         yield from ((*found.span(), "KEY") for found in _KEY.finditer(text))
         yield from ((*found.span(1), "KEY") for found in _URL_PASSWORD.finditer(text))
         for key in known:
-            yield from literally(text, key, "KEY")
+            yield from ((*found.span(), "KEY") for found in re.finditer(re.escape(key), text))
 
 
-def literally(text: str, wanted: str, kind: str) -> Iterator[Span]:
-    at = text.find(wanted)
-    while at >= 0:
-        yield at, at + len(wanted), kind
-        at = text.find(wanted, at + len(wanted))
+class Literals:
+    """Texts to look for. A search takes no longer when there are many of them."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[int, str]] = {}  # each one's rank and kind
+        self._lengths: dict[str, set[int]] = {}  # by first letter
+
+    def add(self, wanted: str, kind: str) -> None:
+        self._known.setdefault(wanted, (len(self._known), kind))
+        self._lengths.setdefault(wanted[:1], set()).add(len(wanted))
+
+    def found_in(self, text: str) -> Iterator[Span]:
+        """Those that were added first come first."""
+        found = []
+        for letter in self._lengths.keys() & text:
+            for at in (match.start() for match in re.finditer(re.escape(letter), text)):
+                for part in (text[at : at + length] for length in self._lengths[letter]):
+                    if part in self._known:
+                        found.append((*self._known[part], at, at + len(part)))
+        return ((start, end, kind) for _, kind, start, end in sorted(found))

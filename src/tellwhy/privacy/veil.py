@@ -3,12 +3,13 @@
 import hmac
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from tellwhy.core import secrets
 from tellwhy.core.jsontext import Json
 from tellwhy.core.placeholders import PLACEHOLDER, each_text
-from tellwhy.privacy.patterns import Span, keys, literally, may_hold_a_key, personal_data
+from tellwhy.privacy.patterns import Literals, Span, keys, may_hold_a_key, personal_data
 
 # The fields of an event that hold what came from outside. Ids and names of ours stay as they are.
 _CONTENT = {
@@ -29,6 +30,8 @@ class Veil:
         self._own: dict[str, re.Pattern[str]] = {}
         self._known_keys = secrets.known()
         self._names = {original: name for name, original in originals.items()}
+        self._seen_before = Literals()
+        self._filed = 0  # of the originals, which others add to as well
 
     def mask(self, own_patterns: Mapping[str, str], secret: bytes) -> None:
         """From now on. The `secret` keeps a placeholder from being found by trying every number."""
@@ -65,10 +68,16 @@ class Veil:
         for kind, pattern in self._own.items():
             yield from ((*found.span(), kind) for found in pattern.finditer(text) if found[0])
         # A user's pattern may need words around a value, which a tool's argument no longer has.
-        for name, original in self.originals.items() if self._own else ():
-            if (kind := name.partition("_")[0]) in self._own:
-                yield from literally(text, original, kind)
+        yield from self._own_originals().found_in(text) if self._own else ()
         yield from personal_data(text) if self.masks else ()
+
+    def _own_originals(self) -> Literals:
+        new = [*islice(reversed(self.originals.items()), len(self.originals) - self._filed)]
+        self._filed = len(self.originals)
+        for name, original in reversed(new):
+            if (kind := name.partition("_")[0]) in self._own:
+                self._seen_before.add(original, kind)
+        return self._seen_before
 
     def _put(self, text: str, found: Iterator[Span]) -> str:
         if not (spans := [*found]):
@@ -85,8 +94,11 @@ class Veil:
         return "".join([*pieces, text[at:]])
 
     def _name(self, original: str, kind: str) -> str:
-        if original not in self._names:
-            digest = hmac.digest(self._secret, original.encode(errors="surrogatepass"), "sha256")
-            self._names[original] = f"{kind}_{digest[:4].hex()}"
-            self.originals[self._names[original]] = original
+        digest = original.encode(errors="surrogatepass")
+        while original not in self._names:
+            digest = hmac.digest(self._secret, digest, "sha256")
+            name = f"{kind}_{digest[:4].hex()}"
+            # Among 100,000 values two are likely to meet, and one would come back as the other.
+            if self.originals.setdefault(name, original) == original:
+                self._names[original] = name
         return self._names[original]

@@ -33,6 +33,8 @@ class Actions:
         self._known = known
         self._load = load
         self._made: dict[object, Tool] = {}
+        self._by_name: dict[str, Json] = {}  # for each kind of thing
+        self._servers = [one for one in known.values() if isinstance(one, MCP)]
         caller = _caller.get()
         self._depth: int = caller._depth + 1 if caller else 1
         # Shared, or a file would be read once for every way that leads to it.
@@ -94,14 +96,16 @@ class Actions:
 
     def _find(self, entry: Entry, what: str, fits: Callable[[Any], bool]) -> Any:
         """By its variable, or by its own name."""
-        name, known = entry.text(), self._known
-        named = {getattr(one, "name", None): one for one in known.values() if fits(one)}
-        found: Json = {str(k): v for k, v in named.items() if k}
-        found |= {key: one for key, one in known.items() if fits(one)}
-        for server in (one for one in known.values() if isinstance(one, MCP) and what == "tool"):
+        if what not in self._by_name:
+            fitting = {key: one for key, one in self._known.items() if fits(one)}
+            named = {str(one.name): one for one in fitting.values() if getattr(one, "name", None)}
+            self._by_name[what] = named | fitting
+        name, found = entry.text(), self._by_name[what]
+        for server in self._servers if what == "tool" else ():
             found = found if name in found else {one.name: one for one in server.tools()} | found
         if name not in found:
-            advice = suggest(name, found) if known else "Name the file that holds it, with `uses`."
+            advice = "Name the file that holds it, with `uses`."
+            advice = suggest(name, found) if self._known else advice
             raise entry.error(f"there is no {what} {clip(name, 80)}. {advice}")
         return found[name]
 

@@ -14,6 +14,7 @@ from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
 from tellwhy.models.hosted import briefing
 from tellwhy.models.hosted.base import HostedModel, cut_stream
+from tellwhy.models.hosted.pieces import extend, joined
 from tellwhy.models.hosted.prices import priced, tokens
 
 _FINISHES: dict[str, Literal["length", "paused", "refused"]] = {
@@ -110,22 +111,22 @@ class AnthropicModel(HostedModel):
                     blocks[event["index"]] = event["content_block"]
                 case "content_block_delta":
                     block, delta = blocks[event["index"]], event["delta"]
-                    block |= {
-                        k: (block.get(k) or "") + delta[k] for k in _DELTA_FIELDS if k in delta
-                    }
-                    if delta.get("text") and request.on_text:
-                        request.on_text(delta["text"])
+                    for field in _DELTA_FIELDS:
+                        extend(block, field, delta.get(field))
+                    if isinstance(text := delta.get("text"), str) and text and request.on_text:
+                        request.on_text(text)
                 case "message_delta":
                     usage = (reply.get("usage") or {}) | present(**event.get("usage") or {})
                     reply |= event["delta"] | {"usage": usage}
         if not reply.get("stop_reason"):
             raise cut_stream()
-        for block in blocks.values():
+        content = [*map(joined, blocks.values())]
+        for block in content:
             if written := block.pop("partial_json", ""):
                 block["input"] = written
                 with suppress(ValueError):  # left as text, for the loop to read or refuse
                     block["input"] = json.loads(written)
-        return reply | {"content": list(blocks.values())}
+        return reply | {"content": content}
 
     def _read(self, reply: Json, request: Request, url: str) -> Reply:
         check_depth(reply, DEEPEST_REPLY)

@@ -35,7 +35,7 @@ def _of_calls(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) ->
     ends = list(accumulate(len(token) for token, _ in tokens))
     at, least = max(text.rfind("</think>"), 0), 0.0
 
-    def take(before: str, wanted: str, *, prose: bool = False) -> int:
+    def take(before: str, wanted: str, at: int, *, prose: bool = False) -> int:
         nonlocal least
         if not (match := re.compile(before).search(text, at)):
             raise ValueError(wanted)
@@ -48,15 +48,18 @@ def _of_calls(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) ->
 
     for call in calls:
         tool = wire_name(call.tool)
-        at = take(rf"""(?:"name":\s*"|=|>|\[)(?={re.escape(tool)})""", tool)
+        at = take(rf"""(?:"name":\s*"|=|>|\[)(?={re.escape(tool)})""", tool, at)
         given = (
             json.loads(call.arguments or "{}")
             if isinstance(call.arguments, str)
             else call.arguments
         )
+        reached: dict[str, int] = {}  # by name, since the items of a list follow one another
         for path, value in leaves({k: v for k, v in dict(given or {}).items() if k != WHY}):
             name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
             written = json.dumps(value, ensure_ascii=False).strip('"')
+            before = "" if name in reached and path[-1:] == "]" else rf"{re.escape(name)}[\"'>=]"
             if written:
-                take(rf"{re.escape(name)}[\"'>=]", written, prose=len(written.split()) > 4)
+                prose = len(written.split()) > 4
+                reached[name] = take(before, written, reached.get(name, at), prose=prose)
     return least

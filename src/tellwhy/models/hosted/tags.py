@@ -9,6 +9,7 @@ from tellwhy.core.model import ProposedCall
 
 _THINK, _THOUGHT, _CALL, _CALLED = "<think>", "</think>", "<tool_call>", "</tool_call>"
 _CLOSING = re.compile(_CALLED)
+_THOUGHTS = re.compile(rf"\A(?:\s*{_THINK}.*?{_THOUGHT})++", re.DOTALL)
 _MOST_TRIES = 8  # of the tags that may end, or hold, one call
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -76,9 +77,7 @@ class TextGate:
             return
         self._held += text
         if not self._begun:
-            held = self._held.lstrip()
-            while held.startswith(_THINK) and _THOUGHT in held:
-                held = without_thinking(held)
+            held = _THOUGHTS.sub("", self._held).lstrip()
             if held.startswith(_THINK):  # only its last letters can be part of the closing tag
                 held = _THINK + held.removeprefix(_THINK)[-len(_THOUGHT) :]
             self._held = held
