@@ -1,18 +1,25 @@
-"""Valid inputs, mutated. Each parser gives a result or a clear refusal, and nothing else."""
+"""Valid inputs, mutated. Each parser gives a result or a clear refusal, and nothing else.
 
+FUZZ_TIMES=100 tries a hundred times as many.
+"""
+
+import base64
 import copy
 import gzip
 import json
+import os
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from google.protobuf.json_format import ParseDict
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from pydantic import BaseModel
-from support.journal import sql
+from support.journal import column, sql
 from support.logs import conversation, imported
 from support.provider import chat, chat_chunks, function, message, message_events, sse, tool_use
 from support.shop import scripted
@@ -27,6 +34,8 @@ from tellwhy.core.jsontext import dumps
 from tellwhy.core.lenient import read_json
 from tellwhy.core.model import ProposedCall
 from tellwhy.files.yaml import read_yaml
+from tellwhy.interop import inbox, otlp
+from tellwhy.interop.importing import MISSHAPEN
 from tellwhy.models.hosted import tags
 from tellwhy.models.hosted.logprobs import from_logprobs
 from tellwhy.runtime.stated import read_why
@@ -38,7 +47,7 @@ from tellwhy.tools.tool import tool
 
 def fuzzed(examples):
     seeded = settings(
-        max_examples=examples,
+        max_examples=examples * int(os.environ.get("FUZZ_TIMES", "1")),
         derandomize=True,
         deadline=None,
         database=None,
@@ -160,9 +169,7 @@ def test_tags_are_read_from_any_text(random):
 
 
 def mutated_reply(reply, random):
-    kept = {key: reply[key] for key in ("type", "usage") if key in reply}
-    if reply.get("type") == "message_start":  # it holds the usage
-        return reply
+    kept = {"type": reply["type"]} if "type" in reply else {}  # it names the event in a stream
     changed = mutated(reply, random)
     return (changed if isinstance(changed, dict) else {}) | kept
 
@@ -184,6 +191,8 @@ def test_any_reply_ends_on_record(provider, random):
         list(agent.stream("Go.")) if streamed else agent.run("Go.")
     run = Journal().run("last")
     assert run.status != "running" and run.why().encode()
+    assert not re.search(r"[a-z]Error\b", run._state.cause or "")
+    dumps(Journal().stats())
     for view in ("runs", "decisions", "tool_calls"):
         sql(f"SELECT * FROM {view} WHERE {'id' if view == 'runs' else 'run_id'} = '{run.id}'")
 
@@ -221,11 +230,15 @@ LOGS = [
 
 
 def usable(done):
-    journal = Journal()
     assert done.runs or done.problems
-    for run in done.runs:
-        assert journal.run(run["id"]).why().encode()
-        journal.check(run["id"])
+    readable([run["id"] for run in done.runs])
+
+
+def readable(ids):
+    journal = Journal()
+    for id in ids:
+        assert journal.run(id).why().encode()
+        journal.check(id)
     dumps(journal.stats())
     for view in ("runs", "decisions", "tool_calls"):
         sql(f"SELECT * FROM {view}")
@@ -264,6 +277,73 @@ def test_a_damaged_file_is_imported_or_named(afresh, random):
     data = bytearray(random.choice([bytes, lambda data: gzip.compress(data, mtime=0)])(data))
     data[random.randrange(len(data))] = random.randrange(256)
     usable(imported(bytes(data)))
+
+
+def protobuf(request):
+    def in_base64(match):
+        return f'{match[1]}{base64.b64encode(bytes.fromhex(match[2])).decode()}"'
+
+    text = re.sub(r'(Id": ")((?:[0-9a-f]{16}){1,2})"', in_base64, json.dumps(request))
+    return ParseDict(json.loads(text), TracesData()).SerializeToString()
+
+
+def spans_in(request):
+    return [s for r in request["resourceSpans"] for c in r["scopeSpans"] for s in c["spans"]]
+
+
+ODD_VALUES = [
+    *({"stringValue": text} for text in ["", "\0", "{", "[{}]", "[[]]", "null", "tool", "chat"]),
+    *({"doubleValue": number} for number in ["NaN", "Infinity", -1.5, 1e308]),
+    *({"intValue": number} for number in [-(2**63), 2**63 - 1, 0]),
+    *[{}, {"boolValue": True}, {"bytesValue": "/wA="}, {"arrayValue": {"values": [{}]}}],
+    {"kvlistValue": {"values": [{"key": "role"}, {}]}},
+]
+
+
+def retyped(request, random):
+    """Still OTLP, but with odd values, times and parents."""
+    spans = spans_in(request := copy.deepcopy(request))
+    for span in random.choices(spans, k=random.randint(1, 6)):
+        if (move := random.randrange(6)) == 0:
+            span["parentSpanId"] = random.choice(spans)["spanId"]
+        elif move == 1:
+            time = random.choice(["startTimeUnixNano", "endTimeUnixNano"])
+            span[time] = random.choice([0, 1, 2**63 - 1, 2**63 - 1, 2**64 - 1])
+        elif span.get("attributes"):
+            random.choice(span["attributes"])["value"] = random.choice(ODD_VALUES)
+    return request
+
+
+@fuzzed(40)
+def test_protobuf_is_imported_or_named(afresh, random):
+    afresh()
+    data = bytearray(protobuf(retyped(random.choice(TRACES), random)))
+    data[:0] = len(data).to_bytes(4) * random.randrange(2)
+    for _ in range(random.choice([0, 0, 1, 1, 5])):
+        at = random.randrange(random.choice([12, len(data)]))
+        data[at : at + random.choice([0, 1, 1, 50])] = random.randbytes(random.choice([0, 1, 1, 9]))
+    usable(imported(bytes(data), "traces.pb"))
+
+
+@fuzzed(30)
+def test_spans_that_arrive_in_any_batches_add_up_to_the_same_runs(afresh, monkeypatch, random):
+    monkeypatch.setattr(inbox, "ROOT_OVERDUE", timedelta())
+    try:
+        spans = [*otlp.from_json(random.choice([mutated, retyped])(random.choice(TRACES), random))]
+    except (ValueError, *MISSHAPEN):
+        return  # the server refuses these, and ids that are not hexadecimal
+    spans = [*{s.id: s for s in spans if re.fullmatch("[0-9a-f]+", s.trace + s.id)}.values()]
+    shuffled, size = random.sample(spans * 2, len(spans) * 2), random.randint(2, 9)
+    outcomes = []
+    for batches in [spans], [shuffled[at : at + size] for at in range(0, len(shuffled), size)]:
+        afresh()
+        received = inbox.Inbox(Journal()._store)
+        problems = [problem for batch in batches for problem in received.receive(batch)]
+        received.sweep()
+        readable(ids := column("SELECT id FROM runs ORDER BY id"))
+        totals = sql("SELECT * FROM tallies WHERE times != 0")
+        outcomes.append(None if problems else (ids, len(totals)))
+    assert outcomes[0] == outcomes[1] or None in outcomes
 
 
 # Conditions, policies and workflows
@@ -329,6 +409,7 @@ FLOW = {
         "last": {"end": {"said": ["${{ results.first }}", 1.5]}},
     },
     "policy": "policy.yaml",
+    "uses": ["steps.py"],
 }
 
 
@@ -369,8 +450,7 @@ def test_a_workflow_runs_or_is_refused(beside, random):
         document["states"]["first"]["progress"] = text
         document["states"]["last"]["end"] = random.choice(["", "at "]) + f"${{{{ {text} }}}}"
     with suppress(TellwhyError):
-        file = Path(written("flow.yaml", document, random))
-        file.write_bytes(file.read_bytes() + b"\nuses: steps.py")
+        file = written("flow.yaml", document, random)
         flow = Workflow.load(file, model=ScriptedModel(["a"] * 9))
         assert flow.graph().encode() and flow.run("A-1").why().encode()
 
@@ -435,6 +515,30 @@ def test_a_reply_too_deep_to_record_fails_the_run(provider, model, reply):
         Agent(model=model).run("Go.")
     run = Journal().run("last")
     assert run.status == "failed" and "more than 256 levels" in run.why()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(("model", "reply"), [("openai:x", chat), ("anthropic:x", message)])
+def test_odd_counts_do_not_spoil_a_reply(provider, model, reply, streamed):
+    good = reply("Hi.")["json"]
+    events = (chat_chunks if reply is chat else message_events)(good)
+    odd = {"usage": ["many"]}
+    provider.will(sse(one | odd for one in events) if streamed else reply() | {"json": good | odd})
+    list(Agent(model=model).stream("Go.")) if streamed else Agent(model=model).run("Go.")
+    assert sql("SELECT answer FROM runs") == [("Hi.",)]
+
+
+@pytest.mark.parametrize("model", ["openai:x", "anthropic:x"])
+def test_a_stream_of_the_wrong_shape_is_asked_for_again(provider, model):
+    provider.will(sse([{"type": "content_block_delta", "choices": [7]}]))
+    list(Agent(model=model).stream("Go."))
+    assert sql("SELECT answer FROM runs") == [("done",)]
+
+
+def test_spans_nested_too_deep_are_refused_before_any_is_held():
+    span = otlp.Span("ab", "ab", "", "", 1, 2, None, {"gen_ai.tool.name": nested(400)}, [], None)
+    with pytest.raises(ValueError, match="nested more than 100 levels"):
+        inbox.Inbox(Journal()._store).receive([span])
 
 
 def test_imported_names_fit_their_columns(database):

@@ -11,10 +11,12 @@ from datetime import UTC, datetime, timedelta
 
 from tellwhy.core.events import AFTERTHOUGHTS, stamp
 from tellwhy.core.jsontext import dumps
+from tellwhy.core.lenient import check_depth
 from tellwhy.core.state import RunState
 from tellwhy.interop.importing import MISSHAPEN
 from tellwhy.interop.otlp import Span
 from tellwhy.interop.recording import identity, record
+from tellwhy.interop.records import DEEPEST
 from tellwhy.interop.traces import read_trace
 from tellwhy.interop.transcript import Transcript
 from tellwhy.journal import tallies
@@ -33,6 +35,7 @@ class Inbox:
 
     def receive(self, spans: list[Span]) -> list[str]:
         """What is wrong with each unreadable trace. A span that is sent twice counts once."""
+        check_depth([[one.attributes, one.events] for one in spans], DEEPEST)
         veil, now = Veil({}), stamp()
         rows = [(one.trace, one.id, now, dumps(veil.hide(one))) for one in spans]
         with self._store.writing(create=True) as connection:

@@ -9,13 +9,12 @@ from typing import Any, Literal
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
-from tellwhy.core.lenient import DEEPEST_REPLY, check_depth
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
 from tellwhy.models.hosted import briefing
 from tellwhy.models.hosted.base import HostedModel, cut_stream
 from tellwhy.models.hosted.pieces import extend, joined
-from tellwhy.models.hosted.prices import priced, tokens
+from tellwhy.models.hosted.prices import fields, priced, tokens
 
 _FINISHES: dict[str, Literal["length", "paused", "refused"]] = {
     "max_tokens": "length",
@@ -116,7 +115,7 @@ class AnthropicModel(HostedModel):
                     if isinstance(text := delta.get("text"), str) and text and request.on_text:
                         request.on_text(text)
                 case "message_delta":
-                    usage = (reply.get("usage") or {}) | present(**event.get("usage") or {})
+                    usage = fields(reply.get("usage")) | present(**fields(event.get("usage")))
                     reply |= event["delta"] | {"usage": usage}
         if not reply.get("stop_reason"):
             raise cut_stream()
@@ -124,12 +123,11 @@ class AnthropicModel(HostedModel):
         for block in content:
             if written := block.pop("partial_json", ""):
                 block["input"] = written
-                with suppress(ValueError):  # left as text, for the loop to read or refuse
+                with suppress(ValueError, RecursionError):  # left for the loop to read or refuse
                     block["input"] = json.loads(written)
         return reply | {"content": content}
 
     def _read(self, reply: Json, request: Request, url: str) -> Reply:
-        check_depth(reply, DEEPEST_REPLY)
         if reply.get("stop_reason") == "schema_enforcement_failed":
             raise ModelError("The server could not make the reply fit its schema.", retryable=True)
         finish = _FINISHES.get(reply.get("stop_reason") or "")
@@ -148,21 +146,21 @@ class AnthropicModel(HostedModel):
                 if block["type"] == "tool_use"
             ],
             finish=finish or "stop",
-            usage=self._usage(reply.get("usage") or {}, url),
+            usage=self._usage(reply.get("usage"), url),
             opaque=None if plain else {"blocks": layout},
             raw=reply,
         )
 
-    def _usage(self, usage: Json, url: str) -> Usage:
-        fresh = tokens(usage.get("input_tokens"))
-        read = tokens(usage.get("cache_read_input_tokens")) or 0
-        written = tokens(usage.get("cache_creation_input_tokens")) or 0
+    def _usage(self, usage: Any, url: str) -> Usage:
+        fresh = tokens(usage, "input_tokens")
+        read = tokens(usage, "cache_read_input_tokens") or 0
+        written = tokens(usage, "cache_creation_input_tokens") or 0
         return priced(
             self._model,
             url,
             self._provider,
             input_tokens=None if fresh is None else fresh + read + written,
-            output_tokens=tokens(usage.get("output_tokens")),
+            output_tokens=tokens(usage, "output_tokens"),
             cache_read_tokens=read,
             cache_write_tokens=written,
         )

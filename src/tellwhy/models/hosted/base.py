@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable
@@ -15,12 +16,14 @@ from urllib.parse import urlsplit
 from tellwhy.core import secrets
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, as_text, encodable
+from tellwhy.core.lenient import DEEPEST_REPLY, check_depth
 from tellwhy.core.messages import Message
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.wording import clip, describe_error
 from tellwhy.models.hosted import briefing
 
 _OURS = {"messages", "tools", "system", "stream"}
+_MISSHAPEN = (AttributeError, LookupError, TypeError)
 _PASSING_TYPES = ("overloaded", "rate_limit", "server_error", "api_error", "timeout")
 
 
@@ -97,16 +100,20 @@ class HostedModel(ABC):
             raise ModelError(self._without_key(message), retryable=True) from None
         except sdk.APIError as error:  # sent in the middle of a stream
             raise self._refusal(200, error.body, {}) from None
-        except json.JSONDecodeError:
+        except (json.JSONDecodeError, RecursionError):
             reply = None
         if not isinstance(reply, dict):
             message = f"The reply from {url} is not JSON. Check {self._variable('BASE_URL')}."
             raise ModelError(message, retryable=True)
+        try:
+            check_depth(reply, DEEPEST_REPLY)
+        except ValueError as error:
+            raise ModelError(f"The reply cannot be recorded: {error}.") from None
         if reply.get("error"):
             raise self._refusal(200, reply, {})
         try:
             read = self._read(reply, request, url)
-        except (AttributeError, LookupError, TypeError) as error:
+        except _MISSHAPEN as error:
             shown = self._without_key(clip(as_text(reply), 200))
             raise ModelError(f"The server sent no usable reply: {shown}", retryable=True) from error
         if request.on_text and read.text and not streamed:
@@ -129,7 +136,11 @@ class HostedModel(ABC):
             )
             async with stream:
                 if "json" not in stream.response.headers.get("content-type", ""):
-                    return await self._assemble(stream, request), True
+                    try:
+                        return await self._assemble(stream, request), True
+                    except _MISSHAPEN as error:
+                        problem = "The server sent a stream that does not add up to a reply."
+                        raise ModelError(problem, retryable=True) from error
                 content = await stream.response.aread()  # the server does not stream
         else:
             content = (
@@ -181,7 +192,7 @@ class HostedModel(ABC):
         error = error.get("error", error) if isinstance(error, dict) else error
         details = error if isinstance(error, dict) else {"message": error}
         code, kind = str(details.get("code")), str(details.get("type"))
-        if status == 200 and code.isdigit() and 400 <= int(code) < 600:
+        if status == 200 and re.fullmatch("[45][0-9][0-9]", code):
             status = int(code)
         said = as_text(details.get("message") or error or "")
         said = "" if said.lstrip().startswith("<") else clip(self._without_key(said), 300)

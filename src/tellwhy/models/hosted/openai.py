@@ -8,7 +8,6 @@ from typing import Any
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps
-from tellwhy.core.lenient import DEEPEST_REPLY, check_depth
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
 from tellwhy.models.hosted import briefing, tags
@@ -104,7 +103,6 @@ class OpenAIModel(HostedModel):
         return await assemble(chunks, tags.TextGate(request.on_text))
 
     def _read(self, reply: Json, request: Request, url: str) -> Reply:
-        check_depth(reply, DEEPEST_REPLY)
         choice = reply["choices"][0]
         finish = choice.get("finish_reason")
         if choice.get("error") or finish in ("error", "insufficient_system_resource"):
@@ -130,23 +128,21 @@ class OpenAIModel(HostedModel):
             text=text_of(message.get("refusal")) or text,
             calls=calls,
             finish="refused" if refused else "length" if finish == "length" else "stop",
-            usage=self._usage(reply.get("usage") or {}, url),
+            usage=self._usage(reply.get("usage"), url),
             explanation=from_logprobs(choice.get("logprobs"), calls),
             opaque={key: message[key] for key in REASONING if message.get(key) is not None},
             repairs=repairs,
             raw=reply,
         )
 
-    def _usage(self, usage: Json, url: str) -> Usage:
+    def _usage(self, usage: Any, url: str) -> Usage:
         return priced(
             self._model,
             url,
             self._provider if self._provider == "openai" else None,
-            input_tokens=tokens(usage.get("prompt_tokens")),
-            output_tokens=tokens(usage.get("completion_tokens")),
-            cache_read_tokens=tokens(
-                (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-            ),
+            input_tokens=tokens(usage, "prompt_tokens"),
+            output_tokens=tokens(usage, "completion_tokens"),
+            cache_read_tokens=tokens(usage, "prompt_tokens_details", "cached_tokens"),
         )
 
 

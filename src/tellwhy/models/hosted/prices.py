@@ -4,10 +4,19 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from tellwhy.core.jsontext import Json
 from tellwhy.core.model import Usage
 
 
-def tokens(value: Any) -> int | None:
+def fields(usage: Any) -> Json:
+    """Counts of an odd shape are unknown, and no reason to pay for the reply again."""
+    return usage if isinstance(usage, dict) else {}
+
+
+def tokens(usage: Any, *path: str) -> int | None:
+    value = usage
+    for key in path:
+        value = fields(value).get(key)
     return value if type(value) is int and 0 <= value < 10**15 else None
 
 
