@@ -335,7 +335,7 @@ def test_spans_that_arrive_in_any_batches_add_up_to_the_same_runs(afresh, monkey
     spans = [*{s.id: s for s in spans if re.fullmatch("[0-9a-f]+", s.trace + s.id)}.values()]
     shuffled, size = random.sample(spans * 2, len(spans) * 2), random.randint(2, 9)
     outcomes = []
-    for batches in [spans], [shuffled[at : at + size] for at in range(0, len(shuffled), size)]:
+    for batches in [spans], [shuffled[at : at + size] for at in range(0, len(shuffled) + 1, size)]:
         afresh()
         received = inbox.Inbox(Journal()._store)
         problems = [problem for batch in batches for problem in received.receive(batch)]
@@ -533,6 +533,11 @@ def test_a_stream_of_the_wrong_shape_is_asked_for_again(provider, model):
     provider.will(sse([{"type": "content_block_delta", "choices": [7]}]))
     list(Agent(model=model).stream("Go."))
     assert sql("SELECT answer FROM runs") == [("done",)]
+
+
+def test_nan_in_a_reply_does_not_keep_the_next_request_from_being_sent(provider):
+    provider.will(message(THOUGHT | {"more": float("nan")}, tool_use("refund", ARGUMENTS)))
+    assert Agent(model="anthropic:test", tools=[refund]).run("Go.").answer == "done"
 
 
 def test_spans_nested_too_deep_are_refused_before_any_is_held():

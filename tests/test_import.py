@@ -10,7 +10,7 @@ from support.logs import conversation, imported
 
 from tellwhy import Journal
 from tellwhy.interop import records
-from tellwhy.interop.messages import read_log
+from tellwhy.interop.logs import read_log
 
 RUNS = [
     {

@@ -122,6 +122,8 @@ def test_a_faulty_condition(condition, advice):
         ("500\n    then: block", "confidence\n    then: allow", 5, "cannot read confidence"),
         ("then: block", "use: protected-path", 5, "its own condition"),
         ("财务。\n", "\n  - {name: large, then: ask}", 8, "two rules are named large"),
+        (CLEAN, f"```yaml\n{CLEAN}```", 1, "Remove the lines of ```"),
+        ("then: block", "<<: {then: block}", 6, "Write the keys out"),
         (CLEAN, "# nothing\n", 1, "empty"),
         (CLEAN, "[" * 5000, 1, "nests over 50 deep"),
     ],

@@ -13,7 +13,8 @@ from support.journal import column, sql
 from support.logs import imported, kinds
 
 from tellwhy import Journal
-from tellwhy.interop.otlp import Span
+from tellwhy.interop import inbox
+from tellwhy.interop.otlp import Span, from_json
 from tellwhy.interop.traces import read_trace
 
 TRACES = Path(__file__).parent / "cases/traces"
@@ -241,3 +242,33 @@ def test_a_long_trace_without_call_ids_pairs_every_span_with_its_own_step():
     turns = read_trace(spans).turns
 
     assert [use.result for turn in turns for use in turn.uses] == [*range(1, 20_000)]
+
+
+def test_two_uploads_of_one_trace_at_once_leave_one_run(monkeypatch):
+    first, second, third = (
+        [*from_json(as_request([span(str(n), n, gen_ai__tool__name=f"tool{n}")]))]
+        for n in (1, 2, 3)
+    )
+    received = inbox.Inbox(Journal()._store)
+    received.receive(first)
+
+    def overtaken(spans):
+        monkeypatch.setattr(inbox, "read_trace", read_trace)
+        received.receive(third)
+        return read_trace(spans)
+
+    monkeypatch.setattr(inbox, "read_trace", overtaken)
+    received.receive(second)
+
+    assert column("SELECT steps FROM runs") == [3]
+
+
+def test_a_late_span_that_only_says_that_a_call_failed_is_taken_in(database):
+    use = [{"type": "tool_call", "name": "pay", "arguments": {}}]
+    asked = chat("1", 1, [("user", text("Go"))], [("assistant", use)])
+    received = inbox.Inbox(Journal()._store)
+
+    for one in asked, span("2", 2, "1", {"code": 2}, gen_ai__tool__name="pay"):
+        received.receive([*from_json(as_request([one]))])
+
+    assert column("SELECT status FROM tool_calls") == ["error"] and Journal().verify().ok

@@ -233,6 +233,23 @@ def test_a_route_that_cannot_be_decided_is_a_logic_failure():
     assert "route could not be decided" in flow(GRADED).run("Copy")._state.cause
 
 
+def test_a_file_is_loaded_under_another_name_and_with_other_tools():
+    def fetch():
+        return {"score": 99}
+
+    run = flow(GRADED, name="trial", tools=[fetch]).run("Copy")
+
+    assert (run.answer, made(), column("SELECT agent FROM runs")) == ("Copy", [], ["trial"])
+
+
+def test_progress_too_large_to_measure_is_no_better():
+    scores(*[10**400] * 3)
+
+    run = flow(GRADED.replace("result.score > 85", "result.score == 0")).run("Copy")
+
+    assert path(run).endswith("escape:hand_over")
+
+
 def test_a_mistyped_field_of_a_result_gets_a_suggestion():
     scores(90)
 

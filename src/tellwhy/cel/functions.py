@@ -158,7 +158,7 @@ def _calendar(read: Callable[[datetime], int]) -> Function:
     )
 
 
-def _string(value: Any) -> str:
+def to_string(value: Any) -> str:
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
     return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -220,7 +220,7 @@ STANDARD = {
     "int": Function(int, "number -> number; string -> number"),
     "double": Function(lambda value: _finite(float(value)), "number -> number; string -> number"),
     "string": Function(
-        _string, "string -> string; number -> string; bool -> string; timestamp -> string"
+        to_string, "string -> string; number -> string; bool -> string; timestamp -> string"
     ),
     "dyn": Function(lambda value: value, "any -> any", cost=None),
     "timestamp": Function(

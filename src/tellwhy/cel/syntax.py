@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-LONGEST = 20_000  # characters
 MACROS = ("all", "exists", "exists_one", "filter", "map")
 
+_LONGEST = 20_000  # characters
 _DEEPEST = 50
 _LEVELS = [("==", "!=", "<", "<=", ">", ">=", "in"), ("+", "-"), ("*", "/", "%")]
 _CONSTANTS = {"true": True, "false": False, "null": None}
@@ -76,8 +76,8 @@ class _Token(NamedTuple):
 
 
 def parse(text: str) -> Node:
-    if len(text) > LONGEST:
-        raise ConditionError(f"A condition has at most {LONGEST:,} characters. Split the rule.")
+    if len(text) > _LONGEST:
+        raise ConditionError(f"A condition has at most {_LONGEST:,} characters. Split the rule.")
     parser = _Parser(text)
     tree = parser.expression()
     parser.expect("")

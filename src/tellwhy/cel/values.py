@@ -91,8 +91,10 @@ def either(types: Iterable[Type]) -> Type:
     fields = [one.fields for one in options if one.fields is not None]
     items = [one.item for one in options if one.item]
     choices = [one.choices for one in options if one.choices]
-    names = dict.fromkeys(name for some in fields for name in some)
-    merged = {name: either(some[name] for some in fields if name in some) for name in names}
+    named: dict[str, list[Type]] = {}
+    for name, known in (pair for some in fields for pair in some.items()):
+        named.setdefault(name, []).append(known)
+    merged = {name: either(some) for name, some in named.items()}
     return Type(
         options[0].kind,
         merged if len(fields) == len(options) else None,

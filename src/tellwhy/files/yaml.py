@@ -111,6 +111,8 @@ class Entry:
             place = self._inner(key_node, "a key")
             if (key := place.text()) in found:
                 raise _twice(key, place)
+            if key == "<<" and not key_node.style:
+                raise place.error("merging with << is not supported. Write the keys out.")
             found[key] = replace(place, node=node, name=key, trail=f"{self.trail}.{key}")
         return found
 
@@ -205,7 +207,9 @@ def _unreadable(path: Path, source: str, error: Exception) -> UsageError:
         problem, at = error.problem, (quoting or error.problem_mark).index
     number = source.count("\n", 0, at)
     line = source.split("\n")[number]
-    if "\t" in line:
+    if line.startswith("```"):
+        advice = "Remove the lines of ``` around it."
+    elif "\t" in line:
         advice = "Use spaces, not tabs."
     elif re.search(r"[:,\[] *\$\{\{", line):
         advice = "Put each ${{ }} in quotes."

@@ -1,26 +1,22 @@
 """Files and folders in, runs out. A record that is broken is named, and spoils no other."""
 
-import gzip
-import io
 import json
 import sqlite3
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import IO, Any
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json, dumps
-from tellwhy.files.text import encoding_of
 from tellwhy.interop import otlp
-from tellwhy.interop.messages import is_log, is_message, read_log
-from tellwhy.interop.recording import identity, record
-from tellwhy.interop.records import Record, Records
+from tellwhy.interop.logs import is_log, read_log, simulations
+from tellwhy.interop.recording import family, record
+from tellwhy.interop.records import Record
 from tellwhy.interop.traces import read_trace
 from tellwhy.interop.transcript import Transcript
+from tellwhy.interop.unpacking import is_known, records_in
 from tellwhy.journal.appending import Whole
 from tellwhy.journal.store import Store
 
@@ -87,12 +83,11 @@ class Importer:
         problems, read, known = self._outcome.problems, 0, False
         before = len(problems)
         try:
-            with file.open("rb", buffering=0) as raw:
-                for item in _records(io.BufferedReader(_Counted(raw, self._advance), 2**16)):
-                    read, known = read + 1, known or _is_known(item.value)
-                    self._take(item, f"{file}, line {item.line}" if item.line else str(file))
-                    if len(problems) - before >= _MOST_PROBLEMS:
-                        raise ValueError("too many records were broken, so the rest was not read")
+            for item in records_in(file, self._advance):
+                read, known = read + 1, known or is_known(item.value)
+                self._take(item, f"{file}, line {item.line}" if item.line else str(file))
+                if len(problems) - before >= _MOST_PROBLEMS:
+                    raise ValueError("too many records were broken, so the rest was not read")
         except UnicodeError:
             self._complain(str(file), f"it is not whole UTF-8 or UTF-16 text of {_FORMATS}")
         except (OSError, ValueError) as error:
@@ -106,7 +101,7 @@ class Importer:
         value = item.value
         if item.problem:
             self._complain(origin, item.problem)
-        elif runs := _simulations(value):
+        elif runs := simulations(value):
             for number, run in enumerate(runs, 1):
                 self._take(Record(item.line, run), f"{origin}, simulation {number}")
         elif otlp.is_otlp(value):
@@ -136,24 +131,17 @@ class Importer:
                 origin, "no span is of a model or a tool, in GenAI or OpenInference terms"
             )
 
-    def _keep(self, transcript: Transcript | None, origin: str, parent: str | None = None) -> None:
-        if transcript is None or (id := identity(transcript)) in self._seen:
-            return
-        if new := not self._store.has(id):
-            self._runs.append(record(transcript, id, parent, origin))
-        self._seen.add(id)
-        self._outcome.runs.append(
-            {
-                "id": id,
-                "external_id": transcript.external_id,
-                "format": transcript.format,
-                "new": new,
-            }
-        )
-        if sum(len(run.rows) for run in self._runs) > _BATCH:
-            self._flush()
-        for child in transcript.children:
-            self._keep(child, origin, id)
+    def _keep(self, transcript: Transcript | None, origin: str) -> None:
+        for one, id, parent in family(transcript):
+            if id in self._seen:
+                continue
+            if new := not self._store.has(id):
+                self._runs.append(record(one, id, parent, origin))
+            self._seen.add(id)
+            told = {"id": id, "external_id": one.external_id, "format": one.format, "new": new}
+            self._outcome.runs.append(told)
+            if sum(len(run.rows) for run in self._runs) > _BATCH:
+                self._flush()
 
     @contextmanager
     def _noting_problems(self, origin: str) -> Iterator[None]:
@@ -170,71 +158,3 @@ class Importer:
     def _flush(self) -> None:
         runs, self._runs = self._runs, []
         self._store.add(runs)
-
-
-class _Counted(io.RawIOBase):
-    def __init__(self, raw: Any, advance: Callable[[int], None]) -> None:
-        self._raw = raw
-        self._advance = advance
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._advance(size := int(self._raw.readinto(buffer)))
-        return size
-
-
-class _Unzipped(io.RawIOBase):
-    """A file that was cut off still gives all that it holds. `damage` then says so."""
-
-    def __init__(self, data: IO[bytes]) -> None:
-        self._file = gzip.GzipFile(fileobj=data)
-        self.damage: Exception | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return 0 if self.damage else self._file.readinto1(buffer)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            self.damage = error
-            return 0
-
-
-def _records(data: Any) -> Iterator[Record]:
-    unzipped = _Unzipped(data) if data.peek(2)[:2] == b"\x1f\x8b" else None
-    data = io.BufferedReader(unzipped, 2**16) if unzipped else data
-    head = data.peek(4096)[:4096]
-    if otlp.is_protobuf(head):
-        yield from (Record(0, request) for request in otlp.from_protobuf(data))
-    else:
-        yield from _conversations(Records(_text(data, head), _is_known))
-    if unzipped and unzipped.damage:
-        raise ValueError("it is cut off or damaged, and was read up to there")
-
-
-def _text(data: IO[bytes], head: bytes) -> io.TextIOWrapper:
-    encoding = encoding_of(head)
-    return io.TextIOWrapper(data, encoding, "surrogateescape" if encoding == "utf-8" else "strict")
-
-
-def _is_known(value: Any) -> bool:
-    return otlp.is_otlp(value) or is_log(value) or _simulations(value) is not None
-
-
-def _simulations(value: Any) -> list[Any] | None:
-    """tau2-bench keeps all its runs in one object."""
-    runs = value.get("simulations") if isinstance(value, dict) else None
-    return runs if isinstance(runs, list) else None
-
-
-def _conversations(records: Iterable[Record]) -> Iterator[Record]:
-    """Bare messages, in one array or one a line, are one conversation."""
-    for array, group in groupby(records, lambda r: r.array if is_message(r.value) else None):
-        if array is None:
-            yield from group
-        else:
-            messages = list(group)
-            yield Record(messages[0].line, [message.value for message in messages])

@@ -6,7 +6,7 @@ last span, a late one replaces those runs with fuller ones.
 
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from tellwhy.core.events import AFTERTHOUGHTS, stamp
@@ -15,10 +15,9 @@ from tellwhy.core.lenient import check_depth
 from tellwhy.core.state import RunState
 from tellwhy.interop.importing import MISSHAPEN
 from tellwhy.interop.otlp import Span
-from tellwhy.interop.recording import identity, record
+from tellwhy.interop.recording import family, record
 from tellwhy.interop.records import DEEPEST
 from tellwhy.interop.traces import read_trace
-from tellwhy.interop.transcript import Transcript
 from tellwhy.journal import tallies
 from tellwhy.journal.appending import Whole
 from tellwhy.journal.chain import unsealed
@@ -27,6 +26,10 @@ from tellwhy.privacy.veil import Veil
 
 ROOT_OVERDUE = timedelta(seconds=30)
 CLOSED_AFTER = timedelta(hours=1)
+
+_ROWS_OF_A_RUN = {"events": "run_id", "summaries": "id", "trace_runs": "run_id"}
+_HELD = "SELECT id, span, taken FROM spans WHERE trace = ? ORDER BY id"
+_TAKEN = "SELECT count(*) FROM spans WHERE trace = ? AND taken = 1"
 
 
 class Inbox:
@@ -42,9 +45,8 @@ class Inbox:
             insert = "INSERT INTO spans VALUES (?, ?, ?, 0, ?) ON CONFLICT DO NOTHING"
             connection.executemany(insert, rows)
         rooted = {one.trace for one in spans if not one.parent}
-        begun = "SELECT 1 FROM spans WHERE trace = ? AND taken = 1 LIMIT 1"
         traces = dict.fromkeys(one.trace for one in spans)
-        due = (trace for trace in traces if trace in rooted or self._store.select(begun, trace))
+        due = (one for one in traces if one in rooted or self._store.select(_TAKEN, one)[0][0])
         return [*filter(None, map(self._take, due))]
 
     def sweep(self) -> None:
@@ -65,40 +67,33 @@ class Inbox:
             self._close(trace)
 
     def _take(self, trace: str) -> str | None:
-        held = self._store.select("SELECT id, span FROM spans WHERE trace = ? ORDER BY id", trace)
-        before = [
-            row[0]
-            for row in self._store.select("SELECT run_id FROM trace_runs WHERE trace = ?", trace)
-        ]
-        try:
-            transcript = read_trace([Span(*json.loads(row[1])) for row in held])
-            runs, problem = dict(_runs(transcript, None)), None
-        except (ValueError, *MISSHAPEN) as error:
-            runs, problem = {}, f"The trace {trace} cannot be read: {error!r:.200}"
-        outdated = [self._undoing(id) for id in before if runs and id not in runs]
-        with self._store.writing() as connection:
-            connection.lock(f"trace {trace}")
-            for id, counted in filter(None, outdated):
-                if not connection.select("SELECT 1 FROM trace_runs WHERE run_id = ?", (id,)):
-                    continue  # another request has just replaced it
-                for table, key in (
-                    ("events", "run_id"),
-                    ("summaries", "id"),
-                    ("trace_runs", "run_id"),
-                ):
-                    connection.execute(f"DELETE FROM {table} WHERE {key} = ?", (id,))
-                connection.executemany(tallies.ADD, counted)
-            for id, run in runs.items():
-                if run.save(connection):
-                    connection.execute("INSERT INTO trace_runs VALUES (?, ?)", (id, trace))
-            taken = "UPDATE spans SET taken = 1 WHERE trace = ? AND id = ?"
-            connection.executemany(taken, [(trace, row[0]) for row in held])
-        return problem
+        """The work is done outside the lock, and so again if another request got there first."""
+        while True:
+            held = self._store.select(_HELD, trace)
+            if not (new := [(trace, id) for id, _, taken in held if not taken]):
+                return None
+            runs, problem = _runs_in(trace, [span for _, span, _ in held])
+            # Even one of the same id, since a span may add only how a call went.
+            before = self._store.select("SELECT run_id FROM trace_runs WHERE trace = ?", trace)
+            outdated = [self._undoing(id) for (id,) in before if runs]
+            with self._store.writing() as connection:
+                connection.lock(f"trace {trace}")
+                if connection.select(_TAKEN, (trace,))[0][0] != len(held) - len(new):
+                    continue
+                for id, counted in filter(None, outdated):
+                    for table, key in _ROWS_OF_A_RUN.items():
+                        connection.execute(f"DELETE FROM {table} WHERE {key} = ?", (id,))
+                    connection.executemany(tallies.ADD, counted)
+                for id, run in runs.items():
+                    if run.save(connection):
+                        connection.execute("INSERT INTO trace_runs VALUES (?, ?)", (id, trace))
+                connection.executemany("UPDATE spans SET taken = 1 WHERE trace = ? AND id = ?", new)
+            return problem
 
     def _undoing(self, id: str) -> tuple[str, list[tallies.Tally]] | None:
         """A run on which somebody has since remarked stays, beside the fuller one."""
         events = unsealed(self._store.undamaged(id))
-        if events[-1].kind in AFTERTHOUGHTS:
+        if not events or events[-1].kind in AFTERTHOUGHTS:  # another request may have replaced it
             return None
         counted = tallies.tallies(RunState.fold(events), events)
         return id, [one._replace(times=-one.times, total=-one.total) for one in counted]
@@ -109,9 +104,10 @@ class Inbox:
                 connection.execute(f"DELETE FROM {table} WHERE trace = ?", (trace,))
 
 
-def _runs(transcript: Transcript | None, parent: str | None) -> Iterator[tuple[str, Whole]]:
-    if transcript:
-        id = identity(transcript)
-        yield id, record(transcript, id, parent, "/v1/traces")
-        for child in transcript.children:
-            yield from _runs(child, id)
+def _runs_in(trace: str, spans: list[str]) -> tuple[dict[str, Whole], str | None]:
+    """By their ids, or else what is wrong."""
+    try:
+        runs = family(read_trace([Span(*json.loads(span)) for span in spans]))
+        return {id: record(one, id, parent, "/v1/traces") for one, id, parent in runs}, None
+    except (ValueError, *MISSHAPEN) as error:
+        return {}, f"The trace {trace} cannot be read: {error!r:.200}"

@@ -8,10 +8,18 @@ from typing import Any
 
 from tellwhy.core.events import present, stamp
 from tellwhy.core.jsontext import Json, as_text
-from tellwhy.core.lenient import read_json
-from tellwhy.core.outcome import message_of
+from tellwhy.interop.fields import (
+    REDACTED,
+    cost_or_none,
+    count_or_none,
+    finish_of,
+    first,
+    listed,
+    structured,
+    text_or_none,
+)
 from tellwhy.interop.pairing import Waiting
-from tellwhy.interop.transcript import Transcript, Turn, Use
+from tellwhy.interop.transcript import Turn, Use
 
 _ROLES: Json = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -24,57 +32,11 @@ _TEXTS = ("text", "input_text", "output_text", "refusal")
 _CALLS = ("tool_use", "tool_call", "server_tool_use", "mcp_tool_use")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _ENDED = attrgetter("ended")
-REDACTED = "__REDACTED__"
 
 
 def is_message(value: Any) -> bool:
     return isinstance(value, dict) and (
         "role" in value or bool(_ITEM.fullmatch(str(value.get("type"))))
-    )
-
-
-def is_log(value: Any) -> bool:
-    if isinstance(value, list):
-        return bool(value) and is_message(value[0])
-    if not isinstance(value, dict):
-        return False
-    asked = value.get("request")
-    return (
-        "messages" in value
-        or "traj" in value
-        or (isinstance(asked, dict) and bool(asked.keys() & {"messages", "input"}))
-    )
-
-
-def read_log(record: Any) -> Transcript:
-    """A conversation. tau-bench's `info` holds the answers, and is not read."""
-    record = {"messages": record} if isinstance(record, list) else record
-    request = record if record.keys() & {"messages", "traj"} else record["request"]
-    response = record["response"] if isinstance(record.get("response"), dict) else {}
-    messages = first(request, "traj", "messages", "input")
-    if isinstance(messages, str) and "input" in request:
-        messages = [{"role": "user", "content": messages}]
-    if not isinstance(messages, list):
-        raise ValueError("its messages are not a list")
-    conversation = Conversation()
-    if told := first(request, "system", "instructions"):
-        conversation.add({"role": "system", "content": told})
-    conversation.add_all([*messages, *_reply_in(response)])
-    if response.get("error"):
-        conversation.turns.append(Turn("assistant", error=message_of(response)))
-    for turn in conversation.turns:
-        if turn.role == "assistant":
-            turn.facts = present(model=text_or_none(request.get("model"))) | turn.facts
-    tau = "task_id" in record and ("traj" in record or "trial" in record)
-    named = first(record, "id") if "id" in record else response.get("id")
-    if named is None and tau:
-        named = "-".join(str(record[key]) for key in ("task_id", "trial") if key in record)
-    return Transcript(
-        "tau-bench" if tau else "messages",
-        conversation.turns,
-        external_id=None if named is None else as_text(named),
-        agent=text_or_none(record.get("agent")),
-        tools=read_tools(request.get("tools")),
     )
 
 
@@ -128,7 +90,7 @@ class Conversation:
         answers = self._answered = self._read_parts(turn, _parts(content))
         if role == "assistant":
             legacy = [message["function_call"]] if message.get("function_call") else []
-            for call in _listed(message.get("tool_calls")) or legacy:
+            for call in listed(message.get("tool_calls")) or legacy:
                 self._add_use(turn, call)
             turn.text = turn.text or text_or_none(message.get("refusal")) or ""
             turn.facts = _measures(message)
@@ -211,49 +173,9 @@ def result_of(content: Any) -> Any:
     return structured(content)
 
 
-def structured(value: Any) -> Any:
-    """A text that is a JSON object or list, as that. Any other value stays as it is."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        try:
-            found, repairs = read_json(value)
-        except ValueError:
-            return value
-        return value if repairs else found
-    return value
-
-
-def first(fields: Json, *keys: str) -> Any:
-    return next((fields[key] for key in keys if fields.get(key) is not None), None)
-
-
-def text_or_none(value: Any) -> str | None:
-    return value if isinstance(value, str) and value else None
-
-
-def count_or_none(value: Any) -> int | None:
-    return (
-        int(value)
-        if str(value).isascii() and str(value).isdigit() and len(str(value)) < 16
-        else None
-    )
-
-
-def cost_or_none(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and 0 <= value < 1e9 else None
-
-
-def finish_of(reason: Any) -> str | None:
-    cut = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
-    return "length" if str(reason).lower() in cut else None
-
-
 def _parts(content: Any) -> list[Any]:
     """OpenInference wraps each part in `message_content`."""
-    return [p.get("message_content", p) if isinstance(p, dict) else p for p in _listed(content)]
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
+    return [p.get("message_content", p) if isinstance(p, dict) else p for p in listed(content)]
 
 
 def _is_result(part: Any) -> bool:
@@ -292,14 +214,6 @@ def _measures(message: Json) -> Json:
         output_tokens=count_or_none(first(usage, "completion_tokens", "output_tokens")),
         cost=cost_or_none(message.get("cost")),
     )
-
-
-def _reply_in(response: Json) -> list[Any]:
-    if is_message(response):
-        return [response]
-    if choices := response.get("choices"):
-        return [response | choices[0] | choices[0]["message"]]
-    return _listed(response.get("output"))
 
 
 def _time(text: Any) -> str | None:

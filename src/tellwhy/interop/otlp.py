@@ -1,12 +1,11 @@
 """OTLP's two encodings, read into plain spans."""
 
 import base64
-import re
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from tellwhy.core.jsontext import Json
-from tellwhy.interop.messages import first
+from tellwhy.interop.fields import first
 from tellwhy.interop.records import MOST_MEGABYTES
 
 _RESOURCE_SPANS = b"\n"  # the tag of a request's only field
@@ -92,7 +91,7 @@ def _varint(stream: IO[bytes]) -> int:
 def _hex(identifier: Any) -> str:
     """The standard says hex. Protobuf's own JSON writer gives base64."""
     text = str(identifier or "")
-    if text.endswith("=") and not re.fullmatch("[0-9a-fA-F]*", text):
+    if text.endswith("="):
         text = base64.b64decode(text).hex()
     return text.lower() if text.strip("0") else ""
 

@@ -1,6 +1,7 @@
 """Write a transcript as the events that tellwhy's own loop would have written, and no more."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,17 @@ from tellwhy.models.hosted.prices import context_window
 from tellwhy.privacy.veil import Veil
 
 
-def identity(transcript: Transcript) -> str:
+def family(
+    transcript: Transcript | None, parent: str | None = None
+) -> Iterator[tuple[Transcript, str, str | None]]:
+    """A run and all those below it, each with its id and its parent's."""
+    if transcript:
+        yield transcript, (id := _identity(transcript)), parent
+        for child in transcript.children:
+            yield from family(child, id)
+
+
+def _identity(transcript: Transcript) -> str:
     """The same run gets the same id, whatever its file's name, layout or encoding."""
     turns = [
         [turn.role, turn.text, turn.time, [(u.tool, u.arguments, u.result) for u in turn.uses]]

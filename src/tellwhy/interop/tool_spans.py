@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from tellwhy.cel.values import hashable
 from tellwhy.interop import vocabularies as says
-from tellwhy.interop.messages import structured
+from tellwhy.interop.fields import structured
 from tellwhy.interop.otlp import Span
 from tellwhy.interop.pairing import Waiting
 from tellwhy.interop.transcript import Turn, Use

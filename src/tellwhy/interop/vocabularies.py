@@ -5,17 +5,16 @@ from typing import Any, Literal
 
 from tellwhy.core.events import present, stamp
 from tellwhy.core.jsontext import Json
-from tellwhy.interop.messages import (
+from tellwhy.interop.fields import (
     REDACTED,
     cost_or_none,
     count_or_none,
     finish_of,
     first,
-    read_tools,
-    result_of,
     structured,
     text_or_none,
 )
+from tellwhy.interop.messages import read_tools, result_of
 from tellwhy.interop.otlp import Span
 
 Role = Literal["model", "tool", "agent"]
@@ -86,11 +85,11 @@ def measures(span: Span) -> Json:
 
 
 def tools(span: Span) -> list[Json]:
-    listed = [
+    schemas = [
         entry.get("tool", {}).get("json_schema")
         for entry in _unflatten(span.attributes, "llm.tools")
     ]
-    return read_tools(structured(span.attributes.get("gen_ai.tool.definitions")) or listed)
+    return read_tools(structured(span.attributes.get("gen_ai.tool.definitions")) or schemas)
 
 
 def agent_name(span: Span) -> str | None:

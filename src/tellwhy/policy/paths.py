@@ -10,7 +10,7 @@ _LONGEST = 32_767  # characters, the most that any system takes
 def inside(path: str, folder: str) -> bool:
     """A tool may follow links before it removes `..`, or after. Both must give one answer."""
     root = _resolved(os.path.expanduser(folder))
-    answers = {within(place, root) for place in places(path)}
+    answers = {_within(place, root) for place in places(path)}
     if len(answers) > 1:
         raise ConditionError("the path is inside or outside depending on how a link is read")
     return answers.pop()
@@ -24,7 +24,7 @@ def places(path: str) -> set[str]:
     return set(map(_resolved, readings))
 
 
-def within(place: str, root: str) -> bool:
+def _within(place: str, root: str) -> bool:
     return place == root or place.startswith(root.rstrip(os.sep) + os.sep)
 
 

@@ -30,7 +30,7 @@ from tellwhy.policy.history import History
 from tellwhy.policy.paths import inside
 
 _TRUST = get_args(Trust)
-HISTORY = "@history"  # a variable that no condition can spell
+_HISTORY = "@history"  # a variable that no condition can spell
 
 
 class Case(NamedTuple):
@@ -46,7 +46,7 @@ class Case(NamedTuple):
     now: datetime
 
 
-VALUES: dict[str, Callable[[Case], Any]] = {
+_VALUES: dict[str, Callable[[Case], Any]] = {
     "args": attrgetter("arguments"),
     "tool": lambda case: Named(
         case.tool.name, {"name": case.tool.name, "effect": case.tool.effect}
@@ -54,7 +54,7 @@ VALUES: dict[str, Callable[[Case], Any]] = {
     "agent": lambda case: Named(case.agent["name"], case.agent),
     "user": attrgetter("user"),
     "confidence": attrgetter("confidence"),
-    "source": lambda case: sources_of(case, ()),
+    "source": lambda case: _sources_of(case, ()),
     "calls": attrgetter("history.calls"),
     "now": attrgetter("now"),
 }
@@ -64,11 +64,11 @@ def readers(conditions: Sequence[Node]) -> dict[str, Callable[[Case], Any]]:
     """For the variables that the conditions name. What none of them reads is never worked out."""
     nodes = [node for condition in conditions for node in condition.walk()]
     named = [node.value for node in nodes if node.kind == "name"]
-    found = {name: VALUES[name] for name in named if name in VALUES}
+    found = {name: _VALUES[name] for name in named if name in _VALUES}
     traced = [n.value for n in nodes if n.kind == "field" and n.parts[0].text == "source"]
     if traced and len(traced) == named.count("source"):
-        found["source"] = lambda case: sources_of(case, traced)
-    return found | {HISTORY: attrgetter("history")}
+        found["source"] = lambda case: _sources_of(case, traced)
+    return found | {_HISTORY: attrgetter("history")}
 
 
 class Vocabulary:
@@ -78,6 +78,7 @@ class Vocabulary:
         self._agent = agent
         self._split = lru_cache(256)(self._tool_and_path)
         self._arguments = None if tools is None else {t.name: _arguments(t) for t in tools}
+        self._any_arguments = either((self._arguments or {}).values())
         self.functions = STANDARD | {
             "inside": Function(inside, "string, string -> bool"),
             "protected_path": Function(protected_path, "any -> bool"),
@@ -116,7 +117,7 @@ class Vocabulary:
         source = one_of(source.choices or (), kind=source, **place)
         call = {
             "tool": name,
-            "args": either(known.values()),
+            "args": self._any_arguments,
             "status": one_of(get_args(CallStatus)),
             "result": ANY,
             "step": NUMBER,
@@ -168,7 +169,7 @@ class Vocabulary:
 
 
 def _of_history(run: Callable[..., Any], signatures: str, vet: Callable[..., object]) -> Function:
-    return Function(lambda scope, *values: run(scope[HISTORY], *values), signatures, vet, True)
+    return Function(lambda scope, *values: run(scope[_HISTORY], *values), signatures, vet, True)
 
 
 def _arguments(tool: ToolSpec) -> Type:
@@ -181,7 +182,7 @@ def _field(owner: Type, name: str, tool: str) -> Type:
     return owner.fields[name] if owner.fields else ANY
 
 
-def sources_of(case: Case, names: Collection[str]) -> Json:
+def _sources_of(case: Case, names: Collection[str]) -> Json:
     """Of the arguments in `names`, or of all if that is empty. A default's source is the schema,
     and a list's is that of all its items.
     """

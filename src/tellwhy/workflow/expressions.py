@@ -8,10 +8,10 @@ from typing import Any
 
 from tellwhy.cel.checking import Checker
 from tellwhy.cel.evaluation import condition, program
-from tellwhy.cel.functions import STANDARD
+from tellwhy.cel.functions import STANDARD, to_string
 from tellwhy.cel.syntax import ConditionError, Node, parse
 from tellwhy.cel.values import ANY, NUMBER, STRING, Type
-from tellwhy.core.jsontext import Json, as_text
+from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import clip
 from tellwhy.files.yaml import Entry
 
@@ -116,7 +116,7 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, timedelta):
         return f"{value.total_seconds():f}".rstrip("0").removesuffix(".") + "s"
-    return STANDARD["string"].run(value) if isinstance(value, datetime) else value
+    return to_string(value) if isinstance(value, datetime) else value
 
 
 def _bare(text: str) -> str:
@@ -125,6 +125,4 @@ def _bare(text: str) -> str:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return "" if value is None else as_text(value)
+    return "" if value is None else to_string(value)

@@ -18,8 +18,8 @@ def mermaid(chart: Chart, run: RunState | None) -> str:
     lines += (f"    {ids[name]}{_node(state)}" for name, state in chart.states.items())
     edges = _edges(chart)
     steps = _steps(run, chart) if run else {}
-    for way in steps.keys() - edges.keys():
-        edges[way] = ("-.->", "")
+    for way in steps:
+        edges.setdefault(way, ("-.->", ""))
     for (start, end), (arrow, label) in edges.items():
         taken = (
             f"step {clip(', '.join(map(str, steps[start, end])), 40)}"

@@ -51,15 +51,15 @@ async def choose(
             to, "cache", "", facts | place | {"chose": to}, earlier.body.get("explanation", {})
         )
     request = Request(
-        turn,
-        _BRIEFING,
-        [],
-        [UserMessage(text)],
-        "off",
-        _shape(route),
-        Evidence("").trace,
-        None,
-        True,
+        step=turn,
+        instructions=_BRIEFING,
+        tools=[],
+        messages=[UserMessage(text)],
+        explain="off",
+        output=_shape(route),
+        trace=Evidence("").trace,
+        on_text=None,
+        steady=True,
     )
     try:
         async with asyncio.timeout(route.timeout or None):

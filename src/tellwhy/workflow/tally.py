@@ -83,10 +83,10 @@ class Tally:
 
     def _measured(self, state: State) -> float:
         """What cannot be measured is no better."""
-        with suppress(ConditionError):
+        with suppress(ConditionError, OverflowError):
             value = state.progress and state.progress.run(self.scope)
             if isinstance(value, int | float):
-                return value
+                return float(value)
         return float("nan")
 
 

@@ -53,7 +53,7 @@ class Workflow(Agent):
 
     @classmethod
     def load(cls, file: str | os.PathLike[str], **settings: Any) -> Self:
-        """From a YAML file. `settings` go before the file's own."""
+        """From a YAML file. `settings` go before the file's own, and `tools` before its `uses`."""
         path = Path(file).expanduser().absolute()
         if path.resolve() in _opened.get():
             raise UsageError(f"{path} calls itself. Loop with `next` instead.")
@@ -62,10 +62,12 @@ class Workflow(Agent):
         own: Json = {key: fields[key].text() for key in ("description", "model") if key in fields}
         own |= {"policy": path.parent / fields["policy"].text()} if "policy" in fields else {}
         own |= {"max_steps": fields["max_steps"].whole(least=1)} if "max_steps" in fields else {}
-        name = fields["name"].text() if "name" in fields else path.stem
+        name = settings.pop("name", fields["name"].text() if "name" in fields else path.stem)
+        given = {_name_of(one): one for one in settings.pop("tools", ())}
         workflow, token = cls.__new__(cls), _opened.set((*_opened.get(), path.resolve()))
         try:
-            workflow._build(document, fields, name, _used(path, fields.get("uses")), own | settings)
+            known = _used(path, fields.get("uses")) | given
+            workflow._build(document, fields, name, known, own | settings)
         finally:
             _opened.reset(token)
         workflow._runner.target = str(path)

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from tellwhy.core import secrets
 from tellwhy.core.errors import ModelError, UsageError
-from tellwhy.core.jsontext import Json, as_text, encodable
+from tellwhy.core.jsontext import Json, as_text, dumps, encodable
 from tellwhy.core.lenient import DEEPEST_REPLY, check_depth
 from tellwhy.core.messages import Message
 from tellwhy.core.model import Reply, Request
@@ -215,8 +215,11 @@ class HostedModel(ABC):
 
 
 def _sendable(value: Any) -> Any:
-    """Providers reject half a surrogate pair, escaped or not."""
-    text = json.dumps(value, ensure_ascii=False)
+    """Providers reject NaN, and half a surrogate pair, escaped or not."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except ValueError:
+        return _sendable(json.loads(dumps(value)))
     return value if (clean := encodable(text)) == text else json.loads(clean)
 
 

@@ -24,6 +24,7 @@ from tellwhy.models.local.transcript import (
     ASK,
     GOAL,
     LACKING,
+    LONGEST_LINE,
     NO_TOOL,
     NOTHING,
     REPLY,
@@ -32,8 +33,7 @@ from tellwhy.models.local.transcript import (
     primer,
 )
 
-_LONGEST_LINE = 512  # tokens
-_LONGEST_PROMPT = CONTEXT_TOKENS - 2 * _LONGEST_LINE
+_LONGEST_PROMPT = CONTEXT_TOKENS - 2 * LONGEST_LINE
 _URGE = 5  # the odds that the model must give a tool before calling it is the better bet
 _SURELY_GIVEN = 0.9
 _WORTH_A_LOOK = 0.25
@@ -220,7 +220,7 @@ class Decision:
         written = self._engine.write(
             self._prompt + lead,
             rules,
-            _LONGEST_LINE,
+            LONGEST_LINE,
             lambda tokens: not self._stop.is_set() and go_on(tokens),
         )
         tokens = [[token.text, round(token.probability, 3)] for token in written.tokens]
@@ -234,9 +234,6 @@ def _odds(probability: float) -> float:
 
 def _string_so_far(line: str) -> str:
     """The text of a JSON string that may be unfinished; nothing while an escape is half written."""
-    start = line.find('"')
     with suppress(ValueError):
-        return str(json.JSONDecoder(strict=False).raw_decode(line + '"', max(start, 0))[0]) * (
-            start >= 0
-        )
+        return str(json.JSONDecoder(strict=False).raw_decode(line + '"', line.index('"'))[0])
     return ""

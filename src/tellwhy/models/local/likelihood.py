@@ -14,6 +14,7 @@ from tellwhy.models.local.transcript import (
     ASK,
     GOAL,
     LACKING,
+    LONGEST_LINE,
     NO_TOOL,
     REPLY,
     alias,
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from tellwhy.models.local.engine import Engine
 
 _LEAST = 1e-9  # a choice outside the tokens that the engine lists reads as 0
-_LONGEST_LINE = 512  # tokens
 
 
 def likelihood(engine: "Engine", request: Request, decision: AssistantMessage) -> float:
@@ -46,7 +46,7 @@ def _choices(engine: "Engine", request: Request, decision: AssistantMessage) -> 
     for call in decision.calls:
         yield _actions(engine, prompt, tools).get(alias(call.tool), 0)
         lead, line = f"{prompt}{ACTION} {alias(call.tool)}", _line(call.arguments)
-        written = engine.write(lead, grammar.exactly(line), _LONGEST_LINE, lambda _: True)
+        written = engine.write(lead, grammar.exactly(line), LONGEST_LINE, lambda _: True)
         if written.text != line:
             raise ModelError(f"The call of {call.tool} is too long for the local model to score.")
         for _, _, odds in guards.written_arguments(written):
@@ -56,7 +56,7 @@ def _choices(engine: "Engine", request: Request, decision: AssistantMessage) -> 
         actions = _actions(engine, prompt, tools)
         yield actions[REPLY] + actions[ASK]
         rules = grammar.exactly(f" {decision.text}\n" if request.output else _line(decision.text))
-        written = engine.write(f"{prompt}{ACTION} {REPLY}", rules, _LONGEST_LINE, lambda _: True)
+        written = engine.write(f"{prompt}{ACTION} {REPLY}", rules, LONGEST_LINE, lambda _: True)
         yield from (token.probability for token in written.tokens)
 
 

@@ -15,6 +15,7 @@ from tellwhy.core.schema import branches, type_name
 REPLY, ASK, NO_TOOL = "reply", "ask", "none"
 GOAL, LACKING, ACTION = "Final tool:", "Not given:", "Action:"
 NOTHING = "nothing"
+LONGEST_LINE = 512  # tokens
 
 
 @cache
