@@ -3,6 +3,7 @@
 FUZZ_TIMES=100 tries a hundred times as many.
 """
 
+import asyncio
 import base64
 import copy
 import gzip
@@ -21,7 +22,16 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from pydantic import BaseModel
 from support.journal import column, sql
 from support.logs import conversation, imported
-from support.provider import chat, chat_chunks, function, message, message_events, sse, tool_use
+from support.provider import (
+    chat,
+    chat_chunks,
+    delta,
+    function,
+    message,
+    message_events,
+    sse,
+    tool_use,
+)
 from support.shop import scripted
 
 from tellwhy import Agent, Journal, TellwhyError, Workflow
@@ -38,6 +48,7 @@ from tellwhy.interop import inbox, otlp
 from tellwhy.interop.importing import MISSHAPEN
 from tellwhy.models.hosted import tags
 from tellwhy.models.hosted.logprobs import from_logprobs
+from tellwhy.models.hosted.openai_stream import assemble
 from tellwhy.runtime.stated import read_why
 from tellwhy.testing import ScriptedModel, call
 from tellwhy.tools.coercion import coerce
@@ -484,6 +495,16 @@ def test_long_thinking_is_held_back_from_a_stream():
         gate.feed(piece)
     gate.close()
     assert shown == ["Yes", "."]
+
+
+def test_a_stream_of_very_many_chunks_is_joined():
+    async def chunks():
+        for piece in ["\ud83d", "\ude00", *["一把茶壶, sent. " * 20] * 50_000]:
+            yield delta(content=piece)
+        yield delta("stop")
+
+    reply = asyncio.run(assemble(chunks(), tags.TextGate(lambda _: None)))
+    assert reply["choices"][0]["message"]["content"] == "😀" + "一把茶壶, sent. " * 10**6
 
 
 def test_the_least_likely_of_many_values_is_the_confidence():

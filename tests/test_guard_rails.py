@@ -6,6 +6,7 @@ import pytest
 from support.governed import governed
 from support.journal import column
 
+from tellwhy.policy.guard_rails import destructive_command
 from tellwhy.testing import call
 
 STAY_INSIDE = """- {when: "!inside(args.text, 'workspace')", then: block}"""
@@ -135,3 +136,7 @@ def test_destructive_commands(text):
 )
 def test_ordinary_work_trips_no_guard_rail(text):
     assert ran("- use: protected-paths\n- use: destructive-commands", text)
+
+
+def test_an_option_of_any_length_is_judged():
+    assert not destructive_command(f"git clean -{'f' * 10**6}!")

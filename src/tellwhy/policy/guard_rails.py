@@ -40,7 +40,7 @@ _DESTRUCTIVE = {
     "find": [[r"-delete"], [r"-exec(dir)?", r"(.*/)?rm"]],
     "git": [
         [r"reset", r"--hard"],
-        [r"clean", r"-[a-zA-Z]*f[a-zA-Z]*|--force"],
+        [r"clean", r"-(?=.*f)[a-zA-Z]+|--force"],
         [r"push", r"-f|--force"],
     ],
     "chmod": [[r"-[a-z]*R[a-z]*|--recursive", r"/\*?"]],

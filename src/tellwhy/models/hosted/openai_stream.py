@@ -64,23 +64,19 @@ class _Calls:
             call = self._open[piece.get("index")] = {"type": "function", "function": {}}
             self.made.append(call)
         call |= {key: piece[key] for key in ("id", "extra_content") if piece.get(key)}
-        if function.get("name") != _name(call):  # some servers repeat it
-            extend(call["function"], "name", function.get("name"))
+        name = call["function"].get("name", "")
+        if (more := text_of(function.get("name"))) != name and more:  # some servers repeat it
+            call["function"]["name"] = name + more
         extend(call["function"], "arguments", function.get("arguments"))
 
 
 def _begins_another(call: Json, piece: Json, function: Json) -> bool:
     """Some servers give every call the same index, or none."""
-    if not (function.get("name") and _name(call)):
+    if not (function.get("name") and call["function"].get("name")):
         return False
     if piece.get("id") and piece["id"] != call.get("id"):
         return True
     so_far, added = call["function"].get("arguments"), function.get("arguments")
     closed = so_far.last_sign == "}" if isinstance(so_far, Text) else isinstance(so_far, dict)
     opens = isinstance(added, dict) or str(added).lstrip().startswith("{")
-    return closed and (opens or function["name"] != _name(call))
-
-
-def _name(call: Json) -> str | None:
-    name = call["function"].get("name")
-    return None if name is None else str(name)
+    return closed and (opens or function["name"] != call["function"]["name"])
