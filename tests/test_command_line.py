@@ -287,3 +287,20 @@ def test_children_at_work_together_are_shown_at_one_depth(capsys):
         view.show(Event(id, 2, "call", "", 1, made, {"arguments": {}}))
 
     assert capsys.readouterr().out.splitlines()[1:] == ["   │ 1  look()"] * 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["runs", "--db", "~nobody-here/a.db"],
+        ["run", "~nobody-here/app.py", "Go"],
+        ["run", "~nobody-here/flow.yaml", "Go"],
+        ["policy", "check", "~$policy.yaml"],
+        ["import", "~$log.jsonl"],
+        ["verify", "--against", "~$receipt.json"],
+    ],
+)
+def test_a_tilde_that_is_nobodys_home_is_part_of_the_name(command, tellwhy):
+    name = next(word for word in command if word.startswith("~"))
+
+    assert name in tellwhy(*command, code=2).stderr

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from tellwhy.core.approvals import Approval, in_the_clear
@@ -12,6 +11,7 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.events import conversation_key, present, stamp
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, plain
+from tellwhy.core.paths import path_of
 from tellwhy.core.wording import checked_name
 from tellwhy.db.database import reading
 from tellwhy.db.location import Db, locate
@@ -83,7 +83,7 @@ class Journal:
         """Other frameworks' runs, from files or folders. A broken record is named in `problems`."""
         from tellwhy.interop.importing import Importer, files_in
 
-        return Importer(self._store).run(files_in(Path(path).expanduser() for path in paths))
+        return Importer(self._store).run(files_in(path_of(path) for path in paths))
 
     def check(self, *run_ids: str, below: float | None = None) -> list[Finding]:
         """The findings of these runs, or of all. `below` is the confidence that counts as low."""
@@ -162,7 +162,7 @@ class Journal:
     ) -> proof.Verification:
         """Check every chain, and a receipt or its file if one is given."""
         if isinstance(against, str | os.PathLike):
-            against = proof.read_receipt(Path(against).expanduser())
+            against = proof.read_receipt(path_of(against))
         return proof.verify(self._store.location, against)
 
     def migrate(self, url: str) -> proof.Verification:
@@ -259,7 +259,7 @@ class Journal:
         from tellwhy.policy.reading import PolicyFile
         from tellwhy.replay.backtest import Backtest
 
-        rules = PolicyFile(Path(policy).expanduser(), None, None).current()
+        rules = PolicyFile(path_of(policy), None, None).current()
         return Backtest(rules), self._store.ids(stamp(since) if since else "", agent)
 
     def _check(self, run_id: str, below: float | None) -> list[Finding]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tellwhy import examples
 from tellwhy.core.errors import UsageError
+from tellwhy.core.paths import path_of
 from tellwhy.core.wording import did_you_mean
 from tellwhy.db.location import Db, locate
 from tellwhy.runtime.importing import import_file, import_module
@@ -30,7 +31,7 @@ def load(target: str, model: "Models | None" = None, db: Db | None = None) -> "A
 
 def absolute(target: str) -> str:
     """The same target, from any folder."""
-    return _respelt(target, lambda file: str(Path(file).expanduser().absolute()))
+    return _respelt(target, lambda file: str(path_of(file).absolute()))
 
 
 def relative(target: str) -> str:
@@ -58,7 +59,7 @@ def _find(target: str) -> "Agent":
         return _agent_in(importlib.import_module(f"{examples.__name__}.{target}"), "agent", target)
     place, name = _parts(target)
     if place.lower().endswith(".py"):
-        return _agent_in(import_file(Path(place).expanduser()), name, place)
+        return _agent_in(import_file(path_of(place)), name, place)
     if _is_file(place):
         from tellwhy.workflow.workflow import Workflow
 

@@ -13,8 +13,10 @@ from pydantic_core import to_jsonable_python
 
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.manifest import tools_in
 from tellwhy.core.model import ProposedCall, Reply, Request, Usage
-from tellwhy.core.state import Call, RunState, tools_in
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import call_text, count
 from tellwhy.explain.differences import in_prompt
 from tellwhy.models.naming import Models

@@ -21,6 +21,7 @@ from tellwhy.cli.output import (
 )
 from tellwhy.core.errors import UsageError
 from tellwhy.core.findings import Finding, Kind
+from tellwhy.core.paths import path_of
 from tellwhy.core.wording import clip, count, suggest
 from tellwhy.explain.lines import Lines
 from tellwhy.explain.page import styled
@@ -43,7 +44,7 @@ def import_(
     """
     from tellwhy.interop.importing import Importer, files_in
 
-    found = files_in(file.expanduser() for file in files)
+    found = files_in(path_of(file) for file in files)
     with progress_bar("Importing", sum(file.stat().st_size for file in found)) as advance:
         done = Importer(Journal(db)._store, advance).run(found)
     new = [run for run in done.runs if run["new"]]

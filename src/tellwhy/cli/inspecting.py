@@ -1,6 +1,5 @@
 """The commands that look at an agent, a workflow or a policy without running it."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +15,7 @@ from tellwhy.cli.output import (
 )
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.paths import path_of
 from tellwhy.core.schema import branches, type_name
 from tellwhy.core.wording import clip, count
 from tellwhy.explain.page import Page, Piece, styled
@@ -36,9 +36,7 @@ def policy_check(
     with stdout_reserved():
         setup = load(target)._runner.today() if target else None
     specs = setup.governed_specs if setup else None
-    policy = PolicyFile(
-        Path(file).expanduser(), specs, setup.attributes if setup else None
-    ).current()
+    policy = PolicyFile(path_of(file), specs, setup.attributes if setup else None).current()
     uncovered = [t.name for t in specs or () if not any(r.covers(t.name) for r in policy.rules)]
     if as_json:
         found = {"version": policy.version, "warnings": policy.warnings, "uncovered": uncovered}

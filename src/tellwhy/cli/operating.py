@@ -2,7 +2,6 @@
 
 import sys
 import time
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +10,7 @@ from tellwhy.cli.options import AsJson, Db, Since, moment
 from tellwhy.cli.output import complain, show, show_json
 from tellwhy.core.errors import Undelivered, UsageError
 from tellwhy.core.events import stamp
+from tellwhy.core.paths import path_of
 from tellwhy.core.wording import count
 from tellwhy.explain.page import styled
 from tellwhy.oversight import Journal
@@ -83,7 +83,7 @@ def export(
     from tellwhy.monitoring.exporting import Exporter, appending, posting
 
     remote, store = "://" in to, Journal(db)._store
-    file = None if remote or to == "-" else Path(to).expanduser().absolute()
+    file = None if remote or to == "-" else path_of(to).absolute()
     binary = remote or to.endswith((".pb", ".binpb", ".otlp"))
     format = (format or ("otlp" if binary else "jsonl")).lower()
     exporter = Exporter(store, format, content=content)

@@ -23,6 +23,7 @@ from tellwhy.cli.output import (
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import Event, Status
 from tellwhy.core.jsontext import Json
+from tellwhy.core.paths import path_of
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import clip, count
 from tellwhy.db.database import reading
@@ -163,7 +164,7 @@ def _write_page(run: RunState, events: list[Event], out: Path | None) -> None:
     if not (out or sys.stdout.isatty()):
         sys.stdout.buffer.write(page.encode())
         return
-    file = (out or Path(f"{run.id}.html")).expanduser()
+    file = path_of(out or f"{run.id}.html")
     write_file(file, page)
     show(
         styled(f"Wrote {file}. ", ("It holds the run's texts and prompts.", "dim")), to_stderr=True

@@ -17,7 +17,9 @@ from tellwhy.cli.output import (
 )
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import as_text
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.paths import path_of
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import call_text, clip, count
 from tellwhy.evidence.failures import failure_of
 from tellwhy.explain.hindsight import tell_difference
@@ -166,7 +168,7 @@ def to_test(
     from tellwhy.replay.playback import Playback, described
     from tellwhy.replay.writing_tests import pytest_file
 
-    journal, file = Journal(db), out.expanduser().absolute()
+    journal, file = Journal(db), path_of(out).absolute()
     if file.suffix != ".py":
         raise UsageError(f"--out is a Python file, such as tests/test_refund.py, not {out}.")
     fixture = file.with_suffix(".json")

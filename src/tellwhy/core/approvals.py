@@ -6,7 +6,8 @@ from typing import Literal
 
 from tellwhy.core.events import Event, stamp
 from tellwhy.core.jsontext import Json
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 
 
 @dataclass(frozen=True, slots=True)

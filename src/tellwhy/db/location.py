@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from tellwhy.core import secrets
 from tellwhy.core.errors import UsageError
+from tellwhy.core.paths import path_of
 
 ELSEWHERE = "choose another with --db or TELLWHY_DB"
 
@@ -45,7 +46,7 @@ def locate(db: Db | None) -> Location:
         return _server(name.strip())
     if name == ":memory:":
         raise UsageError("The journal must outlive the run. Give a file's path, not :memory:.")
-    return Path(name).expanduser().absolute()
+    return path_of(name).absolute()
 
 
 def _server(url: str) -> Server:

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.evidence.phrases import any_of, phrases
 
 # An English entry is the beginning of a word.

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tellwhy.core.jsontext import as_text, leaves
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.evidence import actions, claims
 from tellwhy.evidence.failures import names_a_record
 from tellwhy.evidence.phrases import any_of

@@ -10,7 +10,7 @@ from typing import Any
 from tellwhy.core.jsontext import Json
 from tellwhy.core.lenient import read_json
 from tellwhy.core.outcome import message_of
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.evidence import actions
 from tellwhy.evidence.phrases import any_of
 from tellwhy.evidence.spellings import fold

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tellwhy.core.jsontext import leaves
-from tellwhy.core.state import Call, RunState, Step
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call, Step
 from tellwhy.evidence import actions, claims
 from tellwhy.evidence.claims import Claim, Statement
 from tellwhy.evidence.confirmation import unconfirmed

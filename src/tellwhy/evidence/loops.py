@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tellwhy.core.outcome import message_of
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import call_text, clip
 
 IN_A_LOOP = "It was in a loop"

@@ -1,7 +1,7 @@
 """Whether a call that succeeded did what an earlier one could not."""
 
 from tellwhy.core.jsontext import leaves
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.evidence import actions
 from tellwhy.evidence.failures import failure_of
 from tellwhy.evidence.identifiers import is_identifier

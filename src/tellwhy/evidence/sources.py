@@ -14,7 +14,7 @@ from tellwhy.core.jsontext import Json, dumps, leaves
 from tellwhy.core.memories import Trust
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.schema import branches
-from tellwhy.core.state import Call, Step
+from tellwhy.core.steps import Call, Step
 from tellwhy.evidence import identifiers, sums
 from tellwhy.evidence.shelves import RECENT, Document, Hit, Reader, Shelf
 from tellwhy.evidence.spellings import code, codes, fold, in_digits, in_words, moments

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from tellwhy.core.context import READER
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps, rough_tokens
-from tellwhy.core.state import RunState, Step
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Step
 from tellwhy.core.wording import call_text, clip
 from tellwhy.evidence import stress
 from tellwhy.evidence.actions import only_reads

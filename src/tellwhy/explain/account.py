@@ -5,7 +5,8 @@ from dataclasses import asdict
 from tellwhy.core.approvals import pending
 from tellwhy.core.jsontext import Json
 from tellwhy.core.memories import DEFAULT_SCOPE
-from tellwhy.core.state import Call, RunState, Step
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call, Step
 from tellwhy.evidence.findings import findings
 
 _MEASURES = ("input_tokens", "output_tokens", "cost")

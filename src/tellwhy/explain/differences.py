@@ -6,9 +6,11 @@ from itertools import zip_longest
 from typing import Any
 
 from tellwhy.core.jsontext import Json, as_text, dumps
+from tellwhy.core.manifest import is_governed, schema_in
 from tellwhy.core.outcome import message_of
 from tellwhy.core.schema import defaults_in
-from tellwhy.core.state import Call, RunState, Step, is_governed, schema_in
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call, Step
 from tellwhy.core.wording import call_text
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from tellwhy.core.jsontext import Json
-from tellwhy.core.state import RunState, Step
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Step
 from tellwhy.core.wording import count
 from tellwhy.core.words import keywords
 from tellwhy.evidence.working_memory import WorkingMemory

@@ -8,7 +8,8 @@ from typing import Any
 from tellwhy.core.events import Event, Kind, present, run_id, stamp
 from tellwhy.core.jsontext import Json, as_text, dumps, encodable, fingerprint
 from tellwhy.core.lenient import read_json
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import clip
 from tellwhy.evidence.failures import reports_failure
 from tellwhy.evidence.findings import with_findings

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tellwhy.core.events import Event
-from tellwhy.core.state import RunState, Step, tools_in
+from tellwhy.core.manifest import tools_in
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Step
 
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)  # seconds
 UNTIMED = -1

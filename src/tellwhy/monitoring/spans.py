@@ -13,7 +13,8 @@ from tellwhy.core.events import Event, present
 from tellwhy.core.jsontext import Json, as_text, dumps, encodable
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.outcome import message_of
-from tellwhy.core.state import Call, RunState, Step
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call, Step
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

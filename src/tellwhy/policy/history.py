@@ -9,7 +9,7 @@ from tellwhy.cel.syntax import ConditionError
 from tellwhy.cel.values import hashable
 from tellwhy.core.events import Event
 from tellwhy.core.jsontext import Json, leaves
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 
 _COUNTS_AS = "@counts as"  # a field that no condition can name
 _MAY_HAVE_HAPPENED = ("ok", "running", "unknown")

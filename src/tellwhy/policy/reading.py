@@ -11,9 +11,10 @@ from tellwhy.core.model import ToolSpec
 from tellwhy.core.wording import clip, suggest
 from tellwhy.files.text import read_text
 from tellwhy.files.yaml import Entry, read_yaml
+from tellwhy.policy.case import readers
 from tellwhy.policy.guard_rails import READY_RULES
 from tellwhy.policy.rules import VERDICTS, Policy, Rule, names
-from tellwhy.policy.vocabulary import Vocabulary, readers
+from tellwhy.policy.vocabulary import Vocabulary
 
 _MODES = ("enforce", "log")
 _RULE_KEYS = ("name", "tool", "when", "then", "reason", "mode", "use")

@@ -9,7 +9,7 @@ from functools import cached_property
 from tellwhy.cel.syntax import ConditionError, Node, sentence
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, fingerprint, leaves
-from tellwhy.policy.vocabulary import Case, readers
+from tellwhy.policy.case import Case, readers
 
 VERDICTS = ("allow", "ask", "block")  # each beats those before it
 

@@ -1,74 +1,31 @@
-"""What a condition can name: its variables and functions, with their types and their values."""
+"""What a condition can name: its variables and functions, with their types."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from operator import attrgetter
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 from tellwhy.cel.functions import STANDARD, Function
-from tellwhy.cel.syntax import ConditionError, Node
+from tellwhy.cel.syntax import ConditionError
 from tellwhy.cel.values import (
     ANY,
     KINDS,
     NUMBER,
     STRING,
-    Named,
     Type,
     either,
     from_schema,
     one_of,
 )
 from tellwhy.core.events import CallStatus
-from tellwhy.core.explanation import Source, SourceKind
+from tellwhy.core.explanation import SourceKind
 from tellwhy.core.jsontext import Json
 from tellwhy.core.memories import Trust
 from tellwhy.core.model import Effect, ToolSpec
 from tellwhy.core.wording import suggest
+from tellwhy.policy.case import HISTORY
 from tellwhy.policy.guard_rails import destructive_command, protected_path
 from tellwhy.policy.history import History
 from tellwhy.policy.paths import inside
-
-_TRUST = get_args(Trust)
-_HISTORY = "@history"  # a variable that no condition can spell
-
-
-class Case(NamedTuple):
-    """A call that is to be judged, and its circumstances."""
-
-    tool: ToolSpec
-    arguments: Json
-    sources: Mapping[str, Source]
-    confidence: float | None
-    agent: Json
-    user: Json
-    history: History
-    now: datetime
-
-
-_VALUES: dict[str, Callable[[Case], Any]] = {
-    "args": attrgetter("arguments"),
-    "tool": lambda case: Named(
-        case.tool.name, {"name": case.tool.name, "effect": case.tool.effect}
-    ),
-    "agent": lambda case: Named(case.agent["name"], case.agent),
-    "user": attrgetter("user"),
-    "confidence": attrgetter("confidence"),
-    "source": lambda case: _sources_of(case, ()),
-    "calls": attrgetter("history.calls"),
-    "now": attrgetter("now"),
-}
-
-
-def readers(conditions: Sequence[Node]) -> dict[str, Callable[[Case], Any]]:
-    """For the variables that the conditions name. What none of them reads is never worked out."""
-    nodes = [node for condition in conditions for node in condition.walk()]
-    named = [node.value for node in nodes if node.kind == "name"]
-    found = {name: _VALUES[name] for name in named if name in _VALUES}
-    traced = [n.value for n in nodes if n.kind == "field" and n.parts[0].text == "source"]
-    if traced and len(traced) == named.count("source"):
-        found["source"] = lambda case: _sources_of(case, traced)
-    return found | {_HISTORY: attrgetter("history")}
 
 
 class Vocabulary:
@@ -113,7 +70,7 @@ class Vocabulary:
         name = one_of(known) if known else STRING
         arguments = either(known[tool] for tool in tools) if tools else Type("map")
         source = one_of([*get_args(SourceKind), "mixed"])
-        place = {"tool": name, "field": STRING, "step": NUMBER, "trust": one_of(_TRUST)}
+        place = {"tool": name, "field": STRING, "step": NUMBER, "trust": one_of(get_args(Trust))}
         source = one_of(source.choices or (), kind=source, **place)
         call = {
             "tool": name,
@@ -169,7 +126,7 @@ class Vocabulary:
 
 
 def _of_history(run: Callable[..., Any], signatures: str, vet: Callable[..., object]) -> Function:
-    return Function(lambda scope, *values: run(scope[_HISTORY], *values), signatures, vet, True)
+    return Function(lambda scope, *values: run(scope[HISTORY], *values), signatures, vet, True)
 
 
 def _arguments(tool: ToolSpec) -> Type:
@@ -180,30 +137,3 @@ def _field(owner: Type, name: str, tool: str) -> Type:
     if owner.fields is not None and name not in owner.fields:
         raise ConditionError(f"{tool} has no argument {name}. {suggest(name, owner.fields)}")
     return owner.fields[name] if owner.fields else ANY
-
-
-def _sources_of(case: Case, names: Collection[str]) -> Json:
-    """Of the arguments in `names`, or of all if that is empty. A default's source is the schema,
-    and a list's is that of all its items.
-    """
-    found = {}
-    for name in names or case.arguments:
-        if source := case.sources.get(name):
-            found[name] = Named(source.kind, _described(source))
-        elif name in case.arguments:
-            inner = (f"{name}.", f"{name}[")
-            items = [source for path, source in case.sources.items() if path.startswith(inner)]
-            found[name] = _merged(items or [Source("schema")])
-    return found
-
-
-def _described(source: Source) -> Json:
-    return {name: getattr(source, name) for name in ("kind", "tool", "field", "step", "trust")}
-
-
-def _merged(sources: list[Source]) -> Named:
-    first, *others = map(_described, sources)
-    shared = {k: v if all(other[k] == v for other in others) else None for k, v in first.items()}
-    kind = shared["kind"] or ("none" if any(s.kind == "none" for s in sources) else "mixed")
-    least = min((s.trust for s in sources if s.trust), key=_TRUST.index, default=None)
-    return Named(kind, shared | {"kind": kind, "trust": least})

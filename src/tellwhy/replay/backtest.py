@@ -9,14 +9,16 @@ from datetime import datetime
 from tellwhy.core.events import Event
 from tellwhy.core.explanation import Source
 from tellwhy.core.jsontext import Json
+from tellwhy.core.manifest import is_governed, schema_in
 from tellwhy.core.model import Effect, ToolSpec
 from tellwhy.core.schema import defaults_in
-from tellwhy.core.state import Call, RunState, is_governed, schema_in
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.evidence.actions import only_reads
 from tellwhy.evidence.sources import Evidence
+from tellwhy.policy.case import Case
 from tellwhy.policy.history import History
 from tellwhy.policy.rules import Policy, Ruling
-from tellwhy.policy.vocabulary import Case
 from tellwhy.tools.coercion import coerce
 from tellwhy.tools.parameters import InvalidArguments
 

@@ -8,7 +8,8 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, plain
 from tellwhy.core.outcome import Outcome
-from tellwhy.core.state import Call, RunState, Step, notes_in
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call, Step, notes_in
 from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.settings import text

@@ -11,7 +11,8 @@ from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.messages import Message
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.outcome import Outcome, failure, interrupted, stub
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import clip
 from tellwhy.explain.differences import in_ending, in_prompt, in_step
 from tellwhy.replay import forks

@@ -2,7 +2,8 @@
 
 from tellwhy.core.jsontext import Json
 from tellwhy.core.outcome import Outcome, stub
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.replay import forks
 from tellwhy.replay.playback import UNRECORDED, recalled
 from tellwhy.runtime import entries

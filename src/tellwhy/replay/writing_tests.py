@@ -8,7 +8,8 @@ from textwrap import wrap
 from typing import Any
 
 from tellwhy.core.jsontext import Json, encodable
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import call_text, clip
 from tellwhy.explain.page import safe
 

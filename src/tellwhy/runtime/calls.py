@@ -7,7 +7,7 @@ import asyncio
 import time
 
 from tellwhy.core.outcome import interrupted
-from tellwhy.core.state import Call, Step
+from tellwhy.core.steps import Call, Step
 from tellwhy.runtime import entries
 from tellwhy.runtime.gate import Admitted, Gate
 from tellwhy.runtime.recorder import Recorder, milliseconds_since

@@ -5,7 +5,7 @@ from typing import Any
 from tellwhy.core.events import Status, present
 from tellwhy.core.jsontext import Json
 from tellwhy.core.outcome import Outcome, failure, interrupted
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.evidence.usage import children_used
 from tellwhy.runtime.recorder import Recorder
 

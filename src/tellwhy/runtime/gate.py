@@ -12,12 +12,12 @@ from tellwhy.core.explanation import Source
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.outcome import failure, interrupted, stub
 from tellwhy.core.placeholders import PLACEHOLDER
-from tellwhy.core.state import Call, Step
+from tellwhy.core.steps import Call, Step
 from tellwhy.core.wording import describe_error, percent
 from tellwhy.evidence.sources import Evidence
+from tellwhy.policy.case import Case
 from tellwhy.policy.history import History
 from tellwhy.policy.rules import ALLOWED, Ruling, not_finite, strictest
-from tellwhy.policy.vocabulary import Case
 from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup

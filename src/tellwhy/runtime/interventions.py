@@ -10,7 +10,8 @@ from tellwhy.core.errors import RunHeld, UsageError
 from tellwhy.core.events import OPEN, Kind, present
 from tellwhy.core.jsontext import Json
 from tellwhy.core.outcome import failure
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.journal.store import Store
 from tellwhy.runtime import entries, launch
 from tellwhy.runtime.recorder import Recorder

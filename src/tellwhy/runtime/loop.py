@@ -16,7 +16,7 @@ from tellwhy.core.context import READER
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.model import Request
-from tellwhy.core.state import Call, Step
+from tellwhy.core.steps import Call, Step
 from tellwhy.core.wording import call_text, clip
 from tellwhy.evidence.findings.false_successes import contradiction
 from tellwhy.evidence.honesty import Honesty

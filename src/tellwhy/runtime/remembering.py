@@ -9,7 +9,8 @@ from tellwhy.core.errors import TellwhyError
 from tellwhy.core.events import OPEN
 from tellwhy.core.jsontext import as_text, encodable
 from tellwhy.core.memories import LONGEST, Kind, Trust
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import clip
 from tellwhy.core.words import sentences
 from tellwhy.evidence import stress

@@ -7,7 +7,8 @@ from tellwhy.core.approvals import pending
 from tellwhy.core.errors import RunHeld, UsageError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
-from tellwhy.core.state import RunState, tools_in
+from tellwhy.core.manifest import tools_in
+from tellwhy.core.state import RunState
 from tellwhy.journal.store import Store
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup

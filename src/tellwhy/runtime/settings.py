@@ -15,6 +15,7 @@ from tellwhy.core.errors import UsageError
 from tellwhy.core.explanation import Detail
 from tellwhy.core.jsontext import encodable, plain_mapping
 from tellwhy.core.model import Model
+from tellwhy.core.paths import path_of
 from tellwhy.db.location import Db, locate
 from tellwhy.models.naming import Models, resolve
 from tellwhy.runtime.announcing import Webhook
@@ -174,7 +175,7 @@ def shape(given: type[BaseModel] | None, setting: str) -> type[BaseModel] | None
 def policy_path(given: str | os.PathLike[str]) -> Path:
     if not isinstance(given, str | os.PathLike) or "\n" in os.fspath(given):
         raise UsageError("policy is the path of a YAML file, not the rules themselves.")
-    return Path(given).expanduser().absolute()
+    return path_of(given).absolute()
 
 
 def _name_taken(by: Tool) -> UsageError:

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from tellwhy.core.events import present, run_id
 from tellwhy.core.jsontext import Json, as_text
 from tellwhy.core.outcome import Outcome, failure
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.tools.signature import TypedParameters
 from tellwhy.tools.tool import Tool
 

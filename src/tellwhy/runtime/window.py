@@ -7,7 +7,7 @@ from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, as_text, fingerprint, rough_tokens
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult, UserMessage, transcribed
 from tellwhy.core.outcome import Outcome, failure
-from tellwhy.core.state import Call, Step
+from tellwhy.core.steps import Call, Step
 from tellwhy.evidence.working_memory import WorkingMemory, within
 from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder

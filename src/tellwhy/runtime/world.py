@@ -18,7 +18,7 @@ from tellwhy.core.messages import Message, transcribed
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.outcome import Outcome
 from tellwhy.core.placeholders import PLACEHOLDER
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.core.threads import in_thread
 from tellwhy.runtime.asking import Asker
 from tellwhy.runtime.backoff import backoff

@@ -1,6 +1,6 @@
 """What kind of error a state has met, which decides the way on."""
 
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.workflow.chart import ErrorKind
 
 # An exception that says something about the world, and not about the code.

@@ -6,7 +6,8 @@ from typing import Any
 
 from tellwhy.cel.syntax import ConditionError
 from tellwhy.core.jsontext import Json
-from tellwhy.core.state import Call, RunState, Step
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call, Step
 from tellwhy.workflow.chart import Chart, State
 from tellwhy.workflow.failures import kind_of, last_of
 

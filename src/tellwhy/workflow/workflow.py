@@ -11,6 +11,7 @@ from typing import Any, Self
 from tellwhy.agent import Agent
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
+from tellwhy.core.paths import path_of
 from tellwhy.files.text import read_text
 from tellwhy.files.yaml import Entry, entry_of, read_yaml
 from tellwhy.runtime.importing import import_file
@@ -54,7 +55,7 @@ class Workflow(Agent):
     @classmethod
     def load(cls, file: str | os.PathLike[str], **settings: Any) -> Self:
         """From a YAML file. `settings` go before the file's own, and `tools` before its `uses`."""
-        path = Path(file).expanduser().absolute()
+        path = path_of(file).absolute()
         if path.resolve() in _opened.get():
             raise UsageError(f"{path} calls itself. Loop with `next` instead.")
         document = read_yaml(path, read_text(path, "workflow", most_megabytes=1), "workflow")

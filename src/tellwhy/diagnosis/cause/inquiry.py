@@ -10,7 +10,8 @@ from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps, leaves
 from tellwhy.core.messages import AssistantMessage
 from tellwhy.core.model import Model, Request
-from tellwhy.core.state import RunState, Step
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Step
 from tellwhy.core.wording import clip
 from tellwhy.core.words import keywords
 from tellwhy.diagnosis.cause.parts import Context

@@ -6,7 +6,8 @@ from itertools import pairwise
 from tellwhy.core.events import OPEN
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, as_text, dumps
-from tellwhy.core.state import Call, RunState, Step
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call, Step
 from tellwhy.core.wording import clip, count
 from tellwhy.evidence.actions import only_reads
 from tellwhy.evidence.failures import failure_of

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from tellwhy.core.findings import Finding, Layer
-from tellwhy.core.state import Call, RunState, tools_in
+from tellwhy.core.manifest import tools_in
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import clip
 from tellwhy.evidence.failure_modes import declared_mode
 from tellwhy.evidence.failures import failure_of

@@ -6,7 +6,8 @@ from typing import Any
 
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, dumps, leaves
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import clip, nowhere, place_of
 from tellwhy.evidence.findings.quoting import quoted
 from tellwhy.evidence.identifiers import TOKEN, is_identifier, names_money

@@ -1,6 +1,6 @@
 """A call as a finding quotes it."""
 
-from tellwhy.core.state import Call
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import call_text, clip
 
 _ENDINGS = {

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import as_text
-from tellwhy.core.state import Call, RunState
+from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
 from tellwhy.core.wording import clip, count, percent
 from tellwhy.evidence.failures import failure_of
 from tellwhy.evidence.findings.quoting import quoted

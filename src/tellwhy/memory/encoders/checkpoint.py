@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 
 from tellwhy.core.errors import ModelError
 from tellwhy.core.jsontext import Json, encodable
+from tellwhy.core.paths import path_of
 from tellwhy.core.words import is_chinese
 from tellwhy.memory.encoders.network import Floats, Network
 from tellwhy.weights.hub import Repository, folder_for
@@ -94,7 +95,7 @@ def side_by_side(work: Callable[[str], T], texts: Sequence[str]) -> list[T]:
 
 def _files(name: str) -> dict[str, Path]:
     """From a folder, or else from the Hub, once."""
-    folder = Path(name).expanduser()
+    folder = path_of(name)
     if not folder.is_dir():
         folder = folder_for(name)
         with FileLock(folder / "lock"):

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from tellwhy.core import secrets
+from tellwhy.core.encoding import encoded
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.jsontext import Json, as_text, dumps, encodable
 from tellwhy.core.lenient import DEEPEST_REPLY, check_depth
@@ -126,10 +127,11 @@ class HostedModel(ABC):
         import httpx2
 
         sdk, _ = self._sdk()
+        body = encoded(rendered)  # the SDK is slow to write a long conversation
         if request.on_text:
             stream = await client.post(
                 self._path,
-                body=rendered,
+                content=body,
                 cast_to=object,
                 stream=True,
                 stream_cls=sdk.AsyncStream[object],
@@ -143,9 +145,7 @@ class HostedModel(ABC):
                         raise ModelError(problem, retryable=True) from error
                 content = await stream.response.aread()  # the server does not stream
         else:
-            content = (
-                await client.post(self._path, body=rendered, cast_to=httpx2.Response)
-            ).content
+            content = (await client.post(self._path, content=body, cast_to=httpx2.Response)).content
         reply = json.loads(content.decode("utf-8-sig", errors="replace"))
         return (reply[0] if isinstance(reply, list) and reply else reply), False
 

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from tellwhy.core.errors import ModelError
+from tellwhy.core.paths import path_of
 from tellwhy.models.local.convert import check_convertible, convert
 from tellwhy.weights.hub import Repository, folder_for
 
@@ -20,7 +21,7 @@ _PREFERRED = ("q4_k_m", "q4_k", "q4_0", "q5_k", "q6_k", "q8_0")
 
 
 def find_weights(name: str) -> Path:
-    path = Path(name).expanduser()
+    path = path_of(name)
     try:
         if path.is_file():
             return _checked(path)
