@@ -18,6 +18,7 @@ from support.shop import scripted
 
 from tellwhy import Agent, Journal, RunHeld, TellwhyError, tool
 from tellwhy.journal import leases
+from tellwhy.runtime import interrupting
 from tellwhy.testing import call
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -188,6 +189,29 @@ def test_after_a_cancel_a_write_in_flight_may_finish_and_no_other_begins():
 
     assert run.status == "cancelled" and ledger() == []
     assert column("SELECT status FROM tool_calls") == ["ok", "cancelled"]
+
+
+@pytest.mark.parametrize(
+    ("takes", "cancels", "status"), [(0.05, 1, "ok"), (60, 1, "unknown"), (0.3, 2, "unknown")]
+)
+def test_a_write_gets_a_moment_when_its_task_is_cancelled(takes, cancels, status, monkeypatch):
+    async def pay() -> str:
+        for _ in range(cancels):
+            running.cancel()
+        await asyncio.sleep(takes)
+        return "paid"
+
+    async def interrupted():
+        nonlocal running
+        running = asyncio.create_task(scripted(call("pay"), "Paid.", tools=[pay]).arun("Go"))
+        await asyncio.wait([running])
+
+    running = None
+    monkeypatch.setattr(interrupting, "GRACE_SECONDS", 1)
+    asyncio.run(interrupted())
+
+    assert running.cancelled() and sql("SELECT status, steps FROM runs") == [("cancelled", 1)]
+    assert column("SELECT status FROM tool_calls") == [status]
 
 
 def test_a_failed_run_goes_on_where_it_was_and_its_requests_can_still_be_read(provider, tellwhy):

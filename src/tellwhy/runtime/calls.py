@@ -10,16 +10,18 @@ from tellwhy.core.outcome import interrupted
 from tellwhy.core.steps import Call, Step
 from tellwhy.runtime import entries
 from tellwhy.runtime.gate import Admitted, Gate
+from tellwhy.runtime.interrupting import Work
 from tellwhy.runtime.recorder import Recorder, milliseconds_since
 from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.team import Delegate
 from tellwhy.runtime.world import World
 
-GRACE_SECONDS = 2.0  # for a write to finish once its run is cancelled
-
 
 class Caller:
-    def __init__(self, setup: Setup, recorder: Recorder, gate: Gate, world: World) -> None:
+    def __init__(
+        self, setup: Setup, recorder: Recorder, gate: Gate, world: World, work: Work
+    ) -> None:
+        self._work = work
         self._tools = setup.all_tools
         self._recorder = recorder
         self._gate = gate
@@ -40,9 +42,15 @@ class Caller:
                     break
             if admitted:
                 await self._start(admitted)
-                await self._run_together(admitted)
-                if admitted[0].parent and not admitted[0].call.result:
-                    return admitted[0].call
+                if len(admitted) > 1:
+                    await self._read_together(admitted)
+                elif (alone := admitted[0]).tool.effect == "read" or alone.parent:
+                    await self._execute(alone, commit=False)  # the next commit follows at once
+                    if not alone.call.result:  # a child waits
+                        return alone.call
+                else:
+                    with self._work.writing():
+                        await self._execute(alone, commit=True)
             if waiting:
                 return waiting
         return None
@@ -83,17 +91,10 @@ class Caller:
                 entries.finish(self._recorder, one.call, entries.NEVER_BEGAN)
             raise
 
-    async def _run_together(self, admitted: list[Admitted]) -> None:
-        if len(admitted) == 1 and (admitted[0].tool.effect == "read" or admitted[0].parent):
-            await self._execute(admitted[0], commit=False)  # the next commit follows at once
-            return
+    async def _read_together(self, admitted: list[Admitted]) -> None:
         tasks = [asyncio.create_task(self._execute(one, commit=True)) for one in admitted]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-        except asyncio.CancelledError:
-            if admitted[0].tool.effect != "read":  # a known outcome is worth a moment's wait
-                await asyncio.wait(tasks, timeout=GRACE_SECONDS)
-            raise
         finally:
             for task in tasks:
                 task.cancel()

@@ -25,6 +25,7 @@ from tellwhy.runtime import entries
 from tellwhy.runtime.answers import NoAnswer, read_answer
 from tellwhy.runtime.calls import Caller
 from tellwhy.runtime.gate import Gate
+from tellwhy.runtime.interrupting import Work
 from tellwhy.runtime.recalling import recall
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
@@ -57,7 +58,8 @@ class Loop:
         self._state = recorder.state
         self._world = world or Live(setup, recorder)
         self._gate = Gate(setup, recorder, self._world.now, parent)
-        self._caller = Caller(setup, recorder, self._gate, self._world)
+        self._work = Work()
+        self._caller = Caller(setup, recorder, self._gate, self._world, self._work)
         self._window = Window(setup, recorder, self._world)
         self._instructions = recorder.veil.hide(setup.instructions)
         self._workflow = setup.plan and setup.plan.decider(recorder, self._world)
@@ -69,7 +71,8 @@ class Loop:
     async def run(self) -> None:
         """Go on until the run ends or waits. Only the journal, a cancel or a handover raises."""
         recorder, limits, loop = self._recorder, self._setup.limits, asyncio.get_running_loop()
-        work = asyncio.create_task(self._steps())
+        work = self._work
+        work.start(self._steps())
         recorder.lease.alarm = lambda: loop.call_soon_threadsafe(work.cancel)
         deadline = asyncio.timeout(
             limits.max_seconds and limits.max_seconds - self._state.seconds_worked
@@ -86,13 +89,13 @@ class Loop:
         except Stop as stop:
             entries.end(recorder, "stopped", {"cause": str(stop)})
         except TimeoutError:
-            if not _finished(work):
+            if not work.succeeded:
                 entries.end(recorder, "stopped", {"cause": limits.out_of_time})
         except asyncio.CancelledError:
             request, task = recorder.lease.cancel, asyncio.current_task()
-            if request and not _finished(work):
+            if request and not work.succeeded:
                 entries.end_cancelled(recorder, request)
-            elif not _finished(work):
+            elif not work.succeeded:
                 entries.end(recorder, "cancelled", {"cause": "It was interrupted."})
             if not request or (task and task.cancelling()):
                 recorder.finish()
@@ -249,8 +252,3 @@ class Loop:
         what = "The outcome of {} is unknown" if call.result else "{} needs approval"
         cause = what.format(clip(call_text(call.tool, call.arguments, 40), 160))
         return f"{cause} ({question_id(call.question)})."
-
-
-def _finished(work: asyncio.Task[None]) -> bool:
-    """A cancel may come just after the last event."""
-    return work.done() and not work.cancelled() and not work.exception()
