@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.worker import UnsandboxedWorkflowRunner
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as Poller
 
 from tellwhy.core.errors import JournalError, RunHeld, TellwhyError, UsageError
@@ -97,6 +97,8 @@ class Worker:
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_cached_workflows=0,  # so a waiting run holds no memory, and sticks to no worker
             max_concurrent_activities=self._concurrency,
+            # Each open poll of a frozen worker takes a task, and keeps it until it times out.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_SECONDS),
         )
 
