@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from tellwhy.core.events import present
+
 Detail = Literal["full", "brief", "confidence", "off"]
 SourceKind = Literal[
     "user", "instructions", "tool", "memory", "schema", "derived", "composed", "none"
@@ -60,10 +62,7 @@ class Source(NamedTuple):
     trust: str | None = None
 
     def recorded(self) -> dict[str, Any]:
-        known = {}
-        for name, value in zip(self._fields, self, strict=True):
-            if value is not None and value != "":
-                known[name] = value
+        known = present(**self._asdict())
         if self.origin == self.kind:
             del known["origin"]
         return known

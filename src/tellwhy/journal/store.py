@@ -21,6 +21,8 @@ from tellwhy.journal.chain import Row, first_damage, unpacked, unseal, unsealed
 from tellwhy.journal.leases import Lease
 from tellwhy.journal.vault import Vault
 
+_TURNS = re.compile("['\"]turns['\"]")  # that index, as either database quotes it
+
 
 class Store(Catalogue):
     def __init__(self, location: Location) -> None:
@@ -44,9 +46,7 @@ class Store(Catalogue):
             with self.writing(durable=durable, create=appends[0].first) as connection:
                 write(connection, appends)
         except Duplicate as error:
-            if not re.search(
-                "['\"]turns['\"]", str(error)
-            ):  # the index, as either database quotes it
+            if not _TURNS.search(str(error)):
                 raise
             raise RunHeld("Another run has just taken this turn of the conversation.") from None
         for one in appends:

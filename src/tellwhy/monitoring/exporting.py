@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from tellwhy.core.errors import Undelivered, UsageError
 from tellwhy.core.events import stamp
 from tellwhy.core.jsontext import dumps
+from tellwhy.core.paths import host_of
 from tellwhy.core.state import RunState
 from tellwhy.journal.chain import unseal
 from tellwhy.journal.store import Store
@@ -91,13 +92,9 @@ def posting(url: str) -> Send:
     """Headers are those of `OTEL_EXPORTER_OTLP_HEADERS`. The address may be a secret."""
     import httpx2
 
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
+    if not host_of(url):
         raise UsageError("Give the collector's address for HTTP, such as http://localhost:4318.")
+    parts = urlsplit(url)
     address = url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
     pairs = (
         one.partition("=") for one in os.environ.get("OTEL_EXPORTER_OTLP_HEADERS", "").split(",")

@@ -6,9 +6,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
 from tellwhy.cel.syntax import Node
-from tellwhy.cel.values import (
-    Named,
-)
+from tellwhy.cel.values import Named
 from tellwhy.core.explanation import Source
 from tellwhy.core.jsontext import Json
 from tellwhy.core.memories import Trust

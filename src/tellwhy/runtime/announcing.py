@@ -6,12 +6,12 @@ import html
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from tellwhy.core.approvals import Approval, commands, pending
 from tellwhy.core.errors import TellwhyError, UsageError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps, encodable
+from tellwhy.core.paths import host_of
 from tellwhy.core.state import RunState
 from tellwhy.core.wording import call_text, clip
 from tellwhy.journal.store import Store
@@ -34,12 +34,10 @@ class Webhook:
 
     @classmethod
     def at(cls, address: str) -> "Webhook":
-        with suppress(ValueError, AttributeError):
+        if isinstance(address, str):
             url = address.strip().removeprefix("slack:")
-            parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-                slack = url != address.strip() or parts.hostname in _SLACK_HOSTS
-                return cls(url, parts.hostname, slack)
+            if host := host_of(url):
+                return cls(url, host, slack=url != address.strip() or host in _SLACK_HOSTS)
         raise UsageError("notify is a webhook's http(s) URL, or slack:URL for Slack's format.")
 
 

@@ -188,7 +188,7 @@ def _guess(run: RunState) -> Json | None:
 
 def _objection(step: Step) -> str | None:
     said = (event.body["text"] for event in step.heard if event.facts["role"] == "user")
-    return next((text for text in said if _OBJECTION.search(fold(text).replace("’", "'"))), None)
+    return next((text for text in said if _OBJECTION.search(fold(text))), None)
 
 
 def _tested(run: RunState, step: int) -> Json | None:
