@@ -20,6 +20,7 @@ from support.shop import scripted
 from tellwhy import Agent, Journal, TellwhyError, Workflow
 from tellwhy.core.events import LONGEST_TEXT
 from tellwhy.core.state import RunState
+from tellwhy.db.connection import Duplicate
 from tellwhy.journal.chain import Row
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.testing import ScriptedModel, call
@@ -124,6 +125,13 @@ def test_a_cancel_that_comes_after_the_answer_does_not_end_the_run_again(monkeyp
     assert sql("SELECT status, answer FROM runs WHERE prompt = 'Go'") == [("done", "Done.")]
     assert column("SELECT count(*) FROM events WHERE kind = 'run_ended'") == [2]
     assert not sql("SELECT * FROM leases")
+
+
+def test_a_taken_id_is_no_taken_turn_whatever_the_journal_is_called():
+    run, store = scripted("Hello.", db="returns.db").run("Hi"), Journal("returns.db")._store
+
+    with pytest.raises(Duplicate):
+        Recorder.begin(store, {"agent": "a"}, {"manifest": {}, "prompt": ""}, run.id).commit()
 
 
 def test_past_a_limit_a_prompt_or_a_reply_is_refused():
