@@ -63,7 +63,7 @@ _PERSONAL = [  # of two that overlap, the earlier one wins
 _WORTH_A_LOOK = re.compile(r"[@＠]|\d\d\d")
 
 
-def personal_data(text: str) -> Iterator[Span]:
+def personal_data(text: str, field: str = "") -> Iterator[Span]:
     if _WORTH_A_LOOK.search(text):
         plain = text if text.isascii() else text.translate(_PLAIN)
         for kind, shape, holds in _PERSONAL:
@@ -81,7 +81,7 @@ def may_hold_a_key(text: str, known: list[str]) -> bool:
     return "AKIA" in text or "AIza" in text or bool(known and any(map(text.__contains__, known)))
 
 
-def keys(text: str, known: list[str]) -> Iterator[Span]:
+def keys(text: str, known: list[str], field: str = "") -> Iterator[Span]:
     if may_hold_a_key(text, known):
         yield from ((*found.span(), "KEY") for found in _KEY.finditer(text))
         yield from ((*found.span(1), "KEY") for found in _URL_PASSWORD.finditer(text))
