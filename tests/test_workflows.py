@@ -300,6 +300,16 @@ def test_a_model_chooses_at_temperature_zero_and_equal_situations_reuse_that(pro
     assert len(provider.requests) == 2
 
 
+def test_a_choice_that_was_edited_is_not_taken_from_the_cache(provider, caplog):
+    provider.will(RIGHT, RIGHT)
+    workflow = flow(CHOSEN % "", model="openai:m")
+    edited = workflow.run("Go")
+    sql("UPDATE events SET facts = replace(facts, 'right', 'left')")
+
+    assert path(workflow.run("Go")) == "look model:right"
+    assert f"Run {edited.id} is damaged" in caplog.text
+
+
 @pytest.mark.parametrize("cache", ["off", "50ms"])
 def test_the_cache_expires_and_is_optional(provider, cache):
     provider.will(RIGHT, RIGHT)

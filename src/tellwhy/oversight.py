@@ -20,7 +20,7 @@ from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.differences import compare
 from tellwhy.journal import proof, stats
 from tellwhy.journal.patterns import patterns
-from tellwhy.journal.store import Store
+from tellwhy.journal.store import Store, skipping_damaged
 from tellwhy.run import Run
 from tellwhy.runtime import interventions
 from tellwhy.runtime.background import Job
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 class Journal:
     """The runs in one database. `db` defaults to `TELLWHY_DB`, else tellwhy.db.
 
+    Reading a run verifies its chain, and raises if it is damaged.
     An answer is only recorded. `Agent.resume` carries the run on.
     """
 
@@ -42,15 +43,11 @@ class Journal:
 
     def run(self, run_id: str) -> Run:
         """By its id, the start of one, or "last". A typed answer comes as plain JSON."""
-        return Run(self._store.state(self._store.find(run_id)))
+        return Run(self._store.checked(self._store.find(run_id)))
 
     def approvals(self) -> list[Approval]:
-        """What runs are waiting for, oldest first."""
-        found = (
-            in_the_clear(self._store.state(run_id)) for run_id in self._store.needing_a_person()
-        )
-        once = {one.id: one for one in found if one}  # a parent waits for what its child does
-        return sorted(once.values(), key=lambda approval: approval.asked_at)
+        """What runs are waiting for, oldest first. A damaged run is left out, with a warning."""
+        return self._approvals(None)
 
     def approve(self, approval_id: str, *, by: str, note: str = "") -> Run:
         """Let that one call run, once. The model is given the note."""
@@ -100,7 +97,7 @@ class Journal:
         """Each kind of confidence against the feedback, and the `min_confidence` for that rate."""
         if not 0 < error_rate < 1:
             raise UsageError(f"The error rate is a share such as 0.05, not {error_rate!r}.")
-        return calibrate(map(self._store.state, self._store.judged(agent)), error_rate)
+        return calibrate(map(self._store.checked, self._store.judged(agent)), error_rate)
 
     def diff(self, first: str, second: str) -> Json:
         """Two runs' steps in pairs, with their differences and where they part."""
@@ -115,7 +112,7 @@ class Journal:
     ) -> list[Json]:
         """The past calls on which this policy file gives another verdict."""
         test, ids = self._backtest(policy, since, agent)
-        return [change for id in ids for change in test.changes(self._store.state(id))]
+        return [change for id in ids for change in test.changes(self._store.checked(id))]
 
     def reflect(self, run_id: str, *, model: "Models | None" = None) -> Json:
         """Report on a run from its record, and record that. A `model` adds its review."""
@@ -150,7 +147,7 @@ class Journal:
         run = self._store.record(run_id)
         name = run.start.facts.get("conversation")
         ids = self._store.conversation(name)[::-1] if name else [run.id]
-        return working_history([*map(self._store.state, ids[: ids.index(run.id)]), run])
+        return working_history([*map(self._store.checked, ids[: ids.index(run.id)]), run])
 
     def receipt(self) -> Json:
         """Keep this where the journal's writers cannot change it, for `verify`."""
@@ -242,14 +239,20 @@ class Journal:
     def __repr__(self) -> str:
         return f"Journal({str(self._store.location)!r})"
 
+    def _approvals(self, damaged: list[str] | None) -> list[Approval]:
+        runs = skipping_damaged(self._store.checked, self._store.needing_a_person(), damaged)
+        # A parent waits for what its child does.
+        once = {one.id: one for one in map(in_the_clear, runs) if one}
+        return sorted(once.values(), key=lambda approval: approval.asked_at)
+
     def _learnt(self, report: Json) -> Json:
         from tellwhy.runtime.remembering import remember
 
-        remember(self._store, self._store.state(report["run_id"]))
+        remember(self._store, self._store.checked(report["run_id"]))
         return report
 
     def _chosen(self, names: Iterable[str]) -> list[str]:
-        runs = (self._store.state(self._store.find(name)) for name in names)
+        runs = (self._store.checked(self._store.find(name)) for name in names)
         return [*dict.fromkeys(one.id for run in runs for one in run.team())] or self._store.ids()
 
     def _backtest(
@@ -265,7 +268,7 @@ class Journal:
     def _check(self, run_id: str, below: float | None) -> list[Finding]:
         if below is not None and not 0 <= below <= 1:
             raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
-        return findings(self._store.state(run_id), below=below)
+        return findings(self._store.checked(run_id), below=below)
 
 
 def _signature(by: str, note: str) -> Json:

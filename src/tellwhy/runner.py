@@ -89,7 +89,7 @@ class Runner:
             except (Duplicate, RunHeld):
                 if not self.store.has(recorder.state.id):  # else another was just quicker
                     raise
-        first, again = self.store.state(recorder.state.id), recorder.state.start.body
+        first, again = self.store.checked(recorder.state.id), recorder.state.start.body
         if not first.lost and any(first.start.body.get(k) != again.get(k) for k in _REQUEST):
             raise UsageError(f"The key {key!r} was used for another request, in run {first.id}.")
         return Run(first, self.setup.output, for_its_caller=True)

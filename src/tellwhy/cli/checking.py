@@ -13,6 +13,7 @@ import typer
 from tellwhy.cli.options import AsJson, Db
 from tellwhy.cli.output import (
     complain,
+    exit_if_damaged,
     page_width,
     progress_bar,
     show,
@@ -25,6 +26,7 @@ from tellwhy.core.paths import path_of
 from tellwhy.core.wording import clip, count, suggest
 from tellwhy.explain.lines import Lines
 from tellwhy.explain.page import styled
+from tellwhy.journal.store import skipping_damaged
 from tellwhy.oversight import Journal
 
 _MOST_PROBLEMS = 20  # lines
@@ -87,7 +89,8 @@ def check(
 ) -> None:
     """Find invented values, false claims of success and other faults.
 
-    It quotes its evidence and asks no model. Exits with 1 on any finding.
+    It quotes its evidence and asks no model. Exits with 1 on any finding, and with 2 if a run is
+    damaged.
     """
     kinds = {name.lower().replace("-", "_") for name in kind or get_args(Kind)}
     for unknown in kinds - {*get_args(Kind)}:
@@ -95,15 +98,17 @@ def check(
     journal = Journal(db)
     ids = journal._chosen(runs or ())
     tally: Counter[str] = Counter()
-    flagged = set()
+    flagged, checked, damaged = set(), 0, list[str]()
 
     def found() -> Iterator[Finding]:
+        nonlocal checked
         with progress_bar("Checking", len(ids), wanted=not sys.stdout.isatty()) as advance:
-            for id in ids:
-                for finding in journal._check(id, below):
+            for of_run in skipping_damaged(lambda id: journal._check(id, below), ids, damaged):
+                checked += 1
+                for finding in of_run:
                     if finding.kind in kinds:
                         tally[finding.kind] += 1
-                        flagged.add(id)
+                        flagged.add(finding.run_id)
                         yield finding
                 advance(1)
 
@@ -112,7 +117,8 @@ def check(
     else:
         for id, group in groupby(found(), lambda finding: finding.run_id):
             _show_run(journal._store.select("SELECT * FROM runs WHERE id = ?", id)[0], group)
-        _show_tally(tally, len(flagged), len(ids))
+        _show_tally(tally, len(flagged), checked)
+    exit_if_damaged(damaged)
     if tally:
         raise typer.Exit(1)
 

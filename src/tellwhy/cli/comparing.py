@@ -10,6 +10,7 @@ import typer
 from tellwhy.cli.options import AsJson, Db, OfAgent, RunName, Since, checked_agent, moment
 from tellwhy.cli.output import (
     VERDICT_STYLES,
+    exit_if_damaged,
     page_width,
     progress_bar,
     show,
@@ -23,6 +24,7 @@ from tellwhy.core.wording import call_text, clip, count
 from tellwhy.explain.hindsight import tell_difference
 from tellwhy.explain.lines import Lines
 from tellwhy.explain.page import Piece, styled
+from tellwhy.journal.store import skipping_damaged
 from tellwhy.oversight import Journal
 
 _LISTED = 30  # calls
@@ -62,13 +64,14 @@ def backtest(
     """Show which past calls a policy would judge otherwise. Imported calls count too."""
     journal = Journal(db)
     test, ids = journal._backtest(policy, moment(since), checked_agent(journal._store, agent))
+    damaged: list[str] = []
 
     def changes() -> Iterator[Json]:
         with progress_bar(
             "Judging", len(ids), wanted=not as_json or not sys.stdout.isatty()
         ) as tick:
-            for id in ids:
-                yield from test.changes(journal._store.state(id))
+            for run in skipping_damaged(journal._store.checked, ids, damaged):
+                yield from test.changes(run)
                 tick(1)
 
     if as_json:
@@ -85,6 +88,7 @@ def backtest(
         warnings.append(f"No call was covered by: {', '.join(test.idle_rules)}. Check `tool`.")
     for warning in warnings:
         warn(warning)
+    exit_if_damaged(damaged)
 
 
 def _differences(lines: Lines, lead: str, differences: list[Json]) -> None:

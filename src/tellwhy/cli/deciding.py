@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tellwhy.cli.options import AsJson, By, Db, Note, RunName, json_option
-from tellwhy.cli.output import page_width, show, show_json
+from tellwhy.cli.output import page_width, show, show_json, warn
 from tellwhy.core.wording import call_text
 from tellwhy.explain.inbox import tell_approvals
 from tellwhy.explain.page import styled
@@ -23,13 +23,16 @@ Told = Annotated[
 
 def approvals(db: Db = None, as_json: AsJson = False) -> None:
     """List what waits for a person, with reasons and sources."""
-    waiting = Journal(db).approvals()
+    damaged: list[str] = []
+    waiting = Journal(db)._approvals(damaged)
     if as_json:
         show_json([asdict(approval) for approval in waiting])
     elif waiting:
         show(tell_approvals(waiting, width=page_width(), with_commands=True))
-    else:
+    elif not damaged:
         show(styled("Nothing is waiting for a person."))
+    for problem in damaged:  # no failure, or a script that answers the others would stop
+        warn(problem)
 
 
 def approve(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tellwhy.cli.options import AsJson, Db, Since, moment
-from tellwhy.cli.output import complain, show, show_json
+from tellwhy.cli.output import complain, exit_if_damaged, show, show_json
 from tellwhy.core.errors import Undelivered, UsageError
 from tellwhy.core.events import stamp
 from tellwhy.core.paths import path_of
@@ -108,12 +108,14 @@ def export(
             complain(f"{error} Trying again in {wait} s.")
         time.sleep(wait)
     ids = [*dict.fromkeys(map(store.root, runs or ()))] or exporter.ended(began)
-    exporter.export(ids, send)
+    damaged: list[str] = []
+    ids = exporter.export(ids, send, damaged)
     if as_json:
         show_json({"runs": ids, "format": format, "content": content})
     else:
         bare = "" if content else " --content adds what was said."
         show(styled(f"Exported {count(len(ids), 'run')}.", (bare, "dim")), to_stderr=True)
+    exit_if_damaged(damaged)
 
 
 def _to_stdout(data: bytes) -> None:

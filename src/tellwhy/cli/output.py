@@ -75,6 +75,14 @@ def complain(message: str) -> None:
     show(styled(("error: ", "bold red"), " ".join(message.split())), to_stderr=True)
 
 
+def exit_if_damaged(problems: Sequence[str]) -> None:
+    """Name the damaged runs that a command left out, and exit with 2 if there are any."""
+    for problem in problems:
+        complain(problem)
+    if problems:
+        raise typer.Exit(2)
+
+
 def show_table(columns: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
     """One line a row. On a terminal, the widest columns are shortened until it fits."""
     table = [[_cell(piece) for piece in row] for row in ([(c, "bold") for c in columns], *rows)]

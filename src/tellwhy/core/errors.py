@@ -13,6 +13,10 @@ class JournalError(TellwhyError):
     """The journal cannot be opened, read or written."""
 
 
+class RunDamaged(JournalError):
+    """A run's record is not as it was written."""
+
+
 class RunHeld(TellwhyError):
     """Another process is working on the run."""
 

@@ -1,12 +1,9 @@
 """Find runs: by what a user calls one, or by what they have in common."""
 
 from tellwhy.core.errors import UsageError
-from tellwhy.core.events import Event
 from tellwhy.core.jsontext import Json, encodable
 from tellwhy.db.database import Database
 from tellwhy.journal import summaries
-from tellwhy.journal.appending import COLUMNS
-from tellwhy.journal.chain import Row, unseal
 
 
 class Catalogue(Database):
@@ -100,11 +97,11 @@ class Catalogue(Database):
         )
         return [row[0] for row in self.select(query, agent)]
 
-    def choice(self, situation: str, since: str) -> Event | None:
-        """What a model last chose for a workflow in this situation."""
+    def last_choice(self, situation: str, since: str) -> dict[str, int]:
+        """The run in which a model last chose in this situation, if any, with that event's seq."""
         query = (
-            f"SELECT {COLUMNS} FROM events WHERE kind = 'decision' AND time >= ?"
+            "SELECT run_id, seq FROM events WHERE kind = 'decision' AND time >= ?"
             " AND json_extract(facts, '$.situation') = ? AND body IS NOT NULL"
             " AND json_extract(facts, '$.inherited') IS NULL ORDER BY time DESC LIMIT 1"
         )
-        return next((unseal(Row(*row)) for row in self.select(query, since, situation)), None)
+        return {row[0]: row[1] for row in self.select(query, since, situation)}

@@ -1,14 +1,14 @@
 """Append events, and read them back."""
 
-import json
+import logging
 import re
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import get_args
+from typing import TypeVar, get_args
 
 from tellwhy.core.blanks import blanked
-from tellwhy.core.errors import JournalError, RunHeld, UsageError
+from tellwhy.core.errors import JournalError, RunDamaged, RunHeld, UsageError
 from tellwhy.core.events import TOMBSTONES, VERSION, Event, Kind
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
@@ -20,6 +20,8 @@ from tellwhy.journal.catalogue import Catalogue
 from tellwhy.journal.chain import Row, first_damage, unpacked, unseal, unsealed
 from tellwhy.journal.leases import Lease
 from tellwhy.journal.vault import Vault
+
+T = TypeVar("T")
 
 _TURNS = re.compile("['\"]turns['\"]")  # that index, as either database quotes it
 
@@ -119,7 +121,7 @@ class Store(Catalogue):
     def undamaged(self, run_id: str) -> list[Row]:
         rows = unpacked(self.stored(run_id))
         if damage := first_damage(rows):
-            raise JournalError(
+            raise RunDamaged(
                 f"Run {run_id} is damaged: event {damage[0]} {damage[1]}. "
                 "Restore the journal from a backup."
             )
@@ -130,8 +132,21 @@ class Store(Catalogue):
         return self.completed(RunState.fold(map(unseal, self.intact(self.find(name)))))
 
     def checked(self, run_id: str) -> RunState:
-        """Fit to be shown, even if it was erased."""
-        return self.completed(RunState.fold(unsealed(self.undamaged(run_id))))
+        """Verify a run and fold it, even if it was erased. Raises `RunDamaged`."""
+        rows = [  # the fold has no use for what was sent to the model, which is slow to parse
+            row._replace(body="{}") if row.kind == "request" and row.body else row
+            for row in self.undamaged(run_id)
+        ]
+        with _readable(run_id):
+            run = RunState.fold(unsealed(rows))
+        return self.completed(run)
+
+    def choice(self, situation: str, since: str) -> Event | None:
+        """What a model last chose for a workflow in this situation, unless that run is damaged."""
+        places = self.last_choice(situation, since)
+        rows = next(skipping_damaged(self.undamaged, places), ())
+        chosen = (row for row in rows if row.seq == places[row.run_id] and row.body)
+        return next(map(unseal, chosen), None)
 
     def outline(self, run_id: str) -> RunState:
         """From its facts alone, with nothing that anyone said."""
@@ -153,22 +168,6 @@ class Store(Catalogue):
         rows = self.select("SELECT counted FROM summaries WHERE id = ?", run_id)
         return int(rows[0][0]) if rows else 0
 
-    def state(self, run_id: str) -> RunState:
-        """Unchecked, and so quick. The fold has no use for what was sent to the model."""
-        query = (
-            "SELECT seq, kind, time, step, facts, CASE kind WHEN 'request' THEN '{}' ELSE body END"
-            " FROM events WHERE run_id = ? ORDER BY seq"
-        )
-        with _readable(run_id):
-            rows = self.select(query, run_id)
-            events = [
-                Event(run_id, seq, kind, time, step, json.loads(facts), json.loads(body or "{}"))
-                for seq, kind, time, step, facts, body in rows
-            ]
-            gone = {row[0] for row in rows if row[5] is None}
-            run = RunState.fold(blanked(events, gone) if gone else events)
-        return self.completed(run)
-
     def _children(self, run: RunState) -> list[str]:
         """A child has no record if its parent's process died just before it began."""
         return [call.child for call in run.calls.values() if call.child and self.has(call.child)]
@@ -182,9 +181,23 @@ class Store(Catalogue):
                     leases.renew(connection, lease)
 
 
+def skipping_damaged(
+    read: Callable[[str], T], run_ids: Iterable[str], problems: list[str] | None = None
+) -> Iterator[T]:
+    """Read each run that is intact. The others are named in `problems`, or else in the log."""
+    for run_id in run_ids:
+        try:
+            yield read(run_id)
+        except RunDamaged as error:
+            if problems is None:
+                logging.getLogger("tellwhy").warning("%s", error)
+            elif str(error) not in problems:  # a parent fails for its child
+                problems.append(str(error))
+
+
 @contextmanager
 def _readable(run_id: str) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError):
-        raise JournalError(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
+        raise RunDamaged(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None

@@ -13,7 +13,7 @@ from tellwhy.core.jsontext import dumps
 from tellwhy.core.paths import host_of
 from tellwhy.core.state import RunState
 from tellwhy.journal.chain import unseal
-from tellwhy.journal.store import Store
+from tellwhy.journal.store import Store, skipping_damaged
 from tellwhy.journal.summaries import OPEN
 
 Send = Callable[[bytes], None]
@@ -36,9 +36,14 @@ class Exporter:
     def ended(self, since: str = "") -> list[str]:
         return [row[0] for row in self._store.select(_ENDED, since, stamp())]
 
-    def export(self, ids: Sequence[str], send: Send) -> None:
+    def export(self, ids: Sequence[str], send: Send, damaged: list[str] | None = None) -> list[str]:
+        """Send those that are intact, and return their ids."""
+        sent: list[str] = []
         for at in range(0, len(ids), _BATCH):
-            send(self._encode([*map(self._store.checked, ids[at : at + _BATCH])]))
+            if runs := [*skipping_damaged(self._store.checked, ids[at : at + _BATCH], damaged)]:
+                send(self._encode(runs))
+                sent += (run.id for run in runs)
+        return sent
 
     def catch_up(self, destination: str, since: str, send: Send) -> None:
         """Send what has ended since this destination last took something."""

@@ -43,7 +43,7 @@ def erasure_of(store: Store, named: Iterable[str], conversation: str | None) -> 
 def erase(store: Store, erasure: Erasure, signed: Json) -> None:
     """Each part can be done again, so an erasure that was cut off is finished by repeating it."""
     for id in (*erasure.runs, *erasure.recalled_by):
-        if (status := store.state(id).status) in OPEN:
+        if (status := store.checked(id).status) in OPEN:
             raise UsageError(
                 f"Run {id} holds that text and is {status}, so nothing was erased. "
                 f"Let it end, or: tellwhy cancel {id}"
@@ -63,7 +63,7 @@ def _holders(
     store: Store, id: str, next_turns: Callable[[str], dict[str, str]]
 ) -> list[tuple[str, str]]:
     """A parent holds its child's task and answer. A later turn holds the conversation so far."""
-    run = store.state(id)
+    run = store.checked(id)
     found = [(run.works_for, "parent")] if run.works_for else []
     query = "SELECT id, is_child + imported FROM summaries WHERE parent_id = ?"
     found += ((row[0], "child" if row[1] else "fork") for row in store.select(query, id))

@@ -1,12 +1,13 @@
 """Drop the detail of old runs that nobody is likely to ask about, and compress the others."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
-from tellwhy.core.errors import RunHeld
+from tellwhy.core.errors import RunDamaged, RunHeld
 from tellwhy.core.events import OPEN
 from tellwhy.core.jsontext import Json
 from tellwhy.interop.inbox import Inbox
@@ -61,12 +62,22 @@ def prune(store: Store, pruning: Pruning, signed: Json) -> None:
     for id in [*pruning.dropped]:
         try:  # its memories stay, and so do the originals of their placeholders
             drop(store, id, "pruned", signed, placeholders=[] if id in remembered else None)
-        except RunHeld:
+        except (RunHeld, RunDamaged) as error:
             pruning.dropped.remove(id)
-            pruning.kept[id] = "unfinished"
-    for id in (id for id, why in pruning.kept.items() if why != "unfinished"):
-        with suppress(RunHeld):
-            _compress(store, id)
+            _keep(pruning, id, error)
+    for id in [id for id, why in pruning.kept.items() if why not in ("unfinished", "damaged")]:
+        try:
+            with suppress(RunHeld):
+                _compress(store, id)
+        except RunDamaged as error:
+            _keep(pruning, id, error)
+
+
+def _keep(pruning: Pruning, id: str, error: RunHeld | RunDamaged) -> None:
+    """A damaged run stays as evidence, and does not hold up the others."""
+    pruning.kept[id] = "unfinished" if isinstance(error, RunHeld) else "damaged"
+    if isinstance(error, RunDamaged):
+        logging.getLogger("tellwhy").warning("%s", error)
 
 
 def _has_content(store: Store, run: Json) -> bool:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from tellwhy.core.jsontext import Json
 from tellwhy.explain.calibration import calibrate
-from tellwhy.journal.store import Store
+from tellwhy.journal.store import Store, skipping_damaged
 from tellwhy.journal.tallies import BOUNDS, UNTIMED
 
 SPANS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24), "1y": (52, 168)}  # bars, and hours a bar
@@ -41,7 +41,8 @@ def overview(store: Store, span: str, agent: str | None) -> Json:
     for bar in bars:
         totals.update(bar)
     used = range(min(steps, default=0), max(steps, default=-1) + 1)
-    judged = map(store.state, store.judged(agent)[-_MOST_JUDGED:])
+    damaged: list[str] = []
+    judged = skipping_damaged(store.checked, store.judged(agent)[-_MOST_JUDGED:], damaged)
     return {
         "starts": [start.isoformat() for start in starts],
         "bars": bars,
@@ -50,4 +51,5 @@ def overview(store: Store, span: str, agent: str | None) -> Json:
         "steps": [(BOUNDS[at] if at < len(BOUNDS) else None, steps[at]) for at in used],
         "slowest": store.select(_SLOWEST, since, agent),
         "calibration": calibrate(judged, 0.05)["methods"],
+        "damaged": damaged,
     }

@@ -17,6 +17,7 @@ from tellwhy.explain.differences import compare
 from tellwhy.interop.inbox import Inbox
 from tellwhy.journal.chain import unsealed
 from tellwhy.journal.requests import request_of
+from tellwhy.journal.store import skipping_damaged
 from tellwhy.monitoring.metrics import exposition
 from tellwhy.oversight import Journal
 from tellwhy.web import listing, uploads
@@ -89,14 +90,17 @@ class Pages:
         return _text(indented({"tool": call.tool, "arguments": call.arguments, "result": result}))
 
     def approvals(self, request: Request) -> Response:
-        context = self._context(request)
+        context, store = self._context(request), self._store
+        damaged: list[str] = []
         if context["may_act"]:
-            waiting = self._journal.approvals()
+            waiting = self._journal._approvals(damaged)
         else:
-            outlines = map(self._store.outline, self._store.needing_a_person())
+            outlines = skipping_damaged(store.outline, store.needing_a_person(), damaged)
             waiting = [*{one.id: one for one in map(pending, outlines) if one}.values()]
         shown, more = [*map(asdict, waiting[:_MOST_WAITING])], len(waiting[_MOST_WAITING:])
-        return HTMLResponse(render("approvals", approvals=shown, more=more, **context))
+        return HTMLResponse(
+            render("approvals", approvals=shown, more=more, damaged=damaged, **context)
+        )
 
     def compare(self, request: Request) -> Response:
         names = [name.strip() for name in request.query_params.getlist("run") if name.strip()]

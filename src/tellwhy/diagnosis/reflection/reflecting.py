@@ -12,7 +12,7 @@ from tellwhy.core.wording import clip, describe_error, suggest
 from tellwhy.diagnosis.reflection.record import report_of
 from tellwhy.diagnosis.reflection.review import COMPONENTS, OUTCOMES, Review, review
 from tellwhy.explain.differences import decided
-from tellwhy.journal.store import Store
+from tellwhy.journal.store import Store, skipping_damaged
 from tellwhy.runtime import interventions
 from tellwhy.runtime.consulting import Consultant
 
@@ -24,7 +24,7 @@ _UNREVIEWED: Json = {"model": None, "model_error": None, "dropped": 0, "preceden
 async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
     """A model that fails costs the report its review, and nothing else."""
     corrected = store.corrected(run.start.facts["agent"], _CONSIDERED)
-    states = (store.state(other) for other in corrected if other != run.id)
+    states = skipping_damaged(store.checked, (other for other in corrected if other != run.id))
     others = [other for other in states if not other.lost]  # an erased run teaches nothing
     others.sort(key=lambda other: _like(run, other) is None)
     report = report_of(run) | _UNREVIEWED
@@ -49,7 +49,7 @@ async def reflect_at_the_end(store: Store, run: RunState, models: Sequence[Model
         return run
     try:
         await reflect(store, run, models)
-        return store.state(run.id)
+        return store.checked(run.id)
     except Exception as error:
         log = logging.getLogger("tellwhy")
         log.warning("The reflection on run %s failed: %s", run.id, describe_error(error))
