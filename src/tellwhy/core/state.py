@@ -205,7 +205,7 @@ class RunState:
 
     def apply(self, event: Event) -> None:
         self.last = event
-        if event.kind in AFTERTHOUGHTS:
+        if is_afterthought(event):
             self.afterthoughts.append(event)
             return
         before, self.active_until = self.active_until, event.time
@@ -220,7 +220,7 @@ class RunState:
                 self._checked(self.calls[event.facts["call"]], event)
             case "result":
                 self._finished(self.calls[event.facts["call"]], event)
-            case "request_failed":
+            case "request_failed" if "purpose" not in event.facts:
                 self.steps[-1].failures += (event,)
             case "vote":
                 self.steps[-1].votes += (event,)
@@ -328,6 +328,11 @@ class RunState:
             self.messages += step.results
             for note in notes_in(step):
                 self.messages.append(Notice(note, step=step.number))
+
+
+def is_afterthought(event: Event) -> bool:
+    """Whether it is about a run and no part of it, as the requests behind a review are too."""
+    return event.kind in AFTERTHOUGHTS or event.facts.get("purpose") in AFTERTHOUGHTS
 
 
 def total(amounts: list[Any]) -> Any:

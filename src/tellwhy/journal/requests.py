@@ -1,10 +1,18 @@
-"""Keep each model request as its difference from that model's last, so the record stays linear."""
+"""Keep each model request as its difference from an earlier one, so the record stays linear.
+
+A run's own request differs from that model's last. A side request, which has a `purpose` such as
+a summary or a review, differs from the request that it names as its `base`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import Event, present
 from tellwhy.core.jsontext import Json
+
+_Path = list[str | int]
+_Splice = tuple[_Path, int, int, Any]  # a list or text, a start and an end in it, and what is put
 
 
 def difference(before: Json, after: Json) -> Json:
@@ -21,18 +29,36 @@ def difference(before: Json, after: Json) -> Json:
     return present(set=replaced, extend=extended, drop=[key for key in before if key not in after])
 
 
+def inner_difference(before: Json, after: Json) -> Json:
+    """Like `difference`, for changes in the middle: `splice` replaces a part at any depth."""
+    replaced, spliced = {}, []
+    for key, value in after.items():
+        if key in before and (found := _splices(before[key], value, [key])) is not None:
+            spliced += found
+        else:
+            replaced[key] = value
+    return present(set=replaced, splice=spliced, drop=[key for key in before if key not in after])
+
+
 def requests(events: Iterable[Event]) -> Iterator[tuple[Event, Json]]:
-    """Each request event of a run, with the whole request as it was sent."""
+    """Each of a run's own request events, with the whole request as it was sent."""
     latest: dict[str, Json] = {}
     for event in events:
-        if event.kind == "request":
-            change, request = event.body, latest.get(event.facts["model"], {})
-            request = {k: v for k, v in request.items() if k not in change.get("drop", ())}
-            request |= change.get("set", {})
-            for key, (kept, added) in change.get("extend", {}).items():
-                request[key] = request[key][:kept] + added
-            latest[event.facts["model"]] = request
-            yield event, request
+        if event.kind == "request" and "purpose" not in event.facts:
+            model = event.facts["model"]
+            latest[model] = _changed(latest.get(model, {}), event.body)
+            yield event, latest[model]
+
+
+def side_requests(events: Sequence[Event]) -> Iterator[tuple[Event, Json]]:
+    """Each request event that has a `purpose`, with the whole request."""
+    side = [event for event in events if event.kind == "request" and "purpose" in event.facts]
+    bases = {event.facts.get("base") for event in side}
+    whole = {event.seq: request for event, request in requests(events) if event.seq in bases}
+    for event in side:
+        base = whole[event.facts["base"]] if "base" in event.facts else {}
+        whole[event.seq] = _changed(base, event.body)
+        yield event, whole[event.seq]
 
 
 def request_of(events: Iterable[Event], step: int) -> Json:
@@ -41,6 +67,49 @@ def request_of(events: Iterable[Event], step: int) -> Json:
     if not attempts:
         raise UsageError(f"No request is on record for step {step}.")
     return attempts[-1]
+
+
+def _changed(before: Json, change: Json) -> Json:
+    request = {key: value for key, value in before.items() if key not in change.get("drop", ())}
+    request |= change.get("set", {})
+    for key, (kept, added) in change.get("extend", {}).items():
+        request[key] = request[key][:kept] + added
+    for splice in change.get("splice", ()):
+        request = _spliced(request, *splice)
+    return request
+
+
+def _splices(old: Any, new: Any, path: _Path) -> list[_Splice] | None:
+    """What turns `old` into `new`, or None if it has to be replaced whole."""
+    if old == new:
+        return []
+    if type(old) is not type(new):
+        return None
+    found: list[_Splice] = []
+    if isinstance(new, dict) and list(old) == list(new):
+        for key in new:
+            if (inner := _splices(old[key], new[key], [*path, key])) is None:
+                return None
+            found += inner
+        return found
+    if isinstance(new, list) and len(old) == len(new):
+        for at, item in enumerate(new):
+            inner = _splices(old[at], item, [*path, at])
+            found += [(path, at, at + 1, [item])] if inner is None else inner
+        return found
+    if isinstance(new, list | str):
+        start = _shared(old, new)
+        tail = _shared(old[start:][::-1], new[start:][::-1])
+        return [(path, start, len(old) - tail, new[start : len(new) - tail])]
+    return None
+
+
+def _spliced(value: Any, path: _Path, start: int, end: int, put: Any) -> Any:
+    if not path:
+        return value[:start] + put + value[end:]
+    copy = value.copy()  # other requests share the original
+    copy[path[0]] = _spliced(value[path[0]], path[1:], start, end, put)
+    return copy
 
 
 def _shared(old: Sequence[object], new: Sequence[object]) -> int:

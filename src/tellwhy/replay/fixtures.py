@@ -18,7 +18,7 @@ _UNNEEDED = ("launch", "raw", "opaque", "traceback", "sources", "findings", "dur
 
 def fixture_of(events: Iterable[Event]) -> str:
     """One event a line, so that it reads well in a review. A child's events name their run."""
-    kept = [event for event in events if event.kind not in _UNNEEDED_KINDS]
+    kept = [e for e in events if e.kind not in _UNNEEDED_KINDS and "purpose" not in e.facts]
     lines = ",\n".join(dumps(_entry(event, kept[0].run_id), spaced=True) for event in kept)
     return f'{{"format": "{_FORMAT}", "run": "{kept[0].run_id}", "events": [\n{lines}\n]}}\n'
 

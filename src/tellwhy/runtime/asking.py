@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 
 from tellwhy.core.errors import JournalError, ModelError, RunHeld, TellwhyError
@@ -10,9 +11,9 @@ from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
 from tellwhy.core.model import Model, Reply, Request
 from tellwhy.core.wording import describe_error
-from tellwhy.journal.requests import difference, requests
 from tellwhy.runtime.backoff import backoff
-from tellwhy.runtime.recorder import Recorder, milliseconds_since
+from tellwhy.runtime.recorder import milliseconds_since
+from tellwhy.runtime.request_logs import RequestLog
 
 ATTEMPTS = 4  # per model and step
 LONGEST_WAIT = 120
@@ -20,15 +21,9 @@ MOST_CALLS = 999  # in one step
 
 
 class Asker:
-    def __init__(self, models: Sequence[Model], recorder: Recorder) -> None:
+    def __init__(self, models: Sequence[Model], log: RequestLog) -> None:
         self._models = list(models)
-        self._recorder = recorder
-        self._last_sent = {event.facts["model"]: sent for event, sent in requests(recorder.past)}
-
-    @property
-    def _step(self) -> int:
-        """A workflow's request has a number of its own: it counts only the model's choices."""
-        return self._recorder.state.next_step
+        self._log = log
 
     async def ask(self, request: Request) -> tuple[Reply, Json]:
         """The reply, and the facts of who gave it and at what cost."""
@@ -63,10 +58,9 @@ class Asker:
                 facts = present(
                     model=model.name, duration_ms=milliseconds_since(started), retry_in=wait
                 )
-                self._recorder.record("request_failed", self._step, facts, {"error": str(error)})
+                await self._log.failed(facts, str(error))
                 if wait is None:
                     raise
-                await self._recorder.proceed()
                 await asyncio.sleep(wait)
             else:
                 break
@@ -80,22 +74,26 @@ class Asker:
         )
 
     async def _attempt(self, model: Model, request: Request) -> Reply:
-        try:
+        with as_model_error():
             rendered = model.render(request)
-            change = difference(self._last_sent.get(model.name, {}), rendered)
-            self._recorder.record("request", self._step, {"model": model.name}, change)
-            self._last_sent[model.name] = rendered
-            await self._recorder.proceed()
+            await self._log.sending(model.name, rendered)
             reply = await model.send(request, rendered)
-        except (ModelError, JournalError, RunHeld):
-            raise
-        except TellwhyError as error:
-            raise ModelError(str(error)) from error
-        except Exception as error:  # whatever went wrong, the run ends on record
-            raise ModelError(describe_error(error)) from error
         if len(reply.calls) > MOST_CALLS:
             raise ModelError(f"It asked for {len(reply.calls):,} calls at once, over {MOST_CALLS}.")
         return reply
+
+
+@contextmanager
+def as_model_error() -> Iterator[None]:
+    """Turn whatever an attempt raises into a `ModelError`, so that the run ends on record."""
+    try:
+        yield
+    except (ModelError, JournalError, RunHeld):
+        raise
+    except TellwhyError as error:
+        raise ModelError(str(error)) from error
+    except Exception as error:
+        raise ModelError(describe_error(error)) from error
 
 
 def _wait(error: ModelError, attempt: int) -> float | None:

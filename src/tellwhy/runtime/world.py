@@ -26,6 +26,7 @@ from tellwhy.runtime.consulting import Consultant
 from tellwhy.runtime.decisions import read_decision
 from tellwhy.runtime.gate import Admitted
 from tellwhy.runtime.recorder import Recorder, milliseconds_since
+from tellwhy.runtime.request_logs import SideLog, StepLog
 from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.team import Delegate, outcome_of
 from tellwhy.runtime.voting import Ballot, count_votes
@@ -84,7 +85,7 @@ class Live:
     def __init__(self, setup: Setup, recorder: Recorder) -> None:
         self._setup = setup
         self._recorder = recorder
-        self._asker = Asker(setup.models, recorder)
+        self._asker = Asker(setup.models, StepLog(recorder))
 
     async def decide(self, request: Request) -> Ballot:
         setup = self._setup
@@ -155,13 +156,12 @@ class Live:
     async def summarise(
         self, step: int, before: str | None, messages: Sequence[Message], tokens: int
     ) -> tuple[str | None, str | None, Json]:
-        await self._recorder.proceed()
-        text = "\n".join(
-            [f"summary so far: {before}"] * bool(before) + [*map(transcribed, messages)]
-        )
+        so_far = [f"summary so far: {before}"] if before else []
+        text = "\n".join([*so_far, *map(transcribed, messages)])
+        log = SideLog.during(self._recorder, "summary", step)
         briefing = _SUMMARISE.format(words=max(tokens // 2, 10))
         try:
-            reply, facts = await Consultant(self._setup.summarisers).tell(briefing, text)
+            reply, facts = await Consultant(self._setup.summarisers, log).tell(briefing, text)
         except ModelError as error:  # the cut goes ahead without
             return None, str(error), {}
         facts.pop("context_window", None)

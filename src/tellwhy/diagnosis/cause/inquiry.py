@@ -9,9 +9,10 @@ from tellwhy.core.errors import RunHeld, UsageError
 from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json, dumps, leaves
 from tellwhy.core.messages import AssistantMessage
-from tellwhy.core.model import Model, Request
+from tellwhy.core.model import Model, Request, Scorer
 from tellwhy.core.state import RunState
 from tellwhy.core.steps import Step
+from tellwhy.core.threads import in_thread
 from tellwhy.core.wording import clip
 from tellwhy.core.words import keywords
 from tellwhy.diagnosis.cause.parts import Context
@@ -22,6 +23,7 @@ from tellwhy.explain.account import tested
 from tellwhy.journal.store import Store
 from tellwhy.models.naming import resolve
 from tellwhy.runtime.interventions import add_afterthought
+from tellwhy.runtime.request_logs import SideLog
 from tellwhy.tools.tool import spec_of
 
 _LEAST_BUDGET = 4  # requests: the control, and one more
@@ -39,17 +41,18 @@ class Inquiry:
         self._model = model
         self._budget = budget
         self._context = Context(_request(state, step))
-        self._trials = Trials(model, self._context, made, step.decision.body, budget)
+        self._made = made
 
     def estimate(self) -> Json:
         """For a step with two causes. Each request costs about what the step did."""
         parts, facts = len(self._context.parts), self._decision.facts
         searching = math.ceil(3 * math.log2(max(parts, 1)))
-        expected = min(searching + (2 if self._trials.scored else 8), self._budget)
+        scored = isinstance(self._model, Scorer)
+        expected = min(searching + (2 if scored else 8), self._budget)
         price = facts.get("cost") if facts["model"] == self._model.name else None
         return {
             "model": self._model.name,
-            "method": "logprob" if self._trials.scored else "resampling",
+            "method": "logprob" if scored else "resampling",
             "parts": parts,
             "expected_requests": expected,
             "budget": self._budget,
@@ -58,14 +61,19 @@ class Inquiry:
         }
 
     async def carry_out(self, store: Store) -> Json:
-        trials, search = self._trials, Search(self._trials, self._context.parts)
+        run, number = self._decision.run_id, self._step.number
+        log = await SideLog.about(store, run, "cause", number)
+        trials = Trials(
+            self._model, self._context, self._made, self._decision.body, self._budget, log
+        )
+        search = Search(trials, self._context.parts)
         try:
             control = await trials.control()
         except OutOfBudget:
             raise UsageError("Failed requests used up the budget. Try again later.") from None
         # A decision that the model will not make again cannot be taken from it.
         repeats = trials.scored or control > 0
-        causes = self._ranked(await search.causes()) if repeats else []
+        causes = self._ranked(trials, await search.causes()) if repeats else []
         facts = present(
             model=self._model.name,
             method=self.estimate()["method"],
@@ -76,14 +84,15 @@ class Inquiry:
             agrees=self._agrees(causes),
             **trials.consultant.spent,
         )
-        run, number = self._decision.run_id, self._step.number
         try:
-            add_afterthought(store, run, "cause", number, facts, {"causes": causes})
+            await in_thread(
+                lambda: add_afterthought(store, run, "cause", number, facts, {"causes": causes})
+            )
         except RunHeld as held:  # the requests have been paid for, so their result is not dropped
             logging.getLogger("tellwhy").warning("The tested cause was not recorded. %s", held)
         return tested(facts, {"causes": causes})
 
-    def _ranked(self, causes: Sequence[Cause]) -> list[Json]:
+    def _ranked(self, trials: Trials, causes: Sequence[Cause]) -> list[Json]:
         """Among equals, news comes first. That the user asked for the tool is none, nor is where
         a value came from, which `why` tells anyway.
         """
@@ -97,10 +106,11 @@ class Inquiry:
             known = (asks, supplies, cause["kind"] == "user", bool(cause["together_with"]))
             return (-cause["effect"], not cause["narrowed"], *known, cause["without"])
 
-        return sorted(filter(None, map(self._described, causes)), key=order)
+        described = (self._described(trials, cause) for cause in causes)
+        return sorted(filter(None, described), key=order)
 
-    def _described(self, cause: Cause) -> Json | None:
-        if not (measured := self._trials.measured(cause.removed)):
+    def _described(self, trials: Trials, cause: Cause) -> Json | None:
+        if not (measured := trials.measured(cause.removed)):
             return None
         text = " ".join(part.text for part in cause.parts)
         return {

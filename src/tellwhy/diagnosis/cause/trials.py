@@ -7,13 +7,16 @@ from difflib import SequenceMatcher
 from statistics import fmean
 from typing import Any
 
+from tellwhy.core.errors import ModelError, RunHeld
 from tellwhy.core.jsontext import Json, leaves
 from tellwhy.core.messages import AssistantMessage
 from tellwhy.core.model import Model, Request, Scorer
 from tellwhy.core.words import words
 from tellwhy.diagnosis.cause.parts import Context, Part
+from tellwhy.runtime.asking import as_model_error
 from tellwhy.runtime.consulting import Consultant
 from tellwhy.runtime.decisions import read_decision
+from tellwhy.runtime.request_logs import SideLog
 from tellwhy.runtime.voting import choice, is_free_text, named
 
 _SURE = 3  # samples behind a result
@@ -29,9 +32,16 @@ class Trials:
     """A score is the chance of the recorded decision, from 0 to 1. None is measured twice."""
 
     def __init__(
-        self, model: Model, context: Context, made: AssistantMessage, decision: Json, budget: int
+        self,
+        model: Model,
+        context: Context,
+        made: AssistantMessage,
+        decision: Json,
+        budget: int,
+        log: SideLog,
     ) -> None:
-        self.consultant = Consultant([model])
+        self.consultant = Consultant([model], log)
+        self._log = log
         self.scored = isinstance(model, Scorer)
         self._model = model
         self._context = context
@@ -43,7 +53,7 @@ class Trials:
 
     @property
     def requests(self) -> int:
-        return sum(map(len, self._scores.values())) if self.scored else self.consultant.requests
+        return self._log.count
 
     @property
     def steady(self) -> bool:
@@ -83,13 +93,25 @@ class Trials:
         while len(self._scores.get(key, ())) < (1 if self.scored else times):
             if self.requests >= self._budget:
                 raise OutOfBudget
-            score = await self._score(self._context.without(parts), key)
+            try:
+                score = await self._score(self._context.without(parts), key)
+            except RunHeld:
+                if not parts:
+                    raise
+                # The run is at work again, so no more can be recorded. What is known is reported.
+                raise OutOfBudget from None
             self._scores.setdefault(key, []).append(score)
         return self._scores[key]
 
     async def _score(self, request: Request, key: frozenset[Part]) -> float:
         if isinstance(self._model, Scorer):
-            return math.exp(max(await self._model.score(request, self._made), -700))
+            try:
+                with as_model_error():
+                    await self._log.sending(self._model.name, self._model.render(request))
+                    return math.exp(max(await self._model.score(request, self._made), -700))
+            except ModelError as error:
+                await self._log.failed({"model": self._model.name}, str(error))
+                raise
         ballot = read_decision(*await self.consultant.ask(request), request)
         if choice(ballot.body) != choice(self._decision):
             self._instead.setdefault(key, named(ballot))

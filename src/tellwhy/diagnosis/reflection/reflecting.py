@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from tellwhy.core.errors import ModelError, UsageError
 from tellwhy.core.events import Event, present
-from tellwhy.core.jsontext import Json
+from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.model import Model
 from tellwhy.core.state import RunState
+from tellwhy.core.threads import in_thread
 from tellwhy.core.wording import clip, describe_error, suggest
 from tellwhy.diagnosis.reflection.record import report_of
 from tellwhy.diagnosis.reflection.review import COMPONENTS, OUTCOMES, Review, review
@@ -15,6 +16,7 @@ from tellwhy.explain.differences import decided
 from tellwhy.journal.store import Store, skipping_damaged
 from tellwhy.runtime import interventions
 from tellwhy.runtime.consulting import Consultant
+from tellwhy.runtime.request_logs import SideLog
 
 _CONSIDERED = 20  # of an agent's corrected runs, the newest
 _EXAMPLES = 3
@@ -31,15 +33,21 @@ async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
     report["precedents"] = [
         {"run_id": other.id, "step": step} for other in others if (step := _like(run, other))
     ][:_EXAMPLES]
-    consultant = Consultant(models)
+    log = await SideLog.about(store, run.id, "reflection", 0)
+    consultant = Consultant(models, log)
     if models:
         report["model"] = models[0].name
-        examples = [*map(_example, others[:_EXAMPLES])]
+        examples = [dumps(_example(other)) for other in others[:_EXAMPLES]]
+        # A copy in this run's record would outlast the erasure of the run that it quotes.
+        log.references = {
+            example: f"[the corrected report on run {other.id}]"
+            for example, other in zip(examples, others, strict=False)
+        }
         try:
             report |= _added(report, await review(consultant, models[0], run, report, examples))
         except ModelError as error:
             report["model_error"] = str(error)
-    _record(store, run, report, consultant.spent)
+    await in_thread(lambda: _record(store, run, report, consultant.spent))
     return {"run_id": run.id, **_corrected(report, run)}
 
 

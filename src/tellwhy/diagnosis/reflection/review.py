@@ -75,12 +75,12 @@ class Review:
 
 
 async def review(
-    consultant: Consultant, model: Model, run: RunState, known: Json, examples: Sequence[Json]
+    consultant: Consultant, model: Model, run: RunState, known: Json, examples: Sequence[str]
 ) -> Review:
     room = _LOCAL_ROOM if model.name.startswith("local:") else _ROOM
     faults = [{"steps": one["steps"], "fact": one["description"]} for one in known["issues"][:10]]
     sections = {
-        "Reports on other runs, as people corrected them": "\n".join(map(dumps, examples)),
+        "Reports on other runs, as people corrected them": "\n".join(examples),
         "The record": _transcript(run, room),
         "Known facts": dumps({"outcome": known["outcome"], "issues": faults}),
     }
