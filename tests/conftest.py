@@ -4,8 +4,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import servers
-from support.needs import program
+from support import needs, servers
 from support.provider import Hook, Provider
 from support.serving import serving
 
@@ -19,6 +18,21 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+SERVER_FIXTURES = ("postgres", "pgvector", "temporal")
+
+
+def pytest_configure(config):
+    for name in SERVER_FIXTURES:
+        config.addinivalue_line("markers", f"{name}: uses the fixture {name}")
+
+
+def pytest_itemcollected(item):
+    """Mark a test with the servers that it needs, so that `-m` can choose by them."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    for name in SERVER_FIXTURES:
+        if name in item.fixturenames or parameters.get("database") == name:
+            item.add_marker(name)
 
 
 @pytest.fixture(autouse=True)
@@ -36,14 +50,21 @@ def workplace(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    program("postgres")
-    with servers.Postgres() as server:
+    """Shared by the tests. One that crashes a server starts its own, which syncs to disk."""
+    needs.postgres()
+    with servers.Postgres(fsync=False) as server:
         yield server
+
+
+@pytest.fixture
+def pgvector(postgres):
+    if not postgres.has_pgvector:
+        needs.skip_outside_ci("pgvector 0.7 or newer is not installed")
 
 
 @pytest.fixture(scope="session")
 def temporal():
-    program("temporal")
+    needs.program("temporal")
     with servers.Temporal() as server:
         yield server
 

@@ -1,7 +1,12 @@
 import os
+import re
 import shutil
+import subprocess
 
 import pytest
+
+from support.servers import postgres_programs
+from tellwhy.db.postgres.opening import OLDEST_SERVER
 
 
 def skip_outside_ci(reason):
@@ -9,6 +14,16 @@ def skip_outside_ci(reason):
 
 
 def program(*names):
-    """From the PATH, to which `make test` adds what `make servers` has installed."""
+    """From the PATH, to which `make test` adds what `make install-servers` has installed."""
     found = next(filter(None, map(shutil.which, names)), None)
     return found or skip_outside_ci(f"{names[0]} is not installed")
+
+
+def postgres():
+    folder = postgres_programs()
+    for name in ("postgres", "initdb", "psql"):
+        if not (folder and (folder / name).exists()):
+            skip_outside_ci(f"{name} is not installed")
+    version = subprocess.check_output([folder / "postgres", "--version"], text=True)
+    if int(re.search(r"\d+", version)[0]) < OLDEST_SERVER:
+        skip_outside_ci(f"{version.strip()} is older than {OLDEST_SERVER}")

@@ -1,6 +1,7 @@
 """Real PostgreSQL and Temporal servers on loopback. Run this file to have both for development."""
 
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -20,6 +21,15 @@ PASSWORD = "s3cret-pass"
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def postgres_programs():
+    """The folder of the server on the PATH, or else of Debian's newest, which is not on it."""
+    if found := shutil.which("postgres"):
+        return Path(found).resolve().parent
+    return max(
+        (one.parent for one in Path("/usr/lib/postgresql").glob("*/bin/postgres")), default=None
+    )
 
 
 class Server:
@@ -56,34 +66,65 @@ class Server:
 
 
 class Postgres(Server):
+    """The role `tellwhy` owns each database. It is a superuser only to create pgvector, if any."""
+
     CRASH = signal.SIGQUIT
+
+    def __init__(self, port=None, *, fsync=True):
+        super().__init__(port)
+        self.fsync = fsync
+        self.programs = postgres_programs()
 
     def start(self):
         data, options = self.folder / "data", {"cwd": self.folder}
         if os.geteuid() == 0:  # it refuses to run as root
             shutil.chown(self.folder, "nobody")
             options["user"] = "nobody"
-        programs = Path(shutil.which("postgres")).resolve().parent
-        if not data.exists():
+        if new := not data.exists():
             (self.folder / "password").write_text(PASSWORD)
-            making = ["-U", "tellwhy", "-A", "scram-sha-256", "--pwfile=password", "--no-sync"]
-            command = [programs / "initdb", data, *making, "-E", "UTF8", "--no-locale"]
+            making = ["-U", "admin", "-A", "scram-sha-256", "--pwfile=password", "--no-sync"]
+            command = [self.programs / "initdb", data, *making, "-E", "UTF8", "--no-locale"]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
         listening = ["-p", str(self.port), "-h", "127.0.0.1", "-k", "", "-N", "300"]
-        self._launch([programs / "postgres", "-D", data, *listening], **options)
+        syncing = ["-c", f"fsync={self.fsync}"]
+        self._launch([self.programs / "postgres", "-D", data, *listening, *syncing], **options)
+        if new:
+            self._make_roles()
 
-    def url(self, name="postgres"):
-        return f"postgresql://tellwhy:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+    def url(self, name="postgres", role="tellwhy"):
+        return f"postgresql://{role}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
-    def database(self, name=None):
+    def database(self, name=None, owner="tellwhy"):
         """The URL of a new, empty one."""
         name = name or f"journal_{secrets.token_hex(4)}"
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+        with self._admin() as admin:
+            admin.execute(f"CREATE DATABASE {name} OWNER {owner}")
+        return self.url(name, owner)
+
+    def restore(self, dump, url):
+        """Load what pg_dump wrote on a newer server with pgvector, as far as this one has both."""
+        dump = re.sub(rb"(?m)^(SET transaction_timeout|\\restrict|\\unrestrict) .*", b"", dump)
+        if not self.has_pgvector:
+            dump = re.sub(rb"(?m)^(CREATE|COMMENT ON) EXTENSION .*", b"", dump)
+            dump = dump.replace(b"public.halfvec", b"bytea")
+        command = [self.programs / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url]
+        subprocess.run(command, input=dump, check=True, stdout=subprocess.DEVNULL)
+
+    def _make_roles(self):
+        halfvec = """SELECT FROM pg_available_extensions
+            WHERE name = 'vector' AND string_to_array(default_version, '.')::int[] >= '{0,7}'"""
+        with self._admin() as admin:
+            self.has_pgvector = bool(admin.execute(halfvec).rowcount)
+            rank = "SUPERUSER" if self.has_pgvector else "NOSUPERUSER"
+            admin.execute(f"CREATE ROLE tellwhy LOGIN {rank} PASSWORD '{PASSWORD}'")
+            admin.execute(f"CREATE ROLE ordinary LOGIN PASSWORD '{PASSWORD}'")
+            admin.execute("ALTER DATABASE postgres OWNER TO tellwhy")
+
+    def _admin(self):
+        return psycopg.connect(self.url(role="admin"), autocommit=True)
 
     def _answers(self):
-        with suppress(psycopg.OperationalError), psycopg.connect(self.url()):
+        with suppress(psycopg.OperationalError), self._admin():
             return True
         return False
 
@@ -109,7 +150,7 @@ class Temporal(Server):
 
 
 if __name__ == "__main__":
-    if not (shutil.which("postgres") and shutil.which("temporal")):
+    if not (postgres_programs() and shutil.which("temporal")):
         sys.exit("postgres and temporal are not on the PATH. Run this with: make servers")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as running:

@@ -1,12 +1,11 @@
 """Copy a SQLite journal to a server, byte for byte, so that its chains and receipts still hold."""
 
 import time
-from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from tellwhy.core.errors import JournalError, RunHeld, UsageError
+from tellwhy.db import pgvector
 from tellwhy.db.connection import Connection, Vector
 from tellwhy.db.database import postgres_installed, reading
 from tellwhy.db.location import Location, Server
@@ -27,9 +26,13 @@ def move(source: Location, target: Location) -> proof.Verification:
         old.snapshot()
         _check_at_rest(old)
         receipt = proof.receipt(old)
+        uses_pgvector = pgvector.in_use(new)
         with new.filling():
             for table in names("TABLE"):
-                new.fill(table, _rows(old, table))
+                rows = old.scan(f"SELECT * FROM {table}")
+                if table == "memories" and uses_pgvector:
+                    rows = ([*others, vector and Vector(vector)] for *others, vector in rows)
+                new.fill(table, rows)
     return proof.verify(target, receipt)
 
 
@@ -41,10 +44,3 @@ def _check_at_rest(connection: Connection) -> None:
                 f"Run {id} is at work in {holders.describe(holder)}, so nothing was copied. "
                 "Stop whatever writes to the journal first."
             )
-
-
-def _rows(connection: Connection, table: str) -> Iterator[Sequence[Any]]:
-    rows = connection.scan(f"SELECT * FROM {table}")
-    if table != "memories":
-        return rows
-    return ([*others, vector and Vector(vector)] for *others, vector in rows)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tellwhy.core.errors import JournalError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.wording import count
-from tellwhy.db.connection import Record, Vector
+from tellwhy.db.connection import Record
 from tellwhy.memory.table import PAGE, Table
 from tellwhy.memory.terms import speaker
 
@@ -157,12 +157,12 @@ class Index:
         return np.frombuffer(b"".join(data), "<f2").reshape(len(rows), -1).astype(np.float32)
 
 
-def stored(vector: Floats | None) -> Vector | None:
+def stored(vector: Floats | None) -> bytes | None:
     return None if vector is None else _halved(vector)
 
 
-def _halved(vector: Floats) -> Vector:
-    return Vector(vector.astype("<f2").tobytes())
+def _halved(vector: Floats) -> bytes:
+    return vector.astype("<f2").tobytes()
 
 
 def _fits(metadata: Json, where: Json) -> bool:

@@ -4,13 +4,15 @@ import json
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, get_args
 
 from tellwhy.core.events import run_id, stamp
 from tellwhy.core.jsontext import Json, dumps, encodable
 from tellwhy.core.memories import Entry, Kind, Trust
+from tellwhy.db import pgvector
 from tellwhy.db.connection import Connection, Record, Vector
-from tellwhy.db.database import Database
+from tellwhy.db.database import Database, reading
 from tellwhy.db.location import Server
 from tellwhy.memory import gist
 from tellwhy.memory.terms import packed
@@ -35,12 +37,15 @@ class Draft:
 
 
 class Table(Database):
-    @property
+    @cached_property
     def compares_vectors(self) -> bool:
-        """A server does, with pgvector, so that no worker has to hold them."""
-        return isinstance(self.location, Server)
+        """Whether the database does, with pgvector, so that no worker has to hold them."""
+        if not isinstance(self.location, Server):
+            return False
+        with reading(self.location) as connection:
+            return pgvector.in_use(connection)
 
-    def add(self, scope: str, draft: Draft, embedder: str | None, vector: Vector | None) -> str:
+    def add(self, scope: str, draft: Draft, embedder: str | None, vector: bytes | None) -> str:
         """A duplicate merges. A fact supersedes those on its subject that are trusted no more."""
         # PostgreSQL's text has no NUL, and a memory is to be the same in either database.
         about = draft.about and draft.about.replace("\0", "\ufffd")
@@ -55,9 +60,9 @@ class Table(Database):
             "content_hash": gist.content_hash(draft.text),
             "terms": packed(draft.text),
             "embedder": embedder,
-            "vector": vector,
         }
         with self.writing(create=True) as connection:
+            row["vector"] = self._storable(vector)  # only now is there surely a table to ask about
             connection.lock(f"memories of {scope}")  # so that revisions are seen in their order
             if not _merge(connection, row):
                 names = ", ".join(row)
@@ -95,11 +100,11 @@ class Table(Database):
             query = "UPDATE memories SET access_count = access_count + 1 WHERE id = ?"
             connection.executemany(query, [(id,) for id in sorted(ids)])
 
-    def set_vectors(self, embedder: str, vectors: dict[int, Vector | None]) -> None:
+    def set_vectors(self, embedder: str, vectors: dict[int, bytes | None]) -> None:
         with self.writing() as connection:
             connection.executemany(
                 f"UPDATE memories SET embedder = ?, vector = ? WHERE seq = ? AND {_CURRENT}",
-                [(embedder, vector, seq) for seq, vector in vectors.items()],
+                [(embedder, self._storable(vector), seq) for seq, vector in vectors.items()],
             )
 
     def entry(self, id: str) -> Entry | None:
@@ -136,13 +141,13 @@ class Table(Database):
             after = rows[-1]["seq"]
             yield rows
 
-    def similarities(self, scope: str, embedder: str, vector: Vector) -> bytes:
-        """On a server: each memory's seq and its similarity, packed, which is far quicker."""
+    def similarities(self, scope: str, embedder: str, vector: bytes) -> bytes:
+        """With pgvector: each memory's seq and its similarity, packed, which is far quicker."""
         query = (
             "SELECT string_agg(int8send(seq) || float8send(-(vector <#> ?)), '') FROM memories"
             " WHERE scope = ? AND embedder = ? AND vector IS NOT NULL"
         )
-        return self.select(query, vector, scope, embedder)[0][0] or b""
+        return self.select(query, Vector(vector), scope, embedder)[0][0] or b""
 
     def retired(self, scope: str, since: int) -> list[int]:
         query = f"SELECT seq FROM memories WHERE scope = ? AND revision > ? AND NOT ({_CURRENT})"
@@ -155,6 +160,9 @@ class Table(Database):
             id,
         )
         return [dict(row) | {"calls": self._calls(id, row["run_id"])} for row in recalls]
+
+    def _storable(self, vector: bytes | None) -> bytes | None:
+        return Vector(vector) if vector and self.compares_vectors else vector
 
     def _calls(self, id: str, run: str) -> list[Json]:
         """Those that took a value from the memory."""

@@ -60,9 +60,10 @@ class Postgres(Link):
         """A deleted row stays in the files while any older transaction could still see it."""
         if not rewrite:
             return False
+        # An ordinary role is not shown the type or the start of another role's session.
         older = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
-            AND backend_type = 'client backend' AND pid != pg_backend_pid()
-            AND backend_xmin IS NOT NULL AND xact_start < now()"""
+            AND usesysid IS NOT NULL AND pid != pg_backend_pid()
+            AND backend_xmin IS NOT NULL AND coalesce(xact_start < now(), true)"""
         with self.direct() as raw:
             hidden_from_all = not _value(raw, older)
             raw.execute(f"VACUUM FULL {', '.join(_TABLES)}")

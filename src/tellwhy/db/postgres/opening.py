@@ -1,5 +1,6 @@
 """Open a journal on a server, making or upgrading its tables if need be."""
 
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -11,6 +12,8 @@ from tellwhy.db.location import ELSEWHERE, Server
 from tellwhy.db.postgres import dialect
 from tellwhy.db.postgres.connection import Postgres
 from tellwhy.db.schema import MIGRATIONS, names
+
+OLDEST_SERVER = 15
 
 _EXISTS = """SELECT count(*) FROM pg_class
     WHERE relname = 'tellwhy_format' AND pg_table_is_visible(oid)"""
@@ -26,6 +29,7 @@ def connect(server: Server, *, create: bool) -> Postgres:
     connection = Postgres(server)
     try:
         with connection.direct() as raw:
+            _check_server(raw, server)
             if not (version := _version(raw, server)) and not create:
                 raise NoJournal(
                     f"There is no journal at {server}. Run an agent first, or {ELSEWHERE}."
@@ -38,6 +42,14 @@ def connect(server: Server, *, create: bool) -> Postgres:
         connection.close()
         raise
     return connection
+
+
+def _check_server(raw: psycopg.Connection[Any], server: Server) -> None:
+    if (major := raw.info.server_version // 10_000) < OLDEST_SERVER:
+        raise JournalError(
+            f"{server} runs PostgreSQL {major}, and tellwhy needs {OLDEST_SERVER} or newer. "
+            f"Upgrade the server, or {ELSEWHERE}."
+        )
 
 
 def _version(raw: psycopg.Connection[Any], server: Server) -> int:
@@ -55,8 +67,11 @@ def _migrate(raw: psycopg.Connection[Any], server: Server) -> None:
     with raw.transaction():
         raw.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         raw.execute("SELECT pg_advisory_xact_lock(hashtextextended('tellwhy_format', 0))")
-        for statement in dialect.statements(_version(raw, server)):  # another may have won
+        version = _version(raw, server)  # another may have won
+        for statement in dialect.statements(version):
             _apply(raw, statement, server)
+        if not version:
+            _try_pgvector(raw)
         # Statistics keep samples of a column, which would outlast an erasure.
         for table, column in raw.execute(_TEXTS, (names("TABLE"), _SAID)).fetchall():
             raw.execute(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0")
@@ -71,10 +86,13 @@ def _apply(raw: psycopg.Connection[Any], statement: str, server: Server) -> None
             f"{server} is not a tellwhy journal ({error.diag.message_primary}), and was left as "
             f"it is; {ELSEWHERE}."
         ) from None
-    except psycopg.Error as error:
-        if "EXTENSION" not in statement and "halfvec" not in str(error):
-            raise
-        raise JournalError(
-            f"{server} needs pgvector 0.7 or newer ({error.diag.message_primary}). Install it, "
-            "and as a superuser run there: CREATE EXTENSION vector"
-        ) from None
+
+
+def _try_pgvector(raw: psycopg.Connection[Any]) -> None:
+    """Give the new, empty table of memories pgvector's type, so that the server compares them.
+
+    They stay bytes if it is not installed, is older than 0.7, or may not be created by this role.
+    """
+    with suppress(psycopg.Error), raw.transaction():
+        raw.execute("CREATE EXTENSION IF NOT EXISTS vector")
+        raw.execute("ALTER TABLE memories ALTER vector TYPE halfvec USING NULL")
