@@ -243,7 +243,8 @@ def test_a_run_waits_for_a_server_that_is_down(postgres, caplog):
 
         agent = scripted(call("crash"), LOOKUP, "80", tools=[crash, lookup_order], db=server.url())
         running = pool.submit(agent.run, "Go")
-        until(lambda: "Waiting up to" in caplog.text)
+        until(lambda: "Waiting up to" in caplog.text or running.done())
+        assert not running.done(), running.result()
         server.start()
 
         assert running.result().answer == "80" and Journal(server.url()).verify().ok

@@ -175,7 +175,10 @@ def test_following_outlasts_a_collector_that_is_down_and_goes_on_where_it_left_o
             mark = column("SELECT value FROM settings")
             with subprocess.Popen(command) as process:
                 try:
-                    until(lambda m=mark: column("SELECT value FROM settings") not in (m, [""]))
+                    until(
+                        lambda m=mark: column("SELECT value FROM settings") not in (m, [""]),
+                        process,
+                    )
                 finally:
                     process.kill()
             assert (len(heard), heard[-1].count(b"invoke_agent refunds")) == (count, 1)

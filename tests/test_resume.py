@@ -35,7 +35,7 @@ def inside_the_refund(code=APP):
     Path("app.py").write_text(code)
     process = subprocess.Popen([sys.executable, "-m", "tellwhy", "run", target, "Go"])
     try:
-        until(ledger)
+        until(ledger, process)
         yield process
     finally:
         process.kill()
@@ -48,6 +48,7 @@ def crash():
         pass
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)  # the benchmark uses no other
 @pytest.mark.parametrize("options", [["--every-moment"], ["--kills", "40", "--seed", "7"]])
 def test_a_run_killed_anywhere_repeats_no_write_and_loses_no_event(options):
     command = [sys.executable, "-m", "bench.crashes", *options]

@@ -74,7 +74,7 @@ class Fleet:
         process.log = Path("starting.log").rename(f"{process.pid}.log")
         self._running.callback(process.wait)
         self._running.callback(process.send_signal, signal.SIGKILL)
-        until(lambda: not ready or "Working for" in process.log.read_text())
+        until(lambda: not ready or "Working for" in process.log.read_text(), process)
         return process
 
 
