@@ -16,8 +16,11 @@ demo: $(VENV)/has-all
 	$(BIN)/tellwhy run refund "I want my money back for order A-400."
 	@echo; $(BIN)/tellwhy why last
 
+# The tests start Python hundreds of times, which should not compile tellwhy each time.
+test: export PYTHONDONTWRITEBYTECODE =
+# Three processes keep two cores busy while a test waits for a server or a lease.
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 check: $(VENV)/has-dev
 	$(BIN)/ruff check .
