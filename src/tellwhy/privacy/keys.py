@@ -28,7 +28,10 @@ _SHAPED = re.compile(
     r"|(?<=hooks\.slack\.com/services/)T\w+/B\w+/(?![xX]{9})\w{20,}",
     re.ASCII,
 )
-_BEARER = re.compile(rf"{_START}bearer[ \t]+([\w.~+/-]{{11,}}[\w~+/-]=*)", re.ASCII | re.IGNORECASE)
+_BEARER = re.compile(
+    rf"{_START}(?:bearer|(?<=[\"'])token)[ \t]+([\w.~+/-]{{11,}}[\w~+/-]=*)",
+    re.ASCII | re.IGNORECASE,
+)
 _BASIC = re.compile(rf"{_START}basic +([A-Z\d+/]{{6,}}={{0,2}})", re.ASCII | re.IGNORECASE)
 _PASSWORDS = (
     re.compile(r"""://[^\s:/"]{0,99}:(?!\d+[?#,])([^\s/"]{1,400})@(?=[\w\[{$%<])"""),

@@ -16,7 +16,7 @@ _Sort = Literal["password", "key", "perhaps"]
 NAME_SIGNS = ("key", "token", "secret", "pass", "pwd", "auth", "credential", "密", "口令", "令牌")
 NAME_END = (
     r"(?:key(?:s|_base|-data)?|token|secrets?|pass(?:words?|wd|phrase|code)?|pwd|credentials?"
-    r"|auth(?:orization)?|密[码碼钥鑰]|口令|令牌)(?:_?\d{1,2}|_(?:prod|live|test|dev|confirmation))?"
+    r"|auth(?:orization)?|密[码碼钥鑰]|口令|令牌)(?:_?\d{1,2}|_?value|_[a-z]{2,12})?"
 )
 _NAMED = re.compile(
     rf"""({NAME_END})(?:
@@ -28,7 +28,7 @@ _NAMED = re.compile(
 )
 _NAME_START = re.compile(r"(?:(?:api|access|secret|refresh|private) )?[\w.-]*\Z", re.I | re.ASCII)
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
-_NAME_TAIL = re.compile(r"(?:(?<!s)s|_(?:base|data|prod|live|test|dev|confirmation))$")
+_NAME_TAIL = re.compile(r"(?:(?<!s)s|_(?:base|data|value|prod|live|test|dev|confirmation))$")
 _PASSWORD = re.compile(
     r"(?:pass(?:word|wd|phrase|code)|pwd|secret|密[码碼]|口令"
     r"|(?:^|db|database|sql|pg|redis|mq|smtp|mail|ftp|ssh|admin|root|user|proxy|auth)_?pass)$"
@@ -43,11 +43,14 @@ _PERHAPS = re.compile(r"(?:token|credential|(?<![a-z])auth|authorization)$")
 _SERVICE_KEY = re.compile(
     r"[A-Z\d]_KEY$|(?i:openai|anthropic|stripe|sendgrid|mailgun|aws)_?[Kk]ey$"
 )
+_QUALIFIED = re.compile(  # such as API_KEY_OPENAI
+    r"(?:API_KEY|PASSWORD|SECRET)_(?!ID|NAME|FILE|PATH|DIR|HASH|DIGEST|SHA|UR[LI]|ARN|VERSION)[A-Z]+$"
+)
 _NO_SECRET = re.compile(
     r"(?:^|_)(?:page|paging|pagination|next|prev|previous|continuation|continue|cursor|sync|delta"
     r"|resume|scroll|start|starting|idempotency|idempotence|dedup|request|cancel|cancellation|lock"
     r"|confirm|confirmation|payment|card|cache|public|publishable|site|primary|foreign|partition"
-    r"|sort|row|object|routing|project|issue|storage|s|client(?=_token))_?(?:key|token)$"
+    r"|sort|row|object|routing|project|issue|storage|s|csrf|client(?=_token))_?(?:key|token)$"
 )
 
 _QUOTED = re.compile(r"""[bru]?(["'`])((?:\\.|(?!\1)[^\\\n]){0,8192}+)(?:\1|$)""", re.MULTILINE)
@@ -58,11 +61,13 @@ _SCHEME = re.compile(r"(?:bearer|basic|token|bot|api-?key) +", re.IGNORECASE)
 _REFERENCE = re.compile(
     r"""\{[\w.\[\]'"() -]*(?:[:!][^{}]{1,9})?\}|\{\{|\$[{(]|^\{\w*[\[(]?$|^<.*>$|^\[.*\]$|^<%
     |^\$(?:[A-Z_][A-Z\d_]*|[A-Za-z_]+|\d|env:\w+)$|^%(?:\(\w+\))?[srdv]$|^%\w+%$|^[:@!*&-]+[a-z_]+$
-    |\*\*\*|•••|\.\.\.|…|(?i:(?<![a-z\d])x{4,}$)|^[A-Z]+(?:_[A-Z]+\d?)+$|^[\W_]*$|[\u2e80-\u9fff]
+    |^\d{4}-\d\d-\d\d|\*\*\*|•••|\.\.\.|…|(?i:(?<![a-z\d])x{4,}$)|^[A-Z]+(?:_[A-Z]+\d?)+$|^[\W_]*$|[\u2e80-\u9fff]
     |^(?:[a-z]+://|arn:|env:|vault:|os\.environ|process\.env|(?:~|\.{0,2})(?:/[a-z\d_.-]+)+/?$)""",
     re.VERBOSE,
 )
 _CODE = re.compile(r"[(\[{:]|(?:[a-z_][a-z\d_]*|(?:[A-Z][a-z]+)+)(?:(?:\.|::)\w+)*+[(\[]")
+_QUANTITY = re.compile(r"\d{1,3}(?:%|-\d{1,3}|-[a-z]+)?|[\d.]+\.\d+")
+_VARIABLE = re.compile(r"[a-z_]+|[a-z_]*(?:password|pwd?|key|token|secret)\d", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"[A-Za-z_]\w*(?:(?:\.|->|\?\.)[A-Za-z_]\w*)+", re.ASCII)
 _WORD = re.compile(
     r"(?:[a-z]{0,18}|[A-Z]{1,18})\d{0,4}|\d{1,8}[a-zA-Z]{0,3}"
@@ -73,7 +78,8 @@ _STAND_IN = re.compile(
     r"(?:api|access|auth|client|refresh|bearer|private|secret|key|token|pass(?:word|wd|phrase)?|pwd?"
     r"|my|new|old|db|user|admin(?=.)|test|x|id|value|string|str|bytes|text|none|null|nil|true|false"
     r"|undefined|empty|unset|set|hidden|masked|optional|unchanged|changed|updated|reset|change|me"
-    r"|todo|dummy|fake|example|sample|sk|boolean|integer|number|object|unknown|\W|_)++"
+    r"|todo|dummy|fake|example|sample|sk|boolean|integer|number|object|unknown|"
+    r"enabled|disabled|credentials?|\W|_)++"
 )
 _TELLS_OF_ONE = re.compile(
     r"(?<![a-z])(?:your|here|placeholder|redacted|replace|insert|required|invalid|incorrect"
@@ -127,8 +133,8 @@ def _sort_of(name: str) -> _Sort | None:
         return "password"
     if _KEY.search(words):
         return "key"
-    if (_PERHAPS.search(words) or _SERVICE_KEY.search(name)) and not _NO_SECRET.search(words):
-        return "perhaps"
+    if _PERHAPS.search(words) or _SERVICE_KEY.search(name) or _QUALIFIED.search(name):
+        return None if _NO_SECRET.search(words) else "perhaps"
     return None
 
 
@@ -139,7 +145,9 @@ def _is_secret(value: str, sort: _Sort) -> bool:
         return len(value) >= 4
     if " " in value:
         return False
-    return len(value) >= 8 if sort == "key" else len(value) >= 16 and not is_words(value)
+    if sort == "key":
+        return len(value) >= 8
+    return len(value) >= 16 and not is_words(value) and not value.startswith("0x")
 
 
 def _after_scheme(text: str, at: int) -> int:
@@ -172,11 +180,15 @@ def _is_literal(found: re.Match[str], name: str, before: str, start: int, end: i
     value, after = text[start:end], text[end : end + 1]
     if _QUOTED.match(text, found.end()):
         return True
-    if _CODE.match(text, start, end + 1) or re.fullmatch(r"\d{1,3}|[\d.]+\.\d+", value):
+    if _CODE.match(text, start, end + 1) or _QUANTITY.fullmatch(value):
         return False
     if len(value) >= 16 and not is_words(value):
         return not (_ATTRIBUTE.fullmatch(value) and re.search(r"_|Key|Token|Password", value))
-    if not re.fullmatch(r"[A-Za-z_]+\d?", value) and not _ATTRIBUTE.fullmatch(value):
+    if name.lower() == "pass" and (value.isdigit() or "test" in value.lower()):
+        return False  # a report of tests
+    if sign == " =" and re.fullmatch(r"[a-z][a-z\d]*(?:_[a-z][a-z\d]*)+", value):
+        return False
+    if not _VARIABLE.fullmatch(value) and not _ATTRIBUTE.fullmatch(value):
         return bool(sign) or not re.fullmatch(r"[A-Za-z/-]+", value)
     # A plain word is a secret only where neither a variable nor a sentence could stand.
     if sign == "=":
@@ -186,7 +198,8 @@ def _is_literal(found: re.Match[str], name: str, before: str, start: int, end: i
         return False
     if sign == ":":
         is_type = re.match(r"[A-Z][a-z]+\D*$", value)
-        return after in ("", "\n", "\r") and len(value) >= 6 and not is_type
+        in_sentence = name.lower() in ("secret", "pass") and re.search(r"\w \Z", before)
+        return after in ("", "\n", "\r") and len(value) >= 6 and not (is_type or in_sentence)
     if name.startswith("--"):
         return value.islower() and (after in ("", "\n", "\r") or text.startswith(" -", end))
     return sign == ">" or _in_netrc(name, before)

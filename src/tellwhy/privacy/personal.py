@@ -50,7 +50,8 @@ _ISSUED = re.compile(
     r"|(?:220[0-4]|35\d\d|5[06-8]\d\d|6\d{3}|8[12]\d\d)\d{12,15}"  # Mir, JCB, UnionPay and others
 )
 _OTHER_NUMBER = re.compile(
-    r"(?:(?<![a-z])(?:order|ord|invoice|inv|tracking|amount|total|price|timestamp|version|isbn|ean"
+    r"(?:(?<![a-z])(?:order|ord|invoice|inv|tracking|amount|total|price|revenue|balance"
+    r"|timestamp|version|isbn|ean"
     r"|sku|imei)[ _-]?(?:id|no|number)?|订单号?|单号|编号|流水号|金额)"
     r"[\"'\s:=#._是为-]{0,5}\Z|[$¥€£]\Z",
     re.IGNORECASE,
@@ -107,8 +108,8 @@ def _is_card(text: str) -> bool:
 
 
 def _is_other_number(text: str, start: int, end: int, field: str) -> bool:
-    """Tell whether bare digits are labelled as an order or an amount, or lie inside a hash."""
-    if not text[start:end].isdigit():
+    """Tell whether digits are labelled as an order or an amount, or lie inside a hash."""
+    if not re.fullmatch(r"\d+|0[\d-]+", text[start:end]):
         return False
     before = text[max(0, start - 30) : start]
     if _OTHER_NUMBER.search(before or field):

@@ -11,13 +11,15 @@ from functools import lru_cache
 _RUN = re.compile(r"(?:\(?\+|\()?\d(?:[ ./()-]{0,3}\d){6,}+", re.ASCII)
 _GROUP = re.compile(r"(?:\(?\+|\()?(\d+)", re.ASCII)
 _MAX_DIGITS = 17
+_LONGEST_ROW = 2000
 
 _CHINESE_MOBILE = r"(?:(?:00)?86[- ]?)?1[3-9]\d[- ]?\d{4}[- ]?\d{4}"
 _FORMS = re.compile(
     rf"{_CHINESE_MOBILE}|1[3-9]\d\.\d{{4}}\.\d{{4}}|1[3-9]\d\d[- ]\d{{3}}[- ]\d{{4}}"
-    r"|(?:1[-. ]?)?\(\d{3}\)[-. ]?\d{3}[-. ]?\d{4}|(?:1[-. ])?\d{3}[-. /]\d{3}[-. ]\d{4}"  # US
+    r"|(?:1[-. ]?)?\(\d{3}\)[-. ]?\d{3}[-. ]?\d{4}"  # North America
+    r"|(?:1[-. ])?(?![01]\d\d )\d{3}[-. /]\d{3}[-. ]\d{4}"
     r"|\(\d{2}\) ?\d{4,5}[- ]\d{4}|\d{2} 9\d{4}-\d{4}"  # Brazil, Mexico
-    r"|[6-9]\d{4}[ -]\d{5}"  # India
+    r"|[6-9]\d{4}[ -](?!\d\d000)\d{5}"  # India
     r"|8[ -]?\(?[3489]\d\d\)?[ -]?\d{3}[ -]\d\d[ -]\d\d"  # Russia
     r"|[6-9]\d\d \d\d \d\d \d\d"  # Spain
     r"|07\d{9}"  # Britain
@@ -48,6 +50,7 @@ _NO_PHONE = re.compile(
     r"|\d\d([-./])\d\d\3\d\d .*|\d\d(?:\d\d)?[-/]\d{4} ?- ?\d\d[-/]\d{4}"  # dates
     r"|\+?\d+\.\d{1,2}|\+\d{1,3}\.\d{5,8}|\d{1,3}(?:\.\d{1,3}){3}"  # amounts, places and hosts
 )
+_DATE_TIME = re.compile(r"(?<!/)(?:19|20)\d\d(?:[-./ _][0-5]\d){2,5}(?!\d)")
 _STAMP = re.compile(r"1[5-9]\d{8}(?:\d{3})?|(?:19|20)\d\d[01]\d[0-3]\d(?:\d{4}|\d{6})?")
 _UNIT = re.compile(r" ?(?:[元€%]|(?:USD|EUR|CNY|bytes|ms)\b)|:\d\d\b")
 
@@ -62,7 +65,12 @@ _VERB = (
     r"(?<![a-z])(?:(?:call|text|ring|dial|reach(?:ed)?)(?: (?:me|us|him|her|them))?(?: back)?"
     r"|(?:my|his|her) number)|拨打|致电"
 )
-_CUE = re.compile(rf"(?:{_NOUN}|{_VERB})(?: (?:is|at|on|to))?[\"'\s:=#.*>\[是为]{{0,6}}\Z", re.I)
+_CUE = re.compile(
+    rf"(?:{_NOUN}|{_VERB})(?: (?:for|of)(?: \w+){{1,2}})?(?: (?:is|at|on|to))?"
+    rf"[\"' \t=#.*>是为]{{0,4}}(?::[\"'\s*\[]{{0,12}})?\Z",
+    re.I,
+)
+_CUE_AFTER = re.compile(rf" ?\({_NOUN}\)", re.IGNORECASE)
 _LIST_CUE = re.compile(rf"{_NOUN}|联系", re.IGNORECASE)
 _LISTED = re.compile(rf"(?<![\d.])([1-9]\d?)\.({_CHINESE_MOBILE})(?!\d)", re.ASCII)
 _AND = re.compile(r"""["']?(?:[,;/、或和 ]{1,3}|,? (?:or|and) )["']?""")
@@ -72,11 +80,14 @@ def phones(text: str, field: str) -> Iterator[tuple[int, int]]:
     """Yield where the phone numbers stand in a text that stood under the name `field`."""
     yield from _after_list_numbers(text)
     in_field, told_to = _names_a_phone(field), None
+    separator, columns = _phone_columns(text)
     for run in _RUN.finditer(text):
         groups = [*_GROUP.finditer(text, *run.span())]
         is_told = (
             (in_field and run.start() < 20)
             or bool(_CUE.search(_with_breaks(text[max(0, run.start() - 40) : run.start()])))
+            or bool(_CUE_AFTER.match(text, run.end()))
+            or (bool(columns) and _column(text, run.start(), separator) in columns)
             or (told_to is not None and bool(_AND.fullmatch(text, told_to, run.start())))
         )
         found = [*_by_form(text, groups)]
@@ -99,12 +110,29 @@ def _names_a_phone(field: str) -> bool:
     return bool(_FIELD.search(_with_breaks(field[-40:])))
 
 
+def _phone_columns(text: str) -> tuple[str, set[int]]:
+    """Give the separator of a CSV or Markdown table, and the columns that are headed as phones."""
+    if "\n" not in text:
+        return "", set()
+    heading = text[:_LONGEST_ROW].lstrip().partition("\n")[0]
+    separator = max(",;\t|", key=heading.count)
+    cells = [cell.strip(' "*\r') for cell in heading.split(separator)]
+    return separator, {n for n, cell in enumerate(cells) if len(cell) < 25 and _names_a_phone(cell)}
+
+
+def _column(text: str, at: int, separator: str) -> int | None:
+    """Give the column of the cell that begins here, if one does."""
+    row = text[max(0, at - _LONGEST_ROW) : at].rpartition("\n")[2]
+    return None if row.rpartition(separator)[2].strip(' "') else row.count(separator)
+
+
 def _after_list_numbers(text: str) -> Iterator[tuple[int, int]]:
     """Yield the mobile in 1.13812345678, if its neighbours show that this is no fraction."""
     items = [*_LISTED.finditer(text)]
     numbers = {int(item[1]) for item in items}
     for item in items:
-        if {1, 2} <= numbers or _LIST_CUE.search(text, max(0, item.start() - 40), item.start()):
+        has_neighbour = numbers & {int(item[1]) - 1, int(item[1]) + 1}
+        if has_neighbour or _LIST_CUE.search(text, max(0, item.start() - 40), item.start()):
             yield item.span(2)
 
 
@@ -113,6 +141,9 @@ def _by_form(text: str, groups: list[re.Match[str]]) -> Iterator[tuple[int, int]
     done = 0
     for index, first in enumerate(groups):
         if first.start() < done:
+            continue
+        if date := _DATE_TIME.match(text, first.start()):
+            done = date.end()
             continue
         digits, ends = 0, []
         for group in groups[index : index + 8]:
