@@ -131,6 +131,7 @@ def test_a_key_of_this_process_is_found_however_it_is_encoded(encode):
         "sk-2026-summer-collection-red",
         "hf_hub_download_with_retries_v2",
         "PWD=/home/Ada",
+        'TLS_CLIENT_KEY = "tls_client_key"',
         "password = b64_value",
         "Password: 8-20 characters",
         "pass: 1234 fail: 3",

@@ -82,7 +82,7 @@ _STAND_IN = re.compile(
     r"enabled|disabled|credentials?|\W|_)++"
 )
 _TELLS_OF_ONE = re.compile(
-    r"(?<![a-z])(?:your|here|placeholder|redacted|replace|insert|required|invalid|incorrect"
+    r"(?<![a-z])(?:your|here|placeholder|redacted|replace|insert|require[ds]|invalid|incorrect"
     r"|missing|expired|not)(?![a-z])"
     r"|(?=.* )\b(?:the|an?|is|was|be|must|should|too|to|of|for|or|enter|password|key|token)\b"
 )
@@ -178,6 +178,8 @@ def _is_literal(found: re.Match[str], name: str, before: str, start: int, end: i
     """Tell whether the value after a name is data, and not code or the rest of a sentence."""
     text, sign = found.string, found["sign"] or ""
     value, after = text[start:end], text[end : end + 1]
+    if value.lower() == name.lower():
+        return False
     if _QUOTED.match(text, found.end()):
         return True
     if _CODE.match(text, start, end + 1) or _QUANTITY.fullmatch(value):
