@@ -5,6 +5,7 @@ When the format changes, add an entry to `MIGRATIONS`, keep the old files, and m
 """
 
 import gzip
+import hashlib
 import json
 import os
 import sqlite3
@@ -68,6 +69,19 @@ def test_a_stored_journal_opens_whole_and_its_runs_go_on(version, database):
     assert "a@example.com" in waiting.prompt
     journal.approve(waiting.id, by="finance")
     assert clerk("A-300", 128, "Paid.", mask=True).resume(waiting.run_id).answer == "Paid."
+
+
+def test_the_statements_of_format_1_are_those_that_were_released():
+    digest = hashlib.sha256(";".join(schema.MIGRATIONS[0]).encode()).hexdigest()
+
+    assert digest == "5bc9cd154ce1dd319b913c781ac9de0ecb2cd8c6014cb021d72a7a43be438737"
+
+
+def test_an_upgrade_keeps_a_users_own_view(database):
+    unpacked(1, database)
+    sql("CREATE VIEW refunds AS SELECT tool FROM tool_calls WHERE tool = 'refund'")
+
+    assert Journal().verify().ok and column("SELECT tool FROM refunds")
 
 
 def test_an_older_journal_is_upgraded_whole_or_not_at_all(database):

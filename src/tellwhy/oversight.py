@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from tellwhy.core.approvals import Approval, in_the_clear
 from tellwhy.core.errors import UsageError
-from tellwhy.core.events import conversation_key, present, stamp
+from tellwhy.core.events import present, stamp
 from tellwhy.core.findings import Finding
 from tellwhy.core.jsontext import Json, plain
 from tellwhy.core.paths import path_of
@@ -18,7 +18,7 @@ from tellwhy.db.location import Db, locate
 from tellwhy.evidence.findings import findings
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.differences import compare
-from tellwhy.journal import proof, stats
+from tellwhy.journal import conversation_keys, proof, stats
 from tellwhy.journal.patterns import patterns
 from tellwhy.journal.store import Store, skipping_damaged
 from tellwhy.run import Run
@@ -196,17 +196,16 @@ class Journal:
         store, signed = self._store, _signature(by, note)
         named = [*map(store.find, run_ids)]
         if conversation is not None:
-            named += store.conversation(
-                conversation_key(checked_name(conversation, "conversation"))
-            )
+            conversation = checked_name(conversation, "conversation")
+            if key := conversation_keys.find(store, conversation):
+                named += store.conversation(key)
         erasure = erasure_of(store, named, conversation)
         if not (erasure.runs or erasure.memories):
-            problem = (
-                "Name a run" if conversation is None else f"There is no conversation {conversation}"
-            )
+            unknown = f"There is no conversation {conversation}, or no longer"
+            problem = "Name a run" if conversation is None else unknown
             raise UsageError(f"{problem}, so nothing was erased.")
         if not dry_run:
-            erase(store, erasure, signed)
+            erase(store, erasure, signed, conversation)
         return asdict(erasure) | {
             "dry_run": dry_run,
             "purged": not dry_run and store.purge(rewrite=shrink),

@@ -90,13 +90,14 @@ class Runner:
                 if not self.store.has(recorder.state.id):  # else another was just quicker
                     raise
         first, again = self.store.checked(recorder.state.id), recorder.state.start.body
-        if not first.lost and any(first.start.body.get(k) != again.get(k) for k in _REQUEST):
+        asked = first.start.body["manifest"]  # unless its request was erased or pruned
+        if asked and any(first.start.body.get(k) != again.get(k) for k in _REQUEST):
             raise UsageError(f"The key {key!r} was used for another request, in run {first.id}.")
         return Run(first, self.setup.output, for_its_caller=True)
 
     def _turn(self, opening: Json) -> Turn:
-        if conversation := opening.get("conversation"):
-            return next_turn(self.store, conversation, opening.get("scope"))
+        if "conversation" in opening:
+            return next_turn(self.store, opening, masked=self.setup.mask is not None)
         return Turn({}, {}, {})
 
     async def fork(self, plan: forks.Fork, listener: Listener | None) -> Run:

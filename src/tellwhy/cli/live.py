@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from tellwhy.cli.output import show
 from tellwhy.core.events import Event
+from tellwhy.core.facts import as_said
 from tellwhy.core.wording import call_text, clip, duration
 from tellwhy.explain.page import Page, Piece, styled
 from tellwhy.explain.telling import outcome
@@ -38,8 +39,8 @@ class LiveView:
             case "decision":
                 self._state = f"{facts['state']}: " if "state" in facts else ""
             case "call":
-                tools[facts["call"]] = facts["tool"]
-                title: list[Piece] = [(self._state, "magenta"), (facts["tool"], "bold")]
+                tools[facts["call"]] = tool = as_said(event, "tool") or ""
+                title: list[Piece] = [(self._state, "magenta"), (tool, "bold")]
                 signature = call_text("", body["arguments"], 80)
                 self._line((f"{event.step:<3}", "bold cyan"), *title, signature)
             case "result":

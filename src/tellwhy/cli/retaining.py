@@ -47,9 +47,11 @@ def erase(
     done = journal.erase(*named, **settings, dry_run=dry_run)
     show_json(done) if as_json else _show_erasure(done)
     if not (dry_run or done["purged"]):
+        # An erased conversation can no longer be found by its name.
+        again = f"`tellwhy erase {next(iter(done['runs']))}`" if done["runs"] else "this"
         complain(
-            "The database's files may still hold the text. Repeat this, without --no-shrink, when "
-            "no other program is reading the journal."
+            f"The database's files may still hold the text. Repeat {again}, without --no-shrink, "
+            "when no other program is reading the journal."
         )
         raise typer.Exit(1)
 

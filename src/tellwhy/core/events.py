@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from hashlib import sha256
 from time import time_ns
 from typing import Literal
 
@@ -79,11 +78,6 @@ def run_id(seed: bytes) -> str:
     return _LETTERS[letter] + "".join(
         signs[number // len(signs) ** at % len(signs)] for at in range(11)
     )
-
-
-def conversation_key(name: str) -> str:
-    """Facts cannot be erased, and a conversation may be named after a person."""
-    return sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def stamp(moment: datetime | None = None) -> str:

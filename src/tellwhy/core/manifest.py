@@ -8,6 +8,10 @@ def tools_in(manifest: Json) -> list[Json]:
     return [*manifest.get("tools", ()), *manifest.get("fallbacks", ())]
 
 
+def tool_names(manifest: Json) -> set[str]:
+    return {entry["name"] for entry in tools_in(manifest)}
+
+
 def schema_in(manifest: Json, tool: str) -> Json:
     """Empty if none was recorded."""
     schemas = (entry.get("parameters") for entry in tools_in(manifest) if entry["name"] == tool)

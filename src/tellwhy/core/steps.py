@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from tellwhy.core.events import Event
+from tellwhy.core.facts import UNKNOWN_TOOL
 from tellwhy.core.jsontext import Json
 from tellwhy.core.messages import ToolResult
 
@@ -39,6 +40,11 @@ class Call:
         """As validated, once they have been; until then, as the model gave them."""
         arguments: Json = (self.intent.body if self.intent else self.decided).get("arguments", {})
         return arguments
+
+    @property
+    def listed_tool(self) -> str:
+        """Its tool's name for whoever may not see what was said: never one that was made up."""
+        return str(self.intent.facts["tool"]) if self.intent else UNKNOWN_TOOL
 
     @property
     def received(self) -> Json:

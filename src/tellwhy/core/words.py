@@ -10,7 +10,7 @@ _END = re.compile(rf"[。！？；]+{_CLOSERS}|[.!?]+{_CLOSERS}(?=\s|[\u4e00-\u9
 _SHORTENED = re.compile(
     r"(?:\b(?:e\.g|i\.e|vs|mrs?|ms|dr|st|approx|u\.s|[ap]\.m(?=\. [a-z]))|^\s*\d{1,3})\.", re.I
 )
-_WORD = re.compile(r"([\u3040-\u30ff\u3400-\u9fff]+)|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+WORD = re.compile(r"([\u3040-\u30ff\u3400-\u9fff]+)|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 _FILLER = """a about all also am an and any are as at be because been but by can could did do does
     for from had has have he her his how i if in into is it its me my of on or our s she should so
     t than that the their them then there these they this those to us was we were what when where
@@ -35,7 +35,7 @@ def sentences(text: str) -> list[tuple[int, int]]:
 def words(text: str) -> list[str]:
     """In lower case and in order. Chinese has no spaces, so each pair of characters is a word."""
     found: list[str] = []
-    for match in _WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
+    for match in WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
         found += map("".join, pairwise(match[0])) if len(match[1] or "") > 1 else [match[0]]
     return found
 

@@ -9,7 +9,7 @@ from tellwhy.core.jsontext import Json
 
 MOST_ROWS = 1_000_000
 MOST_BYTES = 256 * 2**20
-SECRET_TABLES = ("vault", "settings")
+SECRET_TABLES = ("vault", "settings", "conversation_keys")
 IS_SECRET = "The vault of masked values cannot be queried."
 IS_READ_ONLY = "The journal is read-only here. Give a SELECT statement."
 VIEWS = (

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from tellwhy.core.approvals import pending
+from tellwhy.core.facts import as_said
 from tellwhy.core.jsontext import Json
 from tellwhy.core.memories import DEFAULT_SCOPE
 from tellwhy.core.state import RunState
@@ -12,7 +13,7 @@ from tellwhy.evidence.findings import findings
 _MEASURES = ("input_tokens", "output_tokens", "cost")
 _OF_WORKFLOWS = ("state", "via", "cached_from")
 _DECISION_FACTS = (
-    *("action", "model", "confidence", "confidence_method", "duration_ms"),
+    *("model", "confidence", "confidence_method", "duration_ms"),
     *_MEASURES,
     *_OF_WORKFLOWS,
 )
@@ -117,6 +118,7 @@ def _step(step: Step, run: RunState) -> Json:
     notice = step.notice and step.notice.body["text"]
     return {
         "step": step.number,
+        "action": step.decision and as_said(step.decision, "action"),
         **{name: facts.get(name) for name in _DECISION_FACTS},
         **{name: body.get("explanation", {}).get(name) for name in _EXPLANATION},
         "text": body.get("text"),

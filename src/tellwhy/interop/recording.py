@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tellwhy.core.events import Event, Kind, present, run_id, stamp
+from tellwhy.core.facts import content_in_body
 from tellwhy.core.jsontext import Json, as_text, dumps, encodable, fingerprint
 from tellwhy.core.lenient import read_json
 from tellwhy.core.state import RunState
@@ -59,6 +60,7 @@ class _Writer:
         self._now = stamp()
         self._answer: tuple[str, Json] | None = None
         self._schemas = {tool["name"]: tool.get("parameters", {}) for tool in transcript.tools}
+        self._tools = _real_tools(transcript)
         turns = transcript.turns
         told = next((at for at, turn in enumerate(turns) if turn.role != "system"), len(turns))
         instructions = "\n\n".join(turn.text for turn in turns[:told])
@@ -185,6 +187,7 @@ class _Writer:
         }
 
     def _add(self, kind: Kind, step: int, facts: Json, body: Json, time: str | None) -> None:
+        facts, body = content_in_body(facts, body, self._tools)
         self.state.apply(self._seal(self._event(self.state.id, kind, step, facts, body, time)))
 
     def _event(
@@ -200,6 +203,20 @@ class _Writer:
         self.rows.append(self._sealer.seal(event, written))
         self.events.append(event)
         return event
+
+
+def _real_tools(transcript: Transcript) -> set[str]:
+    """Those that the record declares. If it declares none, those that it shows to have worked."""
+    if transcript.tools:
+        return {_name(tool["name"]) for tool in transcript.tools}
+    return {_name(use.tool) for turn in transcript.turns for use in turn.uses if _worked(use)}
+
+
+def _worked(use: Use) -> bool:
+    """A framework that knows no such tool mostly answers with its name."""
+    if use.failed or not use.ended or use.tool in as_text(use.result)[:200]:
+        return False
+    return not reports_failure(Call(0, {"id": "", "tool": use.tool}), use.result)
 
 
 def _name(text: str | None) -> str:

@@ -86,7 +86,7 @@ class Catalogue(Database):
         """Those that wait, and those that ended with a write of unknown outcome."""
         query = (
             f"SELECT id FROM summaries WHERE {summaries.OPEN} AND status = 'waiting' UNION"
-            " SELECT id FROM summaries WHERE unsettled > 0 AND status IN ('stopped', 'cancelled')"
+            f" SELECT id FROM summaries WHERE unsettled > 0 AND NOT ({summaries.OPEN})"
         )
         return [row[0] for row in self.select(query)]
 
@@ -99,9 +99,10 @@ class Catalogue(Database):
 
     def last_choice(self, situation: str, since: str) -> dict[str, int]:
         """The run in which a model last chose in this situation, if any, with that event's seq."""
-        query = (
-            "SELECT run_id, seq FROM events WHERE kind = 'decision' AND time >= ?"
-            " AND json_extract(facts, '$.situation') = ? AND body IS NOT NULL"
-            " AND json_extract(facts, '$.inherited') IS NULL ORDER BY time DESC LIMIT 1"
-        )
-        return {row[0]: row[1] for row in self.select(query, since, situation)}
+        chosen = """SELECT run_id, seq, time FROM events WHERE kind = 'decision' AND time >= ?
+            AND json_extract(facts, '$.inherited') IS NULL AND body IS NOT NULL"""
+        # Format 1 kept the situation as a fact.
+        query = f"""{chosen} AND json_extract(facts, '$.situation') = ? UNION ALL
+            {chosen} AND json_extract(facts, '$.chose') IS NOT NULL
+            AND json_extract(body, '$.situation') = ? ORDER BY time DESC LIMIT 1"""
+        return {row[0]: row[1] for row in self.select(query, *(since, situation) * 2)}

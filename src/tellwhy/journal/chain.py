@@ -51,14 +51,22 @@ def unsealed(rows: Sequence[Row]) -> list[Event]:
 
 
 def dropped(rows: Sequence[Row]) -> set[int]:
-    """The events whose bodies a later tombstone accounts for. Tombstones keep their own."""
+    """The events whose bodies a later tombstone accounts for.
+
+    A tombstone keeps its own, unless a later one `replaces` it.
+    """
     gone: set[int] = set()
     for at, row in enumerate(rows):
         if row.kind in TOMBSTONES:
             with suppress(ValueError, TypeError, AttributeError):  # which the chain then shows
                 facts = json.loads(row.facts)
                 named = {*facts.get("events", ()), *range(min(facts.get("through", 0), at) + 1)}
-                gone.update(r.seq for r in rows[:at] if r.seq in named and r.kind not in TOMBSTONES)
+                replaced = {*facts.get("replaces", ())}
+                gone.update(
+                    one.seq
+                    for one in rows[:at]
+                    if one.seq in (replaced if one.kind in TOMBSTONES else named)
+                )
     return gone
 
 

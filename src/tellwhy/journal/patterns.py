@@ -9,7 +9,6 @@ from typing import Any
 from tellwhy.core.jsontext import Json
 from tellwhy.core.outcome import message_of
 from tellwhy.core.wording import clip
-from tellwhy.db.views import spending
 from tellwhy.journal.store import Store
 
 _LISTED = 10
@@ -31,7 +30,9 @@ _MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS reques
     sum(json_extract(facts, '$.explain_tokens')) AS explain_tokens,
     sum(json_extract(facts, '$.cost')) AS cost,
     count(*) - count(json_extract(facts, '$.cost')) AS unpriced
-    FROM events WHERE {_CHOSEN} AND {spending("")} GROUP BY 1 ORDER BY 2 DESC"""
+    FROM events WHERE {_CHOSEN} AND (kind IN ('decision', 'vote')
+        OR kind = 'cut' AND json_extract(facts, '$.model') IS NOT NULL)
+    GROUP BY 1 ORDER BY 2 DESC"""
 _AGENTS = f"""SELECT agent, count(*) AS runs, count(parent_step) AS as_child,
     count(*) FILTER (WHERE status IN ('failed', 'stopped')) AS failures,
     sum(input_tokens + output_tokens) AS tokens, sum(cost) AS cost,

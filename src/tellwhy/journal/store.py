@@ -23,7 +23,7 @@ from tellwhy.journal.vault import Vault
 
 T = TypeVar("T")
 
-_TURNS = re.compile("['\"]turns['\"]")  # that index, as either database quotes it
+_TURNS = re.compile("['\"](turns|successors)['\"]")  # as either database quotes these indexes
 
 
 class Store(Catalogue):

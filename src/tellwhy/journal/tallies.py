@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tellwhy.core.events import Event
-from tellwhy.core.manifest import tools_in
+from tellwhy.core.facts import UNKNOWN_TOOL
+from tellwhy.core.manifest import tool_names
 from tellwhy.core.state import RunState
 from tellwhy.core.steps import Step
 
@@ -97,10 +98,9 @@ _AGAIN = ("ask", True)  # a call that was approved is judged once more as it sta
 
 def _of_result(run: RunState, event: Event) -> Iterator[_Count]:
     call, step = run.calls[event.facts["call"]], run.steps[event.step - 1]
-    tool, status = call.tool, event.facts["status"]
-    # A name that a model made up would be a series of its own for ever.
-    if not call.ran and all(entry["name"] != tool for entry in tools_in(step.manifest)):
-        tool = "(unknown)"
+    tool, status = call.listed_tool, event.facts["status"]
+    if not call.ran and tool not in tool_names(step.manifest):  # format 1 kept any name as a fact
+        tool = UNKNOWN_TOOL
     if "stubbed" in event.facts:
         status = "stubbed"
     elif status == "unknown" and run.imported:

@@ -22,7 +22,7 @@ class Vault:
     @property
     def secret(self) -> bytes:
         """For making placeholders, which are then the same in every run."""
-        return hashlib.sha256(b"placeholders" + self._keys[0]).digest()
+        return hashlib.sha256(b"placeholders" + self.keys[0]).digest()
 
     def sealed(self, run_id: str, originals: Iterable[tuple[str, str]]) -> list[tuple[object, ...]]:
         """Rows of the table. An API key is never stored, not even here."""
@@ -32,7 +32,7 @@ class Vault:
         for name, original in (one for one in originals if not one[0].startswith("KEY_")):
             nonce, data = os.urandom(_NONCE), original.encode(errors="surrogatepass")
             rows.append(
-                (run_id, name, nonce + AESGCM(self._keys[0]).encrypt(nonce, data, name.encode()))
+                (run_id, name, nonce + AESGCM(self.keys[0]).encrypt(nonce, data, name.encode()))
             )
         return rows
 
@@ -52,14 +52,14 @@ class Vault:
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        for key in self._keys:
+        for key in self.keys:
             with suppress(InvalidTag, ValueError):
                 data = AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], name.encode())
                 return data.decode(errors="surrogatepass")
         return None
 
     @property
-    def _keys(self) -> list[bytes]:
+    def keys(self) -> list[bytes]:
         """Today's, and then the one from before the variable was set."""
         phrase = os.environ.get("TELLWHY_VAULT_KEY", "").strip()
         return [_stretched(phrase, self._salt), self._salt] if phrase else [self._salt]

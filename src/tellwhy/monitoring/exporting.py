@@ -78,7 +78,9 @@ class Exporter:
             line = {"@timestamp": row.time, "id": f"{run.id}-{row.seq}", "run_id": run.id}
             place = {"agent": agent, "seq": row.seq, "step": row.step, "kind": row.kind}
             call = run.calls.get(event.facts.get("call", ""))
-            facts = {"facts": event.facts | ({"tool": call.tool} if call else {})}
+            if call:
+                event.facts["tool"] = call.tool if self._content else call.listed_tool
+            facts = {"facts": event.facts}
             yield dumps(line | place | facts | ({"body": row.body} if self._content else {})) + "\n"
 
 

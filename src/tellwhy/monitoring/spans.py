@@ -10,6 +10,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tellwhy.core.events import Event, present
+from tellwhy.core.facts import as_said
 from tellwhy.core.jsontext import Json, as_text, dumps, encodable
 from tellwhy.core.messages import AssistantMessage, Message, ToolResult
 from tellwhy.core.outcome import message_of
@@ -64,6 +65,7 @@ class _Trace:
         facts = {f"tellwhy.{name}": made.facts.get(name) for name in own}
         facts["tellwhy.step"] = step.number
         said = {f"tellwhy.{name}": why.get(name) for name in ("reason", "reason_method")}
+        said["tellwhy.action"] = as_said(made, "action")
         name = f"state {made.facts['state']}" if "state" in made.facts else f"chat {model or ''}"
         if "state" not in made.facts:
             provider, _, short = str(model or "").partition(":")
@@ -87,10 +89,11 @@ class _Trace:
     def _of_call(self, run: RunState, call: Call, parent: bytes) -> Iterator[Span]:
         if not call.intent:
             return
+        tool = call.tool if self._content else call.listed_tool
         ruled, value = call.intent.facts, call.result.body.get("value") if call.result else None
         facts = {
             "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": call.tool,
+            "gen_ai.tool.name": tool,
             "gen_ai.tool.call.id": call.id,
             "tellwhy.status": call.status,
             **{f"tellwhy.{name}": ruled.get(name) for name in ("effect", "verdict", "rule")},
@@ -101,9 +104,7 @@ class _Trace:
             "tellwhy.sources": dumps(call.intent.body.get("sources", {})),
         }
         times = _nanoseconds(call.intent.time), _nanoseconds((call.result or call.intent).time)
-        span = self._span(
-            f"{run.id} {call.id}", parent, f"execute_tool {call.tool}", times, facts, said
-        )
+        span = self._span(f"{run.id} {call.id}", parent, f"execute_tool {tool}", times, facts, said)
         fine = call.status == "ok" or not call.result
         yield span if fine else self._failed(span, call.status, value and message_of(value))
         if (child := run.children.get(call.child or "")) and not call.inherited:

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tellwhy.core.context import READER
 from tellwhy.core.errors import UsageError
-from tellwhy.core.events import present
+from tellwhy.core.events import Kind, present
+from tellwhy.core.facts import content_in_body
 from tellwhy.core.jsontext import Json, plain
+from tellwhy.core.manifest import tool_names
 from tellwhy.core.outcome import Outcome
 from tellwhy.core.state import RunState
 from tellwhy.core.steps import Call, Step, notes_in
@@ -133,15 +136,15 @@ def inherit(recorder: Recorder, step: Step, calls: Iterable[Call]) -> None:
 
 def _inherit_decision(recorder: Recorder, step: Step) -> None:
     assert step.decision
+    tools = {*tool_names(step.manifest), READER.name}  # format 1 kept any name as a fact
     for event in sorted((*step.recalls, *step.cuts), key=lambda event: event.seq):
         facts = {key: value for key, value in event.facts.items() if key not in _SPENT}
         facts |= _FREE if "model" in facts else {"inherited": True}
-        recorder.record(
-            "recall" if event.kind == "recall" else "cut", step.number, facts, event.body
-        )
+        kind: Kind = "recall" if event.kind == "recall" else "cut"
+        recorder.record(kind, step.number, *content_in_body(facts, event.body, tools))
     facts = {key: value for key, value in step.decision.facts.items() if key not in _SPENT}
     body = {key: value for key, value in step.decision.body.items() if key != "raw"}
-    recorder.record("decision", step.number, facts | _FREE, body)
+    recorder.record("decision", step.number, *content_in_body(facts | _FREE, body, tools))
 
 
 def _inherit_call(

@@ -7,6 +7,7 @@ from typing import Any
 
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import Event, present
+from tellwhy.core.facts import as_said
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.messages import Message
 from tellwhy.core.model import Reply, Request
@@ -208,7 +209,7 @@ class Playback:
 
 def recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
     """A run recalls once for its request, and once for each tool that fails."""
-    same = (event for event in record.recalls if event.facts.get("tool") == tool)
+    same = (event for event in record.recalls if as_said(event, "tool") == tool)
     return present(tool=tool), {"memories": next((e.body["memories"] for e in same), [])}
 
 

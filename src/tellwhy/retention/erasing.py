@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
+from tellwhy.core.approvals import pending
 from tellwhy.core.errors import UsageError
 from tellwhy.core.events import OPEN
 from tellwhy.core.jsontext import Json
+from tellwhy.core.state import RunState
 from tellwhy.interop.inbox import Inbox
+from tellwhy.journal import conversation_keys
 from tellwhy.journal.store import Store
 from tellwhy.memory.table import Table
-from tellwhy.retention.dropping import drop, is_erased
+from tellwhy.retention import signatures
+from tellwhy.retention.dropping import drop, is_erased, noted_tombstones
 
 _HOLD_WHAT_WAS_SHOWN = ("request", "cut", "cause", "reflection")
 
@@ -40,23 +44,41 @@ def erasure_of(store: Store, named: Iterable[str], conversation: str | None) -> 
     return Erasure(runs, [*memories], [*dict.fromkeys(id for id in shown if id not in runs)])
 
 
-def erase(store: Store, erasure: Erasure, signed: Json) -> None:
+def erase(store: Store, erasure: Erasure, signed: Json, conversation: str | None) -> None:
     """Each part can be done again, so an erasure that was cut off is finished by repeating it."""
-    for id in (*erasure.runs, *erasure.recalled_by):
-        if (status := store.checked(id).status) in OPEN:
-            raise UsageError(
-                f"Run {id} holds that text and is {status}, so nothing was erased. "
-                f"Let it end, or: tellwhy cancel {id}"
-            )
+    runs = [*map(store.checked, erasure.runs)]
+    for run in (*runs, *map(store.checked, erasure.recalled_by)):
+        _check_over(run)
+    # Once the runs are gone nothing says what to take out of a note, so a repeat keeps the first.
+    for earlier in {one.body["note"] for run in runs for one in noted_tombstones(run)}:
+        if "note" in signed and signatures.repeats(signed["note"], earlier):
+            signed = signed | {"note": earlier}
+    clean = signatures.cleaned(signed, runs, conversation)
     placeholders = [name for id in erasure.runs for name in store.vault.placeholders(id)]
-    for id in erasure.recalled_by:
+    for id in erasure.recalled_by:  # other people's runs, which get no note
         only = _copies(store, id, erasure.memories)
-        drop(store, id, "erased", signed, only=only, placeholders=placeholders)
+        drop(store, id, "erased", {"by": clean["by"]}, only=only, placeholders=placeholders)
     Table(store.location).forget(erasure.memories)
     Inbox(store).discard(erasure.runs)
-    for id in erasure.runs:
-        if not is_erased(store, id):
-            drop(store, id, "erased", signed)
+    for run in runs:
+        outdated = any(one.body["note"] != clean.get("note") for one in noted_tombstones(run))
+        if outdated or not is_erased(store, run.id):
+            drop(store, run.id, "erased", clean)
+    keys = (run.start.facts.get("conversation") for run in runs)
+    conversation_keys.forget(store, {*filter(None, keys)})
+
+
+def _check_over(run: RunState) -> None:
+    if run.status in OPEN:
+        raise UsageError(
+            f"Run {run.id} holds that text and is {run.status}, so nothing was erased. "
+            f"Let it end, or: tellwhy cancel {run.id}"
+        )
+    if unknown := pending(run):
+        raise UsageError(
+            f"Run {run.id} has a call to {unknown.tool} of unknown outcome, so nothing was erased. "
+            f"Find out, then: tellwhy resolve {unknown.id} --happened (or --not-happened) --by NAME"
+        )
 
 
 def _holders(

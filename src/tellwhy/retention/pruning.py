@@ -13,6 +13,7 @@ from tellwhy.core.jsontext import Json
 from tellwhy.interop.inbox import Inbox
 from tellwhy.journal import chain
 from tellwhy.journal.store import Store
+from tellwhy.retention import signatures
 from tellwhy.retention.dropping import drop, is_erased
 
 _RUNS = """SELECT id, parent_id, is_child, imported, status, active_at, seconds, findings, judged,
@@ -61,7 +62,8 @@ def prune(store: Store, pruning: Pruning, signed: Json) -> None:
     remembered = {row[0] for row in store.select("SELECT DISTINCT source_run FROM memories")}
     for id in [*pruning.dropped]:
         try:  # its memories stay, and so do the originals of their placeholders
-            drop(store, id, "pruned", signed, placeholders=[] if id in remembered else None)
+            clean = signatures.cleaned(signed, [store.checked(id)])
+            drop(store, id, "pruned", clean, placeholders=[] if id in remembered else None)
         except (RunHeld, RunDamaged) as error:
             pruning.dropped.remove(id)
             _keep(pruning, id, error)

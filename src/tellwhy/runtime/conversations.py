@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from tellwhy.core.context import visible
 from tellwhy.core.errors import RunHeld, UsageError
-from tellwhy.core.events import OPEN, conversation_key, present
+from tellwhy.core.events import OPEN, present
 from tellwhy.core.jsontext import Json, fingerprint
 from tellwhy.core.messages import AssistantMessage, Message, Notice, Recollection, ToolResult, kept
 from tellwhy.core.state import RunState
 from tellwhy.evidence.working_memory import WorkingMemory
+from tellwhy.journal import conversation_keys
 from tellwhy.journal.store import Store
 
 
@@ -21,15 +22,20 @@ class Turn(NamedTuple):
     originals: Json
 
 
-def next_turn(store: Store, conversation: str, scope: str | None) -> Turn:
+def next_turn(store: Store, opening: Json, *, masked: bool) -> Turn:
     """It holds a copy of the history, so that the run can be explained and replayed by itself."""
-    key = conversation_key(conversation)
-    latest = [store.checked(id) for id in store.conversation(key, 1)]
-    facts = {"conversation": key, "turn": latest[0].start.facts["turn"] + 1 if latest else 1}
-    if not latest or ((last := latest[0]).lost and "through" in last.lost.facts):
-        return Turn(facts, present(scope=scope), {})
-    if scope not in (None, last.scope):
-        raise UsageError(f"The conversation {conversation} belongs to another scope or user.")
+    conversation = opening["conversation"]
+    key = conversation_keys.find_or_add(store, conversation, masked=masked)
+    last = next(map(store.checked, store.conversation(key, 1)), None)
+    facts: Json = {"conversation": key, "turn": last.start.facts["turn"] + 1 if last else 1}
+    if not last or not last.start.body["manifest"]:  # its opening was erased or pruned
+        return Turn(facts, {}, {})
+    if not _may_continue(opening, last):
+        raise UsageError(
+            f"The conversation {conversation} belongs to another scope or user. Give the user "
+            "and the scope that it began with."
+        )
+    facts |= _following(last)
     if last.status in OPEN:
         raise RunHeld(
             f"The conversation {conversation} cannot go on while its run {last.id} is "
@@ -48,6 +54,41 @@ def next_turn(store: Store, conversation: str, scope: str | None) -> Turn:
     tried = [*last.start.body.get("earlier_calls", ()), *(c.tool for c in last.calls.values())]
     body = present(scope=last.start.body.get("scope"), earlier_calls=[*dict.fromkeys(tried)])
     return Turn(facts, body | {"history": history}, last.originals)
+
+
+def resumed_turn(store: Store, run: RunState) -> Json:
+    """The facts with which to resume a run. Refuse a failed turn that a later one has overtaken."""
+    if run.status != "failed" or not (key := run.start.facts.get("conversation")):
+        return {}
+    (latest,) = store.conversation(key, 1)
+    if latest != run.id:
+        raise UsageError(
+            f"Run {run.id} cannot be resumed: its conversation has gone on in run {latest}, which "
+            "may have done the same work. Ask again in a new turn."
+        )
+    return _following(run)
+
+
+def _following(run: RunState) -> Json:
+    """A unique index lets only one event follow a failure: a resumption, or the next turn."""
+    return {"follows": f"{run.id}-{run.turn.seq}"} if run.status == "failed" else {}
+
+
+def _may_continue(opening: Json, last: RunState) -> bool:
+    """Whether the caller is the conversation's user, and names no other scope."""
+    scope = opening.get("scope")
+    if scope not in (None, last.scope):
+        return False
+    caller, owner = _user_id(opening), last.unmasked(_user_id(last.start.body))
+    if owner is not None:
+        return bool(caller == owner)
+    # One that names a scope and no user is open to that scope's users.
+    return caller is None or "scope" in last.start.body
+
+
+def _user_id(opening: Json) -> str | None:
+    id = opening.get("user", {}).get("id")
+    return None if id is None else str(id)
 
 
 def _shown(run: RunState) -> list[Message]:

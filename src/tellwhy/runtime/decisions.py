@@ -5,6 +5,7 @@ from typing import Any
 
 from tellwhy.core.events import present
 from tellwhy.core.explanation import FIELDS, WHY
+from tellwhy.core.facts import content_in_body
 from tellwhy.core.jsontext import Json, as_text, rough_tokens
 from tellwhy.core.lenient import check_depth, read_json
 from tellwhy.core.model import ProposedCall, Reply, Request
@@ -50,7 +51,7 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Ballot:
         opaque=reply.opaque,
         raw=reply.raw,
     )
-    return Ballot(reply, facts | measures, body)
+    return Ballot(reply, *content_in_body(facts | measures, body, tools))
 
 
 def _explain_tokens(reply: Reply, calls: list[Json]) -> int | None:

@@ -3,7 +3,9 @@
 from typing import Any
 
 from tellwhy.core.events import Status, present
+from tellwhy.core.facts import content_in_body
 from tellwhy.core.jsontext import Json
+from tellwhy.core.manifest import tool_names
 from tellwhy.core.outcome import Outcome, failure, interrupted
 from tellwhy.core.steps import Call
 from tellwhy.evidence.usage import children_used
@@ -16,7 +18,11 @@ def check(recorder: Recorder, call: Call, facts: Json, arguments: Json, **detail
     facts = {"call": call.id, "tool": call.tool, **facts}
     if call.intent:
         facts["recheck"] = True
-    recorder.record("call", call.step, facts, {"arguments": arguments, **present(**details)})
+    body = {"arguments": arguments, **present(**details)}
+    if "effect" not in facts:  # else the tool was found
+        offered = tool_names(recorder.state.steps[call.step - 1].manifest)
+        facts, body = content_in_body(facts, body, offered)
+    recorder.record("call", call.step, facts, body)
 
 
 def finish(recorder: Recorder, call: Call, outcome: Outcome, **facts: object) -> None:

@@ -1,5 +1,7 @@
 """Bring long-term memories into a run: for its request, and for a tool that has just failed."""
 
+from tellwhy.core.facts import as_said, content_in_body
+from tellwhy.core.manifest import tool_names
 from tellwhy.core.state import RunState
 from tellwhy.evidence.failures import failure_of
 from tellwhy.runtime.recorder import Recorder
@@ -15,7 +17,8 @@ async def recall(recorder: Recorder, world: World, step: int) -> None:
             facts, body = await world.recall(step, query, tool)
             seen = {one["id"] for event in state.recalls for one in event.body["memories"]}
             memories = [one for one in body["memories"] if one["id"] not in seen]
-            facts = facts | {"hits": len(memories)}
+            facts, body = content_in_body(facts, body, tool_names(state.manifest))
+            facts["hits"] = len(memories)
             recorder.record("recall", step, facts, body | {"query": query, "memories": memories})
 
 
@@ -23,5 +26,5 @@ def _questions(state: RunState, step: int) -> list[tuple[str, str | None]]:
     if step == 1:
         return [(state.start.body["prompt"], None)]
     failed = {call.tool: why for call in state.steps[step - 2].calls if (why := failure_of(call))}
-    asked = {event.facts.get("tool") for event in state.recalls if event.step < step}
+    asked = {as_said(event, "tool") for event in state.recalls if event.step < step}
     return [(f"{tool}: {why[:500]}", tool) for tool, why in failed.items() if tool not in asked]

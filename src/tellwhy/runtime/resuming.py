@@ -10,6 +10,7 @@ from tellwhy.core.jsontext import Json
 from tellwhy.core.manifest import tools_in
 from tellwhy.core.state import RunState
 from tellwhy.journal.store import Store
+from tellwhy.runtime.conversations import resumed_turn
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.team import Delegate
@@ -37,6 +38,8 @@ def prepare(
         raise UsageError(
             f"The masked values of run {state.id} cannot be read. Set TELLWHY_VAULT_KEY as it was."
         )
+    if recorder.store:
+        facts = facts | resumed_turn(recorder.store, state)
     changed = _changes(state, setup, accepted=accept_changes)
     recorder.mask_as(setup.manifest)
     body = present(

@@ -93,7 +93,8 @@ class Postgres(Link):
 
 def _redefined(raw: psycopg.Connection[Any]) -> Iterator[str]:
     """The server words a definition anew, so each is compared with a temporary twin."""
-    found = (re.match(r"CREATE (VIEW|FUNCTION) (\w+)(.*)", s, re.S) for s in dialect.statements())
+    defining = re.compile(r"CREATE (?:OR REPLACE )?(VIEW|FUNCTION) (\w+)(.*)", re.S)
+    found = (defining.match(s) for s in dialect.statements())
     for (kind, name), rest in {(one[1], one[2]): one[3] for one in found if one}.items():
         twin = f"twin_{name}"
         raw.execute(f"CREATE {kind} pg_temp.{twin}{rest}")

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from tellwhy.db.schema import migrations
 
 
-def statements(version: int = 0) -> Iterator[str]:
-    """Those that bring a journal from that version to today's."""
-    for statement in migrations(version):
+def statements(version: int = 0, until: int | None = None) -> Iterator[str]:
+    """Those that bring a journal from that version to another, by default today's."""
+    for statement in migrations(version, until):
+        if replaced := re.match(r"CREATE OR REPLACE (VIEW \w+)", statement):
+            yield f"DROP {replaced[1]}"
+            statement = statement.replace(" OR REPLACE", "", 1)
         yield re.sub(r"json_text\(([\w.]+), ('[^']+')\)", _text, statement)
 
 

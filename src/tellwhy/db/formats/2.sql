@@ -1,0 +1,68 @@
+-- Facts outlast erasure, so they hold a random key in place of a conversation's name.
+CREATE TABLE conversation_keys (
+        digest TEXT PRIMARY KEY,
+        key TEXT NOT NULL UNIQUE,
+        secret_id TEXT NOT NULL
+    ) WITHOUT ROWID;
+
+CREATE INDEX conversation_secrets ON conversation_keys (secret_id);
+
+-- A failed turn is followed by its resumption or by the next turn, and never by both.
+CREATE UNIQUE INDEX successors ON events (json_extract(facts, '$.follows'))
+        WHERE (kind = 'run_started' OR kind = 'resumed')
+        AND json_extract(facts, '$.follows') IS NOT NULL;
+
+-- A situation is a digest of what was said, so it is now in the body.
+CREATE INDEX routing_choices ON events (json_extract(body, '$.situation'), time)
+        WHERE kind = 'decision' AND json_extract(facts, '$.chose') IS NOT NULL;
+
+-- So is a tool's name that a model made up.
+CREATE OR REPLACE VIEW decisions AS SELECT
+        d.run_id,
+        d.step,
+        coalesce(json_text(d.body, '$.action'), json_text(d.facts, '$.action')) AS action,
+        json_extract(d.facts, '$.state') AS state,
+        json_extract(d.facts, '$.via') AS via,
+        json_text(d.body, '$.explanation.reason') AS reason,
+        json_text(d.body, '$.explanation.reason_method') AS reason_method,
+        json_extract(d.facts, '$.confidence') AS confidence,
+        json_extract(d.facts, '$.confidence_method') AS confidence_method,
+        json_text(d.body, '$.explanation.alternatives') AS alternatives,
+        json_text(d.body, '$.explanation.alternatives_method') AS alternatives_method,
+        json_text(d.body, '$.explanation.understanding') AS understanding,
+        json_text(d.body, '$.explanation.plan') AS plan,
+        json_text(d.body, '$.text') AS text,
+        json_extract(d.facts, '$.model') AS model,
+        json_extract(d.facts, '$.input_tokens') AS input_tokens,
+        json_extract(d.facts, '$.output_tokens') AS output_tokens,
+        json_extract(d.facts, '$.cost') AS cost,
+        json_extract(d.facts, '$.duration_ms') AS duration_ms,
+        CASE WHEN json_extract(d.facts, '$.untimed') IS NULL THEN d.time END AS decided_at
+        FROM events d WHERE d.kind = 'decision';
+
+CREATE OR REPLACE VIEW tool_calls AS SELECT
+        c.run_id,
+        c.step,
+        json_extract(c.facts, '$.call') AS call_id,
+        coalesce(
+            CASE json_extract(c.facts, '$.tool') WHEN '(unknown)' THEN json_text(c.body, '$.tool') END,
+            json_text(c.facts, '$.tool')) AS tool,
+        json_extract(c.facts, '$.effect') AS effect,
+        json_extract(c.body, '$.arguments') AS arguments,
+        json_extract(c.body, '$.sources') AS sources,
+        json_extract(c.facts, '$.verdict') AS verdict,
+        json_extract(c.facts, '$.rule') AS rule,
+        json_text(c.body, '$.reason') AS rule_reason,
+        json_extract(c.facts, '$.would_be') AS would_be,
+        json_extract(c.facts, '$.would_rule') AS would_rule,
+        coalesce(CASE WHEN json_extract(r.facts, '$.stubbed') = 1 THEN 'stubbed' END, json_extract(r.facts, '$.status'),
+            CASE WHEN json_extract(c.facts, '$.started') = 1 THEN 'running' ELSE 'waiting' END) AS status,
+        json_text(r.body, '$.value') AS result,
+        json_extract(r.facts, '$.duration_ms') AS duration_ms,
+        CASE WHEN json_extract(c.facts, '$.untimed') IS NULL THEN c.time END AS called_at,
+        coalesce(json_extract(c.facts, '$.started'), 0) AS started,
+        (SELECT json_extract(v.facts, '$.instructions') FROM events v WHERE v.run_id = c.run_id AND v.seq = coalesce((SELECT max(t.seq) FROM events t WHERE t.run_id = c.run_id AND t.seq < c.seq AND (t.kind = 'queued' OR t.kind = 'waiting' OR t.kind = 'resumed' OR t.kind = 'run_ended') AND t.kind = 'resumed'), 1)) AS instructions_version,
+        (SELECT json_extract(v.facts, '$.policy') FROM events v WHERE v.run_id = c.run_id AND v.seq = coalesce((SELECT max(t.seq) FROM events t WHERE t.run_id = c.run_id AND t.seq < c.seq AND (t.kind = 'queued' OR t.kind = 'waiting' OR t.kind = 'resumed' OR t.kind = 'run_ended') AND t.kind = 'resumed'), 1)) AS policy_version
+        FROM events c LEFT JOIN events r
+            ON r.run_id = c.run_id AND r.seq = (SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq AND l.kind = 'result' AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call'))
+        WHERE c.kind = 'call' AND (SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq AND l.kind = 'call' AND json_extract(l.facts, '$.recheck') IS NOT NULL AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call')) IS NULL;

@@ -1,0 +1,95 @@
+"""Clean a tombstone's `by` and `note`, which stay when all else that was said is gone."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from tellwhy.core.jsontext import Json, leaves
+from tellwhy.core.messages import ToolResult
+from tellwhy.core.state import RunState
+from tellwhy.core.words import FILLER, WORD, is_chinese, words
+from tellwhy.privacy.veil import Veil
+
+_ERASED = "[erased]"
+_BLANK = re.compile(r"\[(?:erased|[A-Z]+_[0-9a-f]{8})\]")
+
+
+def cleaned(signed: Json, runs: Sequence[RunState], conversation: str | None = None) -> Json:
+    """Mask it as the runs were, and take out their names, and from a note every word they held."""
+    veil = _veil(runs)
+    names = {name for run in runs for name in _names(run)} | {conversation or ""}
+    clean = {field: _without_names(veil.hide(text), names) for field, text in signed.items()}
+    if "note" in clean:
+        wanted = set(words(clean["note"])) - FILLER
+        said = {word for run in runs for text in _said(run) for word in wanted & {*words(text)}}
+        clean["note"] = _without_words(clean["note"], said)
+    return clean
+
+
+def repeats(note: str, earlier: str) -> bool:
+    """Whether `earlier` is what cleaning could have made of this note."""
+    first, *others = _BLANK.split(earlier)
+    if not others:
+        return note == earlier
+    rest = note.removeprefix(first)
+    for piece in others[:-1]:
+        if piece not in rest:
+            return False
+        rest = rest[rest.index(piece) + len(piece) :]
+    return note.startswith(first) and rest.endswith(others[-1])
+
+
+def _veil(runs: Sequence[RunState]) -> Veil:
+    """Its secret is thrown away, so that no guess can be tested against a placeholder."""
+    veil, manifests = Veil({}), [one for run in runs for one in _manifests(run)]
+    masks = [one["mask"]["patterns"] for one in manifests if "mask" in one]
+    if masks or not all(manifests):  # an erased run no longer says whether it was masked
+        veil.mask({kind: one for mask in masks for kind, one in mask.items()}, os.urandom(32))
+    return veil
+
+
+def _manifests(run: RunState) -> tuple[Json, Json]:
+    return run.start.body["manifest"], run.manifest
+
+
+def _names(run: RunState) -> Iterator[str]:
+    """What identifies its user or its conversation."""
+    opening = run.start.body
+    user = opening.get("user", {}).get("id")
+    names = [user, *(opening.get(key) for key in ("conversation", "scope", "external_id"))]
+    yield from (str(run.unmasked(name)) for name in names if name is not None)
+    yield from run.originals.values()
+
+
+def _said(run: RunState) -> Iterator[str]:
+    yield from (message.text for message in run.messages if not isinstance(message, ToolResult))
+    values = [run.start.body.get("user"), run.answer]
+    for call in run.calls.values():
+        values += [call.arguments, call.result and call.result.body.get("value")]
+        if call.intent:
+            values.append(call.intent.body.get("tool"))
+    yield from (str(value) for _, value in leaves(values) if value is not None)
+
+
+def _without_names(text: str, names: Iterable[str]) -> str:
+    for name in sorted(filter(None, names), key=len, reverse=True):
+        if name.lower() in text.lower():
+            pattern = re.escape(name)
+            if len(name) < 6:  # such as "c", which is also part of other words
+                pattern = f"(?<![a-z0-9]){pattern}(?![a-z0-9])"
+            text = re.sub(pattern, _ERASED, text, flags=re.IGNORECASE)
+    return text
+
+
+def _without_words(text: str, said: set[str]) -> str:
+    def blanked(found: re.Match[str]) -> str:
+        word = found[0]
+        if word.startswith("["):
+            return word
+        if not is_chinese(word):
+            return _ERASED if said.intersection(words(word)) else word
+        pairs = [at for at in range(len(word)) if word[at : at + 2] in said]
+        gone = {*pairs, *(at + 1 for at in pairs)}
+        return re.sub(" +", _ERASED, "".join(" " if at in gone else c for at, c in enumerate(word)))
+
+    return re.sub(f"{_BLANK.pattern}|{WORD.pattern}", blanked, text)
