@@ -141,12 +141,12 @@ def test_pruning_keeps_notable_runs_and_gives_space_back(tellwhy):
     clerk("A-300", 128, "Paid.").run("Waits")
     scripted(call("nothing")).run("Fails")
     scripted("Hello.").run("Hi", conversation="chat")
-    plain = [secretive().run("Find the zebra") for _ in range(50)]
+    plain = [secretive().run("Find the zebra") for _ in range(70)]
     counts, receipt, stats = sql(COUNTS), Journal().receipt(), Journal().stats()
     assert not Journal().prune(timedelta(days=7))["dropped"]
     tellwhy("prune", code=2)
     assert (
-        "Would drop the detail of 52 runs"
+        "Would drop the detail of 72 runs"
         in tellwhy("prune", "--older-than", "0d", "--keep", "0", "--dry-run").stdout
     )
     assert in_files("zebra")
