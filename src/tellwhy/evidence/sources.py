@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
 from typing import Any, get_args
@@ -32,9 +32,15 @@ _MOST_IN_TEXT = 50  # identifiers, and as many amounts
 
 
 class Evidence:
-    """Everything that a run's model has been shown."""
+    """Everything that a run's model has been shown.
 
-    def __init__(self, instructions: str) -> None:
+    With `unmasked`, it holds what the model would have been shown without masking.
+    """
+
+    def __init__(self, instructions: str, unmasked: Callable[[Any], Any] | None = None) -> None:
+        self._unmasked = unmasked
+        # For a placeholder, those of the same value in other forms.
+        self.other_names: Callable[[str], list[str]] = lambda _: []
         self._shelves = Shelf(), Shelf(), Shelf(), Shelf()
         self._user, self._tools, self._instructions, self._memories = self._shelves
         self._successes: dict[str, Shelf] = defaultdict(Shelf)
@@ -45,14 +51,16 @@ class Evidence:
     def told(self, text: str | Json) -> None:
         """Instructions, or a workflow's own values."""
         if text:
-            self._add(self._instructions, Document(Source("instructions", "instructions"), text))
+            self._add(
+                self._instructions, self._document(Source("instructions", "instructions"), text)
+            )
 
     def heard(self, text: str, step: int | None = None) -> None:
         """The request, or what a person added after `step`."""
-        self._add(self._user, Document(Source("user", "user", step), text))
+        self._add(self._user, self._document(Source("user", "user", step), text))
 
     def received(self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool) -> None:
-        document = Document(Source("tool", "tool", step, tool), result, arguments)
+        document = self._document(Source("tool", "tool", step, tool), result, arguments)
         self._add(self._tools, document)
         if ok:
             self._successes[tool].documents.append(document)
@@ -65,22 +73,26 @@ class Evidence:
                     Source("tool", "tool", call.step, call.tool),
                     call.result.body["value"],
                 )
-                self._successes[call.tool].documents.append(Document(place, value, call.arguments))
+                self._successes[call.tool].documents.append(
+                    self._document(place, value, call.arguments)
+                )
 
     def carried(self, history: Json, messages: Sequence[Message]) -> None:
         """From the conversation's earlier runs. Their results vouch for nothing in `returned`."""
         working = history.get("working", {})
         for said in filter(None, (working.get("goal"), *working.get("constraints", ()))):
-            self._add(self._user, Document(Source("user", "user", run=said["run"]), said["text"]))
+            self._add(
+                self._user, self._document(Source("user", "user", run=said["run"]), said["text"])
+            )
         given: dict[str, Json] = {}
         for one in messages:
             if isinstance(one, AssistantMessage):
                 given = {call.id: call.arguments for call in one.calls}
             elif isinstance(one, ToolResult):
                 place = Source("tool", "tool", one.step, one.tool, run=one.run)
-                self._add(self._tools, Document(place, one.value, given.get(one.call_id)))
+                self._add(self._tools, self._document(place, one.value, given.get(one.call_id)))
             else:
-                self._add(self._user, Document(Source("user", "user", run=one.run), one.text))
+                self._add(self._user, self._document(Source("user", "user", run=one.run), one.text))
 
     def recalled(self, event: Event) -> None:
         """Long-term memories, or the note of a cut, which may hold a model's summary."""
@@ -91,7 +103,9 @@ class Evidence:
         by_trust = sorted(event.body.get("memories", ()), key=lambda m: _TRUST.index(m["trust"]))
         for one in by_trust:
             place = Source("memory", "memory", run=one["source_run"], memory=one["id"])
-            self._add(self._memories, Document(place._replace(trust=one["trust"]), one["text"]))
+            self._add(
+                self._memories, self._document(place._replace(trust=one["trust"]), one["text"])
+            )
 
     def take_in(self, step: Step) -> None:
         """Once a step is over: the model had seen none of its results when it chose its calls."""
@@ -121,7 +135,7 @@ class Evidence:
         for path, value in leaves(answer):
             if isinstance(value, str):
                 for word in [*identifiers.in_text(_MONEY.sub(" ", value))][:_MOST_IN_TEXT]:
-                    found[word] = self._trace("", word, False)
+                    found[word] = self._trace_word(word)
                 for match in [*_MONEY.finditer(value)][:_MOST_IN_TEXT]:
                     amount = Decimal((match[1] or match[2]).replace(",", ""))
                     found[match[0]] = self._trace("amount", amount, False)
@@ -144,9 +158,18 @@ class Evidence:
             for hit in hits
         )
 
+    def _document(self, place: Source, value: Any, given: Json | None = None) -> Document:
+        if self._unmasked:
+            return Document(place, self._unmasked(value), self._unmasked(given))
+        return Document(place, value, given)
+
     def _add(self, shelf: Shelf, document: Document) -> None:
         shelf.documents.append(document)
         self._all.append(document)
+
+    def _trace_word(self, word: str) -> Source:
+        sources = [self._trace("", one, False) for one in (word, *self.other_names(word))]
+        return next((one for one in sources if one.kind not in ("none", "composed")), sources[0])
 
     def _trace(self, path: str, value: Any, offered: bool) -> Source:
         if value is None or isinstance(value, bool):

@@ -1,6 +1,6 @@
 """Where two runs part: in what the model was asked, in a step, or in how they ended."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from tellwhy.core.jsontext import Json, as_text, dumps
 from tellwhy.core.manifest import is_governed, schema_in
 from tellwhy.core.outcome import message_of
+from tellwhy.core.placeholders import alike
 from tellwhy.core.schema import defaults_in
 from tellwhy.core.state import RunState
 from tellwhy.core.steps import Call, Step
@@ -45,25 +46,28 @@ def in_prompt(before: Json, after: Json) -> Iterator[Json]:
                 yield from _changed(f"{key} of {name}", old[name].get(key), new[name].get(key))
 
 
-def in_step(before: Step, after: Step) -> Iterator[Json]:
+def in_step(before: Step, after: Step, originals: Mapping[str, str] = {}) -> Iterator[Json]:
+    """With `originals`, masking makes no difference. A replay may hide more than its run did."""
     yield from _changed("recalled memory", _recalled(before), _recalled(after))
     yield from _changed("cut of the context", _cuts(before), _cuts(after))
     yield from _changed("state", _state(before), _state(after))
-    if _gist(before) != _gist(after):
+    if _gist(before) != _gist(after) and not alike(_said(before), _said(after), originals):
         yield from _changed("decision", decided(before), decided(after))
         return
     calls = {call.id[6:]: call for call in after.calls}  # an id begins with its step
     for call in before.calls:
         if other := calls.get(call.id[6:]):
-            yield from _in_call(call, before.manifest, other, after.manifest)
+            yield from _in_call(call, before.manifest, other, after.manifest, originals)
     if before.settled and after.settled:
         yield from _changed("notice to the model", _told(before), _told(after))
 
 
-def in_ending(before: RunState, after: RunState) -> Iterator[Json]:
+def in_ending(
+    before: RunState, after: RunState, originals: Mapping[str, str] = {}
+) -> Iterator[Json]:
     if before.status != after.status:
         yield from _changed("ending", _ending(before), _ending(after))
-    elif before.status == "done":
+    elif before.status == "done" and not alike(before.answer, after.answer, originals):
         yield from _changed("answer", before.answer, after.answer)
 
 
@@ -76,6 +80,11 @@ def decided(step: Step, order: Callable[[Json], Json] = dict) -> str:
 
 def _state(step: Step) -> str | None:
     return step.decision.facts.get("state") if step.decision else None
+
+
+def _said(step: Step) -> list[Any]:
+    body = step.decision.body if step.decision else {}
+    return [body.get("text"), *([c["tool"], c.get("arguments")] for c in body.get("calls", ()))]
 
 
 def _gist(step: Step) -> Hashable:
@@ -118,7 +127,9 @@ def _circumstances(run: RunState) -> Json:
     }
 
 
-def _in_call(before: Call, old: Json, after: Call, new: Json) -> Iterator[Json]:
+def _in_call(
+    before: Call, old: Json, after: Call, new: Json, originals: Mapping[str, str]
+) -> Iterator[Json]:
     if not (before.intent and after.intent):
         return
     then, now, tool = before.intent.facts, after.intent.facts, before.tool
@@ -128,9 +139,11 @@ def _in_call(before: Call, old: Json, after: Call, new: Json) -> Iterator[Json]:
             return
         yield from _changed(f"effect of {tool}", then["effect"], now["effect"])
         judged = is_governed(old) and is_governed(new)
-        taken = (_taken(call, of, judged) for call, of in ((before, old), (after, new)))
-        yield from _changed(f"arguments of {tool}", *taken)
-    if all(call.result and call.status != "cancelled" for call in (before, after)):
+        taken = _taken(before, old, judged), _taken(after, new, judged)
+        if not alike(*taken, originals):
+            yield from _changed(f"arguments of {tool}", *taken)
+    ended = all(call.result and call.status != "cancelled" for call in (before, after))
+    if ended and not alike(_result(before), _result(after), originals):
         yield from _changed(f"result of {tool}", _result(before), _result(after))
 
 

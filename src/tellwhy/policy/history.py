@@ -9,6 +9,7 @@ from tellwhy.cel.syntax import ConditionError
 from tellwhy.cel.values import hashable
 from tellwhy.core.events import Event
 from tellwhy.core.jsontext import Json, leaves
+from tellwhy.core.state import RunState
 from tellwhy.core.steps import Call
 
 _COUNTS_AS = "@counts as"  # a field that no condition can name
@@ -88,6 +89,13 @@ class History:
                 self._totals[key] += _total(entries, *key)
             except ConditionError:  # the rule that asks will meet it again
                 del self._totals[key]
+
+
+def unmasked_in_team(run: RunState, value: Any) -> Any:
+    """Put back the originals of a run and of its children, whose calls are in its history too."""
+    for one in run.team():
+        value = one.unmasked(value)
+    return value
 
 
 def _entry(unmasked: Callable[[Any], Any], call: Call) -> Json:

@@ -2,14 +2,18 @@
 
 import hmac
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from tellwhy.core import secrets
-from tellwhy.core.jsontext import Json
-from tellwhy.core.placeholders import PLACEHOLDER, each_text
+from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.placeholders import PLACEHOLDER, Original, digits_of, unmasked
+from tellwhy.privacy.escapes import readings
+from tellwhy.privacy.originals import Found, originals_in
 from tellwhy.privacy.patterns import Literals, Span, keys, may_hold_a_key, personal_data
+
+Finder = Callable[[str, str], Iterable[Span]]  # of a text, and the key that it stood under
 
 # The fields of an event that hold what came from outside. Ids and names of ours stay as they are.
 _CONTENT = {
@@ -18,6 +22,7 @@ _CONTENT = {
     *("reason", "would_reason", "understanding", "plan", "summary", "answer", "cause", "note"),
 }
 _NOT_CONTENT = ("opaque", "tools", "fallbacks", "output", "policy", "workflow", "sources")
+_COMMON_WORD = re.compile(r"[a-z]{1,11}|.{1,5}")  # as the password "postgres" is
 
 
 class Veil:
@@ -29,8 +34,10 @@ class Veil:
         self._secret = b""
         self._own: dict[str, re.Pattern[str]] = {}
         self._known_keys = secrets.known()
-        self._names = {original: name for name, original in originals.items()}
+        self._names: dict[str, str] = {}  # by stored original
+        self._forms: dict[str, list[str]] = {}  # the names of each value, by its text
         self._seen_before = Literals()
+        self._watching = False  # something is in there
         self._filed = 0  # of the originals, which others add to as well
 
     def mask(self, own_patterns: Mapping[str, str], secret: bytes) -> None:
@@ -39,66 +46,152 @@ class Veil:
         self._own = {kind: re.compile(pattern) for kind, pattern in own_patterns.items()}
 
     def hide(self, value: Any) -> Any:
-        return each_text(value, self._hide)
+        return self._thoroughly(lambda: self._hidden(value, self._spans))
 
     def hide_content(self, body: Any) -> Any:
+        return self._thoroughly(lambda: self._content(body))
+
+    def without_keys(self, body: Json, written: str) -> Json:
+        """`written` is the body as JSON, in which a key is far quicker to rule out."""
+        hidden = body
+        if may_hold_a_key(written, self._known_keys):
+            self._file()
+            hidden = self._hidden(body, self._keys)
+        if self.originals and not self.masks:  # a key may stand elsewhere with nothing to mark it
+            hidden = self.hide_content(hidden)
+        return body if hidden is body or hidden == body else hidden
+
+    def watch_for(self, originals: Mapping[str, str]) -> None:
+        """Hide these values wherever they appear. That gives no way to turn their names back."""
+        for name, stored in originals.items():
+            self._watch(name, Original.read(stored))
+
+    def originals_of(self, value: Any) -> dict[str, str]:
+        """Return the originals of what is masked in `value`, or would be."""
+        names = PLACEHOLDER.findall(dumps(self.hide(value))) if self.originals else []
+        return {name: self.originals[name] for name in names if name in self.originals}
+
+    def other_names(self, name: str) -> list[str]:
+        """Return the placeholders of the same value in other forms, such as that of a number."""
+        if name not in self.originals:
+            return []
+        self._file()
+        return [one for one in self._forms[Original.read(self.originals[name]).text] if one != name]
+
+    def _thoroughly(self, hide: Callable[[], Any]) -> Any:
+        """Hide again if a value was found that may also stand, unmarked, earlier in the same."""
+        self._file()
+        hidden = hide()
+        return hide() if self._file() else hidden
+
+    def _file(self) -> bool:
+        """Index the new originals, and tell whether any of them has to be watched for."""
+        new = [*islice(reversed(self.originals.items()), len(self.originals) - self._filed)]
+        self._filed, watched = len(self.originals), False
+        for name, stored in reversed(new):
+            original, kind = Original.read(stored), name.partition("_")[0]
+            self._names.setdefault(stored, name)
+            self._forms.setdefault(original.text, []).append(name)
+            common = kind == "KEY" and _COMMON_WORD.fullmatch(original.text)
+            watched |= not common and self._watch(name, original)
+        return watched
+
+    def _watch(self, name: str, original: Original) -> bool:
+        """Look out for a value if it was found only by its field or by the words around it."""
+        kind, watched = name.partition("_")[0], False
+        for text in dict.fromkeys((original.text, original.written)):
+            alone = keys(text, self._known_keys) if kind == "KEY" else personal_data(text)
+            if kind in self._own or (0, len(text), kind) not in alone:
+                self._seen_before.add(text, kind)
+                self._watching = watched = True
+        return watched
+
+    def _content(self, body: Any) -> Any:
         if isinstance(body, list):
-            return [*map(self.hide_content, body)]
+            return [*map(self._content, body)]
         if not isinstance(body, dict):
             return body
         return {
             key: one if key in _NOT_CONTENT else self._field(key, one) for key, one in body.items()
         }
 
-    def without_keys(self, body: Json, written: str) -> Json:
-        """`written` is the body as JSON, in which a key is far quicker to rule out."""
-        if not may_hold_a_key(written, self._known_keys):
-            return body
-        hidden: Json = each_text(body, lambda text: self._put(text, keys(text, self._known_keys)))
-        return body if hidden == body else hidden
-
     def _field(self, key: str, value: Any) -> Any:
-        return self.hide(value) if key in _CONTENT else self.hide_content(value)
+        return self._hidden(value, self._spans) if key in _CONTENT else self._content(value)
 
-    def _hide(self, text: str) -> str:
-        return self._put(text, self._spans(text))
+    def _hidden(self, value: Any, find: Finder, field: str = "") -> Any:
+        if isinstance(value, str):
+            return self._text(value, [*find(value, field)])
+        if isinstance(value, dict):
+            return {
+                self._hidden(str(key), find): self._hidden(item, find, str(key))
+                for key, item in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [self._hidden(item, find, field) for item in value]
+        digits = digits_of(value).lstrip("-")
+        # A short number is hidden only if it has been before, as a staff number in a text.
+        if len(digits) >= 7 or (len(digits) >= 4 and digits in self._forms):
+            found = next(iter(find(digits, field)), None)
+            return self._placeholder(Original(str(value), value), found[2]) if found else value
+        return value
 
-    def _spans(self, text: str) -> Iterator[Span]:
-        yield from keys(text, self._known_keys)
+    def _keys(self, text: str, field: str) -> Iterable[Span]:
+        return keys(text, self._known_keys, field)
+
+    def _spans(self, text: str, field: str) -> Iterator[Span]:
+        yield from self._keys(text, field)
         for kind, pattern in self._own.items():
             yield from ((*found.span(), kind) for found in pattern.finditer(text) if found[0])
-        # A user's pattern may need words around a value, which a tool's argument no longer has.
-        yield from self._own_originals().found_in(text) if self._own else ()
-        yield from personal_data(text) if self.masks else ()
+        known = [*self._known_in(text)] if self._watching else []
+        yield from (span for span in known if span[2] == "KEY" or span[2] in self._own)
+        if self.masks:
+            yield from personal_data(text, field)
+        yield from known
 
-    def _own_originals(self) -> Literals:
-        new = [*islice(reversed(self.originals.items()), len(self.originals) - self._filed)]
-        self._filed = len(self.originals)
-        for name, original in reversed(new):
-            if (kind := name.partition("_")[0]) in self._own:
-                self._seen_before.add(original, kind)
-        return self._seen_before
+    def _known_in(self, text: str) -> Iterator[Span]:
+        for reading in readings(text):
+            for start, end, kind in self._seen_before.found_in(reading.text):
+                if kind in self._own or _is_whole(reading.text, start, end):
+                    yield reading.place(start), reading.place(end), kind
 
-    def _put(self, text: str, found: Iterator[Span]) -> str:
-        if not (spans := [*found]):
+    def _text(self, text: str, spans: list[Span]) -> str:
+        if not spans:
             return text
-        taken, chosen = bytearray(len(text)), []
+        taken, chosen = bytearray(len(text)), list[Span]()
         for start, end, kind in [(*m.span(), "") for m in PLACEHOLDER.finditer(text)] + spans:
             if not any(taken[start:end]):
                 taken[start:end] = b"\1" * (end - start)
                 chosen += [(start, end, kind)] if kind else []
+        found = [*originals_in(text, sorted(chosen))]
+        hidden = self._put(text, found)
+        if all(original.written == original.value for *_, original in found):
+            return hidden
+        if unmasked(hidden, self.originals) == unmasked(text, self.originals):
+            return hidden
+        # It is no link or JSON, so what looked like an escape is part of the value.
+        literal = [(a, b, kind, Original(text[a:b], text[a:b])) for a, b, kind, _ in found]
+        return self._put(text, literal)
+
+    def _put(self, text: str, found: list[Found]) -> str:
         pieces, at = list[str](), 0
-        for start, end, kind in sorted(chosen):
-            pieces += text[at:start], f"[{self._name(text[start:end], kind)}]"
+        for start, end, kind, original in found:
+            pieces += text[at:start], self._placeholder(original, kind)
             at = end
         return "".join([*pieces, text[at:]])
 
-    def _name(self, original: str, kind: str) -> str:
-        digest = original.encode(errors="surrogatepass")
-        while original not in self._names:
+    def _placeholder(self, original: Original, kind: str) -> str:
+        stored = original.stored
+        digest = stored.encode(errors="surrogatepass")
+        while stored not in self._names:
             digest = hmac.digest(self._secret, digest, "sha256")
             name = f"{kind}_{digest[:4].hex()}"
             # Among 100,000 values two are likely to meet, and one would come back as the other.
-            if self.originals.setdefault(name, original) == original:
-                self._names[original] = name
-        return self._names[original]
+            if self.originals.setdefault(name, stored) == stored:
+                self._names[stored] = name
+        return f"[{self._names[stored]}]"
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    """Tell whether a span is no part of a longer number or word."""
+    first, last = (r"\d" if sign.isdigit() else "[A-Za-z]" for sign in (text[start], text[end - 1]))
+    return not (re.match(first, text[start - 1 : start]) or re.match(last, text[end : end + 1]))

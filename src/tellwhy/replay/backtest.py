@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from tellwhy.core.events import Event
 from tellwhy.core.explanation import Source
@@ -17,7 +18,7 @@ from tellwhy.core.steps import Call
 from tellwhy.evidence.actions import only_reads
 from tellwhy.evidence.sources import Evidence
 from tellwhy.policy.case import Case
-from tellwhy.policy.history import History
+from tellwhy.policy.history import History, unmasked_in_team
 from tellwhy.policy.rules import Policy, Ruling
 from tellwhy.tools.coercion import coerce
 from tellwhy.tools.parameters import InvalidArguments
@@ -38,9 +39,9 @@ class Backtest:
 
     def changes(self, run: RunState) -> Iterator[Json]:
         """`run` is left as it would have gone, so that a blocked call spends no budget."""
-        evidence = Evidence("")
-        names = {original: f"[{name}]" for name, original in run.originals.items()}
-        history = History(lambda v, tool: evidence.returned(names.get(v, v), tool), run.unmasked)
+        unmasked = partial(unmasked_in_team, run)
+        evidence = Evidence("", unmasked)
+        history = History(evidence.returned, unmasked)
         for step in run.steps:
             for at, call in enumerate(step.calls):
                 if call.intent and ("verdict" in call.intent.facts or run.imported):
@@ -83,10 +84,11 @@ def _case(run: RunState, call: Call, intent: Event, history: History) -> Case:
     if "judged" not in intent.body and not is_governed(manifest):
         intent.body["judged"] = _as_received(call, manifest)
     effect: Effect = intent.facts.get("effect") or ("read" if only_reads(call) else "write")
+    sources = run.unmasked(intent.body.get("sources", {}))
     return Case(
         tool=ToolSpec(call.tool, "", {}, effect),
         arguments=run.unmasked(call.received),
-        sources={path: Source(**one) for path, one in intent.body.get("sources", {}).items()},
+        sources={path: Source(**one) for path, one in sources.items()},
         confidence=run.explanation_of(call).get("confidence"),
         agent=manifest.get("attributes", {}) | {"name": run.start.facts["agent"]},
         user=run.unmasked(run.start.body.get("user", {})),

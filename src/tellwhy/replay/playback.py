@@ -192,14 +192,14 @@ class Playback:
         if self._in_a_child and self._in_a_child["step"] == number:
             return self._in_a_child
         if number < self.state.next_step:
-            found += in_step(old, self.state.steps[number - 1])
+            found += in_step(old, self.state.steps[number - 1], self.state.originals)
         return {"step": number, **found[0]} if found else None
 
     def _in_ending(self) -> Json | None:
         record, played = self._record, self.state
         if len(played.decisions) == len(record.decisions) and _cut_short(record):
             return None
-        found = next(in_ending(record, played), None)
+        found = next(in_ending(record, played, played.originals), None)
         if not found and (record.status, record.cause) == ("stopped", played.cause):
             return None
         if not found and record.status == "stopped":  # both stopped, but not alike

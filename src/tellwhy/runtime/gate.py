@@ -4,24 +4,27 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 from tellwhy.core.approvals import has_expired
 from tellwhy.core.events import present
 from tellwhy.core.explanation import Source
-from tellwhy.core.jsontext import Json, dumps
+from tellwhy.core.jsontext import Json, as_text, dumps, leaves
 from tellwhy.core.outcome import failure, interrupted, stub
 from tellwhy.core.placeholders import PLACEHOLDER
 from tellwhy.core.steps import Call, Step
-from tellwhy.core.wording import describe_error, percent
+from tellwhy.core.wording import clip, describe_error, percent
 from tellwhy.evidence.sources import Evidence
 from tellwhy.policy.case import Case
-from tellwhy.policy.history import History
+from tellwhy.policy.history import History, unmasked_in_team
 from tellwhy.policy.rules import ALLOWED, Ruling, not_finite, strictest
 from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.team import Delegate, Parent, child_id, is_judged
+from tellwhy.tools.approved import as_approved
+from tellwhy.tools.nested import with_fresh_iterators
 from tellwhy.tools.parameters import InvalidArguments
 from tellwhy.tools.received import as_received
 from tellwhy.tools.tool import Tool, bind
@@ -31,9 +34,14 @@ from tellwhy.tools.tool import Tool, bind
 class Admitted:
     call: Call
     tool: Tool
-    keywords: Json
+    validated: Json
     repeated: bool  # a process died while running it
     parent: Parent | None = None  # this run, as its child will see it, if the tool is an agent
+
+    @property
+    def keywords(self) -> Json:
+        """What to call the function with. Each attempt gets iterators that nobody has read."""
+        return {name: with_fresh_iterators(value) for name, value in self.validated.items()}
 
 
 class Gate:
@@ -51,15 +59,21 @@ class Gate:
         self._parent = parent
         self._above = [*parent.line()] if parent else []
         self._governed = setup.governed or any(one.setup.governed for one in self._above)
-        self._evidence = Evidence(recorder.veil.hide(setup.instructions))
-        if setup.plan:
-            self._evidence.told(recorder.veil.hide(setup.plan.written["states"]))
-        self._evidence.carried(self._state.history, self._state.messages[: self._state.opening])
-        self._evidence.heard(self._state.start.body["prompt"])
+        self._unmasked = partial(unmasked_in_team, self._state)
         gate = weakref.proxy(self)  # with no cycle, a run's memory is freed as soon as it ends
-        self._history = History(
-            lambda value, tool: gate._returned(value, tool), lambda value: gate._unmasked(value)
-        )
+        instructions = recorder.veil.hide(setup.instructions)
+        self._evidence = self._clear = Evidence(instructions)
+        self._evidence.other_names = recorder.veil.other_names
+        self._evidences = [self._evidence]
+        if recorder.veil.masks:  # a policy judges by the originals, and the record quotes none
+            self._clear = Evidence(instructions, self._unmasked)
+            self._evidences.append(self._clear)
+        for evidence in self._evidences:
+            if setup.plan:
+                evidence.told(recorder.veil.hide(setup.plan.written["states"]))
+            evidence.carried(self._state.history, self._state.messages[: self._state.opening])
+            evidence.heard(self._state.start.body["prompt"])
+        self._history = History(lambda value, tool: gate._returned(value, tool), self._unmasked)
         self._denied: list[tuple[str, Json]] = []
         self._prepared = 0  # steps whose memories and cuts are in the evidence
         self._latest_child: Gate | None = None
@@ -71,16 +85,19 @@ class Gate:
         """With what the latest step was shown before it decided."""
         for step in self._state.steps[self._prepared :]:
             for event in step.cuts + step.recalls:
-                self._evidence.recalled(event)
+                for evidence in self._evidences:
+                    evidence.recalled(event)
         self._prepared = len(self._state.steps)
         return self._evidence
 
     def take_in(self, step: Step) -> None:
         calls = step.calls
         self.evidence.take_in(step)
+        if self._clear is not self._evidence:
+            self._clear.take_in(step)
         if self._state.children:
             below = [*self._state.below(calls)]
-            self._evidence.vouched(below)
+            self._clear.vouched(below)
             calls = calls + below
         self._history.add(calls)
         for call in calls:
@@ -106,11 +123,14 @@ class Gate:
         if not is_judged(tool):
             self._begin_unjudged(call, tool, arguments)
             return Admitted(call, tool, keywords, False, parent) if parent else None
-        sources = self._trace(arguments, tool.parameters)
-        judged = as_received(tool, keywords) if self._governed else arguments
+        as_before = self._as_before(call, tool, arguments, keywords)
+        unchanged = call.asked is not None and as_before is not None
+        keywords = as_before or keywords
+        # A reconcile function has to look for the very id that a default factory made.
+        judged = as_received(tool, keywords) if self._governed or tool.reconcile else arguments
+        sources, recorded = self._sources(arguments, tool.parameters)
         ruling = self._judge(call, arguments, judged, sources)
-        arguments, judged = self._masked(arguments), self._masked(judged)
-        unchanged = call.asked is not None and _same(call.asked.body, arguments, judged)
+        arguments, judged = self._masked([arguments, judged])
         if call.question and unchanged and ruling.verdict != "block":
             return None  # a person was asked, and a looser policy does not answer for them
         approved = unchanged and call.approval is not None and not has_expired(call)
@@ -128,7 +148,7 @@ class Gate:
             arguments,
             goes="stubbed" if stubbed else "started" if starts else None,
             judged=judged if judged != arguments else None,
-            sources={path: source.recorded() for path, source in sources.items()},
+            sources={path: source.recorded() for path, source in recorded.items()},
             repairs=repairs,
         )
         if stubbed:
@@ -144,30 +164,69 @@ class Gate:
             facts = {"effect": "read", "question": True, "expires_in": self._setup.approval_expiry}
             entries.check(self._recorder, call, facts, arguments, reason=arguments["question"])
 
-    def _trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
+    def _as_before(self, call: Call, tool: Tool, arguments: Json, keywords: Json) -> Json | None:
+        """Return the keywords that a person was asked about, or that an earlier try was given.
+
+        None if they have changed since, as they do if a validator reads a rate.
+        """
+        if not (check := call.asked or call.intent):
+            return None
+        self._recorder.veil.hide(as_received(tool, keywords))  # no vault holds a key among them
+        then = self._state.unmasked(check.body)
+        if then["arguments"].keys() != arguments.keys():
+            return None
+        return as_approved(tool, arguments, keywords, then.get("judged") or then["arguments"])
+
+    def _sources(
+        self, arguments: Json, schema: Json
+    ) -> tuple[dict[str, Source], dict[str, Source]]:
+        """Return the arguments' sources for the policy, and the same for the record."""
+        masked = self._trace(arguments, schema, clear=False)
+        if self._clear is self._evidence or not self._state.originals:
+            return masked, masked
+        clear = self._trace(arguments, schema, clear=True)
+        recorded = {
+            path: self._masked_source(source, masked.get(path), value)
+            for (path, value), source in zip(
+                dict(leaves(self._masked(arguments))).items(), clear.values(), strict=True
+            )
+        }
+        return clear, recorded
+
+    def _masked_source(self, source: Source, in_masked: Source | None, value: Any) -> Source:
+        """A quote of the originals may cut a value in two, and no pattern would find the half."""
+        field, formula = self._masked([source.field, source.formula])
+        source = source._replace(field=field, formula=formula)
+        if in_masked and in_masked._replace(quote=source.quote, near=source.near) == source:
+            return in_masked
+        if source.near:
+            return Source(source.kind)
+        return source._replace(quote=source.quote and clip(as_text(value), 120))
+
+    def _trace(self, arguments: Json, schema: Json, *, clear: bool) -> dict[str, Source]:
         """A child's request is no user's word. What it took from there is traced in its parent."""
-        sources = self.evidence.trace(self._masked(arguments), schema)
+        evidence = self.evidence
+        if clear and self._clear is not evidence:
+            sources = self._clear.trace(arguments, schema)
+        else:
+            sources = evidence.trace(self._masked(arguments), schema)
         if not self._parent:
             return sources
         handed = [path for path, one in sources.items() if one.origin == "user" and not one.step]
-        above = self._parent.gate._trace(arguments, schema) if handed else {}
+        above = self._parent.gate._trace(arguments, schema, clear=clear) if handed else {}
         id = self._parent.recorder.state.id
         found = (path for path in handed if path in above)
         return sources | {path: above[path]._replace(run=above[path].run or id) for path in found}
 
     def _returned(self, value: object, tool: str) -> bool:
-        child, own = self._latest_child, self._evidence.returned(self._masked(value), tool)
+        wanted = self._masked(value) if self._clear is self._evidence else value
+        child, own = self._latest_child, self._clear.returned(wanted, tool)
         return own or bool(child and child._returned(value, tool))
 
     def _masked(self, value: Any) -> Any:
         """As the record has it. With no originals, nothing in this run was ever hidden."""
         veil = self._recorder.veil
         return veil.hide(value) if veil.originals or veil.masks else value
-
-    def _unmasked(self, value: Any) -> Any:
-        for run in self._state.team():
-            value = run.unmasked(value)
-        return value
 
     def _tool(self, call: Call) -> Tool | None:
         offered = self._setup.all_tools if "instead_of" in call.decided else self._setup.tools
@@ -178,7 +237,9 @@ class Gate:
         return offered.get(call.tool)
 
     def _bind(self, call: Call, tool: Tool) -> tuple[Json, Json, list[str]] | None:
-        given = self._state.unmasked(call.decided.get("arguments", {}))
+        written, veil = call.decided.get("arguments", {}), self._recorder.veil
+        veil.watch_for(veil.originals_of(written))  # the tool may repeat what it is handed
+        given = self._state.unmasked(written)
         try:
             if "problem" in call.decided:
                 raise InvalidArguments(call.decided["problem"])
@@ -275,9 +336,3 @@ class Gate:
         if ruling.verdict == "block":
             problem = f"Blocked by policy, so {tool.name} did not run: {ruling.reason}"
             entries.finish(self._recorder, call, failure("blocked", "blocked", problem))
-
-
-def _same(asked: Json, arguments: Json, judged: Json) -> bool:
-    """Also after the tool's validators, which may read a rate that has changed meanwhile."""
-    then = asked.get("judged") or asked["arguments"]
-    return asked["arguments"] == arguments and all(then.get(k) == judged.get(k) for k in arguments)

@@ -30,6 +30,7 @@ from tellwhy.runtime.request_logs import SideLog, StepLog
 from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.team import Delegate, outcome_of
 from tellwhy.runtime.voting import Ballot, count_votes
+from tellwhy.tools.approved import with_defaults
 from tellwhy.tools.running import reconcile, run_tool
 from tellwhy.tools.tool import Tool
 
@@ -102,7 +103,9 @@ class Live:
     async def perform(self, admitted: Admitted) -> Outcome:
         call, tool = admitted.call, admitted.tool
         if isinstance(tool, Delegate) and (parent := admitted.parent):
-            return outcome_of(await tool.run(parent, *tool.opening(parent, admitted.keywords)))
+            child = await tool.run(parent, *tool.opening(parent, admitted.keywords))
+            self._recorder.veil.watch_for(child.originals)  # its answer may hold them, unmarked
+            return outcome_of(child)
         sure = not admitted.repeated
         for attempt in count(1):
             self._recorder.make_sure()
@@ -137,7 +140,8 @@ class Live:
         await asyncio.sleep(seconds)
 
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
-        return await reconcile(tool, self._recorder.state.unmasked(call.arguments), self._key(call))
+        arguments, received = self._recorder.state.unmasked([call.arguments, call.received])
+        return await reconcile(tool, with_defaults(tool, arguments, received), self._key(call))
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
         memory, scope, began = self._setup.memory, self._recorder.state.scope, time.perf_counter()

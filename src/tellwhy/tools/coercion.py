@@ -119,6 +119,8 @@ def _convert(value: Any, schema: Json) -> Any:
             pass
         case "string", int():
             converted = str(value)
+        case "string", float() if value.is_integer() and 10**6 <= value <= 2**53:
+            converted = str(int(value))  # a phone or card number, as a spreadsheet gives it
         case "integer" | "number", str() | float():
             converted = _number(str(value))
         case "boolean", str() | int():

@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import operator
 import re
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, get_type_hints
+from collections.abc import Callable, Iterable, Iterator
+from types import GenericAlias, UnionType
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -13,6 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from tellwhy.core.errors import UsageError
 from tellwhy.core.jsontext import Json
+from tellwhy.tools.nested import with_fresh_iterators
 from tellwhy.tools.parameters import KEY, InvalidArguments, Parameters, defaults_of
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -78,10 +81,12 @@ class Signature(Parameters):
     def validate(self, arguments: Json) -> Json:
         values = _validated(self._model, arguments, None if self._open else "forbid")
         return {
-            parameter.name: getattr(values, f"field_{index}")
+            parameter.name: _read_whole(parameter.name, getattr(values, f"field_{index}"))
             for index, parameter in enumerate(self._parameters)
             # The function keeps its own default, unless that is a pydantic `Field`.
-            if parameter.name in arguments or isinstance(parameter.default, FieldInfo)
+            if parameter.name in arguments
+            or parameter.default is parameter.empty
+            or isinstance(parameter.default, FieldInfo)
         }
 
     def _parameters_of(self, function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -106,7 +111,7 @@ class Signature(Parameters):
         if name == "self":
             raise self._unsupported("it is an unbound method. Use tool(instance.method)")
         default = ... if parameter.default is parameter.empty else parameter.default
-        annotation = self._annotation(parameter, defined)
+        annotation = _with_iterables(self._annotation(parameter, defined))
         described = Field(alias=name, description=note) if note else Field(alias=name)
         field: Any = (Annotated[annotation, described], default)
         try:
@@ -144,6 +149,25 @@ def _validated(
         return model.model_validate(arguments, extra=extra)
     except ValidationError as error:
         raise InvalidArguments.at((e["loc"], e["msg"]) for e in error.errors()) from None
+
+
+def _with_iterables(annotation: Any) -> Any:
+    """pydantic does not take `Iterator`, though what it makes for an `Iterable` is one."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    changed = tuple(map(_with_iterables, inner))
+    if (origin or annotation) is Iterator:
+        return GenericAlias(Iterable, changed or (Any,))
+    if all(map(operator.is_, changed, inner)):
+        return annotation
+    return functools.reduce(operator.or_, changed) if origin is UnionType else origin[changed]
+
+
+def _read_whole(name: str, value: Any) -> Any:
+    """Read each iterable now. pydantic would check its items only while the function runs."""
+    try:
+        return with_fresh_iterators(value)
+    except ValidationError as error:
+        raise InvalidArguments.at(((name, *e["loc"]), e["msg"]) for e in error.errors()) from None
 
 
 def _definition(function: Any) -> Any:
