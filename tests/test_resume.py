@@ -49,14 +49,16 @@ def crash():
 
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)  # the benchmark uses no other
-@pytest.mark.parametrize("options", [["--every-moment"], ["--kills", "40", "--seed", "7"]])
-def test_a_run_killed_anywhere_repeats_no_write_and_loses_no_event(options):
+@pytest.mark.parametrize(
+    "options", [["--every-moment", "--only", "kill"], ["--faults", "40", "--seed", "7"]]
+)
+def test_a_run_disturbed_anywhere_repeats_no_write_and_loses_no_event(options):
     command = [sys.executable, "-m", "bench.crashes", *options]
 
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
 
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout.splitlines()[0])["kills"] >= 40
+    assert json.loads(done.stdout.splitlines()[0])["faults"] >= 40
 
 
 @pytest.mark.parametrize(("word", "payments"), [("--happened", 1), ("--not-happened", 2)])

@@ -197,7 +197,9 @@ class Agent:
         self, run_id: str, *, reply: str | None = None, accept_changes: bool = False
     ) -> Run:
         """`resume`, on the caller's event loop."""
-        self._runner.reply(run_id, reply, "")
+        from tellwhy.core.threads import off_loop
+
+        await off_loop(lambda: self._runner.reply(run_id, reply, ""))
         return await self._runner.resume(run_id, accept_changes, None)
 
     def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:

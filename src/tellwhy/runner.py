@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import weakref
 from collections.abc import Coroutine, Mapping
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self, TypeVar
@@ -13,6 +14,7 @@ from tellwhy.core.errors import RunHeld, UsageError
 from tellwhy.core.events import LONGEST_TEXT, present, run_id
 from tellwhy.core.jsontext import Json, plain_mapping
 from tellwhy.core.state import RunState
+from tellwhy.core.threads import off_loop
 from tellwhy.core.wording import checked_name, clip
 from tellwhy.db.connection import Duplicate
 from tellwhy.db.location import Db, locate
@@ -68,8 +70,14 @@ class Runner:
         return Job(work).result()
 
     async def run(self, opening: Json, listener: Listener | None) -> Run:
-        setup, turn = self.today(), self._turn(opening)
-        with self._begin(setup, turn.facts, opening | turn.body, turn.originals) as recorder:
+        setup = self.today()
+
+        def begin() -> Recorder:
+            turn = self._turn(opening)
+            return self._begin(setup, turn.facts, opening | turn.body, turn.originals)
+
+        reads_journal = "conversation" in opening or setup.mask is not None
+        async with await off_loop(begin) if reads_journal else begin() as recorder:
             recorder.listener = listener
             await Loop(setup, recorder).run()
         return await self.outcome(recorder.state)
@@ -103,8 +111,8 @@ class Runner:
     async def fork(self, plan: forks.Fork, listener: Listener | None) -> Run:
         setup = forks.adapted(self.today(), plan.settings)
         parent = plan.parent
-        with self._begin(
-            setup, {"parent_id": parent.id}, plan.opening, parent.originals
+        async with await off_loop(
+            lambda: self._begin(setup, {"parent_id": parent.id}, plan.opening, parent.originals)
         ) as recorder:
             recorder.listener = listener
             plan.seed(recorder)
@@ -113,16 +121,20 @@ class Runner:
 
     async def resume(self, name: str, accept_changes: bool, listener: Listener | None) -> Run:
         self.today()  # a broken policy is refused before the run is claimed
-        with await resuming.reopen(self.store, self.store.root(name)) as recorder:
+        root = await off_loop(lambda: self.store.root(name))
+        async with await resuming.reopen(self.store, root) as recorder:
             if recorder.state.resumable:
                 recorder.listener = listener
-                await self.reopened(recorder, accept_changes).run()
+                await (await self.reopened(recorder, accept_changes)).run()
         return await self.outcome(recorder.state)
 
-    def reopened(self, recorder: Recorder, accept_changes: bool, **facts: int) -> Loop:
+    async def reopened(self, recorder: Recorder, accept_changes: bool, **facts: int) -> Loop:
         setup = forks.adapted(self.setup, recorder.state.fork)
         accepted = accept_changes or not recorder.state.steps
-        resuming.prepare(recorder, setup, self.launching(), facts, accept_changes=accepted)
+        launched = self.launching()
+        await off_loop(
+            lambda: resuming.prepare(recorder, setup, launched, facts, accept_changes=accepted)
+        )
         return Loop(setup, recorder)
 
     def reply(self, name: str, text: str | None, by: str) -> None:
@@ -173,7 +185,7 @@ class Runner:
         if self.setup.memory:
             from tellwhy.runtime.remembering import remember
 
-            state = remember(self.store, state)
+            state = await off_loop(partial(remember, self.store, state))
         return Run(state, None if alone else self.setup.output, for_its_caller=True)
 
     def plan_fork(

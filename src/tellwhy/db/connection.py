@@ -9,11 +9,24 @@ from typing import Any, Protocol
 from tellwhy.core.errors import JournalError
 from tellwhy.core.jsontext import Json
 
+PATIENCE = 30  # seconds to wait for a locked file
+
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 
 class NoJournal(JournalError):
     """There is none yet, or another process is only just making it."""
+
+
+class Busy(JournalError):
+    """Another holds the journal, and nothing was done. It can be tried again."""
+
+    @classmethod
+    def at(cls, place: object) -> "Busy":
+        return cls(
+            f"Cannot use the journal {place}: database is locked. Another program holds it. "
+            "Close that and try again."
+        )
 
 
 class Duplicate(JournalError):
@@ -45,15 +58,22 @@ class Record(Protocol):
 
 
 class Connection(Protocol):
-    skew: float  # seconds by which the database's clock is ahead of this machine's
-    keeps: bool  # it will see later changes, and so is worth keeping
+    @property
+    def keeps(self) -> bool:
+        """Whether it will see later changes, and so is worth keeping."""
+
+    def now(self) -> float:
+        """The time by the database's clock, which all its processes share."""
 
     def select(self, query: str, parameters: Parameters = (), /) -> list[Record]: ...
     def execute(self, query: str, parameters: Parameters = (), /) -> object: ...
     def executemany(self, query: str, rows: Iterable[Parameters], /) -> object: ...
 
     def begin(self, *, durable: bool) -> None:
-        """Any commit survives a killed process. A `durable` one survives a power cut too."""
+        """Any commit survives a killed process. A `durable` one survives a power cut too.
+
+        It does not wait for a SQLite file's lock, but raises `Busy`.
+        """
 
     def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
         """Whether a statement, as a transaction of its own, wrote anything. It may be declined."""

@@ -1,38 +1,41 @@
-"""One database. It is opened on first use, and may be shared by threads."""
+"""One database. It is opened on first use, may be shared by threads, and survives a fork."""
 
 import os
 import threading
+import time
 import weakref
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tellwhy.core.errors import UsageError
-from tellwhy.db.connection import Connection, NoJournal, Parameters, Record
+from tellwhy.db.connection import PATIENCE, Busy, Connection, NoJournal, Parameters, Record
 from tellwhy.db.location import Location
-from tellwhy.db.sqlite import opening
+from tellwhy.db.sqlite import locks, opening
+
+T = TypeVar("T")
 
 
 class Database:
+    """With `wait=False`, a write raises `Busy` where it would hold up an event loop."""
+
     def __init__(self, location: Location) -> None:
         self.location = location
-        self._lock = threading.Lock()
-        self._connections: dict[tuple[int, bool], Connection] = {}
+        self._reader = _Slot(location, write=False)
+        self._writer = _Slot(location, write=True)
         # Also at exit: closing folds SQLite's log into its file, which is then whole.
-        weakref.finalize(self, _close, self._connections, self._lock)
+        weakref.finalize(self, _close, self._reader, self._writer)
 
     def exists(self) -> bool:
         """Before the first run or memory there is no journal, and so nothing to find."""
         try:
-            with self._using(write=False):
-                return True
+            return self._reader.use(lambda _: True)
         except NoJournal:
             return False
 
     def select(self, query: str, *parameters: Any) -> list[Record]:
-        with self._using(write=False) as connection:
-            return connection.select(query, parameters)
+        return self._reader.use(lambda connection: connection.select(query, parameters))
 
     def setting(self, name: str, *, default: str) -> str:
         """The first to ask for it decides its value."""
@@ -48,55 +51,90 @@ class Database:
             connection.execute("UPDATE settings SET value = ? WHERE name = ?", (value, name))
 
     def size(self) -> int:
-        with self._using(write=False) as connection:
-            return connection.size()
+        return self._reader.use(lambda connection: connection.size())
 
     def purge(self, *, rewrite: bool) -> bool:
-        with self._using(write=True) as connection:
-            return connection.purge(rewrite=rewrite)
+        return self._writer.use(lambda connection: connection.purge(rewrite=rewrite))
 
     @contextmanager
-    def writing(self, *, durable: bool = False, create: bool = False) -> Iterator[Connection]:
-        with self._lock, _explaining(self.location):
-            connection = self._connection(write=True, create=create)
+    def writing(
+        self, *, durable: bool = False, create: bool = False, wait: bool = True
+    ) -> Iterator[Connection]:
+        with ExitStack() as stack:
+            yield _retrying(
+                lambda: stack.enter_context(self._transaction(durable, create, wait)), wait
+            )
+
+    def attempt(self, query: str, parameters: Parameters, *, durable: bool, wait: bool) -> bool:
+        """Run a statement as a transaction of its own, and say whether it wrote anything."""
+        return self._writer.use(lambda one: one.attempt(query, parameters, durable), wait)
+
+    @contextmanager
+    def _transaction(self, durable: bool, create: bool, wait: bool) -> Iterator[Connection]:
+        with self._writer.taken(create, wait) as connection:
             try:
                 connection.begin(durable=durable)
                 yield connection
                 connection.commit()
             except BaseException:
-                connection.rollback()
+                if connection.keeps:  # else it has closed itself
+                    connection.rollback()
                 raise
 
-    def attempt(self, query: str, parameters: Parameters, *, durable: bool) -> bool:
-        """Whether a statement, as a transaction of its own, wrote anything."""
-        with self._lock:
-            try:  # not `_explaining`, since every step comes here twice
-                return self._connection(write=True, create=False).attempt(
-                    query, parameters, durable
-                )
-            except opening.ERRORS as error:
-                raise opening.explained(error, self.location) from error
+
+class _Slot:
+    """A connection, which one thread uses at a time."""
+
+    def __init__(self, location: Location, *, write: bool) -> None:
+        self.location = location
+        self.lock = threading.Lock()
+        self.connection: Connection | None = None
+        self._write = write
+        with _registering:
+            _slots.add(self)
+
+    def use(self, work: Callable[[Connection], T], wait: bool = True) -> T:
+        def attempt() -> T:
+            with self.taken(False, wait) as connection:
+                return work(connection)
+
+        return _retrying(attempt, wait)
 
     @contextmanager
-    def _using(self, *, write: bool) -> Iterator[Connection]:
-        with self._lock, _explaining(self.location):
-            yield self._connection(write=write, create=False)
+    def taken(self, create: bool, wait: bool) -> Iterator[Connection]:
+        """Only an open file is quick. Opening one may migrate it, and a server may be far away."""
+        if not self.lock.acquire(blocking=wait):
+            raise Busy.at(self.location)
+        try:
+            if self.connection and not self.connection.keeps:
+                self.close()
+            if not wait and not (self.connection and isinstance(self.location, Path)):
+                raise Busy.at(self.location)
+            if not self.connection:
+                self.connection = _connect(self.location, write=self._write, create=create)
+            yield self.connection
+        except opening.ERRORS as error:
+            raise opening.explained(error, self.location) from error
+        finally:
+            self.lock.release()
 
-    def _connection(self, *, write: bool, create: bool) -> Connection:
-        key = os.getpid(), write  # a connection must not cross a fork
-        if known := self._connections.get(key):
-            if known.keeps:
-                return known
-            self._connections.pop(key).close()
-        self._connections[key] = _connect(self.location, write=write, create=create)
-        return self._connections[key]
+    def close(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection:
+            connection.close()
 
 
 @contextmanager
 def reading(location: Location) -> Iterator[Connection]:
     """A connection of its own, for work that takes long or leaves it changed."""
-    with _explaining(location), closing(_connect(location, write=False, create=False)) as one:
-        yield one
+    slot = _Slot(location, write=False)
+    # Out of its slot, a fork neither waits for it nor closes it.
+    connection, slot.connection = slot.use(lambda connection: connection), None
+    try:
+        with closing(connection):
+            yield connection
+    except opening.ERRORS as error:
+        raise opening.explained(error, location) from error
 
 
 def _connect(location: Location, *, write: bool, create: bool) -> Connection:
@@ -118,17 +156,57 @@ def postgres_installed() -> None:
         ) from None
 
 
-@contextmanager
-def _explaining(location: Location) -> Iterator[None]:
-    try:
-        yield
-    except opening.ERRORS as error:
-        raise opening.explained(error, location) from error
+def _retrying(work: Callable[[], T], wait: bool) -> T:
+    """Wait for a locked file between attempts, so that no lock of ours is held meanwhile."""
+    deadline, pause = time.monotonic() + PATIENCE, 0.001
+    while True:
+        try:
+            return work()
+        except Busy:
+            if not wait or time.monotonic() > deadline:
+                raise
+        time.sleep(pause)
+        pause = min(2 * pause, 0.02)
 
 
-def _close(connections: dict[tuple[int, bool], Connection], lock: threading.Lock) -> None:
-    if lock.acquire(timeout=1):
-        for write in (False, True):
-            if connection := connections.pop((os.getpid(), write), None):
-                connection.close()
-        lock.release()
+def _close(*slots: _Slot) -> None:
+    for slot in slots:
+        if slot.lock.acquire(timeout=1):
+            slot.close()
+            slot.lock.release()
+
+
+_slots: weakref.WeakSet[_Slot] = weakref.WeakSet()
+_registering = threading.RLock()
+_held_for_fork: list[_Slot] = []
+
+
+def _before_fork() -> None:
+    """Close every file: SQLite's connections in a child would count on its parent's locks."""
+    _registering.acquire()
+    for slot in [*_slots]:
+        if isinstance(slot.location, Path) and slot.lock.acquire(timeout=PATIENCE):
+            _held_for_fork.append(slot)
+            slot.close()
+    locks.opening.acquire()
+
+
+def _after_fork() -> None:
+    locks.opening.release()
+    while _held_for_fork:
+        _held_for_fork.pop().lock.release()
+    _registering.release()
+
+
+def _after_fork_in_child() -> None:
+    """A server's connection stays its parent's. Dropping it here sends nothing."""
+    locks.close_inherited()
+    _after_fork()
+    for slot in _slots:
+        slot.lock, slot.connection = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+    )

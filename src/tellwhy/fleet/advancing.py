@@ -9,6 +9,7 @@ from datetime import datetime
 from tellwhy.core.approvals import expiry
 from tellwhy.core.events import OPEN, present
 from tellwhy.core.state import RunState
+from tellwhy.core.threads import off_loop
 from tellwhy.journal import wakeups
 from tellwhy.runner import Runner
 from tellwhy.runtime import entries, resuming
@@ -28,14 +29,14 @@ class Advancer:
 
     async def advance(self, run_id: str) -> tuple[RunState | None, float | None]:
         """Its state if it moved, and the seconds until it needs a worker without being woken."""
-        if not (token := wakeups.token_of(self._store, run_id)):
+        if not (token := await off_loop(lambda: wakeups.token_of(self._store, run_id))):
             return None, None
         async with AsyncExitStack() as held:
-            recorder = held.enter_context(await resuming.reopen(self._store, run_id))
+            recorder = await held.enter_async_context(await resuming.reopen(self._store, run_id))
             state, before = recorder.state, recorder.state.last
             crashes, agent = _crashes(state), self._agent_for(state)
             if crashes >= MOST_CRASHES:
-                self._give_up(recorder, crashes)
+                await off_loop(lambda: self._give_up(recorder, crashes))
             elif state.status in OPEN:
                 # A crash takes other runs with it. Taking turns shows which one is the cause.
                 if crashes == MOST_CRASHES - 1:
@@ -45,15 +46,16 @@ class Advancer:
                 except Handover:
                     return state, 0
         await agent.outcome(state)
-        return state if state.last is not before else None, self._rest(state, token)
+        pause = await off_loop(lambda: self._rest(state, token))
+        return state if state.last is not before else None, pause
 
     async def _carry_on(self, agent: Runner, recorder: Recorder, crashes: int) -> None:
         agent.today()
         recorder.stopping = self._stopping
-        loop = agent.reopened(recorder, False, **present(crashes=crashes or None))
+        loop = await agent.reopened(recorder, False, **present(crashes=crashes or None))
         if crashes:  # the attempt is counted before it can crash
             recorder.wake()
-            recorder.commit()
+            await recorder.save()
         await loop.run()
 
     def _agent_for(self, run: RunState) -> Runner:

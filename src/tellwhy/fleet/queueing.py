@@ -6,6 +6,7 @@ import time
 from functools import lru_cache
 
 from tellwhy.core.jsontext import Json
+from tellwhy.core.threads import off_loop
 from tellwhy.fleet.temporal import NoTemporal, Temporal, queue_of
 from tellwhy.journal import wakeups
 from tellwhy.journal.store import Store
@@ -20,10 +21,12 @@ _reached = lru_cache(8)(Temporal)  # so that many submissions share a connection
 async def submit(agent: Runner, opening: Json, key: str | None, address: str | None) -> Run:
     """The run is queued once the journal has it. Telling Temporal only makes it start sooner."""
     temporal, store = _reached(address), agent.store
-    queue = queue_of(store, agent.name)
-    run = agent.queue(opening, key, queue)
+    queue = await off_loop(lambda: queue_of(store, agent.name))
+    run = await off_loop(lambda: agent.queue(opening, key, queue))
     deadline = time.monotonic() + PATIENCE
-    while run.status == "queued" and (token := wakeups.token_of(store, run.id)):
+    while run.status == "queued":
+        if not (token := await off_loop(lambda: wakeups.token_of(store, run.id))):
+            break
         try:
             await tell(temporal, store, queue, {run.id: token})
             break

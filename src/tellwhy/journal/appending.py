@@ -1,5 +1,6 @@
 """Write events, and in the same transaction all that has to change with them."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -69,16 +70,17 @@ class Append:
     wakes: str | None = None  # the run whose worker must hear of this
 
 
-def write_at_once(database: Database, append: Append, *, durable: bool) -> bool:
+def write_at_once(database: Database, append: Append, *, durable: bool, wait: bool) -> bool:
     """Most commits are a few events and nothing else, and one statement does for those.
 
     False if this one needs `write`, as it does once the run is cancelled or taken over.
     """
     rows, lease = append.rows, append.lease
     more = append.first or append.last or append.derived or append.sealed
-    if more or not (query := _WHILE_HELD.get(len(rows))):
+    if more or lease.process != os.getpid() or not (query := _WHILE_HELD.get(len(rows))):
         return False
-    return database.attempt(query, (*sum(rows, ()), lease.run_id, lease.token), durable=durable)
+    values = (*sum(rows, ()), lease.run_id, lease.token)
+    return database.attempt(query, values, durable=durable, wait=wait)
 
 
 def write(connection: Connection, appends: Sequence[Append]) -> None:

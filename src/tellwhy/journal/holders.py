@@ -1,30 +1,83 @@
-"""Name this process so that another one can tell, at once, when it has died."""
+"""Name this process so that another one can tell whether it is running, frozen or gone."""
 
 import functools
+import hashlib
 import os
 import socket
 from pathlib import Path
+from typing import Literal
+
+State = Literal["running", "frozen", "gone", "unknown"]
 
 
 def this_process() -> str:
-    return f"process {os.getpid()} on {socket.gethostname()}\n{_namespace()}\n{os.getpid()}"
+    """Name this process in a lease: for people, then its start, its namespace and its id."""
+    return _holder(os.getpid())
 
 
 def describe(holder: str) -> str:
     return holder.partition("\n")[0]
 
 
-def has_died(holder: str) -> bool:
-    """False wherever that cannot be proved. Its lease then has to lapse."""
-    namespace, process = holder.split("\n")[-2:]
+def state_of(holder: str) -> State:
+    *_, started, namespace, process = holder.split("\n")
     if not namespace or namespace != _namespace():
-        return False
+        return "unknown"
+    return _state(int(process), started)
+
+
+def mark() -> str:
+    """Name this process in an event, where a machine's name has no place."""
+    return _mark(os.getpid())
+
+
+def state_of_marked(mark: str) -> State:
+    namespace, process, started = mark.split(" ")
+    if not _namespace() or namespace != _digest(_namespace()):
+        return "unknown"
+    return _state(int(process), started)
+
+
+@functools.cache
+def _holder(process: int) -> str:
+    name = f"process {process} on {socket.gethostname()}"
+    return f"{name}\n{_status(process)[1]}\n{_namespace()}\n{process}"
+
+
+@functools.cache
+def _mark(process: int) -> str:
+    return f"{_digest(_namespace())} {process} {_status(process)[1]}"
+
+
+def _state(process: int, started: str) -> State:
+    """`started` tells it from a later process with its id. A lease of format 1 does not have it."""
     try:
-        os.kill(int(process), 0)
-        # A killed process lingers as a zombie until its parent has noticed.
-        return Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"Z"
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return "gone"
+    except PermissionError:
+        pass  # it is another user's
+    letter, since = _status(process)
+    if letter == "Z":  # a killed process lingers until its parent has noticed
+        return "gone"
+    if not (since and started.isdigit()):
+        return "unknown"
+    if since != started:
+        return "gone"
+    return "frozen" if letter in "Tt" else "running"
+
+
+def _status(process: int) -> tuple[str, str]:
+    """Its state's letter and its start in ticks since boot, which no change of the clock moves."""
+    try:
+        fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return "", ""
+    return fields[0], fields[19]
+
+
+def _digest(namespace: str) -> str:
+    return hashlib.sha256(namespace.encode()).hexdigest()[:12]
 
 
 @functools.cache

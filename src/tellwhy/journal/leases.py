@@ -13,7 +13,9 @@ from dataclasses import dataclass, field
 
 from tellwhy.core.errors import JournalError, RunHeld
 from tellwhy.core.jsontext import Json, dumps
-from tellwhy.db.connection import Connection
+from tellwhy.core.threads import Lock, after_fork
+from tellwhy.db.connection import Connection, NoJournal
+from tellwhy.db.database import Database
 from tellwhy.journal import holders
 
 LEASE_SECONDS = 10.0
@@ -39,24 +41,39 @@ class Lease:
         return abs(time.time() - self.renewed) > LEASE_SECONDS / 4
 
 
+# This process's own, by token. One that is not here was left by a commit that broke off.
+_ours: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+
+
 def claim(connection: Connection, lease: Lease) -> None:
     """Take the lease, or raise `RunHeld`. A cancel that its last holder missed is kept."""
     connection.lock(lease.run_id)
-    query = "SELECT holder, expires, cancel FROM leases WHERE run_id = ?"
-    holder, expires, cancel = next(iter(connection.select(query, (lease.run_id,))), ("", 0, None))
-    lease.renewed = time.time()
-    now = lease.renewed + connection.skew
-    if expires > now and not holders.has_died(holder):
+    query = "SELECT token, holder, expires, cancel FROM leases WHERE run_id = ?"
+    rows, now = connection.select(query, (lease.run_id,)), connection.now()
+    token, holder, expires, cancel = rows[0] if rows else ("", "", 0, None)
+    if is_held(holder, expires, now) and (token in _ours or holder != holders.this_process()):
+        advice = f"or if it has died, try again in {math.ceil(expires - now)} s"
+        if holders.state_of(holder) == "running":
+            advice = "or cancel it"
         raise RunHeld(
-            f"Run {lease.run_id} is held by {holders.describe(holder)}. Wait for it to end, "
-            f"or if it has died, try again in {math.ceil(expires - now)} s."
+            f"Run {lease.run_id} is held by {holders.describe(holder)}. "
+            f"Wait for it to end, {advice}."
         )
+    _ours[lease.token], lease.renewed = lease, time.time()
     lease.cancel = cancel and json.loads(cancel)
     connection.execute(
         "INSERT INTO leases VALUES (?, ?, ?, ?, NULL) ON CONFLICT (run_id) DO UPDATE"
         " SET token = excluded.token, holder = excluded.holder, expires = excluded.expires",
         (lease.run_id, lease.token, holders.this_process(), now + LEASE_SECONDS),
     )
+
+
+def is_held(holder: str, expires: float, now: float) -> bool:
+    """A holder that is running on this machine is slow, not dead, however late its renewal is."""
+    if not expires:  # it was given up, and only keeps a cancel
+        return False
+    state = holders.state_of(holder)
+    return state == "running" or (state != "gone" and expires > now)
 
 
 def check(connection: Connection, *held: Lease) -> None:
@@ -69,7 +86,7 @@ def check(connection: Connection, *held: Lease) -> None:
         query = f"SELECT token, cancel FROM leases WHERE run_id IN ({', '.join('?' * len(ids))})"
         cancels.update({row[0]: row[1] for row in connection.select(query, ids)})
     for lease in held:
-        if lease.token not in cancels:
+        if lease.token not in cancels or lease.process != os.getpid():
             raise RunHeld(
                 f"Another process has taken over run {lease.run_id}, so this one stopped."
             )
@@ -81,7 +98,7 @@ def renew(connection: Connection, lease: Lease) -> None:
         lease.renewed = time.time()
         connection.execute(
             "UPDATE leases SET expires = ? WHERE run_id = ? AND token = ? AND expires > 0",
-            (lease.renewed + connection.skew + LEASE_SECONDS, lease.run_id, lease.token),
+            (connection.now() + LEASE_SECONDS, lease.run_id, lease.token),
         )
 
 
@@ -106,47 +123,75 @@ def ask_to_cancel(connection: Connection, run_id: str, request: Json) -> bool:
 class Pulse:
     """A thread that keeps leases alive, even while a tool blocks the event loop."""
 
-    def __init__(self, beat: Callable[[list[Lease]], None]) -> None:
-        self._beat = weakref.WeakMethod(beat)  # the thread does not keep a database open
+    def __init__(self, database: Database) -> None:
+        self._database = weakref.ref(database)  # the thread does not keep it open
+        self._lock = Lock()
         self._leases: set[Lease] = set()
-        self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
+        after_fork(self, Pulse._forget)
 
     def add(self, lease: Lease) -> None:
         with self._lock:
             self._leases.add(lease)
-            if not (self._thread and self._thread.is_alive()):
+            if not self._thread:
                 self._thread = threading.Thread(target=self._keep_beating, daemon=True)
                 self._thread.start()
 
     def remove(self, lease: Lease) -> None:
         with self._lock:
             self._leases.discard(lease)
+        _ours.pop(lease.token, None)
 
     def has_others_than(self, lease: Lease) -> bool:
         return len(self._leases) > (lease in self._leases)
+
+    def _forget(self) -> None:
+        """A forked child has none of its parent's runs."""
+        self._leases, self._thread = set(), None
 
     def _keep_beating(self) -> None:
         while True:
             time.sleep(PULSE_SECONDS)
             with self._lock:
-                # A forked child inherits the set, but not its parent's runs.
-                leases = [lease for lease in self._leases if lease.process == os.getpid()]
-                if not leases or not self._beat():
+                if not (held := [*self._leases]) or not self._database():
                     self._thread = None
                     return
-            self._beat_once(leases)
-
-    def _beat_once(self, leases: list[Lease]) -> None:
-        if beat := self._beat():
             with suppress(JournalError):  # the next beat tries again
-                beat(leases)
+                self._beat(held)
+
+    def _beat(self, held: list[Lease]) -> None:
+        if not (database := self._database()):
+            return
+        _watch(database, held)
+        if any(lease.due for lease in held):
+            with database.writing() as connection:
+                for lease in held:
+                    renew(connection, lease)
 
 
-def watch(connection: Connection, held: list[Lease]) -> None:
+def give_up(database: Database, lease: Lease) -> None:
+    """Release a lease. If the journal is out of reach, keep trying: it would not lapse."""
+
+    def released() -> bool:
+        try:
+            with database.writing() as connection:
+                release(connection, lease, keep_cancel=True)
+        except JournalError as error:
+            return isinstance(error, NoJournal)
+        return True
+
+    def keep_trying() -> None:
+        while not released():
+            time.sleep(LEASE_SECONDS)
+
+    if lease.process == os.getpid() and not released():
+        threading.Thread(target=keep_trying, daemon=True).start()
+
+
+def _watch(database: Database, held: list[Lease]) -> None:
     """Ring the alarm of each run that was cancelled or taken over."""
     query = "SELECT token, cancel FROM leases WHERE holder = ?"
-    cancels = {row[0]: row[1] for row in connection.select(query, (holders.this_process(),))}
+    cancels = {row[0]: row[1] for row in database.select(query, holders.this_process())}
     for lease in held:
         if cancel := cancels.get(lease.token):
             lease.cancel = json.loads(cancel)

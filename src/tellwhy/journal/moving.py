@@ -1,6 +1,5 @@
 """Copy a SQLite journal to a server, byte for byte, so that its chains and receipts still hold."""
 
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from tellwhy.db.connection import Connection, Vector
 from tellwhy.db.database import postgres_installed, reading
 from tellwhy.db.location import Location, Server
 from tellwhy.db.schema import names
-from tellwhy.journal import holders, proof
+from tellwhy.journal import holders, leases, proof
 
 
 def move(source: Location, target: Location) -> proof.Verification:
@@ -37,9 +36,8 @@ def move(source: Location, target: Location) -> proof.Verification:
 
 
 def _check_at_rest(connection: Connection) -> None:
-    query = "SELECT run_id, holder FROM leases WHERE expires > ?"
-    for id, holder in connection.select(query, (time.time(),)):
-        if not holders.has_died(holder):
+    for id, holder, expires in connection.select("SELECT run_id, holder, expires FROM leases"):
+        if leases.is_held(holder, expires, connection.now()):
             raise RunHeld(
                 f"Run {id} is at work in {holders.describe(holder)}, so nothing was copied. "
                 "Stop whatever writes to the journal first."

@@ -4,7 +4,7 @@ import logging
 import re
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TypeVar, get_args
 
 from tellwhy.core.blanks import blanked
@@ -30,7 +30,7 @@ class Store(Catalogue):
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self.vault = Vault(weakref.proxy(self))  # so that a store is closed once it is let go
-        self._pulse = leases.Pulse(self._beat)
+        self._pulse = leases.Pulse(self)
 
     def claim(self, run_id: str) -> Lease:
         """Become the run's one writer, or raise `RunHeld`."""
@@ -40,12 +40,13 @@ class Store(Catalogue):
         self._pulse.add(lease)
         return lease
 
-    def append(self, appends: Sequence[Append], *, durable: bool) -> None:
+    def append(self, appends: Sequence[Append], *, durable: bool, wait: bool = True) -> None:
         """All or nothing. A commit survives a killed process; a `durable` one, a power cut too."""
-        if len(appends) == 1 and write_at_once(self, appends[0], durable=durable):
+        if len(appends) == 1 and write_at_once(self, appends[0], durable=durable, wait=wait):
             return
         try:
-            with self.writing(durable=durable, create=appends[0].first) as connection:
+            create = all(one.first for one in appends)
+            with self.writing(durable=durable, create=create, wait=wait) as connection:
                 write(connection, appends)
         except Duplicate as error:
             if not _TURNS.search(str(error)):
@@ -94,8 +95,7 @@ class Store(Catalogue):
 
     def release(self, lease: Lease) -> None:
         self._pulse.remove(lease)
-        with suppress(JournalError), self.writing() as connection:  # else it lapses
-            leases.release(connection, lease, keep_cancel=True)
+        leases.give_up(self, lease)
 
     def ask_to_cancel(self, run_id: str, request: Json) -> bool:
         """Leave word for the process that holds the run. False if none does any more."""
@@ -171,14 +171,6 @@ class Store(Catalogue):
     def _children(self, run: RunState) -> list[str]:
         """A child has no record if its parent's process died just before it began."""
         return [call.child for call in run.calls.values() if call.child and self.has(call.child)]
-
-    def _beat(self, held: list[Lease]) -> None:
-        with self._using(write=True) as connection:
-            leases.watch(connection, held)
-        if any(lease.due for lease in held):
-            with self.writing() as connection:
-                for lease in held:
-                    leases.renew(connection, lease)
 
 
 def skipping_damaged(

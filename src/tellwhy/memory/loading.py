@@ -1,11 +1,11 @@
 """The embedder and the reranker, loaded once in a process. Without them, keywords still work."""
 
 import logging
-import threading
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tellwhy.core.errors import ModelError
+from tellwhy.core.threads import Lock
 
 if TYPE_CHECKING:
     from tellwhy.memory.encoders.models import Embedder, Reranker
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 EMBEDDER = "ibm-granite/granite-embedding-107m-multilingual"
 RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
-_loading = threading.Lock()
+_loading = Lock()
 
 
 def embedder(name: str | None) -> "Embedder | None":

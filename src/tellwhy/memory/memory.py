@@ -10,6 +10,7 @@ from typing import Any, get_args
 from tellwhy.core.errors import JournalError, UsageError
 from tellwhy.core.jsontext import Json, encodable, plain_mapping
 from tellwhy.core.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
+from tellwhy.core.threads import after_fork
 from tellwhy.core.wording import checked_name
 from tellwhy.db.location import Db, Location, locate
 from tellwhy.memory import gist, loading
@@ -156,8 +157,12 @@ class Memory:
             return ranking.best(self._table, k, reranker, threshold)
 
     def _open(self, location: Location) -> None:
-        table, name = Table(location), self._embedder
-        self._table = table
+        self._table = Table(location)
+        self._unload()
+        after_fork(self, Memory._unload)  # another thread may have been changing an index
+
+    def _unload(self) -> None:
+        table, name = self._table, self._embedder
         self._searching = threading.Lock()
         self._index = lru_cache(_SCOPES_HELD)(
             lambda scope: Index(table, scope, loading.embedder(name))

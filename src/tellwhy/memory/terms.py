@@ -1,18 +1,18 @@
 """The terms by which a text is found: English stems, and Chinese characters and their pairs."""
 
 import re
-import threading
 import zlib
 from functools import lru_cache
 
 import snowballstemmer
 
+from tellwhy.core.threads import Lock
 from tellwhy.core.words import FILLER, is_chinese, words
 
 _CHINESE_FILLER = frozenset("的了是在有和与及或吗呢吧啊么什哪谁怎样为这那我你他她它们个请")
 _SPEAKER = re.compile(r"([^\W\d_]{1,24})(?: [^\W\d_]{1,24})?(?:: |：)")
 
-_stemmer, _stemming = snowballstemmer.stemmer("english"), threading.Lock()
+_stemmer, _stemming = snowballstemmer.stemmer("english"), Lock()
 
 
 def terms(text: str) -> list[str]:

@@ -13,7 +13,9 @@ from tellwhy.files.text import read_text
 
 _FORMAT = "tellwhy recording 1"
 _UNNEEDED_KINDS = ("request", "vote", "retry", "announced", *AFTERTHOUGHTS)
-_UNNEEDED = ("launch", "raw", "opaque", "traceback", "sources", "findings", "duration_ms")
+_UNNEEDED = (
+    *("launch", "process", "raw", "opaque", "traceback", "sources", "findings", "duration_ms"),
+)
 
 
 def fixture_of(events: Iterable[Event]) -> str:

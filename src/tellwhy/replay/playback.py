@@ -76,7 +76,7 @@ class Playback:
         said = {"state": made.facts["chose"], "confidence": made.facts.get("confidence")}
         return Reply(dumps(said | made.body.get("explanation", {}))), dict(made.facts)
 
-    def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+    async def cached(self, step: int, situation: str, seconds: float) -> Event | None:
         made = self._choice(step)
         return made if made and "cached_from" in made.facts else None
 

@@ -50,12 +50,13 @@ async def announce(webhook: Webhook, store: Store, state: RunState) -> None:
     if error:
         log = logging.getLogger("tellwhy")
         log.warning("%s was not told that run %s waits: %s.", webhook.host, state.id, error)
-    with suppress(TellwhyError), await reopen(store, state.id) as recorder:
-        if pending(recorder.state) == approval:
-            facts = {"host": webhook.host, "delivered": not error}
-            recorder.record("announced", len(state.steps), facts, present(error=error))
-            recorder.commit(last=True)
-            state.apply(recorder.state.last)
+    with suppress(TellwhyError):
+        async with await reopen(store, state.id) as recorder:
+            if pending(recorder.state) == approval:
+                facts = {"host": webhook.host, "delivered": not error}
+                recorder.record("announced", len(state.steps), facts, present(error=error))
+                await recorder.finish()
+                state.apply(recorder.state.last)
 
 
 async def _deliver(url: str, message: Json) -> str | None:

@@ -13,10 +13,11 @@ from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from tellwhy.core.errors import UsageError
+from tellwhy.core.threads import Lock
 
 T = TypeVar("T")
 
-_starting = threading.Lock()
+_starting = Lock()
 
 
 class Job(Generic[T]):

@@ -76,11 +76,12 @@ class Caller:
         if not (call.result and call.status == "unknown" and tool and tool.reconcile):
             return
         await self._recorder.proceed()
+        # "Not yet" proves nothing while the call may be on its way: after a timeout, or from a
+        # process that is only slow. That is asked first, as it could act and then die.
+        crashed = call.result.body["value"]["error"]["kind"] == "crash"
+        final = crashed and self._recorder.state_of_caller(call) == "gone"
         happened, result = await self._world.reconcile(tool, call)
-        # After a timeout the call may still be on its way, so "not yet" proves nothing.
-        if happened or (
-            happened is False and call.result.body["value"]["error"]["kind"] == "crash"
-        ):
+        if happened or (happened is False and final):
             entries.settle(self._recorder, call, happened, result, "its reconcile function", "")
 
     async def _start(self, admitted: list[Admitted]) -> None:
@@ -124,4 +125,4 @@ class Caller:
             unsure=not sure or None,
         )
         if commit:
-            self._recorder.commit()
+            await self._recorder.save()

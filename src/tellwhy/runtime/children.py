@@ -3,6 +3,7 @@
 from tellwhy.core.approvals import pending
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
+from tellwhy.core.threads import off_loop
 from tellwhy.runtime import resuming
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.recorder import Recorder
@@ -21,16 +22,17 @@ async def work_for(
         recorder = await resuming.reopen(store, id)
     else:
         facts = {"agent": setup.name, **setup.versions, **facts}
-        recorder = Recorder.begin(store, facts, opening | {"manifest": setup.manifest}, id)
-    with recorder:
+        body = opening | {"manifest": setup.manifest}
+        recorder = await off_loop(lambda: Recorder.begin(store, facts, body, id))
+    async with recorder:
         parent.adopt(recorder)
         if not recorder.state.resumable:
             return recorder.state, False
         if begun:  # its changes were checked with those of its parent
-            resuming.prepare(recorder, setup, {}, {}, accept_changes=True)
+            await off_loop(lambda: resuming.prepare(recorder, setup, {}, {}, accept_changes=True))
         if not pending(recorder.state):
             for above in parent.line():
                 above.recorder.wake()
-                above.recorder.commit()
+                await above.recorder.save()
         await Loop(setup, recorder, parent=parent).run()
     return recorder.state, True

@@ -90,4 +90,3 @@ def end_with_result(recorder: Recorder, call: Call) -> None:
 def end_cancelled(recorder: Recorder, request: Json) -> None:
     note = f": {request['note']}" if "note" in request else "."
     end(recorder, "cancelled", {"cause": f"It was cancelled by {request['by']}{note}", **request})
-    recorder.commit_a_persons_word()

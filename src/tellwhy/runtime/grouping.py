@@ -1,11 +1,14 @@
-"""Runs that are ready in the same turn of an event loop share one commit."""
+"""Commits that an event loop awaits. Runs that are ready together share one transaction."""
 
 import asyncio
+from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tellwhy.core.errors import RunHeld
-from tellwhy.db.connection import Duplicate
+from tellwhy.core.threads import Uninterruptible, off_loop
+from tellwhy.db.connection import Busy, Duplicate
+from tellwhy.journal.appending import Append
 from tellwhy.journal.store import Store
 
 if TYPE_CHECKING:
@@ -13,47 +16,73 @@ if TYPE_CHECKING:
 
 
 @dataclass(slots=True)
-class _Waiter:
+class Commit:
     recorder: "Recorder"
     durable: bool
     last: bool
-    done: asyncio.Future[None]
+    wakes: str | None
+    done: Uninterruptible[None]
 
 
-_groups: dict[tuple[asyncio.AbstractEventLoop, Store], list[_Waiter]] = {}
+class CommitQueue:
+    """One transaction at a time: on the loop if the journal is free, and else in a thread.
 
+    It works by callbacks, since a loop that shuts down cancels its tasks before their runs end.
+    """
 
-def commit_together(
-    recorder: "Recorder", store: Store, *, durable: bool = False, last: bool = False
-) -> asyncio.Future[None]:
-    """If this is cancelled, its events are left for the recorder's next commit."""
-    loop = asyncio.get_running_loop()
-    if (group := _groups.get((loop, store))) is None:
-        group = _groups[loop, store] = []
-        loop.call_soon(lambda: _commit(store, _groups.pop((loop, store))))
-    group.append(waiter := _Waiter(recorder, durable, last, loop.create_future()))
-    return waiter.done
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: list[Commit] = []
+        self._alone: deque[Commit] = deque()  # from a transaction that one of them spoilt
 
+    @classmethod
+    def add(cls, store: Store, commit: Commit) -> None:
+        loop = asyncio.get_running_loop()
+        if (queue := _queues.get((loop, store))) is None:
+            queue = _queues[loop, store] = cls(store)
+            loop.call_soon(queue._next)
+        queue._waiting.append(commit)
 
-def _commit(store: Store, group: list[_Waiter]) -> None:
-    if not (group := [one for one in group if not one.done.done()]):
-        return
-    try:
-        appends = {one.recorder: one.recorder.uncommitted(last=one.last) for one in group}
-        store.append([*appends.values()], durable=any(one.durable for one in group))
-    except Exception as error:
-        if len(group) > 1 and isinstance(error, RunHeld | Duplicate):  # one run's trouble alone
-            for one in group:
-                _commit(store, [one])
+    def _next(self) -> None:
+        if self._alone:
+            self._write([self._alone.popleft()])
+        elif self._waiting:
+            group, self._waiting = self._waiting, []
+            self._write(group)
         else:
-            for one in group:
-                one.done.set_exception(error)
-        return
-    for one in group:
+            del _queues[asyncio.get_running_loop(), self._store]
+
+    def _write(self, group: list[Commit]) -> None:
+        durable, appends = any(one.durable for one in group), dict["Recorder", Append]()
         try:
-            if append := appends.pop(one.recorder, None):
-                one.recorder.committed(append)
-        except Exception as error:  # a listener's
-            one.done.set_exception(error)
+            for one in group:
+                appends[one.recorder] = one.recorder.uncommitted(last=one.last, wakes=one.wakes)
+            self._store.append([*appends.values()], durable=durable, wait=False)
+        except Busy:
+            written = off_loop(lambda: self._store.append([*appends.values()], durable=durable))
+            written.add_done_callback(lambda _: self._settle(group, appends, written.exception()))
+        except Exception as error:
+            self._settle(group, appends, error)
         else:
-            one.done.set_result(None)
+            self._settle(group, appends, None)
+
+    def _settle(
+        self, group: list[Commit], appends: dict["Recorder", Append], error: BaseException | None
+    ) -> None:
+        asyncio.get_running_loop().call_soon(self._next)
+        if len(group) > 1 and isinstance(error, RunHeld | Duplicate):
+            self._alone += group
+            return
+        for one in group:
+            try:
+                if error:
+                    raise error
+                if append := appends.pop(one.recorder, None):
+                    one.recorder.committed(append)
+            except Exception as problem:  # the journal's, or a listener's
+                one.done.set_exception(problem)
+            else:
+                one.done.set_result(None)
+
+
+_queues: dict[tuple[asyncio.AbstractEventLoop, Store], CommitQueue] = {}

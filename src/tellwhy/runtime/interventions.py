@@ -66,6 +66,11 @@ def resolve(
         call = _asked_about(recorder.state, approval)
         if call.status != "unknown":
             raise UsageError(f"{call.tool} has not run. Approve or deny {approval} instead.")
+        if not happened and recorder.state_of_caller(call) == "frozen":
+            raise UsageError(
+                f"The process that began {call.tool} is stopped, and may still make the call. "
+                "End that process or let it go on, and then find out again."
+            )
         entries.settle(recorder, call, happened, result, by, note)
         recorder.commit_a_persons_word()
         return recorder.state
@@ -84,6 +89,7 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
                     raise UsageError(f"Run {run_id} is {state.status}: there is nothing to cancel.")
                 if state.status != "cancelled":
                     entries.end_cancelled(recorder, recorder.lease.cancel or request)
+                    recorder.commit_a_persons_word()
             for child in state.children.values():
                 if child.works_for == run_id and child.status in OPEN:
                     state.children[child.id] = cancel(store, child.id, by, note)

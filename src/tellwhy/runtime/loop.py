@@ -84,7 +84,7 @@ class Loop:
             entries.end(recorder, "failed", {"cause": str(error)})
         except Handover:
             recorder.record("queued", len(self._state.steps), {"status": "queued"}, {})
-            recorder.commit(last=True)
+            await recorder.finish()
             raise
         except Stop as stop:
             entries.end(recorder, "stopped", {"cause": str(stop)})
@@ -95,12 +95,14 @@ class Loop:
             request, task = recorder.lease.cancel, asyncio.current_task()
             if request and not work.succeeded:
                 entries.end_cancelled(recorder, request)
+                root = self._above[-1].recorder if self._above else recorder
+                await recorder.save(durable=True, last=True, wakes=root.state.id)
             elif not work.succeeded:
                 entries.end(recorder, "cancelled", {"cause": "It was interrupted."})
             if not request or (task and task.cancelling()):
-                recorder.finish()
+                await recorder.finish()
                 raise
-        await recorder.finish_with_others()
+        await recorder.finish()
 
     async def _steps(self) -> None:
         state, began = self._state, time.monotonic() - self._state.seconds_worked
@@ -134,7 +136,7 @@ class Loop:
         if "answer" not in body:
             return False
         if listener := self._recorder.text_listener(number):
-            self._recorder.commit()
+            await self._recorder.save()
             listener(body.get("text", ""))
         self._answer(body["answer"])
         return True
@@ -241,7 +243,6 @@ class Loop:
             facts = {"status": "waiting", "call": call.id}
             self._recorder.record("waiting", call.step, facts, {"cause": cause})
         await self._recorder.proceed(durable=True)
-        self._recorder.commit(last=True)
 
     def _why_it_waits(self, call: Call) -> str:
         if call.child:

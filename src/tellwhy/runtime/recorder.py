@@ -7,21 +7,23 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import islice
-from types import TracebackType
 from typing import Self
 
 from tellwhy.core.encoding import encoded
 from tellwhy.core.events import Event, Kind, run_id, stamp
 from tellwhy.core.jsontext import Json
 from tellwhy.core.state import RunState
+from tellwhy.core.steps import Call
+from tellwhy.core.threads import Uninterruptible, off_loop
+from tellwhy.db.connection import Busy
 from tellwhy.evidence.findings import with_findings
-from tellwhy.journal import chain
+from tellwhy.journal import chain, holders
 from tellwhy.journal.appending import Append, Derived
 from tellwhy.journal.leases import Lease
 from tellwhy.journal.sealing import Sealer
 from tellwhy.journal.store import Store
 from tellwhy.privacy.veil import Veil
-from tellwhy.runtime.grouping import commit_together
+from tellwhy.runtime.grouping import Commit, CommitQueue
 
 Listener = Callable[[Event], None]
 
@@ -33,6 +35,7 @@ class Recorder:
     """Events gather until `commit`. The listener hears of each once it is safely stored.
 
     Every event is masked on its way in, and the model is shown only what was recorded.
+    On an event loop use `save` and `async with`, which leave the loop free while they wait.
     Leaving its `with` block gives the lease up, and drops whatever was not committed.
     With no store it keeps nothing, which is how a replay leaves no trace.
     """
@@ -52,7 +55,8 @@ class Recorder:
         self._events: list[Event] = []  # that are not in the totals yet
         self._rows: list[chain.Row] = []  # of the last of those, which are not committed yet
         self._resumption: tuple[Json, Json] | None = None
-        self._originals_saved = 0
+        self._originals_saved = self._originals_sent = 0
+        self._queued = 0  # commits
         self._counted_at = float("-inf")
 
     @classmethod
@@ -68,6 +72,7 @@ class Recorder:
         id = id or run_id(secrets.token_bytes(16))
         recorder = cls(store, Lease(id), dict(originals or {}))
         recorder.mask_as(body["manifest"])
+        facts = facts | {"process": holders.mark()}
         start = recorder._seal(Event(id, 1, "run_started", stamp(), 0, facts, body))
         recorder.state = RunState.fold([start])
         recorder.state.originals = recorder.veil.originals
@@ -94,13 +99,31 @@ class Recorder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._held and self.store:
+            self._held = False
             self.store.release(self.lease)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._held and self.store:
+            await off_loop(self.__exit__)
 
     def resuming(self, facts: Json, body: Json) -> None:
         """`resumed` is recorded only if something follows, so polling a run leaves no trace."""
-        self._resumption = facts, body
+        self._resumption = facts | {"process": holders.mark()}, body
+
+    def state_of_caller(self, call: Call) -> holders.State:
+        """Say what became of the process that began a call before this run was reopened."""
+        before = reversed(self.past[: call.intent.seq] if call.intent else [])
+        began = next((e for e in before if e.kind in ("run_started", "resumed")), None)
+        if began is None:
+            return "unknown"
+        if "process" not in began.facts:  # of format 1, and an upgrade ends its processes
+            return "gone"
+        return holders.state_of_marked(began.facts["process"])
 
     def wake(self) -> None:
         """Something follows, in this run or in a child."""
@@ -131,58 +154,70 @@ class Recorder:
 
     def commit_a_persons_word(self) -> None:
         """An answer or a cancel must outlast a power cut, and reach the run's worker."""
-        append = self.uncommitted(last=True)
-        if self.store and not append.first:
-            append.wakes = self.store.root(self.state.id)
-        self._store(append, durable=True)
+        assert self.store
+        self._store(self.uncommitted(last=True, wakes=self.store.root(self.state.id)), durable=True)
 
-    def uncommitted(self, *, last: bool = False) -> Append:
-        rows, originals = self._rows, self.veil.originals
+    async def save(
+        self, *, durable: bool = False, last: bool = False, wakes: str | None = None
+    ) -> None:
+        """Commit without holding up the event loop. A cancel takes effect once that is over."""
+        if not (store := self.store):
+            return self.commit(last=last)
+        if not (self._queued or store.has_others_than(self.lease)):
+            append = self.uncommitted(last=last, wakes=wakes)
+            try:
+                store.append([append], durable=durable, wait=False)
+            except Busy:
+                pass
+            else:
+                return self.committed(append)
+        CommitQueue.add(store, commit := Commit(self, durable, last, wakes, Uninterruptible()))
+        self._queued += 1
+        try:
+            await commit.done
+        finally:
+            self._queued -= 1
+
+    def uncommitted(self, *, last: bool = False, wakes: str | None = None) -> Append:
+        """More may be recorded before this is `committed`."""
+        rows, originals = [*self._rows], self.veil.originals
         now = self._sure_at = time.time()
-        append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last)
+        append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last, wakes=wakes)
         if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self._events:
             append.derived = Derived.of(self.state, self._events)
         if len(originals) > self._originals_saved and self.store:
             new = islice(originals.items(), self._originals_saved, None)
             append.sealed = self.store.vault.sealed(self.state.id, new)
+        self._originals_sent = len(originals)
         return append
 
     def committed(self, append: Append) -> None:
-        events, self._rows, self._held = self._events, [], not append.last
-        self._originals_saved = len(self.veil.originals)
+        del self._rows[: len(append.rows)]
+        stored = len(self._events) - len(self._rows)
+        events = self._events[stored - len(append.rows) : stored]
+        self._held, self._originals_saved = not append.last, self._originals_sent
         if append.derived:
-            self._events, self._counted_at = [], self._sure_at
+            del self._events[:stored]
+            self._counted_at = self._sure_at
         if self.listener:
-            for event in events[len(events) - len(append.rows) :]:
+            for event in events:
                 self.listener(event)
 
-    def make_sure(self) -> None:
+    async def make_sure(self) -> None:
         """Just before a tool starts: a process that stood still may have lost the run meanwhile."""
         if abs(time.time() - self._sure_at) > _SURE_SECONDS:
-            self.commit()
+            await self.save()
 
     async def proceed(self, *, durable: bool = False) -> None:
         """Commit before the next piece of work, which must not begin if a cancel has come."""
-        if self.store and self.store.has_others_than(self.lease):
-            await commit_together(self, self.store, durable=durable)
-        else:
-            self.commit(durable=durable)
+        await self.save(durable=durable)
         if self.lease.cancel:
             raise asyncio.CancelledError
 
-    def finish(self) -> None:
-        """Commit the run's ending, unless that has been done."""
-        if self._rows:
-            self.commit(last=True)
-
-    async def finish_with_others(self) -> None:
-        if self._rows and self.store and self.store.has_others_than(self.lease):
-            try:
-                await commit_together(self, self.store, last=True)
-            except asyncio.CancelledError:  # which comes too late to change how it ended
-                self.finish()
-                raise
-        self.finish()
+    async def finish(self) -> None:
+        """Commit what is left and give the lease up, unless that has been done."""
+        if self._rows or self._held:
+            await self.save(last=True)
 
     def text_listener(self, step: int) -> Callable[[str], None] | None:
         """Text is passed on as it arrives. The journal keeps it whole, in the decision.

@@ -9,6 +9,7 @@ from tellwhy.core.events import present
 from tellwhy.core.jsontext import Json
 from tellwhy.core.manifest import tools_in
 from tellwhy.core.state import RunState
+from tellwhy.core.threads import off_loop
 from tellwhy.journal.store import Store
 from tellwhy.runtime.conversations import resumed_turn
 from tellwhy.runtime.recorder import Recorder
@@ -21,8 +22,13 @@ _PATIENCE = 1.0  # seconds: whoever is recording an answer holds the run for a m
 async def reopen(store: Store, run_id: str) -> Recorder:
     deadline = time.monotonic() + _PATIENCE
     while True:
+        opening = off_loop(lambda: Recorder.reopen(store, run_id))
         try:
-            return Recorder.reopen(store, run_id)
+            return await opening
+        except asyncio.CancelledError:
+            if not opening.exception():
+                await opening.result().__aexit__()
+            raise
         except RunHeld:
             if time.monotonic() > deadline:
                 raise

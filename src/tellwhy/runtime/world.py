@@ -19,7 +19,7 @@ from tellwhy.core.model import Reply, Request
 from tellwhy.core.outcome import Outcome
 from tellwhy.core.placeholders import PLACEHOLDER
 from tellwhy.core.steps import Call
-from tellwhy.core.threads import in_thread
+from tellwhy.core.threads import in_thread, off_loop
 from tellwhy.runtime.asking import Asker
 from tellwhy.runtime.backoff import backoff
 from tellwhy.runtime.consulting import Consultant
@@ -62,7 +62,7 @@ class World(Protocol):
     async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
         """A model's choice of a workflow's next state, and the facts of what it cost."""
 
-    def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+    async def cached(self, step: int, situation: str, seconds: float) -> Event | None:
         """Such a choice in the same situation, if one is recent enough."""
 
     async def pause(self, seconds: float) -> None: ...
@@ -108,7 +108,7 @@ class Live:
             return outcome_of(child)
         sure = not admitted.repeated
         for attempt in count(1):
-            self._recorder.make_sure()
+            await self._recorder.make_sure()
             outcome = await run_tool(tool, admitted.keywords, self._key(call))
             if outcome.status == "ok":
                 return outcome
@@ -118,9 +118,9 @@ class Live:
             wait = backoff(attempt)
             facts, body = {"call": call.id, "retry_in": wait}, {"error": outcome.error["message"]}
             self._recorder.record("retry", call.step, facts, body)
-            self._recorder.commit()
+            await self._recorder.save()
             await asyncio.sleep(wait)
-            self._recorder.commit()  # which proves that the run is still ours
+            await self._recorder.save()  # which proves that the run is still ours
             if self._recorder.lease.cancel:
                 break
         return replace(outcome, sure=sure)
@@ -131,9 +131,11 @@ class Live:
     async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
         return await self._asker.ask(request)
 
-    def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+    async def cached(self, step: int, situation: str, seconds: float) -> Event | None:
         store, since = self._recorder.store, datetime.now(UTC) - timedelta(seconds=seconds)
-        return store.choice(situation, stamp(since)) if store and seconds else None
+        if not (store and seconds):
+            return None
+        return await off_loop(lambda: store.choice(situation, stamp(since)))
 
     async def pause(self, seconds: float) -> None:
         await self._recorder.proceed()
@@ -154,7 +156,7 @@ class Live:
             raise ModelError(f"Its memory cannot be searched. {error}") from None
         memories = [{name: getattr(hit, name) for name in _RECALLED} for hit in hits]
         for hit in hits:
-            self._take_originals(hit.text, hit.source_run)
+            await self._take_originals(hit.text, hit.source_run)
         return present(tool=tool, duration_ms=milliseconds_since(began)), {"memories": memories}
 
     async def summarise(
@@ -174,10 +176,12 @@ class Live:
     def now(self, call: Call) -> datetime:
         return datetime.now(UTC)
 
-    def _take_originals(self, memory: str, source_run: str | None) -> None:
+    async def _take_originals(self, memory: str, source_run: str | None) -> None:
         """Only those of what was recalled, so a placeholder from elsewhere opens nothing."""
         store, named = self._recorder.store, PLACEHOLDER.findall(memory)
-        theirs = store.vault.originals(source_run) if store and named and source_run else {}
+        if not (store and named and source_run):
+            return
+        theirs = await off_loop(lambda: store.vault.originals(source_run))
         self._recorder.veil.originals.update(
             (name, theirs[name]) for name in named if name in theirs
         )

@@ -23,6 +23,7 @@ from mcp_types import CallToolResult
 
 from tellwhy.core.errors import ToolError, UsageError
 from tellwhy.core.jsontext import Json
+from tellwhy.core.threads import after_fork
 from tellwhy.core.wording import clip
 
 T = TypeVar("T")
@@ -41,11 +42,16 @@ class Link:
         self._headers = headers
         self._timeout = timeout
         self._folder = Path.cwd()
+        self._forget()
+        after_fork(self, Link._forget)
+        atexit.register(self.close)
+
+    def _forget(self) -> None:
+        """A forked child has neither the thread nor the server, and connects for itself."""
+        self._starting = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._client: asyncio.Future[Client] | None = None
         self._holder: asyncio.Task[None] | None = None
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="tellwhy mcp", daemon=True).start()
-        atexit.register(self.close)
 
     def listing(self) -> list[Json]:
         try:
@@ -58,8 +64,9 @@ class Link:
         return await asyncio.wrap_future(self._submit(self._call(name, arguments, probe)))
 
     def close(self) -> None:
-        with suppress(Exception):
-            self._submit(self._drop()).result(timeout=10)
+        if self._loop:
+            with suppress(Exception):
+                self._submit(self._drop()).result(timeout=10)
 
     async def _listing(self) -> list[Json]:
         tools: dict[str, Json] = {}
@@ -106,8 +113,8 @@ class Link:
 
     async def _connected(self) -> Client:
         if not (self._client and self._holder and not self._holder.done()):
-            self._client = self._loop.create_future()
-            self._holder = self._loop.create_task(self._hold(self._client))
+            self._client = asyncio.get_running_loop().create_future()
+            self._holder = asyncio.create_task(self._hold(self._client))
         return await asyncio.shield(self._client)
 
     async def _hold(self, ready: "asyncio.Future[Client]") -> None:
@@ -145,6 +152,10 @@ class Link:
             await asyncio.wait([holder], timeout=5)
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._starting:
+            if not self._loop:
+                self._loop = loop = asyncio.new_event_loop()
+                threading.Thread(target=loop.run_forever, name="tellwhy mcp", daemon=True).start()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def _trouble(self, error: BaseException) -> str:

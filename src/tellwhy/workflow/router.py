@@ -43,7 +43,7 @@ async def choose(
         f"{route.question}\nStates:\n{states}\nSituation: {dumps(situation, spaced=True)}".strip()
     )
     digest = sha256(dumps([key, text]).encode()).hexdigest()[:32]
-    if earlier := world.cached(step, digest, route.cache):
+    if earlier := await world.cached(step, digest, route.cache):
         facts = {k: v for k, v in earlier.facts.items() if k.startswith("confidence")}
         place = {"cached_from": earlier.facts.get("cached_from", earlier.run_id)}
         to = earlier.facts["chose"]

@@ -37,6 +37,7 @@ _BEGIN = (
 )
 _MARK = """INSERT INTO tellwhy_commits VALUES (:writer, :number);
     DELETE FROM tellwhy_commits WHERE writer = :writer AND number = :before"""
+_NOW = b"SELECT extract(epoch FROM clock_timestamp())"
 _DAMAGE = (errors.UndefinedTable, errors.UndefinedColumn, errors.DataCorrupted, psycopg.DataError)
 
 _log = logging.getLogger("tellwhy")
@@ -45,12 +46,16 @@ _log = logging.getLogger("tellwhy")
 class Link:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self.skew = 0.0
+        self._skew = 0.0  # of the server's clock from this machine's
+        self._epoch = 0.0  # when the monotonic clock began, by this machine's
         self._raw: psycopg.Connection[Any] | None = None
         self._mark = {"writer": secrets.token_hex(8), "number": 0, "before": 0}
         self._commits = 0
         self._unsent: list[bytes] | None = None  # None outside a transaction
         self._sent: list[tuple[bytes, list[Record]]] = []
+
+    def now(self) -> float:
+        return time.time() + self._skew
 
     def select(self, query: str, parameters: Parameters = (), /) -> list[Record]:
         if self._unsent is None:
@@ -70,6 +75,8 @@ class Link:
 
     def begin(self, *, durable: bool) -> None:
         """Every commit is as durable as the server makes it."""
+        if self._raw and abs(time.time() - time.monotonic() - self._epoch) > 1:
+            self._set_clock(self._insist(_NOW))  # this machine's has jumped, or it has slept
         self._commits += 1
         self._mark["number"] = self._commits
         self._unsent, self._sent = [_BEGIN, bound(_MARK, self._mark)], []
@@ -172,9 +179,11 @@ class Link:
         raw = psycopg.connect(self._address(), autocommit=True, prepare_threshold=None)
         raw.adapters.register_loader("numeric", _Number)
         # Compiling the views' expressions takes longer than any of our queries.
-        now = _rows(raw, b"SET jit = off; SELECT extract(epoch FROM clock_timestamp())")[0][0]
-        self.skew = now - time.time()
+        self._set_clock(_rows(raw, b"SET jit = off;" + _NOW))
         return raw
+
+    def _set_clock(self, told: list[Record]) -> None:
+        self._skew, self._epoch = told[0][0] - time.time(), time.time() - time.monotonic()
 
     def _explained(self, error: psycopg.Error) -> JournalError:
         problem = self._problem(error)

@@ -1,33 +1,68 @@
 """SQLite's own connection, with what the journal needs added."""
 
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from tellwhy.core.errors import JournalError
 from tellwhy.core.jsontext import Json
-from tellwhy.db.connection import Parameters, Record
+from tellwhy.db.connection import PATIENCE, Parameters, Record
 from tellwhy.db.sqlite import guard
 from tellwhy.db.sqlite.dialect import statements
+from tellwhy.db.sqlite.locks import FileLocks, close_unused, opening
 
 
 class SQLite(sqlite3.Connection):
-    skew = 0.0
-    keeps = True
+    keeps = False  # until it has the log open
     path: Path
+    locks: FileLocks | None = None
     _durable = False
+    _writing = False
+
+    def now(self) -> float:
+        return time.time()
 
     def select(self, query: str, parameters: Parameters = (), /) -> list[Record]:
+        if not self.in_transaction:
+            self._check_files()
         return self.execute(query, parameters).fetchall()
 
     def begin(self, *, durable: bool) -> None:
-        self._sync(durable)
+        self._begin_writing(durable)
         self.execute("BEGIN IMMEDIATE")
 
+    def commit(self) -> None:
+        super().commit()
+        self._end_writing()
+
+    def rollback(self) -> None:
+        try:
+            super().rollback()
+        finally:
+            self._end_writing()
+
     def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
-        self._sync(durable)
-        return self.execute(query, parameters).rowcount > 0
+        try:
+            self._begin_writing(durable)
+            return self.execute(query, parameters).rowcount > 0
+        finally:
+            self._end_writing()
+
+    def close(self) -> None:
+        """A journal that lost its log stays locked, so SQLite touches no file that replaced it."""
+        with opening:
+            self._end_writing()
+            locks, self.locks, self.keeps = self.locks, None, False
+            if locks and (not locks.lost or str(locks.path) in locks.lost):
+                locks.leave()
+            elif locks and locks.log_can_be_saved:
+                with suppress(sqlite3.Error):
+                    self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            super().close()
+            close_unused()
 
     def lock(self, name: str) -> None:
         """A writer has the whole file."""
@@ -62,14 +97,39 @@ class SQLite(sqlite3.Connection):
         return sum(file.stat().st_size for file in files if file.exists())
 
     def purge(self, *, rewrite: bool) -> bool:
-        if rewrite:
-            self.execute("VACUUM")
-        return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        self._check_files()
+        try:
+            self._begin_writing(self._durable)
+            self.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000}")  # for readers to finish
+            if rewrite:
+                self.execute("VACUUM")
+            return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        finally:
+            self._end_writing()
+            self.execute("PRAGMA busy_timeout = 0")
 
-    def _sync(self, durable: bool) -> None:
+    def _begin_writing(self, durable: bool) -> None:
+        self._check_files()
+        if self.locks:
+            self.locks.begin_writing()
+            self._writing = True
         if durable != self._durable:
             self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._durable = durable
+
+    def _end_writing(self) -> None:
+        if self.locks and self._writing:
+            self._writing = False
+            self.locks.end_writing()
+
+    def _check_files(self) -> None:
+        """Raise unless this connection has the files that other processes see."""
+        if self.locks and (lost := self.locks.lost):
+            self.close()
+            raise JournalError(
+                f"{lost[0]} was deleted or replaced while the journal was open, so the work "
+                "stopped. Keep the journal where no tool changes files, and run `tellwhy verify`."
+            )
 
 
 def _definitions(connection: sqlite3.Connection) -> Mapping[tuple[str, str], str]:

@@ -25,9 +25,7 @@ _UNREVIEWED: Json = {"model": None, "model_error": None, "dropped": 0, "preceden
 
 async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
     """A model that fails costs the report its review, and nothing else."""
-    corrected = store.corrected(run.start.facts["agent"], _CONSIDERED)
-    states = skipping_damaged(store.checked, (other for other in corrected if other != run.id))
-    others = [other for other in states if not other.lost]  # an erased run teaches nothing
+    others = await in_thread(lambda: _corrected_runs(store, run))
     others.sort(key=lambda other: _like(run, other) is None)
     report = report_of(run) | _UNREVIEWED
     report["precedents"] = [
@@ -51,13 +49,19 @@ async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
     return {"run_id": run.id, **_corrected(report, run)}
 
 
+def _corrected_runs(store: Store, run: RunState) -> list[RunState]:
+    corrected = store.corrected(run.start.facts["agent"], _CONSIDERED)
+    states = skipping_damaged(store.checked, (other for other in corrected if other != run.id))
+    return [other for other in states if not other.lost]  # an erased run teaches nothing
+
+
 async def reflect_at_the_end(store: Store, run: RunState, models: Sequence[Model]) -> RunState:
     """Once for each ending. Whatever goes wrong here, the run is none the worse."""
     if any(event.seq > run.turn.seq for event in run.noted("reflection")):
         return run
     try:
         await reflect(store, run, models)
-        return store.checked(run.id)
+        return await in_thread(lambda: store.checked(run.id))
     except Exception as error:
         log = logging.getLogger("tellwhy")
         log.warning("The reflection on run %s failed: %s", run.id, describe_error(error))

@@ -9,7 +9,7 @@ from tellwhy.core.errors import ModelError
 from tellwhy.core.jsontext import Json
 from tellwhy.core.messages import AssistantMessage
 from tellwhy.core.model import Reply, Request
-from tellwhy.core.threads import in_thread
+from tellwhy.core.threads import Lock, in_thread
 from tellwhy.models.local.transcript import transcript
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 
 _engines: dict[str, "Engine"] = {}  # agents that name the same weights share their gigabytes
-_loading = threading.Lock()
+_loading = Lock()
 
 
 class LocalModel:
