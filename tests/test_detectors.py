@@ -1,13 +1,17 @@
 """What counts as a secret or as personal data, and what only looks like one. All are made up."""
 
 import json
+import re
 from base64 import b64encode
 from urllib.parse import quote, quote_plus
 
 import pytest
 
+from tellwhy import Agent
+from tellwhy.privacy import veil
 from tellwhy.privacy.keys import keys, may_hold_a_key
 from tellwhy.privacy.personal import personal_data
+from tellwhy.testing import ScriptedModel, call
 
 RANDOM = "Qm7xT2vb" * 4
 WEAK = "hunter" + "22"
@@ -252,3 +256,25 @@ def test_what_stands_around_a_value_helps_to_find_it(text, field, found):
 )
 def test_other_numbers_stay_readable(text):
     assert personal_in(text) == []
+
+
+@pytest.mark.parametrize("mask", [False, True])
+@pytest.mark.parametrize("text", [f"password: {WEAK}, 07700900123", "redis://:${PW}@cache"])
+def test_a_run_replays_though_an_earlier_release_found_other_things(text, mask, monkeypatch):
+    def read() -> str:
+        return text
+
+    def templates(text, *_):
+        return [(*found.span(), "KEY") for found in re.finditer(r"\$\{PW\}", text)]
+
+    def agent(instructions):
+        model = ScriptedModel([call("read"), text])
+        return Agent(model=model, tools=[read], instructions=instructions, mask=mask)
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(veil, "keys", templates)
+        earlier.setattr(veil, "personal_data", lambda *_: [])
+        run = agent(text).run("Go")
+
+    assert agent(text).replay(run.id) is None
+    assert agent(f"{text} Be brief.").replay(run.id)["what"] == "instructions"

@@ -9,9 +9,11 @@ from typing import Any
 from tellwhy.core import secrets
 from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.placeholders import PLACEHOLDER, Original, digits_of, unmasked
-from tellwhy.privacy.escapes import readings
+from tellwhy.privacy.escapes import Span, readings
+from tellwhy.privacy.keys import keys, may_hold_a_key
+from tellwhy.privacy.literals import Literals
 from tellwhy.privacy.originals import Found, originals_in
-from tellwhy.privacy.patterns import Literals, Span, keys, may_hold_a_key, personal_data
+from tellwhy.privacy.personal import personal_data
 
 Finder = Callable[[str, str], Iterable[Span]]  # of a text, and the key that it stood under
 

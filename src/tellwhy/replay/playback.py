@@ -1,6 +1,7 @@
 """Today's agent and policy in a recorded world. No tool runs, and the journal gains nothing."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +13,7 @@ from tellwhy.core.jsontext import Json, dumps
 from tellwhy.core.messages import Message
 from tellwhy.core.model import Reply, Request
 from tellwhy.core.outcome import Outcome, failure, interrupted, stub
+from tellwhy.core.placeholders import alike
 from tellwhy.core.state import RunState
 from tellwhy.core.steps import Call
 from tellwhy.core.wording import clip
@@ -28,6 +30,7 @@ from tellwhy.runtime.voting import Ballot
 from tellwhy.tools.tool import Tool
 
 UNRECORDED = failure("error", "unrecorded", "The recording has no result for this call.")
+_KEY = re.compile(r"\\\[KEY_[0-9a-f]{8}\\\]")  # as `re.escape` writes one
 _ENDS_HERE = "It would now go on, but the record ends here."
 
 
@@ -184,16 +187,19 @@ class Playback:
         if not 1 <= number <= len(self._record.steps):
             return None
         old = self._record.steps[number - 1]
-        found = (
-            []
-            if self._ignore_prompt
-            else [*in_prompt(old.manifest, self.state.start.body["manifest"])]
-        )
+        found = [] if self._ignore_prompt else [*self._in_prompt(old.manifest)]
         if self._in_a_child and self._in_a_child["step"] == number:
             return self._in_a_child
         if number < self.state.next_step:
             found += in_step(old, self.state.steps[number - 1], self.state.originals)
         return {"step": number, **found[0]} if found else None
+
+    def _in_prompt(self, manifest: Json) -> Iterator[Json]:
+        """Yield what has changed, which leaves out what an earlier release masked otherwise."""
+        for found in in_prompt(manifest, self.state.start.body["manifest"]):
+            before, after = found["before"] or "", found["after"] or ""
+            if not alike(before, after, self.state.originals) and not _was_no_key(before, after):
+                yield found
 
     def _in_ending(self) -> Json | None:
         record, played = self._record, self.state
@@ -216,6 +222,14 @@ def recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
 def described(difference: Json) -> str:
     before, after = (clip(difference[side] or "nothing", 300) for side in ("before", "after"))
     return f"The {difference['what']} was “{before}”, and is now “{after}”."
+
+
+def _was_no_key(before: str, after: str) -> bool:
+    """Tell whether two texts differ only where a slug or a URL's template was taken for a key."""
+    pattern = _KEY.sub(
+        lambda key: rf"(?:{key[0]}|[\w-]{{20,}}|(?<=:)[^\s@/\[]+(?=@))", re.escape(before)
+    )
+    return "[KEY_" in before and bool(re.fullmatch(pattern, after))
 
 
 def _cut_short(record: RunState) -> bool:

@@ -1,13 +1,9 @@
-"""What the masking looks for: keys, personal data, and values that it has seen before."""
+"""Finding many known values in a text."""
 
 import re
 from collections.abc import Iterator
 
 from tellwhy.privacy.escapes import Span
-from tellwhy.privacy.keys import keys, may_hold_a_key
-from tellwhy.privacy.personal import personal_data
-
-__all__ = ["Literals", "Span", "keys", "may_hold_a_key", "personal_data"]
 
 
 class Literals:
