@@ -300,6 +300,16 @@ def test_a_model_chooses_at_temperature_zero_and_equal_situations_reuse_that(pro
     assert len(provider.requests) == 2
 
 
+def test_the_digest_of_a_situation_is_erased_with_its_run(provider):
+    provider.will(RIGHT)
+    run = flow(CHOSEN % "", model="openai:m").run("Go")
+    (digest,) = filter(None, column("SELECT json_extract(body, '$.situation') FROM events"))
+
+    Journal().erase(run.id)
+
+    assert digest not in str(sql("SELECT facts, body FROM events"))
+
+
 def test_a_choice_that_was_edited_is_not_taken_from_the_cache(provider, caplog):
     provider.will(RIGHT, RIGHT)
     workflow = flow(CHOSEN % "", model="openai:m")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tellwhy.cel.syntax import ConditionError, sentence
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
+from tellwhy.core.facts import content_in_body
 from tellwhy.core.jsontext import Json, as_text, plain
 from tellwhy.core.wording import clip
 from tellwhy.evidence.loops import IN_A_LOOP
@@ -39,6 +40,9 @@ class Machine:
 
     async def decide(self, number: int) -> tuple[Json, Json]:
         """A decision's facts and body: one call, or the answer."""
+        return content_in_body(*await self._decide(number), ())
+
+    async def _decide(self, number: int) -> tuple[Json, Json]:
         steps = self._run.steps
         for step in steps[self._taken_in : number - 1]:
             self._tally.take_in(step)
