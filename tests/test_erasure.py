@@ -102,6 +102,17 @@ def test_a_signature_is_masked_as_its_run_was():
     assert not in_files("E123456", "E654321", "a@example.com")
 
 
+def test_the_note_of_a_cancel_that_came_too_late_goes_too():
+    run, store = scripted("Hi.").run("Go"), Journal()._store
+    lease = store.claim(run.id)
+    store.ask_to_cancel(run.id, {"by": "me", "note": "The zebra asked."})
+    store.release(lease)
+
+    Journal().erase(run.id)
+
+    assert not in_files("zebra")
+
+
 def test_erasing_again_replaces_a_note_and_repeating_an_erasure_does_not(database):
     run, journal = scripted("Hi.").run("I am Olive"), Journal()
     for _ in range(2):

@@ -10,6 +10,7 @@ import json
 import os
 import sqlite3
 import subprocess
+import sys
 import tempfile
 from datetime import timedelta
 from pathlib import Path
@@ -17,6 +18,7 @@ from pathlib import Path
 import pytest
 from support import servers
 from support.journal import column, sql
+from support.needs import program
 from support.shop import scripted
 from support.showcase import clerk, fill
 
@@ -75,6 +77,20 @@ def test_the_statements_of_format_1_are_those_that_were_released():
     digest = hashlib.sha256(";".join(schema.MIGRATIONS[0]).encode()).hexdigest()
 
     assert digest == "5bc9cd154ce1dd319b913c781ac9de0ecb2cd8c6014cb021d72a7a43be438737"
+
+
+@pytest.mark.parametrize("read_only", [".", "tellwhy.db"])
+def test_an_older_journal_that_cannot_be_written_is_read_as_it_is(read_only):
+    Path("receipt.json").write_text(json.dumps(unpacked(1, "sqlite")["receipt"]))
+    stored = Path("tellwhy.db").read_bytes()
+    Path(read_only).chmod(0o555)
+    as_anyone = [program("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+
+    for arguments in (["verify", "--against", "receipt.json"], ["why"], ["stats"], ["approvals"]):
+        line = [*as_anyone, sys.executable, "-m", "tellwhy", *arguments]
+        done = subprocess.run(line, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    assert Path("tellwhy.db").read_bytes() == stored
 
 
 def test_an_upgrade_keeps_a_users_own_view(database):

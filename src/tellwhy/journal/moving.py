@@ -25,9 +25,10 @@ def move(source: Location, target: Location) -> proof.Verification:
         old.snapshot()
         _check_at_rest(old)
         receipt = proof.receipt(old)
+        version = old.select("PRAGMA user_version")[0][0]  # a read-only file was not upgraded
         uses_pgvector = pgvector.in_use(new)
         with new.filling():
-            for table in names("TABLE"):
+            for table in names("TABLE", version):
                 rows = old.scan(f"SELECT * FROM {table}")
                 if table == "memories" and uses_pgvector:
                     rows = ([*others, vector and Vector(vector)] for *others, vector in rows)

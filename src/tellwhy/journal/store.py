@@ -83,6 +83,8 @@ class Store(Catalogue):
             query = "UPDATE events SET body = NULL, salt = NULL WHERE run_id = ? AND seq = ?"
             connection.executemany(query, [(id, seq) for seq in gone])
             connection.execute(INSERT, tombstone)
+            # A request to cancel that came too late has a note of its own.
+            connection.execute("UPDATE leases SET cancel = NULL WHERE run_id = ?", (id,))
             query = "DELETE FROM vault WHERE run_id = ? AND placeholder = ?"
             connection.executemany(query, [(id, name) for name in names])
             Derived.of(left, ()).save(connection)

@@ -79,15 +79,18 @@ def _may_continue(opening: Json, last: RunState) -> bool:
     scope = opening.get("scope")
     if scope not in (None, last.scope):
         return False
-    caller, owner = _user_id(opening), last.unmasked(_user_id(last.start.body))
+    caller, owner = (
+        _user_id(opening.get("user", {})),
+        _user_id(last.unmasked(last.start.body.get("user", {}))),
+    )
     if owner is not None:
-        return bool(caller == owner)
+        return caller == owner
     # One that names a scope and no user is open to that scope's users.
     return caller is None or "scope" in last.start.body
 
 
-def _user_id(opening: Json) -> str | None:
-    id = opening.get("user", {}).get("id")
+def _user_id(user: Json) -> str | None:
+    id = user.get("id")
     return None if id is None else str(id)
 
 

@@ -74,8 +74,9 @@ class SQLite(sqlite3.Connection):
         return self.execute(query)
 
     def tampering(self) -> Iterator[str]:
+        (version,) = self.execute("PRAGMA user_version").fetchone()
         with closing(sqlite3.connect(":memory:")) as fresh:
-            for statement in statements():
+            for statement in statements(0, version):
                 fresh.execute(statement)
             expected = _definitions(fresh)
         actual = _definitions(self)

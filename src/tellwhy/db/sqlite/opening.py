@@ -85,7 +85,9 @@ def _prepare(connection: SQLite, write: bool, create: bool) -> None:
     if connection.locks and connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
         connection.locks.attach()
         connection.keeps = True
-    if version < len(MIGRATIONS):
+    # An archived copy is read in the format that it has.
+    writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    if version < len(MIGRATIONS) and (write or writable):
         connection.begin(durable=False)
         for statement in statements(_version(connection, path)):  # another may have won
             connection.execute(statement)
