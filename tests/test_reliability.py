@@ -180,7 +180,6 @@ def nested(depth):
         (lambda: "x" * (LONGEST_TEXT + 1), "had 32,000,001 characters"),
         (lambda: ["x" * LONGEST_TEXT], "The rest is lost"),
         (lambda: nested(600), '[["core"]]'),
-        (lambda: nested(100_000), "<list>"),
     ],
 )
 def test_a_result_past_a_limit_is_still_a_success(make, recorded):

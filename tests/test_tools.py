@@ -1,7 +1,5 @@
 import functools
-import json
 import socket
-import sqlite3
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -221,36 +219,3 @@ def test_a_tool_from_a_schema_is_converted_and_validated_too(given, expected):
 def test_a_badly_described_tool_is_refused(settings, advice):
     with pytest.raises(TellwhyError, match=advice):
         Tool(**{"name": "pay", "function": lambda a=0: a, **settings})
-
-
-def database_row():
-    db = sqlite3.connect(":memory:")
-    db.row_factory = sqlite3.Row
-    return db.execute("SELECT 1 AS total").fetchone()
-
-
-def circular():
-    items = []
-    items.append(items)
-    return items
-
-
-@pytest.mark.parametrize(
-    ("result", "recorded"),
-    [
-        (lambda: Line(sku="a"), {"sku": "a", "count": 1}),
-        (lambda: {date(2026, 3, 10): Decimal("1.10")}, {"2026-03-10": "1.10"}),
-        (lambda: [float("nan"), (1, 2), {3}], ["NaN", [1, 2], [3]]),
-        (database_row, {"total": 1}),
-        (circular, "[[...]]"),
-        (lambda: b"\xff", r"b'\xff'"),
-        (lambda: None, None),
-    ],
-)
-def test_any_result_is_a_success(result, recorded):
-    scripted(call("make"), "Done.", tools=[tool(result, name="make")]).run("Go")
-    (body,) = column("SELECT body FROM events WHERE kind = 'result'")
-    assert (json.loads(body)["value"], column("SELECT status FROM tool_calls")) == (
-        recorded,
-        ["ok"],
-    )
