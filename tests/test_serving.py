@@ -60,7 +60,7 @@ def test_a_reader_sees_what_was_done_and_nothing_that_was_said(site):
         assert path == "/metrics" or not [text for text in said if text in page.text], path
     assert "lookup_order" in page.text
     run = f"/runs/{runs['paid'].id}"
-    for path in ("/?q=broken", f"{run}/steps/1/sent", f"{run}/calls/c00001001"):
+    for path in ("/?q=broken", f"{run}/steps/1/sent", f"{run}/sent", f"{run}/calls/c00001001"):
         assert (site.get(path, headers=READER).status_code, site.get(path).status_code) == (
             403,
             200,

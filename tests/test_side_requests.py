@@ -208,6 +208,21 @@ def test_a_review_keeps_no_copy_of_the_runs_that_it_quotes():
     assert in_files("Olive Quince", "Tarbert") == []
 
 
+def test_a_user_sees_them_where_they_see_a_steps_request(provider, tellwhy, site):
+    run = scripted("Fine.").run("Hello.")
+    assert "needs --step" in tellwhy("why", "--sent", code=2).stderr
+    provider.will(failure(503, "Overloaded.", **{"retry-after": "0"}), chat("{}"))
+    Journal().reflect(run.id, model="openai:gpt-5")
+
+    failed, answered = shown = json.loads(tellwhy("why", "--sent").stdout)
+
+    assert [one["request"] for one in shown] == provider.requests
+    assert "Overloaded." in failed["error"] and answered["error"] is None
+    assert f"/runs/{run.id}/sent" in site.get(f"/runs/{run.id}").text
+    assert site.get(f"/runs/{run.id}/sent").json() == shown
+    assert "You review one recorded run" in tellwhy("why", "--html").stdout
+
+
 def anything(chance, depth=3):
     kind = chance.choice(["text", "scalar", "list", "dict"] if depth else ["text", "scalar"])
     if kind == "list":

@@ -66,7 +66,7 @@ def cause(
     show(styled((_expected(estimate).strip(), "" if dry_run else "dim")), to_stderr=not dry_run)
     if dry_run:
         return
-    with interruptible("Nothing was recorded."), stdout_reserved():
+    with interruptible("No result was recorded."), stdout_reserved():
         test = Job(inquiry.carry_out(journal._store)).result()
     lines = Lines(page_width(), whole=True)
     lines.page.add((f"{step:<3}", "bold cyan"), (clip(decided(chosen), 400), "bold"))
@@ -88,7 +88,7 @@ def reflect(
     as_json: AsJson = False,
 ) -> None:
     """Report on a run's outcome, issues and root cause. The report is recorded."""
-    with interruptible("Nothing was recorded."), stdout_reserved():
+    with interruptible("No report was recorded."), stdout_reserved():
         report = Journal(db).reflect(run, model=model)
     _show(report, as_json)
     if report["model_error"] and as_json:

@@ -33,7 +33,7 @@ from tellwhy.explain.lines import local_time
 from tellwhy.explain.page import Piece, styled
 from tellwhy.explain.telling import STATUS_STYLES, tell
 from tellwhy.journal.chain import unsealed
-from tellwhy.journal.requests import request_of
+from tellwhy.journal.requests import request_of, side_attempts
 from tellwhy.journal.store import Store
 
 
@@ -43,7 +43,11 @@ def why(
         int | None, typer.Option(metavar="N", help="Tell one step, with nothing shortened.")
     ] = None,
     sent: Annotated[
-        bool, typer.Option("--sent", help="With --step: print its request to the model, as JSON.")
+        bool,
+        typer.Option(
+            "--sent",
+            help="Print as JSON the request of --step, or those of summaries, causes and reviews.",
+        ),
     ] = False,
     html: Annotated[
         bool,
@@ -62,8 +66,6 @@ def why(
 
     if (html or out) and (sent or as_json or step is not None):
         raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
-    if sent and step is None:
-        raise UsageError("--sent needs --step N.")
     store = Store(locate(db))
     events = unsealed(store.undamaged(store.find(run)))
     state = store.completed(RunState.fold(events))
@@ -73,6 +75,10 @@ def why(
     story = account(state, step)
     if sent and step:
         show_json(request_of(events, step))
+    elif sent and state.side_requests:
+        show_json(side_attempts(events))
+    elif sent:
+        raise UsageError("--sent needs --step N: no summary, cause or review is on record.")
     elif as_json:
         show_json(story)
     else:

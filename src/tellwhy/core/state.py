@@ -41,6 +41,7 @@ class RunState:
     context_window: int | None = None  # in tokens, as the model last told
     announcement: Event | None = None  # of the present wait
     afterthoughts: list[Event] = field(default_factory=list)
+    side_requests: int = 0  # for summaries, tested causes and reviews
     active_until: str = ""  # the time of the last event that is no afterthought
     tokens: int | None = 0  # None once a model has left any uncounted
     cost: float | None = 0
@@ -205,6 +206,8 @@ class RunState:
 
     def apply(self, event: Event) -> None:
         self.last = event
+        if event.kind == "request" and "purpose" in event.facts:
+            self.side_requests += 1
         if is_afterthought(event):
             self.afterthoughts.append(event)
             return

@@ -9,10 +9,10 @@ import logging
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
-from tellwhy.core.events import AFTERTHOUGHTS, stamp
+from tellwhy.core.events import stamp
 from tellwhy.core.jsontext import dumps
 from tellwhy.core.lenient import check_depth
-from tellwhy.core.state import RunState
+from tellwhy.core.state import RunState, is_afterthought
 from tellwhy.interop.importing import MISSHAPEN
 from tellwhy.interop.otlp import Span
 from tellwhy.interop.recording import family, record
@@ -93,7 +93,7 @@ class Inbox:
     def _undoing(self, id: str) -> tuple[str, list[tallies.Tally]] | None:
         """A run on which somebody has since remarked stays, beside the fuller one."""
         events = unsealed(self._store.undamaged(id))
-        if not events or events[-1].kind in AFTERTHOUGHTS:  # another request may have replaced it
+        if not events or is_afterthought(events[-1]):  # another request may have replaced it
             return None
         counted = tallies.tallies(RunState.fold(events), events)
         return id, [one._replace(times=-one.times, total=-one.total) for one in counted]

@@ -61,6 +61,29 @@ def side_requests(events: Sequence[Event]) -> Iterator[tuple[Event, Json]]:
         yield event, whole[event.seq]
 
 
+def side_attempts(events: Sequence[Event]) -> list[Json]:
+    """The side requests as a user is shown them, each with its error if it failed."""
+    whole = {event.seq: request for event, request in side_requests(events)}
+    attempts: list[Json] = []
+    latest: dict[tuple[object, ...], Json] = {}
+    for event in events:
+        facts = event.facts
+        key = facts.get("purpose"), facts.get("model"), event.step
+        if event.seq in whole:
+            latest[key] = {
+                "purpose": facts["purpose"],
+                "step": event.step or None,
+                "model": facts["model"],
+                "time": event.time,
+                "request": whole[event.seq],
+                "error": None,
+            }
+            attempts.append(latest[key])
+        elif event.kind == "request_failed" and key in latest:
+            latest.pop(key)["error"] = event.body["error"]
+    return attempts
+
+
 def request_of(events: Iterable[Event], step: int) -> Json:
     """The last attempt of that step."""
     attempts = [request for event, request in requests(events) if event.step == step]

@@ -16,7 +16,7 @@ from tellwhy.core.state import RunState
 from tellwhy.explain.differences import compare
 from tellwhy.interop.inbox import Inbox
 from tellwhy.journal.chain import unsealed
-from tellwhy.journal.requests import request_of
+from tellwhy.journal.requests import request_of, side_attempts
 from tellwhy.journal.store import skipping_damaged
 from tellwhy.monitoring.metrics import exposition
 from tellwhy.oversight import Journal
@@ -41,6 +41,7 @@ class Pages:
             Route("/runs.csv", self.csv),
             Route("/runs/{run}", self.run),
             Route("/runs/{run}/steps/{step:int}/sent", self.sent),
+            Route("/runs/{run}/sent", self.side_requests),
             Route("/runs/{run}/calls/{call}", self.call),
             Route("/runs/{run}/feedback", self.feedback, methods=["POST"]),
             Route("/approvals", self.approvals),
@@ -81,6 +82,9 @@ class Pages:
     def sent(self, request: Request) -> Response:
         events = unsealed(self._store.undamaged(self._own(request)))
         return _text(indented(request_of(events, request.path_params["step"])))
+
+    def side_requests(self, request: Request) -> Response:
+        return _text(indented(side_attempts(unsealed(self._store.undamaged(self._own(request))))))
 
     def call(self, request: Request) -> Response:
         call = self._store.checked(self._own(request)).calls.get(request.path_params["call"])

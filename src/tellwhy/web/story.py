@@ -10,10 +10,11 @@ from typing import Any
 from tellwhy.core.events import Event
 from tellwhy.core.jsontext import Json, as_text, dumps, leaves
 from tellwhy.core.state import RunState
+from tellwhy.core.wording import shorten
 from tellwhy.explain.account import account
 from tellwhy.explain.drift import working_history
 from tellwhy.explain.lines import source_words
-from tellwhy.journal.requests import requests
+from tellwhy.journal.requests import requests, side_attempts
 from tellwhy.web.rendering import render
 
 _ROOM = 1_500_000  # characters of results on one page
@@ -34,7 +35,8 @@ def offline_page(run: RunState, events: Sequence[Event]) -> str:
     for event, request in requests(events):
         sent[event.step] = indented(request if room > 0 else {"added to the last": event.body})
         room -= len(sent[event.step])
-    return run_page(run, offline=True, may_act=False, sent=sent, approval=None)
+    side = shorten(indented(side_attempts(events)), _PROMPTS_IN_A_FILE)
+    return run_page(run, offline=True, may_act=False, sent=sent, side=side, approval=None)
 
 
 def indented(value: Any) -> str:
