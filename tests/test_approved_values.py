@@ -90,13 +90,14 @@ def approved(agent):
 def test_a_tool_gets_the_defaults_that_the_person_saw(annotation, arguments, mask):
     got = []
     tools = [taking(annotation, got)]
+    agent = governed("", call("use", **arguments), tools=tools, default="ask", mask=mask)
 
-    seen, run = approved(
-        governed("", call("use", **arguments), tools=tools, default="ask", mask=mask)
-    )
+    seen, run = approved(agent)
 
     assert run.status == "done"
     assert as_plain(got) == [seen["value"]]
+    if annotation not in (list[Labelled], Entry):  # these have to be validated a second time
+        assert agent.replay(run.id) is None
 
 
 def test_approved_defaults_keep_their_types_and_stay_unset():
@@ -220,3 +221,16 @@ def test_a_reconcile_function_gets_the_id_and_the_items_that_the_tool_got():
     run = Agent(model=model, tools=[send]).run("Go")
 
     assert (run.status, got) == ("done", [(got[0][0], [1, 2])] * 2)
+
+
+def test_a_replay_takes_over_an_id_but_shows_a_changed_validator():
+    rates = [10]
+    paid = Annotated[int, AfterValidator(lambda n: n * rates[-1])]
+    tools = [taking(tuple[Mail, paid], [])]
+    agent = governed("", call("use", value=[TWO[0], 2]), tools=tools)
+    run = agent.run("Go")
+    assert agent.replay(run.id) is None
+
+    rates.append(70)
+
+    assert agent.replay(run.id)["what"] == "arguments of use"

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 from support.governed import policy
 from support.journal import in_files
 
@@ -180,6 +181,37 @@ def test_a_workflow_computes_with_a_masked_number_and_answers_with_one():
     assert not in_files(str(PHONE))
 
 
+class Found(BaseModel):
+    anything: Any
+
+
+class Repeating(ScriptedModel):
+    """Answers with the result that it was shown."""
+
+    def __init__(self, written):
+        self.written = written
+
+    async def send(self, request, rendered):
+        if request.step == 1:
+            return Reply(calls=[ProposedCall("look", {})])
+        return Reply(self.written(request.messages[-1].value))
+
+
+@pytest.mark.parametrize(
+    ("output", "written", "answer"),
+    [
+        (None, str, str(PHONE)),
+        (Found, lambda shown: json.dumps({"anything": shown}), Found(anything=PHONE)),
+    ],
+)
+def test_an_answer_has_a_masked_number_and_its_source(output, written, answer):
+    tools = [tool(lambda: PHONE, name="look", effect="read")]
+
+    run = Agent(model=Repeating(written), tools=tools, output=output, mask=True).run("Go")
+
+    assert (run.answer, run.findings) == (answer, [])
+
+
 def test_a_backtest_of_a_masked_run_sees_its_numbers():
     tools = [tool(lambda: {"id": CARD}, name="look"), tool(lambda value: None, name="act")]
     model = ScriptedModel([call("look"), *[call("act", value=CARD)] * 2, "Done."])
@@ -189,3 +221,24 @@ def test_a_backtest_of_a_masked_run_sees_its_numbers():
     changes = Journal().backtest(policy(f'- {{tool: act, when: "{when}", then: block}}'))
 
     assert [change["step"] for change in changes] == [3]
+
+
+def test_a_value_that_only_its_field_gives_away_stays_hidden_in_the_run_and_its_team():
+    def owner(name: str):
+        return {"note": "Try 4155550132 first", "phone": "4155550132"}
+
+    def dial(digits: int):
+        return f"Dialled {digits}"
+
+    child = Agent(name="child", model=ScriptedModel(["Rang 4155550132"]))
+    finder = Agent(name="finder", model=ScriptedModel([call("find"), "It is 2125550188"]),
+                   tools=[tool(lambda: {"phone": "2125550188"}, name="find")])  # fmt: skip
+    script = [call("owner", name="x"), call("dial", digits="4155550132")]
+    script += [call("child", task="Ring 4155550132"), call("finder", task="Find it"), "Done."]
+
+    run = Agent(model=ScriptedModel(script), tools=[owner, dial, child, finder], mask=True).run(
+        "Go"
+    )
+
+    assert [status for *_, status in outcomes(run)] == ["ok"] * 5
+    assert not in_files("4155550132", "2125550188")

@@ -98,7 +98,7 @@ class Playback:
 
     async def perform(self, admitted: Admitted) -> Outcome:
         call, tool = admitted.call, admitted.tool
-        old = self._recorded(call)
+        old = self.recorded(call)
         if old and isinstance(tool, Delegate) and admitted.parent:
             if child := self._record.children.get(old.child or ""):
                 return await self._through(child, tool, admitted.parent)
@@ -127,7 +127,7 @@ class Playback:
         return (cut.body.get("summary"), None, dict(cut.facts)) if cut else (None, None, {})
 
     def now(self, call: Call) -> datetime:
-        old = self._recorded(call)
+        old = self.recorded(call)
         return datetime.fromisoformat(old.intent.time) if old and old.intent else datetime.now(UTC)
 
     async def _through(self, child: RunState, tool: Delegate, parent: Parent) -> Outcome:
@@ -149,19 +149,19 @@ class Playback:
         made = (old.decision for old in self._record.steps[step - 1 : step])
         return next((one for one in made if one and "chose" in one.facts), None)
 
-    def _recorded(self, call: Call) -> Call | None:
+    def recorded(self, call: Call) -> Call | None:
         old = self._record.calls.get(call.id)
         return old if old and old.tool == call.tool else None
 
     def _next_answer(self, call: Call) -> str | None:
-        old = self._recorded(call)
+        old = self.recorded(call)
         left = old.answers[len(call.answers) :] if old else []
         return str(left[0].facts["answer"]) if left else None
 
     def _answered(self) -> bool:
         """Give the waiting call the answer that it had then, if it had one."""
         call, recorder = self.state.awaited, self._recorder
-        if not (call and call.question and (old := self._recorded(call))):
+        if not (call and call.question and (old := self.recorded(call))):
             return False
         word, unknown = self._next_answer(call), call.status == "unknown"
         if word and unknown == word.endswith("happened"):

@@ -1,6 +1,8 @@
 """Decide whether a reply without calls is an answer."""
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -8,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from tellwhy.core.jsontext import dumps
 from tellwhy.core.lenient import read_json
 from tellwhy.core.model import Reply
+from tellwhy.core.placeholders import unmasked, unmasked_text
 from tellwhy.core.wording import describe_error
 from tellwhy.tools.parameters import InvalidArguments
 
@@ -21,18 +24,27 @@ class NoAnswer(Exception):
         self.advice = advice
 
 
-def read_answer(reply: Reply, output: type[BaseModel] | None) -> Any:
-    """The answer as it is recorded: the text, or JSON that fits `output`."""
+def read_answer(reply: Reply, output: type[BaseModel] | None, originals: Mapping[str, str]) -> Any:
+    """Return the answer, unmasked: the text, or JSON that fits `output`."""
     if reply.finish == "length":
         raise NoAnswer("The reply was cut off at the token limit.", "Answer again, more briefly.")
     if not reply.text.strip():
         raise NoAnswer("The reply was empty.", "Call a tool, or give your answer.")
+    text = unmasked_text(reply.text, originals)
     if output is None:
-        return reply.text
+        return text
+    if text != reply.text:
+        # A masked number is a number again, unless the schema wants a text there.
+        with suppress(NoAnswer, ValueError):
+            return _fitting(unmasked(json_in(reply.text), originals), output)
     try:
-        value = json_in(reply.text)
+        value = json_in(text)
     except ValueError as error:
         raise NoAnswer(f"The answer is not valid JSON: {error}.", _IN_JSON) from None
+    return _fitting(value, output)
+
+
+def _fitting(value: Any, output: type[BaseModel]) -> Any:
     try:
         output.model_validate_json(dumps(value))
     except ValidationError as error:

@@ -23,7 +23,8 @@ async def work_for(
     else:
         facts = {"agent": setup.name, **setup.versions, **facts}
         body = opening | {"manifest": setup.manifest}
-        recorder = await off_loop(lambda: Recorder.begin(store, facts, body, id))
+        originals = parent.recorder.veil.originals_of(opening)  # in a task, nothing may mark them
+        recorder = await off_loop(lambda: Recorder.begin(store, facts, body, id, originals))
     async with recorder:
         parent.adopt(recorder)
         if not recorder.state.resumable:

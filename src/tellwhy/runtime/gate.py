@@ -23,7 +23,7 @@ from tellwhy.runtime import entries
 from tellwhy.runtime.recorder import Recorder
 from tellwhy.runtime.setup import Setup
 from tellwhy.runtime.team import Delegate, Parent, child_id, is_judged
-from tellwhy.tools.approved import as_approved
+from tellwhy.tools.approved import as_approved, matched
 from tellwhy.tools.nested import with_fresh_iterators
 from tellwhy.tools.parameters import InvalidArguments
 from tellwhy.tools.received import as_received
@@ -50,9 +50,11 @@ class Gate:
         setup: Setup,
         recorder: Recorder,
         now: Callable[[Call], datetime],
+        recorded: Callable[[Call], Call | None],
         parent: Parent | None,
     ) -> None:
         self._now = now
+        self._recorded = recorded
         self._setup = setup
         self._recorder = recorder
         self._state = recorder.state
@@ -125,12 +127,12 @@ class Gate:
             return Admitted(call, tool, keywords, False, parent) if parent else None
         as_before = self._as_before(call, tool, arguments, keywords)
         unchanged = call.asked is not None and as_before is not None
-        keywords = as_before or keywords
+        keywords, replayed = self._as_recorded(call, arguments, as_before or keywords)
         # A reconcile function has to look for the very id that a default factory made.
         judged = as_received(tool, keywords) if self._governed or tool.reconcile else arguments
         sources, recorded = self._sources(arguments, tool.parameters)
         ruling = self._judge(call, arguments, judged, sources)
-        arguments, judged = self._masked([arguments, judged])
+        arguments, judged = self._masked([arguments, judged | replayed])
         if call.question and unchanged and ruling.verdict != "block":
             return None  # a person was asked, and a looser policy does not answer for them
         approved = unchanged and call.approval is not None and not has_expired(call)
@@ -176,6 +178,18 @@ class Gate:
         if then["arguments"].keys() != arguments.keys():
             return None
         return as_approved(tool, arguments, keywords, then.get("judged") or then["arguments"])
+
+    def _as_recorded(self, call: Call, arguments: Json, keywords: Json) -> tuple[Json, Json]:
+        """In a replay, take over the ids, times and order of sets that the record has.
+
+        Return the keywords, and what the record holds for them if nothing else differs.
+        """
+        old = self._recorded(call)
+        if old and old.intent and (self._governed or "judged" in old.intent.body):
+            same = matched(arguments, keywords, self._state.unmasked(old.received))
+            if same is not None:
+                return same, {name: old.received[name] for name in same if name in old.received}
+        return keywords, {}
 
     def _sources(
         self, arguments: Json, schema: Json

@@ -9,13 +9,13 @@ resumed simply goes on.
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from tellwhy.core.approvals import question_id
 from tellwhy.core.context import READER
 from tellwhy.core.errors import ModelError
 from tellwhy.core.events import present
 from tellwhy.core.model import Request
+from tellwhy.core.placeholders import unmasked_text
 from tellwhy.core.steps import Call, Step
 from tellwhy.core.wording import call_text, clip
 from tellwhy.evidence.findings.false_successes import contradiction
@@ -57,7 +57,7 @@ class Loop:
         self._recorder = recorder
         self._state = recorder.state
         self._world = world or Live(setup, recorder)
-        self._gate = Gate(setup, recorder, self._world.now, parent)
+        self._gate = Gate(setup, recorder, self._world.now, self._world.recorded, parent)
         self._work = Work()
         self._caller = Caller(setup, recorder, self._gate, self._world, self._work)
         self._window = Window(setup, recorder, self._world)
@@ -154,16 +154,15 @@ class Loop:
             raise ModelError(f"{facts['model']} refused to answer. {reply.text}".strip())
         if step.calls or reply.finish == "paused":
             return False
-        reply = replace(reply, text=self._state.unmasked(reply.text))
         try:
-            answer = read_answer(reply, setup.output)
+            answer = read_answer(reply, setup.output, self._state.originals)
         except NoAnswer as problem:
             self._send_back(number, problem)
             return False
         if self._challenge(step):
             return False
         if listener and held_back:
-            listener(reply.text)
+            listener(unmasked_text(reply.text, self._state.originals))
         self._answer(answer)
         return True
 

@@ -81,6 +81,9 @@ class World(Protocol):
     def now(self, call: Call) -> datetime:
         """The time at which the policy judges `call`."""
 
+    def recorded(self, call: Call) -> Call | None:
+        """The same call in the run that is being replayed."""
+
 
 class Live:
     def __init__(self, setup: Setup, recorder: Recorder) -> None:
@@ -175,6 +178,9 @@ class Live:
 
     def now(self, call: Call) -> datetime:
         return datetime.now(UTC)
+
+    def recorded(self, call: Call) -> Call | None:
+        return None
 
     async def _take_originals(self, memory: str, source_run: str | None) -> None:
         """Only those of what was recalled, so a placeholder from elsewhere opens nothing."""

@@ -27,21 +27,25 @@ def as_approved(tool: Tool, arguments: Json, keywords: Json, approved: Json) -> 
 
     `approved` is what `as_received` gave when the person was asked.
     """
-
-    def matched(validated: Json) -> Json:
-        return {
-            name: _match(value, approved[name], arguments.get(name), made=name not in arguments)
-            if name in approved
-            else value
-            for name, value in validated.items()
-        }
-
-    with suppress(_Changed):
-        return matched(keywords)
+    if (same := matched(arguments, keywords, approved)) is not None:
+        return same
     # A validator may work other values out from a default, so it has to see the approved one.
     with suppress(Exception):  # and may raise anything
-        return matched(bind(tool, _completed(arguments, as_plain(keywords), approved))[1])
+        completed = _completed(arguments, as_plain(keywords), approved)
+        return matched(arguments, bind(tool, completed)[1], approved)
     return None
+
+
+def matched(arguments: Json, keywords: Json, approved: Json) -> Json | None:
+    """Do as `as_approved` does, but only by reordering and by replacing what factories made."""
+    try:
+        return keywords | {
+            name: _match(value, approved[name], arguments.get(name), made=name not in arguments)
+            for name, value in keywords.items()
+            if name in approved
+        }
+    except _Changed:
+        return None
 
 
 def with_defaults(tool: Tool, arguments: Json, received: Json) -> Json:
