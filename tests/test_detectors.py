@@ -2,12 +2,16 @@
 
 import json
 import re
+import subprocess
+import sys
 from base64 import b64encode
 from urllib.parse import quote, quote_plus
 
 import pytest
+from support.governed import governed
+from support.journal import sql
 
-from tellwhy import Agent
+from tellwhy import Agent, Journal
 from tellwhy.privacy import veil
 from tellwhy.privacy.keys import keys, may_hold_a_key
 from tellwhy.privacy.personal import personal_data
@@ -278,3 +282,30 @@ def test_a_run_replays_though_an_earlier_release_found_other_things(text, mask, 
 
     assert agent(text).replay(run.id) is None
     assert agent(f"{text} Be brief.").replay(run.id)["what"] == "instructions"
+
+
+def test_a_password_reaches_its_approved_call_and_then_leaves_the_vault(database):
+    given, password = [], "plum" + "-42-tart"
+
+    def add_user(name: str, password: str) -> str:
+        given.append(password)
+        return "added"
+
+    def agent():
+        return governed(
+            "", call("add_user", name="ada", password=password), tools=[add_user], default="ask"
+        )
+
+    run = agent().run("Add ada")
+    Journal().approve(run.approval.id, by="ops")
+
+    assert agent().resume(run.id).status == "done" and given == [password]
+    assert not sql("SELECT * FROM vault") and password not in str(sql("SELECT body FROM events"))
+
+
+def test_a_passwords_placeholder_cannot_be_worked_out_from_a_guess():
+    code = "from tellwhy.privacy.veil import Veil; print(Veil({}).hide('DB_PASSWORD=plum-42-tart'))"
+
+    first, second = (subprocess.check_output([sys.executable, "-c", code]) for _ in range(2))
+
+    assert b"[KEY_" in first and first != second

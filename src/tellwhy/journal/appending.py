@@ -22,6 +22,7 @@ _WHILE_HELD = {
     f" WHERE {leases.UNDISTURBED}"
     for rows in range(1, 9)
 }
+_DROP_SECRETS = "DELETE FROM vault WHERE run_id = ? AND substr(placeholder, 1, 4) = 'KEY_'"
 _KEEP = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 
 
@@ -66,6 +67,7 @@ class Append:
     last: bool
     derived: Derived | None = None
     sealed: Sequence[tuple[object, ...]] = ()  # for the vault
+    drops_secrets: bool = False  # from the vault, as the run is over
     queue: str | None = None  # of the workers that are to begin it
     wakes: str | None = None  # the run whose worker must hear of this
 
@@ -93,6 +95,8 @@ def write(connection: Connection, appends: Sequence[Append]) -> None:
     for one in appends:
         if one.sealed:
             connection.executemany(_KEEP, one.sealed)
+        if one.drops_secrets:
+            connection.execute(_DROP_SECRETS, (one.lease.run_id,))
         if one.last:
             ended = one.rows and one.rows[-1].kind == "run_ended"
             leases.release(connection, one.lease, keep_cancel=not ended)

@@ -161,7 +161,12 @@ class Store(Catalogue):
     def completed(self, run: RunState) -> RunState:
         """With what is kept outside its own events: its children, and what was masked."""
         run.children.update((id, self.checked(id)) for id in self._children(run))
-        if "mask" in run.manifest or "mask" in run.start.body["manifest"] or run.history:
+        if (
+            "mask" in run.manifest
+            or "mask" in run.start.body["manifest"]
+            or run.history
+            or run.resumable
+        ):
             run.originals.update(self.vault.originals(run.id))
         return run
 

@@ -25,11 +25,11 @@ class Vault:
         return hashlib.sha256(b"placeholders" + self.keys[0]).digest()
 
     def sealed(self, run_id: str, originals: Iterable[tuple[str, str]]) -> list[tuple[object, ...]]:
-        """Rows of the table. An API key is never stored, not even here."""
+        """Return rows for the table."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         rows: list[tuple[object, ...]] = []
-        for name, original in (one for one in originals if not one[0].startswith("KEY_")):
+        for name, original in originals:
             nonce, data = os.urandom(_NONCE), original.encode(errors="surrogatepass")
             rows.append(
                 (run_id, name, nonce + AESGCM(self.keys[0]).encrypt(nonce, data, name.encode()))

@@ -1,6 +1,7 @@
 """One run's masking. Keys are always hidden, and personal data where the agent asks for that."""
 
 import hmac
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
@@ -24,6 +25,7 @@ _CONTENT = {
     *("reason", "would_reason", "understanding", "plan", "summary", "answer", "cause", "note"),
 }
 _NOT_CONTENT = ("opaque", "tools", "fallbacks", "output", "policy", "workflow", "sources")
+_PEPPER = os.urandom(32)  # a password is short enough to be guessed from a plain digest
 _COMMON_WORD = re.compile(r"[a-z]{1,11}|.{1,5}")  # as the password "postgres" is
 
 
@@ -72,6 +74,12 @@ class Veil:
         """Return the originals of what is masked in `value`, or would be."""
         names = PLACEHOLDER.findall(dumps(self.hide(value))) if self.originals else []
         return {name: self.originals[name] for name in names if name in self.originals}
+
+    def passwords_in(self, masked: Any) -> dict[str, str]:
+        """Return the originals of those secrets in `masked` that only their place gave away."""
+        names = (name for name in PLACEHOLDER.findall(dumps(masked)) if name.startswith("KEY_"))
+        found = {name: self.originals[name] for name in names if name in self.originals}
+        return {name: one for name, one in found.items() if self._is_password(Original.read(one))}
 
     def other_names(self, name: str) -> list[str]:
         """Return the placeholders of the same value in other forms, such as that of a number."""
@@ -181,11 +189,15 @@ class Veil:
             at = end
         return "".join([*pieces, text[at:]])
 
+    def _is_password(self, original: Original) -> bool:
+        return not any(keys(original.text, self._known_keys))
+
     def _placeholder(self, original: Original, kind: str) -> str:
         stored = original.stored
         digest = stored.encode(errors="surrogatepass")
         while stored not in self._names:
-            digest = hmac.digest(self._secret, digest, "sha256")
+            secret = _PEPPER if kind == "KEY" and self._is_password(original) else self._secret
+            digest = hmac.digest(secret, digest, "sha256")
             name = f"{kind}_{digest[:4].hex()}"
             # Among 100,000 values two are likely to meet, and one would come back as the other.
             if self.originals.setdefault(name, stored) == stored:

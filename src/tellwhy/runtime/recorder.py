@@ -185,9 +185,9 @@ class Recorder:
         append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last, wakes=wakes)
         if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self._events:
             append.derived = Derived.of(self.state, self._events)
-        if len(originals) > self._originals_saved and self.store:
-            new = islice(originals.items(), self._originals_saved, None)
-            append.sealed = self.store.vault.sealed(self.state.id, new)
+        if originals and self.store and (kept := self._for_the_vault()):
+            append.sealed = self.store.vault.sealed(self.state.id, kept.items())
+        append.drops_secrets = last and bool(originals) and not self.state.resumable
         self._originals_sent = len(originals)
         return append
 
@@ -229,6 +229,17 @@ class Recorder:
         return lambda text: listener(
             Event(self.state.id, 0, "text", stamp(), step, {}, {"text": text})
         )
+
+    def _for_the_vault(self) -> dict[str, str]:
+        """An API key is never stored. A password is, while a run that needs it is put aside."""
+        state, originals = self.state, self.veil.originals
+        new = islice(reversed(originals.items()), len(originals) - self._originals_saved)
+        kept = {name: original for name, original in new if not name.startswith("KEY_")}
+        if state.resumable and state.status != "running":
+            calls = state.steps[-1].calls if state.steps else []
+            pending = [[call.decided, call.received] for call in calls if not call.settled]
+            kept |= self.veil.passwords_in([state.start.body["prompt"], pending])
+        return kept
 
     def _store(self, append: Append, *, durable: bool) -> None:
         if self.store:
