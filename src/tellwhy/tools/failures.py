@@ -24,7 +24,6 @@ _CONNECT_TIMEOUTS = {
 _NEVER_CONNECTED = {*_CONNECT_TIMEOUTS, "ConnectionRefusedError", "gaierror"}
 _CUT_OFF = {
     "BrokenPipeError",
-    "CancelledError",
     "ClientPayloadError",
     "ConnectionAbortedError",
     "ConnectionResetError",
@@ -51,7 +50,9 @@ def outcome_of_error(tool: str, effect: str, error: BaseException) -> Outcome:
     tree, members = _reached(error, _behind), _members(error)
     said = "; ".join(dict.fromkeys(map(describe_error, members)))
     connecting = _of_connecting(tree)
-    if any(_went_unanswered(one) for key, one in tree.items() if key not in connecting):
+    later = [one for key, one in tree.items() if key not in connecting]
+    cancelled = effect == "write" and any("CancelledError" in _names(one) for one in later)
+    if cancelled or any(map(_went_unanswered, later)):
         outcome = interrupted(tool, effect, "timeout", f"got no answer ({said})")
     else:
         for_a_person = any(isinstance(one, ToolError) and one.needs_person for one in members)
