@@ -27,7 +27,7 @@ PAY = call("refund", order_id="A-100", amount=80)
         (ALICE, {"scope": "alice@example.com"}, False),
         (ALICE, BOB | {"scope": "alice@example.com"}, False),
         (ALICE | TEAM, ALICE | TEAM, True),
-        (ALICE | TEAM, BOB | TEAM, False),
+        (ALICE | TEAM, BOB | TEAM, True),
         (ALICE | TEAM, TEAM, False),
         ({"user": {"id": 13800138000}}, {"user": {"id": "13800138000"}}, True),
         ({"user": {"id": 0}}, {}, False),

@@ -75,7 +75,7 @@ def _following(run: RunState) -> Json:
 
 
 def _may_continue(opening: Json, last: RunState) -> bool:
-    """Whether the caller is the conversation's user, and names no other scope."""
+    """Whether the caller is the conversation's user, or names the scope that its users share."""
     scope = opening.get("scope")
     if scope not in (None, last.scope):
         return False
@@ -84,7 +84,8 @@ def _may_continue(opening: Json, last: RunState) -> bool:
         _user_id(last.unmasked(last.start.body.get("user", {}))),
     )
     if owner is not None:
-        return caller == owner
+        shared = scope is not None and scope != owner  # as a team's or a group chat's is
+        return caller == owner or (shared and caller is not None)
     # One that names a scope and no user is open to that scope's users.
     return caller is None or "scope" in last.start.body
 

@@ -111,7 +111,7 @@ class SQLite(sqlite3.Connection):
 
     def _begin_writing(self, durable: bool) -> None:
         self._check_files()
-        if self.locks:
+        if self.locks and self.locks.writable:  # else SQLite says that it is read-only
             self.locks.begin_writing()
             self._writing = True
         if durable != self._durable:

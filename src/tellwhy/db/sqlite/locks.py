@@ -28,13 +28,14 @@ class FileLocks:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.writable = os.access(path, os.W_OK)
         self._database: int | None = None
         self._index: int | None = None
         self._files: dict[str, tuple[int, int] | None] = {}
         self._users = 0
         self._writer = threading.Lock()
         if sys.platform == "linux":  # only it has such locks; Windows' own belong to a handle
-            self._database = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
+            self._database = os.open(path, os.O_RDWR if self.writable else os.O_RDONLY)
 
     @classmethod
     def join(cls, path: Path) -> "FileLocks":
