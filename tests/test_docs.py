@@ -35,7 +35,20 @@ def reader(request, provider, monkeypatch):
     monkeypatch.setattr(naming, "_resolve", stand_in)
     monkeypatch.setattr(loading, "_load", lambda role, name: None)
     monkeypatch.setattr(sys, "path", [*sys.path])  # loading a target adds its folder
-    return lambda page: Reader(page, request.getfixturevalue)
+    monkeypatch.setenv("TELLWHY_OPEN_METEO", provider.url)
+    # An example makes its agent on import. One imported earlier has the real local model.
+    imported = forget_examples()
+    yield lambda page: Reader(page, request.getfixturevalue)
+    forget_examples()
+    sys.modules.update(imported)
+    if "tellwhy.examples" in imported:
+        sys.modules["tellwhy"].examples = imported["tellwhy.examples"]
+
+
+def forget_examples():
+    names = [name for name in sys.modules if name.startswith("tellwhy.examples")]
+    vars(sys.modules["tellwhy"]).pop("examples", None)
+    return {name: sys.modules.pop(name) for name in names}
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda p: p.name)
