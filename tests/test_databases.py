@@ -122,6 +122,7 @@ def test_verify_sees_a_change(database, change):
     ("change", "named"),
     [
         ("DROP VIEW feedback; CREATE VIEW feedback AS SELECT 1 AS good", "view feedback"),
+        ("DROP VIEW decisions; CREATE VIEW decisions AS SELECT 1 AS step", "view decisions"),
         ("CREATE RULE quiet AS ON INSERT TO events DO INSTEAD NOTHING", "rule quiet"),
         ("ALTER TABLE events ENABLE ROW LEVEL SECURITY", "row policy of events"),
         (

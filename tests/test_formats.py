@@ -36,8 +36,7 @@ def unpacked(version, database):
         Path("tellwhy.db").write_bytes(gzip.decompress((FORMATS / f"{version}.db.gz").read_bytes()))
     else:
         dump = gzip.decompress((FORMATS / f"{version}.sql.gz").read_bytes())
-        restore = ["psql", "--set=ON_ERROR_STOP=1", os.environ["TELLWHY_DB"]]
-        subprocess.run(restore, input=dump, check=True, stdout=subprocess.DEVNULL)
+        servers.restore(dump, os.environ["TELLWHY_DB"])
     return json.loads((FORMATS / f"{version}.json").read_bytes())
 
 
@@ -133,7 +132,7 @@ def save_todays():
     (FORMATS / f"{version}.db.gz").write_bytes(gzip.compress(Path("copy.db").read_bytes(), mtime=0))
     with servers.Postgres() as server:
         journal.migrate(url := server.database())
-        dump = subprocess.check_output(["pg_dump", "--no-owner", url])
+        dump = subprocess.check_output([server.programs / "pg_dump", "--no-owner", url])
     (FORMATS / f"{version}.sql.gz").write_bytes(gzip.compress(dump, mtime=0))
     shown = json.dumps({"receipt": journal.receipt(), "views": views()}, ensure_ascii=False)
     (FORMATS / f"{version}.json").write_text(f"{shown}\n", "utf-8")

@@ -32,6 +32,23 @@ def postgres_programs():
     )
 
 
+def restore(dump, url):
+    """Load what pg_dump wrote, less what an older server or one without pgvector cannot take."""
+    dump = re.sub(rb"(?m)^(SET transaction_timeout|\\restrict|\\unrestrict) .*", b"", dump)
+    with psycopg.connect(url) as connection:
+        if not _has_pgvector(connection):
+            dump = re.sub(rb"(?m)^(CREATE|COMMENT ON) EXTENSION .*", b"", dump)
+            dump = dump.replace(b"public.halfvec", b"bytea")
+    command = [postgres_programs() / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url]
+    subprocess.run(command, input=dump, check=True, stdout=subprocess.DEVNULL)
+
+
+def _has_pgvector(connection):
+    query = """SELECT FROM pg_available_extensions
+        WHERE name = 'vector' AND string_to_array(default_version, '.')::int[] >= '{0,7}'"""
+    return bool(connection.execute(query).rowcount)
+
+
 class Server:
     def __init__(self, port=None):
         self.port = port or free_port()
@@ -101,20 +118,9 @@ class Postgres(Server):
             admin.execute(f"CREATE DATABASE {name} OWNER {owner}")
         return self.url(name, owner)
 
-    def restore(self, dump, url):
-        """Load what pg_dump wrote on a newer server with pgvector, as far as this one has both."""
-        dump = re.sub(rb"(?m)^(SET transaction_timeout|\\restrict|\\unrestrict) .*", b"", dump)
-        if not self.has_pgvector:
-            dump = re.sub(rb"(?m)^(CREATE|COMMENT ON) EXTENSION .*", b"", dump)
-            dump = dump.replace(b"public.halfvec", b"bytea")
-        command = [self.programs / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url]
-        subprocess.run(command, input=dump, check=True, stdout=subprocess.DEVNULL)
-
     def _make_roles(self):
-        halfvec = """SELECT FROM pg_available_extensions
-            WHERE name = 'vector' AND string_to_array(default_version, '.')::int[] >= '{0,7}'"""
         with self._admin() as admin:
-            self.has_pgvector = bool(admin.execute(halfvec).rowcount)
+            self.has_pgvector = _has_pgvector(admin)
             rank = "SUPERUSER" if self.has_pgvector else "NOSUPERUSER"
             admin.execute(f"CREATE ROLE tellwhy LOGIN {rank} PASSWORD '{PASSWORD}'")
             admin.execute(f"CREATE ROLE ordinary LOGIN PASSWORD '{PASSWORD}'")
