@@ -197,6 +197,7 @@ def test_on_a_terminal_run_asks_on_the_spot(typed, code, paid):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "tellwhy", "run", app(), "Go"]
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)  # so that reading fails at once if the process has ended
     for line in typed:
         seen = b""
         while not seen.endswith((b"later: ", b"(optional): ")):
@@ -207,7 +208,6 @@ def test_on_a_terminal_run_asks_on_the_spot(typed, code, paid):
     assert process.wait(60) == code and len(ledger()) == paid
     assert len(column("SELECT 1 FROM answers")) == (code == 0)
     os.close(ours)
-    os.close(theirs)
 
 
 def test_a_model_cannot_overrule_a_denial_by_sounding_surer():
