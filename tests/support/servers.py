@@ -49,10 +49,17 @@ def _has_pgvector(connection):
     return bool(connection.execute(query).rowcount)
 
 
+def _memory_folder():
+    """A folder in memory, if there is room. Deleting the databases from disk can take a minute."""
+    shared = Path("/dev/shm")
+    roomy = os.access(shared, os.W_OK) and shutil.disk_usage(shared).free > 8 * 2**30
+    return shared if roomy else None
+
+
 class Server:
-    def __init__(self, port=None):
+    def __init__(self, port=None, *, under=None):
         self.port = port or free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="tellwhy-server-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="tellwhy-server-", dir=under))
         self.process = None
 
     def __enter__(self):
@@ -88,7 +95,7 @@ class Postgres(Server):
     CRASH = signal.SIGQUIT
 
     def __init__(self, port=None, *, fsync=True):
-        super().__init__(port)
+        super().__init__(port, under=None if fsync else _memory_folder())
         self.fsync = fsync
         self.programs = postgres_programs()
 
