@@ -30,8 +30,8 @@ from pathlib import Path
 from typing import Any
 
 from tellwhy import Agent, Journal, RunHeld, ToolError, tool
-from tellwhy.journal import leases
-from tellwhy.journal.store import Store
+from tellwhy.storage import leases
+from tellwhy.storage.store import Store
 from tellwhy.testing import ScriptedModel, call
 
 FAULTS = ("kill", "read", "fork", "daemon", "freeze", "lock")

@@ -7,8 +7,8 @@ import timeit
 from pathlib import Path
 
 from tellwhy import Agent, tool
-from tellwhy.policy.history import History
-from tellwhy.runtime.gate import Gate
+from tellwhy.gate.gate import Gate
+from tellwhy.policy.call_history import CallHistory
 from tellwhy.testing import ScriptedModel, call
 
 CONDITIONS = [
@@ -43,7 +43,7 @@ def main() -> None:
         details = {"amount": 80.5, "currency": "EUR", "email": "ann@example.com"}
         script.append(call("lookup_order", order_id=order))
         script.append(call("refund", order_id=order, **details, _why=why))
-    judge, add, upkeep, repeated = Gate._judge, History.add, [], []
+    judge, add, upkeep, repeated = Gate._judge, CallHistory.add, [], []
 
     def timed_upkeep(history, calls):
         began = time.perf_counter()
@@ -60,7 +60,7 @@ def main() -> None:
                 repeated.append(timeit.timeit(lambda: judge(gate, made, *rest), number=1000) * 1000)
         return ruling
 
-    Gate._judge, History.add = timed, timed_upkeep
+    Gate._judge, CallHistory.add = timed, timed_upkeep
     with tempfile.TemporaryDirectory() as folder:
         rules = (f'  - {{tool: refund, when: "{text}", then: block}}' for text in CONDITIONS)
         policy = Path(folder, "policy.yaml")

@@ -8,7 +8,7 @@ from support import needs, servers
 from support.provider import Hook, Provider
 from support.serving import serving
 
-from tellwhy.runtime import backoff
+from tellwhy import threads
 
 settings.register_profile(
     "seeded",
@@ -44,7 +44,7 @@ def workplace(tmp_path, monkeypatch):
     for name in ("COLUMNS", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    monkeypatch.setattr(backoff, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(threads, "FIRST_WAIT", 0.001)
     monkeypatch.chdir(tmp_path)
 
 

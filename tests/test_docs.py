@@ -19,21 +19,21 @@ from support.docs import (
     subcommand,
 )
 
-from tellwhy.memory import loading
-from tellwhy.models import naming
+from tellwhy.memory import model_cache
+from tellwhy.models import names
 
 
 @pytest.fixture
 def reader(request, provider, monkeypatch):
     """A model's name must be valid, and then means the clerk. Memory loads no model."""
-    resolve = naming._resolve
+    resolve = names._resolve
 
     def stand_in(model):
         real = resolve(model)
         return Clerk(real.name) if isinstance(model, str) else real
 
-    monkeypatch.setattr(naming, "_resolve", stand_in)
-    monkeypatch.setattr(loading, "_load", lambda role, name: None)
+    monkeypatch.setattr(names, "_resolve", stand_in)
+    monkeypatch.setattr(model_cache, "_load", lambda role, name: None)
     monkeypatch.setattr(sys, "path", [*sys.path])  # loading a target adds its folder
     monkeypatch.setenv("TELLWHY_OPEN_METEO", provider.url)
     # An example makes its agent on import. One imported earlier has the real local model.
@@ -46,9 +46,9 @@ def reader(request, provider, monkeypatch):
 
 
 def forget_examples():
-    names = [name for name in sys.modules if name.startswith("tellwhy.examples")]
+    loaded = [name for name in sys.modules if name.startswith("tellwhy.examples")]
     vars(sys.modules["tellwhy"]).pop("examples", None)
-    return {name: sys.modules.pop(name) for name in names}
+    return {name: sys.modules.pop(name) for name in loaded}
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda p: p.name)

@@ -23,12 +23,12 @@ from support.shop import scripted
 from support.showcase import clerk, fill
 
 from tellwhy import Journal, Memory, TellwhyError
-from tellwhy.db import schema
+from tellwhy.storage.db import migrations
 from tellwhy.testing import call
 
 FORMATS = Path(__file__).absolute().parent / "cases/formats"
-VIEWS = schema.names("VIEW")
-VERSIONS = range(1, len(schema.MIGRATIONS) + 1)
+VIEWS = migrations.names("VIEW")
+VERSIONS = range(1, len(migrations.MIGRATIONS) + 1)
 
 
 def unpacked(version, database):
@@ -73,7 +73,7 @@ def test_a_stored_journal_opens_whole_and_its_runs_go_on(version, database):
 
 
 def test_the_statements_of_format_1_are_those_that_were_released():
-    digest = hashlib.sha256(";".join(schema.MIGRATIONS[0]).encode()).hexdigest()
+    digest = hashlib.sha256(";".join(migrations.MIGRATIONS[0]).encode()).hexdigest()
 
     assert digest == "5bc9cd154ce1dd319b913c781ac9de0ecb2cd8c6014cb021d72a7a43be438737"
 
@@ -102,16 +102,16 @@ def test_an_upgrade_keeps_a_users_own_view(database):
 def test_an_older_journal_is_upgraded_whole_or_not_at_all(database):
     scripted(call("lookup_order", order_id="A-100"), "80").run("Go")
     receipt, added = Journal().receipt(), "CREATE TABLE notes (text TEXT NOT NULL)"
-    schema.MIGRATIONS.append([added, "CREATE INDEX broken ON nowhere (text)"])
+    migrations.MIGRATIONS.append([added, "CREATE INDEX broken ON nowhere (text)"])
     try:
         with pytest.raises(TellwhyError, match="nowhere"):
             Journal().run("last")
-        schema.MIGRATIONS[-1] = [added]
+        migrations.MIGRATIONS[-1] = [added]
 
         assert Journal().run("last").answer == "80" and Journal().verify(against=receipt).ok
         assert sql("SELECT * FROM notes") == []
     finally:
-        schema.MIGRATIONS.pop()
+        migrations.MIGRATIONS.pop()
 
 
 def save_todays():
@@ -128,7 +128,7 @@ def save_todays():
     clerk("A-300", 128, "Paid.", mask=True, approval_expiry=century).run("A-300, a@example.com")
     with sqlite3.connect("tellwhy.db") as connection:
         connection.execute("VACUUM INTO 'copy.db'")
-    version = len(schema.MIGRATIONS)
+    version = len(migrations.MIGRATIONS)
     (FORMATS / f"{version}.db.gz").write_bytes(gzip.compress(Path("copy.db").read_bytes(), mtime=0))
     with servers.Postgres() as server:
         journal.migrate(url := server.database())

@@ -35,24 +35,24 @@ from support.provider import (
 from support.shop import scripted
 
 from tellwhy import Agent, Journal, TellwhyError, Workflow
-from tellwhy.cel.checking import Checker
-from tellwhy.cel.evaluation import program
-from tellwhy.cel.functions import STANDARD
-from tellwhy.cel.syntax import ConditionError, parse
+from tellwhy.cel.builtins import STANDARD
+from tellwhy.cel.evaluator import program
+from tellwhy.cel.parser import ConditionError, parse
+from tellwhy.cel.type_checker import Checker
 from tellwhy.cel.values import ANY
-from tellwhy.core.jsontext import dumps
-from tellwhy.core.lenient import read_json
-from tellwhy.core.model import ProposedCall
-from tellwhy.files.yaml import read_yaml
-from tellwhy.interop import inbox, otlp
-from tellwhy.interop.importing import MISSHAPEN
-from tellwhy.models.hosted import tags
-from tellwhy.models.hosted.logprobs import from_logprobs
-from tellwhy.models.hosted.openai_stream import assemble
-from tellwhy.runtime.stated import read_why
+from tellwhy.events.model_protocol import ProposedCall
+from tellwhy.importers import otlp, otlp_receiver
+from tellwhy.importers.importer import MISSHAPEN
+from tellwhy.models import inline_tags
+from tellwhy.models.logprobs import from_logprobs
+from tellwhy.models.openai_chat import assemble
+from tellwhy.runtime.parse_reply import read_why
 from tellwhy.testing import ScriptedModel, call
+from tellwhy.text.json_repair import read_json
+from tellwhy.text.json_text import dumps
+from tellwhy.text.yaml_nodes import read_yaml
 from tellwhy.tools.coercion import coerce
-from tellwhy.tools.parameters import InvalidArguments
+from tellwhy.tools.signature import InvalidArguments
 from tellwhy.tools.tool import tool
 
 
@@ -171,11 +171,11 @@ def test_arguments_are_converted_or_refused(random):
 @fuzzed(500)
 def test_tags_are_read_from_any_text(random):
     text, shown = garbled(CHATS[1]["choices"][0]["message"]["content"], random), []
-    gate = tags.TextGate(shown.append)
+    gate = inline_tags.TextGate(shown.append)
     for piece in re.findall(f"(?s).{{1,{random.randint(1, 300)}}}", text):
         gate.feed(piece)
     gate.close()
-    kept, _ = tags.take_calls(tags.without_thinking(text))
+    kept, _ = inline_tags.take_calls(inline_tags.without_thinking(text))
     assert len(kept) <= len(text) and len("".join(shown)) <= len(text)
 
 
@@ -338,7 +338,7 @@ def test_protobuf_is_imported_or_named(afresh, random):
 
 @fuzzed(30)
 def test_spans_that_arrive_in_any_batches_add_up_to_the_same_runs(afresh, monkeypatch, random):
-    monkeypatch.setattr(inbox, "ROOT_OVERDUE", timedelta())
+    monkeypatch.setattr(otlp_receiver, "ROOT_OVERDUE", timedelta())
     try:
         spans = [*otlp.from_json(random.choice([mutated, retyped])(random.choice(TRACES), random))]
     except (ValueError, *MISSHAPEN):
@@ -348,7 +348,7 @@ def test_spans_that_arrive_in_any_batches_add_up_to_the_same_runs(afresh, monkey
     outcomes = []
     for batches in [spans], [shuffled[at : at + size] for at in range(0, len(shuffled) + 1, size)]:
         afresh()
-        received = inbox.Inbox(Journal()._store)
+        received = otlp_receiver.SpanReceiver(Journal()._store)
         problems = [problem for batch in batches for problem in received.receive(batch)]
         received.sweep()
         readable(ids := column("SELECT id FROM runs ORDER BY id"))
@@ -484,13 +484,13 @@ def test_a_fence_may_hold_long_runs_of_spaces():
 
 
 def test_many_tagged_calls_are_all_read():
-    text, calls = tags.take_calls('<tool_call>{"name": "f"}</tool_call>' * 30_000 + "Done.")
+    text, calls = inline_tags.take_calls('<tool_call>{"name": "f"}</tool_call>' * 30_000 + "Done.")
     assert (text, [one.tool for one in calls]) == ("Done.", ["f"] * 30_000)
 
 
 def test_long_thinking_is_held_back_from_a_stream():
     shown = []
-    gate = tags.TextGate(shown.append)
+    gate = inline_tags.TextGate(shown.append)
     for piece in ["<thi", "nk>", *["Hm. " * 5] * 200_000, "</th", "ink>", " Yes", ".", *TAGGED]:
         gate.feed(piece)
     gate.close()
@@ -503,7 +503,7 @@ def test_a_stream_of_very_many_chunks_is_joined():
             yield delta(content=piece)
         yield delta("stop")
 
-    reply = asyncio.run(assemble(chunks(), tags.TextGate(lambda _: None)))
+    reply = asyncio.run(assemble(chunks(), inline_tags.TextGate(lambda _: None)))
     assert reply["choices"][0]["message"]["content"] == "😀" + "一把茶壶, sent. " * 10**6
 
 
@@ -564,7 +564,7 @@ def test_nan_in_a_reply_does_not_keep_the_next_request_from_being_sent(provider)
 def test_spans_nested_too_deep_are_refused_before_any_is_held():
     span = otlp.Span("ab", "ab", "", "", 1, 2, None, {"gen_ai.tool.name": nested(400)}, [], None)
     with pytest.raises(ValueError, match="nested more than 100 levels"):
-        inbox.Inbox(Journal()._store).receive([span])
+        otlp_receiver.SpanReceiver(Journal()._store).receive([span])
 
 
 def test_imported_names_fit_their_columns(database):

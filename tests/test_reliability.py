@@ -18,11 +18,11 @@ from support.provider import chat
 from support.shop import scripted
 
 from tellwhy import Agent, Journal, TellwhyError, Workflow
-from tellwhy.core.events import LONGEST_TEXT
-from tellwhy.core.state import RunState
-from tellwhy.db.connection import Duplicate
-from tellwhy.journal.chain import Row
-from tellwhy.runtime.recorder import Recorder
+from tellwhy.events.event import LONGEST_TEXT
+from tellwhy.events.state import RunState
+from tellwhy.gate.recorder import Recorder
+from tellwhy.storage.db.connection import Duplicate
+from tellwhy.storage.hash_chain import Row
 from tellwhy.testing import ScriptedModel, call
 
 PAYER = """

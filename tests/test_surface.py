@@ -11,10 +11,10 @@ import typer
 import tellwhy
 from tellwhy import models, testing
 from tellwhy.cli.app import application
-from tellwhy.core.memories import Entry, Hit
-from tellwhy.interop.importing import Imported
-from tellwhy.journal.proof import Damage, Verification
+from tellwhy.events.memories import Entry, Hit
+from tellwhy.importers.importer import Imported
 from tellwhy.run import Stream
+from tellwhy.storage.verification import Damage, Verification
 
 PROMISED = Path(__file__).parent / "cases/surface.txt"
 GIVEN_BACK = (tellwhy.Run, tellwhy.Approval, tellwhy.Event, tellwhy.Finding)

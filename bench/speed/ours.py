@@ -29,7 +29,7 @@ def agent_with(model, db, effect):
 
 @asynccontextmanager
 async def scripted(db, concurrent, effect="read"):
-    from tellwhy.core.model import ProposedCall, Reply
+    from tellwhy.events.model_protocol import ProposedCall, Reply
     from tellwhy.testing import ScriptedModel
 
     class Scripted(ScriptedModel):

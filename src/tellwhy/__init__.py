@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tellwhy.core.errors import RunHeld, RunNotDone, TellwhyError, ToolError
+from tellwhy.errors import RunHeld, RunNotDone, TellwhyError, ToolError
 
 if TYPE_CHECKING:
     from tellwhy.agent import Agent
-    from tellwhy.core.approvals import Approval
-    from tellwhy.core.events import Event
-    from tellwhy.core.findings import Finding
+    from tellwhy.events.event import Event
+    from tellwhy.events.explanation import Finding
+    from tellwhy.events.pending import Approval
+    from tellwhy.journal import Journal
     from tellwhy.memory.memory import Memory
-    from tellwhy.oversight import Journal
     from tellwhy.run import Run
     from tellwhy.tools.mcp import MCP
     from tellwhy.tools.tool import Tool, tool
@@ -38,10 +38,10 @@ __all__ = [
 # Imported on first use, so that the commands that only read the journal start quickly.
 _HOMES = {
     "Agent": "agent",
-    "Approval": "core.approvals",
-    "Event": "core.events",
-    "Finding": "core.findings",
-    "Journal": "oversight",
+    "Approval": "events.pending",
+    "Event": "events.event",
+    "Finding": "events.explanation",
+    "Journal": "journal",
     "MCP": "tools.mcp",
     "Memory": "memory.memory",
     "Run": "run",

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 
     from pydantic import BaseModel
 
-    from tellwhy.core.explanation import Detail
-    from tellwhy.core.jsontext import Json
-    from tellwhy.db.location import Db
+    from tellwhy.events.explanation import Detail
     from tellwhy.memory.memory import Memory
-    from tellwhy.models.naming import Models
+    from tellwhy.models.names import Models
     from tellwhy.run import Run, Stream
-    from tellwhy.runtime.settings import Patterns
+    from tellwhy.runtime.agent_options import Patterns
+    from tellwhy.storage.db.location import Db
+    from tellwhy.text.json_text import Json
     from tellwhy.tools.mcp import MCP
     from tellwhy.tools.tool import Tool
 
@@ -177,7 +177,7 @@ class Agent:
         from tellwhy import fleet
 
         fleet.check_installed()
-        from tellwhy.fleet.queueing import submit
+        from tellwhy.fleet.submission import submit
 
         return await submit(
             self._runner, self._runner.opening(prompt, user, conversation, scope), key, temporal
@@ -197,27 +197,27 @@ class Agent:
         self, run_id: str, *, reply: str | None = None, accept_changes: bool = False
     ) -> Run:
         """`resume`, on the caller's event loop."""
-        from tellwhy.core.threads import off_loop
+        from tellwhy.threads import off_loop
 
         await off_loop(lambda: self._runner.reply(run_id, reply, ""))
         return await self._runner.resume(run_id, accept_changes, None)
 
     def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:
         """Test what in its context decided a step, in at most `budget` requests. No tool runs."""
-        from tellwhy.diagnosis.cause.inquiry import Inquiry, decider
+        from tellwhy.diagnosis.cause import CauseTest, decider
 
         record = self._runner.store.record(run_id)
-        inquiry = Inquiry(
-            record, step, decider(record, step, self._runner.setup.all_models), budget
+        inquiry = CauseTest(
+            record, step, decider(record, step, self._runner.config.all_models), budget
         )
         return self._runner.finish(inquiry.carry_out(self._runner.store))
 
     def replay(self, run_id: str, *, ignore_prompt: bool = False) -> Json | None:
         """The first difference between a run and this agent in its place. It is all offline."""
-        from tellwhy.replay.playback import Playback
+        from tellwhy.replay.offline_replay import Replay
 
         record = self._runner.store.record(self._runner.store.root(run_id))
-        playback = Playback(record, self._runner.setup_for(record), ignore_prompt=ignore_prompt)
+        playback = Replay(record, self._runner.config_for(record), ignore_prompt=ignore_prompt)
         return self._runner.finish(playback.play())
 
     def fork(

@@ -6,16 +6,16 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tellwhy.core.approvals import Approval, in_the_clear
-from tellwhy.core.errors import RunNotDone, UsageError
-from tellwhy.core.events import Event, Status
-from tellwhy.core.findings import Finding
-from tellwhy.core.jsontext import dumps
-from tellwhy.core.state import RunState
-from tellwhy.evidence.findings import findings
-from tellwhy.explain.account import account
-from tellwhy.runtime.background import Job
-from tellwhy.runtime.recorder import Listener
+from tellwhy.errors import RunNotDone, UsageError
+from tellwhy.events.event import Event, Status
+from tellwhy.events.explanation import Finding
+from tellwhy.events.pending import Approval, pending_unmasked
+from tellwhy.events.state import RunState
+from tellwhy.explain.report import run_report
+from tellwhy.findings.registry import findings
+from tellwhy.gate.recorder import Listener
+from tellwhy.text.json_text import dumps
+from tellwhy.threads import BackgroundTask
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -55,7 +55,7 @@ class Run:
     @property
     def approval(self) -> Approval | None:
         """What a waiting run needs from a person, until that is answered."""
-        return in_the_clear(self._state)
+        return pending_unmasked(self._state)
 
     @property
     def findings(self) -> list[Finding]:
@@ -69,9 +69,9 @@ class Run:
 
     def why(self, step: int | None = None) -> str:
         """The account that `tellwhy why` prints, as plain text. One `step` is told in full."""
-        from tellwhy.explain.telling import tell
+        from tellwhy.explain.terminal import render_report
 
-        return tell(account(self._state, step), width=100, whole=step is not None).plain
+        return render_report(run_report(self._state, step), width=100, whole=step is not None).plain
 
     def __repr__(self) -> str:
         return f"Run(id={self.id!r}, status={self.status!r})"
@@ -96,7 +96,7 @@ class Stream:
 
     def __iter__(self) -> Iterator[Event]:
         events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        job = Job(self._begin(events.put))
+        job = BackgroundTask(self._begin(events.put))
         job.outcome.add_done_callback(lambda _: events.put(None))
         try:
             yield from iter(events.get, None)

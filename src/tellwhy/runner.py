@@ -10,29 +10,30 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
-from tellwhy.core.errors import RunHeld, UsageError
-from tellwhy.core.events import LONGEST_TEXT, present, run_id
-from tellwhy.core.jsontext import Json, plain_mapping
-from tellwhy.core.state import RunState
-from tellwhy.core.threads import off_loop
-from tellwhy.core.wording import checked_name, clip
-from tellwhy.db.connection import Duplicate
-from tellwhy.db.location import Db, locate
-from tellwhy.journal.store import Store
-from tellwhy.models.naming import Models, resolve
+from tellwhy import agent_locator
+from tellwhy.errors import RunHeld, UsageError
+from tellwhy.events.event import LONGEST_TEXT, run_id, without_empty
+from tellwhy.events.state import RunState
+from tellwhy.gate import approvals
+from tellwhy.gate.approvals import login
+from tellwhy.gate.recorder import Listener, Recorder
+from tellwhy.gate.subagents import AgentTool, Parent
+from tellwhy.gate.webhook import announce
+from tellwhy.models.names import Models, resolve
 from tellwhy.replay import forks
 from tellwhy.run import Run
-from tellwhy.runtime import interventions, launch, resuming, settings
-from tellwhy.runtime.announcing import announce
-from tellwhy.runtime.background import Job
-from tellwhy.runtime.children import work_for
+from tellwhy.runtime import agent_options, resume
+from tellwhy.runtime.agent_options import Toolset
+from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.conversations import Turn, next_turn
-from tellwhy.runtime.equipment import Equipment
-from tellwhy.runtime.interventions import login
 from tellwhy.runtime.loop import Loop
-from tellwhy.runtime.recorder import Listener, Recorder
-from tellwhy.runtime.setup import Setup
-from tellwhy.runtime.team import Delegate, Parent
+from tellwhy.runtime.run_subagent import run_subagent
+from tellwhy.storage.db.connection import Duplicate
+from tellwhy.storage.db.location import Db, locate
+from tellwhy.storage.store import Store
+from tellwhy.text.display import checked_name, clip
+from tellwhy.text.json_text import Json, plain_mapping
+from tellwhy.threads import BackgroundTask, off_loop
 
 T = TypeVar("T")
 
@@ -42,44 +43,44 @@ _REQUEST = ("prompt", "user", "conversation")
 class Runner:
     def __init__(self, agent: object, given: SimpleNamespace) -> None:
         """`given` holds the arguments of `Agent`, unchecked."""
-        self._equipment = Equipment(given.tools, given.policy)
-        self.setup = settings.setup_of(given)
-        memory = self.setup.memory
+        self._toolset = Toolset(given.tools, given.policy)
+        self.config = agent_options.config_of(given)
+        memory = self.config.memory
         self.store = Store(memory._table.location if memory else locate(given.db))
         self._agent = weakref.ref(agent)  # so that its journal is closed once it is let go
-        self._description = settings.text(given.description, "description")
-        self._input = settings.shape(given.input, "input")
-        self._reviewers = settings.helpers(given.reflect, [])
+        self._description = agent_options.text(given.description, "description")
+        self._input = agent_options.shape(given.input, "input")
+        self._reviewers = agent_options.helpers(given.reflect, [])
         self._names_its_model = given.model is not None
-        self._modules = launch.modules_running()
+        self._modules = agent_locator.modules_running()
         self.target: str | None = None
         self._model_was_chosen = False  # on the command line
-        if not self._equipment.servers:
+        if not self._toolset.servers:
             self.today()
 
     @property
     def name(self) -> str:
-        return self.setup.name
+        return self.config.name
 
     @property
     def tool_names(self) -> list[str]:
-        return self._equipment.names
+        return self._toolset.names
 
     @staticmethod
     def finish(work: Coroutine[Any, Any, T]) -> T:
-        return Job(work).result()
+        return BackgroundTask(work).result()
 
     async def run(self, opening: Json, listener: Listener | None) -> Run:
-        setup = self.today()
+        config = self.today()
 
         def begin() -> Recorder:
             turn = self._turn(opening)
-            return self._begin(setup, turn.facts, opening | turn.body, turn.originals)
+            return self._begin(config, turn.facts, opening | turn.body, turn.originals)
 
-        reads_journal = "conversation" in opening or setup.mask is not None
+        reads_journal = "conversation" in opening or config.mask is not None
         async with await off_loop(begin) if reads_journal else begin() as recorder:
             recorder.listener = listener
-            await Loop(setup, recorder).run()
+            await Loop(config, recorder).run()
         return await self.outcome(recorder.state)
 
     def queue(self, opening: Json, key: str | None, queue: str) -> Run:
@@ -101,92 +102,97 @@ class Runner:
         asked = first.start.body["manifest"]  # unless its request was erased or pruned
         if asked and any(first.start.body.get(k) != again.get(k) for k in _REQUEST):
             raise UsageError(f"The key {key!r} was used for another request, in run {first.id}.")
-        return Run(first, self.setup.output, for_its_caller=True)
+        return Run(first, self.config.output, for_its_caller=True)
 
     def _turn(self, opening: Json) -> Turn:
         if "conversation" in opening:
-            return next_turn(self.store, opening, masked=self.setup.mask is not None)
+            return next_turn(self.store, opening, masked=self.config.mask is not None)
         return Turn({}, {}, {})
 
     async def fork(self, plan: forks.Fork, listener: Listener | None) -> Run:
-        setup = forks.adapted(self.today(), plan.settings)
+        config = forks.adapted(self.today(), plan.settings)
         parent = plan.parent
         async with await off_loop(
-            lambda: self._begin(setup, {"parent_id": parent.id}, plan.opening, parent.originals)
+            lambda: self._begin(config, {"parent_id": parent.id}, plan.opening, parent.originals)
         ) as recorder:
             recorder.listener = listener
             plan.seed(recorder)
-            await Loop(setup, recorder).run()
+            await Loop(config, recorder).run()
         return await self.outcome(recorder.state)
 
     async def resume(self, name: str, accept_changes: bool, listener: Listener | None) -> Run:
         self.today()  # a broken policy is refused before the run is claimed
         root = await off_loop(lambda: self.store.root(name))
-        async with await resuming.reopen(self.store, root) as recorder:
+        async with await resume.reopen(self.store, root) as recorder:
             if recorder.state.resumable:
                 recorder.listener = listener
                 await (await self.reopened(recorder, accept_changes)).run()
         return await self.outcome(recorder.state)
 
     async def reopened(self, recorder: Recorder, accept_changes: bool, **facts: int) -> Loop:
-        setup = forks.adapted(self.setup, recorder.state.fork)
+        config = forks.adapted(self.config, recorder.state.fork)
         accepted = accept_changes or not recorder.state.steps
         launched = self.launching()
         await off_loop(
-            lambda: resuming.prepare(recorder, setup, launched, facts, accept_changes=accepted)
+            lambda: resume.prepare(recorder, config, launched, facts, accept_changes=accepted)
         )
-        return Loop(setup, recorder)
+        return Loop(config, recorder)
 
     def reply(self, name: str, text: str | None, by: str) -> None:
-        launch.stop_if_loading()
+        agent_locator.stop_if_loading()
         if text is not None:
             run = self.store.record(self.store.root(name))
-            resuming.check_owner(run, self.setup)
-            interventions.reply(self.store, resuming.question_of(run), text, by or login())
+            resume.check_owner(run, self.config)
+            approvals.reply(self.store, resume.question_of(run), text, by or login())
 
-    def as_tool(self, *, prompt: bool = False) -> Delegate:
-        about = self._description or clip(self.setup.instructions, 400)
-        return Delegate(about, self._input, self._under, self._as_child, prompt=prompt)
+    def as_tool(self, *, prompt: bool = False) -> AgentTool:
+        about = self._description or clip(self.config.instructions, 400)
+        return AgentTool(about, self._input, self._under, self._as_child, prompt=prompt)
 
-    def _under(self, parent: Setup | None) -> Setup:
+    def _under(self, parent: AgentConfig | None) -> AgentConfig:
         """A child hides whatever its parent does, and has its model unless it names one."""
-        setup = self.today()
+        config = self.today()
         if parent and parent.mask is not None:
-            setup = dataclasses.replace(setup, mask={**(setup.mask or {}), **parent.mask})
+            config = dataclasses.replace(config, mask={**(config.mask or {}), **parent.mask})
         if parent and not self._names_its_model:
-            setup = dataclasses.replace(setup, models=parent.models)
-        return setup
+            config = dataclasses.replace(config, models=parent.models)
+        return config
 
     async def _as_child(self, parent: Parent, facts: Json, opening: Json) -> RunState:
         assert parent.recorder.store
         runner = self._in(parent.recorder.store)
-        state, went_on = await work_for(parent, runner._under(parent.setup), facts, opening)
-        if any(one.setup.webhook == self.setup.webhook for one in parent.line()):
-            runner.setup = dataclasses.replace(runner.setup, webhook=None)  # it is told once
+        state, went_on = await run_subagent(parent, runner._under(parent.config), facts, opening)
+        if any(one.config.webhook == self.config.webhook for one in parent.line()):
+            runner.config = dataclasses.replace(runner.config, webhook=None)  # it is told once
         return (await runner.outcome(state))._state if went_on else state
 
     def _begin(
-        self, setup: Setup, facts: Json, opening: Json, originals: Json, id: str | None = None
+        self,
+        config: AgentConfig,
+        facts: Json,
+        opening: Json,
+        originals: Json,
+        id: str | None = None,
     ) -> Recorder:
-        facts, launched = {"agent": self.name, **setup.versions, **facts}, self.launching()
+        facts, launched = {"agent": self.name, **config.versions, **facts}, self.launching()
         if "status" in facts and not self._model_was_chosen:
             launched.pop("models", None)  # it is queued, and the worker's default applies
-        body = opening | {"manifest": setup.manifest, "launch": launched}
+        body = opening | {"manifest": config.manifest, "launch": launched}
         return Recorder.begin(self.store, facts, body, id, originals)
 
     async def outcome(self, state: RunState) -> Run:
-        if self.setup.webhook:
-            await announce(self.setup.webhook, self.store, state)
+        if self.config.webhook:
+            await announce(self.config.webhook, self.store, state)
         alone = "alone" in state.fork
         if self._reviewers is not None and state.status != "waiting" and not alone:
-            from tellwhy.diagnosis.reflection.reflecting import reflect_at_the_end
+            from tellwhy.diagnosis.reflect import reflect_at_the_end
 
             state = await reflect_at_the_end(self.store, state, self._reviewers)
-        if self.setup.memory:
-            from tellwhy.runtime.remembering import remember
+        if self.config.memory:
+            from tellwhy.runtime.save_memories import remember
 
             state = await off_loop(partial(remember, self.store, state))
-        return Run(state, None if alone else self.setup.output, for_its_caller=True)
+        return Run(state, None if alone else self.config.output, for_its_caller=True)
 
     def plan_fork(
         self,
@@ -197,20 +203,20 @@ class Runner:
         instructions: str | None,
         run_writes: bool,
     ) -> forks.Fork:
-        launch.stop_if_loading()
+        agent_locator.stop_if_loading()
         record = self.store.record(name)
-        self.setup_for(record)
+        self.config_for(record)
         return forks.fork(record, step, result, call, instructions, run_writes=run_writes)
 
     def plan_rerun(self, name: str, step: int, call: int | str | None, writes: bool) -> forks.Fork:
-        launch.stop_if_loading()
+        agent_locator.stop_if_loading()
         record = self.store.record(name)
-        return forks.alone(record, step, call, self.setup_for(record), run_write=writes)
+        return forks.alone(record, step, call, self.config_for(record), run_write=writes)
 
-    def setup_for(self, run: RunState) -> Setup:
-        resuming.check_not_a_child(run)
-        resuming.check_owner(run, self.setup)
-        return self._equipment.offline(self.setup, run.manifest)
+    def config_for(self, run: RunState) -> AgentConfig:
+        resume.check_not_a_child(run)
+        resume.check_owner(run, self.config)
+        return self._toolset.offline(self.config, run.manifest)
 
     def opening(
         self,
@@ -219,7 +225,7 @@ class Runner:
         conversation: str | None,
         scope: str | None,
     ) -> Json:
-        launch.stop_if_loading()
+        agent_locator.stop_if_loading()
         if not isinstance(prompt, str) or not prompt.strip():
             raise UsageError("The prompt is empty or not a text. Say what the agent should do.")
         if len(prompt) > LONGEST_TEXT:
@@ -227,29 +233,29 @@ class Runner:
                 f"A prompt has at most {LONGEST_TEXT:,} characters. Give the agent a tool that "
                 "reads such a text in parts."
             )
-        opening = present(prompt=prompt, user=plain_mapping(user, "user"))
-        if scope is None and (self.setup.memory or conversation is not None):
+        opening = without_empty(prompt=prompt, user=plain_mapping(user, "user"))
+        if scope is None and (self.config.memory or conversation is not None):
             scope = opening.get("user", {}).get("id")
         names = {"conversation": conversation, "scope": scope}
         return opening | {k: checked_name(name, k) for k, name in names.items() if name is not None}
 
-    def today(self) -> Setup:
+    def today(self) -> AgentConfig:
         """With the policy as its file has it now."""
-        self.setup = self._equipment.today(self.setup)
-        return self.setup
+        self.config = self._toolset.today(self.config)
+        return self.config
 
     def launching(self) -> Json:
         """A model that the agent's own code does not name has to be remembered."""
-        self.target = self.target or launch.target_of(self._agent() or self, self._modules)
-        models = None if self._names_its_model else [model.name for model in self.setup.models]
-        return present(target=self.target, folder=str(Path.cwd()), models=models)
+        self.target = self.target or agent_locator.target_of(self._agent() or self, self._modules)
+        models = None if self._names_its_model else [model.name for model in self.config.models]
+        return without_empty(target=self.target, folder=str(Path.cwd()), models=models)
 
     def launched(self, target: str | None, model: Models | None, db: Db | None) -> Self:
         """A copy that obeys the command line's options."""
         runner = self._in(Store(locate(db)) if db else self.store)
         runner.target = target
         if model:
-            runner.setup = dataclasses.replace(runner.setup, models=resolve(model))
+            runner.config = dataclasses.replace(runner.config, models=resolve(model))
             runner._names_its_model, runner._model_was_chosen = False, True
         return runner
 
@@ -257,6 +263,6 @@ class Runner:
         """A copy that keeps its runs and its memories there."""
         runner = copy.copy(self)
         runner.store = store
-        if (memory := self.setup.memory) and store.location != self.store.location:
-            runner.setup = dataclasses.replace(self.setup, memory=memory._moved(store.location))
+        if (memory := self.config.memory) and store.location != self.store.location:
+            runner.config = dataclasses.replace(self.config, memory=memory._moved(store.location))
         return runner

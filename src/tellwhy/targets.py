@@ -10,15 +10,15 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tellwhy import examples
-from tellwhy.core.errors import UsageError
-from tellwhy.core.paths import path_of
-from tellwhy.core.wording import did_you_mean
-from tellwhy.db.location import Db, locate
-from tellwhy.runtime.importing import import_file, import_module
+from tellwhy.agent_locator import import_file, import_module
+from tellwhy.errors import UsageError
+from tellwhy.storage.db.location import Db, locate
+from tellwhy.text.display import did_you_mean
+from tellwhy.text.files import path_of
 
 if TYPE_CHECKING:
     from tellwhy.agent import Agent
-    from tellwhy.models.naming import Models
+    from tellwhy.models.names import Models
 
 
 def load(target: str, model: "Models | None" = None, db: Db | None = None) -> "Agent":

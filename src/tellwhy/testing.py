@@ -11,24 +11,23 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from tellwhy.core.errors import ModelError, UsageError
-from tellwhy.core.jsontext import Json, dumps
-from tellwhy.core.manifest import tools_in
-from tellwhy.core.model import ProposedCall, Reply, Request, Usage
-from tellwhy.core.state import RunState
-from tellwhy.core.steps import Call
-from tellwhy.core.wording import call_text, count
-from tellwhy.explain.differences import in_prompt
-from tellwhy.models.naming import Models
-from tellwhy.replay.fixtures import read_fixture
+from tellwhy.errors import ModelError, UsageError
+from tellwhy.events.context import tools_in
+from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call
+from tellwhy.explain.diff import in_prompt
+from tellwhy.models.names import Models
 from tellwhy.replay.forks import adapted
-from tellwhy.replay.playback import Playback
-from tellwhy.replay.rehearsal import Rehearsal
-from tellwhy.replay.writing_tests import outcomes_of
+from tellwhy.replay.live_replay import LiveReplay
+from tellwhy.replay.offline_replay import Replay
+from tellwhy.replay.to_test import outcomes_of, read_fixture
 from tellwhy.run import Run
-from tellwhy.runtime.background import Job
-from tellwhy.runtime.setup import Setup
+from tellwhy.runtime.config import AgentConfig
 from tellwhy.targets import load
+from tellwhy.text.display import call_text, count
+from tellwhy.text.json_text import Json, dumps
+from tellwhy.threads import BackgroundTask
 
 __all__ = [
     "Recording",
@@ -100,27 +99,27 @@ class Recording:
 
     def replay(self) -> Run:
         """With the recorded replies. The run is stopped once it differs from the recording."""
-        with self._loaded(None) as (record, setup):
-            if changed := [one["what"] for one in in_prompt(record.manifest, setup.manifest)]:
+        with self._loaded(None) as (record, config):
+            if changed := [one["what"] for one in in_prompt(record.manifest, config.manifest)]:
                 advice = "The recorded replies cannot show what a model makes of that."
                 warnings.warn(f"Changed: the {', the '.join(changed)}. {advice}", stacklevel=2)
-            playback = Playback(record, setup, ignore_prompt=True)
-            Job(playback.play()).result()
-        return Run(playback.state, None if "alone" in record.fork else setup.output)
+            playback = Replay(record, config, ignore_prompt=True)
+            BackgroundTask(playback.play()).result()
+        return Run(playback.state, None if "alone" in record.fork else config.output)
 
     def live(self, model: Models | None = None) -> Run:
         """With the agent's own model, or this one. A call gets its recorded result.
 
         A read that was not recorded fails, and such a write is stubbed.
         """
-        with self._loaded(model) as (record, setup):
-            return Run(Job(Rehearsal(record, setup).play()).result(), setup.output)
+        with self._loaded(model) as (record, config):
+            return Run(BackgroundTask(LiveReplay(record, config).play()).result(), config.output)
 
     @contextmanager
-    def _loaded(self, model: Models | None) -> Iterator[tuple[RunState, Setup]]:
+    def _loaded(self, model: Models | None) -> Iterator[tuple[RunState, AgentConfig]]:
         record = read_fixture(self._file)
         with chdir(self._folder):
-            yield record, adapted(load(self._target, model)._runner.setup_for(record), record.fork)
+            yield record, adapted(load(self._target, model)._runner.config_for(record), record.fork)
 
 
 def outcomes(run: Run) -> list[tuple[str, str | None, str]]:

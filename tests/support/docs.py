@@ -23,8 +23,8 @@ from support.logs import conversation
 from support.shop import scripted
 from tellwhy import Agent, Journal, Workflow
 from tellwhy.cli.app import application, main
-from tellwhy.core.messages import ToolResult, UserMessage
-from tellwhy.core.model import ProposedCall, Reply, Usage
+from tellwhy.events.messages import ToolResult, UserMessage
+from tellwhy.events.model_protocol import ProposedCall, Reply, Usage
 from tellwhy.targets import load
 from tellwhy.testing import call
 

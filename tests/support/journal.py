@@ -10,7 +10,7 @@ import psycopg
 from psycopg.types.numeric import FloatLoader
 
 from tellwhy import Journal
-from tellwhy.journal.chain import unsealed
+from tellwhy.storage.hash_chain import decode_rows
 
 
 def sql(query, *parameters, db=None):
@@ -29,7 +29,7 @@ def column(query, *parameters):
 
 
 def events_of(run_id):
-    return unsealed(Journal()._store.undamaged(run_id))
+    return decode_rows(Journal()._store.undamaged(run_id))
 
 
 def errors():

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support.servers import postgres_programs
-from tellwhy.db.postgres.opening import OLDEST_SERVER
+from tellwhy.storage.db.postgres import OLDEST_SERVER
 
 
 def skip_outside_ci(reason):

@@ -1,7 +1,7 @@
 """A model whose decisions follow from what it is shown, by rules that a test can hide."""
 
-from tellwhy.core.messages import AssistantMessage
-from tellwhy.core.model import ProposedCall, Reply, Usage
+from tellwhy.events.messages import AssistantMessage
+from tellwhy.events.model_protocol import ProposedCall, Reply, Usage
 
 
 class Obedient:

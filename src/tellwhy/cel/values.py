@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from tellwhy.core.jsontext import Json
-from tellwhy.core.schema import branches
+from tellwhy.text.json_schema import branches
+from tellwhy.text.json_text import Json
 
 _DEEPEST = 6  # a schema may refer to itself
 

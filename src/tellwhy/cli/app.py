@@ -1,46 +1,89 @@
-"""The commands, and the one place where errors become a line and an exit code."""
+"""The commands and their help, and the one place where errors become a line and an exit code."""
 
 import io
 import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from itertools import groupby
 from keyword import iskeyword
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from tellwhy.cli.helping import Command, Sections
 from tellwhy.cli.output import complain
-from tellwhy.core.errors import RunHeld, TellwhyError, Undelivered
+from tellwhy.errors import RunHeld, TellwhyError, Undelivered
+
+
+class Command(TyperCommand):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        for one in self.params:
+            if isinstance(one, TyperArgument):
+                one.metavar = one.metavar or one.name.upper()
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """All that must be typed, as in `approve ID --by NAME [OPTIONS]`."""
+        needed = (one for one in self.params if one.required or isinstance(one, TyperArgument))
+        return [*(_as_typed(one, ctx) for one in needed), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for kind, some in groupby(self.get_params(ctx), lambda one: one.param_type_name):
+            with formatter.section(f"{kind.capitalize()}s"):
+                formatter.write_dl([(_name(one, ctx), _meaning(one)) for one in some])
+
+
+class Sections(TyperGroup):
+    """Commands under their headings, which typer itself shows only in rich's boxes."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        commands: list[Any] = [*self.commands.values()]
+        for heading in dict.fromkeys(one.rich_help_panel for one in commands):
+            under = (one for one in commands if one.rich_help_panel == heading)
+            with formatter.section(heading):
+                formatter.write_dl([(one.name.ljust(width), one.short_help) for one in under])
+
+
+def _as_typed(parameter: Any, ctx: Any) -> str:
+    name = _name(parameter, ctx).replace(" / ", "|") + "..." * (parameter.nargs != 1)
+    return name if parameter.required else f"[{name}]"
+
+
+def _name(parameter: Any, ctx: Any) -> str:
+    is_argument = isinstance(parameter, TyperArgument)
+    return str(parameter.metavar if is_argument else parameter.get_help_record(ctx)[0])
+
+
+def _meaning(parameter: Any) -> str:
+    has_default = parameter.default not in (None, "", False)
+    return f"{parameter.help}{f' Default: {parameter.default}.' * has_default}"
+
 
 # The sections of --help, with each module's commands. Only the module that is needed is imported.
 _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
-    "Run an agent": {"running": ("run", "chat", "resume"), "deciding": ("cancel",)},
-    "Answer a run that waits": {"deciding": ("approvals", "approve", "deny", "resolve")},
+    "Run an agent": {"run": ("run", "chat", "resume"), "approval": ("cancel",)},
+    "Answer a run that waits": {"approval": ("approvals", "approve", "deny", "resolve")},
     "See what happened": {
-        "reading": ("runs", "why", "sql"),
-        "totals": ("stats",),
-        "operating": ("serve",),
-        "remembering": ("memory",),
+        "query": ("runs", "why", "sql"),
+        "stats": ("stats",),
+        "server": ("serve",),
+        "memory": ("memory",),
     },
     "Find what went wrong": {
-        "checking": ("check", "import"),
-        "diagnosing": ("cause", "reflect"),
-        "replaying": ("rerun",),
+        "check": ("check", "import"),
+        "diagnose": ("cause", "reflect"),
+        "replay": ("rerun",),
     },
-    "Try a fix, and keep it": {
-        "replaying": ("replay", "fork", "to-test"),
-        "comparing": ("diff", "backtest"),
-    },
-    "Judge runs": {"judging": ("feedback", "calibrate"), "diagnosing": ("correct",)},
-    "Look before you run": {"inspecting": ("tools", "graph", "policy")},
+    "Try a fix, and keep it": {"replay": ("replay", "fork", "to-test", "diff", "backtest")},
+    "Judge runs": {"check": ("feedback", "calibrate"), "diagnose": ("correct",)},
+    "Look before you run": {"inspect": ("tools", "graph", "policy")},
     "Look after the journal": {
-        "auditing": ("receipt", "verify"),
-        "operating": ("export",),
-        "retaining": ("erase", "prune"),
+        "journal": ("receipt", "verify", "erase", "prune"),
+        "server": ("export",),
     },
-    "Use several machines": {"scaling": ("submit", "worker", "migrate")},
+    "Use several machines": {"server": ("submit", "worker", "migrate")},
 }
 _GROUPS = {
     "memory": (
@@ -69,7 +112,7 @@ def application(wanted: str = "") -> typer.Typer:
     }
     for name in [wanted] if wanted in places else places:
         section, home = places[name]
-        module = import_module(f"tellwhy.cli.{home}")
+        module = import_module(f"tellwhy.cli.{home}_commands")
         if name in _GROUPS:
             about, members = _GROUPS[name]
             group = typer.Typer(no_args_is_help=True, help=about, short_help=about)
@@ -121,7 +164,7 @@ def _listed_runs(arguments: list[str]) -> bool:
             pass
         case _:
             return False
-    from tellwhy.cli.reading import runs
+    from tellwhy.cli.query_commands import runs
 
     runs(db=db, as_json="--json" in arguments)
     return True

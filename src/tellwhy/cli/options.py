@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from tellwhy.cli.output import warn
-from tellwhy.core.errors import UsageError
-from tellwhy.core.jsontext import Json
-from tellwhy.core.wording import checked_name, suggest
-from tellwhy.journal.store import Store
+from tellwhy.errors import UsageError
+from tellwhy.storage.store import Store
+from tellwhy.text.display import checked_name, suggest
+from tellwhy.text.json_text import Json
 
 Db = Annotated[
     str | None,

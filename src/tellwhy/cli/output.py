@@ -14,9 +14,9 @@ from rich.cells import cell_len
 from rich.console import Console, OverflowMethod
 from rich.text import Text
 
-from tellwhy.core.errors import UsageError
-from tellwhy.core.jsontext import as_text, dumps
-from tellwhy.explain.page import Piece, safe, styled
+from tellwhy.errors import UsageError
+from tellwhy.explain.layout import Piece, safe, styled
+from tellwhy.text.json_text import as_text, dumps
 
 VERDICT_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from tellwhy.core.jsontext import Json
-from tellwhy.core.state import RunState
+from tellwhy.events.state import RunState
+from tellwhy.text.json_text import Json
 
 FEWEST_LABELS = 30
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from tellwhy.core.jsontext import Json
-from tellwhy.core.state import RunState
-from tellwhy.core.steps import Step
-from tellwhy.core.wording import count
-from tellwhy.core.words import keywords
-from tellwhy.evidence.working_memory import WorkingMemory
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Step
+from tellwhy.memory.working_memory import WorkingMemory
+from tellwhy.text.display import count
+from tellwhy.text.json_text import Json
+from tellwhy.text.tokenize import keywords
 
 
 def working_history(runs: Sequence[RunState]) -> Json:
@@ -24,7 +24,7 @@ def working_history(runs: Sequence[RunState]) -> Json:
         for step in run.steps:
             found += ((step.number, *one) for one in _in_step(step, working, understood, wanted))
             understood = _stated(step).get("understanding", understood)
-            working.take_in(step)
+            working.add_step(step)
         changes += ({"run_id": run.id, "step": n, "what": what, "text": t} for n, what, t in found)
     latest = runs[-1].window
     return working.carried() | {

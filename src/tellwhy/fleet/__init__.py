@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from tellwhy.core.errors import UsageError
+from tellwhy.errors import UsageError
 
 
 def check_installed() -> None:

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tellwhy.core.errors import JournalError
-from tellwhy.core.jsontext import Json
-from tellwhy.core.wording import count
-from tellwhy.db.connection import Record
+from tellwhy.errors import JournalError
+from tellwhy.memory.extract import speaker
 from tellwhy.memory.table import PAGE, Table
-from tellwhy.memory.terms import speaker
+from tellwhy.storage.db.connection import Record
+from tellwhy.text.display import count
+from tellwhy.text.json_text import Json
 
 if TYPE_CHECKING:
-    from tellwhy.memory.encoders.models import Embedder
+    from tellwhy.memory.encoders import Embedder
 
 Floats = NDArray[np.float32]
 Places = NDArray[np.int64]

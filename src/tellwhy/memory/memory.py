@@ -7,16 +7,16 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, get_args
 
-from tellwhy.core.errors import JournalError, UsageError
-from tellwhy.core.jsontext import Json, encodable, plain_mapping
-from tellwhy.core.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
-from tellwhy.core.threads import after_fork
-from tellwhy.core.wording import checked_name
-from tellwhy.db.location import Db, Location, locate
-from tellwhy.memory import gist, loading
+from tellwhy.errors import JournalError, UsageError
+from tellwhy.events.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
+from tellwhy.memory import extract, model_cache
 from tellwhy.memory.index import Index, stored
 from tellwhy.memory.ranking import Ranking
 from tellwhy.memory.table import Draft, Table
+from tellwhy.storage.db.location import Db, Location, locate
+from tellwhy.text.display import checked_name
+from tellwhy.text.json_text import Json, encodable, plain_mapping
+from tellwhy.threads import after_fork
 
 _SCOPES_HELD = 64  # whose indexes stay in this process
 
@@ -31,8 +31,8 @@ class Memory:
         self,
         db: Db | None = None,
         *,
-        embedder: str | None = loading.EMBEDDER,
-        reranker: str | None = loading.RERANKER,
+        embedder: str | None = model_cache.EMBEDDER,
+        reranker: str | None = model_cache.RERANKER,
     ) -> None:
         self._embedder = embedder
         self._reranker = reranker
@@ -62,7 +62,7 @@ class Memory:
                 "Add it in parts, under one conversation."
             )
         text, scope = encodable(text), checked_name(scope, "scope")
-        about = gist.subject(text) if about is None else checked_name(about, "about")
+        about = extract.subject(text) if about is None else checked_name(about, "about")
         draft = Draft(
             text=text,
             kind=_one_of(kind or ("entity" if about else "conversation"), Kind, "kind"),
@@ -73,7 +73,7 @@ class Memory:
             else checked_name(conversation, "conversation"),
             about=about,
         )
-        embedder = loading.embedder(self._embedder)
+        embedder = model_cache.embedder(self._embedder)
         vector = stored(embedder.embed([text])[0]) if embedder else None
         return self._table.add(scope, draft, embedder.name if embedder else None, vector)
 
@@ -148,8 +148,8 @@ class Memory:
         query = query[:half] + query[half:][-half:]
         if not (k and any(map(str.isalnum, query)) and self._table.revision(scope)):
             return []
-        embedder = loading.embedder(self._embedder)
-        reranker = loading.reranker(self._reranker) if rerank and embedder else None
+        embedder = model_cache.embedder(self._embedder)
+        reranker = model_cache.reranker(self._reranker) if rerank and embedder else None
         with self._searching:
             index = self._index(scope)
             index.refresh()
@@ -165,7 +165,7 @@ class Memory:
         table, name = self._table, self._embedder
         self._searching = threading.Lock()
         self._index = lru_cache(_SCOPES_HELD)(
-            lambda scope: Index(table, scope, loading.embedder(name))
+            lambda scope: Index(table, scope, model_cache.embedder(name))
         )
 
     def _moved(self, location: Location) -> "Memory":

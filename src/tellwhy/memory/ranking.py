@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tellwhy.core.jsontext import Json
-from tellwhy.core.memories import Entry, Hit
+from tellwhy.events.memories import Entry, Hit
+from tellwhy.memory.extract import code, shared_words, terms
 from tellwhy.memory.index import Floats, Index, Places
 from tellwhy.memory.table import Table
-from tellwhy.memory.terms import code, shared_words, terms
+from tellwhy.text.json_text import Json
 
 if TYPE_CHECKING:
-    from tellwhy.memory.encoders.models import Embedder, Reranker
+    from tellwhy.memory.encoders import Embedder, Reranker
 
 _MEANING = 1.2  # the weight of vectors, where keywords have 1
 _NEIGHBOURS = (0.5, 0.4)  # of the best memory one and two turns away

@@ -7,15 +7,15 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, get_args
 
-from tellwhy.core.events import run_id, stamp
-from tellwhy.core.jsontext import Json, dumps, encodable
-from tellwhy.core.memories import Entry, Kind, Trust
-from tellwhy.db import pgvector
-from tellwhy.db.connection import Connection, Record, Vector
-from tellwhy.db.database import Database, reading
-from tellwhy.db.location import Server
-from tellwhy.memory import gist
-from tellwhy.memory.terms import packed
+from tellwhy.events.event import run_id, timestamp
+from tellwhy.events.memories import Entry, Kind, Trust
+from tellwhy.memory import extract
+from tellwhy.memory.extract import packed
+from tellwhy.storage.db import pgvector
+from tellwhy.storage.db.connection import Connection, Record, Vector
+from tellwhy.storage.db.database import Database, reading
+from tellwhy.storage.db.location import Server
+from tellwhy.text.json_text import Json, dumps, encodable
 
 _COLUMNS = ", ".join(field.name for field in fields(Entry))
 _CURRENT = "superseded_by IS NULL AND forgotten_at IS NULL"
@@ -53,11 +53,11 @@ class Table(Database):
         row = vars(draft) | {
             "id": run_id(secrets.token_bytes(16)),
             "scope": scope,
-            "summary": gist.summary(draft.text),
-            "entities": dumps(gist.entities(draft.text)),
+            "summary": extract.summary(draft.text),
+            "entities": dumps(extract.entities(draft.text)),
             "metadata": dumps(dict(sorted(draft.metadata.items()))),
-            "created_at": stamp(),
-            "content_hash": gist.content_hash(draft.text),
+            "created_at": timestamp(),
+            "content_hash": extract.content_hash(draft.text),
             "terms": packed(draft.text),
             "embedder": embedder,
         }
@@ -82,7 +82,9 @@ class Table(Database):
     def forget(self, ids: Sequence[str]) -> None:
         """Only that each existed stays."""
         entries = [*filter(None, map(self.entry, ids))]
-        rows = [{"id": one.id, "scope": one.scope, "now": stamp(), "none": b""} for one in entries]
+        rows = [
+            {"id": one.id, "scope": one.scope, "now": timestamp(), "none": b""} for one in entries
+        ]
         with self.writing(durable=True) as connection:
             for scope in sorted({one.scope for one in entries}):
                 connection.lock(f"memories of {scope}")

@@ -7,21 +7,21 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from tellwhy.core.events import Event
-from tellwhy.core.explanation import Source
-from tellwhy.core.jsontext import Json
-from tellwhy.core.manifest import is_governed, schema_in
-from tellwhy.core.model import Effect, ToolSpec
-from tellwhy.core.schema import defaults_in
-from tellwhy.core.state import RunState
-from tellwhy.core.steps import Call
-from tellwhy.evidence.actions import only_reads
-from tellwhy.evidence.sources import Evidence
-from tellwhy.policy.case import Case
-from tellwhy.policy.history import History, unmasked_in_team
-from tellwhy.policy.rules import Policy, Ruling
+from tellwhy.events.context import is_governed, schema_in
+from tellwhy.events.event import Event
+from tellwhy.events.explanation import Source
+from tellwhy.events.model_protocol import Effect, ToolSpec
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call
+from tellwhy.findings.tool_verbs import only_reads
+from tellwhy.policy.call_history import CallHistory, unmasked_in_team
+from tellwhy.policy.policy import Judgement, Policy
+from tellwhy.policy.variables import PolicyInput
+from tellwhy.provenance.tracer import SourceTracer
+from tellwhy.text.json_schema import defaults_in
+from tellwhy.text.json_text import Json
 from tellwhy.tools.coercion import coerce
-from tellwhy.tools.parameters import InvalidArguments
+from tellwhy.tools.signature import InvalidArguments
 
 _NOT_RULES = ("min_confidence", "denied_before")  # these ask about a call that the policy allows
 
@@ -40,19 +40,19 @@ class Backtest:
     def changes(self, run: RunState) -> Iterator[Json]:
         """`run` is left as it would have gone, so that a blocked call spends no budget."""
         unmasked = partial(unmasked_in_team, run)
-        evidence = Evidence("", unmasked)
-        history = History(evidence.returned, unmasked)
+        evidence = SourceTracer("", unmasked)
+        history = CallHistory(evidence.returned, unmasked)
         for step in run.steps:
             for at, call in enumerate(step.calls):
                 if call.intent and ("verdict" in call.intent.facts or run.imported):
                     history.meanwhile(step.calls[:at])
                     if change := self._judge(run, call, call.intent, history):
                         yield change
-            evidence.take_in(step)
-            evidence.vouched(below := [*run.below(step.calls)])
+            evidence.add_step(step)
+            evidence.add_child_results(below := [*run.below(step.calls)])
             history.add(step.calls + below)
 
-    def _judge(self, run: RunState, call: Call, intent: Event, history: History) -> Json | None:
+    def _judge(self, run: RunState, call: Call, intent: Event, history: CallHistory) -> Json | None:
         if "arguments" not in intent.body:
             self.tally["unrecorded"] += 1
             return None
@@ -79,13 +79,13 @@ class Backtest:
         }
 
 
-def _case(run: RunState, call: Call, intent: Event, history: History) -> Case:
+def _case(run: RunState, call: Call, intent: Event, history: CallHistory) -> PolicyInput:
     manifest = run.steps[call.step - 1].manifest
     if "judged" not in intent.body and not is_governed(manifest):
         intent.body["judged"] = _as_received(call, manifest)
     effect: Effect = intent.facts.get("effect") or ("read" if only_reads(call) else "write")
     sources = run.unmasked(intent.body.get("sources", {}))
-    return Case(
+    return PolicyInput(
         tool=ToolSpec(call.tool, "", {}, effect),
         arguments=run.unmasked(call.received),
         sources={path: Source(**one) for path, one in sources.items()},
@@ -106,7 +106,7 @@ def _as_received(call: Call, manifest: Json) -> Json:
     return defaults_in(schema) | arguments
 
 
-def _suppose(call: Call, intent: Event, ruling: Ruling) -> None:
+def _suppose(call: Call, intent: Event, ruling: Judgement) -> None:
     """A call that is now let through, or asked about, is taken to have succeeded."""
     if ruling.verdict == "block":
         call.result = replace(intent, facts={"status": "blocked"}, body={})

@@ -4,19 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tellwhy.core.context import READER
-from tellwhy.core.errors import UsageError
-from tellwhy.core.events import Kind, present
-from tellwhy.core.facts import content_in_body
-from tellwhy.core.jsontext import Json, plain
-from tellwhy.core.manifest import tool_names
-from tellwhy.core.outcome import Outcome
-from tellwhy.core.state import RunState
-from tellwhy.core.steps import Call, Step, notes_in
-from tellwhy.runtime import entries
-from tellwhy.runtime.recorder import Recorder
-from tellwhy.runtime.settings import text
-from tellwhy.runtime.setup import Setup
+from tellwhy.errors import UsageError
+from tellwhy.events.context import READER, tool_names
+from tellwhy.events.event import Kind, content_in_body, without_empty
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, Outcome, Step, notes_in
+from tellwhy.gate import call_events
+from tellwhy.gate.recorder import Recorder
+from tellwhy.runtime.agent_options import text
+from tellwhy.runtime.config import AgentConfig
+from tellwhy.text.json_text import Json, plain
 
 UNCHANGED: Any = ...  # None is a result too
 
@@ -84,11 +81,11 @@ def fork(
 
 
 def alone(
-    parent: RunState, number: int, call: int | str | None, setup: Setup, *, run_write: bool
+    parent: RunState, number: int, call: int | str | None, config: AgentConfig, *, run_write: bool
 ) -> Fork:
     step = parent.step(number)
     chosen = _named(step, call)
-    effect = setup.tools[chosen.tool].effect if chosen.tool in setup.tools else "read"
+    effect = config.tools[chosen.tool].effect if chosen.tool in config.tools else "read"
     if effect != "read" and not run_write:
         again = "again " * chosen.ran
         raise UsageError(
@@ -105,9 +102,9 @@ def circumstances(opening: Json) -> Json:
     return {name: opening[name] for name in names if name in opening}
 
 
-def adapted(setup: Setup, fork: Json) -> Setup:
+def adapted(config: AgentConfig, fork: Json) -> AgentConfig:
     """A fork keeps its own instructions, also when it is resumed or replayed."""
-    return replace(setup, instructions=fork["instructions"]) if "instructions" in fork else setup
+    return replace(config, instructions=fork["instructions"]) if "instructions" in fork else config
 
 
 def inherited_children(run: RunState) -> dict[str, RunState]:
@@ -154,14 +151,16 @@ def _inherit_call(
     call = recorder.state.calls[old.id]
     ruled, details = (old.intent.facts, old.intent.body) if old.intent else ({}, {})
     kept = {key: details.get(key) for key in ("judged", "sources", "repairs", "reason")}
-    marks = present(**{key: ruled.get(key) for key in ("effect", "rule", "child")}, inherited=True)
-    entries.check(recorder, call, marks, old.arguments, **kept)
+    marks = without_empty(
+        **{key: ruled.get(key) for key in ("effect", "rule", "child")}, inherited=True
+    )
+    call_events.check(recorder, call, marks, old.arguments, **kept)
     if not outcome:
         assert old.result
         outcome = Outcome(old.result.facts["status"], old.result.body["value"])
         facts = {key: old.result.facts.get(key) for key in ("fallback", "unsure", "replaced")}
     stubbed = _writes(old) and outcome.status in ("ok", "error")
-    entries.finish(recorder, call, outcome, stubbed=stubbed or None, **facts)
+    call_events.finish(recorder, call, outcome, stubbed=stubbed or None, **facts)
 
 
 def _writes(call: Call) -> bool:
@@ -174,7 +173,7 @@ def _with_only(parent: RunState, step: Step, call: Call) -> Step:
     rated: Json = {key: why[key] for key in ("confidence", "confidence_method") if key in why}
     told = {key: value for key, value in why.items() if key not in step.decision.facts | rated}
     facts = {"action": call.tool, "model": step.decision.facts["model"], **rated}
-    body = present(calls=[call.decided], explanation=told)
+    body = without_empty(calls=[call.decided], explanation=told)
     return replace(step, decision=replace(step.decision, facts=facts, body=body))
 
 

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from tellwhy.core.jsontext import Json, leaves
-from tellwhy.core.messages import ToolResult
-from tellwhy.core.state import RunState
-from tellwhy.core.words import FILLER, WORD, is_chinese, words
-from tellwhy.privacy.veil import Veil
+from tellwhy.events.messages import ToolResult
+from tellwhy.events.state import RunState
+from tellwhy.masking.masker import Masker
+from tellwhy.text.json_text import Json, flatten
+from tellwhy.text.tokenize import FILLER, WORD, is_chinese, words
 
 _ERASED = "[erased]"
 _BLANK = re.compile(r"\[(?:erased|[A-Z]+_[0-9a-f]{8})\]")
@@ -16,9 +16,9 @@ _BLANK = re.compile(r"\[(?:erased|[A-Z]+_[0-9a-f]{8})\]")
 
 def cleaned(signed: Json, runs: Sequence[RunState], conversation: str | None = None) -> Json:
     """Mask it as the runs were, and take out their names, and from a note every word they held."""
-    veil = _veil(runs)
+    masker = _masker(runs)
     names = {name for run in runs for name in _names(run)} | {conversation or ""}
-    clean = {field: _without_names(veil.hide(text), names) for field, text in signed.items()}
+    clean = {field: _without_names(masker.hide(text), names) for field, text in signed.items()}
     if "note" in clean:
         wanted = set(words(clean["note"])) - FILLER
         said = {word for run in runs for text in _said(run) for word in wanted & {*words(text)}}
@@ -39,13 +39,13 @@ def repeats(note: str, earlier: str) -> bool:
     return note.startswith(first) and rest.endswith(others[-1])
 
 
-def _veil(runs: Sequence[RunState]) -> Veil:
+def _masker(runs: Sequence[RunState]) -> Masker:
     """Its secret is thrown away, so that no guess can be tested against a placeholder."""
-    veil, manifests = Veil({}), [one for run in runs for one in _manifests(run)]
+    masker, manifests = Masker({}), [one for run in runs for one in _manifests(run)]
     masks = [one["mask"]["patterns"] for one in manifests if "mask" in one]
     if masks or not all(manifests):  # an erased run no longer says whether it was masked
-        veil.mask({kind: one for mask in masks for kind, one in mask.items()}, os.urandom(32))
-    return veil
+        masker.mask({kind: one for mask in masks for kind, one in mask.items()}, os.urandom(32))
+    return masker
 
 
 def _manifests(run: RunState) -> tuple[Json, Json]:
@@ -68,7 +68,7 @@ def _said(run: RunState) -> Iterator[str]:
         values += [call.arguments, call.result and call.result.body.get("value")]
         if call.intent:
             values.append(call.intent.body.get("tool"))
-    yield from (str(value) for _, value in leaves(values) if value is not None)
+    yield from (str(value) for _, value in flatten(values) if value is not None)
 
 
 def _without_names(text: str, names: Iterable[str]) -> str:

@@ -3,15 +3,22 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tellwhy.core.context import visible
-from tellwhy.core.errors import RunHeld, UsageError
-from tellwhy.core.events import OPEN, present
-from tellwhy.core.jsontext import Json, fingerprint
-from tellwhy.core.messages import AssistantMessage, Message, Notice, Recollection, ToolResult, kept
-from tellwhy.core.state import RunState
-from tellwhy.evidence.working_memory import WorkingMemory
-from tellwhy.journal import conversation_keys
-from tellwhy.journal.store import Store
+from tellwhy.errors import RunHeld, UsageError
+from tellwhy.events.context import visible
+from tellwhy.events.event import OPEN, without_empty
+from tellwhy.events.messages import (
+    AssistantMessage,
+    Message,
+    Notice,
+    Recollection,
+    ToolResult,
+    kept,
+)
+from tellwhy.events.state import RunState
+from tellwhy.memory.working_memory import WorkingMemory
+from tellwhy.storage import conversation_keys
+from tellwhy.storage.store import Store
+from tellwhy.text.json_text import Json, fingerprint
 
 
 class Turn(NamedTuple):
@@ -43,8 +50,8 @@ def next_turn(store: Store, opening: Json, *, masked: bool) -> Turn:
         )
     working = WorkingMemory(last)
     for step in last.steps:
-        working.take_in(step)
-    history = present(
+        working.add_step(step)
+    history = without_empty(
         messages=[kept(_carried(message, last.id)) for message in _shown(last)],
         working=working.carried(),
         cut=bool(last.window or last.history.get("cut")) or None,
@@ -52,7 +59,7 @@ def next_turn(store: Store, opening: Json, *, masked: bool) -> Turn:
         context_window=last.context_window,
     )
     tried = [*last.start.body.get("earlier_calls", ()), *(c.tool for c in last.calls.values())]
-    body = present(scope=last.start.body.get("scope"), earlier_calls=[*dict.fromkeys(tried)])
+    body = without_empty(scope=last.start.body.get("scope"), earlier_calls=[*dict.fromkeys(tried)])
     return Turn(facts, body | {"history": history}, last.originals)
 
 

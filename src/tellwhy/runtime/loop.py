@@ -10,29 +10,26 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from tellwhy.core.approvals import question_id
-from tellwhy.core.context import READER
-from tellwhy.core.errors import ModelError
-from tellwhy.core.events import present
-from tellwhy.core.model import Request
-from tellwhy.core.placeholders import unmasked_text
-from tellwhy.core.steps import Call, Step
-from tellwhy.core.wording import call_text, clip
-from tellwhy.evidence.findings.false_successes import contradiction
-from tellwhy.evidence.honesty import Honesty
-from tellwhy.evidence.loops import IN_A_LOOP, STOP_AT, WARN_AT, LoopWatch
-from tellwhy.runtime import entries
-from tellwhy.runtime.answers import NoAnswer, read_answer
-from tellwhy.runtime.calls import Caller
-from tellwhy.runtime.gate import Gate
-from tellwhy.runtime.interrupting import Work
-from tellwhy.runtime.recalling import recall
-from tellwhy.runtime.recorder import Recorder
-from tellwhy.runtime.setup import Setup
-from tellwhy.runtime.team import Parent
-from tellwhy.runtime.voting import Ballot
-from tellwhy.runtime.window import Window
-from tellwhy.runtime.world import Live, World
+from tellwhy.errors import ModelError
+from tellwhy.events.context import READER
+from tellwhy.events.event import without_empty
+from tellwhy.events.model_protocol import Request
+from tellwhy.events.pending import question_id
+from tellwhy.events.steps import Call, Step
+from tellwhy.findings.false_success import FalseSuccessCheck, contradiction
+from tellwhy.findings.repetition import IN_A_LOOP, STOP_AT, WARN_AT, RepetitionDetector
+from tellwhy.gate import call_events
+from tellwhy.gate.gate import Gate
+from tellwhy.gate.recorder import Recorder
+from tellwhy.gate.subagents import Parent
+from tellwhy.runtime.compaction import ContextCompactor
+from tellwhy.runtime.config import AgentConfig
+from tellwhy.runtime.environment import Environment, LiveEnvironment, recall
+from tellwhy.runtime.parse_reply import NoAnswer, read_answer
+from tellwhy.runtime.tool_calls import CancellableTask, ToolRunner
+from tellwhy.runtime.votes import Candidate
+from tellwhy.text.display import call_text, clip
+from tellwhy.text.placeholders import unmasked_text
 
 _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
 
@@ -48,29 +45,33 @@ class Handover(Exception):
 class Loop:
     def __init__(
         self,
-        setup: Setup,
+        config: AgentConfig,
         recorder: Recorder,
-        world: World | None = None,
+        environment: Environment | None = None,
         parent: Parent | None = None,
     ) -> None:
-        self._setup = setup
+        self._config = config
         self._recorder = recorder
         self._state = recorder.state
-        self._world = world or Live(setup, recorder)
-        self._gate = Gate(setup, recorder, self._world.now, self._world.recorded, parent)
-        self._work = Work()
-        self._caller = Caller(setup, recorder, self._gate, self._world, self._work)
-        self._window = Window(setup, recorder, self._world)
-        self._instructions = recorder.veil.hide(setup.instructions)
-        self._workflow = setup.plan and setup.plan.decider(recorder, self._world)
+        self._environment = environment or LiveEnvironment(config, recorder)
+        self._gate = Gate(
+            config, recorder, self._environment.now, self._environment.recorded, parent
+        )
+        self._work = CancellableTask()
+        self._caller = ToolRunner(config, recorder, self._gate, self._environment, self._work)
+        self._window = ContextCompactor(config, recorder, self._environment)
+        self._instructions = recorder.masker.hide(config.instructions)
+        self._workflow = config.plan and config.plan.decider(recorder, self._environment)
         self._above = [*parent.line()] if parent else []
-        self._watch = None if setup.plan else LoopWatch()  # a workflow has guards of its own
-        self._honesty = Honesty(self._state) if setup.guard else None
+        self._watch = (
+            None if config.plan else RepetitionDetector()
+        )  # a workflow has guards of its own
+        self._false_success = FalseSuccessCheck(self._state) if config.guard else None
         self._reviewed = 0  # steps
 
     async def run(self) -> None:
         """Go on until the run ends or waits. Only the journal, a cancel or a handover raises."""
-        recorder, limits, loop = self._recorder, self._setup.limits, asyncio.get_running_loop()
+        recorder, limits, loop = self._recorder, self._config.limits, asyncio.get_running_loop()
         work = self._work
         work.start(self._steps())
         recorder.lease.alarm = lambda: loop.call_soon_threadsafe(work.cancel)
@@ -81,24 +82,24 @@ class Loop:
             async with deadline:
                 await work
         except ModelError as error:
-            entries.end(recorder, "failed", {"cause": str(error)})
+            call_events.end(recorder, "failed", {"cause": str(error)})
         except Handover:
             recorder.record("queued", len(self._state.steps), {"status": "queued"}, {})
             await recorder.finish()
             raise
         except Stop as stop:
-            entries.end(recorder, "stopped", {"cause": str(stop)})
+            call_events.end(recorder, "stopped", {"cause": str(stop)})
         except TimeoutError:
             if not work.succeeded:
-                entries.end(recorder, "stopped", {"cause": limits.out_of_time})
+                call_events.end(recorder, "stopped", {"cause": limits.out_of_time})
         except asyncio.CancelledError:
             request, task = recorder.lease.cancel, asyncio.current_task()
             if request and not work.succeeded:
-                entries.end_cancelled(recorder, request)
+                call_events.end_cancelled(recorder, request)
                 root = self._above[-1].recorder if self._above else recorder
                 await recorder.save(durable=True, last=True, wakes=root.state.id)
             elif not work.succeeded:
-                entries.end(recorder, "cancelled", {"cause": "It was interrupted."})
+                call_events.end(recorder, "cancelled", {"cause": "It was interrupted."})
             if not request or (task and task.cancelling()):
                 await recorder.finish()
                 raise
@@ -115,7 +116,7 @@ class Loop:
                 if call := await self._caller.run(state.steps[-1]):
                     return await self._wait(call)
             elif "alone" in state.fork:
-                return entries.end_with_result(self._recorder, state.steps[-1].calls[0])
+                return call_events.end_with_result(self._recorder, state.steps[-1].calls[0])
             elif cause := self._limit_reached(time.monotonic() - began):
                 raise Stop(cause)
             elif await (self._move if self._workflow else self._decide)(state.next_step):
@@ -123,14 +124,14 @@ class Loop:
 
     def _limit_reached(self, seconds: float) -> str | None:
         for parent in self._above:
-            if cause := parent.setup.limits.spent(parent.recorder.state):
-                return f"It shares the budget of {parent.setup.name}. {cause}"
-        return self._setup.limits.reached(self._state, seconds)
+            if cause := parent.config.limits.spent(parent.recorder.state):
+                return f"It shares the budget of {parent.config.name}. {cause}"
+        return self._config.limits.reached(self._state, seconds)
 
     async def _move(self, number: int) -> bool:
         """Whether the workflow came to an end."""
         assert self._workflow
-        self._world.approach(number)
+        self._environment.approach(number)
         facts, body = await self._workflow.decide(number)
         self._recorder.record("decision", number, facts, body)
         if "answer" not in body:
@@ -143,10 +144,10 @@ class Loop:
 
     async def _decide(self, number: int) -> bool:
         """Whether the model gave its answer."""
-        setup, recorder = self._setup, self._recorder
+        config, recorder = self._config, self._recorder
         listener = recorder.text_listener(number)
         # Text that may yet be sent back, outvoted or unmasked is not shown as it is written.
-        held_back = bool(self._honesty or setup.voters or self._state.originals)
+        held_back = bool(self._false_success or config.voters or self._state.originals)
         reply, facts, body = await self._ballot(number, None if held_back else listener)
         recorder.record("decision", number, facts, body)
         step = self._state.steps[-1]
@@ -155,7 +156,7 @@ class Loop:
         if step.calls or reply.finish == "paused":
             return False
         try:
-            answer = read_answer(reply, setup.output, self._state.originals)
+            answer = read_answer(reply, config.output, self._state.originals)
         except NoAnswer as problem:
             self._send_back(number, problem)
             return False
@@ -167,34 +168,36 @@ class Loop:
         return True
 
     def _answer(self, answer: object) -> None:
-        sources = self._gate.evidence.trace_answer(self._recorder.veil.hide(answer))
-        traced = present(sources={word: source.recorded() for word, source in sources.items()})
-        entries.end(self._recorder, "done", {"answer": answer, **traced})
+        sources = self._gate.evidence.trace_answer(self._recorder.masker.hide(answer))
+        traced = without_empty(
+            sources={word: source.recorded() for word, source in sources.items()}
+        )
+        call_events.end(self._recorder, "done", {"answer": answer, **traced})
 
-    async def _ballot(self, number: int, on_text: Callable[[str], None] | None) -> Ballot:
-        setup = self._setup
-        if setup.memory:
-            await recall(self._recorder, self._world, number)
+    async def _ballot(self, number: int, on_text: Callable[[str], None] | None) -> Candidate:
+        config = self._config
+        if config.memory:
+            await recall(self._recorder, self._environment, number)
         messages = await self._window.fit(number)
         request = Request(
             step=number,
             instructions=self._instructions,
-            tools=[*setup.specs, READER] if self._state.clipped else setup.specs,
+            tools=[*config.specs, READER] if self._state.clipped else config.specs,
             messages=messages,
-            explain=setup.explain,
-            output=setup.output_schema,
+            explain=config.explain,
+            output=config.output_schema,
             trace=self._gate.evidence.trace,
             on_text=on_text,
         )
-        return await self._world.decide(request)
+        return await self._environment.decide(request)
 
     def _challenge(self, step: Step) -> bool:
         """Send a false claim back, once in a run, and only if a step is left to correct it in."""
-        if not self._honesty or step.number >= self._setup.limits.max_steps:
+        if not self._false_success or step.number >= self._config.limits.max_steps:
             return False
         if any(s.notice and s.notice.facts["about"] == "claim" for s in self._state.steps):
             return False
-        if claim := next(self._honesty.judge(step), None):
+        if claim := next(self._false_success.judge(step), None):
             failure = f" ({clip(claim.failure, 200)})" if claim.failure else ""
             text = (
                 f"The user has not seen that reply. It says “{clip(claim.quote, 240)}”, but "
@@ -220,9 +223,9 @@ class Loop:
         for step in steps[self._reviewed :]:
             if step.decision and step.settled:
                 self._reviewed += 1
-                self._gate.take_in(step)
-                if self._honesty:
-                    self._honesty.take_in(step)
+                self._gate.add_step(step)
+                if self._false_success:
+                    self._false_success.add_step(step)
                 if self._watch and (loop := self._watch.see(step.calls)) and step is steps[-1]:
                     self._break_out(step, loop.times, loop.description.rstrip("."))
 

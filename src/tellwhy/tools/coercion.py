@@ -5,11 +5,11 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from tellwhy.core.jsontext import Json, dumps
-from tellwhy.core.lenient import read_json
-from tellwhy.core.schema import branches, type_name
-from tellwhy.core.wording import clip
-from tellwhy.tools.parameters import InvalidArguments
+from tellwhy.text.display import clip
+from tellwhy.text.json_repair import read_json
+from tellwhy.text.json_schema import branches, type_name
+from tellwhy.text.json_text import Json, dumps
+from tellwhy.tools.signature import InvalidArguments
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),

@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
-from tellwhy.core.errors import ToolError, UsageError
-from tellwhy.core.jsontext import Json
-from tellwhy.core.model import Effect
-from tellwhy.core.wording import suggest
+from tellwhy.errors import ToolError, UsageError
+from tellwhy.events.model_protocol import Effect
+from tellwhy.text.display import suggest
+from tellwhy.text.json_text import Json
 from tellwhy.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from tellwhy.tools.mcp_link import Link
+    from tellwhy.tools.mcp_client import McpClient
 
 
 class MCP:
@@ -51,7 +51,7 @@ class MCP:
         self._prefix = prefix
         self._settings = {"env": dict(env or {}), "headers": dict(headers or {})}
         self._timeout = timeout
-        self._link: Link | None = None
+        self._link: McpClient | None = None
         self._tools: list[Tool] | None = None
 
     def tools(self) -> list[Tool]:
@@ -103,15 +103,15 @@ class MCP:
             case whole:
                 return whole
 
-    def _linked(self) -> "Link":
+    def _linked(self) -> "McpClient":
         if not self._link:
             try:
-                from tellwhy.tools.mcp_link import Link
+                from tellwhy.tools.mcp_client import McpClient
             except ImportError:
                 raise UsageError(
                     "MCP needs its SDK. Install tellwhy with the extra [mcp]."
                 ) from None
-            self._link = Link(self.name, self._server, timeout=self._timeout, **self._settings)
+            self._link = McpClient(self.name, self._server, timeout=self._timeout, **self._settings)
         return self._link
 
 

@@ -1,18 +1,37 @@
-"""Read all of a tool's result into JSON values, however lazy or deep it is."""
+"""Read all of a tool's result into JSON values: arrays, frames, cursors and generators too.
+
+Libraries are known by the methods of their objects, so none is imported.
+"""
 
 import asyncio
+import dataclasses
+import inspect
 import json
+import re
 import sqlite3
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Generator, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sized,
+)
 from contextlib import suppress
+from datetime import date, time, timedelta
+from enum import Enum
 from typing import Any
 
-from tellwhy.core.events import LONGEST_TEXT
-from tellwhy.core.jsontext import as_text, dumps
-from tellwhy.core.lenient import check_depth
-from tellwhy.core.threads import in_thread
-from tellwhy.tools.unpacking import NotData, Pairs, named, too_long, unpacked, without_rows
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from tellwhy.events.event import LONGEST_TEXT
+from tellwhy.text.json_repair import check_depth
+from tellwhy.text.json_text import as_text, dumps
+from tellwhy.threads import in_thread
 
 MOST_ITEMS = 1_000_000  # from the iterators of one result, since one may have no end
 _SCALARS = (str, int, float, type(None))
@@ -157,3 +176,221 @@ def _copy(value: Any) -> Any:
     except (ValueError, RecursionError):
         return text
     return copy
+
+
+_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+")
+_ELLIPSIS = re.compile(r"\.\.\.|…")
+_LISTING = ("tolist", "to_dicts", "to_pylist", "to_list")  # numpy, polars and Arrow
+
+
+class NotData(Exception):
+    """A result cannot be recorded. The message says what it holds, such as "a socket"."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    """A mapping whose keys may repeat, as the columns of a join do."""
+
+    items: Iterable[tuple[Any, Any]]
+
+
+def unpacked(value: Any) -> Any:
+    """Return a scalar, `Pairs` or an iterator. What these hold may need unpacking in turn."""
+    if type(value).__name__ in ("NaTType", "NAType"):  # pandas' missing values
+        return None
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return _text_of_bytes(bytes(value))
+    if isinstance(value, date) and getattr(value, "nanosecond", False):  # finer than pydantic
+        return value.isoformat()
+    if isinstance(value, date | time | timedelta):
+        return to_jsonable_python(value)
+    if inspect.isawaitable(value) or inspect.ismodule(value) or _is_code(value):
+        raise _not_data(value)
+    if isinstance(value, BaseModel):
+        return _dumped(value)
+    if dataclasses.is_dataclass(value):
+        with suppress(AttributeError):  # pydantic's have aliases and serialisers
+            return value.__pydantic_serializer__.to_python(value, by_alias=True)  # type: ignore[union-attr]
+        return Pairs((one.name, getattr(value, one.name)) for one in dataclasses.fields(value))
+    if _has(value, "itertuples") or any(_has(value, name) for name in _LISTING):
+        return _of_array(value)
+    if _has(value, "collect", "columns"):  # a lazy frame
+        return value.collect()
+    if _has(value, "fetchone"):
+        return _rows(value)
+    if isinstance(value, Mapping) or _has(value, "keys", "__getitem__", "__iter__"):
+        return _of_mapping(value)
+    if _has(value, "_mapping"):  # SQLAlchemy's row
+        return Pairs(zip(value._fields, value, strict=True))
+    if _has(value, "text") and hasattr(value, "status_code"):  # its request holds credentials
+        return {"status_code": value.status_code, "text": value.text}
+    if callable(getattr(value, "readline", None)):
+        return _content(value)
+    return _of_object(value)
+
+
+def named(row: Any, cursor: Any) -> Any:
+    """Give a cursor's row the names of its columns, unless it has names already."""
+    description = getattr(cursor, "description", None) if _has(cursor, "fetchone") else None
+    if description and type(row) in (tuple, list) and len(row) == len(description):
+        return Pairs([(column[0], cell) for column, cell in zip(description, row, strict=True)])
+    return row
+
+
+def without_rows(cursor: Any) -> dict[str, Any] | None:
+    """Say what a statement did, if it was one that gives no rows."""
+    # A server-side cursor, which has a name, may get its description only with its first row.
+    described = getattr(cursor, "description", True) is not None or getattr(cursor, "name", None)
+    if not _has(cursor, "fetchone") or getattr(cursor, "returns_rows", described):
+        return None
+    counts = {name: getattr(cursor, name, None) for name in ("rowcount", "lastrowid")}
+    return {name: number for name, number in counts.items() if number is not None}
+
+
+def too_long() -> NotData:
+    return NotData(f"more than {LONGEST_TEXT:,} characters")
+
+
+def _has(value: Any, *names: str) -> bool:
+    """Asks the class, since some objects answer to any name."""
+    return all(hasattr(type(value), name) for name in names)
+
+
+def _is_code(value: Any) -> bool:
+    return inspect.isclass(value) or inspect.isroutine(value)
+
+
+def _text_of_bytes(data: bytes) -> str:
+    """Other bytes than UTF-8 become a literal. Unlike base64, it leaves secrets to be found."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return repr(data)
+
+
+def _dumped(model: BaseModel) -> Any:
+    """As its own JSON, unless it holds what pydantic cannot write or would drain without end."""
+    fields = model.model_dump(by_alias=True, warnings=False)
+    if not _is_lazy(fields):
+        with suppress(TypeError, ValueError):
+            return to_jsonable_python(model, inf_nan_mode="strings")
+    return fields
+
+
+def _is_lazy(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_is_lazy, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(_is_lazy, value))
+    return isinstance(value, Iterator | AsyncIterable)
+
+
+def _of_array(value: Any) -> Any:
+    if isinstance(size := getattr(value, "size", None), int) and size > LONGEST_TEXT:
+        raise too_long()
+    if _has(value, "itertuples"):
+        return _records(value)
+    if _has(value, "items", "index"):  # a pandas series
+        return iter(value) if _only_counts(value.index) else Pairs(value.items())
+    dtype = getattr(value, "dtype", None)
+    fields = getattr(dtype, "names", None)
+    # numpy's own lists drop the names of fields, and give fine times as bare numbers.
+    if hasattr(dtype, "fields") and (fields or dtype.kind in "mM"):  # type: ignore[union-attr]
+        if value.ndim:
+            return iter(value)
+        if fields:
+            return Pairs((name, value[name]) for name in fields)
+        return None if value.tolist() is None else str(value)
+    listed = next(getattr(value, name)() for name in _LISTING if _has(value, name))
+    return str(value) if type(listed) is type(value) else listed  # a long double stays itself
+
+
+def _records(frame: Any) -> Iterator[Pairs]:
+    """The rows of a pandas frame, each with its index unless that only counts them."""
+    columns, indexed = list(frame.columns), not _only_counts(frame.index)
+    levels = list(frame.index.names)
+    for label, *cells in frame.itertuples(name=None):
+        labels = zip(levels, label if len(levels) > 1 else [label], strict=True)
+        index = [("index" if name is None else name, one) for name, one in labels if indexed]
+        yield Pairs([*index, *zip(columns, cells, strict=True)])
+
+
+def _only_counts(index: Any) -> bool:
+    counting = (type(label) is int and label == at for at, label in enumerate(index))
+    return list(index.names) == [None] and all(counting)
+
+
+def _rows(cursor: Any) -> Any:
+    if (done := without_rows(cursor)) is not None:
+        return done
+    rows = cursor if isinstance(cursor, Iterable) else iter(cursor.fetchone, None)
+    return (named(row, cursor) for row in rows)
+
+
+def _of_mapping(value: Any) -> Pairs:
+    keys = list(value.keys())
+    if _has(value, "items"):
+        return Pairs(value.items())
+    if len(set(keys)) < len(keys):  # sqlite3's row finds only the first of a name
+        return Pairs(zip(keys, value, strict=True))
+    return Pairs((key, value[key]) for key in keys)
+
+
+def _content(file: Any) -> Any:
+    if _has(file, "getvalue"):  # whose position is at its end once it has been written
+        return file.getvalue()
+    pieces, size = [file.read(0)], 0
+    while piece := file.read(1 << 20):
+        pieces.append(piece)
+        if (size := size + len(piece)) > LONGEST_TEXT:
+            raise too_long()
+    return pieces[0].join(pieces[1:])
+
+
+def _of_object(value: Any) -> Any:
+    """Its text if it has one that is whole, or else its items or its attributes."""
+    if isinstance(value, Iterator):
+        return value
+    if not isinstance(value, Iterable):
+        with suppress(TypeError, ValueError):
+            return to_jsonable_python(value, inf_nan_mode="strings")
+    text = str(value)
+    # Neither the text nor the attributes of an array, or of a socket, are its content.
+    opaque = getattr(value, "shape", None) or _has(value, "fileno")
+    telling = not (opaque or _ADDRESS.search(text))
+    has_own_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    if telling and has_own_text and not _ELLIPSIS.search(text):
+        return text
+    for method in ("to_dict", "toarray"):
+        if _has(value, method):
+            return getattr(value, method)()
+    if isinstance(value, Iterable):
+        return iter(value)
+    if not opaque and (attributes := _attributes(value)):
+        return attributes
+    abbreviated = isinstance(value, Sized) and _ELLIPSIS.search(text)
+    if telling and not abbreviated and not text.startswith("<"):
+        return text
+    raise _not_data(value)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """The public ones, and each property that stands for a private one of its name."""
+    kind = type(value)
+    members = inspect.getmembers(kind, inspect.ismemberdescriptor)
+    slots = [name for name, _ in members] if hasattr(kind, "__slots__") else []
+    found = {}
+    for name in (*getattr(value, "__dict__", ()), *slots):
+        public = name.lstrip("_")
+        shown = name == public or isinstance(getattr(kind, public, None), property)
+        if shown and hasattr(value, public):
+            found[public] = getattr(value, public)
+    return found
+
+
+def _not_data(value: Any) -> NotData:
+    kind = type(value)
+    name = f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")
+    return NotData(f"an object of type {name}, which is not data")

@@ -4,13 +4,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack, get_args, overload
 
-from tellwhy.core.errors import UsageError
-from tellwhy.core.explanation import WHY
-from tellwhy.core.jsontext import Json
-from tellwhy.core.model import Effect, ToolSpec
+from tellwhy.errors import UsageError
+from tellwhy.events.explanation import WHY
+from tellwhy.events.model_protocol import Effect, ToolSpec
+from tellwhy.text.json_text import Json
 from tellwhy.tools.coercion import coerce, plain_types
-from tellwhy.tools.parameters import Parameters, SchemaParameters, check_reconcile
-from tellwhy.tools.signature import Signature
+from tellwhy.tools.signature import Parameters, SchemaParameters, Signature, check_reconcile
 
 _LONGEST_NAME = 128
 

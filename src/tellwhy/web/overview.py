@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 
-from tellwhy.core.jsontext import Json
 from tellwhy.explain.calibration import calibrate
-from tellwhy.journal.store import Store, skipping_damaged
-from tellwhy.journal.tallies import BOUNDS, UNTIMED
+from tellwhy.storage.rollups import BOUNDS, UNTIMED
+from tellwhy.storage.store import Store, skipping_damaged
+from tellwhy.text.json_text import Json
 
 SPANS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24), "1y": (52, 168)}  # bars, and hours a bar
 _MOST_JUDGED = 1_000

@@ -17,8 +17,8 @@ from rich import progress
 from rich.console import Console
 from rich.filesize import decimal
 
-from tellwhy.core.errors import ModelError
-from tellwhy.core.wording import describe_error
+from tellwhy.errors import ModelError
+from tellwhy.text.display import describe_error
 
 _STALLS = 3  # attempts in a row that bring no new bytes
 _WORTH_A_BAR = 10**6

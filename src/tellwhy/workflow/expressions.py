@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from tellwhy.cel.checking import Checker
-from tellwhy.cel.evaluation import condition, program
-from tellwhy.cel.functions import STANDARD, to_string
-from tellwhy.cel.syntax import ConditionError, Node, parse
+from tellwhy.cel.builtins import STANDARD, to_string
+from tellwhy.cel.evaluator import condition, program
+from tellwhy.cel.parser import ConditionError, Node, parse
+from tellwhy.cel.type_checker import Checker
 from tellwhy.cel.values import ANY, NUMBER, STRING, Type
-from tellwhy.core.jsontext import Json
-from tellwhy.core.wording import clip
-from tellwhy.files.yaml import Entry
+from tellwhy.text.display import clip
+from tellwhy.text.json_text import Json
+from tellwhy.text.yaml_nodes import YamlNode
 
 Make = Callable[[Json], Any]  # from the variables to a value, or `ConditionError`
 
@@ -41,17 +41,17 @@ class Expressions:
         }
         self._checker = Checker(variables, STANDARD, "result")
 
-    def test(self, entry: Entry) -> Expression:
+    def test(self, entry: YamlNode) -> Expression:
         text = _bare(entry.text())
         return Expression(
             text, condition(self._tree(text, entry, self._checker.condition), STANDARD)
         )
 
-    def value(self, entry: Entry) -> Expression:
+    def value(self, entry: YamlNode) -> Expression:
         text = _bare(entry.text())
         return Expression(text, self._program(text, entry))
 
-    def template(self, entry: Entry) -> Make:
+    def template(self, entry: YamlNode) -> Make:
         """A value of any shape. A text that is one expression keeps that expression's type."""
         if entry.is_mapping:
             fields = {name: self.template(inner) for name, inner in entry.pairs().items()}
@@ -70,7 +70,7 @@ class Expressions:
             return solid[0]
         return lambda scope: "".join(_shown(p(scope)) if callable(p) else p for p in pieces)
 
-    def _pieces(self, text: str, entry: Entry) -> Iterator[str | Make]:
+    def _pieces(self, text: str, entry: YamlNode) -> Iterator[str | Make]:
         at = 0
         while (opening := text.find("${{", at)) >= 0:
             start = opening + 3
@@ -81,14 +81,14 @@ class Expressions:
             at = end + 2
         yield text[at:]
 
-    def _program(self, text: str, entry: Entry) -> Make:
+    def _program(self, text: str, entry: YamlNode) -> Make:
         tree = self._tree(text, entry, self._checker.type_of)
         run = program(tree, STANDARD)
         if any(node.value in ("timestamp", "duration") for node in tree.walk()):
             return lambda scope: _plain(run(scope))
         return run
 
-    def _tree(self, text: str, entry: Entry, check: Callable[[Node], object]) -> Node:
+    def _tree(self, text: str, entry: YamlNode, check: Callable[[Node], object]) -> Node:
         try:
             check(tree := parse(text))
         except (ConditionError, RecursionError) as error:

@@ -1,23 +1,116 @@
-"""Decide a workflow's next step. As the loop does, it keeps no place of its own."""
+"""Decide a workflow's next step, from where its recorded steps say that it stands."""
 
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from tellwhy.cel.syntax import ConditionError, sentence
-from tellwhy.core.errors import ModelError
-from tellwhy.core.events import present
-from tellwhy.core.facts import content_in_body
-from tellwhy.core.jsontext import Json, as_text, plain
-from tellwhy.core.wording import clip
-from tellwhy.evidence.loops import IN_A_LOOP
-from tellwhy.runtime.backoff import backoff
+from tellwhy.cel.parser import ConditionError, sentence
+from tellwhy.errors import ModelError
+from tellwhy.events.event import content_in_body, without_empty
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, Step
+from tellwhy.findings.repetition import IN_A_LOOP
+from tellwhy.gate.recorder import Recorder
+from tellwhy.gate.subagents import QUESTION
+from tellwhy.runtime.environment import Environment
 from tellwhy.runtime.loop import Stop
-from tellwhy.runtime.recorder import Recorder
-from tellwhy.runtime.team import QUESTION
-from tellwhy.runtime.world import World
-from tellwhy.workflow.chart import Chart, Choice, ErrorKind, State
-from tellwhy.workflow.failures import kind_of
+from tellwhy.text.display import clip
+from tellwhy.text.json_text import Json, as_text, plain
+from tellwhy.threads import backoff
+from tellwhy.workflow.definition import (
+    Choice,
+    ErrorKind,
+    State,
+    WorkflowDefinition,
+    kind_of,
+    last_of,
+)
 from tellwhy.workflow.router import Move, choose
-from tellwhy.workflow.tally import Tally
+
+_BETTER = 0.01  # of the value before
+_SAME_VISIT = ("retry", "person")
+
+
+class WorkflowProgress:
+    def __init__(self, chart: WorkflowDefinition, run: RunState) -> None:
+        opening = run.unmasked({k: v for k, v in run.start.body.items() if k != "manifest"})
+        self.scope: Json = {
+            "input": opening.get("input", opening["prompt"]),
+            "user": opening.get("user", {}),
+            "result": None,
+            "results": dict.fromkeys(chart.states),
+            "visits": dict.fromkeys(chart.states, 0),
+            "error": None,
+        }
+        self.failed: Call | None = None  # the present visit's latest try, if that failed
+        self.first_try: str | None = None  # the id of that visit's first call
+        self.retries = 0
+        self.escapes = 0
+        self.done: dict[str, None] = {}
+        self._chart = chart
+        self._unmasked = run.unmasked
+        self._lately: dict[str, int] = defaultdict(int)  # visits since a person got it unstuck
+        self._progress: dict[str, list[float]] = defaultdict(list)
+
+    def add_step(self, step: Step) -> None:
+        assert step.decision
+        name, via = step.decision.facts["state"], step.decision.facts["via"]
+        if via == "person" or name not in self._chart.states:
+            return
+        call, state = last_of(step.calls[0]), self._chart.states[name]
+        self.retries = self.retries + 1 if via == "retry" else 0
+        if via not in (*_SAME_VISIT, "again"):
+            self.first_try = step.calls[0].id
+            self.scope["visits"][name] += 1
+            self._lately[name] += 1
+            self.escapes += via == "escape"
+        assert call.result
+        value = self._unmasked(call.result.body["value"])
+        if call.status == "ok":
+            self._succeeded(state, value)
+        else:
+            self.failed = call
+            self.fail(state, kind_of(call), value["error"]["message"])
+            self.scope["result"] = self.scope["results"][name] = None
+
+    def fail(self, state: State, kind: str, message: str) -> None:
+        self.scope["error"] = {"state": state.name, "kind": kind, "message": message}
+
+    def stuck(self, leaving: State | None, entering: State) -> tuple[str, str] | None:
+        """The guard that forbids this move, and why."""
+        if self._lately[entering.name] >= entering.max_visits:
+            return "max_visits", f"{entering.name} has had its {entering.max_visits:,} visits"
+        values = self._progress[leaving.name][-3:] if leaving and not self.failed else []
+        looping = self._lately[entering.name] and len(values) == 3
+        if leaving and looping and not any(map(_is_better, values, values[1:])):
+            course = " → ".join(f"{value:g}" for value in values)
+            return "progress", f"{leaving.name} has stopped getting better ({course})"
+        return None
+
+    def _succeeded(self, state: State, value: Any) -> None:
+        self.failed = None
+        self.scope["result"] = self.scope["results"][state.name] = value
+        self.done[state.name] = None
+        if state.progress:
+            self._progress[state.name].append(self._measured(state))
+        if state.kind == "ask" and state.name == self._chart.escape:
+            self._lately.clear()
+            self._progress.clear()
+            self.escapes = 0
+
+    def _measured(self, state: State) -> float:
+        """What cannot be measured is no better."""
+        with suppress(ConditionError, OverflowError):
+            value = state.progress and state.progress.run(self.scope)
+            if isinstance(value, int | float):
+                return float(value)
+        return float("nan")
+
+
+def _is_better(before: float, after: float) -> bool:
+    return after > before and after - before >= _BETTER * abs(before) - 1e-9
+
 
 _FREE = {"model": None, "input_tokens": 0, "output_tokens": 0, "cost": 0}
 _REPLIES = {
@@ -29,12 +122,14 @@ _LONGEST_WAIT = 300  # seconds
 
 
 class Machine:
-    def __init__(self, chart: Chart, recorder: Recorder, world: World) -> None:
+    def __init__(
+        self, chart: WorkflowDefinition, recorder: Recorder, environment: Environment
+    ) -> None:
         self._chart = chart
         self._run = recorder.state
-        self._hide = recorder.veil.hide
-        self._world = world
-        self._tally = Tally(chart, recorder.state)
+        self._hide = recorder.masker.hide
+        self._environment = environment
+        self._tally = WorkflowProgress(chart, recorder.state)
         self._taken_in = 0  # steps
         self._choices = 0
 
@@ -45,7 +140,7 @@ class Machine:
     async def _decide(self, number: int) -> tuple[Json, Json]:
         steps = self._run.steps
         for step in steps[self._taken_in : number - 1]:
-            self._tally.take_in(step)
+            self._tally.add_step(step)
             self._choices += bool(step.decision and step.decision.facts["model"])
         self._taken_in = number - 1
         last = steps[number - 2].decision if number > 1 else None
@@ -100,7 +195,7 @@ class Machine:
                 self._hide(scope["user"]),
             ]
         }
-        return await choose(self._world, number, self._choices + 1, route, situation, key)
+        return await choose(self._environment, number, self._choices + 1, route, situation, key)
 
     async def _handled(self, state: State, kind: ErrorKind, number: int) -> Move:
         tally, handling = self._tally, self._chart.handling(state, kind)
@@ -109,7 +204,7 @@ class Machine:
         )
         if tally.retries < handling.retries:
             wait = backoff(tally.retries + 1, handling.wait, _LONGEST_WAIT)
-            await self._world.pause(wait)
+            await self._environment.pause(wait)
             reason = (
                 f"{self._what_failed()} This is retry {tally.retries + 1} of {handling.retries}."
             )
@@ -175,14 +270,14 @@ class Machine:
             call["problem"] = f"Its arguments could not be worked out: {sentence(error)}"
         else:
             if not state.tool:
-                body = {"answer": made, **present(text=as_text(made)), "explanation": why}
+                body = {"answer": made, **without_empty(text=as_text(made)), "explanation": why}
                 return facts | {"action": "answer"}, body
             call["arguments"] = made
         if move.via == "person":
             question = f"{self._what_failed()} Reply retry, skip or end."
             call |= {"tool": QUESTION.name, "arguments": {"question": question}}
         if move.via in ("retry", "again"):
-            call |= present(repeats=self._tally.first_try)
+            call |= without_empty(repeats=self._tally.first_try)
         return facts | {"action": call["tool"]}, {"calls": [call], "explanation": why}
 
     def _what_failed(self) -> str:

@@ -5,17 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from tellwhy.core.errors import ModelError
-from tellwhy.core.events import present
-from tellwhy.core.jsontext import Json, dumps
-from tellwhy.core.messages import UserMessage
-from tellwhy.core.model import Reply, Request
-from tellwhy.core.wording import clip, duration
-from tellwhy.evidence.sources import Evidence
-from tellwhy.runtime.answers import json_in
-from tellwhy.runtime.stated import read_why
-from tellwhy.runtime.world import World
-from tellwhy.workflow.chart import Choice
+from tellwhy.errors import ModelError
+from tellwhy.events.event import without_empty
+from tellwhy.events.messages import UserMessage
+from tellwhy.events.model_protocol import Reply, Request
+from tellwhy.provenance.tracer import SourceTracer
+from tellwhy.runtime.environment import Environment
+from tellwhy.runtime.parse_reply import json_in, read_why
+from tellwhy.text.display import clip, duration
+from tellwhy.text.json_text import Json, dumps
+from tellwhy.workflow.definition import Choice
 
 _BRIEFING = (
     "You choose the next state of a workflow, from those listed. Give a one-sentence reason, and "
@@ -35,7 +34,7 @@ class Move:
 
 
 async def choose(
-    world: World, step: int, turn: int, route: Choice, situation: Json, key: Json
+    environment: Environment, step: int, turn: int, route: Choice, situation: Json, key: Json
 ) -> Move:
     """`turn` counts this run's choices. `key` is whatever else makes two situations equal."""
     states = "\n".join(f"- {name}: {about}".rstrip(": ") for name, about in route.states.items())
@@ -43,7 +42,7 @@ async def choose(
         f"{route.question}\nStates:\n{states}\nSituation: {dumps(situation, spaced=True)}".strip()
     )
     digest = sha256(dumps([key, text]).encode()).hexdigest()[:32]
-    if earlier := await world.cached(step, digest, route.cache):
+    if earlier := await environment.cached(step, digest, route.cache):
         facts = {k: v for k, v in earlier.facts.items() if k.startswith("confidence")}
         place = {"cached_from": earlier.facts.get("cached_from", earlier.run_id)}
         to = earlier.facts["chose"]
@@ -57,13 +56,13 @@ async def choose(
         messages=[UserMessage(text)],
         explain="off",
         output=_shape(route),
-        trace=Evidence("").trace,
+        trace=SourceTracer("").trace,
         on_text=None,
         steady=True,
     )
     try:
         async with asyncio.timeout(route.timeout or None):
-            reply, facts = await world.route(step, request)
+            reply, facts = await environment.route(step, request)
     except TimeoutError:
         return _by_default(route, f"gave no answer in {duration(route.timeout * 1000)}", {})
     except ModelError as error:
@@ -74,7 +73,9 @@ async def choose(
     if not (to := named.get(word) or named.get(word.lower())):
         return _by_default(route, f"named no listed state, but said: {clip(reply.text, 80)}", facts)
     why = dict(read_why({key: said.get(key) for key in ("reason", "confidence")}))
-    facts |= present(**{key: why.pop(key, None) for key in ("confidence", "confidence_method")})
+    facts |= without_empty(
+        **{key: why.pop(key, None) for key in ("confidence", "confidence_method")}
+    )
     return Move(to, "model", "", facts | {"chose": to, "situation": digest}, why)
 
 

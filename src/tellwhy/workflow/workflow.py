@@ -9,18 +9,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from tellwhy.agent import Agent
-from tellwhy.core.errors import UsageError
-from tellwhy.core.jsontext import Json
-from tellwhy.core.paths import path_of
-from tellwhy.files.text import read_text
-from tellwhy.files.yaml import Entry, entry_of, read_yaml
-from tellwhy.runtime.importing import import_file
-from tellwhy.runtime.setup import Plan
-from tellwhy.runtime.team import QUESTION
-from tellwhy.workflow.actions import Actions
-from tellwhy.workflow.graph import mermaid
+from tellwhy.agent_locator import import_file
+from tellwhy.errors import UsageError
+from tellwhy.gate.subagents import QUESTION
+from tellwhy.runtime.config import WorkflowSpec
+from tellwhy.text.files import path_of, read_text
+from tellwhy.text.json_text import Json
+from tellwhy.text.yaml_nodes import YamlNode, entry_of, read_yaml
 from tellwhy.workflow.machine import Machine
-from tellwhy.workflow.reading import KEYS, read_chart
+from tellwhy.workflow.mermaid import mermaid
+from tellwhy.workflow.parse import KEYS, Actions, read_chart
 
 _FILE_KEYS = (*KEYS, "description", "uses", "policy", "model", "max_steps")
 _NAMING = ("tool", "agent", "workflow", "output")  # keys whose value may be the object itself
@@ -85,7 +83,12 @@ class Workflow(Agent):
         return f"Workflow(name={self.name!r}, states={list(self._chart.states)})"
 
     def _build(
-        self, document: Entry, fields: dict[str, Entry], name: str, known: Json, settings: Json
+        self,
+        document: YamlNode,
+        fields: dict[str, YamlNode],
+        name: str,
+        known: Json,
+        settings: Json,
     ) -> None:
         for setting in settings.keys() & _NOT_FOR_WORKFLOWS:
             raise UsageError(f"A workflow has no {setting}. Give that to one of its agents.")
@@ -95,11 +98,11 @@ class Workflow(Agent):
         )
         usual: Json = {"max_steps": _MAX_STEPS, "explain": "off"}
         super().__init__(name=name, tools=tools, **usual | settings)
-        plan = Plan(chart.written, partial(Machine, chart))
-        self._runner.setup = dataclasses.replace(self._runner.setup, plan=plan)
+        plan = WorkflowSpec(chart.written, partial(Machine, chart))
+        self._runner.config = dataclasses.replace(self._runner.config, plan=plan)
 
 
-def _used(workflow: Path, uses: Entry | None) -> Json:
+def _used(workflow: Path, uses: YamlNode | None) -> Json:
     known: Json = {}
     for entry in uses.items("a file") if uses else ():
         try:

@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tellwhy.core.errors import ModelError
-from tellwhy.core.jsontext import dumps, encodable
-from tellwhy.core.messages import AssistantMessage
-from tellwhy.core.model import Request
-from tellwhy.models.local import grammar, guards
-from tellwhy.models.local.transcript import (
+from tellwhy.errors import ModelError
+from tellwhy.events.messages import AssistantMessage
+from tellwhy.events.model_protocol import Request
+from tellwhy.models.local import draft_checks, plain_prompt
+from tellwhy.models.local.plain_prompt import (
     ACTION,
     ASK,
     GOAL,
@@ -21,9 +20,10 @@ from tellwhy.models.local.transcript import (
     primer,
     transcript,
 )
+from tellwhy.text.json_text import dumps, encodable
 
 if TYPE_CHECKING:
-    from tellwhy.models.local.engine import Engine
+    from tellwhy.models.local.llama_engine import Engine
 
 _LEAST = 1e-9  # a choice outside the tokens that the engine lists reads as 0
 
@@ -46,16 +46,18 @@ def _choices(engine: "Engine", request: Request, decision: AssistantMessage) -> 
     for call in decision.calls:
         yield _actions(engine, prompt, tools).get(alias(call.tool), 0)
         lead, line = f"{prompt}{ACTION} {alias(call.tool)}", _line(call.arguments)
-        written = engine.write(lead, grammar.exactly(line), LONGEST_LINE, lambda _: True)
+        written = engine.write(lead, plain_prompt.exactly(line), LONGEST_LINE, lambda _: True)
         if written.text != line:
             raise ModelError(f"The call of {call.tool} is too long for the local model to score.")
-        for _, _, odds in guards.written_arguments(written):
+        for _, _, odds in draft_checks.written_arguments(written):
             yield from odds
         prompt = lead + line
     if not decision.calls:
         actions = _actions(engine, prompt, tools)
         yield actions[REPLY] + actions[ASK]
-        rules = grammar.exactly(f" {decision.text}\n" if request.output else _line(decision.text))
+        rules = plain_prompt.exactly(
+            f" {decision.text}\n" if request.output else _line(decision.text)
+        )
         written = engine.write(f"{prompt}{ACTION} {REPLY}", rules, LONGEST_LINE, lambda _: True)
         yield from (token.probability for token in written.tokens)
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tellwhy.core.explanation import Alternative, Explanation
-from tellwhy.core.messages import Message, ToolResult
-from tellwhy.core.model import ToolSpec
-from tellwhy.core.wording import percent
-from tellwhy.models.local.guards import Draft
-from tellwhy.models.local.transcript import ASK, NO_TOOL, REPLY
+from tellwhy.events.explanation import Alternative, Explanation
+from tellwhy.events.messages import Message, ToolResult
+from tellwhy.events.model_protocol import ToolSpec
+from tellwhy.models.local.draft_checks import Draft
+from tellwhy.models.local.plain_prompt import ASK, NO_TOOL, REPLY
+from tellwhy.text.display import percent
 
 _WORTH_LISTING = 0.01
 

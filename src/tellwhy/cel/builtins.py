@@ -1,0 +1,258 @@
+"""The operators and functions. Their signatures are checked on load, and again on each use."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from decimal import Decimal
+from functools import lru_cache, partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from tellwhy.cel.cost import (
+    building,
+    comparing,
+    compiled,
+    matches,
+    matching,
+    reading,
+    replacing,
+    searching,
+    splitting,
+)
+from tellwhy.cel.parser import ConditionError
+from tellwhy.cel.values import KINDS, equal
+from tellwhy.text.json_text import as_text
+
+
+@dataclass(frozen=True)
+class Function:
+    """`signatures` reads "string, string -> bool; list -> number".
+
+    On load, `vet` gets the arguments that are written out, and `...` for the others.
+    A `scoped` function gets the condition's variables as its first argument.
+    `cost` gives the steps of work for its arguments, or is None if their size does not matter.
+    """
+
+    run: Callable[..., Any]
+    signatures: str
+    vet: Callable[..., object] | None = None
+    scoped: bool = False
+    cost: Callable[..., Iterable[int]] | None = reading
+
+    @property
+    def is_a_test(self) -> bool:
+        return all(signature.endswith("-> bool") for signature in self.signatures.split("; "))
+
+    def results(self, given: tuple[str, ...]) -> set[str]:
+        """The kinds that it may return for arguments of these kinds; none if it refuses them."""
+        return _results(self.signatures, given)
+
+
+@lru_cache(maxsize=4096)
+def _results(signatures: str, given: tuple[str, ...]) -> set[str]:
+    found = set()
+    for signature in signatures.split("; "):
+        parameters, result = signature.split(" -> ")
+        wanted = parameters.split(", ")
+        if len(wanted) == len(given) and all(
+            kind == other or "any" in (kind, other)
+            for kind, other in zip(wanted, given, strict=True)
+        ):
+            found.add(result)
+    return found
+
+
+def _exact(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Amounts add up as they do on paper: 0.1 + 0.2 is not over 0.3."""
+
+    def calculate(*values: Any) -> Any:
+        if float not in map(type, values):
+            return operation(*values)
+        return _finite(float(operation(*map(Decimal, map(str, values)))))
+
+    return calculate
+
+
+def _finite(number: float) -> float:
+    if not math.isfinite(number):
+        raise ConditionError(f"{number} is not a finite number")
+    return number
+
+
+def _multiply(left: float, right: float) -> float:
+    """A whole number that is squared again and again would fill the memory."""
+    return _finite(left * right)
+
+
+def _divide(operation: Callable[..., Any], left: float, right: float) -> float:
+    if right == 0:
+        raise ConditionError("division by zero")
+    return _finite(float(operation(Decimal(str(left)), Decimal(str(right)))))
+
+
+def _index(collection: Any, key: Any) -> Any:
+    if type(collection) is list and key == int(key) and 0 <= key < len(collection):
+        return collection[int(key)]
+    if type(collection) is dict and key in collection:
+        return collection[key]
+    raise ConditionError(f"there is no item {key!r}")
+
+
+def _contains(item: Any, collection: Any) -> bool:
+    if isinstance(item, str) and item in collection:
+        return True
+    if type(collection) is list and collection and _clash(item, collection[0]):
+        one_of_each_type = dict(zip(map(type, collection), collection, strict=True)).values()
+        if all(_clash(item, other) for other in one_of_each_type):
+            _equals(item, collection[0])
+    if isinstance(item, str):
+        return False
+    return any(equal(item, other) for other in collection if other == item)
+
+
+def _equals(left: Any, right: Any) -> bool:
+    """A quiet false for "true" == true would let a call through that a rule meant to stop."""
+    if isinstance(left, str) and isinstance(right, str):
+        return left == right
+    if _clash(left, right):
+        raise ConditionError(f"a {KINDS[type(left)]} is compared with a {KINDS[type(right)]}")
+    return equal(left, right)
+
+
+def _clash(left: Any, right: Any) -> bool:
+    kinds = {KINDS.get(type(left)), KINDS.get(type(right))}
+    return len(kinds) == 2 and kinds <= {"string", "number", "bool"}
+
+
+def _numbers(items: list[Any]) -> list[float]:
+    if any(KINDS[type(item)] != "number" for item in items):
+        raise ConditionError("the list holds something other than numbers")
+    return items
+
+
+def _timestamp(value: Any) -> datetime:
+    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SPAN = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
+
+
+def _duration(text: str) -> timedelta:
+    if not re.fullmatch(f"-?(?:{_SPAN})+", text):
+        raise ConditionError(f"{text!r} is not a duration such as '90s' or '1h30m'")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_SPAN, text))
+    return timedelta(seconds=-seconds if text[0] == "-" else seconds)
+
+
+def _zone(name: str) -> tzinfo:
+    if match := re.fullmatch(r"([+-])(\d\d):(\d\d)", name):
+        sign, hours, minutes = match.groups()
+        return timezone(int(f"{sign}1") * timedelta(hours=int(hours), minutes=int(minutes)))
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ConditionError(f"{name!r} is no time zone like 'Asia/Shanghai' or '+08:00'") from None
+
+
+def _calendar(read: Callable[[datetime], int]) -> Function:
+    return Function(
+        lambda moment, zone="+00:00": read(moment.astimezone(_zone(zone))),
+        "timestamp -> number; timestamp, string -> number",
+        lambda _, zone=...: zone is ... or _zone(zone),
+    )
+
+
+def to_string(value: Any) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _recase(convert: Callable[[bytes], bytes], text: str) -> str:
+    """Among bytes, only ASCII letters have a case."""
+    return convert(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+
+_ORDERED = "; ".join(
+    f"{kind}, {kind} -> bool" for kind in ("number", "string", "timestamp", "duration")
+)
+_ARITHMETIC = "number, number -> number"
+_SHIFT = "timestamp, duration -> timestamp; duration, duration -> duration"
+_TEXT_TEST = "string, string -> bool"
+
+STANDARD = {
+    "==": Function(_equals, "any, any -> bool", cost=comparing),
+    "!=": Function(
+        lambda left, right: not _equals(left, right), "any, any -> bool", cost=comparing
+    ),
+    "<": Function(operator.lt, _ORDERED, cost=comparing),
+    "<=": Function(operator.le, _ORDERED, cost=comparing),
+    ">": Function(operator.gt, _ORDERED, cost=comparing),
+    ">=": Function(operator.ge, _ORDERED, cost=comparing),
+    "in": Function(_contains, "any, list -> bool; any, map -> bool", cost=searching),
+    "!": Function(operator.not_, "bool -> bool", cost=None),
+    "[]": Function(
+        _index, "list, number -> any; map, string -> any; map, number -> any", cost=None
+    ),
+    "+": Function(
+        _exact(operator.add),
+        f"{_ARITHMETIC}; string, string -> string; list, list -> list; {_SHIFT}",
+        cost=building,
+    ),
+    "-": Function(
+        _exact(lambda *values: operator.sub(*values) if len(values) == 2 else -values[0]),
+        f"{_ARITHMETIC}; number -> number; timestamp, timestamp -> duration; {_SHIFT}",
+    ),
+    "*": Function(_exact(_multiply), _ARITHMETIC),
+    "/": Function(partial(_divide, operator.truediv), _ARITHMETIC),
+    "%": Function(partial(_divide, operator.mod), _ARITHMETIC),
+    "size": Function(len, "string -> number; list -> number; map -> number", cost=None),
+    "contains": Function(operator.contains, _TEXT_TEST),
+    "startsWith": Function(str.startswith, _TEXT_TEST, cost=comparing),
+    "endsWith": Function(str.endswith, _TEXT_TEST, cost=comparing),
+    "matches": Function(
+        matches, _TEXT_TEST, lambda _, pattern: pattern is ... or compiled(pattern), cost=matching
+    ),
+    "lowerAscii": Function(partial(_recase, bytes.lower), "string -> string", cost=building),
+    "upperAscii": Function(partial(_recase, bytes.upper), "string -> string", cost=building),
+    "trim": Function(str.strip, "string -> string", cost=building),
+    "split": Function(str.split, "string, string -> list", cost=splitting),
+    "replace": Function(str.replace, "string, string, string -> string", cost=replacing),
+    "sum": Function(lambda items: _exact(lambda *n: sum(n))(*_numbers(items)), "list -> number"),
+    "min": Function(lambda items: min(_numbers(items)), "list -> number"),
+    "max": Function(lambda items: max(_numbers(items)), "list -> number"),
+    "int": Function(int, "number -> number; string -> number"),
+    "double": Function(lambda value: _finite(float(value)), "number -> number; string -> number"),
+    "string": Function(
+        to_string, "string -> string; number -> string; bool -> string; timestamp -> string"
+    ),
+    "dyn": Function(lambda value: value, "any -> any", cost=None),
+    "timestamp": Function(
+        _timestamp,
+        "string -> timestamp; timestamp -> timestamp",
+        lambda text: text is ... or _timestamp(text),
+    ),
+    "duration": Function(
+        _duration, "string -> duration", lambda text: text is ... or _duration(text)
+    ),
+    "getFullYear": _calendar(lambda moment: moment.year),
+    "getMonth": _calendar(lambda moment: moment.month - 1),
+    "getDate": _calendar(lambda moment: moment.day),
+    "getDayOfMonth": _calendar(lambda moment: moment.day - 1),
+    "getDayOfWeek": _calendar(lambda moment: moment.isoweekday() % 7),
+    "getHours": _calendar(lambda moment: moment.hour),
+    "getMinutes": _calendar(lambda moment: moment.minute),
+    "getSeconds": _calendar(lambda moment: moment.second),
+}
+
+
+def refusal(name: str, function: Function, given: tuple[str, ...]) -> str:
+    if not name.isidentifier() or name == "in":
+        return f"{name} does not work on {' and '.join(f'a {kind}' for kind in given)}"
+    takes = (f"({signature.split(' -> ')[0]})" for signature in function.signatures.split("; "))
+    return f"{name} takes {' or '.join(takes)}, not ({', '.join(given)})"

@@ -1,0 +1,111 @@
+"""The commands with which a person answers or ends a run."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tellwhy.cli.options import AsJson, By, Db, Note, RunName, json_option
+from tellwhy.cli.output import page_width, show, show_json, warn
+from tellwhy.explain.layout import styled
+from tellwhy.explain.terminal_lines import tell_approvals
+from tellwhy.gate.approvals import login
+from tellwhy.journal import Journal
+from tellwhy.run import Run
+from tellwhy.text.display import call_text
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy approvals` lists it.")]
+Decider = Annotated[str, typer.Option(metavar="NAME", help="Your name, for the record.")]
+Told = Annotated[
+    str, typer.Option(metavar="TEXT", help="Your reason, for the record and the model.")
+]
+
+
+def approvals(db: Db = None, as_json: AsJson = False) -> None:
+    """List what waits for a person, with reasons and sources."""
+    damaged: list[str] = []
+    waiting = Journal(db)._approvals(damaged)
+    if as_json:
+        show_json([asdict(approval) for approval in waiting])
+    elif waiting:
+        show(tell_approvals(waiting, width=page_width(), with_commands=True))
+    elif not damaged:
+        show(styled("Nothing is waiting for a person."))
+    for problem in damaged:  # no failure, or a script that answers the others would stop
+        warn(problem)
+
+
+def approve(
+    approval: Id, by: Decider, note: Told = "", db: Db = None, as_json: AsJson = False
+) -> None:
+    """Let a waiting call run, once. `resume` carries the run on."""
+    _confirm(Journal(db).approve(approval, by=by, note=note), approval, "Approved", as_json)
+
+
+def deny(
+    approval: Id, by: Decider, note: Told = "", db: Db = None, as_json: AsJson = False
+) -> None:
+    """Refuse a waiting call. `resume` carries the run on."""
+    _confirm(Journal(db).deny(approval, by=by, note=note), approval, "Denied", as_json)
+
+
+def resolve(
+    approval: Id,
+    by: Decider,
+    happened: Annotated[
+        bool,
+        typer.Option(
+            "--happened/--not-happened", help="If it did not happen, the call is made again."
+        ),
+    ],
+    result: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="If it happened, what the tool would have returned."),
+    ] = None,
+    note: Told = "",
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a write that was cut off took effect.
+
+    After a crash or a timeout nobody knows, so look in the system that the tool writes to.
+    `resume` carries the run on.
+    """
+    value = None if result is None else json_option(result, "--result")
+    run = Journal(db).resolve(approval, happened=happened, by=by, result=value, note=note)
+    _confirm(run, approval, f"Resolved as {'' if happened else 'not '}having happened:", as_json)
+
+
+def cancel(
+    run: RunName,
+    by: By = "",
+    note: Note = "",
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """End a run for good. It may be waiting, or at work in another process."""
+    state = Journal(db).cancel(run, by=by or login(), note=note)._state
+    if as_json:
+        show_json({"id": state.id, "status": state.status})
+        return
+    if state.status == "cancelled":
+        show(styled(f"Run {state.id} is cancelled."))
+    else:
+        show(styled(f"Run {state.id} is busy. It has been told, and will start nothing more."))
+    for call in (call for one in state.team() for call in one.calls.values()):
+        if call.status == "unknown":
+            doubt = f"{call_text(call.tool, call.arguments, 40)} may or may not have taken effect."
+            show(styled((doubt, "yellow"), f" See: tellwhy why {state.id}"))
+
+
+def _confirm(run: Run, approval: str, verb: str, as_json: bool) -> None:
+    state = run._state
+    answered = max((a for call in state.calls.values() for a in call.answers), key=lambda a: a.seq)
+    call = state.calls[answered.facts["call"]]
+    if as_json:
+        said = {"answer": answered.facts["answer"], "by": answered.body["by"]}
+        show_json({"id": approval, "run_id": run.id, **said})
+        return
+    show(styled(f"{verb} {call_text(call.tool, call.arguments, 80)}."))
+    if run.status == "waiting":
+        show(styled(("To carry on: ", "dim"), (f"tellwhy resume {run.id}", "cyan")))

@@ -1,0 +1,163 @@
+"""The commands that ask what really caused a step, and how a run went."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tellwhy.cli.interactive import agent_of
+from tellwhy.cli.options import AsJson, By, Db, Moved, RunName, Step
+from tellwhy.cli.output import interruptible, page_width, show, show_json, stdout_reserved, warn
+from tellwhy.errors import UsageError
+from tellwhy.events.state import RunState
+from tellwhy.explain.diff import decided
+from tellwhy.explain.layout import styled
+from tellwhy.explain.report import run_report
+from tellwhy.explain.terminal_diagnosis import tell_reflection, tell_test
+from tellwhy.explain.terminal_lines import Lines
+from tellwhy.gate.approvals import login
+from tellwhy.journal import Journal
+from tellwhy.text.display import clip, count, dollars
+from tellwhy.text.json_text import Json
+from tellwhy.threads import BackgroundTask
+
+if TYPE_CHECKING:
+    from tellwhy.events.model_protocol import Model
+
+
+def cause(
+    run: RunName,
+    step: Step,
+    budget: Annotated[int, typer.Option(metavar="N", help="The most model requests to make.")] = 60,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the expected cost, and ask nothing.")
+    ] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="M", help="The model to test. Default: the one that decided the step."
+        ),
+    ] = None,
+    target: Moved = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test which part of its context decided a step.
+
+    It puts the step to the model again with parts removed, and runs no tool. The result is
+    recorded, so `why` shows it.
+    """
+    from tellwhy.diagnosis.cause import CauseTest, decided_step
+
+    journal = Journal(db)
+    record = journal._store.record(run)
+    chosen = decided_step(record, step)
+    inquiry = CauseTest(record, step, _decider(journal, record, step, model, target), budget)
+    estimate = inquiry.estimate()
+    if dry_run and as_json:
+        show_json(estimate)
+        return
+    show(styled((_expected(estimate).strip(), "" if dry_run else "dim")), to_stderr=not dry_run)
+    if dry_run:
+        return
+    with interruptible("No result was recorded."), stdout_reserved():
+        test = BackgroundTask(inquiry.carry_out(journal._store)).result()
+    lines = Lines(page_width(), whole=True)
+    lines.page.add((f"{step:<3}", "bold cyan"), (clip(decided(chosen), 400), "bold"))
+    told = run_report(record, step)["steps"][0]
+    lines.explanation({key: told[key] for key in ("reason", "reason_method")}, expected=True)
+    tell_test(lines, test)
+    if as_json:
+        show_json([one | {"agrees": test["agrees"]} for one in test["causes"]])
+    if not as_json or not test["causes"] or test["outcome"] != "complete":
+        show(lines.text(), to_stderr=as_json)
+
+
+def reflect(
+    run: RunName,
+    model: Annotated[
+        str | None, typer.Option(metavar="M", help="A model that adds its review. Default: none.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report on a run's outcome, issues and root cause. The report is recorded."""
+    with interruptible("No report was recorded."), stdout_reserved():
+        report = Journal(db).reflect(run, model=model)
+    _show(report, as_json)
+    if report["model_error"] and as_json:
+        warn(f"No review: {report['model_error']}")
+
+
+def correct(
+    run: RunName,
+    step: Annotated[int, typer.Option(metavar="N", help="The step that was the root cause.")],
+    because: Annotated[str, typer.Option(metavar="TEXT", help="What was wrong there.")],
+    component: Annotated[
+        str,
+        typer.Option(
+            metavar="C",
+            help="Where the fault lay: prompt, decision, tool, memory, policy, user or record.",
+        ),
+    ] = "decision",
+    outcome: Annotated[
+        str | None,
+        typer.Option(metavar="O", help="How the run really ended: succeeded, partial or failed."),
+    ] = None,
+    by: By = "",
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Name a run's true root cause, where `reflect` was wrong.
+
+    The corrected report becomes an example for later ones on that agent.
+    """
+    report = Journal(db).correct(
+        run,
+        step=step,
+        because=because,
+        component=component.lower(),
+        outcome=outcome and outcome.lower(),
+        by=by or login(),
+    )
+    _show(report, as_json)
+
+
+def _show(report: Json, as_json: bool) -> None:
+    if as_json:
+        show_json(report)
+        return
+    lines = Lines(page_width(), whole=True)
+    lines.page.add("", (f"Run {report['run_id']}", "bold"))
+    lines.page.gap()
+    tell_reflection(lines, report)
+    show(lines.text())
+
+
+def _decider(
+    journal: Journal, record: RunState, step: int, name: str | None, target: str | None
+) -> "Model":
+    """The agent's own object if it can be had, since that holds its address and settings."""
+    from tellwhy.diagnosis.cause import decider
+    from tellwhy.models.names import resolve
+
+    if name:
+        return resolve(name)[0]
+    if record.imported:
+        raise UsageError(f"Run {record.id} was imported. Name the model to test, with --model.")
+    if not (target or "target" in record.launch):
+        return decider(record, step, [])
+    try:
+        return decider(record, step, agent_of(journal, record, target)._runner.config.all_models)
+    except UsageError as error:
+        raise UsageError(f"{error} Or name the model to test, with --model.") from None
+
+
+def _expected(estimate: Json) -> str:
+    requests, most = count(estimate["expected_requests"], "request"), estimate["budget"]
+    price = "Their price is not known."
+    if estimate["expected_cost"] is not None:
+        cost, limit = (dollars(estimate[key]) for key in ("expected_cost", "most_cost"))
+        price = f"That is about {cost}, and at most {limit}." if estimate["most_cost"] else ""
+    parts = count(estimate["parts"], "part")
+    model = estimate["model"]
+    return f"Testing {parts} on {model} takes about {requests}, and at most {most}. {price}"

@@ -1,0 +1,135 @@
+"""The commands that look at an agent, a workflow or a policy without running it."""
+
+from typing import Annotated
+
+import typer
+
+from tellwhy.cli.options import AsJson, Db, Target
+from tellwhy.cli.output import (
+    VERDICT_STYLES,
+    page_width,
+    show,
+    show_json,
+    show_table,
+    stdout_reserved,
+)
+from tellwhy.errors import UsageError
+from tellwhy.explain.layout import Page, Piece, styled
+from tellwhy.targets import load
+from tellwhy.text.display import clip, count
+from tellwhy.text.files import path_of
+from tellwhy.text.json_schema import branches, type_name
+from tellwhy.text.json_text import Json, dumps
+
+
+def policy_check(
+    file: Annotated[str, typer.Argument(help="The policy's YAML file.")],
+    target: Annotated[
+        str | None, typer.Argument(help="An agent, to check the names of tools and arguments too.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a policy as an agent would on loading it, and list its rules."""
+    from tellwhy.policy.loader import PolicyFile
+
+    with stdout_reserved():
+        config = load(target)._runner.today() if target else None
+    specs = config.governed_specs if config else None
+    policy = PolicyFile(path_of(file), specs, config.attributes if config else None).current()
+    uncovered = [t.name for t in specs or () if not any(r.covers(t.name) for r in policy.rules)]
+    if as_json:
+        found = {"version": policy.version, "warnings": policy.warnings, "uncovered": uncovered}
+        show_json({"rules": []} | policy.manifest | found)
+        return
+    summary = (
+        f"{count(len(policy.rules), 'rule')}, default {policy.default}, version {policy.version}"
+    )
+    show(styled((f"{file} is valid", "bold green"), f": {summary}."))
+    if policy.rules:
+        show(styled())
+        show_table(["RULE", "TOOL", "THEN", "WHEN"], [*map(_rule, policy.manifest["rules"])])
+    notes = [*policy.warnings]
+    if not policy.enforced:
+        notes.append("The mode is log: verdicts are recorded, and nothing is stopped.")
+    if uncovered:
+        notes.append(f"No rule covers {', '.join(uncovered)}, so the default decides.")
+    if not target:
+        notes.append("The names of tools and arguments were not checked. Add the agent's TARGET.")
+    if notes:
+        show(styled("\n", ("\n".join(notes), "yellow")))
+
+
+def _rule(rule: Json) -> list[Piece]:
+    then = (rule["then"] + " (log only)" * ("mode" in rule), VERDICT_STYLES[rule["then"]])
+    return [rule["name"], ", ".join(rule["tool"]), then, clip(rule.get("when", "always"), 200)]
+
+
+def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
+    """Print an agent's tools, as its model sees them."""
+    from tellwhy.tools.tool import catalogue_entry
+
+    with stdout_reserved():
+        agent = load(target)._runner.today()
+    entries = [catalogue_entry(tool) for tool in agent.tools.values()]
+    if as_json:
+        show_json(entries)
+        return
+    page = Page(page_width())
+    page.add(
+        "", (agent.name, "bold"), f" has {len(entries) or 'no'} tool{'s' * (len(entries) != 1)}."
+    )
+    for entry in entries:
+        page.gap()
+        _describe(page, entry)
+    show(page.text())
+
+
+def graph(
+    target: Annotated[
+        str, typer.Argument(help="A workflow's YAML file, or any TARGET that is one.")
+    ],
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="Mark the path that this run took.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a workflow as a Mermaid flowchart."""
+    from tellwhy.workflow.workflow import Workflow
+
+    with stdout_reserved():
+        workflow = load(target, db=db)
+    if not isinstance(workflow, Workflow):
+        raise UsageError(f"{target} is an agent, whose model picks each step. Name a workflow.")
+    text = workflow.graph(run)
+    show_json({"mermaid": text}) if as_json else show(styled(text))
+
+
+def _describe(page: Page, tool: Json) -> None:
+    effect = (tool["effect"], "green" if tool["effect"] == "read" else "yellow")
+    page.add("", (tool["name"], "bold cyan"), " · ", effect)
+    if tool["description"]:
+        page.add("  ", tool["description"])
+    schema = tool["parameters"]
+    for index, (name, inner) in enumerate(schema["properties"].items()):
+        details = branches(inner, schema)[0]
+        default = f"default {dumps(details['default'])}" if "default" in details else "optional"
+        need = "" if name in schema.get("required", ()) else f", {default}"
+        kind = (f" ({type_name(inner, schema)}{need}) ", "dim")
+        page.add(
+            (f"  {'' if index else 'Takes':<12}", "dim"), name, kind, details.get("description", "")
+        )
+    notes = {
+        "Returns": tool["returns"],
+        "Use when": tool["use_when"],
+        "Avoid when": tool["avoid_when"],
+        "Can fail": "; ".join(tool["failure_modes"]),
+        "Timeout": tool["timeout"] and f"{tool['timeout']:g} s",
+        "Retries": tool["retries"] and str(tool["retries"]),
+        "Fallback": tool["fallback"],
+        "Server": tool.get("server"),
+    }
+    for label, note in notes.items():
+        if note:
+            page.add((f"  {label:<12}", "dim"), note)

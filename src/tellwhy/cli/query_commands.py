@@ -1,0 +1,181 @@
+"""The commands that read the journal."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, get_args
+
+import typer
+
+from tellwhy.cli.options import AsJson, Db, Limit, OfAgent, RunName, checked_agent
+from tellwhy.cli.output import complain, hint, page_width, show, show_json, show_table, write_file
+from tellwhy.errors import UsageError
+from tellwhy.events.event import Event, Status
+from tellwhy.events.state import RunState
+from tellwhy.explain.layout import Piece, styled
+from tellwhy.explain.terminal import STATUS_STYLES, render_report
+from tellwhy.explain.terminal_lines import local_time
+from tellwhy.storage.db.database import reading
+from tellwhy.storage.db.location import locate
+from tellwhy.storage.db.user_queries import too_slow
+from tellwhy.storage.hash_chain import decode_rows
+from tellwhy.storage.request_diffs import request_of, side_attempts
+from tellwhy.storage.store import Store
+from tellwhy.text.display import clip, count
+from tellwhy.text.files import path_of
+from tellwhy.text.json_text import Json
+
+
+def why(
+    run: RunName = "last",
+    step: Annotated[
+        int | None, typer.Option(metavar="N", help="Tell one step, with nothing shortened.")
+    ] = None,
+    sent: Annotated[
+        bool,
+        typer.Option(
+            "--sent",
+            help="Print as JSON the request of --step, or those of summaries, causes and reviews.",
+        ),
+    ] = False,
+    html: Annotated[
+        bool,
+        typer.Option(
+            "--html", help="Make one offline web page of the run, as RUN.html unless it is piped."
+        ),
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write that page to this file.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell what a run did, why, and how that is known."""
+    from tellwhy.explain.report import run_report  # `runs` starts quicker without it
+
+    if (html or out) and (sent or as_json or step is not None):
+        raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
+    store = Store(locate(db))
+    events = decode_rows(store.undamaged(store.find(run)))
+    state = store.completed(RunState.fold(events))
+    if html or out:
+        _write_page(state, events, out)
+        return
+    story = run_report(state, step)
+    if sent and step:
+        show_json(request_of(events, step))
+    elif sent and state.side_requests:
+        show_json(side_attempts(events))
+    elif sent:
+        raise UsageError("--sent needs --step N: no summary, cause or review is on record.")
+    elif as_json:
+        show_json(story)
+    else:
+        show(render_report(story, width=page_width(), whole=step is not None))
+
+
+def runs(
+    limit: Limit = 50,
+    agent: OfAgent = None,
+    status: Annotated[
+        str | None,
+        typer.Option(metavar="S", help=f"Only one status: {', '.join(get_args(Status))}."),
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    if status and status.lower() not in get_args(Status):
+        raise UsageError(f"--status is one of {', '.join(get_args(Status))}, not {status!r}.")
+    store = Store(locate(db))
+    found = store.runs(limit + 1, checked_agent(store, agent), status and status.lower())
+    # Finding those of a run that is at work would mean reading it whole.
+    rows = [
+        row | {"findings": None} if row["status"] in ("queued", "running") else row
+        for row in found[:limit]
+    ]
+    if as_json:
+        show_json(rows)
+    elif rows:
+        show_table(
+            ["RUN", "STARTED", "AGENT", "STATUS", "STEPS", "FINDINGS", "REQUEST"],
+            [*map(_row, rows)],
+        )
+    else:
+        show(styled("No runs."))
+    if not as_json and any(row["findings"] is None for row in rows):
+        hint("Findings are counted when a run ends or waits. `tellwhy why RUN` shows those so far.")
+    if len(found) > limit:
+        hint(f"These are the newest {limit}. Raise --limit for more.")
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="One SELECT statement.")],
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="When to give up.")] = 10,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Query the journal, read-only.
+
+    The views are runs, decisions, tool_calls, answers, findings, feedback, reflections, recalls
+    and flight_events.
+
+    \b
+      tellwhy sql "SELECT * FROM decisions LIMIT 1" --json
+      tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
+    """
+    if not 0 < timeout <= 86_400:
+        raise UsageError(f"--timeout is a number of seconds, up to a day, not {timeout:g}.")
+    with reading(locate(db)) as connection, _no_longer_than(timeout):
+        columns, rows = connection.guarded(query, timeout)
+    if as_json:
+        show_json(rows)
+    else:
+        cells = [[("null", "dim") if v is None else str(v) for v in row.values()] for row in rows]
+        show_table(columns, cells)
+        hint(count(len(rows), "row"))
+
+
+@contextmanager
+def _no_longer_than(seconds: float) -> Iterator[None]:
+    """SQLite cannot be interrupted inside one function, such as a search of a huge text."""
+
+    def give_up() -> None:
+        complain(too_slow(seconds))
+        os._exit(2)
+
+    watchdog = threading.Timer(seconds + 1, give_up)
+    watchdog.start()
+    try:
+        yield
+    finally:
+        watchdog.cancel()
+
+
+def _write_page(run: RunState, events: list[Event], out: Path | None) -> None:
+    from tellwhy.web.run_page import offline_page
+
+    page = offline_page(run, events)
+    if not (out or sys.stdout.isatty()):
+        sys.stdout.buffer.write(page.encode())
+        return
+    file = path_of(out or f"{run.id}.html")
+    write_file(file, page)
+    show(
+        styled(f"Wrote {file}. ", ("It holds the run's texts and prompts.", "dim")), to_stderr=True
+    )
+
+
+def _row(run: Json) -> list[Piece]:
+    return [
+        (run["id"], "cyan"),
+        local_time(run["started_at"]) if run["started_at"] else ("imported", "dim"),
+        "↳ " * bool(run["parent_step"]) + run["agent"],
+        (run["status"], STATUS_STYLES[run["status"]]),
+        str(run["steps"]),
+        ("?", "dim") if run["findings"] is None else (str(run["findings"] or ""), "red"),
+        ("erased or pruned", "dim") if run["prompt"] is None else clip(run["prompt"], 80),
+    ]

@@ -1,0 +1,357 @@
+"""The commands that replay, fork, compare and backtest recorded runs."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tellwhy.cli.interactive import agent_of, carry_out, report
+from tellwhy.cli.options import (
+    AsJson,
+    Db,
+    Model,
+    Moved,
+    OfAgent,
+    RunName,
+    Since,
+    Step,
+    checked_agent,
+    json_option,
+    moment,
+)
+from tellwhy.cli.output import (
+    VERDICT_STYLES,
+    exit_if_damaged,
+    page_width,
+    progress_bar,
+    show,
+    show_json,
+    show_json_list,
+    show_table,
+    stdout_reserved,
+    warn,
+    write_file,
+)
+from tellwhy.errors import UsageError
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call
+from tellwhy.explain.layout import Piece, styled
+from tellwhy.explain.terminal_diagnosis import tell_difference
+from tellwhy.explain.terminal_lines import Lines
+from tellwhy.findings.error_results import failure_of
+from tellwhy.journal import Journal
+from tellwhy.storage.hash_chain import decode_row
+from tellwhy.storage.store import skipping_damaged
+from tellwhy.targets import relative
+from tellwhy.text.display import call_text, clip, count
+from tellwhy.text.files import path_of
+from tellwhy.text.json_text import Json, as_text
+from tellwhy.threads import BackgroundTask
+
+Which = Annotated[
+    str | None,
+    typer.Option(metavar="K", help="Which call, if the step made several: its tool or its number."),
+]
+RunWrites = Annotated[
+    bool, typer.Option("--run-writes", help="Really run tools that change something.")
+]
+
+
+def replay(
+    run: RunName = "last",
+    target: Moved = None,
+    ignore_prompt: Annotated[
+        bool,
+        typer.Option(
+            "--ignore-prompt",
+            help="Pass over changes to the instructions and the tools' descriptions.",
+        ),
+    ] = False,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """See whether today's code and policy would do as a run did.
+
+    It uses the recorded replies and results, so no model is asked and no tool runs. Exits with 1
+    at the first difference.
+    """
+    journal = Journal(db)
+    record = journal._store.record(journal._store.root(run))
+    found = agent_of(journal, record, target).replay(record.id, ignore_prompt=ignore_prompt)
+    if as_json:
+        show_json({"id": record.id, "same": not found, "difference": found})
+    elif found:
+        lines = Lines(page_width(), whole=False)
+        heading = f"Run {record.id} differs in step {found['step']}"
+        lines.page.add("", (heading, "bold red"), f": the {found['what']}.")
+        tell_difference(lines, found, ("Recorded", "Today"))
+        show(lines.text())
+    else:
+        went = f"Today's agent and policy go through {count(len(record.steps), 'step')} alike."
+        limit = " No tool ran, so a change inside one is for `rerun` to show."
+        show(styled(("No difference. ", "bold green"), went, (limit, "dim")))
+    if found:
+        raise typer.Exit(1)
+
+
+def fork(
+    run: RunName,
+    step: Step,
+    result: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="Keep the step's call, and give it this result."),
+    ] = None,
+    call: Which = None,
+    instructions: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="Other instructions. Default: the agent's, as they are today."
+        ),
+    ] = None,
+    model: Model = None,
+    run_writes: RunWrites = False,
+    target: Moved = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Begin a new run at a step of an old one, with something changed.
+
+    Reading tools run for real, writing ones are stubbed, and no approval carries over.
+    `tellwhy diff RUN last` then shows where the two part.
+    """
+    from tellwhy.replay import forks
+
+    journal = Journal(db)
+    record = journal._store.record(run)
+    record.step(step)
+    value = forks.UNCHANGED if result is None else json_option(result, "--result")
+    agent = agent_of(journal, record, target, model or record.launch.get("models"))
+    plan = agent._runner.plan_fork(record.id, step, value, call, instructions, run_writes)
+    carry_out(agent, lambda listener: agent._runner.fork(plan, listener), as_json)
+
+
+def rerun(
+    run: RunName,
+    step: Step,
+    call: Which = None,
+    run_writes: RunWrites = False,
+    target: Moved = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make one recorded call again, to see whether its tool is broken.
+
+    It passes today's policy, and is recorded as a run of its own. No model is asked.
+    """
+    journal = Journal(db)
+    record = journal._store.record(run)
+    record.step(step)
+    agent = agent_of(journal, record, target)
+    with stdout_reserved():
+        done = agent.rerun(record.id, step, call=call, run_writes=run_writes)
+    chosen = done._state.fork["alone"]
+    if not as_json and done._state.calls[chosen].settled:
+        _compare(record.calls[chosen], done._state.calls[chosen])
+    report(done, as_json, answer_shown=True)
+
+
+def to_test(
+    run: RunName,
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="Such as tests/test_refund.py. A .json fixture goes beside it."
+        ),
+    ],
+    step: Annotated[
+        list[int] | None,
+        typer.Option(
+            metavar="N",
+            help="A step that a live model must not take again. Default: those marked bad.",
+        ),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the files if they exist.")
+    ] = False,
+    target: Moved = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn a run into a pytest file.
+
+    The test holds the agent to what it does today with the recorded replies, and needs no journal,
+    key or network. With TELLWHY_LIVE=1 it also asks a real model.
+    """
+    from tellwhy.replay.offline_replay import Replay, described
+    from tellwhy.replay.to_test import fixture_of, pytest_file
+
+    journal, file = Journal(db), path_of(out).absolute()
+    if file.suffix != ".py":
+        raise UsageError(f"--out is a Python file, such as tests/test_refund.py, not {out}.")
+    fixture = file.with_suffix(".json")
+    for taken in (path for path in (file, fixture) if path.exists() and not force):
+        raise UsageError(f"{taken} exists. Choose another name, or add --force.")
+    record = journal._store.record(run)
+    events = [
+        decode_row(row) for one in _with_children(record) for row in journal._store.intact(one.id)
+    ]
+    wrong = step or [at for at, good in record.judgements.items() if at and not good]
+    agent = agent_of(journal, record, target)
+    for one in _with_children(record):
+        one.originals.clear()  # as the test will have none
+    playback = Replay(record, agent._runner.config_for(record), ignore_prompt=True)
+    found = BackgroundTask(playback.play()).result()
+    # Relative, so that the test works in any checkout.
+    known_as = relative(str(agent._runner.target))
+    folder = Path(os.path.relpath(Path.cwd(), file.parent.resolve())).as_posix()
+    write_file(file, pytest_file(record, playback.state, wrong, target=known_as, folder=folder))
+    write_file(fixture, fixture_of(events))
+    if as_json:
+        show_json({"test": str(file), "fixture": str(fixture), "difference": found})
+        return
+    show(styled(f"Wrote {out} and {fixture.name}. ", (f"Run: pytest {out}", "cyan")))
+    if found:
+        left = f"Today's agent leaves the record in step {found['step']}. The test expects that."
+        show(styled((f"{left} {described(found)}", "yellow")))
+    show(styled(("The fixture holds the run's texts. Read it before you commit it.", "dim")))
+
+
+def _with_children(run: RunState) -> list[RunState]:
+    return [run, *(one for child in run.children.values() for one in _with_children(child))]
+
+
+def _compare(before: Call, after: Call) -> None:
+    lines = Lines(page_width(), whole=False)
+    lines.page.add("", (clip(call_text(after.tool, after.arguments, 80), 400), "bold"))
+    values = [call.result and call.result.body.get("value") for call in (before, after)]
+    for label, call, value in zip(("Then", "Now"), (before, after), values, strict=True):
+        failure = failure_of(call)
+        text = failure or (as_text(value) if call.result else f"none: it was {call.status}")
+        lines.line(label, (clip(text, 600), "red" if failure else ""))
+    lines.page.gap()
+    lines.page.add("", _meaning(before, after, values[0] == values[1]))
+    show(lines.text())
+
+
+def _meaning(before: Call, after: Call, same: bool) -> str:
+    if not after.ran:
+        return "The call did not get as far as its tool."
+    if failure_of(after):
+        again = "fails again" if failure_of(before) else "now fails"
+        return (
+            f"It {again} with no model in play. If the arguments are right, the tool is at fault."
+        )
+    if failure_of(before) or not before.ran:
+        return "It works now, so the arguments are fine: the fault was passing, or has been mended."
+    if same:
+        return "The tool answers as it did. If that is right, look at the decision: tellwhy cause."
+    return "The tool answers otherwise now: its code or its data have changed."
+
+
+_LISTED = 30  # calls
+
+
+def diff(first: RunName, second: RunName, db: Db = None, as_json: AsJson = False) -> None:
+    """Set two runs side by side, and show where they part."""
+    found = Journal(db).diff(first, second)
+    if as_json:
+        show_json(found)
+        return
+    lines = Lines(page_width(), whole=False)
+    lines.page.add("", ("A ", "dim"), found["runs"][0], ("  B ", "dim"), found["runs"][1])
+    lines.page.gap()
+    _differences(lines, "", found["setup"])
+    for pair in found["steps"]:
+        number = "/".join(dict.fromkeys(str(step or "-") for step in pair["steps"]))
+        if pair["steps"] == found["parts_at"]:
+            lines.page.add("", ("── They part here ──", "bold yellow"))
+        if pair["differences"]:
+            _differences(lines, f"Step {number}: ", pair["differences"])
+        else:
+            lines.page.add((f"Step {number}: ", "dim"), (clip(pair["actions"][0], 160), "dim"))
+    _differences(lines, "", [one for one in found["ending"] if one["what"] != "answer"])
+    if not found["parts_at"]:
+        lines.page.add("", ("Their steps are the same.", "bold green"))
+    show(lines.text())
+
+
+def backtest(
+    policy: Annotated[str, typer.Argument(help="The policy's YAML file.")],
+    since: Since = None,
+    agent: OfAgent = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show which past calls a policy would judge otherwise. Imported calls count too."""
+    journal = Journal(db)
+    test, ids = journal._backtest(policy, moment(since), checked_agent(journal._store, agent))
+    damaged: list[str] = []
+
+    def changes() -> Iterator[Json]:
+        with progress_bar(
+            "Judging", len(ids), wanted=not as_json or not sys.stdout.isatty()
+        ) as tick:
+            for run in skipping_damaged(journal._store.checked, ids, damaged):
+                yield from test.changes(run)
+                tick(1)
+
+    if as_json:
+        show_json_list(changes())
+    else:
+        _show_changes(changes(), test.tally, len(ids))
+    notes = {
+        "undecided": "A rule's condition failed on {}, which blocks. Check its names and types.",
+        "log_only": "Rules in log-only mode would have said otherwise on {}.",
+        "unrecorded": "{} could not be judged, as the record lacks the arguments.",
+    }
+    warnings = [text.format(count(n, "call")) for k, text in notes.items() if (n := test.tally[k])]
+    if test.idle_rules:
+        warnings.append(f"No call was covered by: {', '.join(test.idle_rules)}. Check `tool`.")
+    for warning in warnings:
+        warn(warning)
+    exit_if_damaged(damaged)
+
+
+def _differences(lines: Lines, lead: str, differences: list[Json]) -> None:
+    for difference in differences:
+        lines.page.add("", (f"{lead or 'The '}{difference['what']}", "bold"))
+        tell_difference(lines, difference, ("A", "B"))
+
+
+def _show_changes(changes: Iterator[Json], tally: Counter[str], runs: int) -> None:
+    kinds: Counter[tuple[str | None, str, str | None, str]] = Counter()
+    listed: list[list[Piece]] = []
+    for one in changes:
+        kinds[one["before"], one["after"], one["rule"], one["tool"]] += 1
+        if len(listed) < _LISTED:
+            call = clip(call_text(one["tool"], one["arguments"], 40), 120)
+            listed.append(
+                [
+                    (one["run_id"], "cyan"),
+                    str(one["step"]),
+                    _turn(one["before"], one["after"]),
+                    call,
+                ]
+            )
+    judged = f"{count(tally['judged'], 'call')} in {count(runs, 'run')}"
+    show(styled((f"{count(kinds.total(), 'verdict')} would change", "bold"), f", of {judged}."))
+    if not kinds:
+        return
+    show(styled())
+    rows: list[list[Piece]] = [
+        [f"{number:,}", _turn(before, after), tool, rule or ("the default", "dim")]
+        for (before, after, rule, tool), number in kinds.most_common()
+    ]
+    show_table(["CALLS", "CHANGE", "TOOL", "RULE"], rows)
+    show(styled())
+    show_table(["RUN", "STEP", "CHANGE", "CALL"], listed)
+    if kinds.total() > len(listed):
+        show(styled((f"These are the first {len(listed)}. --json lists them all.", "dim")))
+
+
+def _turn(before: str | None, after: str) -> Piece:
+    return f"{before or 'unjudged'} → {after}", VERDICT_STYLES[after]

@@ -1,0 +1,278 @@
+"""The commands that serve, export, queue and work on runs, and migrate the journal."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from tellwhy import fleet
+from tellwhy.cli.options import (
+    AsJson,
+    Conversation,
+    Db,
+    Model,
+    Prompt,
+    Scope,
+    Since,
+    Target,
+    User,
+    attributes_of,
+    moment,
+    span,
+)
+from tellwhy.cli.output import complain, exit_if_damaged, hint, show, show_json, stdout_reserved
+from tellwhy.errors import Undelivered, UsageError
+from tellwhy.events.event import timestamp
+from tellwhy.events.state import RunState
+from tellwhy.explain.layout import styled
+from tellwhy.journal import Journal
+from tellwhy.storage.db.location import locate
+from tellwhy.targets import load
+from tellwhy.text.display import count
+from tellwhy.text.files import path_of
+
+_POLL_SECONDS, _LONGEST_WAIT = 2, 60
+
+
+def serve(
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any free one."
+        ),
+    ] = 7878,
+    host: Annotated[
+        str,
+        typer.Option(
+            metavar="ADDRESS", help="The address to listen on. 0.0.0.0 lets other machines in."
+        ),
+    ] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A host name that it answers to, besides localhost."),
+    ] = None,
+    db: Db = None,
+) -> None:
+    """Show runs in a browser, and serve /metrics and /v1/traces.
+
+    The first line is the address to open, token included. The tokens are TELLWHY_TOKEN and
+    TELLWHY_READ_TOKEN, or else new ones.
+    """
+    try:
+        from tellwhy.web.server import serve
+    except ImportError as error:
+        raise UsageError(
+            f"{error.name} is missing. Install tellwhy with the extra [serve]."
+        ) from None
+    serve(Journal(db), host, port, allow_host or [])
+
+
+def export(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="RUN", help="The runs to export. Default: all that have ended."),
+    ] = None,
+    to: Annotated[
+        str,
+        typer.Option(
+            metavar="WHERE", help="A file, an OTLP/HTTP collector's URL, or - for standard output."
+        ),
+    ] = "-",
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="F", help="otlp or jsonl. Default: otlp for a URL or a .pb file, else jsonl."
+        ),
+    ] = None,
+    content: Annotated[
+        bool, typer.Option("--content", help="Include prompts, arguments, results and reasons.")
+    ] = False,
+    follow: Annotated[
+        bool,
+        typer.Option("--follow", help="Keep sending runs as they end, from where it left off."),
+    ] = False,
+    since: Since = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Export runs as OTLP traces, or as JSON lines for a log index."""
+    from tellwhy.monitoring.export import Exporter, appending, posting
+
+    remote, store = "://" in to, Journal(db)._store
+    file = None if remote or to == "-" else path_of(to).absolute()
+    binary = remote or to.endswith((".pb", ".binpb", ".otlp"))
+    format = (format or ("otlp" if binary else "jsonl")).lower()
+    exporter = Exporter(store, format, content=content)
+    began = timestamp(moment(since)) if since else ""
+    for wrong, problem in (
+        (remote and format != "otlp", "A collector takes otlp. Write jsonl to a file."),
+        (follow and runs, "--follow sends every run that ends. Name no runs with it."),
+        (since and runs, "--since chooses runs by their time. Name no runs with it."),
+        (as_json and (to == "-" or follow), "--json needs --to, and no --follow."),
+        (file and file.exists() and not follow, f"{to} exists. Choose another name."),
+    ):
+        if wrong:
+            raise UsageError(problem)
+    send = posting(to) if remote else appending(file) if file else _to_stdout
+    wait = _POLL_SECONDS
+    while follow:
+        try:
+            exporter.catch_up(f"{format} {file or to}", began, send)
+            wait = _POLL_SECONDS
+        except Undelivered as error:
+            wait = min(wait * 2, _LONGEST_WAIT)
+            complain(f"{error} Trying again in {wait} s.")
+        time.sleep(wait)
+    ids = [*dict.fromkeys(map(store.root, runs or ()))] or exporter.ended(began)
+    damaged: list[str] = []
+    ids = exporter.export(ids, send, damaged)
+    if as_json:
+        show_json({"runs": ids, "format": format, "content": content})
+    else:
+        bare = "" if content else " --content adds what was said."
+        show(styled(f"Exported {count(len(ids), 'run')}.", (bare, "dim")), to_stderr=True)
+    exit_if_damaged(damaged)
+
+
+def _to_stdout(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+Address = Annotated[
+    str | None,
+    typer.Option(
+        "--temporal",
+        metavar="HOST:PORT",
+        help="Temporal's server. Default: TEMPORAL_ADDRESS, else localhost:7233.",
+    ),
+]
+
+
+def submit(
+    target: Target,
+    prompt: Prompt,
+    temporal: Address = None,
+    key: Annotated[
+        str | None,
+        typer.Option(
+            "--key",
+            metavar="KEY",
+            help="Such as a ticket's number. Submitting it again makes no second run.",
+        ),
+    ] = None,
+    model: Model = None,
+    user: User = None,
+    conversation: Conversation = None,
+    scope: Scope = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Queue a run for a worker, and print its id."""
+    with stdout_reserved():
+        run = load(target, model, db).submit(
+            prompt,
+            user=attributes_of(user),
+            conversation=conversation,
+            scope=scope,
+            key=key,
+            temporal=temporal,
+        )
+    if as_json:
+        show_json({"id": run.id, "status": run.status})
+    else:
+        show(styled(run.id))
+        hint(f"It is {run.status}. Follow it with: tellwhy why {run.id}")
+
+
+def worker(
+    targets: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TARGET", help="The agents whose runs it advances, each as for `run`."
+        ),
+    ],
+    temporal: Address = None,
+    concurrency: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many runs at once.")
+    ] = 16,
+    grace: Annotated[
+        str, typer.Option(metavar="SPAN", help="How long a stop waits for steps to end.")
+    ] = "30s",
+    model: Model = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Advance submitted runs until stopped. On Ctrl-C or SIGTERM it hands them to other workers."""
+    import asyncio
+
+    fleet.check_installed()
+    from tellwhy.fleet.worker import Worker
+
+    seconds = span(grace, "--grace").total_seconds()
+    with stdout_reserved():
+        agents = [load(target, model, db)._runner for target in dict.fromkeys(targets)]
+        for agent in agents:
+            agent.today()  # which starts its MCP servers now, and not inside a run
+
+        def ready(address: str) -> None:
+            names = ", ".join(agent.name for agent in agents)
+            _say(f"Working for {names}, {concurrency} at once. Temporal: {address}.")
+
+        working = Worker(agents, temporal, concurrency, ready, _tell_of)
+        _stop_on_signals(working.stopping, seconds)
+        asyncio.run(working.work())
+    _say("Stopped.")
+    if as_json:
+        show_json({"status": "stopped"})
+
+
+def migrate(
+    url: Annotated[str, typer.Argument(help="postgresql://USER@HOST/DATABASE, with no runs yet.")],
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a SQLite journal into PostgreSQL, and verify the copy. The file stays as it is."""
+    copy = Journal(db).migrate(url)
+    if as_json:
+        show_json({"ok": copy.ok, **asdict(copy)})
+    elif copy.ok:
+        copied = f"{count(copy.runs, 'run')} and {count(copy.events, 'event')}"
+        show(styled(f"Copied {copied} to {locate(url)}, and verified them there."))
+        hint("Set TELLWHY_DB to that URL to use it.")
+    for damage in copy.damage:
+        complain(f"The copy differs. {damage.message}")
+        raise typer.Exit(1)
+
+
+def _stop_on_signals(stopping: threading.Event, grace: float) -> None:
+    def give_up() -> None:
+        complain("Stopped in the middle of a step. Another worker will take its runs over.")
+        sys.stderr.flush()
+        os._exit(1)
+
+    def stop(*_: Any) -> None:
+        if stopping.is_set():
+            return
+        stopping.set()
+        _say(f"Stopping once each run's step has ended, within {grace:g} s.")
+        timer = threading.Timer(grace, give_up)
+        timer.daemon = True
+        timer.start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+
+
+def _tell_of(run: RunState) -> None:
+    _say(f"{run.id}  {run.start.facts['agent']}  {run.status}")
+
+
+def _say(line: str) -> None:
+    show(styled((f"{datetime.now():%H:%M:%S}  ", "dim"), line), to_stderr=True)

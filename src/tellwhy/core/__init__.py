@@ -1,1 +1,0 @@
-"""Events, messages, the fold and errors. Nothing here does I/O."""

@@ -1,1 +1,0 @@
-"""A journal in a PostgreSQL database."""

@@ -1,0 +1,175 @@
+"""One test of one step: what it will cost, what it finds, and whether the stated reason holds."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+from tellwhy.diagnosis.ablation import Cause, OutOfBudget, Search, Trials
+from tellwhy.diagnosis.context_parts import Context
+from tellwhy.errors import RunHeld, UsageError
+from tellwhy.events.context import READER, visible
+from tellwhy.events.event import without_empty
+from tellwhy.events.messages import AssistantMessage
+from tellwhy.events.model_protocol import Model, Request, Scorer
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Step
+from tellwhy.explain.report import tested
+from tellwhy.gate.approvals import add_annotation
+from tellwhy.models.names import resolve
+from tellwhy.provenance.tracer import SourceTracer
+from tellwhy.runtime.model_calls import SideLog
+from tellwhy.storage.store import Store
+from tellwhy.text.display import clip
+from tellwhy.text.json_text import Json, dumps, flatten
+from tellwhy.text.tokenize import keywords
+from tellwhy.threads import in_thread
+from tellwhy.tools.tool import spec_of
+
+_LEAST_BUDGET = 4  # requests: the control, and one more
+
+
+class CauseTest:
+    def __init__(self, state: RunState, number: int, model: Model, budget: int) -> None:
+        step = self._step = decided_step(state, number)
+        assert step.decision
+        if type(budget) is not int or budget < _LEAST_BUDGET:
+            raise UsageError(f"The budget is at least {_LEAST_BUDGET} requests, not {budget!r}.")
+        made = state.messages[step.shown]
+        assert isinstance(made, AssistantMessage)
+        self._decision = step.decision
+        self._model = model
+        self._budget = budget
+        self._context = Context(_request(state, step))
+        self._made = made
+
+    def estimate(self) -> Json:
+        """For a step with two causes. Each request costs about what the step did."""
+        parts, facts = len(self._context.parts), self._decision.facts
+        searching = math.ceil(3 * math.log2(max(parts, 1)))
+        scored = isinstance(self._model, Scorer)
+        expected = min(searching + (2 if scored else 8), self._budget)
+        price = facts.get("cost") if facts["model"] == self._model.name else None
+        return {
+            "model": self._model.name,
+            "method": "logprob" if scored else "resampling",
+            "parts": parts,
+            "expected_requests": expected,
+            "budget": self._budget,
+            "expected_cost": None if price is None else price * expected,
+            "most_cost": None if price is None else price * self._budget,
+        }
+
+    async def carry_out(self, store: Store) -> Json:
+        run, number = self._decision.run_id, self._step.number
+        log = await SideLog.about(store, run, "cause", number)
+        trials = Trials(
+            self._model, self._context, self._made, self._decision.body, self._budget, log
+        )
+        search = Search(trials, self._context.parts)
+        try:
+            control = await trials.control()
+        except OutOfBudget:
+            raise UsageError("Failed requests used up the budget. Try again later.") from None
+        # A decision that the model will not make again cannot be taken from it.
+        repeats = trials.scored or control > 0
+        causes = self._ranked(trials, await search.causes()) if repeats else []
+        facts = without_empty(
+            model=self._model.name,
+            method=self.estimate()["method"],
+            parts=len(self._context.parts),
+            requests=trials.requests,
+            control=float(f"{control:.4g}"),
+            outcome="complete" if search.complete else "out_of_budget" if repeats else "unrepeated",
+            agrees=self._agrees(causes),
+            **trials.consultant.spent,
+        )
+        try:
+            await in_thread(
+                lambda: add_annotation(store, run, "cause", number, facts, {"causes": causes})
+            )
+        except RunHeld as held:  # the requests have been paid for, so their result is not dropped
+            logging.getLogger("tellwhy").warning("The tested cause was not recorded. %s", held)
+        return tested(facts, {"causes": causes})
+
+    def _ranked(self, trials: Trials, causes: Sequence[Cause]) -> list[Json]:
+        """Among equals, news comes first. That the user asked for the tool is none, nor is where
+        a value came from, which `why` tells anyway.
+        """
+        calls = self._step.calls
+        values = [str(value) for call in calls for _, value in flatten(call.arguments)]
+        tools = keywords(" ".join(call.tool for call in calls))
+
+        def order(cause: Json) -> tuple[float, ...]:
+            asks = cause["kind"] == "user" and not tools.isdisjoint(keywords(cause["text"]))
+            supplies = any(value in cause["text"] for value in values if value.strip())
+            known = (asks, supplies, cause["kind"] == "user", bool(cause["together_with"]))
+            return (-cause["effect"], not cause["narrowed"], *known, cause["without"])
+
+        described = (self._described(trials, cause) for cause in causes)
+        return sorted(filter(None, described), key=order)
+
+    def _described(self, trials: Trials, cause: Cause) -> Json | None:
+        if not (measured := trials.measured(cause.removed)):
+            return None
+        text = " ".join(part.text for part in cause.parts)
+        return {
+            "text": text if len(cause.parts) == 1 else clip(text, 2000),
+            **measured,
+            **dict.fromkeys(("kind", "run", "step", "tool", "field")),
+            **self._context.place(cause.parts),
+            "together_with": [part.text for part in cause.removed if part not in cause.parts],
+            "narrowed": len(cause.parts) == 1,
+        }
+
+    def _agrees(self, causes: list[Json]) -> bool | None:
+        """Whether the stated reason speaks of the strongest cause, going by shared words."""
+        stated = self._decision.body.get("explanation", {})
+        if stated.get("reason_method") != "stated" or not causes or not causes[0]["narrowed"]:
+            return None
+        said, cause = keywords(stated["reason"]), keywords(causes[0]["text"])
+        # Any reason and any cause are likely to name the call itself.
+        call = keywords(dumps([[call.tool, call.arguments] for call in self._step.calls]))
+        telling = cause - call or cause
+        return len(said & telling) >= min(2, math.ceil(len(telling) / 3)) > 0
+
+
+def decided_step(state: RunState, number: int) -> Step:
+    step = state.step(number)
+    body = step.decision.body if step.decision else {}
+    if state.is_workflow:
+        child = next((call.child for call in step.calls if call.child), None)
+        inside = (
+            f" For what {step.calls[0].tool} did there, name its run: {child}." if child else ""
+        )
+        raise UsageError(f"Step {number} is a workflow's, and `why` tells what decided it.{inside}")
+    if not (body.get("calls") or body.get("text")):
+        raise UsageError(f"Step {number} of run {state.id} has no decision on record to test.")
+    if step.decision and "withheld" in step.decision.facts:
+        raise UsageError(f"The record of run {state.id} lacks what the model saw in step {number}.")
+    return step
+
+
+def decider(state: RunState, number: int, known: Sequence[Model]) -> Model:
+    """The model that decided a step, from among `known` or else by its name."""
+    decision = decided_step(state, number).decision
+    name = decision.facts["model"] if decision else None
+    return next((model for model in known if model.name == name), None) or resolve(str(name))[0]
+
+
+def _request(state: RunState, step: Step) -> Request:
+    """As it stood then, whatever has become of the agent since."""
+    manifest = step.manifest
+    # An imported run may have no schemas, and then its calls are all that is known of its tools.
+    called = dict.fromkeys(call.tool for call in state.calls.values() if state.imported)
+    tools = [*map(spec_of, manifest.get("tools") or [{"name": name} for name in called])]
+    clipped = any("call" in cut.facts for one in state.steps[: step.number] for cut in one.cuts)
+    return Request(
+        step=step.number,
+        instructions=manifest.get("instructions", ""),
+        tools=[*tools, READER] if clipped else tools,
+        messages=visible(state, step.window, step.shown),
+        explain=manifest.get("explain", "off"),
+        output=manifest.get("output"),
+        trace=SourceTracer("").trace,
+        on_text=None,
+    )

@@ -1,0 +1,158 @@
+"""Put a report together and record it. A person's word beats the record's, and that a model's."""
+
+import logging
+from collections.abc import Sequence
+
+from tellwhy.diagnosis.model_review import COMPONENTS, OUTCOMES, Review, review
+from tellwhy.diagnosis.rule_report import report_of
+from tellwhy.errors import ModelError, UsageError
+from tellwhy.events.event import Event, without_empty
+from tellwhy.events.model_protocol import Model
+from tellwhy.events.state import RunState
+from tellwhy.explain.diff import decided
+from tellwhy.gate import approvals
+from tellwhy.runtime.model_calls import SideCaller, SideLog
+from tellwhy.storage.store import Store, skipping_damaged
+from tellwhy.text.display import clip, describe_error, suggest
+from tellwhy.text.json_text import Json, dumps
+from tellwhy.threads import in_thread
+
+_CONSIDERED = 20  # of an agent's corrected runs, the newest
+_EXAMPLES = 3
+_UNREVIEWED: Json = {"model": None, "model_error": None, "dropped": 0, "precedents": []}
+
+
+async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
+    """A model that fails costs the report its review, and nothing else."""
+    others = await in_thread(lambda: _corrected_runs(store, run))
+    others.sort(key=lambda other: _like(run, other) is None)
+    report = report_of(run) | _UNREVIEWED
+    report["precedents"] = [
+        {"run_id": other.id, "step": step} for other in others if (step := _like(run, other))
+    ][:_EXAMPLES]
+    log = await SideLog.about(store, run.id, "reflection", 0)
+    consultant = SideCaller(models, log)
+    if models:
+        report["model"] = models[0].name
+        examples = [dumps(_example(other)) for other in others[:_EXAMPLES]]
+        # A copy in this run's record would outlast the erasure of the run that it quotes.
+        log.references = {
+            example: f"[the corrected report on run {other.id}]"
+            for example, other in zip(examples, others, strict=False)
+        }
+        try:
+            report |= _added(report, await review(consultant, models[0], run, report, examples))
+        except ModelError as error:
+            report["model_error"] = str(error)
+    await in_thread(lambda: _record(store, run, report, consultant.spent))
+    return {"run_id": run.id, **_corrected(report, run)}
+
+
+def _corrected_runs(store: Store, run: RunState) -> list[RunState]:
+    corrected = store.corrected(run.start.facts["agent"], _CONSIDERED)
+    states = skipping_damaged(store.checked, (other for other in corrected if other != run.id))
+    return [other for other in states if not other.lost]  # an erased run teaches nothing
+
+
+async def reflect_at_the_end(store: Store, run: RunState, models: Sequence[Model]) -> RunState:
+    """Once for each ending. Whatever goes wrong here, the run is none the worse."""
+    if any(event.seq > run.turn.seq for event in run.noted("reflection")):
+        return run
+    try:
+        await reflect(store, run, models)
+        return await in_thread(lambda: store.checked(run.id))
+    except Exception as error:
+        log = logging.getLogger("tellwhy")
+        log.warning("The reflection on run %s failed: %s", run.id, describe_error(error))
+        return run
+
+
+def correct(
+    store: Store,
+    run: RunState,
+    step: int,
+    because: str,
+    component: str,
+    outcome: str | None,
+    by: str,
+) -> Json:
+    run.step(step)
+    approvals.check_signature(by, because)
+    if not because.strip():
+        raise UsageError("Say what the root cause was, with --because TEXT.")
+    for given, known in ((component, COMPONENTS), (outcome or OUTCOMES[0], OUTCOMES)):
+        if given not in known:
+            raise UsageError(f"There is no {given!r}. {suggest(str(given), known)}")
+    facts, body = without_empty(component=component, outcome=outcome), {"by": by, "note": because}
+    run = approvals.add_annotation(store, run.id, "correction", step, facts, body)
+    earlier = run.noted("reflection")
+    report = earlier[-1].body if earlier else report_of(run) | _UNREVIEWED
+    _record(store, run, report, {})
+    return {"run_id": run.id, **_corrected(report, run)}
+
+
+def _record(store: Store, run: RunState, report: Json, spent: Json) -> None:
+    report, earlier = _corrected(report, run), run.noted("reflection")
+    if spent or not earlier or earlier[-1].body != report:
+        scores = {
+            key: report[key] for key in ("outcome", "goal_score", "efficiency_score", "model")
+        }
+        root = report["root_cause"] or {}
+        facts = without_empty(**scores, root_step=root.get("step"), component=root.get("component"))
+        approvals.add_annotation(store, run.id, "reflection", 0, facts | spent, report)
+
+
+def _added(report: Json, said: Review) -> Json:
+    """A model may find a run worse than its record shows, and may not talk a fault away."""
+    added = {
+        "evidence": report["evidence"] + said.evidence,
+        "issues": sorted(report["issues"] + said.issues, key=lambda issue: issue["steps"][0]),
+        "dropped": said.dropped,
+    }
+    if said.root_cause and (report["root_cause"] or {}).get("method") in (None, "guessed"):
+        added["root_cause"] = said.root_cause
+    elif root := said.root_cause:
+        second = f"The reviewer takes this for the root cause: {root['description']}"
+        added["evidence"] += [{"steps": [root["step"]], "text": second, "method": "reviewed"}]
+    open_to = {"answered": OUTCOMES, "partial": OUTCOMES[1:]}.get(report["outcome"], ())
+    if said.verdict and report["outcome_method"] != "person" and said.verdict["outcome"] in open_to:
+        goal = min(report["goal_score"], said.verdict["goal_score"])
+        added |= {"outcome": said.verdict["outcome"], "outcome_method": "reviewed"}
+        added |= {"goal_score": goal}
+    return added
+
+
+def _corrected(report: Json, run: RunState) -> Json:
+    if not (correction := _correction(run)):
+        return report
+    said, facts = correction.body, correction.facts
+    root = {"step": correction.step, "description": f"{said['note']} ({said['by']})"}
+    report = report | {"root_cause": root | {"component": facts["component"], "method": "person"}}
+    if "outcome" in facts:
+        partial = min(report["goal_score"], 0.5)
+        goal = {"succeeded": 1.0, "partial": partial, "failed": 0.0}[facts["outcome"]]
+        report |= {"outcome": facts["outcome"], "outcome_method": "person", "goal_score": goal}
+    return report
+
+
+def _correction(run: RunState) -> Event | None:
+    return next(reversed(run.noted("correction")), None)
+
+
+def _like(run: RunState, other: RunState) -> int | None:
+    """The step of `run` that calls the same tools, with the same ends, as `other`'s root cause."""
+    correction = _correction(other)
+    blamed = [(c.tool, c.status) for c in other.step(correction.step).calls] if correction else []
+    alike = (s.number for s in run.steps if [(c.tool, c.status) for c in s.calls] == blamed)
+    return next(alike, None) if blamed else None
+
+
+def _example(run: RunState) -> Json:
+    correction = _correction(run)
+    assert correction
+    return without_empty(
+        request=clip(run.start.body["prompt"], 200),
+        step_at_fault=clip(decided(run.step(correction.step)), 200),
+        root_cause=clip(correction.body["note"], 400),
+        **correction.facts,
+    )

@@ -1,1 +1,0 @@
-"""A report on how a run went, from its record, a model's review and people's corrections."""

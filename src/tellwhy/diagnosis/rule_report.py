@@ -1,0 +1,207 @@
+"""What a run's record says by itself. No model is asked."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from tellwhy.events.event import OPEN
+from tellwhy.events.explanation import Finding
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, Step
+from tellwhy.findings.error_results import failure_of
+from tellwhy.findings.quote import how_it_went, quoted
+from tellwhy.findings.registry import findings
+from tellwhy.findings.tool_verbs import only_reads
+from tellwhy.findings.unrecovered_error import recovers
+from tellwhy.provenance.normalize import normalize
+from tellwhy.text.display import clip, count
+from tellwhy.text.json_text import Json, as_text, dumps
+from tellwhy.text.tokenize import any_of
+
+_REMEMBERED = 100  # later calls that may have made a failure good
+_MOST_EVIDENCE = 8
+_NO_FAULT = ("low_confidence", "no_content")
+_OBJECTION = any_of("""that'?s (?:not|wrong|incorrect) | that is (?:not|wrong|incorrect)
+    not what i | i did ?n[o']t (?:ask|say|want) | you(?:'re| are) wrong | you made a mistake
+    不对 | 错了 | 不是这个 | 我没[有让说要]""")
+
+
+def report_of(run: RunState) -> Json:
+    found = findings(run)
+    calls = list(run.calls.values())
+    unmet = [call for at, call in enumerate(calls) if _stays_failed(calls, at)]
+    faults = sorted(_faults(run, found, unmet), key=lambda issue: issue["steps"][0])
+    judged_bad = False in run.judgements.values()
+    goal, wasted = _goal(run, found, unmet), [*_wasted(run)]
+    return {
+        **_outcome(run, found, goal),
+        "efficiency_score": round(1 - len(wasted) / len(run.steps), 2) if run.steps else None,
+        "evidence": [*_evidence(run, unmet, wasted)],
+        "issues": sorted([*faults, *_lesser(run, found, unmet)], key=lambda one: one["steps"][0]),
+        "root_cause": _root_cause(run, faults) or (_guess(run) if judged_bad else None),
+    }
+
+
+def _issue(step: int, description: str, suggestion: str, component: str, method: str) -> Json:
+    said = {"description": description, "suggestion": suggestion}
+    return {"steps": [step], **said, "component": component, "method": method}
+
+
+def _stays_failed(calls: list[Call], at: int) -> bool:
+    if not failure_of(call := calls[at]):
+        return False
+    later = calls[at + 1 : at + 1 + _REMEMBERED]
+    return not any(o.result and not failure_of(o) and recovers(o, call) for o in later)
+
+
+def _goal(run: RunState, found: list[Finding], unmet: list[Call]) -> float:
+    """Of the changes that it tried and the answer that it owed, the share that came off."""
+    invented = {finding.step for finding in found if finding.kind == "invented_argument"}
+    met = [call.step not in invented for call in _changes(run)]
+    misled = any(finding.kind in ("false_success", "invented_detail") for finding in found)
+    tried = len(met) + len({(call.tool, failure_of(call)) for call in unmet}) + 1
+    return round((sum(met) + (run.status == "done" and not misled)) / tried, 2)
+
+
+def _outcome(run: RunState, found: list[Finding], goal: float) -> Json:
+    if (good := run.judgements.get(0)) is not None:
+        outcome = "succeeded" if good else "failed"
+        return {"outcome": outcome, "outcome_method": "person", "goal_score": float(good)}
+    if run.status in OPEN:
+        outcome = "unfinished"
+    elif run.status != "done" or any(finding.kind == "false_success" for finding in found):
+        outcome = "failed"
+    else:  # only a person or a reviewer can say that it succeeded
+        outcome = "partial" if goal < 1 or False in run.judgements.values() else "answered"
+    return {"outcome": outcome, "outcome_method": "recorded", "goal_score": goal}
+
+
+def _changes(run: RunState) -> list[Call]:
+    return [c for c in run.calls.values() if c.result and not (only_reads(c) or failure_of(c))]
+
+
+def _wasted(run: RunState) -> Iterator[int]:
+    """Steps that brought nothing: a reply that was sent back, or only failures and repeats."""
+    seen: set[str] = set()
+    for step in run.steps:
+        made = {dumps([c.tool, c.arguments, c.result and c.result.body]): c for c in step.calls}
+        news = [call for key, call in made.items() if key not in seen and not failure_of(call)]
+        seen.update(made)
+        if (step.calls and not news) or (not step.calls and (step.notice or not step.decision)):
+            yield step.number
+
+
+def _evidence(run: RunState, unmet: list[Call], wasted: list[int]) -> Iterator[Json]:
+    def fact(steps: list[int], text: str) -> Json:
+        return {"steps": steps, "text": text, "method": "recorded"}
+
+    telling = [*unmet, *_changes(run)] or [call for call in run.calls.values() if call.result]
+    for call in sorted(telling[:_MOST_EVIDENCE], key=lambda call: call.step):
+        result = failure_of(call) or as_text(call.result and call.result.body.get("value"))
+        yield fact([call.step], quoted(call, result) + " (stubbed)" * call.stubbed)
+    if wasted:
+        yield fact(wasted, f"{len(wasted):,} of {count(len(run.steps), 'step')} brought nothing.")
+    if run.steps and run.status == "done":
+        yield fact([run.answered_in], f"It answered: {clip(as_text(run.answer), 200)}")
+    elif run.steps and run.cause:
+        yield fact([len(run.steps)], clip(run.cause, 240))
+
+
+def _faults(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[Json]:
+    for finding in found:
+        if finding.step and finding.kind not in _NO_FAULT:
+            yield _of_finding(finding)
+    flagged = {finding.step for finding in found if finding.kind in ("unrecovered_error", "loop")}
+    for call in unmet:
+        if call.status in ("blocked", "denied") and call.step not in flagged:
+            description = f"{how_it_went(call)}: {quoted(call, failure_of(call))}"
+            suggestion = (
+                "If the call was wrong, put the rule in the instructions, so that the model does "
+                "not try it. If it was right, change the policy and backtest it."
+            )
+            yield _issue(call.step, description, suggestion, "decision", "recorded")
+    if run.status == "stopped" and run.steps and not any(one.kind == "loop" for one in found):
+        suggestion = "Raise the limit if the job needs more, or give the model more direct tools."
+        yield _issue(len(run.steps), str(run.cause), suggestion, "decision", "recorded")
+
+
+def _lesser(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[Json]:
+    """Worth mending, though the run got past them."""
+    yield from (_of_finding(one) for one in found if one.step and one.kind in _NO_FAULT)
+    left = {call.id for call in unmet}
+    for call in run.calls.values():
+        if call.id not in left and (failure := failure_of(call)):
+            description = f"A later call made up for {quoted(call, failure)}"
+            tool = call.status == "error"
+            suggestion = "Give the tool retries." if tool else "Describe the tool more clearly."
+            yield _issue(
+                call.step, description, suggestion, "tool" if tool else "prompt", "recorded"
+            )
+    for step in run.steps:
+        if (cause := _tested(run, step.number)) and cause["agrees"] is False:
+            description = f"Its stated reason is not what decided it, which was “{cause['text']}”"
+            suggestion = "Check that this text should have such a say."
+            yield _issue(step.number, description, suggestion, _home(cause), "tested")
+
+
+def _of_finding(finding: Finding) -> Json:
+    return _issue(finding.step, finding.message, finding.advice, finding.layer, "recorded")
+
+
+def _root_cause(run: RunState, faults: list[Json]) -> Json | None:
+    """The first step that a person found bad, or else the first fault."""
+    marked = [e for e in run.noted("feedback") if e.step and run.judgements[e.step] is False]
+    if first := min(reversed(marked), key=lambda event: event.step, default=None):
+        note = f": {first.body['note']}" if "note" in first.body else "."
+        description = f"{first.body['by']} found this step bad{note}"
+        root = _issue(first.step, description, "", "decision", "person")
+    elif not (root := next((f for f in faults if not run.judgements.get(f["steps"][0])), {})):
+        return None
+    step = root["steps"][0]
+    found = {key: root[key] for key in ("description", "component", "method")}
+    if cause := _tested(run, step):
+        description = f"“{cause['text']}” decided this step. {root['description']}"
+        found = {"description": description, "component": _home(cause), "method": "tested"}
+    return {"step": step, **found}
+
+
+def _guess(run: RunState) -> Json | None:
+    """A run is known to be bad, and its record shows no fault. This is where to look first."""
+
+    def guess(step: int, description: str) -> Json:
+        return {
+            "step": step,
+            "description": description,
+            "component": "decision",
+            "method": "guessed",
+        }
+
+    for before, step in pairwise([None, *run.steps]):
+        if step and (objection := _objection(step)):
+            acted = before if before and not all(map(only_reads, before.calls)) else step
+            return guess(acted.number, f"The user then objected: “{clip(objection, 160)}”")
+    if changes := _changes(run):
+        return guess(changes[0].step, f"Its first change: {quoted(changes[0])}")
+    return (
+        guess(run.answered_in, "It changed nothing, so look at its answer.") if run.steps else None
+    )
+
+
+def _objection(step: Step) -> str | None:
+    said = (event.body["text"] for event in step.heard if event.facts["role"] == "user")
+    return next((text for text in said if _OBJECTION.search(normalize(text))), None)
+
+
+def _tested(run: RunState, step: int) -> Json | None:
+    tests = [event for event in run.noted("cause") if event.step == step]
+    if not tests or not tests[-1].body["causes"]:
+        return None
+    strongest: Json = tests[-1].body["causes"][0]
+    return strongest | {
+        "text": clip(strongest["text"], 200),
+        "agrees": tests[-1].facts.get("agrees"),
+    }
+
+
+def _home(cause: Json) -> str:
+    homes = {"instructions": "prompt", "user": "user", "tool": "tool", "memory": "memory"}
+    return homes.get(cause["kind"], "decision")

@@ -1,0 +1,55 @@
+"""What a step had before it: the messages that were not cut, and the manifest's tools."""
+
+from collections.abc import Sequence
+
+from tellwhy.events.event import Event
+from tellwhy.events.messages import Message, Notice, Recollection, UserMessage
+from tellwhy.events.model_protocol import ToolSpec
+from tellwhy.events.state import RunState
+from tellwhy.text.json_text import Json
+
+READER = ToolSpec(
+    "read_clipped_result",
+    "Read on in a result that was clipped.",
+    {
+        "type": "object",
+        "properties": {"result": {"type": "string"}, "start": {"type": "integer"}},
+        "required": ["result", "start"],
+    },
+    "read",
+)
+
+
+def stays(message: Message) -> bool:
+    """The run's own request is never cut, nor what was recalled for it."""
+    return isinstance(message, UserMessage | Recollection) and not (message.run or message.step)
+
+
+def visible(state: RunState, window: Event | None, end: int | None = None) -> Sequence[Message]:
+    """Working memory stands in for what was left out."""
+    if not window:
+        return state.messages if end is None else state.messages[:end]
+    start = window.facts["kept_from"]
+    opening = state.messages[state.opening : min(start, state.opening + 2)]
+    pinned = filter(stays, opening)
+    return [*pinned, Notice(window.body["text"], step=window.step - 1), *state.messages[start:end]]
+
+
+def tools_in(manifest: Json) -> list[Json]:
+    """Every tool that a call may name, fallbacks included."""
+    return [*manifest.get("tools", ()), *manifest.get("fallbacks", ())]
+
+
+def tool_names(manifest: Json) -> set[str]:
+    return {entry["name"] for entry in tools_in(manifest)}
+
+
+def schema_in(manifest: Json, tool: str) -> Json:
+    """Empty if none was recorded."""
+    schemas = (entry.get("parameters") for entry in tools_in(manifest) if entry["name"] == tool)
+    return next(schemas, None) or {}
+
+
+def is_governed(manifest: Json) -> bool:
+    """Only then are a call's arguments also recorded as its function takes them."""
+    return "policy" in manifest or "min_confidence" in manifest

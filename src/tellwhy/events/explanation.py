@@ -1,0 +1,95 @@
+"""Why a step was taken, where its values came from, and what looks wrong with it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+
+from tellwhy.events.event import without_empty
+
+Detail = Literal["full", "brief", "confidence", "off"]
+SourceKind = Literal[
+    "user", "instructions", "tool", "memory", "schema", "derived", "composed", "none"
+]
+
+WHY = "_why"  # the reserved argument in which a hosted model explains a call
+
+
+class Alternative(TypedDict):
+    action: str
+    probability: NotRequired[float]
+    passed_over: NotRequired[str]  # why a guard refused it
+
+
+class Explanation(TypedDict, total=False):
+    """What is not known is left out."""
+
+    reason: str
+    reason_method: Literal["stated", "derived", "rule"]
+    confidence: float
+    confidence_method: Literal["self_report", "logprob", "vote"]
+    alternatives: list[Alternative]
+    alternatives_method: Literal["stated", "logprob", "vote"]
+    understanding: str
+    plan: list[str]
+
+
+_CONFIDENCE = ("confidence", "confidence_method")
+_BRIEF = (*_CONFIDENCE, "reason", "reason_method", "alternatives", "alternatives_method")
+FIELDS: dict[Detail, tuple[str, ...]] = {
+    "off": (),
+    "confidence": _CONFIDENCE,
+    "brief": _BRIEF,
+    "full": (*_BRIEF, "understanding", "plan"),
+}
+
+
+class Source(NamedTuple):
+    """Where a value came from.
+
+    A `derived` value is another spelling of `quote` in `origin`, or the result of `formula`.
+    Where there is no source, `near` is a known identifier that it misses by one character, and the
+    place is that one's. In free text, `quote` is then the word that misses it.
+    """
+
+    kind: SourceKind
+    origin: Literal["user", "instructions", "tool", "memory"] | None = None
+    step: int | None = None
+    tool: str | None = None
+    field: str | None = None
+    quote: str | None = None
+    formula: str | None = None
+    near: str | None = None
+    run: str | None = None  # an earlier one of the conversation, or the one that wrote the memory
+    memory: str | None = None
+    trust: str | None = None
+
+    def recorded(self) -> dict[str, Any]:
+        known = without_empty(**self._asdict())
+        if self.origin == self.kind:
+            del known["origin"]
+        return known
+
+
+Kind = Literal[
+    "invented_argument",
+    "invented_detail",
+    "false_success",
+    "loop",
+    "unrecovered_error",
+    "low_confidence",
+    "context_limit",
+    "no_content",
+]
+Layer = Literal["decision", "tool", "memory", "policy", "record"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """`layer` is where the fault lies. `evidence` is quoted from the run."""
+
+    run_id: str
+    step: int
+    kind: Kind
+    layer: Layer
+    message: str
+    evidence: list[str]
+    advice: str

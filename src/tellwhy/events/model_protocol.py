@@ -1,0 +1,87 @@
+"""What the loop gives a model, and what it expects back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from tellwhy.events.explanation import Detail, Explanation, Source
+from tellwhy.events.messages import AssistantMessage, Message
+from tellwhy.text.json_text import Json
+
+Effect = Literal["read", "idempotent", "write"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it."""
+
+    name: str
+    description: str
+    parameters: Json
+    effect: Effect
+
+
+@dataclass(slots=True)
+class Request:
+    step: int
+    instructions: str
+    tools: Sequence[ToolSpec]
+    messages: Sequence[Message]
+    explain: Detail
+    output: Json | None  # the schema of a typed answer
+    trace: Callable[[Json, Json], Mapping[str, Source]]  # (arguments, their schema) -> sources
+    on_text: Callable[[str], None] | None  # set only when the caller wants a stream
+    steady: bool = False  # the same request should get the same reply
+
+
+@dataclass(slots=True)
+class Usage:
+    """None means that the provider did not say. Input tokens include cached ones."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None  # US dollars
+    context_window: int | None = None
+    explain_tokens: int | None = None  # an estimate of what asking for an explanation added
+
+
+@dataclass(slots=True)
+class ProposedCall:
+    """A call as the model wrote it. Nothing about it has been checked."""
+
+    tool: str
+    arguments: Any
+    cut: bool = False  # the reply ended before this call did
+    opaque: Json | None = None
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str = ""
+    calls: Sequence[ProposedCall] = ()
+    finish: Literal["stop", "length", "paused", "refused"] = "stop"
+    usage: Usage = field(default_factory=Usage)
+    explanation: Explanation | None = None  # measured by the model's adapter, not stated
+    opaque: Json | None = None
+    repairs: Sequence[str] = ()
+    raw: Any = None  # the provider's reply as it arrived
+
+
+@runtime_checkable
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def render(self, request: Request) -> Json:
+        """The request as it will be sent, so that the journal can keep it first."""
+
+    async def send(self, request: Request, rendered: Json) -> Reply:
+        """Make one attempt, or raise `ModelError`. The loop does the retrying."""
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """A model that can say how likely it is to make a given decision."""
+
+    async def score(self, request: Request, decision: AssistantMessage) -> float:
+        """The logarithm of that probability."""

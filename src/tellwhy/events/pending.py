@@ -1,0 +1,114 @@
+"""What a waiting run asks of a person."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Literal
+
+from tellwhy.events.event import Event, timestamp
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call
+from tellwhy.text.json_text import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """What waits for a person: a call to approve, an outcome to resolve or a question to reply to.
+
+    `cause` says why it waits. `reason`, `confidence` and `sources` explain the call itself.
+    """
+
+    id: str
+    kind: Literal["approval", "unknown_outcome", "question"]
+    run_id: str
+    agent: str
+    user: Json
+    prompt: str
+    step: int
+    tool: str
+    arguments: Json
+    received: Json  # as the function takes them: with defaults, and after validators
+    rule: str | None
+    cause: str
+    reason: str | None
+    reason_method: str | None
+    confidence: float | None
+    confidence_method: str | None
+    sources: Json
+    asked_at: str
+    expires_at: str | None
+
+
+def pending(state: RunState) -> Approval | None:
+    """What a person has yet to answer. A write of unknown outcome outlasts its run."""
+    if state.lost:
+        return None
+    if state.awaited and state.awaited.child:
+        child = state.children.get(state.awaited.child)
+        return pending(child) if child else None
+    last = state.steps[-1].calls if state.steps else ()
+    call = state.awaited or next((one for one in last if one.status == "unknown"), None)
+    if not (call and call.intent and (question := call.question)) or has_expired(call):
+        return None
+    why, unknown = state.explanation_of(call), call.status == "unknown"
+    return Approval(
+        id=question_id(question),
+        kind="unknown_outcome" if unknown else "question" if call.is_question else "approval",
+        run_id=state.id,
+        agent=state.start.facts["agent"],
+        user=state.start.body.get("user", {}),
+        prompt=state.start.body["prompt"],
+        step=call.step,
+        tool=call.tool,
+        arguments=call.arguments,
+        received=call.received,
+        rule=None if unknown else question.facts.get("rule"),
+        cause=question.body["value"]["error"]["message"] if unknown else question.body["reason"],
+        reason=why.get("reason"),
+        reason_method=why.get("reason_method"),
+        confidence=why.get("confidence"),
+        confidence_method=why.get("confidence_method"),
+        sources=call.intent.body.get("sources", {}),
+        asked_at=question.time,
+        expires_at=None if unknown else expiry(call),
+    )
+
+
+def pending_unmasked(state: RunState) -> Approval | None:
+    """`pending`, for the person who has to decide. They see what masking hides."""
+    if not (approval := pending(state)):
+        return None
+    run = next(one for one in state.team() if one.id == approval.run_id)
+    names = ("user", "prompt", "arguments", "received", "cause", "reason", "sources")
+    return replace(approval, **{name: run.unmasked(getattr(approval, name)) for name in names})
+
+
+def commands(approval: Json) -> list[str]:
+    """What a person can type to answer."""
+    if approval["kind"] == "approval":
+        return [f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")]
+    if approval["kind"] == "question":
+        return [f"tellwhy resume {approval['run_id']} --reply TEXT"]
+    flags = ("--happened", "--not-happened")
+    return [f"tellwhy resolve {approval['id']} {flag} --by NAME" for flag in flags]
+
+
+def next_commands(run_id: str, approval: Json | None) -> list[str]:
+    """What a person can type to get a run going again."""
+    answering = commands(approval) if approval else []
+    replying = bool(approval and approval["kind"] == "question")
+    return answering if replying else [*answering, f"tellwhy resume {run_id}"]
+
+
+def question_id(question: Event) -> str:
+    return f"{question.run_id}-{question.seq}"
+
+
+def expiry(call: Call) -> str:
+    """A person has so long to answer, and their approval then holds for as long again."""
+    assert call.asked
+    since = datetime.fromisoformat((call.approval or call.asked).time)
+    return timestamp(since + timedelta(seconds=call.asked.facts["expires_in"]))
+
+
+def has_expired(call: Call) -> bool:
+    return call.asked is not None and call.status != "unknown" and expiry(call) <= timestamp()

@@ -1,0 +1,198 @@
+"""A step, its calls and their outcomes, as the fold has them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Any
+
+from tellwhy.events.event import UNKNOWN_TOOL, CallStatus, Event
+from tellwhy.events.messages import ToolResult
+from tellwhy.text.json_text import Json, as_text
+
+Events = tuple[Event, ...]  # mostly empty, and an empty list would cost the collector time
+
+
+@dataclass(slots=True)
+class Call:
+    """A call that the model decided on, and how far it has come.
+
+    It may be checked more than once: when it is asked about, and again just before it runs.
+    """
+
+    step: int
+    decided: Json
+    intent: Event | None = None  # the latest check
+    result: Event | None = None  # since that check
+    ran: bool = False  # the tool was started, however that went
+    asked: Event | None = None  # the latest check that sent it to a person
+    retries: Events = ()
+    answers: Events = ()
+    fallback: "Call | None" = None
+    # A result, and the failure that it tells of. Reading one takes time.
+    reading: tuple[Event | None, str | None] = field(default=(None, None), compare=False)
+    id: str = field(init=False)
+    tool: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.id, self.tool = self.decided["id"], self.decided["tool"]
+
+    @property
+    def arguments(self) -> Json:
+        """As validated, once they have been; until then, as the model gave them."""
+        arguments: Json = (self.intent.body if self.intent else self.decided).get("arguments", {})
+        return arguments
+
+    @property
+    def listed_tool(self) -> str:
+        """Its tool's name for whoever may not see what was said: never one that was made up."""
+        return str(self.intent.facts["tool"]) if self.intent else UNKNOWN_TOOL
+
+    @property
+    def received(self) -> Json:
+        """The arguments as the function takes them: with defaults, and after validators."""
+        return (self.intent.body.get("judged") if self.intent else None) or self.arguments
+
+    @property
+    def status(self) -> str:
+        if self.result:
+            return str(self.result.facts["status"])
+        return "waiting" if self.asked and self.asked is self.intent else "running"
+
+    @property
+    def shown(self) -> ToolResult:
+        """What the model is given for it: its own result, or that of a tool that stood in."""
+        last = self
+        while last.fallback:
+            last = last.fallback
+        assert last.result
+        value = last.result.body.get("value")
+        if last is not self and last.status == "ok":
+            value = {
+                "note": f"{self.tool} failed, so {last.tool} stood in for it.",
+                "result": value,
+            }
+        return ToolResult(self.id, self.tool, value, last.status != "ok", step=self.step)
+
+    @property
+    def child(self) -> str | None:
+        """The run that carries it out, if its tool is an agent."""
+        return self.intent.facts.get("child") if self.intent else None
+
+    @property
+    def is_question(self) -> bool:
+        """It asks a person, and their reply is its result."""
+        return self.intent is not None and "question" in self.intent.facts
+
+    @property
+    def stubbed(self) -> bool:
+        """Its tool would have changed something, so a fork answered in its place."""
+        return self.result is not None and "stubbed" in self.result.facts
+
+    @property
+    def inherited(self) -> bool:
+        """It was made in the run that this one was forked from."""
+        return self.intent is not None and "inherited" in self.intent.facts
+
+    @property
+    def in_flight(self) -> bool:
+        """Its tool was started, and nothing has been heard of it since."""
+        return self.intent is not None and "started" in self.intent.facts and not self.result
+
+    @property
+    def settled(self) -> bool:
+        """It has the result that the model will be given."""
+        if (result := self.result) is None:
+            return False
+        return result.facts["status"] != "unknown" and "again" not in result.facts
+
+    @property
+    def approval(self) -> Event | None:
+        """A person's answer to the latest time that one was asked."""
+        seq = self.asked and self.asked.seq
+        return next((answer for answer in self.answers if answer.facts["to"] == seq), None)
+
+    @property
+    def question(self) -> Event | None:
+        """What a person has yet to answer: a check that asks, or a result that is unknown."""
+        if self.result and self.status == "unknown":
+            return self.result if "value" in self.result.body else None  # else it was imported
+        return self.asked if self.status == "waiting" and not self.approval else None
+
+
+_is_settled = attrgetter("settled")
+
+
+@dataclass(slots=True)
+class Step:
+    number: int
+    shown: int  # how many of the run's messages the model had when it decided
+    manifest: Json  # as it stood then
+    window: Event | None = None  # the latest cut of history then
+    recalls: Events = ()
+    cuts: Events = ()
+    failures: Events = ()
+    decision: Event | None = None
+    calls: list[Call] = field(default_factory=list)
+    notice: Event | None = None
+    votes: Events = ()
+    heard: Events = ()  # the messages that followed it
+
+    @property
+    def settled(self) -> bool:
+        return all(map(_is_settled, reversed(self.calls)))  # the last is the likeliest not to be
+
+    @property
+    def results(self) -> list[ToolResult]:
+        """As the model is given them."""
+        return [call.shown for call in self.calls if "instead_of" not in call.decided]
+
+
+def notes_in(step: Step) -> list[str]:
+    """What people wrote when they let a call go on. A denial's note is in the call's result."""
+    return [
+        f"{answer.body['by']} wrote about the call to {call.tool}: {answer.body['note']}"
+        for call in step.calls
+        for answer in call.answers
+        if "note" in answer.body and answer.facts["answer"] not in ("denied", "replied")
+    ]
+
+
+@dataclass(slots=True)
+class Outcome:
+    status: CallStatus
+    value: Any  # what the model is shown
+    traceback: str | None = None
+    sure: bool = True  # false for a failure that may have had its effect all the same
+
+    @property
+    def error(self) -> dict[str, Any]:
+        return {} if self.status == "ok" else dict(self.value["error"])
+
+
+def failure(status: CallStatus, kind: str, message: str, *, retryable: bool = False) -> Outcome:
+    """`retryable` says whether the very same call could succeed if it were made again."""
+    return Outcome(status, {"error": {"kind": kind, "message": message, "retryable": retryable}})
+
+
+def message_of(value: Any) -> str:
+    """Of a failure, whether it is in our form or in a tool's own."""
+    error = value.get("error") if isinstance(value, dict) else None
+    if isinstance(error, dict) and isinstance(error.get("message"), str):
+        return str(error["message"]) or "The call failed."
+    return as_text(value) or "The call failed."
+
+
+def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:
+    """What stands in for a write: how the very same call went before, or else a plain success."""
+    for call in known:
+        if (call["tool"], call["arguments"]) == (tool, arguments):
+            return Outcome(call["status"], call["value"])
+    return Outcome("ok", {"status": "ok"})
+
+
+def interrupted(tool: str, effect: str, kind: str, what: str) -> Outcome:
+    """A call that began and did not finish. If it writes, nobody knows whether it took effect."""
+    if effect == "write":
+        return failure("unknown", kind, f"{tool} {what}. It may or may not have taken effect.")
+    status: CallStatus = "cancelled" if kind == "cancelled" else "error"
+    return replace(failure(status, kind, f"{tool} {what}.", retryable=True), sure=False)

@@ -1,1 +1,0 @@
-"""What can be told from a run's messages alone, with no model and no I/O."""

@@ -1,0 +1,200 @@
+"""Where two runs part: in what the model was asked, in a step, or in how they ended."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any
+
+from tellwhy.events.context import is_governed, schema_in
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, Step, message_of
+from tellwhy.text.display import call_text
+from tellwhy.text.json_schema import defaults_in
+from tellwhy.text.json_text import Json, as_text, dumps
+from tellwhy.text.placeholders import alike
+
+
+def compare(first: RunState, second: RunState) -> Json:
+    """Steps are paired by what they do, so one more step does not shift the rest."""
+    pairs = [_pair(*pair) for pair in _aligned(first.steps, second.steps, [_gist, _tools])]
+    then, now = _circumstances(first), _circumstances(second)
+    config = [one for what in then for one in _changed(what, then[what], now[what])]
+    config += in_prompt(first.manifest, second.manifest)
+    ending = [*in_ending(first, second)]
+    parting = next((pair["steps"] for pair in pairs if pair["differences"]), None)
+    return {
+        "runs": [first.id, second.id],
+        "same": not (config or parting or ending),
+        "parts_at": parting,
+        "setup": config,
+        "steps": pairs,
+        "ending": ending,
+    }
+
+
+def in_prompt(before: Json, after: Json) -> Iterator[Json]:
+    """What two manifests ask of a model, besides the conversation."""
+    for key, what in (("instructions", ""), ("explain", ""), ("output", "answer's schema")):
+        yield from _changed(what or key, before.get(key), after.get(key))
+    old, new = ({tool["name"]: tool for tool in of.get("tools", ())} for of in (before, after))
+    if old.keys() != new.keys():
+        yield from _changed("tools", ", ".join(old), ", ".join(new))
+    for name in filter(new.__contains__, old):
+        for key in {**old[name], **new[name]}:
+            if key not in ("retries", "fallback"):  # which the model is not told of
+                yield from _changed(f"{key} of {name}", old[name].get(key), new[name].get(key))
+
+
+def in_step(before: Step, after: Step, originals: Mapping[str, str] = {}) -> Iterator[Json]:
+    """With `originals`, masking makes no difference. A replay may hide more than its run did."""
+    yield from _changed("recalled memory", _recalled(before), _recalled(after))
+    yield from _changed("cut of the context", _cuts(before), _cuts(after))
+    yield from _changed("state", _state(before), _state(after))
+    if _gist(before) != _gist(after) and not alike(_said(before), _said(after), originals):
+        yield from _changed("decision", decided(before), decided(after))
+        return
+    calls = {call.id[6:]: call for call in after.calls}  # an id begins with its step
+    for call in before.calls:
+        if other := calls.get(call.id[6:]):
+            yield from _in_call(call, before.manifest, other, after.manifest, originals)
+    if before.settled and after.settled:
+        yield from _changed("notice to the model", _told(before), _told(after))
+
+
+def in_ending(
+    before: RunState, after: RunState, originals: Mapping[str, str] = {}
+) -> Iterator[Json]:
+    if before.status != after.status:
+        yield from _changed("ending", _ending(before), _ending(after))
+    elif before.status == "done" and not alike(before.answer, after.answer, originals):
+        yield from _changed("answer", before.answer, after.answer)
+
+
+def decided(step: Step, order: Callable[[Json], Json] = dict) -> str:
+    """The calls as the model gave them, or its reply."""
+    body = step.decision.body if step.decision else {}
+    calls = (call_text(c["tool"], order(c.get("arguments", {}))) for c in body.get("calls", ()))
+    return ", ".join(calls) or (f"“{body['text']}”" if "text" in body else "no reply")
+
+
+def _state(step: Step) -> str | None:
+    return step.decision.facts.get("state") if step.decision else None
+
+
+def _said(step: Step) -> list[Any]:
+    body = step.decision.body if step.decision else {}
+    return [body.get("text"), *([c["tool"], c.get("arguments")] for c in body.get("calls", ()))]
+
+
+def _gist(step: Step) -> Hashable:
+    return decided(step, _by_name)
+
+
+def _aligned(
+    ours: list[Step], theirs: list[Step], readings: Sequence[Callable[[Step], Hashable]]
+) -> Iterator[tuple[Step | None, Step | None]]:
+    """By the first reading, and what that leaves unpaired by the next."""
+    if not readings:
+        yield from zip_longest(ours, theirs)
+        return
+    old, new = ([*map(readings[0], steps)] for steps in (ours, theirs))
+    for change, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        yield from _aligned(ours[a:b], theirs[c:d], () if change == "equal" else readings[1:])
+
+
+def _tools(step: Step) -> Hashable:
+    return tuple(call.tool for call in step.calls)
+
+
+def _pair(first: Step | None, second: Step | None) -> Json:
+    steps = (first, second)
+    actions = [step and decided(step) for step in steps]
+    differences = in_step(first, second) if first and second else _changed("decision", *actions)
+    return {
+        "steps": [step and step.number for step in steps],
+        "actions": actions,
+        "differences": [*differences],
+    }
+
+
+def _circumstances(run: RunState) -> Json:
+    return {
+        "request": run.start.body["prompt"],
+        "user": run.start.body.get("user"),
+        "model": ", ".join(run.manifest.get("models", ())) or None,
+        "policy": run.versions.get("policy"),
+    }
+
+
+def _in_call(
+    before: Call, old: Json, after: Call, new: Json, originals: Mapping[str, str]
+) -> Iterator[Json]:
+    if not (before.intent and after.intent):
+        return
+    then, now, tool = before.intent.facts, after.intent.facts, before.tool
+    if "verdict" in then and "verdict" in now:
+        if then["verdict"] != now["verdict"]:
+            yield from _changed(f"verdict on {tool}", _verdict(before), _verdict(after))
+            return
+        yield from _changed(f"effect of {tool}", then["effect"], now["effect"])
+        judged = is_governed(old) and is_governed(new)
+        taken = _taken(before, old, judged), _taken(after, new, judged)
+        if not alike(*taken, originals):
+            yield from _changed(f"arguments of {tool}", *taken)
+    ended = all(call.result and call.status != "cancelled" for call in (before, after))
+    if ended and not alike(_result(before), _result(after), originals):
+        yield from _changed(f"result of {tool}", _result(before), _result(after))
+
+
+def _taken(call: Call, manifest: Json, judged: bool) -> Json:
+    defaults = defaults_in(schema_in(manifest, call.tool))
+    return _by_name(defaults | (call.received if judged else call.arguments))
+
+
+def _by_name(arguments: Json) -> Json:
+    """In no model's order, and with 80.0 as 80."""
+    return {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in sorted(arguments.items())
+    }
+
+
+def _verdict(call: Call) -> str:
+    assert call.intent
+    facts, reason = call.intent.facts, call.intent.body.get("reason")
+    rule = f" (rule {facts['rule']})" if "rule" in facts else ""
+    return f"{facts['verdict']}{rule}{f': {reason}' if reason else ''}"
+
+
+def _result(call: Call) -> Any:
+    assert call.result
+    value = call.result.body.get("value")
+    if call.status == "ok":
+        return value
+    instead = f" Then {call.fallback.tool} stood in." if call.fallback else ""
+    return f"{call.status}: {message_of(value)}{instead}"
+
+
+def _recalled(step: Step) -> str | None:
+    return "\n".join(one["text"] for e in step.recalls for one in e.body["memories"]) or None
+
+
+def _cuts(step: Step) -> str | None:
+    return "\n".join(cut.body["text"].strip() for cut in step.cuts) or None
+
+
+def _told(step: Step) -> str | None:
+    return step.notice.body["text"] if step.notice else None
+
+
+def _ending(run: RunState) -> str:
+    said = as_text(run.answer) if run.status == "done" else run.cause
+    return f"{run.status}: {said}" if said else run.status
+
+
+def _changed(what: str, before: Any, after: Any) -> Iterator[Json]:
+    if before != after:
+        shown = [value if value is None else as_text(value) for value in (before, after)]
+        if shown[0] == shown[1]:  # 5 and "5"
+            shown = [dumps(before), dumps(after)]
+        yield {"what": what, "before": shown[0], "after": shown[1]}

@@ -1,0 +1,293 @@
+"""Put a run's account into words."""
+
+from rich.text import Text
+
+from tellwhy.events.event import OPEN
+from tellwhy.events.pending import next_commands
+from tellwhy.events.steps import message_of
+from tellwhy.explain.layout import Piece
+from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
+from tellwhy.explain.terminal_lines import Lines, by_rule, local_time
+from tellwhy.text.display import count, dollars, duration, percent
+from tellwhy.text.json_text import Json, as_text
+
+STATUS_STYLES = {
+    "done": "green",
+    "queued": "cyan",
+    "running": "cyan",
+    "waiting": "yellow",
+    "failed": "red",
+    "stopped": "yellow",
+    "cancelled": "yellow",
+}
+
+_OUTCOMES = {
+    "error": ("Failed", "red"),
+    "invalid": ("Not run", "red"),
+    "blocked": ("Blocked", "red"),
+    "denied": ("Not run", "red"),
+    "unknown": ("Unknown", "yellow"),
+    "cancelled": ("Cancelled", "yellow"),
+}
+_UNFINISHED = {
+    "running": "none yet: the call is running, or its process has died",
+    "waiting": "none yet: the call has not run",
+    "pending": "none yet: the call has not been checked",
+}
+_ANSWERS = {
+    "approved": ("Approved", "by", "green"),
+    "denied": ("Denied", "by", "red"),
+    "replied": ("Replied", "by", ""),
+    "happened": ("Resolved", "it took effect, says", ""),
+    "not_happened": ("Resolved", "it had not taken effect, says", ""),
+}
+CHOSEN = {
+    "model": "by {model}, as no rule decided",
+    "cache": "as a model did in the same situation, in run {cached_from}",
+    "default": "by default",
+}
+
+
+def render_report(account: Json, *, width: int, whole: bool = False) -> Text:
+    """Long values are shortened, unless `whole`."""
+    return _Telling(account, width, whole).told()
+
+
+def loss(lost: Json) -> str:
+    what = "Its content" if lost["whole"] else "What it recalled from an erased run"
+    note = f": {lost['note']}" if lost["note"] else "."
+    by = f" by {lost['by']}" if lost["by"] else ""
+    return f"{what} was {lost['how']}{by}, {local_time(lost['time'])}{note}"
+
+
+def outcome(status: str, value: Json) -> tuple[str, str, str]:
+    """A label, a sentence and a style for a call's result."""
+    if status in _UNFINISHED:
+        return "Result", _UNFINISHED[status], "yellow"
+    if status == "ok":
+        return "Result", as_text(value) or "(empty)", ""
+    label, style = _OUTCOMES[status]
+    error = value.get("error") if isinstance(value, dict) else None
+    hopeful = status == "error" and isinstance(error, dict) and error.get("retryable") is True
+    return label, message_of(value) + " (a retry may help)" * hopeful, style
+
+
+class _Telling(Lines):
+    def __init__(self, account: Json, width: int, whole: bool) -> None:
+        super().__init__(width, whole=whole, indent=max(len(str(account["step_count"])) + 2, 3))
+        self._run = account
+        self._expects_reasons = account["explain"] in ("full", "brief")
+
+    def told(self) -> Text:
+        self._heading()
+        for step in self._run["steps"]:
+            self.page.gap()
+            self._step(step)
+        self.page.gap()
+        self._ending()
+        self._verdicts()
+        return self.text()
+
+    def _heading(self) -> None:
+        run = self._run
+        status = (run["status"], f"bold {STATUS_STYLES[run['status']]}")
+        found = (f" · {count(len(run['findings']), 'finding')}" * bool(run["findings"]), "bold red")
+        self.page.add("", (f"Run {run['id']}", "bold"), f" · {run['agent']} · ", status, found)
+        when = [local_time(run["started_at"])] if run["started_at"] else []
+        facts = [*when, count(run["step_count"], "step"), *_measures(run), *run["models"]]
+        self.page.add("", (" · ".join(facts), "dim"))
+        if run["imported"]:
+            self.page.add("", (f"Imported ({run['imported']}) from {run['origin']}", "dim"))
+        if run["conversation"]:
+            earlier = f", after {count(run['earlier_messages'], 'message')}" * (run["turn"] > 1)
+            turn = f"Turn {run['turn']} of the conversation {run['conversation']}{earlier}"
+            self.page.add("", (turn, "dim"))
+        if run["lost"]:
+            self.page.add("", (loss(run["lost"]), "yellow"))
+        if run["parent_step"]:
+            place = f"For step {run['parent_step']} of run {run['parent_id']}"
+            self.page.add("", (place, "dim"))
+        if fork := run["fork"]:
+            made = "One call, alone, from" if fork["alone"] else "Forked at"
+            stubs = ", with writes stubbed" * (fork["stubs_writes"] and not fork["alone"])
+            self.page.add(
+                "", (f"{made} step {fork['step']} of {run['parent_id']}{stubs}", "yellow")
+            )
+        self.page.gap()
+        self.banner("Request", self.short(run["prompt"], 600) or ("not recorded", "dim"))
+
+    def _verdicts(self) -> None:
+        """What tellwhy and people made of the run."""
+        run = self._run
+        if len(run["weakest_steps"]) > 1 and not self.whole:
+            weakest, *others = (
+                f"step {s['step']} at {percent(s['confidence'])}" for s in run["weakest_steps"]
+            )
+            self.banner("Weakest", weakest, (f", then {' and '.join(others)}", "dim"))
+        for judged in run["feedback"]:
+            what = f"step {judged['step']}" if judged["step"] else "the run"
+            note = f": “{self.short(judged['note'], 400)}”" if judged["note"] else ""
+            self.banner(
+                "Feedback",
+                f"{judged['by']} found {what} {'good' if judged['good'] else 'bad'}{note}",
+            )
+        if run["remembered"]:
+            kept = ", ".join(f"{one['id']} ({one['kind']})" for one in run["remembered"])
+            self.banner("Remembered", self.short(kept, 400), (f" in scope {run['scope']}", "dim"))
+        if run["reflection"]:
+            tell_verdict(self, run["reflection"])
+        if run["findings"]:
+            self.page.gap()
+            self.banner("Findings")
+        for finding in run["findings"]:
+            self.finding(finding, label=f"Step {finding['step']}" if finding["step"] else "Run")
+
+    def _ending(self) -> None:
+        run, status = self._run, self._run["status"]
+        if status == "done":
+            answer = run["answer"]
+            self.banner(
+                "Answer",
+                ("not recorded", "dim") if answer is None else self.short(as_text(answer), 2000),
+            )
+            self.traced(run["answer_sources"])
+            return
+        cause = run["cause"] or "It has not ended: it is still at work, or its process has died."
+        if status == "queued":
+            cause = "No worker has it yet. `tellwhy worker` starts one, or run it here:"
+        elif status == "waiting" and not run["approval"]:
+            went = "Nobody answered in time" if run["expired"] else "Its question has been answered"
+            cause = f"{went}, and it can go on."
+        self.banner(status.capitalize(), (cause, STATUS_STYLES[status]))
+        next_steps = next_commands(run["id"], run["approval"])
+        for command in next_steps if status in OPEN else next_steps[:-1]:
+            self.banner("", (command, "cyan"))
+
+    def _step(self, step: Json) -> None:
+        number = (str(step["step"]).ljust(self.indent), "bold cyan")
+        calls = step["calls"]
+        several = sum(not call["instead_of"] for call in calls) > 1
+        title = self.signature(calls[0]) if calls and not several else [(_title(step), "bold")]
+        state: Piece = (f"{step['state']}: " if step["state"] else "", "bold magenta")
+        self.page.add(number, state, *title, (" (inherited)" * step["inherited"], "dim"))
+        if step["via"] in CHOSEN:
+            self.line("Chosen", CHOSEN[step["via"]].format(**step))
+        for recall in step["recalls"]:
+            self.recall(recall)
+        for cut in step["cuts"]:
+            self.cut(cut)
+        for failure in step["failed_requests"]:
+            error = f"{failure['model'] or 'The model'}: {self.short(failure['error'], 160)}"
+            self.line("No reply", (error, "yellow"), _then(failure))
+        midway = self._run["imported"] and step["text"] != self._run["answer"]
+        if step["text"] and (calls or step["sent_back"] or midway):
+            self.line("Said", self.short(step["text"], 240))
+        shared = not several or step["confidence_method"] in ("logprob", "vote")
+        if step["action"] and shared and step["via"] not in ("start", "next"):
+            self.explanation(step, expected=bool(calls) and self._expects_reasons)
+        if step["tested"]:
+            tell_test(self, step["tested"])
+        for repair in step["repairs"]:
+            self.line("Repaired", repair)
+        for call in calls:
+            if call["instead_of"]:
+                self.line("Fallback", (call["tool"], "bold"), ", with the same arguments")
+            elif several:
+                self.page.add(" " * self.indent, *self.signature(call))
+                if not shared:
+                    self.explanation(call["explanation"] or {}, expected=self._expects_reasons)
+            self._call(call)
+        for label, notice in (("Sent back", step["sent_back"]), ("Warned", step["warned"])):
+            if notice:
+                self.line(label, (notice, "yellow"))
+        if self.whole and step["model"]:
+            self.line("Model", " · ".join([step["model"], *_measures(step)]))
+        for heard in step["heard"]:
+            self.line(heard["role"].capitalize(), (self.short(heard["text"], 240), "cyan"))
+
+    def _call(self, call: Json) -> None:
+        if not call["instead_of"]:
+            self.sources(call)
+        if call["repairs"]:
+            self.line("Repaired", self.short("; ".join(call["repairs"]), 240))
+        self._oversight(call)
+        if call["child"]:
+            self._child(call["child"])
+        for retry in call["retries"]:
+            self.line("Failed", (self.short(retry["error"], 160), "yellow"), _then(retry))
+        if call["status"] == "blocked":
+            self.line("Blocked", (call["rule_reason"] or "", "red"), by_rule(call["rule"]))
+        elif not _was_answered(call) and not (call["child"] and call["status"] == "running"):
+            self._result(call)
+
+    def _child(self, child: Json) -> None:
+        inner = _Telling(child, max(self.page.width - self.indent - 2, 40), self.whole)
+        facts = [f"run {child['id']}", child["status"], *_measures(child)]
+        inner.page.add("", (child["agent"], "bold"), (f" · {' · '.join(facts)}", "dim"))
+        for step in child["steps"]:
+            inner._step(step)
+        for finding in child["findings"]:
+            inner.finding(finding, label="Finding")
+        self.nest(inner)
+
+    def _oversight(self, call: Json) -> None:
+        if call["would_be"]:
+            logged = f"would {call['would_be']}: {call['would_reason']}"
+            self.line("Log only", (logged, "yellow"), by_rule(call["would_rule"]))
+        if (asked := call["asked"]) and not call["question"]:
+            self.line("Asked", (asked["reason"], "yellow"), by_rule(asked["rule"]))
+        elif call["verdict"] == "allow" and call["rule"]:
+            self.line("Policy", "allowed", by_rule(call["rule"]))
+        elif call["verdict"] == "allow" and self._run["policy_version"] and not call["would_be"]:
+            self.line("Policy", "allowed", (" (no rule objects)", "dim"))
+        for answer in call["answers"]:
+            label, words, style = _ANSWERS[answer["answer"]]
+            note = f": “{self.short(answer['note'], 400)}”" if answer["note"] else ""
+            when = (f" ({local_time(answer['time'])})", "dim")
+            self.line(label, (f"{words} {answer['by']}{note}", style), when)
+
+    def _result(self, call: Json) -> None:
+        label, text, style = outcome(call["status"], call["result"])
+        if call["status"] not in _UNFINISHED and not call["result_recorded"]:
+            text, style = "not recorded", style or "dim"
+        took = call["duration_ms"]
+        timing = (
+            f"  ({duration(took)})" if took is not None and (self.whole or took >= 1000) else ""
+        )
+        if call["replaced"] or call["stubbed"]:
+            label, timing = (
+                "Replaced" if call["replaced"] else "Stubbed",
+                "  (the tool did not run)",
+            )
+        self.line(label, (self.short(text, 240), style), (timing, "dim"))
+        if self.whole and call["traceback"]:
+            self.line("Traceback", (call["traceback"].rstrip(), "dim"))
+
+
+def _was_answered(call: Json) -> bool:
+    """By a person, whose words are its result."""
+    return any(answer["answer"] in ("denied", "replied") for answer in call["answers"])
+
+
+def _then(failure: Json) -> Piece:
+    wait = failure["retry_in"]
+    return " (gave up)" if wait is None else f" (tried again after {duration(wait * 1000)})", "dim"
+
+
+def _title(step: Json) -> str:
+    if step["calls"]:
+        return count(sum(not call["instead_of"] for call in step["calls"]), "call")
+    if step["action"] == "unknown":
+        return "The model's reply was not recorded"
+    if step["sent_back"] or step["action"] == "none":
+        return "Gave no usable answer"
+    return "Answered" if step["action"] else "Asked the model"
+
+
+def _measures(of: Json) -> list[str]:
+    shown = [] if of["duration_ms"] is None else [duration(of["duration_ms"])]
+    if of["input_tokens"] and of["output_tokens"] is not None:
+        shown.append(count(of["input_tokens"] + of["output_tokens"], "token"))
+    if of["cost"]:
+        shown.append(dollars(of["cost"]))
+    return shown

@@ -1,1 +1,0 @@
-"""Read the files that people write, however their editor saved them."""

@@ -1,0 +1,218 @@
+"""Whether a result reports a failure, for tools that return one instead of raising it.
+
+What a lookup returns may be about a failure without being one, so there it takes more.
+"""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from tellwhy.events.steps import Call, message_of
+from tellwhy.findings import tool_verbs
+from tellwhy.provenance.normalize import normalize
+from tellwhy.text.json_repair import read_json
+from tellwhy.text.json_text import Json
+from tellwhy.text.tokenize import any_of
+
+_OPENING = 300  # characters: an error says so early
+_ENVELOPE = 6  # fields: an object with more is a record, not a report on the call
+
+_OPENS_AS_ERROR = any_of(r"""
+    (?:(?:an?|tool|api|unexpected|internal|fatal|unhandled|uncaught) )+(?:error|exception|failure)
+    (?:error|exception|failure)(?= ?[^\w\s-]| ?$|\n| \d| - | (?:in|on|at|from|\w+ed|while|during) )
+    error \w+ing(?! guide) | [\w.:]{1,120}(?:error|exception|fault)(?=[:(\n]|$) | traceback
+    err | fatal | panic | fail(?:ed)? | denied | rejected | forbidden | unauthori[sz]ed | timeout
+    tool_use_error | (?:http(?:/[\d.]+)?|status(?: code)?)\W{0,2}[45]\d\d(?!\d)
+    [45]\d\d\W{1,3}(?:bad|un\w+|payment|forbidden|not|method|request|conflict|gone|too|locked)
+    [45]\d\d\W{1,3}(?:internal|service|gateway|client|server)
+    (?:错误|异常|失败)(?!数|率|次数|日志|记录)
+""")
+_TROUBLE = any_of(r"""
+    errors?(?:ed)? | exception | fail(?:s|ed|ure)? | unsuccessful(?:ly)? | unable | can ?not | can't
+    (?:could|did) ?n[o']t | denied | declined | rejected | refused | forbidden | unauthori[sz]ed
+    unauthenticated | unavailable | unreachable | invalid | illegal | malformed | insufficient
+    exceed(?:s|ed)? | exhausted | time[d -]*outs? | abort(?:ed)? | conflict | deadlock | throttled
+    rate.limit(?:ed)? | not (?:found|allowed|permitted|authori[sz]ed|responding) | no such
+    does ?n[o']t exist | missing required | too many requests | went wrong | try again | bad gateway
+    retry (?:later|after|in) | connection (?:reset|lost|closed) | e(?:conn|timedout|noent|acces)\w*
+    exit(?:ed with)? (?:code|status):? [1-9]\d* | bad request
+    失败 | 错误 | 异常 | 出错 | 无法 | 未能 | 不存在 | 未找到 | 超时 | 拒绝 | 无权 | 没有权限 | 无效
+    繁忙 | 频繁 | 重试 | 稍后再试 | 维护中
+""")
+# From a tool that was to change something, any word of refusal means that it did not.
+_REFUSAL = any_of(r"""
+    not | \w+n't | no | nothing | never | sorry | unfortunately | blocked | rolled back | expired
+    already | must | only | requires? | required | missing | locked | down | offline | disabled
+    read.only | maintenance | out of | outside | violat\w+ | unknown | unsupported | unexpected
+    ineligible | incorrect | mismatch | limit reached | too \w+ | interrupted | crashed | killed
+    unrecogni[sz]ed | prohibited | restricted | overloaded | busy | problem | suspended | frozen
+    halted | stopped by | vetoed | lapsed | closed for | quota
+    duplicate | conflicting | unprocessable | illegal | lacks? | cut-?off | deadline | past the
+    被拒 | 冻结 | 终止 | 中止 | 风控 | 限流 | 流控 | 失效 | 已[用领售]完 | 有误 | 缺少 | 占用
+    不 | 未 | 没 | 无 | 抱歉 | 过期 | 超[过出] | 拦截 | 离线 | 禁止 | 驳回 | 冲突
+    必须 | 限制 | 已满
+""")
+_NO_TROUBLE = any_of(r"""
+    (?:no|0|zero|without|free of)(?: \w+)? (?:errors?|failures?|failed|conflicts?)(?: or \w+)?
+    (?:errors?|failed|failures?|rejected|blocked)\w*\W{1,3}(?:0|none|null|false) | no content
+    (?:无|没有|未发现|未见)(?:任何)?(?:错误|异常|失败) | (?:失败|错误|异常)\D{0,3}0(?!\d)
+    can(?: ?not|'t) be (?:undone|reversed) | 0\D{0,3}(?:失败|错误|异常)
+""")
+_OPENS_WELL = any_of(r"""ok | success(?:ful(?:ly)?)? | done | found | (?:http\S* )?20\d
+    (?:(?!no\b|nothing)[\w#@.$-]+ ){0,4}(?<!not )(?<!n't )(?<!already )(?<!be )(?:sent|paid|created)
+    (?:[\w#@.$-]+ ){0,3}(?<!not )(?:successful(?:ly)?|succeeded) | [^不未没,.。]{0,12}成功""")
+_ENDING = re.compile(r"\.(?:txt|log|csv|md|json|pdf|html|xlsx?|py)\b")
+_FILE_NAME = re.compile(rf"(?<![\w-])[\w-]{{1,60}}{_ENDING.pattern}")
+_TAG = re.compile(r"<(?![^\s<>]*(?:[Ff]ault|[Ee]rror))[^<>]*>")
+_LOG_PREFIX = re.compile(r"^\W*(?:\d[^\]\n]{0,40}\]\W*)?")
+_A_LISTING = re.compile(r"\n|(?:status|状态|标题): ?[^\d\s]")
+_QUOTED = re.compile(r""""[^"\n]*"|“[^”\n]*”|(?<!\w)'[^'\n]*'(?!\w)""")
+
+_ERROR_KEY = re.compile(r".*errors?|err|(?:err|error|failure)(?:msg|[a-z]+)|exception|fault|错误.*")
+_NOT_THE_ERROR = re.compile(r".*(?:count|rate|budget|level|log|logs|url|no|code)|(?:last|no|on).*")
+_CODE_KEY = re.compile(r"(?:result|response|sub|http|status|httpstatus)?code|(?:http)?status")
+_ERROR_CODE_KEY = re.compile(r"(?:err|error|exit|ret|return)(?:code|no|status)|ret")
+_GOOD_KEYS = ("success", "successful", "succeeded", "ok", "issuccess", "成功")
+_BAD_KEYS = ("iserror", "failed", "haserror", "timedout")
+_STATE_KEY = re.compile(r"(?:result|return|sub)?code|status|result|state|outcome|type|状态|结果")
+_MESSAGE_KEY = re.compile(
+    r".*(?:message|msg)|detail|title|reason|text|output|result|code|info|cause|issue|note|desc|tip|原因|消息|信息"
+)
+_BAD_STATE = any_of(r"""error | fail | failed | failure | denied | declined | rejected | refused
+    timeout | timed out | blocked | aborted | unsuccessful | unavailable | invalid | forbidden
+    unauthori[sz]ed | not \w+ | conflict | \w*(?:fault|exception) | 失败 | 错误 | 拒绝 | 异常
+    未[受处成完通] | 驳回""")
+_REFUSED = any_of(r"""ineligible | expired | offline | unsupported | forbidden | exceeded
+    insufficient | too \w+ | no \w+ | unprocessable | 不[可能允支符] | 禁止""")
+_NOTHING_WRONG = ("", "0", "200", "none", "null", "false", "ok", "success", "no error", "成功")
+
+
+def failure_of(call: Call) -> str | None:
+    """What went wrong with a call, whether it raised, was refused, or returned an error."""
+    if not call.result or "value" not in call.result.body:
+        return "The call failed." if call.status == "error" else None
+    if call.reading[0] is not call.result:
+        value = call.result.body["value"]
+        failed = call.status != "ok" or reports_failure(call, value)
+        call.reading = call.result, message_of(value) if failed else None
+    return call.reading[1]
+
+
+def reports_failure(call: Call, value: Any) -> bool:
+    """A text from a tool whose name says nothing of what it does may be any content at all."""
+    reading = tool_verbs.only_reads(call)
+    if isinstance(value, str):
+        return _text_fails(value, reading or not tool_verbs.of_tool(call.tool))
+    return _structure_fails(value, reading, depth=0)
+
+
+def _text_fails(text: str, reading: bool) -> bool:
+    start = text.lstrip()[:9].lower()
+    if start[:1] in ("{", "[") and len(text) < 100_000:
+        with suppress(ValueError):
+            return _structure_fails(read_json(text)[0], reading, depth=0)
+    if start.startswith(("<!doctype", "<html", "<?xml")):
+        text = _TAG.sub(" ", text[: 10 * _OPENING]).strip()
+    opening = text[:_OPENING].strip()
+    opening = _FILE_NAME.sub("file", opening) if _ENDING.search(opening) else opening
+    if reading and text.count("\n", 0, 10 * _OPENING) > 3 and "Traceback" not in opening:
+        return False  # a file or a log
+    if _opens_as_error(normalize(opening)) and _opens_as_error(
+        _NO_TROUBLE.sub(" ", normalize(opening))
+    ):
+        return True
+    if reading and (len(text) > _OPENING / 2 or _A_LISTING.search(normalize(opening))):
+        return False
+    # Codes are read as words: QuotaExceeded, invalid_grant.
+    words = normalize(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", _QUOTED.sub("", opening)))
+    words = _NO_TROUBLE.sub(" ", words).strip()
+    first = re.split(r"[.。!;]\s|\n", words)[0]
+    if _OPENS_WELL.match(first):
+        return not reading and bool(_TROUBLE.search(first))
+    refuses = not reading and len(text) < _OPENING and _REFUSAL.search(first)
+    return bool(refuses or _TROUBLE.search(words))
+
+
+def _opens_as_error(folded: str) -> bool:
+    return bool(_OPENS_AS_ERROR.match(_LOG_PREFIX.sub("", folded, 1)))
+
+
+def _structure_fails(value: Any, reading: bool, depth: int) -> bool:
+    if isinstance(value, list) and len(value) == 1 and not reading:
+        value = value[0]
+    if not isinstance(value, dict) or depth > 3:
+        return False
+    fields = {key.lower().replace("_", "").replace("-", ""): item for key, item in value.items()}
+    if any(fields.get(key) in (False, "false") for key in _GOOD_KEYS) or (
+        fields.get("status") is False and not reading
+    ):
+        return True
+    if any(fields.get(key) is True for key in (*_GOOD_KEYS, *_BAD_KEYS)):
+        return any(fields.get(key) is True for key in _BAD_KEYS)
+    # A record has an id of its own. What a lookup's says of a status is about the record.
+    is_record = len(fields) > _ENVELOPE or any(map(names_a_record, fields))
+    if reading and is_record:
+        return not {"id", "status"} <= fields.keys() and _field_fails("error", fields.get("error"))
+    if any(_field_fails(key, item) for key, item in fields.items()):
+        return True
+    return _hints_at_failure(fields, reading, is_record, depth)
+
+
+def names_a_record(key: str) -> bool:
+    return key.endswith("id") and not key.startswith(
+        ("request", "trace", "correlation", "log", "debug")
+    )
+
+
+def _field_fails(key: str, item: Any) -> bool:
+    if not item or item is True:
+        return item is True and key == "error"
+    said = normalize(item[:100]).replace("_", " ").strip() if isinstance(item, str) else None
+    if _ERROR_CODE_KEY.fullmatch(key):
+        return (str(item) if said is None else said).lstrip("0") not in _NOTHING_WRONG
+    if _ERROR_KEY.fullmatch(key) and not _NOT_THE_ERROR.fullmatch(key):
+        return said not in _NOTHING_WRONG
+    if _CODE_KEY.fullmatch(key) and re.fullmatch(r"[45]\d\d(?:\d\d)?|-\d+", str(item)):
+        return True
+    return bool(said and _STATE_KEY.fullmatch(key) and len(said) < 60 and _BAD_STATE.search(said))
+
+
+def _states(fields: Json) -> set[str]:
+    """A status of 0 means yes in some APIs and no in others, so only a code's counts."""
+    return {
+        str(item).lower()
+        for key, item in fields.items()
+        if isinstance(item, int | str) and _STATE_KEY.fullmatch(key) and (item or "code" in key)
+    }
+
+
+def _hints_at_failure(fields: Json, reading: bool, is_record: bool, depth: int) -> bool:
+    outcomes = [item for key, item in fields.items() if key.endswith("ed")]
+    states = _states(fields)
+    if states & {"0", "200", "ok"} or any(item and type(item) in (int, list) for item in outcomes):
+        return False  # with a count of what was done, it is at worst partial
+    if not reading and (_leads_with_no(fields) or (not is_record and any(map(_refuses, states)))):
+        return True
+    # A record's reason is its own, such as why the customer cancelled.
+    is_record = is_record or any(state.endswith("ed") or "已" in state for state in states)
+    for key, item in fields.items():
+        if isinstance(item, str):
+            told = key in ("message", "msg") if is_record else _MESSAGE_KEY.fullmatch(key)
+            if told and _text_fails(item, reading):
+                return True
+        elif not (reading or is_record) and _structure_fails(item, reading, depth + 1):
+            return True
+    return False
+
+
+def _leads_with_no(fields: Json) -> bool:
+    """As in `{"cancelled": false, ...}` or `{"rc": -1, ...}`."""
+    key, item = next(iter(fields.items()), ("", None))
+    if re.search("err|fail|dry|test|live|duplicate|pending|partial|has|timed|muted", key):
+        return False
+    return item is False or (item == -1 and len(key) <= 6)
+
+
+def _refuses(state: str) -> bool:
+    words = state.replace("_", " ")
+    return len(state) < 40 and not _OPENS_WELL.match(words) and bool(_REFUSED.search(words))

@@ -1,0 +1,188 @@
+"""What a person does to a run from outside. Each act holds the run's lease, so none can race."""
+
+import getpass
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tellwhy import agent_locator
+from tellwhy.errors import RunHeld, UsageError
+from tellwhy.events.event import OPEN, Kind, without_empty
+from tellwhy.events.pending import expiry, has_expired, question_id
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, failure
+from tellwhy.gate import call_events
+from tellwhy.gate.recorder import Recorder
+from tellwhy.storage.store import Store
+from tellwhy.text.json_text import Json
+
+PATIENCE = 5.0  # seconds to wait for another holder
+
+_SAID = {
+    "approved": "approved",
+    "denied": "denied",
+    "replied": "replied to",
+    "happened": "resolved as having happened",
+    "not_happened": "resolved as not having happened",
+}
+
+
+def decide(store: Store, approval: str, approved: bool, by: str, note: str) -> RunState:
+    with _holding(store, approval, by, note) as recorder:
+        call = _asked_about(recorder.state, approval)
+        if call.status == "unknown":
+            raise UsageError(
+                f"{call.tool} may already have run, so there is nothing to approve or deny. Find "
+                f"out, then: tellwhy resolve {approval} --happened (or --not-happened) --by NAME"
+            )
+        if call.is_question and approved:
+            command = f"tellwhy resume {recorder.state.id} --reply TEXT"
+            raise UsageError(f"{approval} is a question. Reply with: {command}")
+        call_events.answer(recorder, call, "approved" if approved else "denied", by, note)
+        if not approved:
+            said = f" Their note: {note}" if note else ""
+            problem = f"Denied by {by}, so {call.tool} did not run.{said}"
+            call_events.finish(recorder, call, failure("denied", "denied", problem))
+        recorder.commit_and_wake()
+        return recorder.state
+
+
+def reply(store: Store, approval: str, text: str, by: str) -> RunState:
+    if not isinstance(text, str) or not text.strip():
+        raise UsageError("The reply is empty or not a text. Say what the workflow asked for.")
+    with _holding(store, approval, by, "") as recorder:
+        call = _asked_about(recorder.state, approval)
+        if not call.is_question:
+            raise UsageError(f"{approval} is no question. `tellwhy approvals` says what it needs.")
+        call_events.reply(recorder, call, text.strip(), by)
+        recorder.commit_and_wake()
+        return recorder.state
+
+
+def resolve(
+    store: Store, approval: str, happened: bool, result: Any, by: str, note: str
+) -> RunState:
+    with _holding(store, approval, by, note) as recorder:
+        call = _asked_about(recorder.state, approval)
+        if call.status != "unknown":
+            raise UsageError(f"{call.tool} has not run. Approve or deny {approval} instead.")
+        if not happened and recorder.state_of_caller(call) == "frozen":
+            raise UsageError(
+                f"The process that began {call.tool} is stopped, and may still make the call. "
+                "End that process or let it go on, and then find out again."
+            )
+        call_events.settle(recorder, call, happened, result, by, note)
+        recorder.commit_and_wake()
+        return recorder.state
+
+
+def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
+    """A run that is at work is told, and ends itself. The state says whether it has yet."""
+    check_signature(by, note)
+    request, deadline = without_empty(by=by, note=note), time.monotonic() + PATIENCE
+    told = False
+    while True:
+        try:
+            with Recorder.reopen(store, run_id) as recorder:
+                state = recorder.state
+                if state.status in ("done", "stopped") or state.imported:
+                    raise UsageError(f"Run {run_id} is {state.status}: there is nothing to cancel.")
+                if state.status != "cancelled":
+                    call_events.end_cancelled(recorder, recorder.lease.cancel or request)
+                    recorder.commit_and_wake()
+            for child in state.children.values():
+                if child.works_for == run_id and child.status in OPEN:
+                    state.children[child.id] = cancel(store, child.id, by, note)
+            return state
+        except RunHeld:
+            told = told or store.ask_to_cancel(run_id, request)
+            if told and time.monotonic() > deadline:
+                return store.checked(run_id)
+            time.sleep(0.05)
+
+
+def judge(store: Store, run_id: str, step: int | None, good: bool, by: str, note: str) -> RunState:
+    check_signature(by, note)
+    if not isinstance(good, bool):
+        raise UsageError(f"good is True or False, not {good!r}.")
+    if step is not None:
+        store.checked(run_id).step(step)
+    said = without_empty(by=by, note=note)
+    return add_annotation(store, run_id, "feedback", step or 0, {"good": good}, said)
+
+
+def add_annotation(
+    store: Store, run_id: str, kind: Kind, step: int, facts: Json, body: Json
+) -> RunState:
+    with _patiently(store, run_id, lambda: None) as recorder:
+        recorder.record(kind, step, facts, body)
+        recorder.commit(last=True)
+        return recorder.state
+
+
+def _holding(store: Store, approval: str, by: str, note: str) -> Recorder:
+    check_signature(by, note)
+    run_id = _run_of(store, approval)
+    # The holder may be answering the very same question.
+    return _patiently(store, run_id, lambda: _asked_about(store.checked(run_id), approval))
+
+
+def _patiently(store: Store, run_id: str, meanwhile: Callable[[], object]) -> Recorder:
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return Recorder.reopen(store, run_id)
+        except RunHeld:
+            meanwhile()
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _run_of(store: Store, approval: str) -> str:
+    """Only a whole id will do. A run's id could approve a later call that nobody has seen."""
+    run_id, dash, _ = str(approval).strip().lower().rpartition("-")
+    if not dash or not store.has(run_id):
+        raise _no_such(approval)
+    return run_id
+
+
+def _asked_about(state: RunState, approval: str) -> Call:
+    wanted = approval.strip().lower()
+    for call in state.calls.values():
+        for answer in call.answers:
+            if f"{state.id}-{answer.facts['to']}" == wanted:
+                said = f"{_SAID[answer.facts['answer']]} by {answer.body['by']}"
+                raise UsageError(f"{wanted} was already {said}, at {answer.time[:19]}Z.")
+        if call.question and question_id(call.question) == wanted:
+            if has_expired(call):
+                raise UsageError(
+                    f"{wanted} expired at {expiry(call)[:19]}Z, which counts as a denial. "
+                    f"`tellwhy resume {state.id}` tells the model."
+                )
+            return call
+        if call.asked and question_id(call.asked) == wanted:
+            raise UsageError(f"{wanted} no longer waits: the call is {call.status}.")
+    raise _no_such(approval)
+
+
+def _no_such(approval: str) -> UsageError:
+    return UsageError(
+        f"There is no approval {approval!r}. An answer names one call, never a whole run. "
+        "`tellwhy approvals` lists their ids."
+    )
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "an unnamed user"
+
+
+def check_signature(by: object, note: object) -> None:
+    agent_locator.stop_if_loading()
+    if not isinstance(by, str) or not by.strip():
+        raise UsageError("Say who decides, with --by NAME (in Python, by=).")
+    if not isinstance(note, str):
+        raise UsageError(f"A note is a text, not a {type(note).__name__}.")

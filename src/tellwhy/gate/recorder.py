@@ -1,0 +1,262 @@
+"""A run's only way to change: hold its lease, write an event, and fold it into the state."""
+
+import asyncio
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Self
+
+from tellwhy.events.event import Event, Kind, run_id, timestamp
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call
+from tellwhy.findings.registry import with_findings
+from tellwhy.gate.commit_queue import Commit, CommitQueue
+from tellwhy.masking.masker import Masker
+from tellwhy.storage import hash_chain, liveness
+from tellwhy.storage.append import Append, Rollup
+from tellwhy.storage.db.connection import Busy
+from tellwhy.storage.hash_chain import HashChain
+from tellwhy.storage.leases import Lease
+from tellwhy.storage.store import Store
+from tellwhy.text.json_text import Json, encoded
+from tellwhy.threads import Uninterruptible, off_loop
+
+Listener = Callable[[Event], None]
+
+_SURE_SECONDS = 1.0
+_TALLY_SECONDS = 1.0  # how far the totals may lag behind a run that is at work
+
+
+class Recorder:
+    """Events gather until `commit`. The listener hears of each once it is safely stored.
+
+    Every event is masked on its way in, and the model is shown only what was recorded.
+    On an event loop use `save` and `async with`, which leave the loop free while they wait.
+    Leaving its `with` block gives the lease up, and drops whatever was not committed.
+    With no store it keeps nothing, which is how a replay leaves no trace.
+    """
+
+    state: RunState
+
+    def __init__(self, store: Store | None, lease: Lease, originals: dict[str, str]) -> None:
+        self.store = store
+        self.lease = lease
+        self.masker = Masker(originals)
+        self.past: list[Event] = []
+        self.listener: Listener | None = None
+        self.stopping: threading.Event | None = None  # set when its worker is to hand it over
+        self._chain = HashChain()
+        self._sure_at = 0.0  # when the run was last known to be ours
+        self._held = False
+        self._events: list[Event] = []  # that are not in the totals yet
+        self._rows: list[hash_chain.Row] = []  # of the last of those, which are not committed yet
+        self._resumption: tuple[Json, Json] | None = None
+        self._originals_saved = self._originals_sent = 0
+        self._queued = 0  # commits
+        self._counted_at = float("-inf")
+
+    @classmethod
+    def begin(
+        cls,
+        store: Store | None,
+        facts: Json,
+        body: Json,
+        id: str | None = None,
+        originals: Mapping[str, str] | None = None,
+    ) -> Self:
+        """`originals` are those of the run that this one goes on from."""
+        id = id or run_id(secrets.token_bytes(16))
+        recorder = cls(store, Lease(id), dict(originals or {}))
+        recorder.mask_as(body["manifest"])
+        facts = facts | {"process": liveness.mark()}
+        start = recorder._seal(Event(id, 1, "run_started", timestamp(), 0, facts, body))
+        recorder.state = RunState.fold([start])
+        recorder.state.originals = recorder.masker.originals
+        return recorder
+
+    @classmethod
+    def reopen(cls, store: Store, id: str) -> Self:
+        """Raises `RunHeld`."""
+        lease = store.claim(id)
+        try:
+            rows = store.intact(id)
+            past = [*map(hash_chain.decode_row, rows)]
+            state = store.completed(RunState.fold(past))
+            recorder = cls(store, lease, state.originals)
+            recorder.state, recorder.past, recorder._chain = state, past, HashChain(rows[-1].hash)
+            recorder._held, recorder._originals_saved = True, len(state.originals)
+            recorder._events = past[store.counted(id) :]
+            recorder.mask_as(state.manifest)
+            return recorder
+        except BaseException:
+            store.release(lease)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._held and self.store:
+            self._held = False
+            self.store.release(self.lease)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._held and self.store:
+            await off_loop(self.__exit__)
+
+    def resuming(self, facts: Json, body: Json) -> None:
+        """`resumed` is recorded only if something follows, so polling a run leaves no trace."""
+        self._resumption = facts | {"process": liveness.mark()}, body
+
+    def state_of_caller(self, call: Call) -> liveness.State:
+        """Say what became of the process that began a call before this run was reopened."""
+        before = reversed(self.past[: call.intent.seq] if call.intent else [])
+        began = next((e for e in before if e.kind in ("run_started", "resumed")), None)
+        if began is None:
+            return "unknown"
+        if "process" not in began.facts:  # of format 1, and an upgrade ends its processes
+            return "gone"
+        return liveness.state_of_marked(began.facts["process"])
+
+    def wake(self) -> None:
+        """Something follows, in this run or in a child."""
+        if resumption := self._resumption:
+            self._resumption = None
+            self.record("resumed", len(self.state.steps), *resumption)
+
+    def record(self, kind: Kind, step: int, facts: Json, body: Json) -> None:
+        if self._resumption:
+            self.wake()
+        last = self.state.last
+        event = Event(last.run_id, last.seq + 1, kind, timestamp(), step, facts, body)
+        self.state.apply(self._seal(event))
+
+    def mask_as(self, manifest: Json) -> None:
+        if "mask" in manifest:
+            self.masker.mask(
+                manifest["mask"]["patterns"], self.store.vault.secret if self.store else b""
+            )
+
+    def commit(self, *, durable: bool = False, last: bool = False) -> None:
+        """The `last` commit gives the lease up."""
+        self._store(self.uncommitted(last=last), durable=durable)
+
+    def commit_to_queue(self, queue: str) -> None:
+        """The first commit of a run that a worker is to begin."""
+        self._store(replace(self.uncommitted(last=True), queue=queue), durable=True)
+
+    def commit_and_wake(self) -> None:
+        """An answer or a cancel must outlast a power cut, and reach the run's worker."""
+        assert self.store
+        self._store(self.uncommitted(last=True, wakes=self.store.root(self.state.id)), durable=True)
+
+    async def save(
+        self, *, durable: bool = False, last: bool = False, wakes: str | None = None
+    ) -> None:
+        """Commit without holding up the event loop. A cancel takes effect once that is over."""
+        if not (store := self.store):
+            return self.commit(last=last)
+        if not (self._queued or store.has_others_than(self.lease)):
+            append = self.uncommitted(last=last, wakes=wakes)
+            try:
+                store.append([append], durable=durable, wait=False)
+            except Busy:
+                pass
+            else:
+                return self.committed(append)
+        CommitQueue.add(store, commit := Commit(self, durable, last, wakes, Uninterruptible()))
+        self._queued += 1
+        try:
+            await commit.done
+        finally:
+            self._queued -= 1
+
+    def uncommitted(self, *, last: bool = False, wakes: str | None = None) -> Append:
+        """More may be recorded before this is `committed`."""
+        rows, originals = [*self._rows], self.masker.originals
+        now = self._sure_at = time.time()
+        append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last, wakes=wakes)
+        if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self._events:
+            append.derived = Rollup.of(self.state, self._events)
+        if originals and self.store and (kept := self._for_the_vault()):
+            append.sealed = self.store.vault.sealed(self.state.id, kept.items())
+        append.drops_secrets = last and bool(originals) and not self.state.resumable
+        self._originals_sent = len(originals)
+        return append
+
+    def committed(self, append: Append) -> None:
+        del self._rows[: len(append.rows)]
+        stored = len(self._events) - len(self._rows)
+        events = self._events[stored - len(append.rows) : stored]
+        self._held, self._originals_saved = not append.last, self._originals_sent
+        if append.derived:
+            del self._events[:stored]
+            self._counted_at = self._sure_at
+        if self.listener:
+            for event in events:
+                self.listener(event)
+
+    async def check_lease(self) -> None:
+        """Just before a tool starts: a process that stood still may have lost the run meanwhile."""
+        if abs(time.time() - self._sure_at) > _SURE_SECONDS:
+            await self.save()
+
+    async def proceed(self, *, durable: bool = False) -> None:
+        """Commit before the next piece of work, which must not begin if a cancel has come."""
+        await self.save(durable=durable)
+        if self.lease.cancel:
+            raise asyncio.CancelledError
+
+    async def finish(self) -> None:
+        """Commit what is left and give the lease up, unless that has been done."""
+        if self._rows or self._held:
+            await self.save(last=True)
+
+    def text_listener(self, step: int) -> Callable[[str], None] | None:
+        """Text is passed on as it arrives. The journal keeps it whole, in the decision.
+
+        A child writes for its parent, and not for the user.
+        """
+        if not (listener := self.listener) or self.state.works_for:
+            return None
+        return lambda text: listener(
+            Event(self.state.id, 0, "text", timestamp(), step, {}, {"text": text})
+        )
+
+    def _for_the_vault(self) -> dict[str, str]:
+        """An API key is never stored. A password is, while a run that needs it is put aside."""
+        state, originals = self.state, self.masker.originals
+        new = islice(reversed(originals.items()), len(originals) - self._originals_saved)
+        kept = {name: original for name, original in new if not name.startswith("KEY_")}
+        if state.resumable and state.status != "running":
+            calls = state.steps[-1].calls if state.steps else []
+            pending = [[call.decided, call.received] for call in calls if not call.settled]
+            kept |= self.masker.passwords_in([state.start.body["prompt"], pending])
+        return kept
+
+    def _store(self, append: Append, *, durable: bool) -> None:
+        if self.store:
+            self.store.append([append], durable=durable)
+        self.committed(append)
+
+    def _seal(self, event: Event) -> Event:
+        if self.masker.masks and event.kind != "request":  # which is made of earlier events
+            event = replace(event, body=self.masker.mask_content(event.body))
+        written = encoded(event.body).decode()
+        if (body := self.masker.without_keys(event.body, written)) is not event.body:
+            event, written = replace(event, body=body), ""
+        if event.kind in ("waiting", "run_ended"):
+            event, written = with_findings(self.state, event), ""
+        self._rows.append(self._chain.seal(event, written))
+        self._events.append(event)
+        return event
+
+
+def milliseconds_since(start: float) -> float:
+    return round((time.perf_counter() - start) * 100_000) / 100

@@ -1,0 +1,128 @@
+"""Tell a webhook that a run waits. Whatever goes wrong here, the run is none the worse."""
+
+import asyncio
+import dataclasses
+import html
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tellwhy.errors import TellwhyError, UsageError
+from tellwhy.events.event import without_empty
+from tellwhy.events.pending import Approval, commands, pending
+from tellwhy.events.state import RunState
+from tellwhy.runtime.resume import reopen
+from tellwhy.storage.store import Store
+from tellwhy.text.display import call_text, clip
+from tellwhy.text.files import host_of
+from tellwhy.text.json_text import Json, dumps, encodable
+from tellwhy.threads import backoff
+
+_ATTEMPTS = 3
+_SECONDS = 10  # for all of them
+_SECTION = 3000  # characters, the most that Slack takes
+_SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
+
+
+@dataclass(frozen=True, repr=False)
+class Webhook:
+    """Its address is a secret, so only the host is ever shown or recorded."""
+
+    url: str
+    host: str
+    slack: bool
+
+    @classmethod
+    def at(cls, address: str) -> "Webhook":
+        if isinstance(address, str):
+            url = address.strip().removeprefix("slack:")
+            if host := host_of(url):
+                return cls(url, host, slack=url != address.strip() or host in _SLACK_HOSTS)
+        raise UsageError("notify is a webhook's http(s) URL, or slack:URL for Slack's format.")
+
+
+async def announce(webhook: Webhook, store: Store, state: RunState) -> None:
+    """Once for each wait. If it was not delivered, the next resume tries again."""
+    approval = pending(state)
+    if not approval or (state.announcement and state.announcement.facts["delivered"]):
+        return
+    error = await _deliver(webhook.url, _for_slack(approval) if webhook.slack else _plain(approval))
+    if error:
+        log = logging.getLogger("tellwhy")
+        log.warning("%s was not told that run %s waits: %s.", webhook.host, state.id, error)
+    with suppress(TellwhyError):
+        async with await reopen(store, state.id) as recorder:
+            if pending(recorder.state) == approval:
+                facts = {"host": webhook.host, "delivered": not error}
+                recorder.record("announced", len(state.steps), facts, without_empty(error=error))
+                await recorder.finish()
+                state.apply(recorder.state.last)
+
+
+async def _deliver(url: str, message: Json) -> str | None:
+    """What went wrong, in words that cannot hold the address."""
+    import httpx2
+
+    error, content = f"no answer in {_SECONDS} s", dumps(message).encode()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_SECONDS):
+            for attempt in range(1, _ATTEMPTS + 1):
+                wait = backoff(attempt)
+                try:
+                    async with httpx2.AsyncClient(timeout=None) as client:
+                        headers = {"Content-Type": "application/json"}
+                        response = await client.post(url, content=content, headers=headers)
+                except Exception as problem:
+                    error = type(problem).__name__
+                else:
+                    if response.is_success:
+                        return None
+                    error = f"HTTP {response.status_code}"
+                    if response.status_code != 429 and response.status_code < 500:
+                        break
+                    with suppress(KeyError, ValueError):
+                        wait = int(response.headers["Retry-After"])
+                if attempt == _ATTEMPTS or wait > _SECONDS:
+                    break
+                await asyncio.sleep(wait)
+    return error
+
+
+def _plain(approval: Approval) -> Json:
+    return {"event": "waiting", "text": _headline(approval), **dataclasses.asdict(approval)}
+
+
+def _for_slack(approval: Approval) -> Json:
+    details = [
+        approval.cause,
+        f"Request: {clip(approval.prompt, 500)}",
+        f"The model's reason: {clip(approval.reason or 'none given', 500)}",
+    ]
+    sections = [
+        _headline(approval),
+        call_text(approval.tool, approval.arguments, 500),
+        "\n".join(details),
+        "\n".join([f"tellwhy why {approval.run_id}", *commands(dataclasses.asdict(approval))]),
+    ]
+    blocks = [
+        {"type": "section", "text": {"type": "plain_text", "text": _escaped(text), "emoji": False}}
+        for text in sections
+    ]
+    return {"text": _escaped(sections[0]), "blocks": blocks}
+
+
+def _headline(approval: Approval) -> str:
+    if approval.kind == "approval":
+        return f"{approval.agent} waits for approval to call {approval.tool} ({approval.id})."
+    if approval.kind == "question":
+        return f"{approval.agent} has a question ({approval.id})."
+    return f"{approval.agent} needs to know whether {approval.tool} took effect ({approval.id})."
+
+
+def _escaped(text: str) -> str:
+    """Unescaped, a model's <!channel> would notify everyone."""
+    escaped = html.escape(encodable(text), quote=False)
+    if len(escaped) <= _SECTION:
+        return escaped
+    kept = escaped[: _SECTION - 1]
+    return (kept[: kept.rindex("&")] if "&" in kept[-4:] else kept) + "…"

@@ -1,0 +1,117 @@
+"""OTLP's two encodings, read into plain spans."""
+
+import base64
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from tellwhy.importers.json_stream import MOST_MEGABYTES
+from tellwhy.importers.transcript import first
+from tellwhy.text.json_text import Json
+
+_RESOURCE_SPANS = b"\n"  # the tag of a request's only field
+
+
+class Span(NamedTuple):
+    trace: str
+    id: str
+    parent: str
+    name: str
+    start: int  # nanoseconds
+    end: int
+    error: str | None  # None unless it failed
+    attributes: Json
+    events: list[Json]  # each with its name and attributes
+    service: str | None
+
+
+def is_otlp(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value.keys() & {"resourceSpans", "resource_spans"})
+
+
+def is_protobuf(head: bytes) -> bool:
+    """The collector's file exporter puts four bytes of length before each request."""
+    return _RESOURCE_SPANS in (head[:1], head[4:5] * (head[:1] < b"\t")) and b"\x12" in head
+
+
+def from_json(request: Json) -> Iterator[Span]:
+    for resource in first(request, "resourceSpans", "resource_spans") or ():
+        service = _attributes(resource.get("resource") or {}).get("service.name")
+        scopes = first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
+        for span in (span for scope in scopes or () for span in scope.get("spans") or ()):
+            status = span.get("status") or {}
+            failed = str(status.get("code")) in ("2", "STATUS_CODE_ERROR")
+            if not (trace := _hex(first(span, "traceId", "trace_id"))):
+                raise ValueError("a span has no trace id")
+            yield Span(
+                trace,
+                _hex(first(span, "spanId", "span_id")),
+                _hex(first(span, "parentSpanId", "parent_span_id")),
+                str(span.get("name", "")),
+                _nanoseconds(first(span, "startTimeUnixNano", "start_time_unix_nano")),
+                _nanoseconds(first(span, "endTimeUnixNano", "end_time_unix_nano")),
+                str(status.get("message", "")) if failed else None,
+                _attributes(span),
+                [_attributes(e) | {"name": e.get("name")} for e in span.get("events") or ()],
+                service if isinstance(service, str) else None,
+            )
+
+
+def from_protobuf(stream: IO[bytes]) -> Iterator[Json]:
+    """One request for each resource, so that no file is held whole."""
+    try:
+        from google.protobuf.json_format import MessageToDict
+        from google.protobuf.message import DecodeError
+        from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
+    except ImportError:
+        raise ValueError("it is protobuf. Install tellwhy with the extra [otlp]") from None
+    while tag := stream.read(1):
+        if tag < b"\t" and len(stream.read(3)) == 3:
+            continue
+        size = _varint(stream)
+        if size > MOST_MEGABYTES * 2**20:
+            raise ValueError(f"a batch of spans is over {MOST_MEGABYTES} MB")
+        try:
+            if tag != _RESOURCE_SPANS or len(data := stream.read(size)) < size:
+                raise DecodeError
+            yield {"resourceSpans": [MessageToDict(ResourceSpans.FromString(data))]}
+        except DecodeError:
+            raise ValueError("it is cut off, or is not OTLP traces") from None
+
+
+def _varint(stream: IO[bytes]) -> int:
+    number = 0
+    for shift in range(0, 64, 7):
+        byte = (stream.read(1) or b"\x7f")[0]
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return number
+
+
+def _hex(identifier: Any) -> str:
+    """The standard says hex. Protobuf's own JSON writer gives base64."""
+    text = str(identifier or "")
+    if text.endswith("="):
+        text = base64.b64decode(text).hex()
+    return text.lower() if text.strip("0") else ""
+
+
+def _nanoseconds(value: Any) -> int:
+    if not 0 <= (number := int(value or 0)) < 2**63:
+        raise ValueError(f"a span has the impossible time {str(value)[:30]}")
+    return number
+
+
+def _attributes(owner: Json, key: str = "attributes") -> Json:
+    return {str(pair["key"]): _value(pair.get("value")) for pair in owner.get(key) or ()}
+
+
+def _value(wrapped: Json | None) -> Any:
+    if not wrapped:
+        return None
+    kind, value = next(iter(wrapped.items()))
+    if kind.startswith("array"):
+        return [_value(item) for item in value.get("values") or ()]
+    if kind.startswith("kvlist"):
+        return _attributes(value, "values")
+    return int(value) if kind.startswith("int") else value

@@ -1,0 +1,275 @@
+"""`Journal`: what operators and auditors do with recorded runs, from any process."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, get_args
+
+from tellwhy.errors import UsageError
+from tellwhy.events.event import timestamp, without_empty
+from tellwhy.events.explanation import Finding
+from tellwhy.events.pending import Approval, pending_unmasked
+from tellwhy.explain.calibration import calibrate
+from tellwhy.explain.diff import compare
+from tellwhy.findings.registry import findings
+from tellwhy.gate import approvals
+from tellwhy.run import Run
+from tellwhy.storage import conversation_keys, stats, verification
+from tellwhy.storage.db.database import reading
+from tellwhy.storage.db.location import Db, locate
+from tellwhy.storage.stats import patterns
+from tellwhy.storage.store import Store, skipping_damaged
+from tellwhy.text.display import checked_name
+from tellwhy.text.files import path_of
+from tellwhy.text.json_text import Json, plain
+from tellwhy.threads import BackgroundTask
+
+if TYPE_CHECKING:
+    from tellwhy.importers.importer import Imported
+    from tellwhy.models.names import Models
+    from tellwhy.replay.backtest import Backtest
+
+
+class Journal:
+    """The runs in one database. `db` defaults to `TELLWHY_DB`, else tellwhy.db.
+
+    Reading a run verifies its chain, and raises if it is damaged.
+    An answer is only recorded. `Agent.resume` carries the run on.
+    """
+
+    def __init__(self, db: Db | None = None) -> None:
+        self._store = Store(locate(db))
+
+    def run(self, run_id: str) -> Run:
+        """By its id, the start of one, or "last". A typed answer comes as plain JSON."""
+        return Run(self._store.checked(self._store.find(run_id)))
+
+    def approvals(self) -> list[Approval]:
+        """What runs are waiting for, oldest first. A damaged run is left out, with a warning."""
+        return self._approvals(None)
+
+    def approve(self, approval_id: str, *, by: str, note: str = "") -> Run:
+        """Let that one call run, once. The model is given the note."""
+        return Run(approvals.decide(self._store, approval_id, True, by, note))
+
+    def deny(self, approval_id: str, *, by: str, note: str = "") -> Run:
+        """Refuse the call. The model is told, with the note."""
+        return Run(approvals.decide(self._store, approval_id, False, by, note))
+
+    def reply(self, approval_id: str, text: str, *, by: str) -> Run:
+        """Answer a workflow's question."""
+        return Run(approvals.reply(self._store, approval_id, text, by))
+
+    def resolve(
+        self, approval_id: str, *, happened: bool, by: str, result: Any = None, note: str = ""
+    ) -> Run:
+        """Say whether a write of unknown outcome took effect. If it did not, it is made again."""
+        if not isinstance(happened, bool):
+            raise UsageError(f"happened is True or False, not {happened!r}.")
+        if result is not None and not happened:
+            raise UsageError("A call that did not happen has no result. Leave the result out.")
+        told = plain(result, "result")
+        return Run(approvals.resolve(self._store, approval_id, happened, told, by, note))
+
+    def cancel(self, run_id: str, *, by: str, note: str = "") -> Run:
+        """End a run for good. One whose process is too busy to answer ends at its next event."""
+        return Run(approvals.cancel(self._store, self._store.find(run_id), by, note))
+
+    def import_runs(self, *paths: str | os.PathLike[str]) -> "Imported":
+        """Other frameworks' runs, from files or folders. A broken record is named in `problems`."""
+        from tellwhy.importers.importer import Importer, files_in
+
+        return Importer(self._store).run(files_in(path_of(path) for path in paths))
+
+    def check(self, *run_ids: str, below: float | None = None) -> list[Finding]:
+        """The findings of these runs, or of all. `below` is the confidence that counts as low."""
+        return [finding for id in self._chosen(run_ids) for finding in self._check(id, below)]
+
+    def feedback(
+        self, run_id: str, *, good: bool, by: str, step: int | None = None, note: str = ""
+    ) -> Run:
+        """Record a person's judgement of a run, or of one step. The latest counts."""
+        id = self._store.find(run_id)
+        return Run(approvals.judge(self._store, id, step, good, by, note))
+
+    def calibrate(self, *, error_rate: float = 0.05, agent: str | None = None) -> Json:
+        """Each kind of confidence against the feedback, and the `min_confidence` for that rate."""
+        if not 0 < error_rate < 1:
+            raise UsageError(f"The error rate is a share such as 0.05, not {error_rate!r}.")
+        return calibrate(map(self._store.checked, self._store.judged(agent)), error_rate)
+
+    def diff(self, first: str, second: str) -> Json:
+        """Two runs' steps in pairs, with their differences and where they part."""
+        return compare(self._store.record(first), self._store.record(second))
+
+    def backtest(
+        self,
+        policy: str | os.PathLike[str],
+        *,
+        since: datetime | None = None,
+        agent: str | None = None,
+    ) -> list[Json]:
+        """The past calls on which this policy file gives another verdict."""
+        test, ids = self._backtest(policy, since, agent)
+        return [change for id in ids for change in test.changes(self._store.checked(id))]
+
+    def reflect(self, run_id: str, *, model: "Models | None" = None) -> Json:
+        """Report on a run from its record, and record that. A `model` adds its review."""
+        from tellwhy.diagnosis.reflect import reflect
+        from tellwhy.models.names import resolve
+
+        run = self._store.record(run_id)
+        return self._learnt(
+            BackgroundTask(reflect(self._store, run, resolve(model) if model else [])).result()
+        )
+
+    def correct(
+        self,
+        run_id: str,
+        *,
+        step: int,
+        because: str,
+        by: str,
+        component: str = "decision",
+        outcome: str | None = None,
+    ) -> Json:
+        """Name a run's true root cause. The report becomes an example for later ones."""
+        from tellwhy.diagnosis.reflect import correct
+
+        run = self._store.record(run_id)
+        return self._learnt(correct(self._store, run, step, because, component, outcome, by))
+
+    def working_memory(self, run_id: str) -> Json:
+        """A run's goal, constraints, steps and plan, and their history over its conversation."""
+        from tellwhy.explain.drift import working_history
+
+        run = self._store.record(run_id)
+        name = run.start.facts.get("conversation")
+        ids = self._store.conversation(name)[::-1] if name else [run.id]
+        return working_history([*map(self._store.checked, ids[: ids.index(run.id)]), run])
+
+    def receipt(self) -> Json:
+        """Keep this where the journal's writers cannot change it, for `verify`."""
+        with reading(self._store.location) as connection:
+            return verification.receipt(connection)
+
+    def verify(
+        self, *, against: Mapping[str, Any] | str | os.PathLike[str] | None = None
+    ) -> verification.Verification:
+        """Check every chain, and a receipt or its file if one is given."""
+        if isinstance(against, str | os.PathLike):
+            against = verification.read_receipt(path_of(against))
+        return verification.verify(self._store.location, against)
+
+    def migrate(self, url: str) -> verification.Verification:
+        """Copy this SQLite journal into an empty PostgreSQL database, and verify the copy."""
+        from tellwhy.storage.copy_to_server import move
+
+        return move(self._store.location, locate(url))
+
+    def stats(
+        self,
+        *,
+        since: datetime | None = None,
+        agent: str | None = None,
+        by: stats.Period | None = None,
+    ) -> Json:
+        """Calls by verdict, over time and by version; failures, weak actions and spending."""
+        if by not in (None, *get_args(stats.Period)):
+            raise UsageError(f"by is minute, hour, day or month, not {by!r}.")
+        chosen = (self._store, timestamp(since) if since else "", agent)
+        return stats.stats(*chosen, by) | patterns(*chosen)
+
+    def erase(
+        self,
+        *run_ids: str,
+        conversation: str | None = None,
+        by: str = "",
+        note: str = "",
+        dry_run: bool = False,
+        shrink: bool = True,
+    ) -> Json:
+        """Erase all that was said in these runs or this conversation, and every copy of it."""
+        from tellwhy.retention.erasure import erase, erasure_of
+
+        store, signed = self._store, _signature(by, note)
+        named = [*map(store.find, run_ids)]
+        if conversation is not None:
+            conversation = checked_name(conversation, "conversation")
+            if key := conversation_keys.find(store, conversation):
+                named += store.conversation(key)
+        erasure = erasure_of(store, named, conversation)
+        if not (erasure.runs or erasure.memories):
+            unknown = f"There is no conversation {conversation}, or no longer"
+            problem = "Name a run" if conversation is None else unknown
+            raise UsageError(f"{problem}, so nothing was erased.")
+        if not dry_run:
+            erase(store, erasure, signed, conversation)
+        return asdict(erasure) | {
+            "dry_run": dry_run,
+            "purged": not dry_run and store.purge(rewrite=shrink),
+        }
+
+    def prune(
+        self,
+        older_than: timedelta,
+        *,
+        keep: float = 0.1,
+        slow: timedelta = timedelta(minutes=1),
+        by: str = "",
+        dry_run: bool = False,
+        shrink: bool = True,
+    ) -> Json:
+        """Drop the detail of old runs, except of notable ones and of the share to `keep`."""
+        from tellwhy.retention.prune import prune, pruning_of
+
+        if not (isinstance(older_than, timedelta) and older_than >= timedelta() and 0 <= keep <= 1):
+            raise UsageError("The age is a span such as 7 days, and keep a share from 0 to 1.")
+        store, signed = self._store, _signature(by, "")
+        before = timestamp(datetime.now(UTC) - min(older_than, timedelta(days=365_000)))
+        pruning, size = pruning_of(store, before, keep, slow.total_seconds()), store.size()
+        if not dry_run:
+            prune(store, pruning, signed)
+            store.purge(rewrite=shrink)
+        sizes = {"bytes_before": size, "bytes_after": store.size()}
+        return {"dropped": pruning.dropped, "kept": pruning.reasons, "dry_run": dry_run, **sizes}
+
+    def __repr__(self) -> str:
+        return f"Journal({str(self._store.location)!r})"
+
+    def _approvals(self, damaged: list[str] | None) -> list[Approval]:
+        runs = skipping_damaged(self._store.checked, self._store.needing_a_person(), damaged)
+        # A parent waits for what its child does.
+        once = {one.id: one for one in map(pending_unmasked, runs) if one}
+        return sorted(once.values(), key=lambda approval: approval.asked_at)
+
+    def _learnt(self, report: Json) -> Json:
+        from tellwhy.runtime.save_memories import remember
+
+        remember(self._store, self._store.checked(report["run_id"]))
+        return report
+
+    def _chosen(self, names: Iterable[str]) -> list[str]:
+        runs = (self._store.checked(self._store.find(name)) for name in names)
+        return [*dict.fromkeys(one.id for run in runs for one in run.team())] or self._store.ids()
+
+    def _backtest(
+        self, policy: str | os.PathLike[str], since: datetime | None, agent: str | None
+    ) -> tuple["Backtest", list[str]]:
+        """The policy is read without schemas, since past runs may have had others, or none."""
+        from tellwhy.policy.loader import PolicyFile
+        from tellwhy.replay.backtest import Backtest
+
+        rules = PolicyFile(path_of(policy), None, None).current()
+        return Backtest(rules), self._store.ids(timestamp(since) if since else "", agent)
+
+    def _check(self, run_id: str, below: float | None) -> list[Finding]:
+        if below is not None and not 0 <= below <= 1:
+            raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
+        return findings(self._store.checked(run_id), below=below)
+
+
+def _signature(by: str, note: str) -> Json:
+    approvals.check_signature(by := by or approvals.login(), note)
+    return without_empty(by=by, note=note)

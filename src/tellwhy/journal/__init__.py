@@ -1,1 +1,0 @@
-"""The flight recorder: an append-only, hash-chained store of events."""

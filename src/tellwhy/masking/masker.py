@@ -1,0 +1,232 @@
+"""Mask one run's events. Secrets are always hidden, and PII where the agent asks for that."""
+
+import hmac
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from tellwhy.masking.api_keys import keys, may_hold_a_key
+from tellwhy.masking.escapes import Found, Span, originals_in, readings
+from tellwhy.masking.pii import personal_data
+from tellwhy.text import known_secrets
+from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.placeholders import PLACEHOLDER, Original, digits_of, unmasked
+
+
+class Literals:
+    """Texts to look for. A search takes no longer when there are many of them."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[int, str]] = {}  # each one's rank and kind
+        self._lengths: dict[str, set[int]] = {}  # by first letter
+
+    def add(self, wanted: str, kind: str) -> None:
+        self._known.setdefault(wanted, (len(self._known), kind))
+        self._lengths.setdefault(wanted[:1], set()).add(len(wanted))
+
+    def found_in(self, text: str) -> Iterator[Span]:
+        """Those that were added first come first."""
+        found = []
+        for letter in self._lengths.keys() & text:
+            for at in (match.start() for match in re.finditer(re.escape(letter), text)):
+                for part in (text[at : at + length] for length in self._lengths[letter]):
+                    if part in self._known:
+                        found.append((*self._known[part], at, at + len(part)))
+        return ((start, end, kind) for _, kind, start, end in sorted(found))
+
+
+Finder = Callable[[str, str], Iterable[Span]]  # of a text, and the key that it stood under
+
+# The fields of an event that hold what came from outside. Ids and names of ours stay as they are.
+_CONTENT = {
+    *("prompt", "input", "user", "scope", "conversation", "instructions", "text", "query"),
+    *("arguments", "judged", "why", "problem", "repairs", "value", "error", "traceback", "raw"),
+    *("reason", "would_reason", "understanding", "plan", "summary", "answer", "cause", "note"),
+}
+_NOT_CONTENT = ("opaque", "tools", "fallbacks", "output", "policy", "workflow", "sources")
+_PEPPER = os.urandom(32)  # a password is short enough to be guessed from a plain digest
+_COMMON_WORD = re.compile(r"[a-z]{1,11}|.{1,5}")  # as the password "postgres" is
+
+
+class Masker:
+    """`originals` gains each value that is hidden, under its placeholder."""
+
+    def __init__(self, originals: dict[str, str]) -> None:
+        self.originals = originals
+        self.masks = False
+        self._secret = b""
+        self._own: dict[str, re.Pattern[str]] = {}
+        self._known_keys = known_secrets.known()
+        self._names: dict[str, str] = {}  # by stored original
+        self._forms: dict[str, list[str]] = {}  # the names of each value, by its text
+        self._seen_before = Literals()
+        self._watching = False  # something is in there
+        self._filed = 0  # of the originals, which others add to as well
+
+    def mask(self, own_patterns: Mapping[str, str], secret: bytes) -> None:
+        """From now on. The `secret` keeps a placeholder from being found by trying every number."""
+        self.masks, self._secret = True, secret
+        self._own = {kind: re.compile(pattern) for kind, pattern in own_patterns.items()}
+
+    def hide(self, value: Any) -> Any:
+        return self._thoroughly(lambda: self._hidden(value, self._spans))
+
+    def mask_content(self, body: Any) -> Any:
+        return self._thoroughly(lambda: self._content(body))
+
+    def without_keys(self, body: Json, written: str) -> Json:
+        """`written` is the body as JSON, in which a key is far quicker to rule out."""
+        hidden = body
+        if may_hold_a_key(written, self._known_keys):
+            self._file()
+            hidden = self._hidden(body, self._keys)
+        if self.originals and not self.masks:  # a key may stand elsewhere with nothing to mark it
+            hidden = self.mask_content(hidden)
+        return body if hidden is body or hidden == body else hidden
+
+    def watch_for(self, originals: Mapping[str, str]) -> None:
+        """Hide these values wherever they appear. That gives no way to turn their names back."""
+        for name, stored in originals.items():
+            self._watch(name, Original.read(stored))
+
+    def originals_of(self, value: Any) -> dict[str, str]:
+        """Return the originals of what is masked in `value`, or would be."""
+        names = PLACEHOLDER.findall(dumps(self.hide(value))) if self.originals else []
+        return {name: self.originals[name] for name in names if name in self.originals}
+
+    def passwords_in(self, masked: Any) -> dict[str, str]:
+        """Return the originals of those secrets in `masked` that only their place gave away."""
+        names = (name for name in PLACEHOLDER.findall(dumps(masked)) if name.startswith("KEY_"))
+        found = {name: self.originals[name] for name in names if name in self.originals}
+        return {name: one for name, one in found.items() if self._is_password(Original.read(one))}
+
+    def other_names(self, name: str) -> list[str]:
+        """Return the placeholders of the same value in other forms, such as that of a number."""
+        if name not in self.originals:
+            return []
+        self._file()
+        return [one for one in self._forms[Original.read(self.originals[name]).text] if one != name]
+
+    def _thoroughly(self, hide: Callable[[], Any]) -> Any:
+        """Hide again if a value was found that may also stand, unmarked, earlier in the same."""
+        self._file()
+        hidden = hide()
+        return hide() if self._file() else hidden
+
+    def _file(self) -> bool:
+        """Index the new originals, and tell whether any of them has to be watched for."""
+        new = [*islice(reversed(self.originals.items()), len(self.originals) - self._filed)]
+        self._filed, watched = len(self.originals), False
+        for name, stored in reversed(new):
+            original, kind = Original.read(stored), name.partition("_")[0]
+            self._names.setdefault(stored, name)
+            self._forms.setdefault(original.text, []).append(name)
+            common = kind == "KEY" and _COMMON_WORD.fullmatch(original.text)
+            watched |= not common and self._watch(name, original)
+        return watched
+
+    def _watch(self, name: str, original: Original) -> bool:
+        """Look out for a value if it was found only by its field or by the words around it."""
+        kind, watched = name.partition("_")[0], False
+        for text in dict.fromkeys((original.text, original.written)):
+            alone = keys(text, self._known_keys) if kind == "KEY" else personal_data(text)
+            if kind in self._own or (0, len(text), kind) not in alone:
+                self._seen_before.add(text, kind)
+                self._watching = watched = True
+        return watched
+
+    def _content(self, body: Any) -> Any:
+        if isinstance(body, list):
+            return [*map(self._content, body)]
+        if not isinstance(body, dict):
+            return body
+        return {
+            key: one if key in _NOT_CONTENT else self._field(key, one) for key, one in body.items()
+        }
+
+    def _field(self, key: str, value: Any) -> Any:
+        return self._hidden(value, self._spans) if key in _CONTENT else self._content(value)
+
+    def _hidden(self, value: Any, find: Finder, field: str = "") -> Any:
+        if isinstance(value, str):
+            return self._text(value, [*find(value, field)])
+        if isinstance(value, dict):
+            return {
+                self._hidden(str(key), find): self._hidden(item, find, str(key))
+                for key, item in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [self._hidden(item, find, field) for item in value]
+        digits = digits_of(value).lstrip("-")
+        # A short number is hidden only if it has been before, as a staff number in a text.
+        if len(digits) >= 7 or (len(digits) >= 4 and digits in self._forms):
+            found = next(iter(find(digits, field)), None)
+            return self._placeholder(Original(str(value), value), found[2]) if found else value
+        return value
+
+    def _keys(self, text: str, field: str) -> Iterable[Span]:
+        return keys(text, self._known_keys, field)
+
+    def _spans(self, text: str, field: str) -> Iterator[Span]:
+        yield from self._keys(text, field)
+        for kind, pattern in self._own.items():
+            yield from ((*found.span(), kind) for found in pattern.finditer(text) if found[0])
+        known = [*self._known_in(text)] if self._watching else []
+        yield from (span for span in known if span[2] == "KEY" or span[2] in self._own)
+        if self.masks:
+            yield from personal_data(text, field)
+        yield from known
+
+    def _known_in(self, text: str) -> Iterator[Span]:
+        for reading in readings(text):
+            for start, end, kind in self._seen_before.found_in(reading.text):
+                if kind in self._own or _is_whole(reading.text, start, end):
+                    yield reading.place(start), reading.place(end), kind
+
+    def _text(self, text: str, spans: list[Span]) -> str:
+        if not spans:
+            return text
+        taken, chosen = bytearray(len(text)), list[Span]()
+        for start, end, kind in [(*m.span(), "") for m in PLACEHOLDER.finditer(text)] + spans:
+            if not any(taken[start:end]):
+                taken[start:end] = b"\1" * (end - start)
+                chosen += [(start, end, kind)] if kind else []
+        found = [*originals_in(text, sorted(chosen))]
+        hidden = self._put(text, found)
+        if all(original.written == original.value for *_, original in found):
+            return hidden
+        if unmasked(hidden, self.originals) == unmasked(text, self.originals):
+            return hidden
+        # It is no link or JSON, so what looked like an escape is part of the value.
+        literal = [(a, b, kind, Original(text[a:b], text[a:b])) for a, b, kind, _ in found]
+        return self._put(text, literal)
+
+    def _put(self, text: str, found: list[Found]) -> str:
+        pieces, at = list[str](), 0
+        for start, end, kind, original in found:
+            pieces += text[at:start], self._placeholder(original, kind)
+            at = end
+        return "".join([*pieces, text[at:]])
+
+    def _is_password(self, original: Original) -> bool:
+        return not any(keys(original.text, self._known_keys))
+
+    def _placeholder(self, original: Original, kind: str) -> str:
+        stored = original.stored
+        digest = stored.encode(errors="surrogatepass")
+        while stored not in self._names:
+            secret = _PEPPER if kind == "KEY" and self._is_password(original) else self._secret
+            digest = hmac.digest(secret, digest, "sha256")
+            name = f"{kind}_{digest[:4].hex()}"
+            # Among 100,000 values two are likely to meet, and one would come back as the other.
+            if self.originals.setdefault(name, stored) == stored:
+                self._names[stored] = name
+        return f"[{self._names[stored]}]"
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    """Tell whether a span is no part of a longer number or word."""
+    first, last = (r"\d" if sign.isdigit() else "[A-Za-z]" for sign in (text[start], text[end - 1]))
+    return not (re.match(first, text[start - 1 : start]) or re.match(last, text[end : end + 1]))

@@ -1,0 +1,184 @@
+"""The embedder and the reranker: BERT-family models from the Hub, run by ONNX Runtime."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from filelock import FileLock
+from tokenizers import Tokenizer
+
+from tellwhy.errors import ModelError
+from tellwhy.memory.onnx_bert import Floats, Network
+from tellwhy.text.files import path_of
+from tellwhy.text.json_text import Json, encodable
+from tellwhy.text.tokenize import is_chinese
+from tellwhy.weights.hub import Repository, folder_for
+from tellwhy.weights.tensors import tensors_in, widened
+
+T = TypeVar("T")
+
+_NEEDED = ("config.json", "tokenizer.json", "model.safetensors")
+_POOLING = "1_Pooling/config.json"
+_UNKNOWN_SHARE = 0.4  # of a text's tokens; with more, the model cannot read it
+# An English vocabulary has a few hundred Chinese characters, of which its model learnt nothing.
+_PROBE = "请记住这笔订单的退款"
+_LONGEST = 256  # tokens at a time; these models were trained on no more
+
+
+class Checkpoint:
+    def __init__(self, name: str) -> None:
+        files = _files(name)
+        config: Json = json.loads(files["config.json"].read_bytes())
+        roberta = config.get("model_type") == "xlm-roberta"
+        if not (roberta or config.get("model_type") == "bert") or config["hidden_act"] != "gelu":
+            raise ModelError(f"{name} is not a BERT or XLM-RoBERTa model. Name one that is.")
+        self.size: int = config["hidden_size"]
+        self.pooling: Json = json.loads(files[_POOLING].read_bytes()) if _POOLING in files else {}
+        self._tensors = {
+            tensor.name.removeprefix("bert.").removeprefix("roberta."): tensor
+            for tensor in tensors_in(files["model.safetensors"])
+        }
+        tokenizer = Tokenizer.from_file(files["tokenizer.json"])
+        tokenizer.padding = tokenizer.truncation = None
+        self._tokenizer = tokenizer.compile()
+        self._start, self._end = self._tokenizer.encode("").ids
+        self._between = [self._end] * (2 if roberta else 1)
+        self._unknown = {self._tokenizer.token_to_id(token) for token in ("<unk>", "[UNK]")}
+        self._reads_chinese = self._unknown.isdisjoint(self._tokenizer.encode(_PROBE).ids)
+        self._words = self._tensors["embeddings.word_embeddings.weight"].mapped()
+        self._places = self.weights("embeddings.position_embeddings.weight")[2 * roberta :]
+        self._segments = self.weights("embeddings.token_type_embeddings.weight")[[0, 1 - roberta]]
+        self._network = Network(config, self.weights)
+
+    def weights(self, name: str) -> Floats:
+        return self._tensors[name].read()
+
+    def has(self, name: str) -> bool:
+        return name in self._tensors
+
+    def tokens(self, text: str) -> list[int] | None:
+        """None if the model cannot read it, as an English one cannot read Chinese."""
+        if not self._reads_chinese and sum(map(is_chinese, text)) * 4 > sum(map(str.isalpha, text)):
+            return None
+        ids = self._tokenizer.encode(  # a control token that is spelt out stays text
+            encodable(text), add_special_tokens=False, encode_special_tokens=True
+        ).ids
+        unknown = sum(token in self._unknown for token in ids)
+        return ids if ids and unknown <= _UNKNOWN_SHARE * len(ids) else None
+
+    def states(self, tokens: list[int], question: Sequence[int] = ()) -> list[Floats]:
+        """One for each stretch of a text that is too long to read at once."""
+        lead = [self._start, *question, *self._between] if question else [self._start]
+        stretches = -(-len(tokens) // _LONGEST)
+        size = -(-len(tokens) // stretches)
+        found = []
+        for at in range(0, len(tokens), size):
+            ids = [*lead, *tokens[at : at + size], self._end]
+            second = np.arange(len(ids)) >= len(lead) if question else np.zeros(len(ids))
+            embedded = widened(self._words[ids]) + self._places[: len(ids)]
+            found.append(self._network(embedded + self._segments[second.astype(int)]))
+        return found
+
+
+def side_by_side(work: Callable[[str], T], texts: Sequence[str]) -> list[T]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (workers := min(cores or 1, len(texts), 8)) < 2:
+        return [*map(work, texts)]
+    with ThreadPoolExecutor(workers) as pool:
+        return [*pool.map(work, texts)]
+
+
+def _files(name: str) -> dict[str, Path]:
+    """From a folder, or else from the Hub, once."""
+    folder = path_of(name)
+    if not folder.is_dir():
+        folder = folder_for(name)
+        with FileLock(folder / "lock"):
+            if not (folder / "ready").exists():
+                _download(name, folder)
+    files = {file: folder / file for file in (*_NEEDED, _POOLING) if (folder / file).exists()}
+    if missing := [file for file in _NEEDED if file not in files]:
+        raise ModelError(f"{name} has no {missing[0]}. Name a sentence-transformers model.")
+    return files
+
+
+def _download(name: str, folder: Path) -> None:
+    repository = Repository(name)
+    for names in (_NEEDED, [_POOLING]):
+        offered = [file for file in names if file in repository.files]
+        for file, place in repository.download(offered, (folder / names[0]).parent).items():
+            if not (folder / file).exists():  # it is in Hugging Face's own cache
+                shutil.copyfile(place, folder / file)
+    (folder / "ready").touch()
+
+
+_LONGEST_QUESTION = 96  # tokens
+_UNRELATED = [
+    ("How deep is the lake?", "The meeting was moved to Thursday."),
+    ("Who painted this picture?", "My laptop has a broken hinge."),
+    ("Cancel my subscription", "She grew up near the mountains."),
+    ("What do bees eat?", "The contract runs for two years."),
+    ("Where can I park?", "Our team won the prize last spring."),
+    ("Is it safe to freeze rice?", "The password must have twelve characters."),
+    ("history of the bicycle", "He prefers short emails."),
+    ("Why do ships float?", "The parcel weighs three kilos."),
+]
+
+
+class Embedder:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._checkpoint = Checkpoint(name)
+        self.size = self._checkpoint.size
+
+    @cached_property
+    def unrelated(self) -> tuple[float, float]:
+        """The mean and spread of the similarity of unrelated texts, which differ by model."""
+        asked, told = (np.array(self.embed(texts)) for texts in zip(*_UNRELATED, strict=True))
+        similarities = asked @ told.T
+        return float(similarities.mean()), float(similarities.std())
+
+    def embed(self, texts: Sequence[str]) -> list[Floats | None]:
+        return side_by_side(self._vector, texts)
+
+    def _vector(self, text: str) -> Floats | None:
+        if not (tokens := self._checkpoint.tokens(text)):
+            return None
+        first = self._checkpoint.pooling.get("pooling_mode_cls_token")
+        stretches = self._checkpoint.states(tokens)
+        vector: Floats = np.mean([one[0] if first else one.mean(0) for one in stretches], axis=0)
+        return vector / np.linalg.norm(vector)
+
+
+class Reranker:
+    def __init__(self, name: str) -> None:
+        checkpoint = self._checkpoint = Checkpoint(name)
+        head = ("classifier.dense", "classifier.out_proj")
+        head = head if checkpoint.has(f"{head[0]}.weight") else ("pooler.dense", "classifier")
+        if not checkpoint.has(f"{head[1]}.weight"):
+            raise ModelError(f"{name} is not a cross-encoder, so it cannot rerank.")
+        self._head = [
+            checkpoint.weights(f"{n}.{part}") for n in head for part in ("weight", "bias")
+        ]
+
+    def judge(self, question: str, texts: Sequence[str]) -> list[float | None]:
+        """The log odds that each text answers the question."""
+        if not (asked := self._checkpoint.tokens(question)):
+            return [None] * len(texts)
+        # A long request tends to say what it wants at its start or at its end.
+        half = _LONGEST_QUESTION // 2
+        asked = asked[:half] + asked[half:][-half:]
+        return side_by_side(lambda text: self._odds(asked, text), texts)
+
+    def _odds(self, question: list[int], text: str) -> float | None:
+        if not (tokens := self._checkpoint.tokens(text)):
+            return None
+        dense, dense_bias, out, out_bias = self._head
+        firsts = np.array([one[0] for one in self._checkpoint.states(tokens, question)])
+        return float((np.tanh(firsts @ dense.T + dense_bias) @ out.T + out_bias).max())

@@ -1,1 +1,0 @@
-"""BERT-family models from the Hub, run by ONNX Runtime with no torch. They need the extra."""

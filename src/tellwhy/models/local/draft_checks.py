@@ -1,0 +1,149 @@
+"""Checks on a call that a small model has drafted. They know nothing of any particular tool."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tellwhy.events.explanation import Source
+from tellwhy.events.messages import AssistantMessage, Message, ToolResult, UserMessage
+from tellwhy.events.model_protocol import Request, ToolSpec
+from tellwhy.text.display import shorten
+from tellwhy.text.json_text import Json, dumps, flatten
+
+if TYPE_CHECKING:
+    from tellwhy.models.local.llama_engine import Token, Written
+
+# How sure the model must be of a value that has no source. A translated name or a converted
+# unit comes out far surer than a guess.
+_SURE_OF_NUMBER = 0.7
+_SURE_OF_NAME = 0.5
+_FORCED = 0.005  # a choice this unlikely was made by the grammar, not by the model
+_WILD_DIGITS = 1e-4
+_PROSE = re.compile(r"(?:\S+\s+){3}\S|[\u4e00-\u9fff]{6}")
+_WORD = re.compile(r"\w+(?:[-.+@/]\w+)*", re.ASCII)
+_IDENTIFIER = re.compile(r"@|\d{5}|[A-Za-z]-?\d")
+_PLACEHOLDER = re.compile(r"|\?+|unknown|none|null|n/a|<.*>|\[.*\]|your[ _].*|未知", re.IGNORECASE)
+
+
+@dataclass
+class Draft:
+    arguments: Json = field(default_factory=dict)
+    probability: float = 0  # of its least likely value
+    objection: str | None = None
+    missing: str | None = None  # the argument that nothing supplies
+    corrections: Json = field(default_factory=dict)  # values worth a second draft
+    dropped: list[str] = field(default_factory=list)
+    traced: bool = False  # every value has a source
+
+
+def identifiers(messages: Sequence[Message]) -> list[str]:
+    """The first few codes and addresses in the user's request."""
+    words = _WORD.findall(_this_turn(messages)[0].text)
+    return [word for word in dict.fromkeys(words) if _IDENTIFIER.search(word)][:3]
+
+
+def _this_turn(messages: Sequence[Message]) -> Sequence[Message]:
+    """From the latest request on. A conversation may well ask for the same call again."""
+    requests = [at for at, message in enumerate(messages) if isinstance(message, UserMessage)]
+    return messages[requests[-1] if requests else 0 :]
+
+
+def still_plausible(tokens: Sequence["Token"]) -> bool:
+    """A model that is making up digits can go on for minutes."""
+    digits = (token.probability for token in tokens if any(map(str.isdigit, token.text)))
+    return math.prod(digits) > _WILD_DIGITS
+
+
+def examine(written: "Written", tool: ToolSpec, request: Request, *, rather_ask: bool) -> Draft:
+    """`rather_ask` says that asking the user scored higher than this call. A small model asks
+    far too readily, so the call still stands if the model is sure of all its values.
+    """
+    if not written.complete:
+        return Draft(objection="the model could not finish its arguments")
+    draft = Draft(probability=1, traced=True)
+    for name, value, odds in written_arguments(written):
+        sources = request.trace({name: value}, tool.parameters)
+        prose = isinstance(value, str) and _PROSE.search(value)
+        # Prose has many right wordings, so its least likely token says little.
+        probability = math.prod(odds) ** (1 / len(odds)) if prose else min(odds)
+        if _is_guess({name: value}, sources, math.prod(odds)):
+            if _is_sign_error(name, value, tool, request):
+                draft.corrections[name] = -value
+            guess = f"{name} = {shorten(dumps(value), 40)}"
+            if name not in tool.parameters.get("required", ()):
+                draft.dropped.append(f"left out {guess}, which had no source")
+                continue
+            draft.missing = draft.missing or name
+            draft.objection = draft.objection or f"{guess} would have been a guess"
+        draft.arguments[name] = value
+        draft.probability = min(draft.probability, probability)
+        draft.traced &= all(source.kind not in ("none", "composed") for source in sources.values())
+    if _is_repeat(tool.name, draft.arguments, request.messages):
+        draft.objection = "the same call had already been made"
+    elif rather_ask and draft.probability < (_SURE_OF_NAME if draft.traced else _SURE_OF_NUMBER):
+        draft.objection = draft.objection or "the model was unsure of its arguments"
+    return draft
+
+
+def written_arguments(written: "Written") -> Iterator[tuple[str, Any, list[float]]]:
+    """Each argument, with the probabilities of the tokens that carry its value."""
+    text, decoder = written.text, json.JSONDecoder(strict=False)
+    at = text.index("{") + 1
+    while text[at] != "}":
+        name, at = decoder.raw_decode(text, text.index('"', at))
+        start = at + len(": ")
+        value, at = decoder.raw_decode(text, start)
+        quotes = isinstance(value, str) and bool(value)
+        yield name, value, list(_odds(written.tokens, start + quotes, at - quotes))
+
+
+def _odds(tokens: Sequence["Token"], start: int, end: int) -> Iterator[float]:
+    at = 0
+    for token in tokens:
+        if at < end and at + len(token.text) > start:
+            yield token.probability
+        at += len(token.text)
+
+
+def _is_guess(argument: Json, sources: Mapping[str, Source], probability: float) -> bool:
+    for path, value in flatten(argument):
+        kind = sources[path].kind
+        if kind == "none" and (isinstance(value, str) or probability < _SURE_OF_NUMBER):
+            return True
+        if kind == "schema" and probability < _FORCED:
+            return True
+        if kind == "composed" and _PLACEHOLDER.fullmatch(value):
+            return True
+        if kind == "composed" and not _PROSE.search(value) and probability < _SURE_OF_NAME:
+            return True
+    return False
+
+
+def _is_sign_error(name: str, value: Any, tool: ToolSpec, request: Request) -> bool:
+    """The minus is one token, and the digits compete among themselves, so it wins too often."""
+    negative = isinstance(value, int | float) and value < 0
+    return negative and request.trace({name: -value}, tool.parameters)[name].kind != "none"
+
+
+def _is_repeat(tool: str, arguments: Json, messages: Sequence[Message]) -> bool:
+    """One repeat is allowed after an error that says a retry may help, or after a block once
+    another call has succeeded, since the rule may have asked for just that.
+    """
+    same = {
+        call.id
+        for message in _this_turn(messages)
+        if isinstance(message, AssistantMessage)
+        for call in message.calls
+        if (call.tool, call.arguments) == (tool, arguments)
+    }
+    results = [m for m in messages if isinstance(m, ToolResult) and m.call_id in same]
+    if len(results) != 1 or not results[0].failed:
+        return bool(results)
+    if not isinstance(results[0].value, dict):  # it was clipped
+        return True
+    error, last = results[0].value["error"], messages[-1]
+    unblocked = error["kind"] == "blocked" and isinstance(last, ToolResult) and not last.failed
+    return not (error["retryable"] or unblocked)

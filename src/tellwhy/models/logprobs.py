@@ -1,0 +1,65 @@
+"""A confidence from token probabilities, where a server gives them for what was decided.
+
+OpenAI gives them for text alone. A server such as vLLM gives them for a call's tokens too.
+"""
+
+import json
+import math
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from tellwhy.events.explanation import WHY, Explanation
+from tellwhy.events.model_protocol import ProposedCall
+from tellwhy.models.prompt import wire_name
+from tellwhy.text.json_text import flatten
+
+
+def from_logprobs(logprobs: Any, calls: Sequence[ProposedCall]) -> Explanation | None:
+    """For calls, the least likely of their names and values. For a text, its average token."""
+    try:
+        tokens = [(str(one["token"]), min(float(one["logprob"]), 0)) for one in logprobs["content"]]
+        odds = _of_calls(tokens, calls) if calls else sum(p for _, p in tokens) / len(tokens)
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None
+    if math.isnan(odds):
+        return None
+    return {"confidence": round(math.exp(odds), 4), "confidence_method": "logprob"}
+
+
+def _of_calls(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) -> float:
+    """Raises `ValueError` unless the tokens spell out every call."""
+    text = "".join(token for token, _ in tokens)
+    ends = list(accumulate(len(token) for token, _ in tokens))
+    at, least = max(text.rfind("</think>"), 0), 0.0
+
+    def take(before: str, wanted: str, at: int, *, prose: bool = False) -> int:
+        nonlocal least
+        if not (match := re.compile(before).search(text, at)):
+            raise ValueError(wanted)
+        start = text.index(wanted, match.end())
+        end = start + len(wanted)
+        odds = [p for _, p in tokens[bisect_right(ends, start) : bisect_left(ends, end) + 1]]
+        # Free text has many right wordings, so its least likely token says little.
+        least = min(least, sum(odds) / len(odds) if prose else min(odds))
+        return end
+
+    for call in calls:
+        tool = wire_name(call.tool)
+        at = take(rf"""(?:"name":\s*"|=|>|\[)(?={re.escape(tool)})""", tool, at)
+        given = (
+            json.loads(call.arguments or "{}")
+            if isinstance(call.arguments, str)
+            else call.arguments
+        )
+        reached: dict[str, int] = {}  # by name, since the items of a list follow one another
+        for path, value in flatten({k: v for k, v in dict(given or {}).items() if k != WHY}):
+            name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
+            written = json.dumps(value, ensure_ascii=False).strip('"')
+            before = "" if name in reached and path[-1:] == "]" else rf"{re.escape(name)}[\"'>=]"
+            if written:
+                prose = len(written.split()) > 4
+                reached[name] = take(before, written, reached.get(name, at), prose=prose)
+    return least

@@ -1,0 +1,81 @@
+"""What a hosted model is told besides the conversation: the ground rules, and how to explain."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from tellwhy.events.explanation import FIELDS, WHY, Detail
+from tellwhy.events.messages import AssistantMessage, ToolCall
+from tellwhy.events.model_protocol import Request, ToolSpec
+from tellwhy.text.json_text import Json, dumps, rough_tokens
+
+_RULES = (
+    "Never claim that something was done, or state it as a fact about the user's affairs, unless "
+    "a tool result confirmed it. If a tool failed, say so. Do not invent identifiers, addresses or "
+    "amounts: get them from the user or a tool. A result with an `error` field is a failure, and "
+    "its `retryable` says whether the same call could succeed if repeated."
+)
+_EXPLAIN = f"Fill in `{WHY}` on every tool call. It is shown to the people you work for."
+_TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
+_WHY_FIELDS: dict[str, Json] = {
+    "understanding": _TEXT | {"description": "What the user wants, in one sentence."},
+    "plan": _TEXTS | {"description": "The steps that you intend, from this one on."},
+    "reason": _TEXT
+    | {"description": "One sentence that justifies this call to the user, in their language."},
+    "confidence": {"type": "number", "description": "From 0 to 1: how likely this call is right."},
+    "alternatives": _TEXTS | {"description": "Other actions that you weighed, if any."},
+}
+
+
+def system_prompt(request: Request) -> str:
+    parts = [request.instructions, _RULES]
+    if request.tools and request.explain != "off":
+        parts.append(_EXPLAIN)
+    if request.output:
+        parts.append(
+            f"Give your final answer as JSON alone, with this schema: {dumps(request.output)}"
+        )
+    return "\n\n".join(filter(None, parts))
+
+
+def description(tool: ToolSpec) -> str:
+    effects = {
+        "read": "read (changes nothing)",
+        "idempotent": "idempotent (changes something; safe to repeat)",
+        "write": "write (changes something; do not repeat)",
+    }
+    return f"{tool.description}\nEffect: {effects[tool.effect]}".strip()
+
+
+def parameters(tool: ToolSpec, detail: Detail) -> Json:
+    if not (fields := {k: v for k, v in _WHY_FIELDS.items() if k in FIELDS[detail]}):
+        return tool.parameters
+    why = {"type": "object", "properties": fields, "required": [*fields]}
+    return tool.parameters | {"properties": {WHY: why, **tool.parameters["properties"]}}
+
+
+def arguments(call: ToolCall) -> Json:
+    """With its explanation, since a model that sees none in its history stops giving them."""
+    return {WHY: call.why, **call.arguments} if call.why else call.arguments
+
+
+def explaining_tokens(request: Request) -> int:
+    """About how many of a request's tokens are there only for explanations."""
+    if not request.tools or request.explain == "off":
+        return 0
+    asking = parameters(ToolSpec("", "", {"properties": {}}, "read"), request.explain)
+    said = (m.calls for m in request.messages if isinstance(m, AssistantMessage))
+    earlier = [call.why for calls in said for call in calls if call.why]
+    return rough_tokens([_EXPLAIN, earlier]) + len(request.tools) * rough_tokens(asking)
+
+
+def wire_name(name: str) -> str:
+    """Providers allow 64 ASCII letters, digits, `_` and `-`. The digest keeps names apart."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        return name
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:57]}_{digest}"
+
+
+def own_name(name: str, tools: Sequence[ToolSpec]) -> str:
+    return next((tool.name for tool in tools if wire_name(tool.name) == name), name)

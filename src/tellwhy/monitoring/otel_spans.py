@@ -1,0 +1,167 @@
+"""A run and its children as one OTLP trace, in OpenTelemetry's GenAI vocabulary."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import Any
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from tellwhy.events.event import Event, as_said, without_empty
+from tellwhy.events.messages import AssistantMessage, Message, ToolResult
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, Step, message_of
+from tellwhy.text.json_text import Json, as_text, dumps, encodable
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def request_of(runs: Iterable[RunState], *, content: bool) -> bytes:
+    """A span's id follows from its run's, so exporting again gives the same spans."""
+    request = ExportTraceServiceRequest()
+    for run in runs:
+        resource = request.resource_spans.add()
+        resource.resource.attributes.extend(_pairs({"service.name": run.start.facts["agent"]}))
+        scope = resource.scope_spans.add()
+        scope.scope.name = "tellwhy"
+        scope.spans.extend(_Trace(run.id, content).of_run(run, b""))
+    return bytes(request.SerializeToString())
+
+
+class _Trace:
+    def __init__(self, root: str, content: bool) -> None:
+        self._id = sha256(root.encode()).digest()[:16]
+        self._content = content
+
+    def of_run(self, run: RunState, parent: bytes) -> Iterator[Span]:
+        agent, failed = run.start.facts["agent"], run.status in ("failed", "stopped")
+        facts = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": agent,
+            "tellwhy.run.id": run.id,
+            "tellwhy.status": run.status,
+            "tellwhy.findings": " ".join(run.turn.facts.get("findings", ())),
+        }
+        said = {"gen_ai.conversation.id": run.start.body.get("conversation")}
+        times = _nanoseconds(run.start.time), _nanoseconds(run.active_until)
+        span = self._span(run.id, parent, f"invoke_agent {agent}", times, facts, said)
+        yield self._failed(span, run.status, run.cause) if failed else span
+        told = 0
+        for step in run.steps:
+            if step.decision:
+                yield self._of_step(run, step, step.decision, told, span.span_id)
+                told = step.shown + 1
+            for call in step.calls:
+                yield from self._of_call(run, call, span.span_id)
+
+    def _of_step(self, run: RunState, step: Step, made: Event, told: int, parent: bytes) -> Span:
+        """Its input is only what was new to the model, so that a trace grows as its run does."""
+        model, why = made.facts.get("model"), made.body.get("explanation", {})
+        own = ("action", "state", "via", "confidence", "confidence_method", "cost")
+        facts = {f"tellwhy.{name}": made.facts.get(name) for name in own}
+        facts["tellwhy.step"] = step.number
+        said = {f"tellwhy.{name}": why.get(name) for name in ("reason", "reason_method")}
+        said["tellwhy.action"] = as_said(made, "action")
+        name = f"state {made.facts['state']}" if "state" in made.facts else f"chat {model or ''}"
+        if "state" not in made.facts:
+            provider, _, short = str(model or "").partition(":")
+            facts |= {
+                "gen_ai.operation.name": "chat",
+                "gen_ai.provider.name": short and provider,
+                "gen_ai.request.model": short or provider,
+                "gen_ai.usage.input_tokens": made.facts.get("input_tokens"),
+                "gen_ai.usage.output_tokens": made.facts.get("output_tokens"),
+            }
+            instructions = not told and step.manifest.get("instructions")
+            parts = [*_text(made.body.get("text", "")), *map(_call_part, step.calls)]
+            said |= {
+                "gen_ai.system_instructions": dumps(_text(instructions)) if instructions else None,
+                "gen_ai.input.messages": dumps([*map(_message, run.messages[told : step.shown])]),
+                "gen_ai.output.messages": dumps([{"role": "assistant", "parts": parts}]),
+            }
+        key = f"{run.id} {step.number}"
+        return self._span(key, parent, name.strip(), _until(made), facts, said)
+
+    def _of_call(self, run: RunState, call: Call, parent: bytes) -> Iterator[Span]:
+        if not call.intent:
+            return
+        tool = call.tool if self._content else call.listed_tool
+        ruled, value = call.intent.facts, call.result.body.get("value") if call.result else None
+        facts = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": tool,
+            "gen_ai.tool.call.id": call.id,
+            "tellwhy.status": call.status,
+            **{f"tellwhy.{name}": ruled.get(name) for name in ("effect", "verdict", "rule")},
+        }
+        said = {
+            "gen_ai.tool.call.arguments": dumps(call.arguments),
+            "gen_ai.tool.call.result": None if value is None else as_text(value),
+            "tellwhy.sources": dumps(call.intent.body.get("sources", {})),
+        }
+        times = _nanoseconds(call.intent.time), _nanoseconds((call.result or call.intent).time)
+        span = self._span(f"{run.id} {call.id}", parent, f"execute_tool {tool}", times, facts, said)
+        fine = call.status == "ok" or not call.result
+        yield span if fine else self._failed(span, call.status, value and message_of(value))
+        if (child := run.children.get(call.child or "")) and not call.inherited:
+            yield from self.of_run(child, span.span_id)
+
+    def _span(
+        self, key: str, parent: bytes, name: str, times: tuple[int, int], facts: Json, said: Json
+    ) -> Span:
+        return Span(
+            trace_id=self._id,
+            span_id=sha256(key.encode()).digest()[:8],
+            parent_span_id=parent,
+            name=encodable(name),
+            kind=Span.SPAN_KIND_CLIENT if name.startswith("chat") else Span.SPAN_KIND_INTERNAL,
+            start_time_unix_nano=times[0],
+            end_time_unix_nano=max(times),
+            attributes=_pairs(facts | said if self._content else facts),
+        )
+
+    def _failed(self, span: Span, kind: str, message: str | None) -> Span:
+        span.attributes.extend(_pairs({"error.type": kind}))
+        told = encodable(message or "") if self._content else ""
+        span.status.CopyFrom(Status(code=Status.STATUS_CODE_ERROR, message=told))
+        return span
+
+
+def _message(message: Message) -> Json:
+    if isinstance(message, ToolResult):
+        part = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
+        return {"role": "tool", "parts": [part]}
+    if not isinstance(message, AssistantMessage):
+        return {"role": "user", "parts": _text(message.text)}
+    return {"role": "assistant", "parts": [*_text(message.text), *map(_call_part, message.calls)]}
+
+
+def _text(text: str) -> list[Json]:
+    return [{"type": "text", "content": text}] if text else []
+
+
+def _call_part(call: Any) -> Json:
+    return {"type": "tool_call", "id": call.id, "name": call.tool, "arguments": call.arguments}
+
+
+def _pairs(attributes: Json) -> list[KeyValue]:
+    return [
+        KeyValue(key=key, value=_value(one)) for key, one in without_empty(**attributes).items()
+    ]
+
+
+def _value(value: Any) -> AnyValue:
+    if isinstance(value, int | float):
+        return AnyValue(int_value=value) if isinstance(value, int) else AnyValue(double_value=value)
+    return AnyValue(string_value=encodable(value))
+
+
+def _until(event: Event) -> tuple[int, int]:
+    end = _nanoseconds(event.time)
+    return max(end - int(event.facts.get("duration_ms", 0) * 1e6), 0), end
+
+
+def _nanoseconds(time: str) -> int:
+    return max((datetime.fromisoformat(time) - _EPOCH) // timedelta(microseconds=1) * 1000, 0)

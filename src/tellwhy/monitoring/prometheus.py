@@ -1,0 +1,116 @@
+"""The whole journal's totals, for Prometheus."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from tellwhy.events import event
+from tellwhy.storage.rollups import BOUNDS, OPEN, UNTIMED, Tally
+from tellwhy.storage.store import Store
+
+# A series that first appears with a count hides that count from `rate`, so these start at zero.
+_FROM_ZERO = {
+    "start": ("run", ("done", "failed", "stopped", "cancelled")),
+    "call": ("call", ("ok", "error", "unknown")),
+    "verdict": ("verdict", ("allow", "ask", "block")),
+    "recall": ("recall", ("hit", "miss")),
+}
+# Each one's measure, the labels of its subject and its outcome, and its help.
+_COUNTERS = {
+    "runs": ("run", None, "status", "Runs that have ended."),
+    "tool_calls": ("call", "tool", "status", "Calls that have a result."),
+    "tool_failures": (
+        "failure",
+        "tool",
+        None,
+        "Calls that ran, and failed or had no known outcome.",
+    ),
+    "verdicts": ("verdict", "tool", "verdict", "The policy's verdicts."),
+    "findings": ("finding", "kind", None, "Findings in runs that have ended."),
+    "memory_recalls": ("recall", None, "result", "Searches of long-term memory by runs."),
+    "tokens": ("tokens", "model", "direction", "Tokens, where the model told them."),
+    "cost_dollars": ("cost", "model", None, "US dollars, where the price is known."),
+}
+_HISTOGRAMS = {
+    "run": ("run", None, "A run's time at work, without waits for a person."),
+    "step": ("step", None, "A decision and its calls."),
+    "tool": ("call", "tool", "A call."),
+    "memory_recall": ("recall", None, "A search of long-term memory."),
+}
+
+
+def exposition(store: Store) -> bytes:
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_Totals(store))
+    return generate_latest(registry)
+
+
+class _Totals(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        counted: dict[str, list[Tally]] = defaultdict(list)
+        for row in self._store.select("SELECT * FROM tallies WHERE hour = ''"):
+            for tally in _with_implied(Tally(*row)):
+                counted[tally.measure].append(tally)
+        for name, (measure, *labels, about) in _COUNTERS.items():
+            yield _counter(f"tellwhy_{name}", about, labels, counted[measure])
+        for name, (measure, label, about) in _HISTOGRAMS.items():
+            yield _histogram(f"tellwhy_{name}_duration_seconds", about, label, counted[measure])
+        yield self._open_runs({tally.agent for tally in counted["start"]})
+
+    def _open_runs(self, agents: Iterable[str]) -> Metric:
+        gauge = GaugeMetricFamily(
+            "tellwhy_open_runs", "Runs that have not ended.", labels=["agent", "status"]
+        )
+        query = f"SELECT agent, status, count(*) FROM summaries WHERE {OPEN} GROUP BY 1, 2"
+        runs = {(agent, status): 0 for agent in sorted(agents) for status in event.OPEN}
+        runs |= {(agent, status): number for agent, status, number in self._store.select(query)}
+        for labels, number in runs.items():
+            gauge.add_metric(labels, number)
+        return gauge
+
+
+def _with_implied(tally: Tally) -> Iterator[Tally]:
+    yield tally
+    measure, outcomes = _FROM_ZERO.get(tally.measure, ("", ()))
+    for outcome in outcomes:
+        yield tally._replace(measure=measure, outcome=outcome, bucket=UNTIMED, times=0, total=0)
+    if tally.measure == "call":
+        yield tally._replace(
+            measure="failure", times=tally.times * (tally.outcome in ("error", "unknown"))
+        )
+
+
+def _counter(name: str, about: str, labels: list[str | None], tallies: list[Tally]) -> Metric:
+    sums: dict[tuple[str, ...], float] = defaultdict(float)
+    for one in tallies:
+        own = (
+            value for label, value in zip(labels, (one.subject, one.outcome), strict=True) if label
+        )
+        sums[one.agent, *own] += one.total if one.measure in ("tokens", "cost") else one.times
+    counter = CounterMetricFamily(name, about, labels=["agent", *filter(None, labels)])
+    for values, amount in sums.items():
+        counter.add_metric(values, amount)
+    return counter
+
+
+def _histogram(name: str, about: str, label: str | None, tallies: list[Tally]) -> Metric:
+    series = defaultdict(list)
+    for one in (one for one in tallies if one.bucket != UNTIMED):
+        series[one.agent, *[one.subject] * bool(label)].append(one)
+    histogram = HistogramMetricFamily(name, about, labels=["agent", *filter(None, [label])])
+    for values, some in series.items():
+        counts = (
+            sum(one.times for one in some if one.bucket == at) for at in range(len(BOUNDS) + 1)
+        )
+        buckets = zip(
+            [*(str(float(bound)) for bound in BOUNDS), "+Inf"], accumulate(counts), strict=True
+        )
+        histogram.add_metric(values, [*buckets], sum(one.total for one in some))
+    return histogram

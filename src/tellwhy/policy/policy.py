@@ -1,0 +1,140 @@
+"""A policy, and its judgement of one call."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from tellwhy.cel.parser import ConditionError, Node, sentence
+from tellwhy.events.event import without_empty
+from tellwhy.policy.variables import PolicyInput, readers
+from tellwhy.text.json_text import Json, fingerprint, flatten
+
+VERDICTS = ("allow", "ask", "block")  # each beats those before it
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """`would_be` is what the rules in log-only mode would have said, if that differs."""
+
+    verdict: str
+    rule: str | None = None
+    reason: str | None = None
+    undecided: bool = False  # the rule's condition failed
+    would_be: "Judgement | None" = None
+
+
+ALLOWED = Judgement("allow")
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    title: str  # as a sentence begins with it
+    tools: Sequence[str]  # names and globs
+    when: str | None
+    then: str
+    reason: str | None
+    enforced: bool
+    test: Callable[[Json], bool]
+    tree: Node
+
+    @cached_property
+    def ruling(self) -> Judgement:
+        return Judgement(
+            self.then, self.name, self.reason or _REASONS[self.then].format(self.title)
+        )
+
+    def covers(self, tool: str) -> bool:
+        return any(names(pattern, tool) for pattern in self.tools)
+
+
+@dataclass(frozen=True)
+class Policy:
+    default: str
+    rules: Sequence[Rule]
+    enforced: bool = True
+    warnings: Sequence[str] = ()
+    _by_tool: dict[str, tuple[list[Rule], Json]] = field(default_factory=dict)
+
+    @cached_property
+    def manifest(self) -> Json:
+        """What it says, whatever its file's comments, layout or encoding."""
+        rules = [
+            without_empty(
+                name=r.name, tool=list(r.tools), when=r.when, then=r.then, reason=r.reason
+            )
+            | without_empty(mode=None if r.enforced else "log")
+            for r in self.rules
+        ]
+        return without_empty(
+            default=self.default, mode=None if self.enforced else "log", rules=rules
+        )
+
+    @cached_property
+    def version(self) -> str:
+        return fingerprint(self.manifest)
+
+    def judge(self, case: PolicyInput) -> Judgement:
+        if ruling := not_finite(case.arguments):
+            return ruling
+        rules, reads = self._rules_for(case.tool.name)
+        scope = {name: read(case) for name, read in reads.items()}
+        matched: list[Judgement] = []
+        enforced: list[Judgement] = []
+        for rule in rules:
+            try:
+                ruling = rule.ruling if rule.test(scope) else None
+            except (ConditionError, RecursionError, TypeError) as error:
+                problem = f"The rule's condition could not be decided: {sentence(error)}"
+                ruling = Judgement("block", rule.name, problem, undecided=True)
+            if ruling:
+                matched.append(ruling)
+                enforced += [ruling] * rule.enforced
+        if not matched and self.default == "allow":
+            return ALLOWED
+        return self._with_mode(self._strictest(enforced), self._strictest(matched))
+
+    def _with_mode(self, ruling: Judgement, logged: Judgement) -> Judgement:
+        if not self.enforced and ruling.verdict != "allow":
+            ruling = ALLOWED
+        return ruling if ruling.verdict == logged.verdict else replace(ruling, would_be=logged)
+
+    def _strictest(self, rulings: list[Judgement]) -> Judgement:
+        return strictest(rulings or [Judgement(self.default, None, _BY_DEFAULT[self.default])])
+
+    def _rules_for(self, tool: str) -> tuple[list[Rule], Json]:
+        if tool not in self._by_tool:
+            rules = [rule for rule in self.rules if rule.covers(tool)]
+            self._by_tool[tool] = rules, readers([rule.tree for rule in rules])
+        return self._by_tool[tool]
+
+
+def strictest(rulings: list[Judgement]) -> Judgement:
+    return max(rulings, key=lambda one: (VERDICTS.index(one.verdict), one.would_be is not None))
+
+
+def not_finite(arguments: Json) -> Judgement | None:
+    """NaN is neither over nor under any limit."""
+    doubtful = {k: v for k, v in arguments.items() if not isinstance(v, (str, int))}
+    for path, value in flatten(doubtful) if doubtful else ():
+        if isinstance(value, float) and not math.isfinite(value):
+            return Judgement("block", None, f"{path} is {value}, which is not a finite number.")
+    return None
+
+
+def names(pattern: str, tool: str) -> bool:
+    return pattern == tool or fnmatchcase(tool, pattern)
+
+
+_REASONS = {
+    "allow": "",
+    "ask": "{} requires a person's approval.",
+    "block": "{} forbids it.",
+}
+_BY_DEFAULT = {
+    "allow": None,
+    "ask": "No rule covers this call, and the policy's default is to ask.",
+    "block": "No rule allows this call, and the policy's default is to block.",
+}

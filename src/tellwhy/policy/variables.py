@@ -1,0 +1,196 @@
+"""The variables and functions that a condition can name: their types and their values."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple, get_args
+
+from tellwhy.cel.builtins import STANDARD, Function
+from tellwhy.cel.parser import ConditionError, Node
+from tellwhy.cel.values import ANY, KINDS, NUMBER, STRING, Named, Type, either, from_schema, one_of
+from tellwhy.events.event import CallStatus
+from tellwhy.events.explanation import Source, SourceKind
+from tellwhy.events.memories import Trust
+from tellwhy.events.model_protocol import Effect, ToolSpec
+from tellwhy.policy.builtin_rules import destructive_command, inside, protected_path
+from tellwhy.policy.call_history import CallHistory
+from tellwhy.text.display import suggest
+from tellwhy.text.json_text import Json
+
+_TRUST = get_args(Trust)
+HISTORY = "@history"  # a variable that no condition can spell
+
+
+class PolicyInput(NamedTuple):
+    tool: ToolSpec
+    arguments: Json
+    sources: Mapping[str, Source]
+    confidence: float | None
+    agent: Json
+    user: Json
+    history: CallHistory
+    now: datetime
+
+
+_VALUES: dict[str, Callable[[PolicyInput], Any]] = {
+    "args": attrgetter("arguments"),
+    "tool": lambda case: Named(
+        case.tool.name, {"name": case.tool.name, "effect": case.tool.effect}
+    ),
+    "agent": lambda case: Named(case.agent["name"], case.agent),
+    "user": attrgetter("user"),
+    "confidence": attrgetter("confidence"),
+    "source": lambda case: _sources_of(case, ()),
+    "calls": attrgetter("history.calls"),
+    "now": attrgetter("now"),
+}
+
+
+def readers(conditions: Sequence[Node]) -> dict[str, Callable[[PolicyInput], Any]]:
+    """For the variables that the conditions name. What none of them reads is never worked out."""
+    nodes = [node for condition in conditions for node in condition.walk()]
+    named = [node.value for node in nodes if node.kind == "name"]
+    found = {name: _VALUES[name] for name in named if name in _VALUES}
+    traced = [n.value for n in nodes if n.kind == "field" and n.parts[0].text == "source"]
+    if traced and len(traced) == named.count("source"):
+        found["source"] = lambda case: _sources_of(case, traced)
+    return found | {HISTORY: attrgetter("history")}
+
+
+def _sources_of(case: PolicyInput, names: Collection[str]) -> Json:
+    """Of the arguments in `names`, or of all if that is empty. A default's source is the schema,
+    and a list's is that of all its items.
+    """
+    found = {}
+    for name in names or case.arguments:
+        if source := case.sources.get(name):
+            found[name] = Named(source.kind, _described(source))
+        elif name in case.arguments:
+            inner = (f"{name}.", f"{name}[")
+            items = [source for path, source in case.sources.items() if path.startswith(inner)]
+            found[name] = _merged(items or [Source("schema")])
+    return found
+
+
+def _described(source: Source) -> Json:
+    return {name: getattr(source, name) for name in ("kind", "tool", "field", "step", "trust")}
+
+
+def _merged(sources: list[Source]) -> Named:
+    first, *others = map(_described, sources)
+    shared = {k: v if all(other[k] == v for other in others) else None for k, v in first.items()}
+    kind = shared["kind"] or ("none" if any(s.kind == "none" for s in sources) else "mixed")
+    least = min((s.trust for s in sources if s.trust), key=_TRUST.index, default=None)
+    return Named(kind, shared | {"kind": kind, "trust": least})
+
+
+class ConditionTypes:
+    """`tools` and `agent` are None where a policy is read without its agent."""
+
+    def __init__(self, tools: Sequence[ToolSpec] | None, agent: Json | None) -> None:
+        self._agent = agent
+        self._split = lru_cache(256)(self._tool_and_path)
+        self._arguments = None if tools is None else {t.name: _arguments(t) for t in tools}
+        self._any_arguments = either((self._arguments or {}).values())
+        self.functions = STANDARD | {
+            "inside": Function(inside, "string, string -> bool"),
+            "protected_path": Function(protected_path, "any -> bool"),
+            "destructive_command": Function(destructive_command, "any -> bool"),
+            "called": _of_history(
+                CallHistory.called, "string -> bool; string, map -> bool", self._vet_call
+            ),
+            "came_from": _of_history(
+                CallHistory.came_from, "any, string -> bool", lambda _, tool: self._vet_call(tool)
+            ),
+            "count": _of_history(
+                lambda history, tool: history.total(tool, None), "string -> number", self._vet_call
+            ),
+            "total": _of_history(
+                lambda history, what: history.total(*self._split(what)),
+                "string -> number",
+                self._vet_total,
+            ),
+        }
+
+    @property
+    def tools(self) -> list[str] | None:
+        return None if self._arguments is None else list(self._arguments)
+
+    def takes(self, tool: str, argument: str) -> bool:
+        fields = (self._arguments or {})[tool].fields
+        return fields is None or argument in fields
+
+    def types(self, tools: Sequence[str]) -> dict[str, Type]:
+        """The variables of a rule for `tools`."""
+        known = self._arguments or {}
+        name = one_of(known) if known else STRING
+        arguments = either(known[tool] for tool in tools) if tools else Type("map")
+        source = one_of([*get_args(SourceKind), "mixed"])
+        place = {"tool": name, "field": STRING, "step": NUMBER, "trust": one_of(get_args(Trust))}
+        source = one_of(source.choices or (), kind=source, **place)
+        call = {
+            "tool": name,
+            "args": self._any_arguments,
+            "status": one_of(get_args(CallStatus)),
+            "result": ANY,
+            "step": NUMBER,
+        }
+        attributes = self._agent and {k: Type(KINDS[type(v)]) for k, v in self._agent.items()}
+        return {
+            "args": arguments,
+            "tool": Type(
+                "string", {"name": name, "effect": one_of(get_args(Effect))}, None, name.choices
+            ),
+            "agent": Type("string", attributes) if attributes else ANY,
+            "user": Type("map"),
+            "confidence": NUMBER,
+            "source": Type(
+                "map", arguments.fields and dict.fromkeys(arguments.fields, source), source
+            ),
+            "calls": Type("list", item=Type("map", call)),
+            "now": Type("timestamp"),
+        }
+
+    def _tool_and_path(self, what: str) -> tuple[str, str]:
+        """A tool's name may hold dots, too."""
+        fitting = [tool for tool in self._arguments or () if what.startswith(f"{tool}.")]
+        tool = max(fitting, key=len, default=what.partition(".")[0])
+        if not (path := what[len(tool) + 1 :]):
+            raise ConditionError("name a tool and its argument, as in total('refund.amount')")
+        return tool, path
+
+    def _vet_call(self, tool: Any, arguments: Any = ...) -> Type:
+        if self._arguments is None or tool is ...:
+            return ANY
+        if tool not in self._arguments:
+            raise ConditionError(f"there is no tool {tool}. {suggest(tool, self._arguments)}")
+        for name in () if arguments is ... else arguments:
+            if name is not ...:
+                _field(self._arguments[tool], str(name), tool)
+        return self._arguments[tool]
+
+    def _vet_total(self, what: Any) -> None:
+        if what is ...:
+            return
+        tool, path = self._split(what)
+        known = self._vet_call(tool)
+        for name in path.split("."):
+            known = _field(known, name, tool)
+            known = (known.item or ANY) if known.kind == "list" else known
+        if known.kind not in ("number", "any"):
+            raise ConditionError(f"{what} is a {known.kind}, which cannot be added up")
+
+
+def _of_history(run: Callable[..., Any], signatures: str, vet: Callable[..., object]) -> Function:
+    return Function(lambda scope, *values: run(scope[HISTORY], *values), signatures, vet, True)
+
+
+def _arguments(tool: ToolSpec) -> Type:
+    return from_schema(tool.parameters, tool.parameters)
+
+
+def _field(owner: Type, name: str, tool: str) -> Type:
+    if owner.fields is not None and name not in owner.fields:
+        raise ConditionError(f"{tool} has no argument {name}. {suggest(name, owner.fields)}")
+    return owner.fields[name] if owner.fields else ANY

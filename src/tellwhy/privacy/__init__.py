@@ -1,1 +1,0 @@
-"""Find personal data and keys in a text, and put placeholders in their place."""

@@ -1,0 +1,98 @@
+"""Which values must have been copied from somewhere, and what a miscopied one was meant to be."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from tellwhy.provenance.normalize import moments, normalize
+from tellwhy.provenance.search_index import Document, Match
+
+TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-_.@+][A-Za-z0-9]+)*")
+
+_SHORTEST_NEAR = 5  # characters; among shorter ones, a near miss is chance
+_NAMES_AN_ID = re.compile(
+    r"(?:^|_)(?:u?u?ids?|guid|sku|iban|account|acct|card|zip(?:code)?|postcode|phone|mobile|ref"
+    r"|reference|ticket|order|invoice|serial|isbn|tracking|\w+_(?:no|num|number|code))$|号$"
+)
+_NAMES_MONEY = re.compile(
+    r"amount|price|total|cost|fee|balance|charge|refund|paid|payment$|tax|discount|fare|shipping$"
+    r"|credit$|salary|cents|金额|价|费|款|余额"
+)
+_NAMES_A_COUNT = re.compile(r"count|baggage|quantity|pages|items|results|days|nights|seats")
+_EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
+_NOT_AN_ID = re.compile(r".*(?:[/\\*^(=]|\.[a-z][a-z\d]{0,3}$)|v?\d+(?:\.\d+){1,2}$|#[\da-f]{6}$")
+
+
+@lru_cache(maxsize=4096)
+def names_an_id(path: str) -> bool:
+    return bool(_NAMES_AN_ID.search(_last_name(path)))
+
+
+@lru_cache(maxsize=4096)
+def names_money(path: str) -> bool:
+    name = _last_name(path)
+    if _NAMES_AN_ID.search(name) or _NAMES_A_COUNT.search(name.replace("discount", "")):
+        return False
+    # In prices.economy, the field above says what it is.
+    return bool(_NAMES_MONEY.search(name) or re.search(r"(?:price|fee|amount)s\.\w+$", path))
+
+
+def is_identifier(path: str, value: Any) -> bool:
+    """Not a name that a model may fairly choose, such as a file's, nor a date or a count."""
+    if isinstance(value, (bool, float)) or (isinstance(value, int) and not names_an_id(path)):
+        return False
+    text = normalize(str(value)).strip()
+    if not text or len(text) > 128:
+        return False
+    if _EMAIL.fullmatch(text):
+        return True
+    digits = sum(map(str.isdigit, text))
+    if names_an_id(path):
+        return (digits > 1 and len(text.split()) <= digits) or bool(_is_code(str(value)))
+    if not isinstance(value, str) or not text.isascii() or len(text.split()) > 1:
+        return False
+    if re.fullmatch(r"\d\d-\d\d|[\d.]*\d\.\d+(?:[-+][\d.]+)+|\d+(?:\+[\d.]+)+", text):
+        return False  # a day, or arithmetic
+    timed = any(start == 0 for _, start, _, _ in moments(text))
+    plain_number = re.fullmatch(r"-?\d{1,5}(?:\.\d+)?", text)
+    return digits >= 3 and not (timed or plain_number or _NOT_AN_ID.match(text))
+
+
+def in_text(text: str) -> Iterator[str]:
+    """The words of a text that look like identifiers."""
+    for word in dict.fromkeys(TOKEN.findall(text)):
+        if len(word) >= _SHORTEST_NEAR and not word.isalpha() and is_identifier("", word):
+            yield word
+
+
+def near_miss(wanted: str, documents: Iterable[Document]) -> Match | None:
+    """An identifier that differs from `wanted` by one character, or by two that are swapped."""
+    core = max(TOKEN.findall(wanted), key=len, default="")
+    if len(core) < _SHORTEST_NEAR or len(core) > 128:
+        return None
+    middle = len(core) // 2
+    halves = core[:middle], core[middle + 1 :]  # one of them is untouched
+    for document in documents:
+        if any(half in document.folded for half in halves):
+            for match in TOKEN.finditer(document.folded):
+                if abs(len(match[0]) - len(core)) < 2 and _one_slip(core, match[0]):
+                    return Match(document, *match.span(), literal=True)
+    return None
+
+
+def _one_slip(a: str, b: str) -> bool:
+    at = next((i for i, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1]), None)
+    if at is None:
+        return a != b
+    a, b = a[at:], b[at:]
+    return a[1:] in (b[1:], b) or a == b[1:] or a == b[1::-1] + b[2:]
+
+
+def _is_code(text: str) -> re.Match[str] | None:
+    return re.fullmatch(r"[A-Z\d]{5,}|[A-Za-z]+[-_]\d", text)
+
+
+def _last_name(path: str) -> str:
+    name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()

@@ -1,0 +1,186 @@
+"""What a model was shown, kept so that a value is found quickly however long the run.
+
+Nothing is read before a search needs it, and nothing is indexed twice.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import accumulate, islice
+from typing import Any, NamedTuple
+
+from tellwhy.events.explanation import Source
+from tellwhy.provenance.normalize import Mention, in_digits, normalize
+from tellwhy.text.json_text import flatten
+
+Reader = Callable[[str], Iterator[Mention]]
+# A `Hit` with its document by number, and the place before it. Unlike lists, such tuples cost the
+# garbage collector nothing.
+_Place = tuple[int, int, int, bool, "_Place | None"]
+
+RECENT = 40  # documents that are searched directly; older ones go into an index
+
+# Chinese has no spaces, so each of its characters counts as a word.
+_WORD = re.compile(r"[a-z\d]+|[^\W_]")
+_PLAIN_KEY = re.compile(r"[a-z][A-Za-z_]*\d?")
+_BETWEEN = "\n\x1e\n"  # no value runs across it
+_QUOTE_MARGIN = 24
+_QUOTE_LENGTH = 120
+_PLACES_TRIED = 200  # per value
+
+
+class Document:
+    """A message or a result. `given` is the call's arguments, which a result may only repeat."""
+
+    __slots__ = ("_echoes", "_given", "_read", "_value", "amounts", "numbers", "place")
+
+    def __init__(self, place: Source, value: Any, given: Any = None) -> None:
+        self.place = place
+        self.numbers: tuple[Mention, ...] | None = None
+        self.amounts: tuple[Any, ...] | None = None  # as `sums` has read them
+        self._value = value
+        self._given = given
+        self._echoes: tuple[str, ...] | None = None
+        self._read: tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]] | None = None
+
+    @property
+    def folded(self) -> str:
+        return (self._read or self._lay_out())[0]
+
+    @property
+    def echoes(self) -> tuple[str, ...]:
+        if self._echoes is None:
+            self._echoes = tuple([_echo(v) for _, v in flatten(self._given) if v is not None])
+        return self._echoes
+
+    def mentions(self, reader: Reader) -> tuple[Mention, ...]:
+        if reader is not in_digits:
+            return tuple(reader(self.folded))
+        if self.numbers is None:
+            self.numbers = tuple(reader(self.folded))
+        return self.numbers
+
+    def field_at(self, at: int) -> tuple[str, str, int]:
+        """The path and text of the field at a place in `folded`, and where it begins."""
+        _, fields, starts = self._read or self._lay_out()
+        index = bisect_right(starts, at) - 1
+        return *fields[index], starts[index]
+
+    def _lay_out(self) -> tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]]:
+        """Each value's path and text. A key that is data, such as an id, counts as a value."""
+        if isinstance(self._value, str):
+            self._read = normalize(self._value), (("", self._value),), (0,)
+            return self._read
+        fields: list[tuple[str, str]] = []
+        _gather(self._value, "", fields)
+        starts = (0, *accumulate(len(text) + len(_BETWEEN) for _, text in fields))
+        self._read = normalize(_BETWEEN.join([text for _, text in fields])), tuple(fields), starts
+        return self._read
+
+
+class Match(NamedTuple):
+    document: Document
+    start: int
+    end: int
+    literal: bool
+
+    @property
+    def text(self) -> str:
+        """As it was written."""
+        _, text, begins = self.document.field_at(self.start)
+        return text[self.start - begins : self.end - begins]
+
+    @property
+    def whole(self) -> bool:
+        """It is all of its field."""
+        return self.text == self.document.field_at(self.start)[1].strip()
+
+    def source(self) -> Source:
+        document, start, end, literal = self
+        field, text, begins = document.field_at(start)
+        if not literal:
+            return document.place._replace(
+                kind="derived", field=field or None, quote=self.text[:_QUOTE_LENGTH]
+            )
+        start = max(start - begins - _QUOTE_MARGIN, 0)
+        end = min(end - begins + _QUOTE_MARGIN, start + _QUOTE_LENGTH)
+        before, after = "…" * (start > 0), "…" * (end < len(text))
+        return document.place._replace(field=field or None, quote=before + text[start:end] + after)
+
+
+class TextIndex:
+    """The documents of one origin. Searches go newest first."""
+
+    __slots__ = ("_indexed", "_indexes", "documents")
+
+    def __init__(self) -> None:
+        self.documents: list[Document] = []
+        self._indexes: dict[Reader | None, dict[Hashable, Any]] = {}  # None is for words
+        self._indexed: dict[Reader | None, int] = {}  # how many documents each holds
+
+    def with_text(self, wanted: str) -> Iterator[Match]:
+        for document in self._that_may_hold(wanted):
+            folded, start = document.folded, -1
+            for _ in range(_PLACES_TRIED):
+                if (start := folded.find(wanted, start + 1)) < 0:
+                    break
+                if _stands_alone(folded, start, start + len(wanted)):
+                    yield Match(document, start, start + len(wanted), literal=True)
+
+    def with_key(self, reader: Reader, key: Hashable) -> Iterable[Match]:
+        index, documents = self._indexes.setdefault(reader, {}), self.documents
+        if (known := self._indexed.get(reader, 0)) < len(documents):
+            for at in range(known, len(documents)):
+                for found, start, end, literal in documents[at].mentions(reader):
+                    index[found] = at, start, end, literal, index.get(found)
+            self._indexed[reader] = len(documents)
+        return islice(self._hits(index[key]), _PLACES_TRIED) if key in index else ()
+
+    def _hits(self, place: _Place | None) -> Iterator[Match]:
+        while place:
+            at, start, end, literal, place = place
+            yield Match(self.documents[at], start, end, literal)
+
+    def _that_may_hold(self, wanted: str) -> Iterator[Document]:
+        yield from reversed(self.documents[-RECENT:])
+        if (older := len(self.documents) - RECENT) <= 0:
+            return
+        index = self._indexes.setdefault(None, {})
+        for document in self.documents[self._indexed.get(None, 0) : older]:
+            for word in set(_WORD.findall(document.folded)):
+                index.setdefault(word, []).append(document)
+        self._indexed[None] = older
+        places = (index.get(word, []) for word in _WORD.findall(wanted))
+        yield from islice(reversed(min(places, key=len, default=[])), _PLACES_TRIED)
+
+
+def _echo(value: Any) -> str:
+    return normalize(
+        str(int(value) if type(value) is float and value.is_integer() else value)
+    ).strip()
+
+
+def _gather(value: Any, path: str, found: list[tuple[str, str]]) -> None:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            inner = f"{path}.{key}" if path else key
+            _gather(item, inner, found)
+            if not _PLAIN_KEY.fullmatch(key):
+                found.append((inner, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            _gather(item, f"{path}[{index}]", found)
+    elif value is not None and not isinstance(value, bool):
+        found.append((path, str(value)))
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    """A-10 is not in A-100, nor ann@x.com in jo.ann@x.com."""
+    joined = r"[a-z\d]" if text[start:end].isalpha() else r"[-_.@]?[a-z\d]"
+    edges = (
+        (text[start], text[max(start - 2, 0) : start][::-1]),
+        (text[end - 1], text[end : end + 2]),
+    )
+    return not any(
+        edge.isascii() and edge.isalnum() and re.match(joined, beyond) for edge, beyond in edges
+    )

@@ -1,0 +1,87 @@
+"""A live model among recorded results. A call is known by its arguments, at any step."""
+
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, Outcome, stub
+from tellwhy.gate import call_events
+from tellwhy.gate.gate import Allowed
+from tellwhy.gate.recorder import Recorder
+from tellwhy.gate.subagents import AgentTool, Parent, outcome_of
+from tellwhy.replay import forks
+from tellwhy.replay.offline_replay import UNRECORDED, recalled
+from tellwhy.runtime.config import AgentConfig
+from tellwhy.runtime.environment import LiveEnvironment
+from tellwhy.runtime.loop import Loop
+from tellwhy.text.json_text import Json
+
+
+class LiveReplay(LiveEnvironment):
+    """A child is rehearsed too, among the results of the whole recorded team."""
+
+    def __init__(
+        self,
+        record: RunState,
+        config: AgentConfig,
+        parent: Parent | None = None,
+        opening: tuple[Json, Json] | None = None,
+    ) -> None:
+        config = config if parent else forks.adapted(config, record.fork)
+        facts, body = opening or ({}, forks.circumstances(record.start.body))
+        facts, body = facts | {"agent": config.name}, body | {"manifest": config.manifest}
+        super().__init__(
+            config, Recorder.begin(None, facts, body, parent.call.child if parent else None)
+        )
+        self._record = record
+        self._parent = parent
+        self._calls = [call for run in record.team() for call in run.calls.values()]
+        self._known = forks.known_results(self._calls, writes_only=False)
+        self._replies = [c for c in self._calls if c.is_question and c.status == "ok"]
+        if parent:
+            parent.adopt(self._recorder)
+
+    async def play(self) -> RunState:
+        state = self._recorder.state
+        await Loop(self._config, self._recorder, self, self._parent).run()
+        while (call := state.awaited) and self._answered(call):
+            self._recorder.resuming({}, {})
+            await Loop(self._config, self._recorder, self, self._parent).run()
+        return state
+
+    async def perform(self, admitted: Allowed) -> Outcome:
+        call, tool = admitted.call, admitted.tool
+        if isinstance(tool, AgentTool) and (parent := admitted.parent):
+            opening, config = (
+                tool.opening(parent, admitted.keywords),
+                tool.config_under(self._config),
+            )
+            return outcome_of(await LiveReplay(self._record, config, parent, opening).play())
+        same = [
+            k for k in self._known if (k["tool"], k["arguments"]) == (call.tool, call.arguments)
+        ]
+        if len(same) > 1:  # a call that was repeated gets its results in turn
+            self._known.remove(same[0])
+        if tool.effect == "read" and not same:
+            return UNRECORDED
+        return stub(call.tool, call.arguments, same)
+
+    async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
+        alike = (
+            run for run in self._record.team() if run.start.facts["agent"] == self._config.name
+        )
+        return recalled(next(alike, self._record), tool)
+
+    async def pause(self, seconds: float) -> None:
+        return None
+
+    def _answered(self, call: Call) -> bool:
+        if call.is_question and self._replies:
+            call_events.reply(
+                self._recorder, call, self._replies.pop(0).shown.value, "the recording"
+            )
+            return True
+        approved = call.question and any(
+            (old.tool, old.arguments) == (call.tool, call.arguments) and old.asked and old.ran
+            for old in self._calls
+        )
+        if approved:
+            call_events.answer(self._recorder, call, "approved", "the recording")
+        return bool(approved)

@@ -1,0 +1,246 @@
+"""Today's agent and policy in a recorded world. No tool runs, and the journal gains nothing."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from tellwhy.errors import ModelError
+from tellwhy.events.event import Event, as_said, without_empty
+from tellwhy.events.messages import Message
+from tellwhy.events.model_protocol import Reply, Request
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, Outcome, failure, interrupted, stub
+from tellwhy.explain.diff import in_ending, in_prompt, in_step
+from tellwhy.gate import call_events
+from tellwhy.gate.gate import Allowed
+from tellwhy.gate.recorder import Recorder
+from tellwhy.gate.subagents import AgentTool, Parent, outcome_of
+from tellwhy.replay import forks
+from tellwhy.runtime.config import AgentConfig, Limits
+from tellwhy.runtime.loop import Loop, Stop
+from tellwhy.runtime.votes import Candidate
+from tellwhy.text.display import clip
+from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.placeholders import alike
+from tellwhy.tools.tool import Tool
+
+UNRECORDED = failure("error", "unrecorded", "The recording has no result for this call.")
+_KEY = re.compile(r"\\\[KEY_[0-9a-f]{8}\\\]")  # as `re.escape` writes one
+_ENDS_HERE = "It would now go on, but the record ends here."
+
+
+class Replay:
+    """The recorded replies, up to the first difference. Later ones answered something else."""
+
+    def __init__(
+        self,
+        record: RunState,
+        config: AgentConfig,
+        *,
+        ignore_prompt: bool,
+        parent: Parent | None = None,
+    ) -> None:
+        limits = replace(config.limits, max_seconds=None)
+        self._config = replace(forks.adapted(config, record.fork), limits=limits)
+        self._record = record
+        self._ignore_prompt = ignore_prompt
+        self._parent = parent
+        self._in_a_child: Json | None = None
+        opening = record.start.body | {"manifest": self._config.manifest}
+        self._recorder = Recorder.begin(
+            None, record.start.facts, opening, record.id, record.originals
+        )
+        self.state = self._recorder.state
+        if parent:
+            parent.adopt(self._recorder)
+
+    async def play(self) -> Json | None:
+        """The first difference: its step, what differs, and what that was before and is after."""
+        for step in self._record.steps:
+            if step.decision and "inherited" in step.decision.facts:
+                forks.inherit(self._recorder, step, [c for c in step.calls if c.inherited])
+        self.state.children |= forks.inherited_children(self._record)
+        played = -1
+        while played < 0 or self._answered() or self._failed_before_the_end(played):
+            played = len(self.state.decisions)
+            await Loop(self._config, self._recorder, self, self._parent).run()
+            self._recorder.resuming({}, {})
+        differences = map(self._difference, range(1, self.state.next_step + 1))
+        return next(filter(None, differences), None) or self._in_ending()
+
+    def approach(self, step: int) -> None:
+        self._keep_to_the_record(step - 1)
+        if step > len(self._record.decisions) + (not _cut_short(self._record)):
+            raise Stop(_ENDS_HERE)
+
+    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
+        if not (made := self._choice(step)):
+            raise ModelError("it gave no choice in the recorded run")
+        said = {"state": made.facts["chose"], "confidence": made.facts.get("confidence")}
+        return Reply(dumps(said | made.body.get("explanation", {}))), dict(made.facts)
+
+    async def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+        made = self._choice(step)
+        return made if made and "cached_from" in made.facts else None
+
+    async def pause(self, seconds: float) -> None:
+        return None
+
+    async def decide(self, request: Request) -> Candidate:
+        self._keep_to_the_record(request.step - 1, request.step)
+        steps = self._record.steps[request.step - 1 : request.step]
+        if steps and (made := steps[0].decision):
+            reply = Reply(made.body.get("text", ""), finish=made.facts["finish"])
+            return Candidate(reply, made.facts, made.body)
+        if self._record.status == "failed":
+            raise ModelError(str(self._record.cause))
+        raise Stop(_ENDS_HERE)
+
+    async def perform(self, admitted: Allowed) -> Outcome:
+        call, tool = admitted.call, admitted.tool
+        old = self.recorded(call)
+        if old and isinstance(tool, AgentTool) and admitted.parent:
+            if child := self._record.children.get(old.child or ""):
+                return await self._through(child, tool, admitted.parent)
+            if old.ran and _cut_short(self._record):
+                raise Stop(_ENDS_HERE)
+        if not (old and old.ran):
+            return stub(tool.name, call.arguments, ()) if tool.effect != "read" else UNRECORDED
+        if self._next_answer(call) in ("happened", "not_happened"):
+            return interrupted(tool.name, "write", "crash", "had no known outcome")
+        if not old.result or "again" in old.result.facts:
+            return call_events.NEVER_BEGAN
+        facts = old.result.facts
+        return Outcome(facts["status"], old.result.body["value"], sure="unsure" not in facts)
+
+    async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
+        return None, None  # what it found is on record as an answer
+
+    async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
+        return recalled(self._record, tool)
+
+    async def summarise(
+        self, step: int, before: str | None, messages: Sequence[Message], tokens: int
+    ) -> tuple[str | None, str | None, Json]:
+        cuts = (cut for old in self._record.steps[step - 1 : step] for cut in old.cuts)
+        cut = next((cut for cut in cuts if "model" in cut.facts), None)
+        return (cut.body.get("summary"), None, dict(cut.facts)) if cut else (None, None, {})
+
+    def now(self, call: Call) -> datetime:
+        old = self.recorded(call)
+        return datetime.fromisoformat(old.intent.time) if old and old.intent else datetime.now(UTC)
+
+    async def _through(self, child: RunState, tool: AgentTool, parent: Parent) -> Outcome:
+        config = tool.config_under(self._config)
+        playback = Replay(child, config, ignore_prompt=self._ignore_prompt, parent=parent)
+        if found := await playback.play():
+            what = f"{found['what']} (step {found['step']} of {config.name})"
+            self._in_a_child = found | {"step": parent.call.step, "what": what}
+            raise Stop(f"It left the record. {described(self._in_a_child)}")
+        if _cut_short(child) and not self._record.calls[parent.call.id].settled:
+            raise Stop(_ENDS_HERE)
+        return outcome_of(child if _cut_short(child) else playback.state)
+
+    def _keep_to_the_record(self, *steps: int) -> None:
+        if found := next(filter(None, map(self._difference, steps)), None):
+            raise Stop(f"It left the record in step {found['step']}. {described(found)}")
+
+    def _choice(self, step: int) -> Event | None:
+        made = (old.decision for old in self._record.steps[step - 1 : step])
+        return next((one for one in made if one and "chose" in one.facts), None)
+
+    def recorded(self, call: Call) -> Call | None:
+        old = self._record.calls.get(call.id)
+        return old if old and old.tool == call.tool else None
+
+    def _next_answer(self, call: Call) -> str | None:
+        old = self.recorded(call)
+        left = old.answers[len(call.answers) :] if old else []
+        return str(left[0].facts["answer"]) if left else None
+
+    def _answered(self) -> bool:
+        """Give the waiting call the answer that it had then, if it had one."""
+        call, recorder = self.state.awaited, self._recorder
+        if not (call and call.question and (old := self.recorded(call))):
+            return False
+        word, unknown = self._next_answer(call), call.status == "unknown"
+        if word and unknown == word.endswith("happened"):
+            said = old.answers[len(call.answers)].body
+            if unknown:
+                value = old.result and old.result.body["value"]
+                call_events.settle(recorder, call, word == "happened", value, said["by"], "")
+                return True
+            if word == "replied":
+                call_events.reply(recorder, call, said["note"], said["by"])
+                return True
+            call_events.answer(recorder, call, word, said["by"], said.get("note", ""))
+        if old.result and old.status == "denied":  # by a person, or by expiry
+            call_events.finish(recorder, call, Outcome("denied", old.result.body["value"]))
+        return not call.question
+
+    def _failed_before_the_end(self, before: int) -> bool:
+        """As a run does that was resumed after a refusal, or a workflow after an error."""
+        played = len(self.state.decisions)
+        return self.state.status == "failed" and before < played < len(self._record.decisions)
+
+    def _difference(self, number: int) -> Json | None:
+        if not 1 <= number <= len(self._record.steps):
+            return None
+        old = self._record.steps[number - 1]
+        found = [] if self._ignore_prompt else [*self._in_prompt(old.manifest)]
+        if self._in_a_child and self._in_a_child["step"] == number:
+            return self._in_a_child
+        if number < self.state.next_step:
+            found += in_step(old, self.state.steps[number - 1], self.state.originals)
+        return {"step": number, **found[0]} if found else None
+
+    def _in_prompt(self, manifest: Json) -> Iterator[Json]:
+        """Yield what has changed, which leaves out what an earlier release masked otherwise."""
+        for found in in_prompt(manifest, self.state.start.body["manifest"]):
+            before, after = found["before"] or "", found["after"] or ""
+            if not alike(before, after, self.state.originals) and not _was_no_key(before, after):
+                yield found
+
+    def _in_ending(self) -> Json | None:
+        record, played = self._record, self.state
+        if len(played.decisions) == len(record.decisions) and _cut_short(record):
+            return None
+        found = next(in_ending(record, played, played.originals), None)
+        if not found and (record.status, record.cause) == ("stopped", played.cause):
+            return None
+        if not found and record.status == "stopped":  # both stopped, but not alike
+            found = {"what": "ending", "before": record.cause, "after": played.cause}
+        return found and {"step": len(played.steps), **found}
+
+
+def recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
+    """A run recalls once for its request, and once for each tool that fails."""
+    same = (event for event in record.recalls if as_said(event, "tool") == tool)
+    return without_empty(tool=tool), {"memories": next((e.body["memories"] for e in same), [])}
+
+
+def described(difference: Json) -> str:
+    before, after = (clip(difference[side] or "nothing", 300) for side in ("before", "after"))
+    return f"The {difference['what']} was “{before}”, and is now “{after}”."
+
+
+def _was_no_key(before: str, after: str) -> bool:
+    """Tell whether two texts differ only where a slug or a URL's template was taken for a key."""
+    pattern = _KEY.sub(
+        lambda key: rf"(?:{key[0]}|[\w-]{{20,}}|(?<=:)[^\s@/\[]+(?=@))", re.escape(before)
+    )
+    return "[KEY_" in before and bool(re.fullmatch(pattern, after))
+
+
+def _cut_short(record: RunState) -> bool:
+    """It ended, or stands, where it does for no reason that lies in the agent."""
+    seconds = record.manifest.get("max_seconds")
+    timed_out = seconds and record.cause == Limits(1, None, None, seconds).out_of_time
+    call = record.awaited
+    child = record.children.get(call.child or "") if call else None
+    answered = (
+        (child.status != "waiting" or _cut_short(child)) if child else call and not call.question
+    )
+    return bool(record.status in ("queued", "running", "cancelled") or timed_out or answered)

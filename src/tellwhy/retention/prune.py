@@ -1,0 +1,110 @@
+"""Drop the detail of old runs that nobody is likely to ask about, and compress the others."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+
+from tellwhy.errors import RunDamaged, RunHeld
+from tellwhy.events.event import OPEN
+from tellwhy.importers.otlp_receiver import SpanReceiver
+from tellwhy.retention import signatures
+from tellwhy.retention.erasure import drop, is_erased
+from tellwhy.storage import hash_chain
+from tellwhy.storage.store import Store
+from tellwhy.text.json_text import Json
+
+_RUNS = """SELECT id, parent_id, is_child, imported, status, active_at, seconds, findings, judged,
+    blocked, unsettled, answered, lost FROM summaries ORDER BY recorded_at"""
+_LATEST_TURNS = """SELECT run_id, json_extract(facts, '$.conversation') FROM events
+    WHERE kind = 'run_started' AND json_extract(facts, '$.conversation') IS NOT NULL
+    ORDER BY json_extract(facts, '$.turn')"""
+
+
+@dataclass(frozen=True)
+class Pruning:
+    dropped: list[str]
+    kept: dict[str, str]  # of the old ones, and why
+
+    @property
+    def reasons(self) -> dict[str, int]:
+        return dict(Counter(self.kept.values()).most_common())
+
+
+def pruning_of(store: Store, before: str, share: float, slow: float) -> Pruning:
+    """A team goes or stays as one."""
+    runs = {row["id"]: dict(row) for row in store.select(_RUNS)}
+    going_on = {*{name: id for id, name in store.select(_LATEST_TURNS)}.values()}
+    teams = defaultdict(list)
+    for run in runs.values():
+        top = run
+        while (top["is_child"] or top["imported"]) and top["parent_id"] in runs:
+            top = runs[top["parent_id"]]
+        teams[top["id"]].append(run)
+    pruning = Pruning([], {})
+    for top, team in teams.items():
+        if max(run["active_at"] for run in team) >= before:
+            continue
+        reasons = [why for run in team for why in _reasons(run, slow, going_on)]
+        reasons += ["sampled"] * (int.from_bytes(sha256(top.encode()).digest()[:4]) < share * 2**32)
+        whole = [run["id"] for run in team if _has_content(store, run)]
+        if reasons:
+            pruning.kept.update(dict.fromkeys(whole, reasons[0]))
+        else:
+            pruning.dropped.extend(whole)
+    return pruning
+
+
+def prune(store: Store, pruning: Pruning, signed: Json) -> None:
+    SpanReceiver(store).discard(pruning.dropped)
+    remembered = {row[0] for row in store.select("SELECT DISTINCT source_run FROM memories")}
+    for id in [*pruning.dropped]:
+        try:  # its memories stay, and so do the originals of their placeholders
+            clean = signatures.cleaned(signed, [store.checked(id)])
+            drop(store, id, "pruned", clean, placeholders=[] if id in remembered else None)
+        except (RunHeld, RunDamaged) as error:
+            pruning.dropped.remove(id)
+            _keep(pruning, id, error)
+    for id in [id for id, why in pruning.kept.items() if why not in ("unfinished", "damaged")]:
+        try:
+            with suppress(RunHeld):
+                _compress(store, id)
+        except RunDamaged as error:
+            _keep(pruning, id, error)
+
+
+def _keep(pruning: Pruning, id: str, error: RunHeld | RunDamaged) -> None:
+    """A damaged run stays as evidence, and does not hold up the others."""
+    pruning.kept[id] = "unfinished" if isinstance(error, RunHeld) else "damaged"
+    if isinstance(error, RunDamaged):
+        logging.getLogger("tellwhy").warning("%s", error)
+
+
+def _has_content(store: Store, run: Json) -> bool:
+    """One that lost only what it had recalled of an erased run still has the rest."""
+    return not run["lost"] or (run["lost"] == "erased" and not is_erased(store, run["id"]))
+
+
+def _reasons(run: Json, slow: float, going_on: set[str]) -> Iterator[str]:
+    reasons = {
+        "unfinished": run["status"] in OPEN or run["unsettled"],
+        "failed": run["status"] in ("failed", "stopped"),
+        "flagged": run["findings"] or run["judged"] or run["blocked"],
+        "approved": run["answered"],
+        "slow": (run["seconds"] or 0) >= slow,
+        "conversation": run["id"] in going_on,
+    }
+    return (why for why, holds in reasons.items() if holds)
+
+
+def _compress(store: Store, id: str) -> None:
+    stored = store.stored(id)
+    if any(row.kind == "request" and hash_chain.is_packed(row) for row in stored):
+        return
+    lease = store.claim(id)
+    try:
+        store.repack(lease, [*hash_chain.packed(store.undamaged(id))])
+    finally:
+        store.release(lease)

@@ -1,0 +1,240 @@
+"""Check an agent's arguments at once, and load its tools and policy as they are today."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, get_args
+
+from pydantic import BaseModel, PydanticUserError
+
+from tellwhy.errors import UsageError
+from tellwhy.events.context import READER
+from tellwhy.events.explanation import Detail
+from tellwhy.events.model_protocol import Model
+from tellwhy.gate.webhook import Webhook
+from tellwhy.models.names import Models, resolve
+from tellwhy.policy.policy import Policy
+from tellwhy.runtime.config import AgentConfig, Limits
+from tellwhy.storage.db.location import Db, locate
+from tellwhy.text.files import path_of
+from tellwhy.text.json_text import Json, encodable, plain_mapping
+from tellwhy.tools.mcp import MCP
+from tellwhy.tools.tool import Tool, tool
+
+if TYPE_CHECKING:
+    from tellwhy.memory.memory import Memory
+
+Patterns = Mapping[str, str | re.Pattern[str]] | Iterable[str | re.Pattern[str]]
+
+
+def config_of(given: SimpleNamespace) -> AgentConfig:
+    models = resolve(given.model)
+    notify = given.notify or os.environ.get("TELLWHY_NOTIFY")
+    return AgentConfig(
+        name=name(given.name),
+        attributes=plain_mapping(given.attributes, "attributes") | {"name": given.name},
+        instructions=text(given.instructions, "instructions"),
+        models=models,
+        limits=Limits(given.max_steps, given.max_tokens, given.max_cost, given.max_seconds),
+        explain=explain(given.explain),
+        output=shape(given.output, "output"),
+        min_confidence=min_confidence(given.min_confidence),
+        approval_expiry=approval_expiry(given.approval_expiry),
+        mask=mask(given.mask),
+        guard=bool(given.guard),
+        voters=voters(given.votes, models),
+        context_budget=context_budget(given.context_budget),
+        summarisers=helpers(given.summarise, models) or [],
+        memory=memory(given.memory, given.db),
+        webhook=Webhook.at(notify) if notify else None,
+    )
+
+
+def name(given: str) -> str:
+    if not isinstance(given, str) or not given.strip() or encodable(given) != given:
+        raise UsageError(f"An agent's name is a short text, not {given!r}.")
+    return given
+
+
+def text(given: str, setting: str) -> str:
+    if not isinstance(given, str):
+        raise UsageError(f"{setting} is a text, not a {type(given).__name__}.")
+    return given
+
+
+def explain(given: Detail) -> Detail:
+    if given not in get_args(Detail):
+        raise UsageError(f"explain is full, brief, confidence or off, not {given!r}.")
+    return given
+
+
+def min_confidence(given: float | None) -> float | None:
+    if given is not None and not (type(given) in (int, float) and 0 <= given <= 1):
+        raise UsageError(f"min_confidence is a number from 0 to 1, not {given!r}.")
+    return given
+
+
+def approval_expiry(given: timedelta) -> float:
+    if not isinstance(given, timedelta) or not timedelta() < given <= timedelta(days=36_500):
+        raise UsageError(f"approval_expiry is a timedelta of up to 100 years, not {given!r}.")
+    return given.total_seconds()
+
+
+def context_budget(given: int | None) -> int | None:
+    if given is not None and (type(given) is not int or given < 200):
+        raise UsageError(f"context_budget is a number of tokens from 200 up, not {given!r}.")
+    return given
+
+
+def mask(given: "bool | Patterns") -> dict[str, str] | None:
+    """Patterns without names are all of one kind."""
+    if isinstance(given, bool | None):
+        return {} if given else None
+    listed = [given] if isinstance(given, str | re.Pattern) else given
+    if not isinstance(listed, Iterable):
+        raise UsageError(f"mask is True, or patterns of your own, not {given!r}.")
+    named = listed.items() if isinstance(listed, Mapping) else (("private", p) for p in listed)
+    patterns: dict[str, str] = {}
+    for name, pattern in named:
+        kind = re.sub("[^A-Z]", "", str(name).upper())[:24]
+        kind = kind if len(kind) > 1 and kind != "KEY" else "PRIVATE"
+        try:
+            compiled = re.compile(pattern)
+            flags = "".join(sign for sign in "aimsx" if compiled.flags & getattr(re, sign.upper()))
+            text = f"(?{flags}:{re.sub(r'^[(][?][a-z]+[)]', '', compiled.pattern)})"
+            patterns[kind] = re.compile("|".join(filter(None, [patterns.get(kind), text]))).pattern
+        except (re.error, TypeError) as error:
+            raise UsageError(f"mask: {pattern!r} is no regular expression: {error}.") from None
+    return patterns
+
+
+def helpers(given: bool | Models, if_true: Sequence[Model]) -> list[Model] | None:
+    """The models for a job that is off, on, or given to a model of its own."""
+    return [*if_true] if given is True else resolve(given) if given else None
+
+
+def memory(given: "bool | Memory", db: Db | None) -> "Memory | None":
+    """It shares the journal's database, or no memory could be traced to its runs."""
+    if given is False or given is None:
+        return None
+    from tellwhy.memory.memory import Memory
+
+    if given is True:
+        return Memory(db)
+    if not isinstance(given, Memory):
+        raise UsageError(f"memory is True or a Memory, not {given!r}.")
+    if db and locate(db) != given._table.location:
+        raise UsageError("An agent and its memory share one database. Give both the same db.")
+    return given
+
+
+def voters(given: int | Models, models: Sequence[Model]) -> list[Model | None]:
+    if not isinstance(given, int | float):
+        return [*resolve(given)]
+    if type(given) is not int or not 1 <= given <= 25:
+        raise UsageError(f"votes is a number of samples from 1 to 25, or models, not {given!r}.")
+    if given > 1 and models[0].name.startswith("local:"):
+        raise UsageError("The local model always decides the same. Give other models as votes.")
+    return [None] * (given - 1)
+
+
+def named_tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for one in given:
+        made = one if isinstance(one, Tool) else tool(one)
+        if made.name in (*named, READER.name):
+            raise _name_taken(made)
+        named[made.name] = made
+    return named
+
+
+def with_fallbacks(offered: Mapping[str, Tool]) -> dict[str, Tool]:
+    named = dict(offered)
+    for one in offered.values():
+        while one.fallback:
+            one = one.fallback
+            if named.setdefault(one.name, one).function is not one.function:
+                raise _name_taken(one)
+    return named
+
+
+def shape(given: type[BaseModel] | None, setting: str) -> type[BaseModel] | None:
+    if given is None:
+        return None
+    if not (isinstance(given, type) and issubclass(given, BaseModel)):
+        raise UsageError(f"{setting} is a pydantic model's class, not {given!r}.")
+    try:
+        given.model_json_schema()
+    except PydanticUserError as error:
+        raise UsageError(f"A model cannot write {given.__name__}: {error.message}.") from None
+    return given
+
+
+def policy_path(given: str | os.PathLike[str]) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\n" in os.fspath(given):
+        raise UsageError("policy is the path of a YAML file, not the rules themselves.")
+    return path_of(given).absolute()
+
+
+def _name_taken(by: Tool) -> UsageError:
+    return UsageError(f"Two tools are named {by.name}. Rename one with tool(..., name=).")
+
+
+class Toolset:
+    def __init__(self, tools: Iterable[Any], policy: str | os.PathLike[str] | None) -> None:
+        if not isinstance(tools, Iterable) or isinstance(tools, str):
+            name = getattr(tools, "__name__", "...")
+            raise UsageError(f"tools is a list, even of one: tools=[{name}].")
+        given = [one._runner.as_tool() if hasattr(type(one), "_is_agent") else one for one in tools]
+        self.servers = [one for one in given if isinstance(one, MCP)]
+        self._own = named_tools(one for one in given if not isinstance(one, MCP))
+        self._file = None if policy is None else policy_path(policy)
+        self._ready: tuple[dict[str, Tool], Callable[[], Policy] | None] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._own, *map(repr, self.servers)]
+
+    def today(self, config: AgentConfig) -> AgentConfig:
+        """The same object for as long as the policy's file says the same."""
+        if not self._ready:
+            self._ready = self._with(config, [t for server in self.servers for t in server.tools()])
+        return _equipped(config, *self._ready)
+
+    def offline(self, config: AgentConfig, manifest: Json) -> AgentConfig:
+        """With no server asked: their tools are taken to be as a run recorded them."""
+        if not self.servers:
+            return self.today(config)
+        served = (entry for entry in manifest.get("tools", ()) if "server" in entry)
+        return _equipped(config, *self._with(config, [*map(_stand_in, served)]))
+
+    def _with(
+        self, config: AgentConfig, served: list[Tool]
+    ) -> tuple[dict[str, Tool], Callable[[], Policy] | None]:
+        tools = named_tools([*self._own.values(), *served])
+        if not self._file:
+            return tools, None
+        from tellwhy.policy.loader import PolicyFile  # an agent without one does without YAML
+
+        specs = _equipped(config, tools, None).governed_specs
+        return tools, PolicyFile(self._file, specs, config.attributes).current
+
+
+def _equipped(
+    config: AgentConfig, tools: dict[str, Tool], read: Callable[[], Policy] | None
+) -> AgentConfig:
+    policy = read() if read else None
+    if config.tools is tools and config.policy is policy:
+        return config
+    return replace(config, tools=tools, all_tools=with_fallbacks(tools), policy=policy)
+
+
+def _stand_in(entry: Json) -> Tool:
+    known = {key: value for key, value in entry.items() if key != "server"}
+    made = Tool(**known, function=lambda **_: None)
+    made._server = entry["server"]
+    return made

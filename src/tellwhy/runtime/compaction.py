@@ -1,0 +1,138 @@
+"""Keep a run's messages within its context budget. Every cut is an event."""
+
+from collections.abc import Sequence
+
+from tellwhy.events.context import READER, stays, visible
+from tellwhy.events.event import without_empty
+from tellwhy.events.messages import AssistantMessage, Message, ToolResult, UserMessage, transcribed
+from tellwhy.events.steps import Call, Outcome, Step, failure
+from tellwhy.gate import call_events
+from tellwhy.gate.recorder import Recorder
+from tellwhy.memory.working_memory import WorkingMemory, within
+from tellwhy.runtime.config import AgentConfig
+from tellwhy.runtime.environment import Environment
+from tellwhy.text.json_text import Json, as_text, fingerprint, rough_tokens
+
+# Shares of the budget. A cut goes well below it, so that a provider's cache lasts some steps.
+_RESULTS, _NOTE, _SUMMARY, _KEPT = 1 / 3, 1 / 4, 1 / 8, 1 / 3
+_OF_WINDOW = 0.6  # by default; tokens are only estimated, and a reply needs room too
+_CLIP_NOTE = 30  # tokens
+
+
+class ContextCompactor:
+    def __init__(self, config: AgentConfig, recorder: Recorder, environment: Environment) -> None:
+        self._config = config
+        self._recorder = recorder
+        self._state = recorder.state
+        self._environment = environment
+        self._sizes: list[int] = []  # of the messages that have been measured
+        self._used = 0
+        self._working: WorkingMemory | None = None
+        self._taken_in = 0  # steps
+
+    async def fit(self, step: int) -> Sequence[Message]:
+        state = self._state
+        if budget := self._budget():
+            self._measure(step, budget)
+            if self._used > budget or (state.history.get("cut") and not state.window):
+                await self._cut(step, budget)
+        return visible(state, state.window)
+
+    def serve(self, step: Step) -> None:
+        """Reading on touches nothing but the run's own record, so no policy is asked."""
+        for call in step.calls if self._state.clipped else ():
+            if call.tool == READER.name and not call.settled:
+                call_events.check(self._recorder, call, {"effect": "read"}, call.arguments)
+                call_events.finish(self._recorder, call, self._read_on(call, len(step.calls)))
+
+    def _budget(self) -> int | None:
+        if self._config.context_budget:
+            return self._config.context_budget
+        window = self._state.context_window
+        return window and max(int(window * _OF_WINDOW) - self._config.fixed_tokens, 200)
+
+    def _measure(self, step: int, budget: int) -> None:
+        """The new messages. Results among them that are too long are clipped first."""
+        state, known = self._state, len(self._sizes)
+        made = state.steps[step - 2].calls if step > 1 else []
+        for message in state.messages[known:]:
+            if isinstance(message, ToolResult) and message.step == step - 1 and not message.run:
+                self._clip(step, message, _share(budget, len(made)))
+        self._sizes += (rough_tokens(transcribed(one)) + 4 for one in state.messages[known:])
+        self._used = self._used + sum(self._sizes[known:]) if known else self._shown()
+
+    def _shown(self) -> int:
+        shown = visible(self._state, self._state.window)
+        return sum(rough_tokens(transcribed(message)) + 4 for message in shown)
+
+    def _clip(self, step: int, result: ToolResult, room: int) -> None:
+        text = result.text
+        cuts = self._state.steps[-1].cuts  # a resumed step may have them already
+        done = result.tool == READER.name or any(
+            c.facts.get("call") == result.call_id for c in cuts
+        )
+        if not done and len(start := within(text, room)) < len(text) - 4 * _CLIP_NOTE:
+            name = fingerprint(text)
+            facts = {"call": result.call_id, "result": name, "kept": len(start), "of": len(text)}
+            self._recorder.record("cut", step, facts, {"text": _more(name, len(start), len(text))})
+
+    def _read_on(self, call: Call, calls: int) -> Outcome:
+        name, given = str(call.arguments.get("result")), str(call.arguments.get("start"))
+        if name not in self._state.clipped:
+            problem = f"This run has no clipped result {name}. Call its tool again."
+            return failure("invalid", "invalid_arguments", problem)
+        text = as_text(self._state.calls[self._state.clipped[name]].shown.value)
+        start = int(given) if given.isdecimal() and len(given) < 12 else -1
+        if not 0 <= start < len(text):
+            problem = f"start is a number from 0 to {len(text) - 1}."
+            return failure("invalid", "invalid_arguments", problem)
+        piece = within(text[start:], _share(self._budget() or 0, calls))
+        end = start + len(piece)
+        return Outcome("ok", piece + (_more(name, end, len(text)) if end < len(text) else ""))
+
+    async def _cut(self, step: int, budget: int) -> None:
+        state, recorder = self._state, self._recorder
+        before = state.window.facts["kept_from"] if state.window else 0
+        start = self._first_kept(before, budget) if self._used > budget else before
+        left_out = [m for m in state.messages[before:start] if not stays(m)]
+        if not left_out and (state.window or not state.history.get("cut")):
+            return
+        summary = state.window.body.get("summary") if state.window else state.history.get("summary")
+        facts: Json = {}
+        error = None
+        if self._config.summarisers and left_out:
+            room = int(budget * _SUMMARY)
+            written, error, facts = await self._environment.summarise(step, summary, left_out, room)
+            summary = within(written, room) if written else summary
+        text, lost = self._working_memory(step).note(int(budget * _NOTE), summary)
+        facts |= {"kept_from": start, "left_out": len(left_out), "tokens": self._used}
+        body = without_empty(text=text, summary=summary, lost_constraints=lost, error=error)
+        recorder.record("cut", step, facts | {"budget": budget}, body)
+        self._used = self._shown()
+
+    def _first_kept(self, before: int, budget: int) -> int:
+        """Never a result, so no call is parted from its own. The latest turn or step stays."""
+        messages, start, size = self._state.messages, None, 0
+        for at in range(len(messages) - 1, before - 1, -1):
+            size += self._sizes[at]
+            if isinstance(messages[at], UserMessage | AssistantMessage):
+                if start is not None and size > budget * _KEPT:
+                    break
+                start = at
+        return before if start is None else start
+
+    def _working_memory(self, step: int) -> WorkingMemory:
+        self._working = self._working or WorkingMemory(self._state)
+        for over in self._state.steps[self._taken_in : step - 1]:
+            self._working.add_step(over)
+        self._taken_in = step - 1
+        return self._working
+
+
+def _share(budget: int, calls: int) -> int:
+    return max(int(budget * _RESULTS) // max(calls, 1) - _CLIP_NOTE, 16)
+
+
+def _more(name: str, kept: int, length: int) -> str:
+    call = f'{READER.name}(result="{name}", start={kept})'
+    return f"\n[Clipped at {kept} of {length} characters. For more: {call}]"

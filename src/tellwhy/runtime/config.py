@@ -1,0 +1,173 @@
+"""An agent's configuration and a run's limits, checked once and then fixed for the run."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+from pydantic import BaseModel
+
+from tellwhy.errors import UsageError
+from tellwhy.events.event import without_empty
+from tellwhy.events.explanation import Detail
+from tellwhy.events.model_protocol import Model, ToolSpec
+from tellwhy.events.state import RunState, total
+from tellwhy.gate.subagents import AgentTool, is_judged
+from tellwhy.policy.policy import Policy
+from tellwhy.text.display import count, dollars
+from tellwhy.text.json_text import Json, fingerprint, rough_tokens
+from tellwhy.tools.signature import schema_of
+from tellwhy.tools.tool import Tool, catalogue_entry, spec_of
+
+if TYPE_CHECKING:
+    from tellwhy.gate.recorder import Recorder
+    from tellwhy.gate.webhook import Webhook
+    from tellwhy.memory.memory import Memory
+    from tellwhy.runtime.environment import Environment
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_steps: int
+    max_tokens: int | None
+    max_cost: float | None
+    max_seconds: float | None
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            whole = name in ("max_steps", "max_tokens")
+            valid = type(limit) in ((int,) if whole else (int, float)) and 0 < limit < math.inf
+            if not valid and (limit is not None or name == "max_steps"):
+                wanted = "a whole number from 1 up" if whole else "a positive number"
+                raise UsageError(f"{name} is {wanted}, not {limit!r}.")
+
+    def reached(self, state: RunState, seconds: float) -> str | None:
+        """The cause to stop with. A limit that cannot be checked counts as reached."""
+        if state.next_step > self.max_steps:
+            return f"It reached max_steps ({count(self.max_steps, 'step')}) with no answer."
+        if self.max_seconds is not None and seconds >= self.max_seconds:
+            return self.out_of_time
+        return self.spent(state)
+
+    def spent(self, state: RunState) -> str | None:
+        """Tokens and cost are those of the run and of all its children."""
+        if self.max_tokens is not None:
+            if (tokens := total([run.tokens for run in state.team()])) is None:
+                return "max_tokens cannot be kept, because the model did not report its tokens."
+            if tokens >= self.max_tokens:
+                return f"It reached max_tokens ({self.max_tokens:,}), having used {tokens:,}."
+        if self.max_cost is not None:
+            if (cost := total([run.cost for run in state.team()])) is None:
+                return "max_cost cannot be kept, because the model's cost is not known."
+            if cost >= self.max_cost:
+                return (
+                    f"It reached max_cost ({dollars(self.max_cost)}), having spent {dollars(cost)}."
+                )
+        return None
+
+    @property
+    def out_of_time(self) -> str:
+        return f"It reached max_seconds ({self.max_seconds:g} s) with no answer."
+
+
+class Decider(Protocol):
+    async def decide(self, number: int) -> tuple[Json, Json]:
+        """A decision's facts and body: its calls, or the `answer`."""
+
+
+@dataclass(frozen=True)
+class WorkflowSpec:
+    """A workflow, which decides each step in a model's place."""
+
+    written: Json
+    decider: Callable[["Recorder", "Environment"], Decider]
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    name: str
+    attributes: Json  # its name among them
+    instructions: str
+    models: Sequence[Model]
+    limits: Limits
+    explain: Detail
+    output: type[BaseModel] | None
+    min_confidence: float | None
+    approval_expiry: float  # seconds
+    guard: bool
+    voters: Sequence[Model | None]  # besides the model itself; None is another sample of it
+    context_budget: int | None
+    summarisers: Sequence[Model]
+    memory: "Memory | None"
+    webhook: "Webhook | None"
+    mask: Mapping[str, str] | None  # the user's own patterns, by kind
+    tools: Mapping[str, Tool] = field(default_factory=dict)  # those that the model is offered
+    all_tools: Mapping[str, Tool] = field(default_factory=dict)  # with their fallbacks
+    policy: Policy | None = None
+    plan: WorkflowSpec | None = None
+
+    @property
+    def governed(self) -> bool:
+        return self.policy is not None or self.min_confidence is not None
+
+    @property
+    def all_models(self) -> list[Model]:
+        return [*self.models, *filter(None, self.voters)]
+
+    @cached_property
+    def all_specs(self) -> dict[str, ToolSpec]:
+        return {name: spec_of(catalogue_entry(tool)) for name, tool in self.all_tools.items()}
+
+    @cached_property
+    def governed_specs(self) -> list[ToolSpec]:
+        """Its policy also judges whatever its children call."""
+        children = (one for one in self.all_tools.values() if isinstance(one, AgentTool))
+        own = (self.all_specs[name] for name, one in self.all_tools.items() if is_judged(one))
+        return [*(spec for child in children for spec in child.below), *own]
+
+    @cached_property
+    def specs(self) -> list[ToolSpec]:
+        return [self.all_specs[name] for name in self.tools]
+
+    @cached_property
+    def output_schema(self) -> Json | None:
+        return schema_of(self.output) if self.output else None
+
+    @cached_property
+    def fixed_tokens(self) -> int:
+        """About what every request holds besides its messages."""
+        return rough_tokens([self.instructions, [dataclasses.astuple(one) for one in self.specs]])
+
+    @cached_property
+    def versions(self) -> Json:
+        policy = self.policy and self.policy.version
+        told = self.plan.written if self.plan else self.instructions
+        return without_empty(instructions=fingerprint(told), policy=policy)
+
+    @cached_property
+    def manifest(self) -> Json:
+        entries = {
+            name: without_empty(**catalogue_entry(tool)) for name, tool in self.all_tools.items()
+        }
+        return without_empty(
+            models=[model.name for model in self.models],
+            attributes={key: value for key, value in self.attributes.items() if key != "name"},
+            instructions=self.instructions,
+            tools=[entries[name] for name in self.tools],
+            fallbacks=[entry for name, entry in entries.items() if name not in self.tools],
+            **dataclasses.asdict(self.limits),
+            explain=self.explain,
+            output=self.output_schema,
+            min_confidence=self.min_confidence,
+            mask=None if self.mask is None else {"patterns": dict(self.mask)},
+            guard=self.guard or None,
+            voters=[model.name if model else "another sample" for model in self.voters],
+            context_budget=self.context_budget,
+            summarisers=[model.name for model in self.summarisers],
+            memory=bool(self.memory) or None,
+            policy=self.policy and self.policy.manifest,
+            tools_below=sorted({one.name for one in self.governed_specs} - self.all_tools.keys()),
+            workflow=self.plan and self.plan.written,
+        )

@@ -1,0 +1,233 @@
+"""Call a model: record each request, retry with backoff, then fall back on the next model."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import Protocol, Self
+
+from tellwhy.errors import JournalError, ModelError, RunHeld, TellwhyError
+from tellwhy.events.event import Kind, without_empty
+from tellwhy.events.messages import UserMessage
+from tellwhy.events.model_protocol import Model, Reply, Request
+from tellwhy.gate.approvals import add_annotation
+from tellwhy.gate.recorder import Recorder, milliseconds_since
+from tellwhy.provenance.tracer import SourceTracer
+from tellwhy.storage.hash_chain import decode_row
+from tellwhy.storage.request_diffs import difference, inner_difference, requests
+from tellwhy.storage.store import Store
+from tellwhy.text.display import describe_error
+from tellwhy.text.json_text import Json
+from tellwhy.text.placeholders import each_text
+from tellwhy.threads import backoff, in_thread
+
+_Commit = Callable[[Kind, Json, Json], Awaitable[int]]  # (kind, facts, body) -> the event's seq
+
+
+class RequestLog(Protocol):
+    async def sending(self, model: str, rendered: Json) -> None:
+        """Commit a request. It must not be sent if this raises."""
+
+    async def failed(self, facts: Json, error: str) -> None:
+        """Record that an attempt got no reply."""
+
+
+class StepLog:
+    """Records the requests that decide a run's steps."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._last_sent = {event.facts["model"]: sent for event, sent in requests(recorder.past)}
+
+    @property
+    def _step(self) -> int:
+        """A workflow's request has a number of its own: it counts only the model's choices."""
+        return self._recorder.state.next_step
+
+    async def sending(self, model: str, rendered: Json) -> None:
+        change = difference(self._last_sent.get(model, {}), rendered)
+        self._recorder.record("request", self._step, {"model": model}, change)
+        self._last_sent[model] = rendered
+        await self._recorder.proceed()
+
+    async def failed(self, facts: Json, error: str) -> None:
+        self._recorder.record("request_failed", self._step, facts, {"error": error})
+        if "retry_in" in facts:
+            await self._recorder.proceed()
+
+
+class SideLog:
+    """Records requests that decide no step, each with its `purpose`."""
+
+    def __init__(self, purpose: str, commit: _Commit) -> None:
+        self.count = 0  # of requests, failed attempts among them
+        self.references: Mapping[str, str] = {}  # texts, and what is recorded in their place
+        self._purpose = purpose
+        self._commit = commit
+        self._bases: dict[str, tuple[int, Json]] = {}  # by model: a request's seq, and the request
+
+    @classmethod
+    def during(cls, recorder: Recorder, purpose: str, step: int) -> Self:
+        """For a run that is at work in this process."""
+
+        async def commit(kind: Kind, facts: Json, body: Json) -> int:
+            recorder.record(kind, step, facts, body)
+            seq = recorder.state.last.seq
+            await recorder.proceed()
+            return seq
+
+        return cls(purpose, commit)
+
+    @classmethod
+    async def about(cls, store: Store, run_id: str, purpose: str, step: int) -> Self:
+        """For a run that is not at work, or else recording raises `RunHeld`.
+
+        It is held only while an event is written, so a slow model keeps no approval waiting.
+        """
+
+        async def commit(kind: Kind, facts: Json, body: Json) -> int:
+            run = await in_thread(lambda: add_annotation(store, run_id, kind, step, facts, body))
+            return run.last.seq
+
+        log = cls(purpose, commit)
+        rows = await in_thread(lambda: store.intact(run_id)) if step else []
+        for event, request in requests(map(decode_row, rows)):
+            if event.step == step:
+                log._bases[event.facts["model"]] = event.seq, request
+        return log
+
+    async def sending(self, model: str, rendered: Json) -> None:
+        request = each_text(rendered, self._referring) if self.references else rendered
+        base, before = self._bases.get(model, (None, {}))
+        facts = without_empty(model=model, purpose=self._purpose, base=base)
+        seq = await self._commit("request", facts, inner_difference(before, request))
+        self._bases.setdefault(model, (seq, request))
+        self.count += 1
+
+    async def failed(self, facts: Json, error: str) -> None:
+        await self._commit("request_failed", facts | {"purpose": self._purpose}, {"error": error})
+
+    def _referring(self, text: str) -> str:
+        for quoted, reference in self.references.items():
+            text = text.replace(quoted, reference)
+        return text
+
+
+ATTEMPTS = 4  # per model and step
+LONGEST_WAIT = 120
+MOST_CALLS = 999  # in one step
+
+
+class ModelCaller:
+    def __init__(self, models: Sequence[Model], log: RequestLog) -> None:
+        self._models = list(models)
+        self._log = log
+
+    async def ask(self, request: Request) -> tuple[Reply, Json]:
+        """The reply, and the facts of who gave it and at what cost."""
+        failures = []
+        for model in list(self._models):
+            try:
+                return await self._insist(model, request)
+            except ModelError as error:
+                failures.append(f"{model.name}: {error}")
+                # The rest of the run does not wait for a model that has let it down.
+                self._models.append(self._models.pop(0))
+        raise ModelError(" ".join(failures))
+
+    async def poll(
+        self, voters: Sequence[Model | None], request: Request
+    ) -> list[tuple[Reply, Json]]:
+        """The replies of those that gave one. None is the model that has just been asked."""
+        asking = (self._insist(model or self._models[0], request) for model in voters)
+        outcomes = await asyncio.gather(*asking, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException) and not isinstance(outcome, ModelError):
+                raise outcome
+        return [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
+
+    async def _insist(self, model: Model, request: Request) -> tuple[Reply, Json]:
+        for attempt in count(1):
+            started = time.perf_counter()
+            try:
+                reply = await self._attempt(model, request)
+            except ModelError as error:
+                wait = _wait(error, attempt)
+                facts = without_empty(
+                    model=model.name, duration_ms=milliseconds_since(started), retry_in=wait
+                )
+                await self._log.failed(facts, str(error))
+                if wait is None:
+                    raise
+                await asyncio.sleep(wait)
+            else:
+                break
+        return reply, without_empty(
+            model=model.name,
+            duration_ms=milliseconds_since(started),
+            input_tokens=reply.usage.input_tokens,
+            output_tokens=reply.usage.output_tokens,
+            cost=reply.usage.cost,
+            context_window=reply.usage.context_window,
+        )
+
+    async def _attempt(self, model: Model, request: Request) -> Reply:
+        with as_model_error():
+            rendered = model.render(request)
+            await self._log.sending(model.name, rendered)
+            reply = await model.send(request, rendered)
+        if len(reply.calls) > MOST_CALLS:
+            raise ModelError(f"It asked for {len(reply.calls):,} calls at once, over {MOST_CALLS}.")
+        return reply
+
+
+@contextmanager
+def as_model_error() -> Iterator[None]:
+    """Turn whatever an attempt raises into a `ModelError`, so that the run ends on record."""
+    try:
+        yield
+    except (ModelError, JournalError, RunHeld):
+        raise
+    except TellwhyError as error:
+        raise ModelError(str(error)) from error
+    except Exception as error:
+        raise ModelError(describe_error(error)) from error
+
+
+def _wait(error: ModelError, attempt: int) -> float | None:
+    """Seconds until the next attempt, or None if there is to be none."""
+    if not error.retryable or attempt == ATTEMPTS:
+        return None
+    if error.retry_after is not None:
+        return error.retry_after if error.retry_after <= LONGEST_WAIT else None
+    return backoff(attempt)
+
+
+class SideCaller:
+    def __init__(self, models: Sequence[Model], log: RequestLog) -> None:
+        self._replies: list[Json] = []
+        self._model_caller = ModelCaller(models, log)
+
+    async def ask(self, request: Request) -> tuple[Reply, Json]:
+        reply, measures = await self._model_caller.ask(request)
+        self._replies.append(measures)
+        return reply, measures
+
+    async def tell(
+        self, briefing: str, text: str, output: Json | None = None
+    ) -> tuple[Reply, Json]:
+        """One question, with no tools."""
+        asked = [UserMessage(text)]
+        return await self.ask(
+            Request(1, briefing, [], asked, "off", output, SourceTracer("").trace, None)
+        )
+
+    @property
+    def spent(self) -> Json:
+        """A total is left out unless every reply told its share."""
+        names = ("input_tokens", "output_tokens", "cost") if self._replies else ()
+        known = [name for name in names if all(name in reply for reply in self._replies)]
+        return without_empty(
+            **{name: sum(reply[name] for reply in self._replies) for name in known}
+        )

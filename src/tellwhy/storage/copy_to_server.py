@@ -1,0 +1,45 @@
+"""Copy a SQLite journal to a server, byte for byte, so that its chains and receipts still hold."""
+
+from contextlib import closing
+from pathlib import Path
+
+from tellwhy.errors import JournalError, RunHeld, UsageError
+from tellwhy.storage import leases, liveness, verification
+from tellwhy.storage.db import pgvector
+from tellwhy.storage.db.connection import Connection, Vector
+from tellwhy.storage.db.database import postgres_installed, reading
+from tellwhy.storage.db.location import Location, Server
+from tellwhy.storage.db.migrations import names
+
+
+def move(source: Location, target: Location) -> verification.Verification:
+    """All or nothing. The source stays as it is."""
+    if not (isinstance(source, Path) and isinstance(target, Server)):
+        raise UsageError("migrate copies a SQLite file (--db) to a postgresql:// URL.")
+    postgres_installed()
+    from tellwhy.storage.db.postgres import connect
+
+    for damage in verification.verify(source, None).damage:
+        raise JournalError(f"Nothing was copied, since the journal is damaged. {damage.message}")
+    with reading(source) as old, closing(connect(target, create=True)) as new:
+        old.snapshot()
+        _check_at_rest(old)
+        receipt = verification.receipt(old)
+        version = old.select("PRAGMA user_version")[0][0]  # a read-only file was not upgraded
+        uses_pgvector = pgvector.in_use(new)
+        with new.filling():
+            for table in names("TABLE", version):
+                rows = old.scan(f"SELECT * FROM {table}")
+                if table == "memories" and uses_pgvector:
+                    rows = ([*others, vector and Vector(vector)] for *others, vector in rows)
+                new.fill(table, rows)
+    return verification.verify(target, receipt)
+
+
+def _check_at_rest(connection: Connection) -> None:
+    for id, holder, expires in connection.select("SELECT run_id, holder, expires FROM leases"):
+        if leases.is_held(holder, expires, connection.now()):
+            raise RunHeld(
+                f"Run {id} is at work in {liveness.describe(holder)}, so nothing was copied. "
+                "Stop whatever writes to the journal first."
+            )

@@ -1,0 +1,107 @@
+"""What the journal needs of a database.
+
+Queries are SQLite's SQL, kept to what `postgres.dialect` can translate.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from tellwhy.errors import JournalError
+from tellwhy.text.json_text import Json
+
+PATIENCE = 30  # seconds to wait for a locked file
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+
+class NoJournal(JournalError):
+    """There is none yet, or another process is only just making it."""
+
+
+class Busy(JournalError):
+    """Another holds the journal, and nothing was done. It can be tried again."""
+
+    @classmethod
+    def at(cls, place: object) -> "Busy":
+        return cls(
+            f"Cannot use the journal {place}: database is locked. Another program holds it. "
+            "Close that and try again."
+        )
+
+
+class Duplicate(JournalError):
+    """A row's key is taken."""
+
+
+class Unreadable(JournalError):
+    """The database or its tables are damaged. `problem` is what it said."""
+
+    def __init__(self, message: str, problem: str) -> None:
+        super().__init__(message)
+        self.problem = problem
+
+
+class Unreachable(JournalError):
+    """The server did not come back in time."""
+
+
+class Vector(bytes):
+    """Little-endian half floats."""
+
+
+class Record(Protocol):
+    """A row, by position or by name."""
+
+    def __getitem__(self, key: int | str, /) -> Any: ...
+    def __iter__(self) -> Iterator[Any]: ...
+    def keys(self) -> list[str]: ...
+
+
+class Connection(Protocol):
+    @property
+    def keeps(self) -> bool:
+        """Whether it will see later changes, and so is worth keeping."""
+
+    def now(self) -> float:
+        """The time by the database's clock, which all its processes share."""
+
+    def select(self, query: str, parameters: Parameters = (), /) -> list[Record]: ...
+    def execute(self, query: str, parameters: Parameters = (), /) -> object: ...
+    def executemany(self, query: str, rows: Iterable[Parameters], /) -> object: ...
+
+    def begin(self, *, durable: bool) -> None:
+        """Any commit survives a killed process. A `durable` one survives a power cut too.
+
+        It does not wait for a SQLite file's lock, but raises `Busy`.
+        """
+
+    def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
+        """Whether a statement, as a transaction of its own, wrote anything. It may be declined."""
+
+    def lock(self, name: str) -> None:
+        """Until this transaction ends, any other that locks `name` waits."""
+
+    def commit(self) -> None: ...
+    def rollback(self) -> None: ...
+    def close(self) -> None: ...
+
+    def snapshot(self) -> None:
+        """From now on, read everything as it is at this moment."""
+
+    def scan(self, query: str) -> Iterator[Sequence[Any]]:
+        """Rows of the snapshot, which are never all held at once."""
+
+    def tampering(self) -> Iterator[str]:
+        """What is wrong with the database itself, such as a view that was edited."""
+
+    def guarded(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
+        """A user's query, which may only read. The connection is good for nothing afterwards."""
+
+    def size(self) -> int:
+        """In bytes."""
+
+    def purge(self, *, rewrite: bool) -> bool:
+        """Leave nothing that was deleted in the tables' files. False if some may be left.
+
+        To `rewrite` gives the space back too, and other writers wait for it.
+        """

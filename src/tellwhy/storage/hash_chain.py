@@ -1,0 +1,153 @@
+"""The hash chain. docs/journal.md gives the formula, so that anyone can check a journal."""
+
+import base64
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import NamedTuple
+
+from tellwhy.events.blanks import blanked
+from tellwhy.events.event import TOMBSTONES, VERSION, Event
+from tellwhy.text.json_text import encoded
+
+START = bytes(32)
+SALT = 16  # bytes
+_ENVELOPE = "\n".join(["%s"] * 7)
+_PACKED = '{"packed":"'
+_WINDOW = 32_768  # bytes, as far back as deflate can see
+_MOST_UNPACKED = 2**30
+
+
+class Row(NamedTuple):
+    """An event as it is stored. Erasing takes its body and its salt."""
+
+    run_id: str
+    seq: int
+    kind: str
+    version: int
+    time: str
+    step: int
+    facts: str
+    body: str | None
+    salt: bytes | None
+    digest: bytes
+    hash: bytes
+
+
+_WHOLE = (str, int, str, int, str, int, str, str, bytes, bytes, bytes)
+_ERASED = (*_WHOLE[:7], type(None), type(None), bytes, bytes)
+
+
+def decode_row(row: Row) -> Event:
+    facts, body = json.loads(row.facts), json.loads(row.body or "{}")
+    return Event(row.run_id, row.seq, row.kind, row.time, row.step, facts, body)
+
+
+def decode_rows(rows: Sequence[Row]) -> list[Event]:
+    """A whole run's events, with blanks for the bodies that are gone."""
+    events, gone = [*map(decode_row, rows)], {row.seq for row in rows if row.body is None}
+    return [*blanked(events, gone)] if gone else events
+
+
+def dropped(rows: Sequence[Row]) -> set[int]:
+    """The events whose bodies a later tombstone accounts for.
+
+    A tombstone keeps its own, unless a later one `replaces` it.
+    """
+    gone: set[int] = set()
+    for at, row in enumerate(rows):
+        if row.kind in TOMBSTONES:
+            with suppress(ValueError, TypeError, AttributeError):  # which the chain then shows
+                facts = json.loads(row.facts)
+                named = {*facts.get("events", ()), *range(min(facts.get("through", 0), at) + 1)}
+                replaced = {*facts.get("replaces", ())}
+                gone.update(
+                    one.seq
+                    for one in rows[:at]
+                    if one.seq in (replaced if one.kind in TOMBSTONES else named)
+                )
+    return gone
+
+
+def first_damage(rows: Sequence[Row]) -> tuple[int, str] | None:
+    """The seq of a run's first event that is not as it was written, and what is wrong with it."""
+    previous, gone = START, dropped(rows)
+    for seq, row in enumerate(rows, 1):
+        if type(row.seq) is int and row.seq > seq:
+            return seq, "is missing"
+        # SQLite lets any column hold any type, and "1" would be hashed as 1 is.
+        if tuple(map(type, row)) != (_ERASED if seq in gone else _WHOLE):
+            return seq, "has a field that was emptied or replaced"
+        salt, body = row.salt or b"", row.body or ""
+        if seq not in gone and (len(salt) != SALT or digest_of(salt, body) != row.digest):
+            return seq, f"({row.kind}) has had its content changed"
+        if row.seq != seq or link_of(previous, row.digest, row[:7]) != row.hash:
+            return seq, f"({row.kind}) has been changed, added or moved"
+        previous = row.hash
+    return None
+
+
+def is_packed(row: Row) -> bool:
+    return row.kind == "request" and isinstance(row.body, str) and row.body.startswith(_PACKED)
+
+
+def packed(rows: Iterable[Row]) -> Iterator[Row]:
+    """The requests that compressing makes smaller. They mostly repeat the events before them."""
+    before = b""
+    for row in rows:
+        body = (row.body or "").encode()
+        if row.kind == "request":
+            packer = zlib.compressobj(9, wbits=-15, zdict=before)
+            text = base64.b64encode(packer.compress(body) + packer.flush()).decode()
+            if len(text) + len(_PACKED) + 2 < len(body):
+                yield row._replace(body=f'{_PACKED}{text}"}}')
+        before = (before + body)[-_WINDOW:]
+
+
+def unpacked(rows: list[Row]) -> list[Row]:
+    """One that cannot be unpacked is left for `first_damage` to name."""
+    if not any(map(is_packed, rows)):
+        return rows
+    before, whole = b"", []
+    for row in rows:
+        if is_packed(row):
+            with suppress(ValueError, zlib.error):
+                data = base64.b64decode(json.loads(str(row.body))["packed"], validate=True)
+                unpacker = zlib.decompressobj(-15, zdict=before)
+                row = row._replace(body=unpacker.decompress(data, _MOST_UNPACKED).decode())
+        whole.append(row)
+        before = (before + str(row.body or "").encode(errors="surrogateescape"))[-_WINDOW:]
+    return whole
+
+
+def digest_of(salt: bytes, body: str) -> bytes:
+    """The chain holds only this of a body, so a body can be erased without a trace."""
+    return sha256(salt + body.encode("utf-8", "surrogateescape")).digest()
+
+
+def link_of(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
+    text = _ENVELOPE % envelope
+    return sha256(previous + digest + text.encode("utf-8", "surrogateescape")).digest()
+
+
+class HashChain:
+    def __init__(self, head: bytes = START) -> None:
+        self._head = head
+        self._salts = _salts()
+
+    def seal(self, event: Event, body: str = "") -> Row:
+        """`body` is the event's as JSON, if that is at hand."""
+        facts, body = encoded(event.facts).decode(), body or encoded(event.body).decode()
+        envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
+        digest = digest_of(salt := next(self._salts), body)
+        self._head = link_of(self._head, digest, envelope)
+        return Row._make((*envelope, body, salt, digest, self._head))
+
+
+def _salts() -> Iterator[bytes]:
+    """Asked of the system many at a time."""
+    while noise := os.urandom(32 * SALT):
+        yield from [noise[at : at + SALT] for at in range(0, len(noise), SALT)]

@@ -1,0 +1,108 @@
+"""Find runs: by what a user calls one, or by what they have in common."""
+
+from tellwhy.errors import UsageError
+from tellwhy.storage import rollups
+from tellwhy.storage.db.database import Database
+from tellwhy.text.json_text import Json, encodable
+
+
+class RunQueries(Database):
+    def has(self, run_id: str) -> bool:
+        return bool(self.select("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", encodable(run_id)))
+
+    def find(self, name: str) -> str:
+        """`name` is an id, the start of one, `last`, or an imported run's own id."""
+        if not isinstance(name, str):
+            raise UsageError(f"Name the run by its id, not with a {type(name).__name__}.")
+        prefix = encodable(name).strip().lower()
+        if prefix == "last":
+            rows = self.select(
+                "SELECT id FROM runs WHERE parent_step IS NULL ORDER BY recorded_at DESC LIMIT 1"
+            )
+        else:
+            rows = self.select(
+                "SELECT run_id FROM events WHERE run_id >= ? AND run_id < ? AND seq = 1 LIMIT 4",
+                prefix,
+                prefix and prefix + "~",
+            )
+        query = "SELECT id FROM runs WHERE external_id = ? LIMIT 4"
+        ids = [str(row[0]) for row in rows or self.select(query, encodable(name))]
+        if not ids:
+            raise UsageError(
+                f"There is no run {name!r} in {self.location}. `tellwhy runs` lists them."
+            )
+        if len(ids) > 1:
+            raise UsageError(
+                f"Several runs begin with {name!r}: {', '.join(ids)}. Type more of it."
+            )
+        return ids[0]
+
+    def root(self, name: str) -> str:
+        """The run that the named one works for in the end, or else itself."""
+        id = self.find(name)
+        query = "SELECT parent_id FROM runs WHERE id = ? AND parent_step IS NOT NULL"
+        return next((self.root(row[0]) for row in self.select(query, id)), id)
+
+    def agents(self) -> list[str]:
+        query = "SELECT agent FROM tallies WHERE hour = '' AND measure = 'start' AND times > 0"
+        return sorted(row[0] for row in self.select(query))
+
+    def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
+        """Rows of the `runs` view, newest first."""
+        rows = self.select(
+            "SELECT * FROM runs WHERE agent = coalesce(?, agent) AND status = coalesce(?, status)"
+            " ORDER BY recorded_at DESC LIMIT ?",
+            agent,
+            status,
+            limit,
+        )
+        return [dict(row) for row in rows]
+
+    def ids(self, since: str = "", agent: str | None = None) -> list[str]:
+        """Oldest first."""
+        query = (
+            "SELECT id FROM runs WHERE coalesce(started_at, recorded_at) >= ?"
+            " AND agent = coalesce(?, agent) ORDER BY recorded_at"
+        )
+        return [row[0] for row in self.select(query, since, agent)]
+
+    def conversation(self, key: str, limit: int = 2**31) -> list[str]:
+        """Its runs, the latest first."""
+        query = (
+            "SELECT run_id FROM events WHERE json_extract(facts, '$.conversation') = ?"
+            " AND kind = 'run_started' ORDER BY json_extract(facts, '$.turn') DESC LIMIT ?"
+        )
+        return [row[0] for row in self.select(query, key, limit)] if self.exists() else []
+
+    def corrected(self, agent: str, limit: int) -> list[str]:
+        """Those whose reflection a person has corrected, the latest first."""
+        query = (
+            "SELECT c.run_id FROM events c JOIN runs ON id = c.run_id WHERE c.kind = 'correction'"
+            " AND agent = ? GROUP BY c.run_id ORDER BY max(c.time) DESC LIMIT ?"
+        )
+        return [row[0] for row in self.select(query, agent, limit)]
+
+    def needing_a_person(self) -> list[str]:
+        """Those that wait, and those that ended with a write of unknown outcome."""
+        query = (
+            f"SELECT id FROM summaries WHERE {rollups.OPEN} AND status = 'waiting' UNION"
+            f" SELECT id FROM summaries WHERE unsettled > 0 AND NOT ({rollups.OPEN})"
+        )
+        return [row[0] for row in self.select(query)]
+
+    def judged(self, agent: str | None) -> list[str]:
+        query = (
+            "SELECT id FROM runs WHERE agent = coalesce(?, agent)"
+            " AND id IN (SELECT run_id FROM feedback)"
+        )
+        return [row[0] for row in self.select(query, agent)]
+
+    def last_choice(self, situation: str, since: str) -> dict[str, int]:
+        """The run in which a model last chose in this situation, if any, with that event's seq."""
+        chosen = """SELECT run_id, seq, time FROM events WHERE kind = 'decision' AND time >= ?
+            AND json_extract(facts, '$.inherited') IS NULL AND body IS NOT NULL"""
+        # Format 1 kept the situation as a fact.
+        query = f"""{chosen} AND json_extract(facts, '$.situation') = ? UNION ALL
+            {chosen} AND json_extract(facts, '$.chose') IS NOT NULL
+            AND json_extract(body, '$.situation') = ? ORDER BY time DESC LIMIT 1"""
+        return {row[0]: row[1] for row in self.select(query, *(since, situation) * 2)}

@@ -1,0 +1,59 @@
+"""A row for each run that workers are to advance, which says when they must next be told of it.
+
+It changes in the transaction that queues, answers or cancels the run, so no signal can be lost.
+It stays due, at longer and longer intervals, until a worker has brought the run to rest.
+"""
+
+import secrets
+import time
+
+from tellwhy.storage.db.connection import Connection
+from tellwhy.storage.db.database import Database
+
+REPEAT_SECONDS = 30.0  # at least
+
+_DUE = "SELECT run_id, token FROM wakeups WHERE queue = ? AND due <= ? ORDER BY due LIMIT 100"
+
+
+def enlist(connection: Connection, run_id: str, queue: str) -> None:
+    row = run_id, queue, secrets.token_hex(8), time.time()
+    connection.execute("INSERT INTO wakeups VALUES (?, ?, ?, ?, 0)", row)
+
+
+def wake(connection: Connection, run_id: str) -> None:
+    """Nothing happens to a run that was not submitted."""
+    query = "UPDATE wakeups SET token = ?, since = ?, due = 0 WHERE run_id = ?"
+    connection.execute(query, (secrets.token_hex(8), time.time(), run_id))
+
+
+def token_of(database: Database, run_id: str) -> str | None:
+    """It is new each time that the run is woken."""
+    rows = database.select("SELECT token FROM wakeups WHERE run_id = ?", run_id)
+    return rows[0][0] if rows else None
+
+
+def due(database: Database, queue: str) -> dict[str, str]:
+    """Runs, with their tokens."""
+    return {row[0]: row[1] for row in database.select(_DUE, queue, time.time())}
+
+
+def told(database: Database, tokens: dict[str, str]) -> None:
+    """They are due again after as long as they have waited so far."""
+    query = """UPDATE wakeups SET due = :now + :least + (:now - since)
+        WHERE run_id = :id AND token = :token AND due <= :now"""
+    times = {"now": time.time(), "least": REPEAT_SECONDS}
+    with database.writing() as connection:
+        rows = [{"id": id, "token": token, **times} for id, token in sorted(tokens.items())]
+        connection.executemany(query, rows)
+
+
+def rest(database: Database, run_id: str, token: str, until: float | None) -> None:
+    """Unless it was woken meanwhile. `until` is when its wait expires."""
+    query = "UPDATE wakeups SET since = ?, due = ? WHERE run_id = ? AND token = ?"
+    with database.writing() as connection:
+        connection.execute(query, (until or 0, until and until + REPEAT_SECONDS, run_id, token))
+
+
+def remove(database: Database, run_id: str) -> None:
+    with database.writing() as connection:
+        connection.execute("DELETE FROM wakeups WHERE run_id = ?", (run_id,))

@@ -1,0 +1,1 @@
+"""Text, JSON and YAML: reading, repairing, tokenising and wording them."""

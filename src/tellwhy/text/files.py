@@ -1,0 +1,65 @@
+"""Read the paths, addresses and text files that a user gives."""
+
+import codecs
+import os
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tellwhy.errors import UsageError
+
+
+def path_of(given: str | os.PathLike[str]) -> Path:
+    """`~` is a home folder. Where it is nobody's, as in Word's `~$notes.docx`, it stays."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111
+
+
+def host_of(url: str) -> str | None:
+    """None unless it is an http(s) address that can be posted to."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.port != 0:
+            return parts.hostname
+    return None
+
+
+_MARKS = {  # UTF-32 first: its mark begins with that of UTF-16
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_text(path: Path, what: str, *, most_megabytes: int) -> str:
+    """`what` names the file in messages, as in "policy"."""
+    most = most_megabytes * 2**20
+    try:
+        with path.open("rb") as file:
+            data = file.read(min(most, os.fstat(file.fileno()).st_size or most) + 1)
+    except (OSError, ValueError) as error:
+        problem = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot read the {what} {path}: {problem}. Check its path.") from None
+    if len(data) > most:
+        raise UsageError(f"{path} is over {most_megabytes:,} MB, too large for a {what}.")
+    encoding = encoding_of(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        # GBK, Big5 and Latin-1 cannot be told apart for sure, and a wrong guess changes a rule.
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise UsageError(
+            f"{path}, line {line}: the text is neither UTF-8 nor UTF-16. Save the file as UTF-8."
+        ) from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encoding_of(data: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows in the zero byte of each space, letter and line end.
+    even, odd = data[::2].count(0), data[1::2].count(0)
+    if max(even, odd) * 20 > len(data):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"

@@ -1,0 +1,63 @@
+"""Reading JSON Schema."""
+
+from typing import Any
+
+from tellwhy.text.json_text import Json, dumps
+
+_DEEPEST = 8  # a schema may refer to itself
+_COMBINING = {"$ref", "anyOf", "oneOf", "allOf"}
+
+
+def branches(schema: Any, root: Json, depth: int = 0) -> list[Json]:
+    """The plain schemas that a value may match: references followed and unions spread out."""
+    if not isinstance(schema, dict) or depth > _DEEPEST:
+        return [{}]
+    if _COMBINING.isdisjoint(schema) and not isinstance(schema.get("type"), list):
+        return [schema]
+    rest = {k: v for k, v in schema.items() if k not in _COMBINING}
+    if "$ref" in schema:
+        options = [_follow(schema["$ref"], root)]
+    elif len(schema.get("allOf", ())) == 1:
+        options = schema["allOf"]
+    elif union := schema.get("anyOf") or schema.get("oneOf"):
+        options = union
+    elif isinstance(schema.get("type"), list):
+        return [rest | {"type": kind} for kind in schema["type"]]
+    else:
+        return [rest]
+    merged = (option | rest if isinstance(option, dict) else rest for option in options)
+    return [branch for option in merged for branch in branches(option, root, depth + 1)]
+
+
+def defaults_in(schema: Json) -> Json:
+    listed = (schema.get("properties") or {}).items()
+    return {k: v["default"] for k, v in listed if isinstance(v, dict) and "default" in v}
+
+
+def type_name(schema: Any, root: Json, depth: int = 0) -> str:
+    """A type in few words, such as `list of string` or `"km"|"mi"`."""
+    names = (_branch_name(branch, root, depth) for branch in branches(schema, root))
+    return "|".join(dict.fromkeys(names))
+
+
+def _branch_name(schema: Json, root: Json, depth: int) -> str:
+    if "enum" in schema or "const" in schema:
+        return "|".join(map(dumps, schema.get("enum") or [schema.get("const")]))
+    if schema.get("items") and depth < 3:
+        return f"list of {type_name(schema['items'], root, depth + 1)}"
+    if schema.get("properties") and depth < 3:
+        required = schema.get("required", ())
+        fields = (
+            f"{name}{'' if name in required else '?'}: {type_name(inner, root, depth + 1)}"
+            for name, inner in schema["properties"].items()
+        )
+        return "{" + ", ".join(fields) + "}"
+    kind = str(schema.get("type", "any"))
+    return f"{kind} ({schema['format']})" if "format" in schema else kind
+
+
+def _follow(reference: str, root: Json) -> Any:
+    target: Any = root if reference.startswith("#") else None
+    for part in reference.split("/")[1:]:
+        target = target.get(part) if isinstance(target, dict) else None
+    return target

@@ -1,0 +1,75 @@
+"""Split text into sentences and words, and match phrases, in English and Chinese."""
+
+import re
+import unicodedata
+from itertools import pairwise
+from typing import Any, cast
+
+_CLOSERS = r"""["'”’)）\]】」』]*"""
+_END = re.compile(rf"[。！？；]+{_CLOSERS}|[.!?]+{_CLOSERS}(?=\s|[\u4e00-\u9fff]|$)|\n")
+# A full stop after one of these, or after a list's number, ends nothing.
+_SHORTENED = re.compile(
+    r"(?:\b(?:e\.g|i\.e|vs|mrs?|ms|dr|st|approx|u\.s|[ap]\.m(?=\. [a-z]))|^\s*\d{1,3})\.", re.I
+)
+WORD = re.compile(r"([\u3040-\u30ff\u3400-\u9fff]+)|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+_FILLER = """a about all also am an and any are as at be because been but by can could did do does
+    for from had has have he her his how i if in into is it its me my of on or our s she should so
+    t than that the their them then there these they this those to us was we were what when where
+    which who why will with would you your"""
+FILLER = frozenset(_FILLER.split())
+
+
+def sentences(text: str) -> list[tuple[int, int]]:
+    """Where each sentence or line begins and ends, without the space around it."""
+    spans, start = [], 0
+    for end in (*(match.end() for match in _END.finditer(text)), len(text)):
+        shortened = _SHORTENED.finditer(text[max(start, end - 12) : end + 2])
+        if end < len(text) and any(m.end() == end - max(start, end - 12) for m in shortened):
+            continue
+        piece = text[start:end]
+        if any(map(str.isalnum, piece)):
+            spans.append((end - len(piece.lstrip()), start + len(piece.rstrip())))
+        start = end
+    return spans
+
+
+def words(text: str) -> list[str]:
+    """In lower case and in order. Chinese has no spaces, so each pair of characters is a word."""
+    found: list[str] = []
+    for match in WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
+        found += map("".join, pairwise(match[0])) if len(match[1] or "") > 1 else [match[0]]
+    return found
+
+
+def is_chinese(word: str) -> bool:
+    """Or Japanese, which has no spaces either."""
+    return "\u3040" <= word[0] <= "\u30ff" or "\u3400" <= word[0] <= "\u9fff"
+
+
+def keywords(text: str) -> set[str]:
+    """The words that carry meaning, cut short so that their endings do not matter."""
+    return {word[:5] if word.isalpha() else word for word in words(text) if word not in FILLER}
+
+
+def phrases(listing: str) -> list[str]:
+    """Regular expressions, parted by line ends or by a bar between spaces."""
+    return re.split(r"\s*\n\s*| \| ", listing.strip())
+
+
+def any_of(listing: str) -> re.Pattern[str]:
+    """English ones match whole words. `\\b` would not part them from Chinese, so it is not used."""
+    return cast(re.Pattern[str], _OnFirstUse(listing))
+
+
+class _OnFirstUse:
+    """Most lists are never needed, and compiling them all would slow every start."""
+
+    def __init__(self, listing: str) -> None:
+        self._listing = listing
+
+    def __getattr__(self, name: str) -> Any:
+        english = [phrase for phrase in phrases(self._listing) if phrase.isascii()]
+        others = [phrase for phrase in phrases(self._listing) if not phrase.isascii()]
+        words = [f"(?<![a-z])(?:{'|'.join(english)})(?![a-z])"] if english else []
+        setattr(self, name, getattr(re.compile("|".join([*words, *others])), name))
+        return getattr(self, name)

@@ -1,0 +1,168 @@
+"""One connection to an MCP server, made again when it is lost.
+
+The SDK's client must be opened and closed by one task, and runs come from any event loop. So it
+lives on a thread of its own.
+"""
+
+import asyncio
+import atexit
+import sys
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp_types import CallToolResult
+
+from tellwhy.errors import ToolError, UsageError
+from tellwhy.text.display import clip
+from tellwhy.text.json_text import Json
+from tellwhy.threads import after_fork
+
+T = TypeVar("T")
+
+_MOST_PAGES = 1_000
+_PROBE_SECONDS = 5
+
+
+class McpClient:
+    def __init__(
+        self, name: str, server: str | list[str], env: Json, headers: Json, timeout: float
+    ) -> None:
+        self._name = name
+        self._server = server
+        self._env = env
+        self._headers = headers
+        self._timeout = timeout
+        self._folder = Path.cwd()
+        self._forget()
+        after_fork(self, McpClient._forget)
+        atexit.register(self.close)
+
+    def _forget(self) -> None:
+        """A forked child has neither the thread nor the server, and connects for itself."""
+        self._starting = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._client: asyncio.Future[Client] | None = None
+        self._holder: asyncio.Task[None] | None = None
+
+    def listing(self) -> list[Json]:
+        try:
+            return self._submit(self._listing()).result()
+        except Exception as error:
+            self.close()
+            raise UsageError(self._trouble(error)) from None
+
+    async def call(self, name: str, arguments: Json, *, probe: bool) -> CallToolResult:
+        return await asyncio.wrap_future(self._submit(self._call(name, arguments, probe)))
+
+    def close(self) -> None:
+        if self._loop:
+            with suppress(Exception):
+                self._submit(self._drop()).result(timeout=10)
+
+    async def _listing(self) -> list[Json]:
+        tools: dict[str, Json] = {}
+        cursor = None
+        async with asyncio.timeout(max(self._timeout, 10)):
+            client = await self._connected()
+            for _ in range(_MOST_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                for one in page.tools:
+                    about = {"description": one.description, "parameters": one.input_schema}
+                    tools[one.name] = {"name": one.name, **about}
+                if (cursor := page.next_cursor) is None:
+                    return list(tools.values())
+        raise ValueError(f"its list of tools has over {_MOST_PAGES:,} pages")
+
+    async def _call(self, name: str, arguments: Json, probe: bool) -> CallToolResult:
+        try:
+            async with asyncio.timeout(self._timeout * 0.9):  # so that a dead server is no mystery
+                client = await (self._alive() if probe else self._connected())
+        except Exception as error:
+            await self._drop()
+            raise ToolError(self._trouble(error), retryable=True) from None
+        try:
+            return await client.call_tool(name, arguments)
+        except SessionNotFoundError:
+            await self._drop()
+            raise ToolError(f"The MCP server {self._name} was restarted.", retryable=True) from None
+        except ConnectionClosedError:  # it may have acted all the same
+            await self._drop()
+            raise ConnectionResetError(f"the MCP server {self._name} went away") from None
+        except MCPError as error:
+            raise ToolError(error.message) from None
+
+    async def _alive(self) -> Client:
+        """A server that died meanwhile would make a write's outcome unknown for nothing."""
+        if self._client:
+            with suppress(Exception):
+                async with asyncio.timeout(min(_PROBE_SECONDS, self._timeout / 3)):
+                    client = await self._connected()
+                    await client.list_tools(cache_mode="refresh")
+                    return client
+            await self._drop()
+        return await self._connected()
+
+    async def _connected(self) -> Client:
+        if not (self._client and self._holder and not self._holder.done()):
+            self._client = asyncio.get_running_loop().create_future()
+            self._holder = asyncio.create_task(self._hold(self._client))
+        return await asyncio.shield(self._client)
+
+    async def _hold(self, ready: "asyncio.Future[Client]") -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                transport = await self._transport(stack)
+                # We keep what a tool returned even if it breaks its schema: it has run by then.
+                client = Client(transport, validate_tool_results=False)
+                ready.set_result(await stack.enter_async_context(client))
+                await asyncio.Event().wait()
+        except BaseException as error:
+            if not ready.done():
+                ready.set_exception(error if isinstance(error, Exception) else TimeoutError())
+                ready.exception()  # which may have nobody left to hear of it
+
+    async def _transport(self, stack: AsyncExitStack) -> Any:
+        if isinstance(self._server, str):
+            http = httpx2.AsyncClient(
+                headers=self._headers, timeout=httpx2.Timeout(None, connect=10)
+            )
+            await stack.enter_async_context(http)
+            return streamable_http_client(
+                self._server, http_client=http, keep_open_on_network_error=True
+            )
+        command, *words = self._server
+        process = StdioServerParameters(
+            command=command, args=words, env=self._env, cwd=self._folder
+        )
+        return stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
+
+    async def _drop(self) -> None:
+        holder, self._holder, self._client = self._holder, None, None
+        if holder:
+            holder.cancel()
+            await asyncio.wait([holder], timeout=5)
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._starting:
+            if not self._loop:
+                self._loop = loop = asyncio.new_event_loop()
+                threading.Thread(target=loop.run_forever, name="tellwhy mcp", daemon=True).start()
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _trouble(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        said = "" if isinstance(error, httpx2.HTTPError) else str(error)  # which may hold the URL
+        what = (
+            "no answer in time" if isinstance(error, TimeoutError) else said or type(error).__name__
+        )
+        return f"Cannot reach the MCP server {self._name}: {clip(what, 200).rstrip('.')}."

@@ -1,0 +1,74 @@
+"""Fill a template. A page holds its style and script, so it also works as a file."""
+
+from base64 import b64encode
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from tellwhy.events.pending import next_commands
+from tellwhy.events.steps import message_of
+from tellwhy.explain import terminal, terminal_diagnosis, terminal_lines
+from tellwhy.explain.layout import safe
+from tellwhy.text.display import clip, count, dollars, duration, percent, shorten
+from tellwhy.text.json_text import as_text, dumps
+
+_FOLDER = Path(__file__).with_name("templates")
+_SCRIPT = (_FOLDER / "viewer.js").read_text("utf-8")
+_DIGEST = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
+POLICY = (
+    f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; img-src data:;"
+    " connect-src 'self'; form-action 'self'; base-uri 'none'"
+)
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment.get_template(f"{template}.html").render(context)
+
+
+def _shown(value: Any) -> Any:
+    """Besides escaping: no recorded text can reorder the characters around it."""
+    return "" if value is None else safe(value) if type(value) is str else value
+
+
+_environment = Environment(
+    loader=FileSystemLoader(_FOLDER),
+    autoescape=True,
+    auto_reload=False,
+    undefined=StrictUndefined,
+    finalize=_shown,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_environment.globals.update(
+    script=Markup(_SCRIPT),
+    style=Markup((_FOLDER / "viewer.css").read_text("utf-8")),
+    content_policy=POLICY,
+    next_commands=next_commands,
+    tags=terminal_lines.TAGS,
+    meanings=terminal_lines.MEANINGS,
+    writer_of=terminal_lines.writer_of,
+    source_words=terminal_lines.source_words,
+    loss=terminal.loss,
+    chosen=terminal.CHOSEN,
+    no_cause=terminal_diagnosis.NO_CAUSE,
+    place_of_cause=terminal_diagnosis.place_of_cause,
+    effect_of=terminal_diagnosis.effect_of,
+)
+_environment.filters.update(
+    alternative=terminal_lines.alternative,
+    amount_in=lambda key, bar, of: bar[key] / ((bar[of] or 1) if of else 1),
+    clip=clip,
+    counted=count,
+    dollars=dollars,
+    duration=duration,
+    json=dumps,
+    local_time=terminal_lines.local_time,
+    message=message_of,
+    number="{:,.0f}".format,
+    percent=percent,
+    shorten=shorten,
+    text=as_text,
+)

@@ -1,0 +1,184 @@
+"""A run's page. Each value is tied to the place that it came from, which is always on the page."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from tellwhy.events.event import Event
+from tellwhy.events.state import RunState
+from tellwhy.explain.drift import working_history
+from tellwhy.explain.report import run_report
+from tellwhy.explain.terminal_lines import source_words
+from tellwhy.storage.request_diffs import requests, side_attempts
+from tellwhy.text.display import shorten
+from tellwhy.text.json_text import Json, as_text, dumps, flatten
+from tellwhy.web.render import render
+
+_ROOM = 1_500_000  # characters of results on one page
+_LONGEST, _SHORTEST = 4_000, 300  # of one result
+_MOST_FIELDS = 40
+_MOST_READ = 50_000  # fields of one result, in search of those that are sources
+_AROUND = 80
+_PROMPTS_IN_A_FILE = 3_000_000  # characters
+
+
+def run_page(run: RunState, **context: Any) -> str:
+    return render("run", run=run_report(run), story=RunPage(run), **context)
+
+
+def offline_page(run: RunState, events: Sequence[Event]) -> str:
+    """The prompts are inside it. Once they would be too much, a step has only what it added."""
+    sent, room = {}, _PROMPTS_IN_A_FILE
+    for event, request in requests(events):
+        sent[event.step] = indented(request if room > 0 else {"added to the last": event.body})
+        room -= len(sent[event.step])
+    side = shorten(indented(side_attempts(events)), _PROMPTS_IN_A_FILE)
+    return run_page(run, offline=True, may_act=False, sent=sent, side=side, approval=None)
+
+
+def indented(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+class RunPage:
+    def __init__(self, run: RunState) -> None:
+        self.runs = {one.id: one for one in run.team()}
+        self.top, self.judgements = run.id, run.judgements
+        self._top = run
+        self._wanted: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        calls = [(one, call) for one in self.runs.values() for call in one.calls.values()]
+        self._room = max(min(_ROOM // max(len(calls), 1), _LONGEST), _SHORTEST)
+        for one, call in calls:
+            sources = call.intent.body.get("sources", {}) if call.intent else {}
+            for path, value in flatten(call.arguments):
+                self._note(self.link(one.id, sources.get(path), value))
+        for word, source in run.turn.body.get("sources", {}).items():
+            self._note(self.link(run.id, source, word))
+
+    @property
+    def working_memory(self) -> Json | None:
+        blank = self._top.withheld or self._top.lost or self._top.is_workflow
+        return None if blank else working_history([self._top])
+
+    @property
+    def finding_kinds(self) -> list[str]:
+        return [*self._top.turn.facts.get("findings", ())]
+
+    def findings_by_step(self, run: Json) -> dict[int, list[Json]]:
+        found = defaultdict(list)
+        for finding in run["findings"]:
+            found[finding["step"]].append(finding)
+        return dict(found)
+
+    def anchor(self, run_id: str, step: int) -> str:
+        return f"step-{step}" if run_id == self._top.id else f"{run_id}-step-{step}"
+
+    def link(self, run_id: str, source: Json | None, value: Any) -> Json | None:
+        """What a value's link says, and where it leads."""
+        if not source:
+            return None
+        words, warning = source_words(source)
+        link = {"words": words, "warning": warning, "place": None}
+        origin, step = source.get("origin", source["kind"]), source.get("step")
+        run_id = source.get("run", run_id) if origin != "memory" else run_id
+        if origin not in ("user", "instructions", "tool", "memory"):
+            return link
+        parts = (run_id, origin, step, source.get("tool"), source.get("memory"))
+        page = "" if run_id in self.runs else f"/runs/{run_id}"
+        anchor = self.anchor(self._top.id if page else run_id, step) if step else "request"
+        spelt = source.get("quote") if source["kind"] == "derived" else None
+        return link | {
+            "place": "/".join(str(part) for part in parts if part),
+            "field": source.get("field", ""),
+            "needle": (source.get("near") or spelt or _digits_or_text(value))[:200],
+            "href": f"{page}#{anchor}",
+        }
+
+    def arguments(self, run_id: str, call: Json) -> tuple[list[Json], int]:
+        """Those that fit, and how many do not. A value with no source always fits."""
+        values, sources = [*flatten(call["arguments"])], call["sources"]
+        doubtful = [
+            one for one in values[_MOST_FIELDS:] if sources.get(one[0], {}).get("kind") == "none"
+        ]
+        rows = [
+            {
+                "name": path,
+                "text": _excerpt(_written(value), (), self._room),
+                "link": self.link(run_id, sources.get(path), value),
+            }
+            for path, value in values[:_MOST_FIELDS] + doubtful[:_MOST_FIELDS]
+        ]
+        return rows, len(values) - len(rows)
+
+    def fields(self, place: str, value: Any) -> tuple[list[tuple[str, str]], bool]:
+        """Each field's path and text, and whether anything is left out. No source ever is."""
+        rows: list[tuple[str, str]] = []
+        wanted, room, cut = self._wanted.get(place, {}), self._room, False
+        for path, leaf in islice(flatten(value), _MOST_READ):
+            fits = len(rows) < _MOST_FIELDS and room > 0
+            if fits or path in wanted:
+                whole = _written(leaf)
+                rows.append((path, _excerpt(whole, wanted.get(path, ()), max(room, _AROUND))))
+                room, cut = room - len(rows[-1][1]), cut or rows[-1][1] != whole
+            else:
+                cut = True
+                if not wanted:
+                    break
+        return rows or [("", dumps(value))], cut
+
+    def said(self, place: str, text: str) -> str:
+        return _excerpt(text, self._wanted.get(place, {}).get("", ()), 5 * _LONGEST)
+
+    def answer(self, run: Json) -> Iterator[tuple[str, Json | None]]:
+        """In pieces, of which the identifiers and amounts have links."""
+        sources, text = run["answer_sources"], _excerpt(as_text(run["answer"]), (), 5 * _LONGEST)
+        words = "|".join(map(re.escape, sorted(filter(None, sources), key=len, reverse=True)))
+        for piece in re.split(rf"(?<![A-Za-z0-9])({words})(?![0-9])", text) if words else [text]:
+            yield piece, self.link(run["id"], sources.get(piece), piece)
+
+    def timeline(
+        self, run: Json, depth: int = 0, at: float = 0, room: float = 100
+    ) -> Iterator[Json]:
+        """Each step, with its children's under it. Waits for a person take no room."""
+        took = [sum(one["duration_ms"] or 0 for one in (s, *s["calls"])) for s in run["steps"]]
+        scale = room / (sum(took) or 1)
+        for step, length in zip(run["steps"], took, strict=True):
+            statuses = [call["status"] for call in step["calls"] if call["status"] != "ok"]
+            yield {
+                "anchor": self.anchor(run["id"], step["step"]),
+                "step": step["step"],
+                "label": step["state"] or step["action"] or "no reply",
+                "depth": depth,
+                "status": statuses[0] if statuses else "ok",
+                "milliseconds": length,
+                "left": round(at, 1),
+                "width": round(length * scale, 1),
+            }
+            for call in (call for call in step["calls"] if call["child"]):
+                yield from self.timeline(call["child"], depth + 1, at, length * scale)
+            at += length * scale
+
+    def _note(self, link: Json | None) -> None:
+        if link and link["place"]:
+            self._wanted[link["place"]][link["field"]].add(link["needle"])
+
+
+def _written(value: Any) -> str:
+    return as_text(value) or '""'
+
+
+def _digits_or_text(value: Any) -> str:
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else as_text(value)
+
+
+def _excerpt(text: str, needles: Any, length: int) -> str:
+    """Its beginning, and what stands around each needle that comes later."""
+    if len(text) <= length:
+        return text
+    found = (re.search(re.escape(needle), text, re.IGNORECASE) for needle in islice(needles, 20))
+    later = sorted(match.span() for match in found if match and match.end() > length)
+    pieces = (text[max(start - _AROUND, 0) : end + _AROUND] for start, end in later)
+    return " … ".join([text[:length], *pieces]) + " …"

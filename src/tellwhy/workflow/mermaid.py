@@ -1,0 +1,80 @@
+"""A workflow as a Mermaid flowchart, with one run's path if there is one."""
+
+import re
+from collections import defaultdict
+from itertools import pairwise
+
+from tellwhy.events.state import RunState
+from tellwhy.text.display import clip
+from tellwhy.workflow.definition import State, WorkflowDefinition
+
+_SHAPES = {"end": '(["{}"])', "ask": '[/"{}"/]', "agent": '[["{}"]]', "workflow": '[["{}"]]'}
+
+
+def mermaid(chart: WorkflowDefinition, run: RunState | None) -> str:
+    # Ids of our own, since a state may be called `end`, which Mermaid reserves.
+    ids = {name: f"s{number}" for number, name in enumerate(chart.states)}
+    lines = ["flowchart TD", "    begin((start))"]
+    lines += (f"    {ids[name]}{_node(state)}" for name, state in chart.states.items())
+    edges = _edges(chart)
+    steps = _steps(run, chart) if run else {}
+    for way in steps:
+        edges.setdefault(way, ("-.->", ""))
+    for (start, end), (arrow, label) in edges.items():
+        taken = (
+            f"step {clip(', '.join(map(str, steps[start, end])), 40)}"
+            if (start, end) in steps
+            else ""
+        )
+        text = ": ".join(filter(None, [label, taken]))
+        labelled = f'{arrow}|"{_text(text)}"|' if text else arrow
+        lines.append(f"    {ids[start] if start else 'begin'} {labelled} {ids[end]}")
+    if steps:
+        places = ",".join(str(at) for at, way in enumerate(edges) if way in steps)
+        lines.append(f"    linkStyle {places} stroke:#d97706,stroke-width:3px")
+        lines.append("    classDef visited fill:#fde68a,stroke:#d97706,color:#000")
+        lines.append(f"    class {','.join(dict.fromkeys(ids[end] for _, end in steps))} visited")
+    return "\n".join(lines)
+
+
+def _edges(chart: WorkflowDefinition) -> dict[tuple[str | None, str], tuple[str, str]]:
+    edges: dict[tuple[str | None, str], tuple[str, str]] = {(None, chart.start): ("-->", "")}
+
+    def add(start: str, end: str, arrow: str, label: str) -> None:
+        arrow, before = edges.get((start, end), (arrow, None))
+        edges[start, end] = (
+            arrow,
+            label if before is None else f"{before or 'else'} or {label or 'else'}",
+        )
+
+    for name, state in chart.states.items():
+        for to, label in state.ways_on():
+            add(name, to, "-->", label)
+        handled = chart.targets(chart.on_error | state.on_error) if state.tool else {}
+        for kind, to in handled.items():
+            if to != name:
+                add(name, to, "-.->", "error" if kind == "any" else f"{kind} error")
+        written = chart.written["states"][name]
+        if chart.escape and chart.escape != name and {"max_visits", "progress"} & written.keys():
+            add(name, chart.escape, "-.->", "stuck")
+    return edges
+
+
+def _steps(run: RunState, chart: WorkflowDefinition) -> dict[tuple[str | None, str], list[int]]:
+    made = [(event.facts["state"], event.step) for event in run.decisions]
+    steps = defaultdict(list)
+    for (start, _), (end, step) in pairwise([(None, 0), *made]):
+        if end in chart.states and (start is None or start in chart.states):
+            steps[start, end].append(step)
+    return dict(steps)
+
+
+def _node(state: State) -> str:
+    does = f"{state.kind} {state.tool.name}" if state.tool else state.kind
+    what = state.kind if state.kind in ("ask", "prompt") else does
+    return _SHAPES.get(state.kind, '["{}"]').format(f"{_text(state.name)}<br>{_text(what)}")
+
+
+def _text(text: str) -> str:
+    """Whatever Mermaid or HTML would read as markup becomes an entity."""
+    return re.sub(r"""["#&<>`|%;\\$]""", lambda sign: f"#{ord(sign[0])};", clip(text, 120))

@@ -1,0 +1,293 @@
+"""Parse a workflow's YAML. What could not work as written is refused, with its line."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, cast, get_args
+
+from pydantic import BaseModel
+
+from tellwhy.agent import Agent
+from tellwhy.errors import UsageError
+from tellwhy.gate.subagents import QUESTION, AgentTool
+from tellwhy.text.display import clip, suggest
+from tellwhy.text.json_text import Json, as_text
+from tellwhy.text.yaml_nodes import YamlNode
+from tellwhy.tools.mcp import MCP
+from tellwhy.tools.tool import Tool, tool
+from tellwhy.workflow.definition import (
+    WAYS_OUT,
+    Choice,
+    ErrorKind,
+    Handling,
+    Kind,
+    Rule,
+    State,
+    WorkflowDefinition,
+)
+from tellwhy.workflow.expressions import Expressions, Make
+
+_DEEPEST = 20  # files that name one another
+
+_caller: ContextVar["Actions | None"] = ContextVar("caller", default=None)
+
+
+class Actions:
+    """`known` holds what states may name. `load` reads a workflow's file."""
+
+    def __init__(
+        self, workflow: str, known: Mapping[str, Any], load: Callable[[Path], Agent]
+    ) -> None:
+        self.workflow = workflow
+        self._known = known
+        self._load = load
+        self._made: dict[object, Tool] = {}
+        self._by_name: dict[str, Json] = {}  # for each kind of thing
+        self._servers = [one for one in known.values() if isinstance(one, MCP)]
+        caller = _caller.get()
+        self._depth: int = caller._depth + 1 if caller else 1
+        # Shared, or a file would be read once for every way that leads to it.
+        self._files: dict[Path, Agent] = caller._files if caller else {}
+
+    def of(
+        self, state: str, kind: Kind, fields: dict[str, YamlNode], expressions: Expressions
+    ) -> tuple[Tool | None, Make]:
+        entry = fields[kind]
+        if kind == "end":
+            return None, expressions.template(entry)
+        if kind in ("ask", "prompt"):
+            entry.text()
+            text, key = expressions.template(entry), "question" if kind == "ask" else "task"
+            called = QUESTION if kind == "ask" else self._prompt(state, fields.get("output"))
+            return called, lambda scope: {key: as_text(text(scope))}
+        called, given = self._named(kind, entry), fields.get("with")
+        if isinstance(called, AgentTool) and not called.typed:
+            make = expressions.template(given) if given else lambda scope: scope["input"]
+            return called, lambda scope: {"task": called.task_from(make(scope))}
+        _check_arguments(called, given.pairs() if given else {}, given or entry)
+        return called, expressions.template(given) if given else lambda _: {}
+
+    def _prompt(self, state: str, output: YamlNode | None) -> Tool:
+        shape = self._find(output, "pydantic model", _is_shape) if output else None
+        return Agent(name=f"{self.workflow}.{state}", output=shape, max_steps=3)._runner.as_tool(
+            prompt=True
+        )
+
+    def _named(self, kind: Kind, entry: YamlNode) -> Tool:
+        name = entry.text()
+        if kind == "workflow" and name.lower().endswith((".yaml", ".yml")):
+            file = ((entry.path.parent if entry.path else Path()) / name).resolve()
+            return self._once(file, entry, lambda: self._loaded(file)._runner.as_tool())
+        if kind != "tool":
+            agent = self._find(entry, kind, lambda one: isinstance(one, Agent))
+            return self._once(id(agent), entry, agent._runner.as_tool)
+        found = self._find(entry, "tool", _is_tool)
+        return self._once(
+            id(found), entry, lambda: found if isinstance(found, Tool) else tool(found)
+        )
+
+    def _loaded(self, file: Path) -> Agent:
+        if self._depth >= _DEEPEST:
+            raise UsageError(f"workflow files nest at most {_DEEPEST} deep.")
+        if file not in self._files:
+            token = _caller.set(self)
+            try:
+                self._files[file] = self._load(file)
+            finally:
+                _caller.reset(token)
+        return self._files[file]
+
+    def _once(self, key: object, entry: YamlNode, make: Callable[[], Tool]) -> Tool:
+        try:
+            return self._made.get(key) or self._made.setdefault(key, make())
+        except UsageError as error:
+            raise entry.error(str(error)) from None
+
+    def _find(self, entry: YamlNode, what: str, fits: Callable[[Any], bool]) -> Any:
+        """By its variable, or by its own name."""
+        if what not in self._by_name:
+            fitting = {key: one for key, one in self._known.items() if fits(one)}
+            named = {str(one.name): one for one in fitting.values() if getattr(one, "name", None)}
+            self._by_name[what] = named | fitting
+        name, found = entry.text(), self._by_name[what]
+        for server in self._servers if what == "tool" else ():
+            found = found if name in found else {one.name: one for one in server.tools()} | found
+        if name not in found:
+            advice = "Name the file that holds it, with `uses`."
+            advice = suggest(name, found) if self._known else advice
+            raise entry.error(f"there is no {what} {clip(name, 80)}. {advice}")
+        return found[name]
+
+
+def _is_shape(one: Any) -> bool:
+    return isinstance(one, type) and issubclass(one, BaseModel) and one is not BaseModel
+
+
+def _is_tool(one: Any) -> bool:
+    return callable(one) and not isinstance(one, type) and one is not tool
+
+
+def _check_arguments(called: Tool, given: dict[str, YamlNode], place: YamlNode) -> None:
+    schema = called.parameters
+    listed = schema["properties"]
+    closed = listed or schema.get("additionalProperties") is False
+    for name in (name for name in given if name not in listed):
+        if closed and not schema.get("additionalProperties"):
+            raise given[name].error(f"{called.name} takes no {name}. {suggest(name, listed)}")
+    if missing := [name for name in schema.get("required", ()) if name not in given]:
+        raise place.error(f"{called.name} needs {', '.join(missing)}. Give that under `with`.")
+
+
+KEYS = ("name", "start", "escape", "states", "on_error")
+
+_KINDS = get_args(Kind)
+_STATE_KEYS = (*_KINDS, "with", "output", "next", "on_error", "max_visits", "progress")
+_CHOICE_KEYS = ("choose", "default", "question", "given", "cache", "timeout")
+_UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
+_MOST_STATES = 2_000
+# Unless a state says otherwise. Those that ask a model cost money each time.
+_VISITS, _VISITS_WITH_A_MODEL = 2_000, 25
+
+
+def read_chart(
+    document: YamlNode, fields: dict[str, YamlNode], actions: Actions
+) -> WorkflowDefinition:
+    for key in ("start", "states"):
+        if key not in fields:
+            raise document.error(f"{key} is missing. Add it.")
+    written = fields["states"].pairs()
+    if not 0 < len(written) <= _MOST_STATES:
+        raise fields["states"].error(f"a workflow has from 1 to {_MOST_STATES:,} states.")
+    reader = _Reader(written, actions)
+    chart = WorkflowDefinition(
+        name=actions.workflow,
+        start=reader.state(fields["start"]),
+        escape=reader.state(fields["escape"]) if "escape" in fields else None,
+        states={name: reader.read(name, entry) for name, entry in written.items()},
+        on_error=reader.table(fields.get("on_error")),
+        written={key: fields[key].value() for key in KEYS if key in fields},
+    )
+    reached = _reachable(chart)
+    for name in (name for name in written if name not in reached):
+        raise written[name].error(f"nothing leads to the state {name}. Route to it, or remove it.")
+    return chart
+
+
+class _Reader:
+    def __init__(self, states: Collection[str], actions: Actions) -> None:
+        self._states = states
+        self._actions = actions
+        self._expressions = Expressions(states)
+
+    def read(self, name: str, entry: YamlNode) -> State:
+        if not name.isprintable() or name.split() != [name] or len(name) > 64:
+            raise entry.error("a state's name is one word of at most 64 characters.")
+        fields = entry.fields(_STATE_KEYS)
+        if len(kinds := [key for key in fields if key in _KINDS]) != 1:
+            raise entry.error(f"the state {name} needs exactly one of {', '.join(_KINDS)}.")
+        kind = cast(Kind, kinds[0])
+        for key in (key for key in fields if key not in _allowed(kind)):
+            raise fields[key].error(f"a state with `{kind}` has no use for `{key}`. Remove it.")
+        routes = [*map(self._route, fields["next"].items("a route"))] if "next" in fields else []
+        if kind != "end" and not routes:
+            raise entry.error(f"the state {name} leads nowhere. Add `next`.")
+        for early in (at for at, route in enumerate(routes[:-1]) if not route.when):
+            late = fields["next"].items("a route")[early + 1]
+            raise late.error("this route is never reached, as the one before it has no `when`.")
+        tool, make = self._actions.of(name, kind, fields, self._expressions)
+        choosing = any(isinstance(route, Choice) for route in routes)
+        usual = _VISITS if kind in ("tool", "ask") and not choosing else _VISITS_WITH_A_MODEL
+        return State(
+            name=name,
+            kind=kind,
+            tool=tool,
+            make=make,
+            routes=routes,
+            on_error=self.table(fields.get("on_error")),
+            max_visits=fields["max_visits"].whole(least=1) if "max_visits" in fields else usual,
+            progress=self._expressions.value(fields["progress"]) if "progress" in fields else None,
+        )
+
+    def state(self, entry: YamlNode, *others: str) -> str:
+        if (name := entry.text()) not in self._states and name not in others:
+            advice = suggest(name, [*self._states, *others])
+            raise entry.error(f"there is no state {clip(name, 64)}. {advice}")
+        return name
+
+    def table(self, entry: YamlNode | None) -> dict[str, Handling]:
+        """One value stands for `any`."""
+        if entry is None:
+            return {}
+        kinds = entry.fields((*get_args(ErrorKind), "any")) if entry.is_mapping else {"any": entry}
+        return {kind: self._handling(kind, one) for kind, one in kinds.items()}
+
+    def _handling(self, kind: str, entry: YamlNode) -> Handling:
+        if not entry.is_mapping:
+            return Handling(self.state(entry, *WAYS_OUT))
+        if kind != "retriable":
+            raise entry.error(f"only retriable errors are retried. Name a state for {kind}.")
+        fields = entry.fields(("retries", "wait", "then"))
+        return Handling(
+            then=self.state(fields["then"], *WAYS_OUT) if "then" in fields else None,
+            retries=fields["retries"].whole(least=0) if "retries" in fields else 3,
+            wait=_seconds(fields["wait"]) if "wait" in fields else None,
+        )
+
+    def _route(self, entry: YamlNode) -> Rule | Choice:
+        if not entry.is_mapping:
+            return Rule(None, self.state(entry))
+        fields = entry.fields(("when", "to", *_CHOICE_KEYS))
+        when = self._expressions.test(fields["when"]) if "when" in fields else None
+        if fields.keys() - {"when"} == {"to"}:
+            return Rule(when, self.state(fields["to"]))
+        if "to" in fields or not {"choose", "default"} <= fields.keys():
+            raise entry.error("a route has either `to`, or `choose` and `default`.")
+        return Choice(
+            when=when,
+            states=self._choices(fields["choose"]),
+            default=self.state(fields["default"]),
+            question=fields["question"].text() if "question" in fields else "",
+            given=self._expressions.template(fields["given"]) if "given" in fields else None,
+            cache=_seconds(fields["cache"]) if "cache" in fields else 3600,
+            timeout=_seconds(fields["timeout"]) if "timeout" in fields else 300,
+        )
+
+    def _choices(self, entry: YamlNode) -> dict[str, str]:
+        if entry.is_mapping:
+            pairs = entry.pairs().items()
+            choices = {self.state(one.saying(name)): one.text() for name, one in pairs}
+        else:
+            choices = {self.state(one): "" for one in entry.items("a state")}
+        if len(choices) < 2:
+            raise entry.error("a model needs two or more states to choose from.")
+        return choices
+
+
+def _allowed(kind: Kind) -> tuple[str, ...]:
+    own = {"prompt": ("output",), "ask": (), "end": ()}.get(kind, ("with",))
+    return (
+        (kind, *own)
+        if kind == "end"
+        else (kind, *own, "next", "on_error", "max_visits", "progress")
+    )
+
+
+def _seconds(entry: YamlNode) -> float:
+    text = entry.text().lower()
+    if text in ("off", "false", "no"):
+        return 0
+    if not (match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(ms|[smhd]|)", text, re.ASCII)):
+        raise entry.error(f"{entry.name} is a time such as 30s, 5m or 1h, not {clip(text, 40)}.")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def _reachable(chart: WorkflowDefinition) -> set[str]:
+    reached: set[str] = set()
+    ahead = [chart.start, *filter(None, [chart.escape]), *chart.targets(chart.on_error).values()]
+    while ahead:
+        if (name := ahead.pop()) not in reached:
+            reached.add(name)
+            state = chart.states[name]
+            ahead += [*(to for to, _ in state.ways_on()), *chart.targets(state.on_error).values()]
+    return reached
