@@ -19,6 +19,7 @@ from support.shop import scripted
 
 from tellwhy import Agent, Journal, TellwhyError, Workflow
 from tellwhy.events.event import LONGEST_TEXT
+from tellwhy.events.kinds import RunStarted
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
 from tellwhy.storage.db.connection import Duplicate
@@ -109,9 +110,9 @@ def test_a_cancel_that_comes_after_the_answer_does_not_end_the_run_again(monkeyp
     async def both():
         slow, late = asyncio.create_task(agent.arun("Wait")), asyncio.create_task(quick.arun("Go"))
 
-        def then_cancel(recorder, kind, *rest):
-            record(recorder, kind, *rest)
-            if kind == "run_ended":  # twice, so that it comes while the commit is awaited
+        def then_cancel(recorder, step, event):
+            record(recorder, step, event)
+            if event.kind == "run_ended":  # twice, so that it comes while the commit is awaited
                 loop.call_soon(loop.call_soon, late.cancel)
 
         loop = asyncio.get_running_loop()
@@ -131,7 +132,7 @@ def test_a_taken_id_is_no_taken_turn_whatever_the_journal_is_called():
     run, store = scripted("Hello.", db="returns.db").run("Hi"), Journal("returns.db")._store
 
     with pytest.raises(Duplicate):
-        Recorder.begin(store, {"agent": "a"}, {"manifest": {}, "prompt": ""}, run.id).commit()
+        Recorder.begin(store, RunStarted(agent="a", manifest={}, prompt=""), run.id).commit()
 
 
 def test_past_a_limit_a_prompt_or_a_reply_is_refused():

@@ -7,12 +7,11 @@ from tellwhy.errors import RunHeld, RunNotDone, TellwhyError, ToolError
 
 if TYPE_CHECKING:
     from tellwhy.agent import Agent
-    from tellwhy.events.event import Event
     from tellwhy.events.explanation import Finding
     from tellwhy.events.pending import Approval
     from tellwhy.journal import Journal
     from tellwhy.memory.memory import Memory
-    from tellwhy.run import Run
+    from tellwhy.run import Event, Run
     from tellwhy.tools.mcp import MCP
     from tellwhy.tools.tool import Tool, tool
     from tellwhy.workflow.workflow import Workflow
@@ -39,7 +38,7 @@ __all__ = [
 _HOMES = {
     "Agent": "agent",
     "Approval": "events.pending",
-    "Event": "events.event",
+    "Event": "run",
     "Finding": "events.explanation",
     "Journal": "journal",
     "MCP": "tools.mcp",

@@ -3,22 +3,44 @@
 import asyncio
 import queue
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tellwhy.errors import RunNotDone, UsageError
-from tellwhy.events.event import Event, Status
 from tellwhy.events.explanation import Finding
+from tellwhy.events.kinds import Status
 from tellwhy.events.pending import Approval, pending_unmasked
 from tellwhy.events.state import RunState
 from tellwhy.explain.report import run_report
 from tellwhy.findings.registry import findings
 from tellwhy.gate.recorder import Listener
-from tellwhy.text.json_text import dumps
+from tellwhy.text.json_text import Json, dumps
 from tellwhy.threads import BackgroundTask
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+
+@dataclass(slots=True)
+class Event:
+    """One thing that happened in a run.
+
+    `facts` are names, statuses and numbers. Whatever a person or a model wrote is in `body`.
+    """
+
+    run_id: str
+    seq: int
+    kind: str
+    time: str
+    step: int
+    facts: Json
+    body: Json
+
+    @property
+    def text(self) -> str:
+        """The new piece of text in a stream's `text` event; empty for every other kind."""
+        return str(self.body["text"]) if self.kind == "text" else ""
 
 
 class Run:
@@ -116,8 +138,8 @@ class Stream:
             task.cancel()
             await asyncio.wait([task])
 
-    def _begin(self, listener: Listener) -> Coroutine[Any, Any, Run]:
+    def _begin(self, put: Callable[[Event], None]) -> Coroutine[Any, Any, Run]:
         start, self._start = self._start, None
         if start is None:  # reading it again would do everything again
             raise UsageError("A stream can be read once. Call agent.stream() for another run.")
-        return start(listener)
+        return start(lambda e: put(Event(e.run_id, e.seq, e.kind, e.time, e.step, e.facts, e.body)))

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 from tellwhy import agent_locator
 from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.event import LONGEST_TEXT, run_id, without_empty
+from tellwhy.events.kinds import RunStarted
 from tellwhy.events.state import RunState
 from tellwhy.gate import approvals
 from tellwhy.gate.approvals import login
@@ -178,7 +179,7 @@ class Runner:
         if "status" in facts and not self._model_was_chosen:
             launched.pop("models", None)  # it is queued, and the worker's default applies
         body = opening | {"manifest": config.manifest, "launch": launched}
-        return Recorder.begin(self.store, facts, body, id, originals)
+        return Recorder.begin(self.store, RunStarted.of(facts, body), id, originals)
 
     async def outcome(self, state: RunState) -> Run:
         if self.config.webhook:

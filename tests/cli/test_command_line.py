@@ -13,8 +13,8 @@ from support.journal import column, sql
 from support.provider import chat, failure, function
 from support.shop import scripted
 
+from tellwhy import Event
 from tellwhy.cli.interactive import LiveView
-from tellwhy.events.event import Event
 from tellwhy.testing import call
 
 AGENT = """

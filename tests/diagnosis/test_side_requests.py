@@ -12,7 +12,7 @@ from support.shop import lookup_order, refund, scripted
 
 from tellwhy import Agent, Journal, RunHeld, TellwhyError, tool
 from tellwhy.errors import ModelError
-from tellwhy.events.event import Event
+from tellwhy.events.kinds import RequestSent
 from tellwhy.events.messages import transcribed
 from tellwhy.replay.to_test import fixture_of
 from tellwhy.storage.request_diffs import inner_difference, request_of, requests, side_requests
@@ -238,9 +238,7 @@ def test_any_request_comes_back_from_its_difference():
     for _ in range(3000):
         old, new = ({key: anything(chance) for key in chance.sample("abc", 2)} for _ in range(2))
         change = json.loads(json.dumps(inner_difference(old, new)))
-        events = [
-            Event("r", 1, "request", "", 1, {"model": "m", "purpose": "cause"}, {"set": old}),
-            Event("r", 2, "request", "", 1, {"model": "m", "purpose": "cause", "base": 1}, change),
-        ]
+        first = RequestSent(model="m", purpose="cause", set=old).placed("r", 1, "", 1)
+        events = [first, RequestSent.of(first.facts | {"base": 1}, change).placed("r", 2, "", 1)]
 
         assert [request for _, request in side_requests(events)] == [old, new]

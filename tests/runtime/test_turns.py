@@ -7,6 +7,7 @@ from support.governed import ledger, refund
 from support.shop import scripted
 
 from tellwhy import Agent, Journal, RunHeld, TellwhyError
+from tellwhy.events.causes import Cause
 from tellwhy.gate import call_events
 from tellwhy.gate.recorder import Recorder
 from tellwhy.runtime import conversations
@@ -103,7 +104,7 @@ def test_an_overtaken_turns_unknown_write_is_listed_and_never_made_again():
 
     run, journal = scripted(PAY, tools=[refund]).run("Refund", conversation="c"), Journal()
     with Recorder.reopen(journal._store, run.id) as recorder:  # as a worker that gives up does
-        call_events.end(recorder, "failed", {"cause": "Its worker died."})
+        call_events.end(recorder, "failed", Cause("worker_crashes", times=3))
         recorder.commit(last=True)
     paying().run("Refund", conversation="c")
     (unknown,) = journal.approvals()

@@ -68,7 +68,8 @@ def test_a_tool_that_reads_the_journals_files_loses_no_later_run():
 def test_reading_the_files_in_the_middle_of_a_commit_lets_no_second_writer_in():
     scripted("Hi.").run("Go")
     intruder = (
-        "from tellwhy import Journal; from tellwhy.storage.db import database; database.PATIENCE = 0\n"
+        "from tellwhy import Journal\n"
+        "from tellwhy.storage.db import database; database.PATIENCE = 0\n"
         "try: Journal().feedback('last', good=True, by='ann')\n"
         "except Exception as error: print(error)"
     )

@@ -15,7 +15,7 @@ from support.provider import chat, function
 from support.shop import lookup_order, scripted
 
 from tellwhy import Agent, TellwhyError
-from tellwhy.events.event import Event
+from tellwhy.events.kinds import RequestSent
 from tellwhy.events.state import RunState
 from tellwhy.storage.request_diffs import difference, requests
 from tellwhy.testing import call
@@ -84,7 +84,7 @@ VALUES = st.integers(2, 4) | st.text("ab") | st.lists(st.text("ab", max_size=1))
 @given(st.lists(st.dictionaries(st.sampled_from("xyz"), VALUES)))
 def test_every_request_can_be_rebuilt_from_the_differences(sent):
     changes = map(difference, [{}, *sent], sent)
-    events = [Event("r", 0, "request", "", 0, {"model": "m"}, change) for change in changes]
+    events = [RequestSent.of({"model": "m"}, change) for change in changes]
     assert [request for _, request in requests(events)] == sent
 
 

@@ -13,6 +13,7 @@ from tellwhy import Journal, TellwhyError
 from tellwhy.storage import hash_chain
 from tellwhy.storage.hash_chain import HashChain
 from tellwhy.testing import call
+from tellwhy.text.json_text import dumps
 
 BLOCK_LARGE = ASK_LARGE.replace("ask", "block")
 
@@ -72,7 +73,7 @@ def test_a_chain_that_was_rebuilt_is_caught_by_the_receipt_alone(run):
     events[3].body["arguments"]["amount"] = 8
     with closing(sqlite3.connect("tellwhy.db")) as connection, connection:
         for event in events:
-            row = HashChain(head).seal(event)
+            row = HashChain(head).seal(event, dumps(event.body))
             connection.execute(f"REPLACE INTO events VALUES ({', '.join('?' * len(row))})", row)
             head = row.hash
 

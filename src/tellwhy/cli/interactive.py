@@ -23,7 +23,6 @@ from tellwhy.cli.output import (
     stdout_reserved,
 )
 from tellwhy.errors import UsageError
-from tellwhy.events.event import Event, as_said
 from tellwhy.events.pending import Approval, next_commands
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Page, Piece, styled
@@ -32,7 +31,7 @@ from tellwhy.explain.terminal_lines import tell_approvals
 from tellwhy.gate.approvals import login
 from tellwhy.gate.recorder import Listener
 from tellwhy.journal import Journal
-from tellwhy.run import Run, Stream
+from tellwhy.run import Event, Run, Stream
 from tellwhy.runtime.resume import check_not_a_child, check_not_imported
 from tellwhy.targets import absolute, load
 from tellwhy.text.display import call_text, clip, duration
@@ -120,7 +119,7 @@ class LiveView:
             case "decision":
                 self._state = f"{facts['state']}: " if "state" in facts else ""
             case "call":
-                tools[facts["call"]] = tool = as_said(event, "tool") or ""
+                tools[facts["call"]] = tool = str(body.get("tool", facts["tool"]))
                 title: list[Piece] = [(self._state, "magenta"), (tool, "bold")]
                 signature = call_text("", body["arguments"], 80)
                 self._line((f"{event.step:<3}", "bold cyan"), *title, signature)

@@ -13,7 +13,8 @@ import typer
 from tellwhy.cli.options import AsJson, Db, Limit, OfAgent, RunName, checked_agent
 from tellwhy.cli.output import complain, hint, page_width, show, show_json, show_table, write_file
 from tellwhy.errors import UsageError
-from tellwhy.events.event import Event, Status
+from tellwhy.events.event import BaseEvent
+from tellwhy.events.kinds import Status
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Piece, styled
 from tellwhy.explain.terminal import STATUS_STYLES, render_report
@@ -155,7 +156,7 @@ def _no_longer_than(seconds: float) -> Iterator[None]:
         watchdog.cancel()
 
 
-def _write_page(run: RunState, events: list[Event], out: Path | None) -> None:
+def _write_page(run: RunState, events: list[BaseEvent], out: Path | None) -> None:
     from tellwhy.web.run_page import offline_page
 
     page = offline_page(run, events)

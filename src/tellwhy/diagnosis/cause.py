@@ -9,6 +9,7 @@ from tellwhy.diagnosis.context_parts import Context
 from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.context import READER, visible
 from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import CauseTested
 from tellwhy.events.messages import AssistantMessage
 from tellwhy.events.model_protocol import Model, Request, Scorer
 from tellwhy.events.state import RunState
@@ -85,7 +86,9 @@ class CauseTest:
         )
         try:
             await in_thread(
-                lambda: add_annotation(store, run, "cause", number, facts, {"causes": causes})
+                lambda: add_annotation(
+                    store, run, number, CauseTested.of(facts, {"causes": causes})
+                )
             )
         except RunHeld as held:  # the requests have been paid for, so their result is not dropped
             logging.getLogger("tellwhy").warning("The tested cause was not recorded. %s", held)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from tellwhy.diagnosis.model_review import COMPONENTS, OUTCOMES, Review, review
 from tellwhy.diagnosis.rule_report import report_of
 from tellwhy.errors import ModelError, UsageError
-from tellwhy.events.event import Event, without_empty
+from tellwhy.events.event import BaseEvent, without_empty
+from tellwhy.events.kinds import Correction, Reflection
 from tellwhy.events.model_protocol import Model
 from tellwhy.events.state import RunState
 from tellwhy.explain.diff import decided
@@ -56,7 +57,7 @@ def _corrected_runs(store: Store, run: RunState) -> list[RunState]:
 
 async def reflect_at_the_end(store: Store, run: RunState, models: Sequence[Model]) -> RunState:
     """Once for each ending. Whatever goes wrong here, the run is none the worse."""
-    if any(event.seq > run.turn.seq for event in run.noted("reflection")):
+    if any(event.seq > run.turn.seq for event in run.noted(Reflection)):
         return run
     try:
         await reflect(store, run, models)
@@ -84,22 +85,22 @@ def correct(
         if given not in known:
             raise UsageError(f"There is no {given!r}. {suggest(str(given), known)}")
     facts, body = without_empty(component=component, outcome=outcome), {"by": by, "note": because}
-    run = approvals.add_annotation(store, run.id, "correction", step, facts, body)
-    earlier = run.noted("reflection")
+    run = approvals.add_annotation(store, run.id, step, Correction.of(facts, body))
+    earlier = run.noted(Reflection)
     report = earlier[-1].body if earlier else report_of(run) | _UNREVIEWED
     _record(store, run, report, {})
     return {"run_id": run.id, **_corrected(report, run)}
 
 
 def _record(store: Store, run: RunState, report: Json, spent: Json) -> None:
-    report, earlier = _corrected(report, run), run.noted("reflection")
+    report, earlier = _corrected(report, run), run.noted(Reflection)
     if spent or not earlier or earlier[-1].body != report:
         scores = {
             key: report[key] for key in ("outcome", "goal_score", "efficiency_score", "model")
         }
         root = report["root_cause"] or {}
         facts = without_empty(**scores, root_step=root.get("step"), component=root.get("component"))
-        approvals.add_annotation(store, run.id, "reflection", 0, facts | spent, report)
+        approvals.add_annotation(store, run.id, 0, Reflection.of(facts | spent, report))
 
 
 def _added(report: Json, said: Review) -> Json:
@@ -135,8 +136,8 @@ def _corrected(report: Json, run: RunState) -> Json:
     return report
 
 
-def _correction(run: RunState) -> Event | None:
-    return next(reversed(run.noted("correction")), None)
+def _correction(run: RunState) -> BaseEvent | None:
+    return next(reversed(run.noted(Correction)), None)
 
 
 def _like(run: RunState, other: RunState) -> int | None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from tellwhy.events.event import OPEN
 from tellwhy.events.explanation import Finding
+from tellwhy.events.kinds import OPEN, CauseTested, Feedback
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.findings.error_results import failure_of
@@ -149,7 +149,7 @@ def _of_finding(finding: Finding) -> Json:
 
 def _root_cause(run: RunState, faults: list[Json]) -> Json | None:
     """The first step that a person found bad, or else the first fault."""
-    marked = [e for e in run.noted("feedback") if e.step and run.judgements[e.step] is False]
+    marked = [e for e in run.noted(Feedback) if e.step and run.judgements[e.step] is False]
     if first := min(reversed(marked), key=lambda event: event.step, default=None):
         note = f": {first.body['note']}" if "note" in first.body else "."
         description = f"{first.body['by']} found this step bad{note}"
@@ -192,7 +192,7 @@ def _objection(step: Step) -> str | None:
 
 
 def _tested(run: RunState, step: int) -> Json | None:
-    tests = [event for event in run.noted("cause") if event.step == step]
+    tests = [event for event in run.noted(CauseTested) if event.step == step]
     if not tests or not tests[-1].body["causes"]:
         return None
     strongest: Json = tests[-1].body["causes"][0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tellwhy.events.event import Event
+from tellwhy.events.event import BaseEvent
 from tellwhy.events.messages import Message, Notice, Recollection, UserMessage
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.events.state import RunState
@@ -25,7 +25,7 @@ def stays(message: Message) -> bool:
     return isinstance(message, UserMessage | Recollection) and not (message.run or message.step)
 
 
-def visible(state: RunState, window: Event | None, end: int | None = None) -> Sequence[Message]:
+def visible(state: RunState, window: BaseEvent | None, end: int | None = None) -> Sequence[Message]:
     """Working memory stands in for what was left out."""
     if not window:
         return state.messages if end is None else state.messages[:end]

@@ -1,79 +1,177 @@
-"""The journal's unit, and how a kind of event declares its fields."""
+"""The journal's unit, and how a kind of event declares its fields.
 
-from collections.abc import Collection
-from dataclasses import dataclass
+An event is stored as two JSON objects. Its `facts` are names, statuses and numbers, which outlast
+erasure. Its `body` is its content: whatever a person, a model or a tool wrote.
+"""
+
+from dataclasses import MISSING, dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
-from time import time_ns
-from typing import Literal
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    Self,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 from tellwhy.text.json_text import Json
-
-Kind = Literal[
-    "run_started",
-    "request",
-    "request_failed",
-    "vote",
-    "decision",
-    "call",
-    "retry",
-    "result",
-    "notice",
-    "recall",
-    "cut",
-    "message",
-    "queued",
-    "waiting",
-    "announced",
-    "answer",
-    "resumed",
-    "run_ended",
-    "feedback",
-    "cause",
-    "reflection",
-    "correction",
-    "remembered",
-    "erased",
-    "pruned",
-]
-TOMBSTONES = ("erased", "pruned")  # each says whose bodies are gone
-# These are about a run, and no part of it.
-ANNOTATION_KINDS = ("feedback", "cause", "reflection", "correction", "remembered", *TOMBSTONES)
-CallStatus = Literal[
-    "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
-]
-Status = Literal["queued", "running", "waiting", "done", "failed", "stopped", "cancelled"]
-OPEN = ("queued", "running", "waiting")
 
 VERSION = 1  # of every kind so far; a kind only ever gains fields
 LONGEST_TEXT = 32_000_000  # characters of a prompt or a result; far more than a model can read
 
+Name = Annotated[str, "name"]
+"""An id or a name that the program chose. No other text may be a fact."""
+
+KINDS: dict[str, type["BaseEvent"]] = {}
+
 _LETTERS = "abcdefghjkmnpqrstvwxyz"  # none that looks like a digit; so no id begins with "last"
 
 
-@dataclass(slots=True)
-class Event:
-    """One thing that happened in a run.
+@dataclass
+class Field:
+    """One field of a kind. Reading it from an event reads that event's facts or body."""
 
-    `facts` are names, statuses and numbers. Whatever a person or a model wrote is in `body`.
+    part: Literal["facts", "body"]
+    about: str
+    key: str
+    default: Any  # if it is not stored
+    keep_empty: bool  # else None and empty values are left out of the record
+    replayed: bool  # a recording for a test has it
+    sql: dict[str, str]  # the keys in it that SQL compares as something other than text
+    masked: bool | tuple[str, ...]
+    erased: Any
+
+    def __get__(self, event: "BaseEvent", _: type) -> Any:
+        stored = event.facts if self.part == "facts" else event.body
+        if self.key in stored or self.default is MISSING:
+            return stored[self.key]
+        return self.default.copy() if type(self.default) in (dict, list) else self.default
+
+
+def fact(
+    about: str = "",
+    *,
+    default: Any = MISSING,
+    key: str = "",
+    sql: Literal["numeric", "boolean", "bigint"] | None = None,
+    replayed: bool = True,
+) -> Any:
+    """Declare a name, a status or a number. It outlasts erasure, and any token may read it."""
+    types: dict[str, str] = {"": sql} if sql else {}
+    return Field("facts", about, key, default, default is MISSING, replayed, types, False, MISSING)
+
+
+def content(
+    about: str = "",
+    *,
+    default: Any = MISSING,
+    key: str = "",
+    masked: bool | tuple[str, ...] = True,
+    erased: Any = MISSING,
+    keep_empty: bool = False,
+    numbers: tuple[str, ...] = (),
+    replayed: bool = True,
+) -> Any:
+    """Declare something that was said. It is erased with its run, and no secret stays in it.
+
+    Args:
+        about: What it means, where its name does not say.
+        default: What it reads as if it is not stored.
+        key: Its name in the stored JSON, if that is not the attribute's.
+        masked: Whether PII in it is masked, or the keys within it under which it is.
+        erased: What it reads as once it is erased, if not its default.
+        keep_empty: Store it even if it is None or empty. One with no default always is.
+        numbers: The keys within it that SQL compares as numbers.
+        replayed: Whether a replay needs it.
     """
+    sql, kept = dict.fromkeys(numbers, "numeric"), keep_empty or default is MISSING
+    return Field("body", about, key, default, kept, replayed, sql, masked, erased)
 
-    run_id: str
-    seq: int
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(fact, content))
+class BaseEvent:
+    """One thing that happened in a run. Its writer gives it its place there."""
+
     kind: str
-    time: str
-    step: int
+    fields: ClassVar[dict[str, Field]] = {}  # by attribute
+    is_replayed: ClassVar[bool] = True  # a recording for a test has it
+    quotes_context: ClassVar[bool] = False  # it copies what a model was shown, memories included
+    needs_body: ClassVar[bool] = False  # it is left out of the fold once it is erased
+
+    run_id: str = ""
+    seq: int = 0
+    time: str = ""
+    step: int = 0
     facts: Json
     body: Json
 
+    def __init_subclass__(cls, kind: str = "") -> None:
+        cls.fields = dict(cls.fields)
+        for name, annotation in cls.__annotations__.items():
+            cls.fields[name] = _declared(cls, name, annotation)
+        if kind:
+            cls.kind, KINDS[kind] = kind, cls
+
+    def __init__(self, **values: Any) -> None:
+        """Store the values in the order given."""
+        self.facts, self.body = {}, {}
+        for name, value in values.items():
+            field = self.fields[name]
+            if value or field.keep_empty or value == 0:
+                (self.facts if field.part == "facts" else self.body)[field.key] = value
+
+    @classmethod
+    def of(cls, facts: Json, body: Json) -> Self:
+        """Make one from its stored form."""
+        event = cls.__new__(cls)
+        event.facts, event.body = facts, body
+        return event
+
+    def replace(self, facts: Json | None = None, body: Json | None = None) -> Self:
+        """Return a copy in the same place, with other facts or another body."""
+        event = self.of(self.facts if facts is None else facts, self.body if body is None else body)
+        event.kind = self.kind
+        return event.placed(self.run_id, self.seq, self.time, self.step)
+
+    def placed(self, run_id: str, seq: int, time: str, step: int) -> Self:
+        self.run_id, self.seq, self.time, self.step = run_id, seq, time, step
+        return self
+
     @property
-    def text(self) -> str:
-        """The new piece of text in a stream's `text` event; empty for every other kind."""
-        return str(self.body["text"]) if self.kind == "text" else ""
+    def is_annotation(self) -> bool:
+        """Whether it is about a run, and no part of it."""
+        return False
+
+    def __repr__(self) -> str:
+        return f"<{self.run_id} {self.seq} {self.kind} {self.facts} {self.body}>"
+
+
+def _declared(kind: type[BaseEvent], name: str, annotation: Any) -> Field:
+    field = vars(kind).get(name)
+    if not isinstance(field, Field):
+        raise TypeError(f"Declare {kind.__name__}.{name} with fact() or content().")
+    if field.part == "facts" and _may_hold_text(annotation):
+        raise TypeError(f"{kind.__name__}.{name} may hold text, so declare it with content().")
+    field.key = field.key or name
+    field.sql = {key or field.key: type for key, type in field.sql.items()}
+    return field
+
+
+def _may_hold_text(annotation: Any) -> bool:
+    if annotation in (Name, int, float, bool, NoneType) or get_origin(annotation) is Literal:
+        return False
+    if get_origin(annotation) in (Union, UnionType, list, dict):
+        return any(map(_may_hold_text, get_args(annotation)))
+    return True
 
 
 def run_id(seed: bytes) -> str:
-    """Twelve characters, the first a letter, so that no spreadsheet takes it for a number."""
+    """Make an id of twelve characters. The first is a letter, so no spreadsheet sees a number."""
     number, letter = divmod(int.from_bytes(seed), len(_LETTERS))
     signs = _LETTERS + "0123456789"
     return _LETTERS[letter] + "".join(
@@ -82,46 +180,11 @@ def run_id(seed: bytes) -> str:
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """A time as events hold it, by default now. Such texts sort as their times do."""
-    if moment:
-        return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
-    seconds, microseconds = divmod(time_ns() // 1000, 1_000_000)
-    return f"{_second(seconds)}{microseconds:06}Z"
-
-
-@lru_cache(1)
-def _second(seconds: int) -> str:
-    return timestamp(datetime.fromtimestamp(seconds, UTC))[:-7]
+    """Write a time as events hold it, by default now. Such texts sort as their times do."""
+    moment = moment.astimezone(UTC) if moment else datetime.now(UTC)
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def without_empty(**fields: object) -> Json:
-    """The fields that have a value. What is unknown or empty is left out of the record."""
-    known = {}
-    for name, value in fields.items():
-        if value is not None and (value or value == 0):
-            known[name] = value
-    return known
-
-
-UNKNOWN_TOOL = "(unknown)"  # stands for a name that a model made up
-
-
-def content_in_body(facts: Json, body: Json, tools: Collection[str]) -> tuple[Json, Json]:
-    """Move to the body a workflow's situation, and a `tool` or `action` not among the `tools`."""
-    facts, body = dict(facts), dict(body)
-    if "situation" in facts:  # a digest, against which guesses can be tested
-        body["situation"] = facts.pop("situation")
-    if "tool" in facts and facts["tool"] not in tools:
-        body["tool"], facts["tool"] = body.get("tool", facts["tool"]), UNKNOWN_TOOL
-    called = [call["tool"] for call in body.get("calls", ())]
-    # A workflow's own file names its tools.
-    if "state" not in facts and any(name not in tools for name in called):
-        body["action"] = ", ".join(called)
-        facts["action"] = ", ".join(name if name in tools else UNKNOWN_TOOL for name in called)
-    return facts, body
-
-
-def as_said(event: Event, name: str) -> str | None:
-    """The `tool` or `action` as the model gave it, for as long as the body is there."""
-    said: str | None = event.body.get(name, event.facts.get(name))
-    return said
+    """Return the fields that have a value. What is unknown or empty is left out of the record."""
+    return {name: value for name, value in fields.items() if value or value == 0}

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from tellwhy.events.explanation import Detail, Explanation, Source
+from tellwhy.events.kinds import Effect
 from tellwhy.events.messages import AssistantMessage, Message
 from tellwhy.text.json_text import Json
-
-Effect = Literal["read", "idempotent", "write"]
 
 
 @dataclass(frozen=True, slots=True)

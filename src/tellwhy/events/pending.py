@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from tellwhy.events.event import Event, timestamp
+from tellwhy.events.event import BaseEvent, timestamp
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.text.json_text import Json
@@ -99,7 +99,7 @@ def next_commands(run_id: str, approval: Json | None) -> list[str]:
     return answering if replying else [*answering, f"tellwhy resume {run_id}"]
 
 
-def question_id(question: Event) -> str:
+def question_id(question: BaseEvent) -> str:
     return f"{question.run_id}-{question.seq}"
 
 

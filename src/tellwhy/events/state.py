@@ -3,10 +3,38 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from tellwhy.errors import UsageError
-from tellwhy.events.event import ANNOTATION_KINDS, OPEN, TOMBSTONES, Event, Status
+from tellwhy.events.causes import code_in_format_1
+from tellwhy.events.event import BaseEvent
+from tellwhy.events.kinds import (
+    OPEN,
+    AnswerGiven,
+    CallChecked,
+    CallResult,
+    CallRetried,
+    ContextCut,
+    Decision,
+    Feedback,
+    Halt,
+    Launch,
+    MemoriesRecalled,
+    MessageAdded,
+    NoticeSent,
+    RequestFailed,
+    RequestSent,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    RunWaiting,
+    Spending,
+    Status,
+    StatusChange,
+    Tombstone,
+    Vote,
+    WebhookSent,
+)
 from tellwhy.events.memories import DEFAULT_SCOPE
 from tellwhy.events.messages import (
     AssistantMessage,
@@ -22,27 +50,29 @@ from tellwhy.text.display import count
 from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import unmasked
 
+E = TypeVar("E", bound=BaseEvent)
+
 
 @dataclass(slots=True)
 class RunState:
-    start: Event
-    last: Event
-    turn: Event  # the latest to set the status: run_started, queued, waiting and so on
+    start: RunStarted
+    last: BaseEvent
+    turn: StatusChange  # the latest event to set the status
     manifest: Json
-    versions: Json  # of its instructions and policy
+    versions: Launch  # the latest event with the versions of its instructions and policy
     launch: Json  # how to load its agent again
     steps: list[Step] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
     opening: int = 0  # where its request is among them, after those of earlier runs
-    window: Event | None = None  # the latest cut of history
+    window: ContextCut | None = None  # the latest cut of history
     clipped: dict[str, str] = field(default_factory=dict)  # each such result's name, and its call
-    recalls: list[Event] = field(default_factory=list)
+    recalls: list[MemoriesRecalled] = field(default_factory=list)
     context_window: int | None = None  # in tokens, as the model last told
-    announcement: Event | None = None  # of the present wait
-    annotations: list[Event] = field(default_factory=list)
+    announcement: WebhookSent | None = None  # of the present wait
+    annotations: list[BaseEvent] = field(default_factory=list)
     side_requests: int = 0  # for summaries, tested causes and reviews
-    active_until: str = ""  # the time of the last event that is no afterthought
+    active_until: str = ""  # the time of the last event that is no annotation
     tokens: int | None = 0  # None once a model has left any uncounted
     cost: float | None = 0
     seconds: float = 0  # at work until `turn`; waiting does not count
@@ -51,17 +81,17 @@ class RunState:
     withheld: bool = False  # it was folded without its bodies, for a reader who may not see them
 
     @classmethod
-    def fold(cls, events: Iterable[Event]) -> "RunState":
+    def fold(cls, events: Iterable[BaseEvent]) -> "RunState":
         start, *rest = events
-        state = cls(
-            start, start, start, start.body["manifest"], start.facts, start.body.get("launch", {})
-        )
+        if not isinstance(start, RunStarted):
+            raise ValueError("A run begins with run_started.")
+        state = cls(start, start, start, start.manifest, start, start.launch)
         state.active_until = start.time
         state.messages += map(restored, state.history.get("messages", ()))
         state.opening = len(state.messages)
         state.context_window = state.history.get("context_window")
-        if "prompt_comes_later" not in start.body:
-            state.messages.append(UserMessage(start.body["prompt"]))
+        if not start.prompt_comes_later:
+            state.messages.append(UserMessage(start.prompt))
         for event in rest:
             state.apply(event)
         return state
@@ -72,23 +102,22 @@ class RunState:
 
     @property
     def status(self) -> Status:
-        status: Status = self.turn.facts.get("status", "running")
-        return status
+        return self.turn.status
 
     @property
     def imported(self) -> str | None:
         """The format that it came from."""
-        return self.start.facts.get("imported")
+        return self.start.imported
 
     @property
     def works_for(self) -> str | None:
         """The run whose child it is. A fork has a parent too, but works for nobody."""
-        return self.start.facts["parent_id"] if "parent_step" in self.start.facts else None
+        return None if self.start.parent_step is None else self.start.parent_id
 
     @property
-    def lost(self) -> Event | None:
+    def lost(self) -> Tombstone | None:
         """The latest word that some of its content was erased or pruned."""
-        return next((e for e in reversed(self.annotations) if e.kind in TOMBSTONES), None)
+        return next(reversed(self.noted(Tombstone)), None)
 
     @property
     def is_workflow(self) -> bool:
@@ -97,83 +126,89 @@ class RunState:
     @property
     def history(self) -> Json:
         """What it took over from the conversation's earlier runs."""
-        history: Json = self.start.body.get("history", {})
-        return history
+        return self.start.history
 
     @property
     def scope(self) -> str:
         """Whose memories it reads and writes."""
-        return str(self.unmasked(self.start.body.get("scope", DEFAULT_SCOPE)))
+        return str(self.unmasked(self.start.scope or DEFAULT_SCOPE))
 
     @property
     def fork(self) -> Json:
         """How it was forked from its parent. Empty unless it was."""
-        fork: Json = self.start.body.get("fork", {})
-        return fork
+        return self.start.fork
 
     @property
     def resumable(self) -> bool:
         return self.status in (*OPEN, "failed") and not (self.imported or self.lost)
 
     @property
-    def decisions(self) -> list[Event]:
+    def decisions(self) -> list[Decision]:
         return [step.decision for step in self.steps if step.decision]
 
     @property
     def answered_in(self) -> int:
-        return max((e.step for e in self.decisions if "text" in e.body), default=len(self.steps))
+        return max((one.step for one in self.decisions if one.text), default=len(self.steps))
 
     @property
     def confidences(self) -> dict[int, float]:
-        """Of the steps that have one, the weakest first."""
-        rated = {e.step: e.facts["confidence"] for e in self.decisions if "confidence" in e.facts}
+        """Each step's confidence where it has one, the weakest first."""
+        rated = {one.step: one.confidence for one in self.decisions if one.confidence is not None}
         return dict(sorted(rated.items(), key=lambda item: item[1]))
 
     @property
     def confidence(self) -> float | None:
-        """That of the weakest step."""
+        """The confidence of the weakest step."""
         return min(self.confidences.values(), default=None)
 
     @property
     def judgements(self) -> dict[int, bool]:
         """Whether people last found each step good. Step 0 is the whole run."""
-        return {event.step: event.facts["good"] for event in self.noted("feedback")}
+        return {event.step: event.good for event in self.noted(Feedback)}
 
     @property
     def answer(self) -> Any:
-        return self.turn.body.get("answer")
+        return self.turn.answer if isinstance(self.turn, RunEnded) else None
 
     @property
     def cause(self) -> str | None:
-        """Why the run waits, or ended without an answer."""
-        return self.turn.body.get("cause")
+        """Why the run waits, or ended without an answer, as a sentence."""
+        return self.turn.cause if isinstance(self.turn, Halt) else None
+
+    @property
+    def cause_code(self) -> str | None:
+        """The same as a code, which is what to branch on."""
+        if not isinstance(self.turn, Halt):
+            return None
+        return self.turn.cause_code or code_in_format_1(self.turn.cause or "")
 
     @property
     def awaited(self) -> Call | None:
-        return self.calls[self.turn.facts["call"]] if self.turn.kind == "waiting" else None
+        return self.calls[self.turn.call] if isinstance(self.turn, RunWaiting) else None
 
     @property
     def next_step(self) -> int:
-        """A step whose request got no reply is taken again."""
-        return len(self.steps) + (not self.steps or self.steps[-1].decision is not None)
+        """The number of the step to decide. One whose request got no reply is taken again."""
+        unanswered = self.steps and self.steps[-1].decision is None
+        return len(self.steps) if unanswered else len(self.steps) + 1
 
     @property
     def seconds_worked(self) -> float:
-        """Up to the last event, which is all that is known of a process that died."""
+        """Its time at work up to the last event, which is all that is known of a dead process."""
         if self.status != "running":
             return self.seconds
         since = datetime.fromisoformat(self.active_until) - datetime.fromisoformat(self.turn.time)
         return self.seconds + max(since.total_seconds(), 0)
 
     def step(self, number: int) -> Step:
-        """One that a user has named."""
+        """Return the step that a user has named, or raise."""
         if type(number) is not int or not 1 <= number <= len(self.steps):
             had = count(len(self.steps), "step")
             raise UsageError(f"Run {self.id} has {had}, and no step {number!r}.")
         return self.steps[number - 1]
 
     def unmasked(self, value: Any) -> Any:
-        """For a policy, a tool, an approver or the caller. Never for a model or the journal."""
+        """Restore masked values for a policy, a tool, an approver or the caller: never a model."""
         return unmasked(value, self.originals)
 
     def team(self) -> Iterator["RunState"]:
@@ -185,141 +220,134 @@ class RunState:
 
     def below(self, calls: Iterable[Call]) -> Iterator[Call]:
         """What children did for these calls, at any depth."""
-        for call in calls if self.children else ():
+        for call in calls:
             if child := self.children.get(call.child or ""):
                 yield from (one for one in child.calls.values() if one.intent)
                 yield from child.below(child.calls.values())
 
-    def noted(self, kind: str) -> list[Event]:
-        return [event for event in self.annotations if event.kind == kind]
+    def noted(self, kind: type[E]) -> list[E]:
+        """Return its annotations of one kind."""
+        return [event for event in self.annotations if isinstance(event, kind)]
 
     def explanation_of(self, call: Call) -> Json:
-        """Its own if it has one, or else its step's if that speaks for it alone."""
+        """Return a call's own explanation, or its step's if that speaks for it alone."""
         decision = self.steps[call.step - 1].decision
         assert decision
-        if len(decision.body["calls"]) > 1 and decision.facts.get("confidence_method") in (
-            None,
-            "self_report",
-        ):
+        if len(decision.calls) > 1 and decision.confidence_method in (None, "self_report"):
             return dict(self.calls[call.id.rstrip("f")].decided.get("explanation", {}))
-        return {**decision.facts, **decision.body.get("explanation", {})}
+        return decision.facts | decision.explanation
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: BaseEvent) -> None:
         self.last = event
-        if event.kind == "request" and "purpose" in event.facts:
+        if isinstance(event, RequestSent) and event.purpose:
             self.side_requests += 1
-        if is_annotation(event):
+        if event.is_annotation:
             self.annotations.append(event)
             return
         before, self.active_until = self.active_until, event.time
         while event.step > len(self.steps):
             self.steps.append(Step(len(self.steps) + 1, len(self.messages), self.manifest))
-        match event.kind:
-            case "request":
+        match event:
+            case RequestSent():
                 pass
-            case "decision":
-                self._decided(event)
-            case "call":
-                self._checked(self.calls[event.facts["call"]], event)
-            case "result":
-                self._finished(self.calls[event.facts["call"]], event)
-            case "request_failed" if "purpose" not in event.facts:
+            case Decision():
+                self._add_decision(event)
+            case CallChecked():
+                self._add_check(self.calls[event.call], event)
+            case CallResult():
+                self._add_result(self.calls[event.call], event)
+            case RequestFailed() if not event.purpose:
                 self.steps[-1].failures += (event,)
-            case "vote":
+            case Vote():
                 self.steps[-1].votes += (event,)
-                self._spent(event.facts)
-            case "message":
-                self._heard(event)
-            case "retry":
-                self.calls[event.facts["call"]].retries += (event,)
-            case "answer":
-                self.calls[event.facts["call"]].answers += (event,)
-            case "notice":
+                self._add_spending(event)
+            case MessageAdded():
+                self._add_message(event)
+            case CallRetried():
+                self.calls[event.call].retries += (event,)
+            case AnswerGiven():
+                self.calls[event.call].answers += (event,)
+            case NoticeSent():
                 self.steps[-1].notice = event
-                self.messages.append(Notice(event.body["text"], step=event.step))
-            case "recall":
-                self._recalled(event)
-            case "cut":
-                self._cut(event)
-            case "announced":
+                self.messages.append(Notice(event.text, step=event.step))
+            case MemoriesRecalled():
+                self._add_recall(event)
+            case ContextCut():
+                self._add_cut(event)
+            case WebhookSent():
                 self.announcement = event
-            case "queued" | "waiting" | "resumed" | "run_ended":
-                self._turned(event, before)
+            case StatusChange():
+                self._change_status(event, before)
 
-    def _turned(self, event: Event, before: str) -> None:
-        from_outside = event.kind == "resumed" or "by" in event.body
-        self.active_until = before if from_outside else event.time
+    def _change_status(self, event: StatusChange, before: str) -> None:
+        cancelled = isinstance(event, RunEnded) and event.by is not None
+        self.active_until = before if cancelled or isinstance(event, RunResumed) else event.time
         self.seconds = self.seconds_worked
         self.active_until, self.turn, self.announcement = event.time, event, None
-        self.manifest = event.body.get("manifest", self.manifest)
-        self.versions = event.facts if event.kind == "resumed" else self.versions
-        self.launch = event.body.get("launch", self.launch)
+        if isinstance(event, RunResumed):
+            self.versions, self.manifest = event, event.manifest or self.manifest
+            self.launch = event.launch or self.launch
 
-    def _spent(self, facts: Json) -> None:
-        self.tokens = total([self.tokens, facts.get("input_tokens"), facts.get("output_tokens")])
-        self.cost = total([self.cost, facts.get("cost")])
+    def _add_spending(self, event: Spending) -> None:
+        self.tokens = total([self.tokens, event.input_tokens, event.output_tokens])
+        self.cost = total([self.cost, event.cost])
 
-    def _heard(self, event: Event) -> None:
+    def _add_message(self, event: MessageAdded) -> None:
         if self.steps:
             self.steps[-1].heard += (event,)
-        kind = UserMessage if event.facts["role"] == "user" else Notice
-        self.messages.append(kind(event.body["text"], step=event.step))
+        kind = UserMessage if event.role == "user" else Notice
+        self.messages.append(kind(event.text, step=event.step))
 
-    def _recalled(self, event: Event) -> None:
+    def _add_recall(self, event: MemoriesRecalled) -> None:
         self.recalls.append(event)
         self.steps[-1].recalls += (event,)
-        if memories := event.body["memories"]:
-            self.messages.append(Recollection(tuple(memories), step=event.step - 1))
+        if event.memories:
+            self.messages.append(Recollection(tuple(event.memories), step=event.step - 1))
 
-    def _cut(self, event: Event) -> None:
+    def _add_cut(self, event: ContextCut) -> None:
         self.steps[-1].cuts += (event,)
-        if "model" in event.facts:
-            self._spent(event.facts)
-        if "call" not in event.facts:
+        if event.model:
+            self._add_spending(event)
+        if not (event.call and event.result):
             self.window = event
             return
-        whole = self.calls[event.facts["call"]].shown
+        whole = self.calls[event.call].shown
         at = next(at for at in range(len(self.messages) - 1, -1, -1) if self.messages[at] == whole)
-        self.messages[at] = replace(
-            whole, value=whole.text[: event.facts["kept"]] + event.body["text"]
-        )
-        self.clipped[event.facts["result"]] = whole.call_id
+        self.messages[at] = replace(whole, value=whole.text[: event.kept] + event.text)
+        self.clipped[event.result] = whole.call_id
 
-    def _decided(self, event: Event) -> None:
+    def _add_decision(self, event: Decision) -> None:
         step = self.steps[-1]
         step.decision, step.shown, step.manifest = event, len(self.messages), self.manifest
         step.window = self.window
-        self.context_window = event.facts.get("context_window", self.context_window)
-        self._spent(event.facts)
+        self.context_window = event.context_window or self.context_window
+        self._add_spending(event)
         calls = []
-        for decided in event.body.get("calls", ()):
+        for decided in event.calls:
             step.calls.append(call := Call(event.step, decided))
             self.calls[call.id] = call
             arguments = decided.get("arguments", {})
             calls.append(
                 ToolCall(call.id, call.tool, arguments, decided.get("why"), decided.get("opaque"))
             )
-        text = event.body.get("text", "")
-        if text or calls:  # providers reject an empty message
-            model, opaque = event.facts["model"], event.body.get("opaque")
+        if event.text or calls:  # providers reject an empty message
+            model = event.model or ""
             self.messages.append(
-                AssistantMessage(text, tuple(calls), model, opaque, step=event.step)
+                AssistantMessage(event.text, tuple(calls), model, event.opaque, step=event.step)
             )
 
-    def _checked(self, call: Call, event: Event) -> None:
+    def _add_check(self, call: Call, event: CallChecked) -> None:
         call.intent, call.result = event, None
-        if "started" in event.facts:
+        if event.started:
             call.ran = True
-        elif call.is_question or (
-            event.facts.get("verdict") == "ask" and "stubbed" not in event.facts
-        ):
+        elif event.question or (event.verdict == "ask" and not event.stubbed):
             call.asked = event
 
-    def _finished(self, call: Call, event: Event) -> None:
+    def _add_result(self, call: Call, event: CallResult) -> None:
         call.result, step = event, self.steps[-1]
-        if tool := event.facts.get("fallback"):
+        if event.fallback:
             decided = {
-                "tool": tool,
+                "tool": event.fallback,
                 "arguments": call.arguments,
                 "instead_of": call.decided.get("instead_of", call.tool),
             }
@@ -333,11 +361,6 @@ class RunState:
                 self.messages.append(Notice(note, step=step.number))
 
 
-def is_annotation(event: Event) -> bool:
-    """Whether it is about a run and no part of it, as the requests behind a review are too."""
-    return event.kind in ANNOTATION_KINDS or event.facts.get("purpose") in ANNOTATION_KINDS
-
-
 def total(amounts: list[Any]) -> Any:
-    """Unknown if any of them is."""
+    """Sum amounts. The sum is unknown if any of them is."""
     return None if None in amounts else sum(amounts)

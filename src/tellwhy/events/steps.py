@@ -2,14 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from typing import Any
 
-from tellwhy.events.event import UNKNOWN_TOOL, CallStatus, Event
+from tellwhy.events.kinds import (
+    UNKNOWN_TOOL,
+    AnswerGiven,
+    CallChecked,
+    CallResult,
+    CallRetried,
+    CallStatus,
+    ContextCut,
+    Decision,
+    MemoriesRecalled,
+    MessageAdded,
+    NoticeSent,
+    RequestFailed,
+    Vote,
+)
 from tellwhy.events.messages import ToolResult
 from tellwhy.text.json_text import Json, as_text
-
-Events = tuple[Event, ...]  # mostly empty, and an empty list would cost the collector time
 
 
 @dataclass(slots=True)
@@ -21,15 +32,15 @@ class Call:
 
     step: int
     decided: Json
-    intent: Event | None = None  # the latest check
-    result: Event | None = None  # since that check
+    intent: CallChecked | None = None  # the latest check
+    result: CallResult | None = None  # since that check
     ran: bool = False  # the tool was started, however that went
-    asked: Event | None = None  # the latest check that sent it to a person
-    retries: Events = ()
-    answers: Events = ()
+    asked: CallChecked | None = None  # the latest check that sent it to a person
+    retries: tuple[CallRetried, ...] = ()
+    answers: tuple[AnswerGiven, ...] = ()
     fallback: "Call | None" = None
     # A result, and the failure that it tells of. Reading one takes time.
-    reading: tuple[Event | None, str | None] = field(default=(None, None), compare=False)
+    reading: tuple[CallResult | None, str | None] = field(default=(None, None), compare=False)
     id: str = field(init=False)
     tool: str = field(init=False)
 
@@ -39,23 +50,22 @@ class Call:
     @property
     def arguments(self) -> Json:
         """As validated, once they have been; until then, as the model gave them."""
-        arguments: Json = (self.intent.body if self.intent else self.decided).get("arguments", {})
-        return arguments
+        return self.intent.arguments if self.intent else dict(self.decided.get("arguments", {}))
 
     @property
     def listed_tool(self) -> str:
         """Its tool's name for whoever may not see what was said: never one that was made up."""
-        return str(self.intent.facts["tool"]) if self.intent else UNKNOWN_TOOL
+        return (self.intent and self.intent.tool) or UNKNOWN_TOOL
 
     @property
     def received(self) -> Json:
         """The arguments as the function takes them: with defaults, and after validators."""
-        return (self.intent.body.get("judged") if self.intent else None) or self.arguments
+        return (self.intent.judged if self.intent else None) or self.arguments
 
     @property
-    def status(self) -> str:
+    def status(self) -> CallStatus:
         if self.result:
-            return str(self.result.facts["status"])
+            return self.result.status
         return "waiting" if self.asked and self.asked is self.intent else "running"
 
     @property
@@ -65,7 +75,7 @@ class Call:
         while last.fallback:
             last = last.fallback
         assert last.result
-        value = last.result.body.get("value")
+        value = last.result.value
         if last is not self and last.status == "ok":
             value = {
                 "note": f"{self.tool} failed, so {last.tool} stood in for it.",
@@ -76,50 +86,47 @@ class Call:
     @property
     def child(self) -> str | None:
         """The run that carries it out, if its tool is an agent."""
-        return self.intent.facts.get("child") if self.intent else None
+        return self.intent.child if self.intent else None
 
     @property
     def is_question(self) -> bool:
         """It asks a person, and their reply is its result."""
-        return self.intent is not None and "question" in self.intent.facts
+        return self.intent is not None and self.intent.question
 
     @property
     def stubbed(self) -> bool:
         """Its tool would have changed something, so a fork answered in its place."""
-        return self.result is not None and "stubbed" in self.result.facts
+        return self.result is not None and self.result.stubbed
 
     @property
     def inherited(self) -> bool:
         """It was made in the run that this one was forked from."""
-        return self.intent is not None and "inherited" in self.intent.facts
+        return self.intent is not None and self.intent.inherited
 
     @property
     def in_flight(self) -> bool:
         """Its tool was started, and nothing has been heard of it since."""
-        return self.intent is not None and "started" in self.intent.facts and not self.result
+        return self.intent is not None and self.intent.started and not self.result
 
     @property
     def settled(self) -> bool:
         """It has the result that the model will be given."""
         if (result := self.result) is None:
             return False
-        return result.facts["status"] != "unknown" and "again" not in result.facts
+        return result.status != "unknown" and not result.again
 
     @property
-    def approval(self) -> Event | None:
+    def approval(self) -> AnswerGiven | None:
         """A person's answer to the latest time that one was asked."""
         seq = self.asked and self.asked.seq
-        return next((answer for answer in self.answers if answer.facts["to"] == seq), None)
+        return next((answer for answer in self.answers if answer.to == seq), None)
 
     @property
-    def question(self) -> Event | None:
+    def question(self) -> CallChecked | CallResult | None:
         """What a person has yet to answer: a check that asks, or a result that is unknown."""
         if self.result and self.status == "unknown":
-            return self.result if "value" in self.result.body else None  # else it was imported
+            return self.result if self.result.has_value else None  # else it was imported
         return self.asked if self.status == "waiting" and not self.approval else None
-
-
-_is_settled = attrgetter("settled")
 
 
 @dataclass(slots=True)
@@ -127,19 +134,21 @@ class Step:
     number: int
     shown: int  # how many of the run's messages the model had when it decided
     manifest: Json  # as it stood then
-    window: Event | None = None  # the latest cut of history then
-    recalls: Events = ()
-    cuts: Events = ()
-    failures: Events = ()
-    decision: Event | None = None
+    window: ContextCut | None = None  # the latest cut of history then
+    recalls: tuple[MemoriesRecalled, ...] = ()
+    cuts: tuple[ContextCut, ...] = ()
+    failures: tuple[RequestFailed, ...] = ()
+    decision: Decision | None = None
     calls: list[Call] = field(default_factory=list)
-    notice: Event | None = None
-    votes: Events = ()
-    heard: Events = ()  # the messages that followed it
+    notice: NoticeSent | None = None
+    votes: tuple[Vote, ...] = ()
+    heard: tuple[MessageAdded, ...] = ()  # the messages that followed it
 
     @property
     def settled(self) -> bool:
-        return all(map(_is_settled, reversed(self.calls)))  # the last is the likeliest not to be
+        return all(
+            call.settled for call in reversed(self.calls)
+        )  # the last is the likeliest not to be
 
     @property
     def results(self) -> list[ToolResult]:
@@ -150,10 +159,10 @@ class Step:
 def notes_in(step: Step) -> list[str]:
     """What people wrote when they let a call go on. A denial's note is in the call's result."""
     return [
-        f"{answer.body['by']} wrote about the call to {call.tool}: {answer.body['note']}"
+        f"{answer.by} wrote about the call to {call.tool}: {answer.note}"
         for call in step.calls
         for answer in call.answers
-        if "note" in answer.body and answer.facts["answer"] not in ("denied", "replied")
+        if answer.note and answer.answer not in ("denied", "replied")
     ]
 
 

@@ -122,7 +122,7 @@ def _circumstances(run: RunState) -> Json:
         "request": run.start.body["prompt"],
         "user": run.start.body.get("user"),
         "model": ", ".join(run.manifest.get("models", ())) or None,
-        "policy": run.versions.get("policy"),
+        "policy": run.versions.policy_version,
     }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from tellwhy.events.event import as_said
+from tellwhy.events.kinds import CauseTested, Feedback, MemoriesSaved, Reflection
 from tellwhy.events.memories import DEFAULT_SCOPE
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
@@ -31,9 +31,9 @@ def run_report(state: RunState, step: int | None = None) -> Json:
     """Every key is always present. What was not recorded is null. Totals include its children."""
     if step is not None:
         state.step(step)
-    tests = {event.step: tested(event.facts, event.body) for event in state.noted("cause")}
+    tests = {event.step: tested(event.facts, event.body) for event in state.noted(CauseTested)}
     steps = [_step(one, state) | {"tested": tests.get(one.number)} for one in state.steps]
-    reflections = state.noted("reflection")
+    reflections = state.noted(Reflection)
     lost = state.lost
     approval, timed = pending(state), "untimed" not in state.start.facts
     found = [asdict(one) for one in findings(state) if step in (None, one.step)]
@@ -59,7 +59,7 @@ def run_report(state: RunState, step: int | None = None) -> Json:
                 **e.body,
                 "time": e.time,
             }
-            for e in state.noted("feedback")
+            for e in state.noted(Feedback)
         ],
         "reflection": reflections[-1].body if reflections else None,
         "conversation": state.start.body.get("conversation"),
@@ -77,7 +77,7 @@ def run_report(state: RunState, step: int | None = None) -> Json:
             "note": None,
         }
         | lost.body,
-        "remembered": [one for e in state.noted("remembered") for one in e.facts["memories"]],
+        "remembered": [one for e in state.noted(MemoriesSaved) for one in e.facts["memories"]],
         "parent_id": state.start.facts.get("parent_id"),
         "parent_step": state.start.facts.get("parent_step"),
         "workflow": state.is_workflow,
@@ -89,8 +89,8 @@ def run_report(state: RunState, step: int | None = None) -> Json:
         "duration_ms": round(state.seconds_worked * 1000, 2) if timed else None,
         "explain": state.manifest.get("explain"),
         "expired": bool(state.awaited and state.awaited.question and not approval),
-        "instructions_version": state.versions.get("instructions"),
-        "policy_version": state.versions.get("policy"),
+        "instructions_version": state.versions.instructions_version,
+        "policy_version": state.versions.policy_version,
         "approval": approval and asdict(approval),
         "models": list(dict.fromkeys(facts["model"] for facts in spent if facts.get("model"))),
         **{name: _total([facts.get(name) for facts in spent]) for name in _MEASURES},
@@ -118,7 +118,7 @@ def _step(step: Step, run: RunState) -> Json:
     notice = step.notice and step.notice.body["text"]
     return {
         "step": step.number,
-        "action": step.decision and as_said(step.decision, "action"),
+        "action": step.decision and step.decision.action_as_said,
         **{name: facts.get(name) for name in _DECISION_FACTS},
         **{name: body.get("explanation", {}).get(name) for name in _EXPLANATION},
         "text": body.get("text"),

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from tellwhy.events.event import OPEN
+from tellwhy.events.kinds import OPEN
 from tellwhy.events.pending import next_commands
 from tellwhy.events.steps import message_of
 from tellwhy.explain.layout import Piece

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict, replace
 
-from tellwhy.events.event import Event
 from tellwhy.events.explanation import Finding
+from tellwhy.events.kinds import Halt
 from tellwhy.events.state import RunState
 from tellwhy.findings.false_success import false_successes
 from tellwhy.findings.invented_values import inventions
@@ -31,10 +31,10 @@ def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
     return sorted(found, key=lambda finding: finding.step)
 
 
-def with_findings(state: RunState, end: Event) -> Event:
+def with_findings(state: RunState, end: Halt) -> Halt:
     """The event with which a run ends or waits, with what was found, so that SQL can query it."""
     if not (found := findings(replace(state, turn=end))):
         return end
     listed = [{k: v for k, v in asdict(one).items() if k != "run_id"} for one in found]
     kinds = {"findings": [one.kind for one in found]}
-    return replace(end, facts=end.facts | kinds, body=end.body | {"findings": listed})
+    return end.replace(end.facts | kinds, end.body | {"findings": listed})

@@ -8,7 +8,6 @@ from typing import Any
 from tellwhy.events.steps import Call, message_of
 from tellwhy.text.display import call_text, clip
 
-IN_A_LOOP = "It was in a loop"
 WARN_AT, STOP_AT = 3, 6
 
 _NEVER = object()

@@ -8,7 +8,7 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.findings.error_results import failure_of
 from tellwhy.findings.quote import quoted
-from tellwhy.findings.repetition import IN_A_LOOP, Repetition, RepetitionDetector
+from tellwhy.findings.repetition import Repetition, RepetitionDetector
 from tellwhy.text.display import clip, count, percent
 from tellwhy.text.json_text import as_text
 
@@ -48,7 +48,7 @@ def escapes(state: RunState) -> Iterator[Finding]:
     stuck = [
         (e.step, e.body["explanation"]["reason"]) for e in state.decisions if "guard" in e.facts
     ]
-    if state.status == "stopped" and str(state.cause).startswith(IN_A_LOOP):
+    if state.cause_code == "loop":
         stuck.append((len(state.steps), state.cause))
     for step, message in stuck:
         advice = "See why that state keeps coming back, or give it more visits."

@@ -17,7 +17,9 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRu
 from temporalio.worker import Worker as Poller
 
 from tellwhy.errors import JournalError, RunHeld, TellwhyError, UsageError
-from tellwhy.events.event import OPEN, without_empty
+from tellwhy.events.causes import Cause
+from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import OPEN
 from tellwhy.events.pending import expiry
 from tellwhy.events.state import RunState
 from tellwhy.fleet import temporal
@@ -83,16 +85,13 @@ class Advancer:
         return self._with_models[models]
 
     def _give_up(self, recorder: Recorder, crashes: int) -> None:
-        cause = (
-            f"Its worker died {crashes} times in a row at the same step, so it was not tried "
-            "again. Once the cause is put right, `tellwhy resume` goes on from there."
-        )
+        cause = Cause("worker_crashes", times=crashes)
         for child in [*recorder.state.team()][:0:-1]:
             if child.status in OPEN:
                 with Recorder.reopen(self._store, child.id) as theirs:
-                    call_events.end(theirs, "failed", {"cause": cause})
+                    call_events.end(theirs, "failed", cause)
                     theirs.commit(last=True)
-        call_events.end(recorder, "failed", {"cause": cause})
+        call_events.end(recorder, "failed", cause)
         recorder.commit(last=True)
 
     def _rest(self, run: RunState, token: str) -> float | None:

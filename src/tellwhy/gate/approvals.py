@@ -7,14 +7,15 @@ from typing import Any
 
 from tellwhy import agent_locator
 from tellwhy.errors import RunHeld, UsageError
-from tellwhy.events.event import OPEN, Kind, without_empty
+from tellwhy.events.causes import Cause
+from tellwhy.events.event import BaseEvent, without_empty
+from tellwhy.events.kinds import OPEN, Feedback
 from tellwhy.events.pending import expiry, has_expired, question_id
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, failure
 from tellwhy.gate import call_events
 from tellwhy.gate.recorder import Recorder
 from tellwhy.storage.store import Store
-from tellwhy.text.json_text import Json
 
 PATIENCE = 5.0  # seconds to wait for another holder
 
@@ -88,7 +89,8 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
                 if state.status in ("done", "stopped") or state.imported:
                     raise UsageError(f"Run {run_id} is {state.status}: there is nothing to cancel.")
                 if state.status != "cancelled":
-                    call_events.end_cancelled(recorder, recorder.lease.cancel or request)
+                    first = recorder.lease.cancel or request
+                    call_events.end(recorder, "cancelled", Cause("cancelled", **first))
                     recorder.commit_and_wake()
             for child in state.children.values():
                 if child.works_for == run_id and child.status in OPEN:
@@ -108,14 +110,12 @@ def judge(store: Store, run_id: str, step: int | None, good: bool, by: str, note
     if step is not None:
         store.checked(run_id).step(step)
     said = without_empty(by=by, note=note)
-    return add_annotation(store, run_id, "feedback", step or 0, {"good": good}, said)
+    return add_annotation(store, run_id, step or 0, Feedback.of({"good": good}, said))
 
 
-def add_annotation(
-    store: Store, run_id: str, kind: Kind, step: int, facts: Json, body: Json
-) -> RunState:
+def add_annotation(store: Store, run_id: str, step: int, event: BaseEvent) -> RunState:
     with _patiently(store, run_id, lambda: None) as recorder:
-        recorder.record(kind, step, facts, body)
+        recorder.record(step, event)
         recorder.commit(last=True)
         return recorder.state
 

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from tellwhy.events.causes import Cause
 from tellwhy.events.context import tool_names
-from tellwhy.events.event import Status, content_in_body, without_empty
+from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import AnswerGiven, CallChecked, CallResult, RunEnded, Status
 from tellwhy.events.steps import Call, Outcome, failure, interrupted
 from tellwhy.findings.subagent_use import children_used
 from tellwhy.gate.recorder import Recorder
@@ -17,10 +19,10 @@ def check(recorder: Recorder, call: Call, facts: Json, arguments: Json, **detail
     if call.intent:
         facts["recheck"] = True
     body = {"arguments": arguments, **without_empty(**details)}
-    if "effect" not in facts:  # else the tool was found
-        offered = tool_names(recorder.state.steps[call.step - 1].manifest)
-        facts, body = content_in_body(facts, body, offered)
-    recorder.record("call", call.step, facts, body)
+    event = CallChecked.of(facts, body)
+    if not event.effect:  # else the tool was found
+        event = event.among(tool_names(recorder.state.steps[call.step - 1].manifest))
+    recorder.record(call.step, event)
 
 
 def finish(recorder: Recorder, call: Call, outcome: Outcome, **facts: object) -> None:
@@ -28,7 +30,7 @@ def finish(recorder: Recorder, call: Call, outcome: Outcome, **facts: object) ->
     if outcome.traceback:
         body["traceback"] = outcome.traceback
     recorder.record(
-        "result", call.step, without_empty(call=call.id, status=outcome.status, **facts), body
+        call.step, CallResult.of(without_empty(call=call.id, status=outcome.status, **facts), body)
     )
 
 
@@ -41,7 +43,7 @@ def refuse(recorder: Recorder, call: Call, outcome: Outcome) -> None:
 def answer(recorder: Recorder, call: Call, word: str, by: str, note: str = "") -> None:
     assert call.question
     facts = {"call": call.id, "tool": call.tool, "to": call.question.seq, "answer": word}
-    recorder.record("answer", call.step, facts, without_empty(by=by, note=note))
+    recorder.record(call.step, AnswerGiven.of(facts, without_empty(by=by, note=note)))
 
 
 def reply(recorder: Recorder, call: Call, text: str, by: str) -> None:
@@ -60,8 +62,21 @@ def settle(recorder: Recorder, call: Call, happened: bool, result: Any, by: str,
         finish(recorder, call, outcome, again=True)
 
 
-def end(recorder: Recorder, status: Status, body: Json) -> None:
-    """End the run. Each call that is still open gets a result first."""
+def end(recorder: Recorder, status: Status, cause: Cause) -> None:
+    """End the run with no answer."""
+    signed = cause.params if cause.code == "cancelled" else {}
+    told = RunEnded(
+        status=status, cause_code=cause.code, cause=str(cause), **signed, cause_params=cause.params
+    )
+    _end(recorder, told)
+
+
+def end_with_answer(recorder: Recorder, answer: Any, sources: Json | None = None) -> None:
+    _end(recorder, RunEnded(status="done", answer=answer, sources=sources or {}))
+
+
+def _end(recorder: Recorder, event: RunEnded) -> None:
+    """Give each call that is still open a result first."""
     state = recorder.state
     for call in state.steps[-1].calls if state.steps else ():
         if call.intent and call.in_flight:
@@ -72,21 +87,15 @@ def end(recorder: Recorder, status: Status, body: Json) -> None:
             finish(recorder, call, NEVER_BEGAN)
         elif not call.result:
             refuse(recorder, call, NEVER_BEGAN)
-    facts = without_empty(
-        status=status, used=children_used(state, body) if state.children else None
-    )
-    recorder.record("run_ended", len(state.steps), facts, body)
+    if state.children and (used := children_used(state, event.body)):
+        event = event.replace(event.facts | {"used": used})
+    recorder.record(len(state.steps), event)
 
 
 def end_with_result(recorder: Recorder, call: Call) -> None:
     """End a run that was made for this one call."""
     assert call.result
     if call.status == "ok":
-        end(recorder, "done", {"answer": call.result.body["value"]})
+        end_with_answer(recorder, call.result.value)
     else:
-        end(recorder, "failed", {"cause": call.result.body["value"]["error"]["message"]})
-
-
-def end_cancelled(recorder: Recorder, request: Json) -> None:
-    note = f": {request['note']}" if "note" in request else "."
-    end(recorder, "cancelled", {"cause": f"It was cancelled by {request['by']}{note}", **request})
+        end(recorder, "failed", Cause("error", message=call.result.value["error"]["message"]))

@@ -1,4 +1,4 @@
-"""A run's only way to change: hold its lease, write an event, and fold it into the state."""
+"""Record a live run: hold its lease, and commit its events."""
 
 import asyncio
 import secrets
@@ -9,51 +9,45 @@ from dataclasses import replace
 from itertools import islice
 from typing import Self
 
-from tellwhy.events.event import Event, Kind, run_id, timestamp
+from tellwhy.events.event import BaseEvent, run_id, timestamp
+from tellwhy.events.kinds import Launch, RunResumed, RunStarted, TextPiece
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
-from tellwhy.findings.registry import with_findings
 from tellwhy.gate.commit_queue import Commit, CommitQueue
+from tellwhy.gate.writer import EventWriter
 from tellwhy.masking.masker import Masker
 from tellwhy.storage import hash_chain, liveness
 from tellwhy.storage.append import Append, Rollup
 from tellwhy.storage.db.connection import Busy
-from tellwhy.storage.hash_chain import HashChain
 from tellwhy.storage.leases import Lease
 from tellwhy.storage.store import Store
-from tellwhy.text.json_text import Json, encoded
+from tellwhy.text.json_text import Json
 from tellwhy.threads import Uninterruptible, off_loop
 
-Listener = Callable[[Event], None]
+Listener = Callable[[BaseEvent], None]
 
 _SURE_SECONDS = 1.0
 _TALLY_SECONDS = 1.0  # how far the totals may lag behind a run that is at work
 
 
-class Recorder:
+class Recorder(EventWriter):
     """Events gather until `commit`. The listener hears of each once it is safely stored.
 
-    Every event is masked on its way in, and the model is shown only what was recorded.
     On an event loop use `save` and `async with`, which leave the loop free while they wait.
     Leaving its `with` block gives the lease up, and drops whatever was not committed.
     With no store it keeps nothing, which is how a replay leaves no trace.
     """
 
-    state: RunState
-
     def __init__(self, store: Store | None, lease: Lease, originals: dict[str, str]) -> None:
+        super().__init__(Masker(originals))
         self.store = store
         self.lease = lease
-        self.masker = Masker(originals)
-        self.past: list[Event] = []
+        self.past: list[BaseEvent] = []
         self.listener: Listener | None = None
         self.stopping: threading.Event | None = None  # set when its worker is to hand it over
-        self._chain = HashChain()
         self._sure_at = 0.0  # when the run was last known to be ours
         self._held = False
-        self._events: list[Event] = []  # that are not in the totals yet
-        self._rows: list[hash_chain.Row] = []  # of the last of those, which are not committed yet
-        self._resumption: tuple[Json, Json] | None = None
+        self._resumption: RunResumed | None = None
         self._originals_saved = self._originals_sent = 0
         self._queued = 0  # commits
         self._counted_at = float("-inf")
@@ -62,18 +56,15 @@ class Recorder:
     def begin(
         cls,
         store: Store | None,
-        facts: Json,
-        body: Json,
+        event: RunStarted,
         id: str | None = None,
         originals: Mapping[str, str] | None = None,
     ) -> Self:
         """`originals` are those of the run that this one goes on from."""
         id = id or run_id(secrets.token_bytes(16))
         recorder = cls(store, Lease(id), dict(originals or {}))
-        recorder.mask_as(body["manifest"])
-        facts = facts | {"process": liveness.mark()}
-        start = recorder._seal(Event(id, 1, "run_started", timestamp(), 0, facts, body))
-        recorder.state = RunState.fold([start])
+        recorder.mask_as(event.manifest)
+        recorder.start(id, event.replace(event.facts | {"process": liveness.mark()}))
         recorder.state.originals = recorder.masker.originals
         return recorder
 
@@ -86,9 +77,10 @@ class Recorder:
             past = [*map(hash_chain.decode_row, rows)]
             state = store.completed(RunState.fold(past))
             recorder = cls(store, lease, state.originals)
-            recorder.state, recorder.past, recorder._chain = state, past, HashChain(rows[-1].hash)
+            recorder.follow(state, rows[-1].hash)
+            recorder.past = past
             recorder._held, recorder._originals_saved = True, len(state.originals)
-            recorder._events = past[store.counted(id) :]
+            recorder.events = past[store.counted(id) :]
             recorder.mask_as(state.manifest)
             return recorder
         except BaseException:
@@ -110,32 +102,28 @@ class Recorder:
         if self._held and self.store:
             await off_loop(self.__exit__)
 
-    def resuming(self, facts: Json, body: Json) -> None:
-        """`resumed` is recorded only if something follows, so polling a run leaves no trace."""
-        self._resumption = facts | {"process": liveness.mark()}, body
+    def resuming(self, event: RunResumed) -> None:
+        """Record this once something follows it, so that polling a run leaves no trace."""
+        self._resumption = event.replace(event.facts | {"process": liveness.mark()})
 
     def state_of_caller(self, call: Call) -> liveness.State:
         """Say what became of the process that began a call before this run was reopened."""
         before = reversed(self.past[: call.intent.seq] if call.intent else [])
-        began = next((e for e in before if e.kind in ("run_started", "resumed")), None)
+        began = next((event for event in before if isinstance(event, Launch)), None)
         if began is None:
             return "unknown"
-        if "process" not in began.facts:  # of format 1, and an upgrade ends its processes
-            return "gone"
-        return liveness.state_of_marked(began.facts["process"])
+        # Format 1 names no process, and an upgrade ends those that wrote it.
+        return liveness.state_of_marked(began.process) if began.process else "gone"
 
     def wake(self) -> None:
-        """Something follows, in this run or in a child."""
+        """Record the resumption, since something follows in this run or in a child."""
         if resumption := self._resumption:
             self._resumption = None
-            self.record("resumed", len(self.state.steps), *resumption)
+            self.record(len(self.state.steps), resumption)
 
-    def record(self, kind: Kind, step: int, facts: Json, body: Json) -> None:
-        if self._resumption:
-            self.wake()
-        last = self.state.last
-        event = Event(last.run_id, last.seq + 1, kind, timestamp(), step, facts, body)
-        self.state.apply(self._seal(event))
+    def record(self, step: int, event: BaseEvent, time: str | None = None) -> None:
+        self.wake()
+        super().record(step, event, time)
 
     def mask_as(self, manifest: Json) -> None:
         if "mask" in manifest:
@@ -179,11 +167,11 @@ class Recorder:
 
     def uncommitted(self, *, last: bool = False, wakes: str | None = None) -> Append:
         """More may be recorded before this is `committed`."""
-        rows, originals = [*self._rows], self.masker.originals
+        rows, originals = [*self.rows], self.masker.originals
         now = self._sure_at = time.time()
         append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last, wakes=wakes)
-        if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self._events:
-            append.derived = Rollup.of(self.state, self._events)
+        if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self.events:
+            append.derived = Rollup.of(self.state, self.events)
         if originals and self.store and (kept := self._for_the_vault()):
             append.sealed = self.store.vault.sealed(self.state.id, kept.items())
         append.drops_secrets = last and bool(originals) and not self.state.resumable
@@ -191,12 +179,12 @@ class Recorder:
         return append
 
     def committed(self, append: Append) -> None:
-        del self._rows[: len(append.rows)]
-        stored = len(self._events) - len(self._rows)
-        events = self._events[stored - len(append.rows) : stored]
+        del self.rows[: len(append.rows)]
+        stored = len(self.events) - len(self.rows)
+        events = self.events[stored - len(append.rows) : stored]
         self._held, self._originals_saved = not append.last, self._originals_sent
         if append.derived:
-            del self._events[:stored]
+            del self.events[:stored]
             self._counted_at = self._sure_at
         if self.listener:
             for event in events:
@@ -215,7 +203,7 @@ class Recorder:
 
     async def finish(self) -> None:
         """Commit what is left and give the lease up, unless that has been done."""
-        if self._rows or self._held:
+        if self.rows or self._held:
             await self.save(last=True)
 
     def text_listener(self, step: int) -> Callable[[str], None] | None:
@@ -226,7 +214,7 @@ class Recorder:
         if not (listener := self.listener) or self.state.works_for:
             return None
         return lambda text: listener(
-            Event(self.state.id, 0, "text", timestamp(), step, {}, {"text": text})
+            TextPiece(text=text).placed(self.state.id, 0, timestamp(), step)
         )
 
     def _for_the_vault(self) -> dict[str, str]:
@@ -237,25 +225,13 @@ class Recorder:
         if state.resumable and state.status != "running":
             calls = state.steps[-1].calls if state.steps else []
             pending = [[call.decided, call.received] for call in calls if not call.settled]
-            kept |= self.masker.passwords_in([state.start.body["prompt"], pending])
+            kept |= self.masker.passwords_in([state.start.prompt, pending])
         return kept
 
     def _store(self, append: Append, *, durable: bool) -> None:
         if self.store:
             self.store.append([append], durable=durable)
         self.committed(append)
-
-    def _seal(self, event: Event) -> Event:
-        if self.masker.masks and event.kind != "request":  # which is made of earlier events
-            event = replace(event, body=self.masker.mask_content(event.body))
-        written = encoded(event.body).decode()
-        if (body := self.masker.without_keys(event.body, written)) is not event.body:
-            event, written = replace(event, body=body), ""
-        if event.kind in ("waiting", "run_ended"):
-            event, written = with_findings(self.state, event), ""
-        self._rows.append(self._chain.seal(event, written))
-        self._events.append(event)
-        return event
 
 
 def milliseconds_since(start: float) -> float:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tellwhy.errors import TellwhyError, UsageError
 from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import WebhookSent
 from tellwhy.events.pending import Approval, commands, pending
 from tellwhy.events.state import RunState
 from tellwhy.runtime.resume import reopen
@@ -54,7 +55,7 @@ async def announce(webhook: Webhook, store: Store, state: RunState) -> None:
         async with await reopen(store, state.id) as recorder:
             if pending(recorder.state) == approval:
                 facts = {"host": webhook.host, "delivered": not error}
-                recorder.record("announced", len(state.steps), facts, without_empty(error=error))
+                recorder.record(len(state.steps), WebhookSent.of(facts, without_empty(error=error)))
                 await recorder.finish()
                 state.apply(recorder.state.last)
 

@@ -1,4 +1,4 @@
-"""Read chat logs and messages as OpenAI, Anthropic, tau-bench, GenAI and OpenInference write them."""
+"""Read chat logs as OpenAI, Anthropic, tau-bench, GenAI and OpenInference write them."""
 
 import re
 from collections.abc import Iterable, Mapping

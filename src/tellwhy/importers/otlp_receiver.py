@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from tellwhy.events.event import timestamp
-from tellwhy.events.state import RunState, is_annotation
+from tellwhy.events.state import RunState
 from tellwhy.importers.importer import MISSHAPEN
 from tellwhy.importers.json_stream import DEEPEST
 from tellwhy.importers.otlp import Span
@@ -97,7 +97,7 @@ class SpanReceiver:
     def _undoing(self, id: str) -> tuple[str, list[rollups.Tally]] | None:
         """A run on which somebody has since remarked stays, beside the fuller one."""
         events = decode_rows(self._store.undamaged(id))
-        if not events or is_annotation(events[-1]):  # another request may have replaced it
+        if not events or events[-1].is_annotation:  # another request may have replaced it
             return None
         counted = rollups.tallies(RunState.fold(events), events)
         return id, [one._replace(times=-one.times, total=-one.total) for one in counted]

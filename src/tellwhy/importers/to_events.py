@@ -2,21 +2,26 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from tellwhy.events.event import Event, Kind, content_in_body, run_id, timestamp, without_empty
-from tellwhy.events.state import RunState
+from tellwhy.events.event import BaseEvent, run_id, timestamp, without_empty
+from tellwhy.events.kinds import (
+    CallChecked,
+    CallResult,
+    Decision,
+    MessageAdded,
+    RequestFailed,
+    RunEnded,
+    RunStarted,
+)
 from tellwhy.events.steps import Call
 from tellwhy.findings.error_results import reports_failure
-from tellwhy.findings.registry import with_findings
+from tellwhy.gate.writer import EventWriter
 from tellwhy.importers.transcript import ImportedCall, Transcript, Turn
 from tellwhy.masking.masker import Masker
 from tellwhy.models.prices import context_window
 from tellwhy.provenance.tracer import SourceTracer
-from tellwhy.storage import hash_chain
 from tellwhy.storage.append import ImportedRun, Rollup
-from tellwhy.storage.hash_chain import HashChain
 from tellwhy.text.display import clip
 from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_text import Json, as_text, dumps, encodable, fingerprint
@@ -49,13 +54,12 @@ def record(transcript: Transcript, id: str, parent: str | None, origin: str) -> 
     return ImportedRun(writer.rows, Rollup.of(writer.state, writer.events))
 
 
-class _Writer:
+class _Writer(EventWriter):
+    encode = staticmethod(dumps)
+
     def __init__(self, transcript: Transcript, id: str, parent: str | None, origin: str) -> None:
-        self.rows: list[hash_chain.Row] = []
-        self._chain = HashChain()
-        self.events: list[Event] = []
+        super().__init__(Masker({}))
         self._transcript = transcript
-        self._masker = Masker({})
         self._now = timestamp()
         self._answer: tuple[str, Json] | None = None
         self._schemas = {tool["name"]: tool.get("parameters", {}) for tool in transcript.tools}
@@ -69,9 +73,9 @@ class _Writer:
         spoken = [t for t in turns if t.role == "assistant" and (t.text.strip() or t.uses)]
         self._last_word = next((t for t in reversed(spoken) if t.text.strip()), None)
         self._blind = asked.withheld or not spoken
-        self._evidence = SourceTracer(self._masker.hide(instructions))
+        self._evidence = SourceTracer(self.masker.hide(instructions))
         self._recall(transcript.earlier)
-        self._evidence.heard(self._masker.hide(asked.text) if opens else "")
+        self._evidence.heard(self.masker.hide(asked.text) if opens else "")
         facts = without_empty(
             agent=_name(transcript.agent) or "imported",
             instructions=instructions and fingerprint(instructions),
@@ -90,23 +94,23 @@ class _Writer:
             "prompt": asked.text,
             "manifest": without_empty(instructions=instructions, tools=transcript.tools),
         }
-        start = self._event(id, "run_started", 0, facts, body, transcript.started or asked.time)
-        self.state = RunState.fold([self._seal(start)])
+        time = transcript.started or asked.time
+        self.start(id, RunStarted.of(_timed(facts, time), body), time or self._now)
 
     def take(self, turn: Turn) -> None:
         state = self.state
         if turn.role != "assistant":
             self._blind |= turn.withheld
             self._add(
-                "message", len(state.steps), {"role": turn.role}, {"text": turn.text}, turn.time
+                MessageAdded, len(state.steps), {"role": turn.role}, {"text": turn.text}, turn.time
             )
             if turn.role == "system":
-                self._evidence.told(self._masker.hide(turn.text))
+                self._evidence.told(self.masker.hide(turn.text))
             else:
-                self._evidence.heard(self._masker.hide(turn.text), len(state.steps) or None)
+                self._evidence.heard(self.masker.hide(turn.text), len(state.steps) or None)
         elif turn.error is not None:
             error = {"error": turn.error or "The request failed."}
-            self._add("request_failed", state.next_step, _measures(turn), error, turn.time)
+            self._add(RequestFailed, state.next_step, _measures(turn), error, turn.time)
         else:
             self._decide(turn, state.next_step)
 
@@ -122,8 +126,7 @@ class _Writer:
             text, sources = self._answer or (None, {})
             status, body = "done", without_empty(answer=text, sources=sources)
         time = transcript.ended or (transcript.turns[-1].time if transcript.turns else None)
-        event = self._event(state.id, "run_ended", len(state.steps), {"status": status}, body, time)
-        state.apply(self._seal(with_findings(state, event)))
+        self._add(RunEnded, len(state.steps), {"status": status}, body, time)
 
     def _recall(self, earlier: list[Turn]) -> None:
         for turn in earlier:
@@ -150,7 +153,7 @@ class _Writer:
         if facts["model"] and "input_tokens" in facts:
             facts |= without_empty(context_window=context_window(facts["model"]))
         facts |= without_empty(withheld=withheld or None)
-        self._add("decision", number, facts, without_empty(text=turn.text, calls=calls), turn.time)
+        self._add(Decision, number, facts, without_empty(text=turn.text, calls=calls), turn.time)
         if turn is self._last_word:
             self._answer = turn.text, self._traced(self._evidence.trace_answer(turn.text), withheld)
         step = self.state.steps[-1]
@@ -165,7 +168,11 @@ class _Writer:
         body = without_empty(sources=self._traced(sources, withheld))
         body |= {"arguments": call.arguments} if "arguments" in call.decided else {}
         self._add(
-            "call", call.step, {"call": call.id, "tool": call.tool, "started": True}, body, use.time
+            CallChecked,
+            call.step,
+            {"call": call.id, "tool": call.tool, "started": True},
+            body,
+            use.time,
         )
         known = use.answered or use.result is not None
         failed = use.failed or (known and reports_failure(call, use.result))
@@ -175,7 +182,7 @@ class _Writer:
             inferred=(failed and not use.failed) or None,
             duration_ms=use.duration_ms,
         )
-        self._add("result", call.step, facts, {"value": use.result} if known else {}, use.time)
+        self._add(CallResult, call.step, facts, {"value": use.result} if known else {}, use.time)
 
     def _traced(self, sources: Json, withheld: bool) -> Json:
         """Where the record has gaps, "no source" is not known."""
@@ -185,23 +192,17 @@ class _Writer:
             if not (withheld and source.kind in ("none", "composed"))
         }
 
-    def _add(self, kind: Kind, step: int, facts: Json, body: Json, time: str | None) -> None:
-        facts, body = content_in_body(facts, body, self._tools)
-        self.state.apply(self._seal(self._event(self.state.id, kind, step, facts, body, time)))
+    def _add(
+        self, kind: type[BaseEvent], step: int, facts: Json, body: Json, time: str | None
+    ) -> None:
+        event = kind.of(_timed(facts, time), body)
+        if isinstance(event, Decision | CallChecked):
+            event = event.among(self._tools)
+        self.record(step, event, time or self._now)
 
-    def _event(
-        self, id: str, kind: Kind, step: int, facts: Json, body: Json, time: str | None
-    ) -> Event:
-        facts = facts if time else facts | {"untimed": True}
-        return Event(id, len(self.rows) + 1, kind, time or self._now, step, facts, body)
 
-    def _seal(self, event: Event) -> Event:
-        written = dumps(event.body)
-        if (body := self._masker.without_keys(event.body, written)) is not event.body:
-            event, written = replace(event, body=body), ""
-        self.rows.append(self._chain.seal(event, written))
-        self.events.append(event)
-        return event
+def _timed(facts: Json, time: str | None) -> Json:
+    return facts if time else facts | {"untimed": True}
 
 
 def _real_tools(transcript: Transcript) -> set[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from tellwhy.events.event import BaseEvent
 from tellwhy.masking.api_keys import keys, may_hold_a_key
 from tellwhy.masking.escapes import Found, Span, originals_in, readings
 from tellwhy.masking.pii import personal_data
@@ -39,13 +40,8 @@ class Literals:
 
 Finder = Callable[[str, str], Iterable[Span]]  # of a text, and the key that it stood under
 
-# The fields of an event that hold what came from outside. Ids and names of ours stay as they are.
-_CONTENT = {
-    *("prompt", "input", "user", "scope", "conversation", "instructions", "text", "query"),
-    *("arguments", "judged", "why", "problem", "repairs", "value", "error", "traceback", "raw"),
-    *("reason", "would_reason", "understanding", "plan", "summary", "answer", "cause", "note"),
-}
-_NOT_CONTENT = ("opaque", "tools", "fallbacks", "output", "policy", "workflow", "sources")
+# A provider's signed blocks, and what a manifest copies from the agent's own code and files.
+_VERBATIM = ("opaque", "tools", "fallbacks", "output", "policy", "workflow")
 _PEPPER = os.urandom(32)  # a password is short enough to be guessed from a plain digest
 _COMMON_WORD = re.compile(r"[a-z]{1,11}|.{1,5}")  # as the password "postgres" is
 
@@ -73,17 +69,18 @@ class Masker:
     def hide(self, value: Any) -> Any:
         return self._thoroughly(lambda: self._hidden(value, self._spans))
 
-    def mask_content(self, body: Any) -> Any:
-        return self._thoroughly(lambda: self._content(body))
+    def mask_content(self, event: BaseEvent) -> Json:
+        """Return an event's body, masked as its kind declares."""
+        return self._masked_body(event, event.body)
 
-    def without_keys(self, body: Json, written: str) -> Json:
-        """`written` is the body as JSON, in which a key is far quicker to rule out."""
-        hidden = body
+    def without_keys(self, event: BaseEvent, written: str) -> Json:
+        """Return an event's body with no secret. `written`, its JSON, mostly rules one out."""
+        hidden = body = event.body
         if may_hold_a_key(written, self._known_keys):
             self._file()
             hidden = self._hidden(body, self._keys)
         if self.originals and not self.masks:  # a key may stand elsewhere with nothing to mark it
-            hidden = self.mask_content(hidden)
+            hidden = self._masked_body(event, hidden)
         return body if hidden is body or hidden == body else hidden
 
     def watch_for(self, originals: Mapping[str, str]) -> None:
@@ -137,17 +134,25 @@ class Masker:
                 self._watching = watched = True
         return watched
 
-    def _content(self, body: Any) -> Any:
-        if isinstance(body, list):
-            return [*map(self._content, body)]
-        if not isinstance(body, dict):
-            return body
-        return {
-            key: one if key in _NOT_CONTENT else self._field(key, one) for key, one in body.items()
-        }
+    def _masked_body(self, event: BaseEvent, body: Json) -> Json:
+        """A key that its kind does not declare is masked whole."""
+        declared = {one.key: one.masked for one in event.fields.values() if one.part == "body"}
+        masked: Json = self._thoroughly(
+            lambda: {key: self._part(one, declared.get(key, True)) for key, one in body.items()}
+        )
+        return masked
 
-    def _field(self, key: str, value: Any) -> Any:
-        return self._hidden(value, self._spans) if key in _CONTENT else self._content(value)
+    def _part(self, value: Any, masked: bool | tuple[str, ...]) -> Any:
+        if isinstance(masked, bool):
+            return self._hidden(value, self._spans) if masked else value
+        if isinstance(value, list):
+            return [self._part(item, masked) for item in value]
+        if not isinstance(value, dict):
+            return value
+        return {
+            key: one if key in _VERBATIM else self._part(one, key in masked or masked)
+            for key, one in value.items()
+        }
 
     def _hidden(self, value: Any, find: Finder, field: str = "") -> Any:
         if isinstance(value, str):

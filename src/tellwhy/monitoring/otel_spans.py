@@ -9,7 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from tellwhy.events.event import Event, as_said, without_empty
+from tellwhy.events.event import BaseEvent, without_empty
+from tellwhy.events.kinds import ModelReply
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step, message_of
@@ -56,14 +57,16 @@ class _Trace:
             for call in step.calls:
                 yield from self._of_call(run, call, span.span_id)
 
-    def _of_step(self, run: RunState, step: Step, made: Event, told: int, parent: bytes) -> Span:
+    def _of_step(
+        self, run: RunState, step: Step, made: ModelReply, told: int, parent: bytes
+    ) -> Span:
         """Its input is only what was new to the model, so that a trace grows as its run does."""
         model, why = made.facts.get("model"), made.body.get("explanation", {})
         own = ("action", "state", "via", "confidence", "confidence_method", "cost")
         facts = {f"tellwhy.{name}": made.facts.get(name) for name in own}
         facts["tellwhy.step"] = step.number
         said = {f"tellwhy.{name}": why.get(name) for name in ("reason", "reason_method")}
-        said["tellwhy.action"] = as_said(made, "action")
+        said["tellwhy.action"] = made.action_as_said
         name = f"state {made.facts['state']}" if "state" in made.facts else f"chat {model or ''}"
         if "state" not in made.facts:
             provider, _, short = str(model or "").partition(":")
@@ -158,7 +161,7 @@ def _value(value: Any) -> AnyValue:
     return AnyValue(string_value=encodable(value))
 
 
-def _until(event: Event) -> tuple[int, int]:
+def _until(event: BaseEvent) -> tuple[int, int]:
     end = _nanoseconds(event.time)
     return max(end - int(event.facts.get("duration_ms", 0) * 1e6), 0), end
 

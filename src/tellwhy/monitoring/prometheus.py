@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from tellwhy.events import event
+from tellwhy.events import kinds
 from tellwhy.storage.rollups import BOUNDS, OPEN, UNTIMED, Tally
 from tellwhy.storage.store import Store
 
@@ -69,7 +69,7 @@ class _Totals(Collector):
             "tellwhy_open_runs", "Runs that have not ended.", labels=["agent", "status"]
         )
         query = f"SELECT agent, status, count(*) FROM summaries WHERE {OPEN} GROUP BY 1, 2"
-        runs = {(agent, status): 0 for agent in sorted(agents) for status in event.OPEN}
+        runs = {(agent, status): 0 for agent in sorted(agents) for status in kinds.OPEN}
         runs |= {(agent, status): number for agent, status, number in self._store.select(query)}
         for labels, number in runs.items():
             gauge.add_metric(labels, number)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tellwhy.cel.parser import ConditionError
 from tellwhy.cel.values import hashable
-from tellwhy.events.event import Event
+from tellwhy.events.event import BaseEvent
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.text.json_text import Json, flatten
@@ -31,7 +31,9 @@ class CallHistory:
         self._current: list[Json] = []
         self._unread: list[Call] = []  # most policies never ask
         self._running: list[Call] = []
-        self._read: dict[int, tuple[Call, Event | None, Event | None, Json]] = {}  # of those
+        self._read: dict[
+            int, tuple[Call, BaseEvent | None, BaseEvent | None, Json]
+        ] = {}  # of those
         # Each question is answered for the past when it is first asked, and then kept up to date.
         self._totals: dict[tuple[str, str | None], Decimal] = {}
         self._succeeded: dict[tuple[str, tuple[str, ...]], set[Hashable]] = {}

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, get_args
 from tellwhy.cel.builtins import STANDARD, Function
 from tellwhy.cel.parser import ConditionError, Node
 from tellwhy.cel.values import ANY, KINDS, NUMBER, STRING, Named, Type, either, from_schema, one_of
-from tellwhy.events.event import CallStatus
 from tellwhy.events.explanation import Source, SourceKind
+from tellwhy.events.kinds import CallStatus, Effect
 from tellwhy.events.memories import Trust
-from tellwhy.events.model_protocol import Effect, ToolSpec
+from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.policy.builtin_rules import destructive_command, inside, protected_path
 from tellwhy.policy.call_history import CallHistory
 from tellwhy.text.display import suggest

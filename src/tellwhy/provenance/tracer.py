@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, get_args
 
 from tellwhy.events.context import READER
-from tellwhy.events.event import Event
+from tellwhy.events.event import BaseEvent
 from tellwhy.events.explanation import Source
 from tellwhy.events.memories import Trust
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
@@ -94,7 +94,7 @@ class SourceTracer:
             else:
                 self._add(self._user, self._document(Source("user", "user", run=one.run), one.text))
 
-    def recalled(self, event: Event) -> None:
+    def recalled(self, event: BaseEvent) -> None:
         """Long-term memories, or the note of a cut, which may hold a model's summary."""
         if "text" in event.body:
             note = Source("memory", "memory", trust="low")

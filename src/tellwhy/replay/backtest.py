@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
 from tellwhy.events.context import is_governed, schema_in
-from tellwhy.events.event import Event
+from tellwhy.events.event import BaseEvent
 from tellwhy.events.explanation import Source
-from tellwhy.events.model_protocol import Effect, ToolSpec
+from tellwhy.events.kinds import CallResult, Effect
+from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.findings.tool_verbs import only_reads
@@ -52,7 +52,9 @@ class Backtest:
             evidence.add_child_results(below := [*run.below(step.calls)])
             history.add(step.calls + below)
 
-    def _judge(self, run: RunState, call: Call, intent: Event, history: CallHistory) -> Json | None:
+    def _judge(
+        self, run: RunState, call: Call, intent: BaseEvent, history: CallHistory
+    ) -> Json | None:
         if "arguments" not in intent.body:
             self.tally["unrecorded"] += 1
             return None
@@ -79,7 +81,7 @@ class Backtest:
         }
 
 
-def _case(run: RunState, call: Call, intent: Event, history: CallHistory) -> PolicyInput:
+def _case(run: RunState, call: Call, intent: BaseEvent, history: CallHistory) -> PolicyInput:
     manifest = run.steps[call.step - 1].manifest
     if "judged" not in intent.body and not is_governed(manifest):
         intent.body["judged"] = _as_received(call, manifest)
@@ -106,9 +108,9 @@ def _as_received(call: Call, manifest: Json) -> Json:
     return defaults_in(schema) | arguments
 
 
-def _suppose(call: Call, intent: Event, ruling: Judgement) -> None:
+def _suppose(call: Call, intent: BaseEvent, ruling: Judgement) -> None:
     """A call that is now let through, or asked about, is taken to have succeeded."""
     if ruling.verdict == "block":
-        call.result = replace(intent, facts={"status": "blocked"}, body={})
+        call.result = CallResult(call=call.id, status="blocked")
     elif not call.ran and not call.stubbed:
-        call.result = replace(intent, facts={"status": "ok"}, body={})
+        call.result = CallResult(call=call.id, status="ok")

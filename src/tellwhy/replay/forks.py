@@ -6,7 +6,8 @@ from typing import Any
 
 from tellwhy.errors import UsageError
 from tellwhy.events.context import READER, tool_names
-from tellwhy.events.event import Kind, content_in_body, without_empty
+from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import Decision, MessageAdded, NamesTool, NoticeSent
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, Step, notes_in
 from tellwhy.gate import call_events
@@ -126,9 +127,9 @@ def inherit(recorder: Recorder, step: Step, calls: Iterable[Call]) -> None:
         _inherit_call(recorder, call)
     # An approver's note was part of what the model saw. Their approval stays behind.
     for note in [*(heard.body["text"] for heard in step.heard), *notes_in(step)]:
-        recorder.record("message", step.number, {"role": "approver"}, {"text": note})
+        recorder.record(step.number, MessageAdded.of({"role": "approver"}, {"text": note}))
     if step.notice:
-        recorder.record("notice", step.number, step.notice.facts, step.notice.body)
+        recorder.record(step.number, NoticeSent.of(step.notice.facts, step.notice.body))
 
 
 def _inherit_decision(recorder: Recorder, step: Step) -> None:
@@ -137,11 +138,13 @@ def _inherit_decision(recorder: Recorder, step: Step) -> None:
     for event in sorted((*step.recalls, *step.cuts), key=lambda event: event.seq):
         facts = {key: value for key, value in event.facts.items() if key not in _SPENT}
         facts |= _FREE if "model" in facts else {"inherited": True}
-        kind: Kind = "recall" if event.kind == "recall" else "cut"
-        recorder.record(kind, step.number, *content_in_body(facts, event.body, tools))
+        copy = event.of(facts, event.body)
+        recorder.record(step.number, copy.among(tools) if isinstance(copy, NamesTool) else copy)
     facts = {key: value for key, value in step.decision.facts.items() if key not in _SPENT}
     body = {key: value for key, value in step.decision.body.items() if key != "raw"}
-    recorder.record("decision", step.number, *content_in_body(facts | _FREE, body, tools))
+    if "situation" in facts:  # where format 1 kept it
+        body["situation"] = facts.pop("situation")
+    recorder.record(step.number, Decision.of(facts | _FREE, body).among(tools))
 
 
 def _inherit_call(
@@ -174,7 +177,7 @@ def _with_only(parent: RunState, step: Step, call: Call) -> Step:
     told = {key: value for key, value in why.items() if key not in step.decision.facts | rated}
     facts = {"action": call.tool, "model": step.decision.facts["model"], **rated}
     body = without_empty(calls=[call.decided], explanation=told)
-    return replace(step, decision=replace(step.decision, facts=facts, body=body))
+    return replace(step, decision=step.decision.replace(facts, body))
 
 
 def _named(step: Step, name: int | str | None) -> Call:

@@ -1,5 +1,6 @@
 """A live model among recorded results. A call is known by its arguments, at any step."""
 
+from tellwhy.events.kinds import RunResumed, RunStarted
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, stub
 from tellwhy.gate import call_events
@@ -28,7 +29,8 @@ class LiveReplay(LiveEnvironment):
         facts, body = opening or ({}, forks.circumstances(record.start.body))
         facts, body = facts | {"agent": config.name}, body | {"manifest": config.manifest}
         super().__init__(
-            config, Recorder.begin(None, facts, body, parent.call.child if parent else None)
+            config,
+            Recorder.begin(None, RunStarted.of(facts, body), parent.call.child if parent else None),
         )
         self._record = record
         self._parent = parent
@@ -42,7 +44,7 @@ class LiveReplay(LiveEnvironment):
         state = self._recorder.state
         await Loop(self._config, self._recorder, self, self._parent).run()
         while (call := state.awaited) and self._answered(call):
-            self._recorder.resuming({}, {})
+            self._recorder.resuming(RunResumed.of({}, {}))
             await Loop(self._config, self._recorder, self, self._parent).run()
         return state
 

@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tellwhy.errors import ModelError
-from tellwhy.events.event import Event, as_said, without_empty
+from tellwhy.events.causes import Cause
+from tellwhy.events.event import BaseEvent, without_empty
+from tellwhy.events.kinds import RunResumed, RunStarted
 from tellwhy.events.messages import Message
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
@@ -18,7 +20,7 @@ from tellwhy.gate.gate import Allowed
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.subagents import AgentTool, Parent, outcome_of
 from tellwhy.replay import forks
-from tellwhy.runtime.config import AgentConfig, Limits
+from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.loop import Loop, Stop
 from tellwhy.runtime.votes import Candidate
 from tellwhy.text.display import clip
@@ -28,7 +30,7 @@ from tellwhy.tools.tool import Tool
 
 UNRECORDED = failure("error", "unrecorded", "The recording has no result for this call.")
 _KEY = re.compile(r"\\\[KEY_[0-9a-f]{8}\\\]")  # as `re.escape` writes one
-_ENDS_HERE = "It would now go on, but the record ends here."
+_ENDS_HERE = Cause("record_ends")
 
 
 class Replay:
@@ -50,7 +52,7 @@ class Replay:
         self._in_a_child: Json | None = None
         opening = record.start.body | {"manifest": self._config.manifest}
         self._recorder = Recorder.begin(
-            None, record.start.facts, opening, record.id, record.originals
+            None, RunStarted.of(record.start.facts, opening), record.id, record.originals
         )
         self.state = self._recorder.state
         if parent:
@@ -66,7 +68,7 @@ class Replay:
         while played < 0 or self._answered() or self._failed_before_the_end(played):
             played = len(self.state.decisions)
             await Loop(self._config, self._recorder, self, self._parent).run()
-            self._recorder.resuming({}, {})
+            self._recorder.resuming(RunResumed.of({}, {}))
         differences = map(self._difference, range(1, self.state.next_step + 1))
         return next(filter(None, differences), None) or self._in_ending()
 
@@ -81,7 +83,7 @@ class Replay:
         said = {"state": made.facts["chose"], "confidence": made.facts.get("confidence")}
         return Reply(dumps(said | made.body.get("explanation", {}))), dict(made.facts)
 
-    async def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+    async def cached(self, step: int, situation: str, seconds: float) -> BaseEvent | None:
         made = self._choice(step)
         return made if made and "cached_from" in made.facts else None
 
@@ -138,16 +140,16 @@ class Replay:
         if found := await playback.play():
             what = f"{found['what']} (step {found['step']} of {config.name})"
             self._in_a_child = found | {"step": parent.call.step, "what": what}
-            raise Stop(f"It left the record. {described(self._in_a_child)}")
+            raise Stop(Cause("left_record", difference=described(self._in_a_child)))
         if _cut_short(child) and not self._record.calls[parent.call.id].settled:
             raise Stop(_ENDS_HERE)
         return outcome_of(child if _cut_short(child) else playback.state)
 
     def _keep_to_the_record(self, *steps: int) -> None:
         if found := next(filter(None, map(self._difference, steps)), None):
-            raise Stop(f"It left the record in step {found['step']}. {described(found)}")
+            raise Stop(Cause("left_record", step=found["step"], difference=described(found)))
 
-    def _choice(self, step: int) -> Event | None:
+    def _choice(self, step: int) -> BaseEvent | None:
         made = (old.decision for old in self._record.steps[step - 1 : step])
         return next((one for one in made if one and "chose" in one.facts), None)
 
@@ -217,7 +219,7 @@ class Replay:
 
 def recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
     """A run recalls once for its request, and once for each tool that fails."""
-    same = (event for event in record.recalls if as_said(event, "tool") == tool)
+    same = (event for event in record.recalls if event.tool_as_said == tool)
     return without_empty(tool=tool), {"memories": next((e.body["memories"] for e in same), [])}
 
 
@@ -236,8 +238,7 @@ def _was_no_key(before: str, after: str) -> bool:
 
 def _cut_short(record: RunState) -> bool:
     """It ended, or stands, where it does for no reason that lies in the agent."""
-    seconds = record.manifest.get("max_seconds")
-    timed_out = seconds and record.cause == Limits(1, None, None, seconds).out_of_time
+    timed_out = record.cause_code == "max_seconds"
     call = record.awaited
     child = record.children.get(call.child or "") if call else None
     answered = (

@@ -10,7 +10,8 @@ from textwrap import wrap
 from typing import Any
 
 from tellwhy.errors import UsageError
-from tellwhy.events.event import ANNOTATION_KINDS, Event
+from tellwhy.events.event import BaseEvent
+from tellwhy.events.kinds import decode
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.explain.layout import safe
@@ -19,15 +20,11 @@ from tellwhy.text.files import read_text
 from tellwhy.text.json_text import Json, dumps, encodable
 
 _FORMAT = "tellwhy recording 1"
-_UNNEEDED_KINDS = ("request", "vote", "retry", "announced", *ANNOTATION_KINDS)
-_UNNEEDED = (
-    *("launch", "process", "raw", "opaque", "traceback", "sources", "findings", "duration_ms"),
-)
 
 
-def fixture_of(events: Iterable[Event]) -> str:
+def fixture_of(events: Iterable[BaseEvent]) -> str:
     """One event a line, so that it reads well in a review. A child's events name their run."""
-    kept = [e for e in events if e.kind not in _UNNEEDED_KINDS and "purpose" not in e.facts]
+    kept = [one for one in events if one.is_replayed and "purpose" not in one.facts]
     lines = ",\n".join(dumps(_entry(event, kept[0].run_id), spaced=True) for event in kept)
     return f'{{"format": "{_FORMAT}", "run": "{kept[0].run_id}", "events": [\n{lines}\n]}}\n'
 
@@ -39,7 +36,9 @@ def read_fixture(path: Path) -> RunState:
         if found["format"] == _FORMAT:
             events = defaultdict(list)
             for entry in found["events"]:
-                event = Event(**{"run_id": found["run"]} | entry)
+                event = decode(entry["kind"], entry["facts"], entry["body"])
+                id = entry.get("run_id", found["run"])
+                event.placed(id, entry["seq"], entry["time"], entry["step"])
                 events[event.run_id].append(event)
             return _folded(found["run"], events)
     except json.JSONDecodeError as error:
@@ -49,16 +48,17 @@ def read_fixture(path: Path) -> RunState:
     raise UsageError(f"{path} is not a recording that this tellwhy can read. `to-test` writes one.")
 
 
-def _folded(id: str, events: dict[str, list[Event]]) -> RunState:
+def _folded(id: str, events: dict[str, list[BaseEvent]]) -> RunState:
     run = RunState.fold(events[id])
     named = (call.child for call in run.calls.values() if call.child in events)
     run.children.update((child, _folded(child, events)) for child in filter(None, named))
     return run
 
 
-def _entry(event: Event, root: str) -> Json:
+def _entry(event: BaseEvent, root: str) -> Json:
+    unneeded = {field.key for field in event.fields.values() if not field.replayed}
     facts, body = (
-        {key: value for key, value in part.items() if key not in _UNNEEDED}
+        {key: value for key, value in part.items() if key not in unneeded}
         for part in (event.facts, event.body)
     )
     place = {"seq": event.seq, "time": event.time}

@@ -8,14 +8,16 @@ from functools import cache
 from itertools import pairwise
 
 from tellwhy.errors import RunHeld, UsageError
-from tellwhy.events.event import OPEN, TOMBSTONES, Event, timestamp, without_empty
+from tellwhy.events.event import KINDS, BaseEvent, without_empty
+from tellwhy.events.kinds import OPEN, TOMBSTONES, Erased, Tombstone
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
+from tellwhy.gate.writer import EventWriter
 from tellwhy.importers.otlp_receiver import SpanReceiver
+from tellwhy.masking.masker import Masker
 from tellwhy.memory.table import Table
 from tellwhy.retention import signatures
 from tellwhy.storage import conversation_keys, hash_chain
-from tellwhy.storage.hash_chain import HashChain
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json
 
@@ -23,7 +25,7 @@ from tellwhy.text.json_text import Json
 def drop(
     store: Store,
     run_id: str,
-    kind: str,
+    kind: type[Tombstone],
     signed: Json,
     *,
     only: Collection[int] | None = None,
@@ -37,10 +39,12 @@ def drop(
         if before.status in OPEN or pending(before):
             raise RunHeld(f"Run {run_id} has just gone on, and is not over. Try again once it is.")
         facts: Json = {"through": len(rows)} if only is None else {"events": sorted(only)}
-        if kind == "erased" and only is None:
+        if kind is Erased and only is None:
             facts |= without_empty(replaces=[event.seq for event in noted_tombstones(before)])
-        last = Event(run_id, len(rows) + 1, kind, timestamp(), 0, facts, signed)
-        tombstone = HashChain(rows[-1].hash).seal(last)
+        writer = EventWriter(Masker({}))
+        writer.follow(before, rows[-1].hash)
+        writer.record(0, kind.of(facts, signed))
+        (tombstone,) = writer.rows
         gone = hash_chain.dropped([*rows, tombstone])
         left = [row._replace(body=None) if row.seq in gone else row for row in rows]
         run = RunState.fold(hash_chain.decode_rows([*left, tombstone]))
@@ -49,7 +53,7 @@ def drop(
         store.release(lease)
 
 
-def noted_tombstones(run: RunState) -> list[Event]:
+def noted_tombstones(run: RunState) -> list[BaseEvent]:
     return [one for one in run.annotations if one.kind in TOMBSTONES and "note" in one.body]
 
 
@@ -57,9 +61,6 @@ def is_erased(store: Store, run_id: str) -> bool:
     """Wholly, and not only where it showed another run's memory."""
     query = "SELECT facts FROM events WHERE run_id = ? AND kind = 'erased'"
     return any("through" in json.loads(row[0]) for row in store.select(query, run_id))
-
-
-_HOLD_WHAT_WAS_SHOWN = ("request", "cut", "cause", "reflection")
 
 
 @dataclass(frozen=True)
@@ -97,13 +98,13 @@ def erase(store: Store, erasure: Erasure, signed: Json, conversation: str | None
     placeholders = [name for id in erasure.runs for name in store.vault.placeholders(id)]
     for id in erasure.recalled_by:  # other people's runs, which get no note
         only = _copies(store, id, erasure.memories)
-        drop(store, id, "erased", {"by": clean["by"]}, only=only, placeholders=placeholders)
+        drop(store, id, Erased, {"by": clean["by"]}, only=only, placeholders=placeholders)
     Table(store.location).forget(erasure.memories)
     SpanReceiver(store).discard(erasure.runs)
     for run in runs:
         outdated = any(one.body["note"] != clean.get("note") for one in noted_tombstones(run))
         if outdated or not is_erased(store, run.id):
-            drop(store, run.id, "erased", clean)
+            drop(store, run.id, Erased, clean)
     keys = (run.start.facts.get("conversation") for run in runs)
     conversation_keys.forget(store, {*filter(None, keys)})
 
@@ -150,5 +151,6 @@ def _copies(store: Store, id: str, memories: list[str]) -> set[int]:
     return {
         row.seq
         for row in store.undamaged(id)
-        if row.kind in _HOLD_WHAT_WAS_SHOWN or any(map((row.body or "").__contains__, memories))
+        if KINDS.get(row.kind, BaseEvent).quotes_context
+        or any(map((row.body or "").__contains__, memories))
     }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from tellwhy.errors import RunDamaged, RunHeld
-from tellwhy.events.event import OPEN
+from tellwhy.events.kinds import OPEN, Pruned
 from tellwhy.importers.otlp_receiver import SpanReceiver
 from tellwhy.retention import signatures
 from tellwhy.retention.erasure import drop, is_erased
@@ -63,7 +63,7 @@ def prune(store: Store, pruning: Pruning, signed: Json) -> None:
     for id in [*pruning.dropped]:
         try:  # its memories stay, and so do the originals of their placeholders
             clean = signatures.cleaned(signed, [store.checked(id)])
-            drop(store, id, "pruned", clean, placeholders=[] if id in remembered else None)
+            drop(store, id, Pruned, clean, placeholders=[] if id in remembered else None)
         except (RunHeld, RunDamaged) as error:
             pruning.dropped.remove(id)
             _keep(pruning, id, error)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tellwhy.events.context import READER, stays, visible
 from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import ContextCut
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult, UserMessage, transcribed
 from tellwhy.events.steps import Call, Outcome, Step, failure
 from tellwhy.gate import call_events
@@ -74,7 +75,9 @@ class ContextCompactor:
         if not done and len(start := within(text, room)) < len(text) - 4 * _CLIP_NOTE:
             name = fingerprint(text)
             facts = {"call": result.call_id, "result": name, "kept": len(start), "of": len(text)}
-            self._recorder.record("cut", step, facts, {"text": _more(name, len(start), len(text))})
+            self._recorder.record(
+                step, ContextCut.of(facts, {"text": _more(name, len(start), len(text))})
+            )
 
     def _read_on(self, call: Call, calls: int) -> Outcome:
         name, given = str(call.arguments.get("result")), str(call.arguments.get("start"))
@@ -107,7 +110,7 @@ class ContextCompactor:
         text, lost = self._working_memory(step).note(int(budget * _NOTE), summary)
         facts |= {"kept_from": start, "left_out": len(left_out), "tokens": self._used}
         body = without_empty(text=text, summary=summary, lost_constraints=lost, error=error)
-        recorder.record("cut", step, facts | {"budget": budget}, body)
+        recorder.record(step, ContextCut.of(facts | {"budget": budget}, body))
         self._used = self._shown()
 
     def _first_kept(self, before: int, budget: int) -> int:

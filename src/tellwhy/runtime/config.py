@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Protocol
 from pydantic import BaseModel
 
 from tellwhy.errors import UsageError
+from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import Detail
+from tellwhy.events.kinds import Decision
 from tellwhy.events.model_protocol import Model, ToolSpec
 from tellwhy.events.state import RunState, total
 from tellwhy.gate.subagents import AgentTool, is_judged
 from tellwhy.policy.policy import Policy
-from tellwhy.text.display import count, dollars
 from tellwhy.text.json_text import Json, fingerprint, rough_tokens
 from tellwhy.tools.signature import schema_of
 from tellwhy.tools.tool import Tool, catalogue_entry, spec_of
@@ -43,38 +44,31 @@ class Limits:
                 wanted = "a whole number from 1 up" if whole else "a positive number"
                 raise UsageError(f"{name} is {wanted}, not {limit!r}.")
 
-    def reached(self, state: RunState, seconds: float) -> str | None:
-        """The cause to stop with. A limit that cannot be checked counts as reached."""
+    def reached(self, state: RunState, seconds: float) -> Cause | None:
+        """Return the cause to stop with. A limit that cannot be checked counts as reached."""
         if state.next_step > self.max_steps:
-            return f"It reached max_steps ({count(self.max_steps, 'step')}) with no answer."
+            return Cause("max_steps", limit=self.max_steps)
         if self.max_seconds is not None and seconds >= self.max_seconds:
-            return self.out_of_time
+            return Cause("max_seconds", limit=self.max_seconds)
         return self.spent(state)
 
-    def spent(self, state: RunState) -> str | None:
-        """Tokens and cost are those of the run and of all its children."""
+    def spent(self, state: RunState) -> Cause | None:
+        """Check the tokens and cost of the run and all its children."""
         if self.max_tokens is not None:
             if (tokens := total([run.tokens for run in state.team()])) is None:
-                return "max_tokens cannot be kept, because the model did not report its tokens."
+                return Cause("tokens_unknown")
             if tokens >= self.max_tokens:
-                return f"It reached max_tokens ({self.max_tokens:,}), having used {tokens:,}."
+                return Cause("max_tokens", limit=self.max_tokens, used=tokens)
         if self.max_cost is not None:
             if (cost := total([run.cost for run in state.team()])) is None:
-                return "max_cost cannot be kept, because the model's cost is not known."
+                return Cause("cost_unknown")
             if cost >= self.max_cost:
-                return (
-                    f"It reached max_cost ({dollars(self.max_cost)}), having spent {dollars(cost)}."
-                )
+                return Cause("max_cost", limit=self.max_cost, used=cost)
         return None
-
-    @property
-    def out_of_time(self) -> str:
-        return f"It reached max_seconds ({self.max_seconds:g} s) with no answer."
 
 
 class Decider(Protocol):
-    async def decide(self, number: int) -> tuple[Json, Json]:
-        """A decision's facts and body: its calls, or the `answer`."""
+    async def decide(self, number: int) -> Decision: ...
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.context import visible
-from tellwhy.events.event import OPEN, without_empty
+from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import OPEN
 from tellwhy.events.messages import (
     AssistantMessage,
     Message,

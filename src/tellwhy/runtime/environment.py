@@ -13,7 +13,8 @@ from typing import Any, Protocol
 
 from tellwhy.errors import ModelError
 from tellwhy.events.context import tool_names
-from tellwhy.events.event import Event, as_said, content_in_body, timestamp, without_empty
+from tellwhy.events.event import BaseEvent, timestamp, without_empty
+from tellwhy.events.kinds import CallRetried, MemoriesRecalled, Vote
 from tellwhy.events.messages import Message, transcribed
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
@@ -61,7 +62,7 @@ class Environment(Protocol):
     async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
         """A model's choice of a workflow's next state, and the facts of what it cost."""
 
-    async def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+    async def cached(self, step: int, situation: str, seconds: float) -> BaseEvent | None:
         """Such a choice in the same situation, if one is recent enough."""
 
     async def pause(self, seconds: float) -> None: ...
@@ -99,7 +100,7 @@ class LiveEnvironment:
         ballots = [read_decision(reply, measures, request) for reply, measures in replies]
         winner, votes = count_votes(ballots, len(config.voters) + 1)
         for facts, body in votes:
-            self._recorder.record("vote", request.step, facts, body)
+            self._recorder.record(request.step, Vote.of(facts, body))
         return winner
 
     async def perform(self, admitted: Allowed) -> Outcome:
@@ -119,7 +120,7 @@ class LiveEnvironment:
                 break
             wait = backoff(attempt)
             facts, body = {"call": call.id, "retry_in": wait}, {"error": outcome.error["message"]}
-            self._recorder.record("retry", call.step, facts, body)
+            self._recorder.record(call.step, CallRetried.of(facts, body))
             await self._recorder.save()
             await asyncio.sleep(wait)
             await self._recorder.save()  # which proves that the run is still ours
@@ -133,7 +134,7 @@ class LiveEnvironment:
     async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
         return await self._model_caller.ask(request)
 
-    async def cached(self, step: int, situation: str, seconds: float) -> Event | None:
+    async def cached(self, step: int, situation: str, seconds: float) -> BaseEvent | None:
         store, since = self._recorder.store, datetime.now(UTC) - timedelta(seconds=seconds)
         if not (store and seconds):
             return None
@@ -207,14 +208,14 @@ async def recall(recorder: Recorder, environment: Environment, step: int) -> Non
             facts, body = await environment.recall(step, query, tool)
             seen = {one["id"] for event in state.recalls for one in event.body["memories"]}
             memories = [one for one in body["memories"] if one["id"] not in seen]
-            facts, body = content_in_body(facts, body, tool_names(state.manifest))
-            facts["hits"] = len(memories)
-            recorder.record("recall", step, facts, body | {"query": query, "memories": memories})
+            body |= {"query": query, "memories": memories}
+            event = MemoriesRecalled.of(facts | {"hits": len(memories)}, body)
+            recorder.record(step, event.among(tool_names(state.manifest)))
 
 
 def _questions(state: RunState, step: int) -> list[tuple[str, str | None]]:
     if step == 1:
         return [(state.start.body["prompt"], None)]
     failed = {call.tool: why for call in state.steps[step - 2].calls if (why := failure_of(call))}
-    asked = {as_said(event, "tool") for event in state.recalls if event.step < step}
+    asked = {event.tool_as_said for event in state.recalls if event.step < step}
     return [(f"{tool}: {why[:500]}", tool) for tool, why in failed.items() if tool not in asked]

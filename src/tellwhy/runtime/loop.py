@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable
 
 from tellwhy.errors import ModelError
+from tellwhy.events.causes import Cause, CauseCode
 from tellwhy.events.context import READER
-from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import Decision, NoticeSent, RunQueued, RunWaiting
 from tellwhy.events.model_protocol import Request
 from tellwhy.events.pending import question_id
 from tellwhy.events.steps import Call, Step
 from tellwhy.findings.false_success import FalseSuccessCheck, contradiction
-from tellwhy.findings.repetition import IN_A_LOOP, STOP_AT, WARN_AT, RepetitionDetector
+from tellwhy.findings.repetition import STOP_AT, WARN_AT, RepetitionDetector
 from tellwhy.gate import call_events
 from tellwhy.gate.gate import Gate
 from tellwhy.gate.recorder import Recorder
@@ -36,6 +37,9 @@ _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
 
 class Stop(Exception):
     """A limit or a loop ends the run, or a replay has come to the end of its record."""
+
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
 
 
 class Handover(Exception):
@@ -82,24 +86,24 @@ class Loop:
             async with deadline:
                 await work
         except ModelError as error:
-            call_events.end(recorder, "failed", {"cause": str(error)})
+            call_events.end(recorder, "failed", Cause("error", message=str(error)))
         except Handover:
-            recorder.record("queued", len(self._state.steps), {"status": "queued"}, {})
+            recorder.record(len(self._state.steps), RunQueued.of({"status": "queued"}, {}))
             await recorder.finish()
             raise
         except Stop as stop:
-            call_events.end(recorder, "stopped", {"cause": str(stop)})
+            call_events.end(recorder, "stopped", stop.cause)
         except TimeoutError:
             if not work.succeeded:
-                call_events.end(recorder, "stopped", {"cause": limits.out_of_time})
+                call_events.end(recorder, "stopped", Cause("max_seconds", limit=limits.max_seconds))
         except asyncio.CancelledError:
             request, task = recorder.lease.cancel, asyncio.current_task()
             if request and not work.succeeded:
-                call_events.end_cancelled(recorder, request)
+                call_events.end(recorder, "cancelled", Cause("cancelled", **request))
                 root = self._above[-1].recorder if self._above else recorder
                 await recorder.save(durable=True, last=True, wakes=root.state.id)
             elif not work.succeeded:
-                call_events.end(recorder, "cancelled", {"cause": "It was interrupted."})
+                call_events.end(recorder, "cancelled", Cause("interrupted"))
             if not request or (task and task.cancelling()):
                 await recorder.finish()
                 raise
@@ -122,24 +126,24 @@ class Loop:
             elif await (self._move if self._workflow else self._decide)(state.next_step):
                 return None
 
-    def _limit_reached(self, seconds: float) -> str | None:
+    def _limit_reached(self, seconds: float) -> Cause | None:
         for parent in self._above:
             if cause := parent.config.limits.spent(parent.recorder.state):
-                return f"It shares the budget of {parent.config.name}. {cause}"
+                return Cause("shared_budget", agent=parent.config.name, cause=str(cause))
         return self._config.limits.reached(self._state, seconds)
 
     async def _move(self, number: int) -> bool:
         """Whether the workflow came to an end."""
         assert self._workflow
         self._environment.approach(number)
-        facts, body = await self._workflow.decide(number)
-        self._recorder.record("decision", number, facts, body)
-        if "answer" not in body:
+        decision = await self._workflow.decide(number)
+        self._recorder.record(number, decision)
+        if not decision.has_answer:
             return False
         if listener := self._recorder.text_listener(number):
             await self._recorder.save()
-            listener(body.get("text", ""))
-        self._answer(body["answer"])
+            listener(decision.text)
+        self._answer(decision.answer)
         return True
 
     async def _decide(self, number: int) -> bool:
@@ -149,7 +153,7 @@ class Loop:
         # Text that may yet be sent back, outvoted or unmasked is not shown as it is written.
         held_back = bool(self._false_success or config.voters or self._state.originals)
         reply, facts, body = await self._ballot(number, None if held_back else listener)
-        recorder.record("decision", number, facts, body)
+        recorder.record(number, Decision.of(facts, body))
         step = self._state.steps[-1]
         if reply.finish == "refused":
             raise ModelError(f"{facts['model']} refused to answer. {reply.text}".strip())
@@ -169,10 +173,8 @@ class Loop:
 
     def _answer(self, answer: object) -> None:
         sources = self._gate.evidence.trace_answer(self._recorder.masker.hide(answer))
-        traced = without_empty(
-            sources={word: source.recorded() for word, source in sources.items()}
-        )
-        call_events.end(self._recorder, "done", {"answer": answer, **traced})
+        traced = {word: source.recorded() for word, source in sources.items()}
+        call_events.end_with_answer(self._recorder, answer, traced)
 
     async def _ballot(self, number: int, on_text: Callable[[str], None] | None) -> Candidate:
         config = self._config
@@ -204,7 +206,7 @@ class Loop:
                 f"{contradiction(claim)}{failure}. "
                 "Reply again, saying only what the results confirm."
             )
-            self._recorder.record("notice", step.number, {"about": "claim"}, {"text": text})
+            self._recorder.record(step.number, NoticeSent.of({"about": "claim"}, {"text": text}))
         return claim is not None
 
     def _send_back(self, number: int, problem: NoAnswer) -> None:
@@ -215,7 +217,7 @@ class Loop:
         ):
             raise ModelError(f"The model gave no usable answer in three tries. {problem}")
         text = f"{problem} {problem.advice}"
-        self._recorder.record("notice", number, {"about": "answer"}, {"text": text})
+        self._recorder.record(number, NoticeSent.of({"about": "answer"}, {"text": text}))
 
     def _review(self) -> None:
         """Take in each step that is over. After a resume, that is all the earlier ones."""
@@ -231,27 +233,35 @@ class Loop:
 
     def _break_out(self, step: Step, times: int, description: str) -> None:
         if times >= STOP_AT:
-            raise Stop(f"{IN_A_LOOP}: {description}.")
+            raise Stop(Cause("loop", description=description))
         if times >= WARN_AT and not step.notice:
             text = (
                 f"You are in a loop: {description}. Do something different, or tell the user "
                 "what is in the way. If you keep repeating it, the run will be stopped."
             )
-            self._recorder.record("notice", step.number, {"about": "loop"}, {"text": text})
+            self._recorder.record(step.number, NoticeSent.of({"about": "loop"}, {"text": text}))
 
     async def _wait(self, call: Call) -> None:
         cause = self._why_it_waits(call)
-        if self._state.awaited is not call or (call.child and self._state.cause != cause):
-            facts = {"status": "waiting", "call": call.id}
-            self._recorder.record("waiting", call.step, facts, {"cause": cause})
+        if self._state.awaited is not call or (call.child and self._state.cause != str(cause)):
+            waiting = RunWaiting(
+                status="waiting",
+                call=call.id,
+                cause_code=cause.code,
+                cause=str(cause),
+                cause_params=cause.params,
+            )
+            self._recorder.record(call.step, waiting)
         await self._recorder.proceed(durable=True)
 
-    def _why_it_waits(self, call: Call) -> str:
+    def _why_it_waits(self, call: Call) -> Cause:
         if call.child:
-            return f"{call.tool}: {self._state.children[call.child].cause}"
+            return Cause(
+                "child_waits", tool=call.tool, cause=self._state.children[call.child].cause
+            )
         assert call.question
         if call.is_question:
-            return f"It asks: {call.arguments['question']}"
-        what = "The outcome of {} is unknown" if call.result else "{} needs approval"
-        cause = what.format(clip(call_text(call.tool, call.arguments, 40), 160))
-        return f"{cause} ({question_id(call.question)})."
+            return Cause("question", question=call.arguments["question"])
+        made = clip(call_text(call.tool, call.arguments, 40), 160)
+        code: CauseCode = "unknown_outcome" if call.result else "approval"
+        return Cause(code, call=made, id=question_id(call.question))

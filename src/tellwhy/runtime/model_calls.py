@@ -8,7 +8,8 @@ from itertools import count
 from typing import Protocol, Self
 
 from tellwhy.errors import JournalError, ModelError, RunHeld, TellwhyError
-from tellwhy.events.event import Kind, without_empty
+from tellwhy.events.event import BaseEvent, without_empty
+from tellwhy.events.kinds import RequestFailed, RequestSent
 from tellwhy.events.messages import UserMessage
 from tellwhy.events.model_protocol import Model, Reply, Request
 from tellwhy.gate.approvals import add_annotation
@@ -22,7 +23,7 @@ from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import each_text
 from tellwhy.threads import backoff, in_thread
 
-_Commit = Callable[[Kind, Json, Json], Awaitable[int]]  # (kind, facts, body) -> the event's seq
+_Commit = Callable[[BaseEvent], Awaitable[int]]  # gives the event's seq
 
 
 class RequestLog(Protocol):
@@ -47,12 +48,12 @@ class StepLog:
 
     async def sending(self, model: str, rendered: Json) -> None:
         change = difference(self._last_sent.get(model, {}), rendered)
-        self._recorder.record("request", self._step, {"model": model}, change)
+        self._recorder.record(self._step, RequestSent.of({"model": model}, change))
         self._last_sent[model] = rendered
         await self._recorder.proceed()
 
     async def failed(self, facts: Json, error: str) -> None:
-        self._recorder.record("request_failed", self._step, facts, {"error": error})
+        self._recorder.record(self._step, RequestFailed.of(facts, {"error": error}))
         if "retry_in" in facts:
             await self._recorder.proceed()
 
@@ -71,8 +72,8 @@ class SideLog:
     def during(cls, recorder: Recorder, purpose: str, step: int) -> Self:
         """For a run that is at work in this process."""
 
-        async def commit(kind: Kind, facts: Json, body: Json) -> int:
-            recorder.record(kind, step, facts, body)
+        async def commit(event: BaseEvent) -> int:
+            recorder.record(step, event)
             seq = recorder.state.last.seq
             await recorder.proceed()
             return seq
@@ -86,8 +87,8 @@ class SideLog:
         It is held only while an event is written, so a slow model keeps no approval waiting.
         """
 
-        async def commit(kind: Kind, facts: Json, body: Json) -> int:
-            run = await in_thread(lambda: add_annotation(store, run_id, kind, step, facts, body))
+        async def commit(event: BaseEvent) -> int:
+            run = await in_thread(lambda: add_annotation(store, run_id, step, event))
             return run.last.seq
 
         log = cls(purpose, commit)
@@ -101,12 +102,12 @@ class SideLog:
         request = each_text(rendered, self._referring) if self.references else rendered
         base, before = self._bases.get(model, (None, {}))
         facts = without_empty(model=model, purpose=self._purpose, base=base)
-        seq = await self._commit("request", facts, inner_difference(before, request))
+        seq = await self._commit(RequestSent.of(facts, inner_difference(before, request)))
         self._bases.setdefault(model, (seq, request))
         self.count += 1
 
     async def failed(self, facts: Json, error: str) -> None:
-        await self._commit("request_failed", facts | {"purpose": self._purpose}, {"error": error})
+        await self._commit(RequestFailed.of(facts | {"purpose": self._purpose}, {"error": error}))
 
     def _referring(self, text: str) -> str:
         for quoted, reference in self.references.items():

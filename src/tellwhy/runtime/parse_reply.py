@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from tellwhy.events.event import content_in_body, without_empty
+from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import FIELDS, WHY, Explanation
+from tellwhy.events.kinds import Decision
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request
 from tellwhy.runtime.votes import Candidate, measured
 from tellwhy.text.display import clip, describe_error
@@ -56,7 +57,8 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
         opaque=reply.opaque,
         raw=reply.raw,
     )
-    return Candidate(reply, *content_in_body(facts | measures, body, tools))
+    decision = Decision.of(facts | measures, body).among(tools)
+    return Candidate(reply, decision.facts, decision.body)
 
 
 def _explain_tokens(reply: Reply, calls: list[Json]) -> int | None:

@@ -6,6 +6,7 @@ import time
 from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.context import tools_in
 from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import RunResumed
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
@@ -54,7 +55,7 @@ def prepare(
         accepted_changes=changed,
     )
     _check_children(state, config, accept_changes=accept_changes)
-    recorder.resuming(config.versions | facts, body)
+    recorder.resuming(RunResumed.of(config.versions | facts, body))
 
 
 def _check_children(state: RunState, config: AgentConfig, *, accept_changes: bool) -> None:

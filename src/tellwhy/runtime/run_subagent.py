@@ -1,5 +1,6 @@
 """Run a child for its parent: begin it, or go on with the one that was begun."""
 
+from tellwhy.events.kinds import RunStarted
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
@@ -24,7 +25,9 @@ async def run_subagent(
         facts = {"agent": config.name, **config.versions, **facts}
         body = opening | {"manifest": config.manifest}
         originals = parent.recorder.masker.originals_of(opening)  # in a task, nothing may mark them
-        recorder = await off_loop(lambda: Recorder.begin(store, facts, body, id, originals))
+        recorder = await off_loop(
+            lambda: Recorder.begin(store, RunStarted.of(facts, body), id, originals)
+        )
     async with recorder:
         parent.adopt(recorder)
         if not recorder.state.resumable:

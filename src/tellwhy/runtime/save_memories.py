@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tellwhy.errors import TellwhyError
-from tellwhy.events.event import OPEN
+from tellwhy.events.kinds import OPEN, MemoriesSaved, Reflection
 from tellwhy.events.memories import LONGEST, Kind, Trust
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
@@ -40,7 +40,7 @@ def remember(store: Store, run: RunState) -> RunState:
 
 
 def _remember(store: Store, run: RunState) -> RunState:
-    since = max((event.seq for event in run.noted("remembered")), default=0)
+    since = max((event.seq for event in run.noted(MemoriesSaved)), default=0)
     drafts = [*_stressed(run)][:_MOST] if not since else []
     if run.turn.seq > since:
         calls = [call for call in run.calls.values() if call.result and call.result.seq > since]
@@ -54,7 +54,7 @@ def _remember(store: Store, run: RunState) -> RunState:
         for draft in drafts
         for piece in _pieces(replace(draft, source_run=run.id))
     ]
-    return add_annotation(store, run.id, "remembered", 0, {"memories": written}, {})
+    return add_annotation(store, run.id, 0, MemoriesSaved.of({"memories": written}, {}))
 
 
 def _stressed(run: RunState) -> Iterator[Draft]:
@@ -94,7 +94,7 @@ def _lessons(run: RunState, calls: list[Call]) -> list[Draft]:
 
 def _reflections(run: RunState, since: int) -> Iterator[Draft]:
     """What a report adds to the record: a tested cause, a reviewer's view or a person's."""
-    reports = [event.body for event in run.noted("reflection") if event.seq > since]
+    reports = [event.body for event in run.noted(Reflection) if event.seq > since]
     if reports and (root := reports[-1]["root_cause"]) and root["method"] in _LEARNT_FROM:
         advice = (
             one["suggestion"] for one in reports[-1]["issues"] if root["step"] in one["steps"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tellwhy.events.event import Event, timestamp
+from tellwhy.events.event import BaseEvent, timestamp
 from tellwhy.events.state import RunState
 from tellwhy.storage import leases, rollups, wakeups
 from tellwhy.storage.db.connection import Connection
@@ -33,7 +33,7 @@ class Rollup(NamedTuple):
     tallies: list[rollups.Tally]
 
     @classmethod
-    def of(cls, run: RunState, uncounted: Sequence[Event]) -> "Rollup":
+    def of(cls, run: RunState, uncounted: Sequence[BaseEvent]) -> "Rollup":
         return cls(rollups.summary_of(run), rollups.tallies(run, uncounted))
 
     def save(self, connection: Connection) -> None:

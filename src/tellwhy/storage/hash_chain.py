@@ -10,7 +10,8 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from tellwhy.events.blanks import blanked
-from tellwhy.events.event import TOMBSTONES, VERSION, Event
+from tellwhy.events.event import VERSION, BaseEvent
+from tellwhy.events.kinds import TOMBSTONES, decode
 from tellwhy.text.json_text import encoded
 
 START = bytes(32)
@@ -41,12 +42,12 @@ _WHOLE = (str, int, str, int, str, int, str, str, bytes, bytes, bytes)
 _ERASED = (*_WHOLE[:7], type(None), type(None), bytes, bytes)
 
 
-def decode_row(row: Row) -> Event:
+def decode_row(row: Row) -> BaseEvent:
     facts, body = json.loads(row.facts), json.loads(row.body or "{}")
-    return Event(row.run_id, row.seq, row.kind, row.time, row.step, facts, body)
+    return decode(row.kind, facts, body).placed(row.run_id, row.seq, row.time, row.step)
 
 
-def decode_rows(rows: Sequence[Row]) -> list[Event]:
+def decode_rows(rows: Sequence[Row]) -> list[BaseEvent]:
     """A whole run's events, with blanks for the bodies that are gone."""
     events, gone = [*map(decode_row, rows)], {row.seq for row in rows if row.body is None}
     return [*blanked(events, gone)] if gone else events
@@ -134,20 +135,13 @@ def link_of(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> byt
 
 
 class HashChain:
-    def __init__(self, head: bytes = START) -> None:
+    def __init__(self, head: bytes) -> None:
         self._head = head
-        self._salts = _salts()
 
-    def seal(self, event: Event, body: str = "") -> Row:
-        """`body` is the event's as JSON, if that is at hand."""
-        facts, body = encoded(event.facts).decode(), body or encoded(event.body).decode()
+    def seal(self, event: BaseEvent, body: str) -> Row:
+        """Add an event to the chain. `body` is its body as JSON."""
+        facts, salt = encoded(event.facts).decode(), os.urandom(SALT)
         envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
-        digest = digest_of(salt := next(self._salts), body)
+        digest = digest_of(salt, body)
         self._head = link_of(self._head, digest, envelope)
-        return Row._make((*envelope, body, salt, digest, self._head))
-
-
-def _salts() -> Iterator[bytes]:
-    """Asked of the system many at a time."""
-    while noise := os.urandom(32 * SALT):
-        yield from [noise[at : at + SALT] for at in range(0, len(noise), SALT)]
+        return Row(*envelope, body, salt, digest, self._head)

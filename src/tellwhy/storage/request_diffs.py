@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tellwhy.errors import UsageError
-from tellwhy.events.event import Event, without_empty
+from tellwhy.events.event import BaseEvent, without_empty
 from tellwhy.text.json_text import Json
 
 _Path = list[str | int]
@@ -44,7 +44,7 @@ def inner_difference(before: Json, after: Json) -> Json:
     )
 
 
-def requests(events: Iterable[Event]) -> Iterator[tuple[Event, Json]]:
+def requests(events: Iterable[BaseEvent]) -> Iterator[tuple[BaseEvent, Json]]:
     """Each of a run's own request events, with the whole request as it was sent."""
     latest: dict[str, Json] = {}
     for event in events:
@@ -54,7 +54,7 @@ def requests(events: Iterable[Event]) -> Iterator[tuple[Event, Json]]:
             yield event, latest[model]
 
 
-def side_requests(events: Sequence[Event]) -> Iterator[tuple[Event, Json]]:
+def side_requests(events: Sequence[BaseEvent]) -> Iterator[tuple[BaseEvent, Json]]:
     """Each request event that has a `purpose`, with the whole request."""
     side = [event for event in events if event.kind == "request" and "purpose" in event.facts]
     bases = {event.facts.get("base") for event in side}
@@ -65,7 +65,7 @@ def side_requests(events: Sequence[Event]) -> Iterator[tuple[Event, Json]]:
         yield event, whole[event.seq]
 
 
-def side_attempts(events: Sequence[Event]) -> list[Json]:
+def side_attempts(events: Sequence[BaseEvent]) -> list[Json]:
     """The side requests as a user is shown them, each with its error if it failed."""
     whole = {event.seq: request for event, request in side_requests(events)}
     attempts: list[Json] = []
@@ -88,7 +88,7 @@ def side_attempts(events: Sequence[Event]) -> list[Json]:
     return attempts
 
 
-def request_of(events: Iterable[Event], step: int) -> Json:
+def request_of(events: Iterable[BaseEvent], step: int) -> Json:
     """The last attempt of that step."""
     attempts = [request for event, request in requests(events) if event.step == step]
     if not attempts:

@@ -10,7 +10,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from tellwhy.events.context import tool_names
-from tellwhy.events.event import UNKNOWN_TOOL, Event
+from tellwhy.events.event import BaseEvent
+from tellwhy.events.kinds import UNKNOWN_TOOL
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Step
 from tellwhy.text.display import clip
@@ -73,7 +74,7 @@ def summary_of(run: RunState) -> Summary:
         counted=run.last.seq,
         steps=len(run.steps),
         blocked=statuses.count("blocked"),
-        failures=sum(map(statuses.count, _FAILED)),
+        failures=sum(status in _FAILED for status in statuses),
         unsettled=0 if run.imported else statuses.count("unknown"),
         answered=int(any(call.answers for call in calls)),
         judged=("good" if all(judgements.values()) else "bad") if judgements else None,
@@ -139,7 +140,7 @@ class Tally(NamedTuple):
 _Count = tuple[str, str, str, int, float]
 
 
-def tallies(run: RunState, events: Iterable[Event]) -> list[Tally]:
+def tallies(run: RunState, events: Iterable[BaseEvent]) -> list[Tally]:
     sums: dict[tuple[str, str, str, str, int], list[Any]] = defaultdict(lambda: [0, 0.0])
     for event in events:
         if event.kind != "request" and "inherited" not in event.facts:
@@ -172,7 +173,7 @@ def seconds_of(step: Step) -> float | None:
     return sum(known) / 1000 if known else None
 
 
-def _counts(run: RunState, event: Event) -> Iterator[_Count]:
+def _counts(run: RunState, event: BaseEvent) -> Iterator[_Count]:
     facts, kind = event.facts, event.kind
     if model := facts.get("model"):
         for way in ("input", "output"):
@@ -200,7 +201,7 @@ def _counts(run: RunState, event: Event) -> Iterator[_Count]:
 _AGAIN = ("ask", True)  # a call that was approved is judged once more as it starts
 
 
-def _of_result(run: RunState, event: Event) -> Iterator[_Count]:
+def _of_result(run: RunState, event: BaseEvent) -> Iterator[_Count]:
     call, step = run.calls[event.facts["call"]], run.steps[event.step - 1]
     tool, status = call.listed_tool, event.facts["status"]
     if not call.ran and tool not in tool_names(step.manifest):  # format 1 kept any name as a fact
@@ -214,7 +215,7 @@ def _of_result(run: RunState, event: Event) -> Iterator[_Count]:
         yield _timed("step", "", "", seconds_of(step))
 
 
-def _seconds(event: Event) -> float | None:
+def _seconds(event: BaseEvent) -> float | None:
     return event.facts["duration_ms"] / 1000 if "duration_ms" in event.facts else None
 
 

@@ -5,11 +5,12 @@ import re
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from tellwhy.errors import JournalError, RunDamaged, RunHeld, UsageError
 from tellwhy.events.blanks import blanked
-from tellwhy.events.event import TOMBSTONES, VERSION, Event, Kind
+from tellwhy.events.event import KINDS, VERSION, BaseEvent
+from tellwhy.events.kinds import TOMBSTONES
 from tellwhy.events.state import RunState
 from tellwhy.storage import leases
 from tellwhy.storage.append import (
@@ -119,7 +120,7 @@ class Store(RunQueries):
     def intact(self, run_id: str) -> list[Row]:
         """Nothing is built on a record that was tampered with, or that we do not understand."""
         rows = self.undamaged(run_id)
-        if any(row.kind not in get_args(Kind) or row.version > VERSION for row in rows):
+        if any(row.kind not in KINDS or row.version > VERSION for row in rows):
             raise JournalError(f"Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.")
         for row in (row for row in rows if row.kind in TOMBSTONES):
             raise UsageError(
@@ -151,7 +152,7 @@ class Store(RunQueries):
             run = RunState.fold(decode_rows(rows))
         return self.completed(run)
 
-    def choice(self, situation: str, since: str) -> Event | None:
+    def choice(self, situation: str, since: str) -> BaseEvent | None:
         """What a model last chose for a workflow in this situation, unless that run is damaged."""
         places = self.last_choice(situation, since)
         rows = next(skipping_damaged(self.undamaged, places), ())

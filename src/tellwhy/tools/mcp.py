@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from tellwhy.errors import ToolError, UsageError
-from tellwhy.events.model_protocol import Effect
+from tellwhy.events.kinds import Effect
 from tellwhy.text.display import suggest
 from tellwhy.text.json_text import Json
 from tellwhy.tools.tool import Tool

@@ -6,7 +6,8 @@ from typing import Any, TypedDict, Unpack, get_args, overload
 
 from tellwhy.errors import UsageError
 from tellwhy.events.explanation import WHY
-from tellwhy.events.model_protocol import Effect, ToolSpec
+from tellwhy.events.kinds import Effect
+from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.text.json_text import Json
 from tellwhy.tools.coercion import coerce, plain_types
 from tellwhy.tools.signature import Parameters, SchemaParameters, Signature, check_reconcile

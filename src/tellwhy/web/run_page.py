@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from tellwhy.events.event import Event
+from tellwhy.events.event import BaseEvent
 from tellwhy.events.state import RunState
 from tellwhy.explain.drift import working_history
 from tellwhy.explain.report import run_report
@@ -29,7 +29,7 @@ def run_page(run: RunState, **context: Any) -> str:
     return render("run", run=run_report(run), story=RunPage(run), **context)
 
 
-def offline_page(run: RunState, events: Sequence[Event]) -> str:
+def offline_page(run: RunState, events: Sequence[BaseEvent]) -> str:
     """The prompts are inside it. Once they would be too much, a step has only what it added."""
     sent, room = {}, _PROMPTS_IN_A_FILE
     for event, request in requests(events):

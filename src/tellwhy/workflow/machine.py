@@ -7,10 +7,11 @@ from typing import Any
 
 from tellwhy.cel.parser import ConditionError, sentence
 from tellwhy.errors import ModelError
-from tellwhy.events.event import content_in_body, without_empty
+from tellwhy.events.causes import Cause
+from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import Decision
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
-from tellwhy.findings.repetition import IN_A_LOOP
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.subagents import QUESTION
 from tellwhy.runtime.environment import Environment
@@ -133,9 +134,12 @@ class Machine:
         self._taken_in = 0  # steps
         self._choices = 0
 
-    async def decide(self, number: int) -> tuple[Json, Json]:
-        """A decision's facts and body: one call, or the answer."""
-        return content_in_body(*await self._decide(number), ())
+    async def decide(self, number: int) -> Decision:
+        """Decide on one call, or on the answer."""
+        facts, body = await self._decide(number)
+        if "situation" in facts:  # a digest of what was said, so it is content
+            body["situation"] = facts.pop("situation")
+        return Decision.of(facts, body)
 
     async def _decide(self, number: int) -> tuple[Json, Json]:
         steps = self._run.steps
@@ -147,7 +151,7 @@ class Machine:
         if not last:
             return self._entering(Move(self._chart.start, "start", "It is the start."), number)
         if not (state := self._chart.states.get(last.facts["state"])):
-            raise Stop(f"The workflow no longer has the state {last.facts['state']}.")
+            raise Stop(Cause("state_removed", state=last.state))
         if last.facts["via"] == "person":
             move = await self._as_told(state, number)
         elif failed := self._tally.failed:
@@ -252,7 +256,7 @@ class Machine:
         guard, why = stuck
         # An escape that only leads back to the same place is no way out.
         if not chart.escape or tally.escapes or move.to == chart.escape:
-            raise Stop(f"{IN_A_LOOP}: {why}.")
+            raise Stop(Cause("loop", description=why))
         facts = {k: v for k, v in move.facts.items() if "confidence" not in k and k != "situation"}
         return Move(chart.escape, "escape", f"It was stuck: {why}.", facts | {"guard": guard})
 

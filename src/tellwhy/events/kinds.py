@@ -1,0 +1,450 @@
+"""Every kind of event, with its fields.
+
+Masking, erasing, the read-only view, recordings for tests, PostgreSQL's casts and the table in
+docs/journal.md all follow from these declarations. A kind's name and keys never change.
+"""
+
+from collections.abc import Collection
+from typing import Any, Literal, Self
+
+from tellwhy.events.event import KINDS, BaseEvent, Name, content, fact
+from tellwhy.text.json_text import Json
+
+Status = Literal["queued", "running", "waiting", "done", "failed", "stopped", "cancelled"]
+CallStatus = Literal[
+    "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
+]
+Effect = Literal["read", "idempotent", "write"]
+Verdict = Literal["allow", "ask", "block"]
+Answer = Literal["approved", "denied", "replied", "happened", "not_happened"]
+
+OPEN = ("queued", "running", "waiting")
+UNKNOWN_TOOL = "(unknown)"  # stands in the facts for a name that a model made up
+
+# The keys of an explanation, a call or a message under which something said may stand.
+_REASONS = ("reason", "understanding", "plan")
+_IN_CALLS = ("arguments", "why", "problem", "repairs", *_REASONS)
+_IN_MESSAGES = ("text", "value", "summary", *_IN_CALLS)
+
+
+# What several kinds share
+
+
+class Timed(BaseEvent):
+    untimed: bool = fact("it holds the time of its import", default=False)
+
+
+class Annotation(BaseEvent):
+    is_replayed = False
+
+    @property
+    def is_annotation(self) -> bool:
+        return True
+
+
+class Signed(BaseEvent):
+    by: str | None = content(default=None, masked=False, erased="somebody")
+    note: str | None = content(default=None)
+
+
+class Spending(BaseEvent):
+    model: Name | None = fact(default=None)
+    duration_ms: float | None = fact(default=None, sql="numeric", replayed=False)
+    input_tokens: int | None = fact(default=None, sql="numeric")
+    output_tokens: int | None = fact(default=None, sql="numeric")
+    cost: float | None = fact(default=None, sql="numeric")
+
+
+class NamesTool(BaseEvent):
+    tool: Name | None = fact(default=None)
+    made_up_tool: str | None = content("if made up", default=None, key="tool", masked=False)
+
+    @property
+    def tool_as_said(self) -> str | None:
+        return self.made_up_tool or self.tool
+
+    def among(self, tools: Collection[str]) -> Self:
+        """Move its tool's name to the body unless it is one of these."""
+        if self.tool is None or self.tool in tools:
+            return self
+        body = self.body | {"tool": self.tool_as_said}
+        return self.replace(self.facts | {"tool": UNKNOWN_TOOL}, body)
+
+
+# A run's course
+
+
+class StatusChange(Timed):
+    status: Status = fact(default="running")
+
+
+class Launch(StatusChange):
+    instructions_version: Name | None = fact("a version", default=None, key="instructions")
+    policy_version: Name | None = fact("a version", default=None, key="policy")
+    process: Name | None = fact(default=None, replayed=False)
+    follows: Name | None = fact("the failure that it comes after", default=None)
+    launch: Json = content("how to load its agent", default={}, masked=False, replayed=False)
+
+
+class RunStarted(Launch, kind="run_started"):
+    """A run began, or was queued."""
+
+    agent: Name = fact()
+    parent_id: Name | None = fact(default=None)
+    parent_step: int | None = fact(default=None, sql="numeric")
+    is_prompt: bool = fact("it is a workflow's prompt", default=False, key="prompt")
+    conversation_key: Name | None = fact("a random key", default=None, key="conversation")
+    turn: int | None = fact(default=None, sql="numeric")
+    imported: Name | None = fact("its format", default=None)
+    imported_at: Name | None = fact(default=None)
+    prompt: str = content(erased="")
+    manifest: Json = content(masked=("instructions",), erased={})
+    input: Any = content(default=None, keep_empty=True)
+    user: Json = content(default={})
+    scope: str | None = content(default=None)
+    conversation: str | None = content(default=None)
+    history: Json = content(default={}, masked=_IN_MESSAGES)
+    earlier_calls: list[str] = content(default=[], masked=False)
+    fork: Json = content(default={}, masked=("instructions", "arguments", "value"))
+    origin: str | None = content(default=None)
+    external_id: str | None = content(default=None)
+    earlier: list[Json] = content("imported messages before it", default=[])
+    prompt_comes_later: bool = content(default=False)
+
+
+class RunResumed(Launch, kind="resumed"):
+    """A process took the run up again."""
+
+    crashes: int = fact("of its workers in a row", default=0)
+    manifest: Json | None = content("if changed", default=None, masked=("instructions",))
+    accepted_changes: list[str] = content(default=[], masked=False)
+
+
+class RunQueued(StatusChange, kind="queued"):
+    """Its worker handed the run over."""
+
+
+class Halt(StatusChange):
+    cause_code: Name | None = fact(default=None)
+    finding_kinds: list[Name] = fact(default=[], key="findings", replayed=False)
+    cause: str | None = content(default=None)
+    cause_params: Json = content(default={})
+    findings: list[Json] = content(default=[], numbers=("step",), replayed=False)
+
+
+class RunWaiting(Halt, kind="waiting"):
+    """The run waits for a person."""
+
+    call: Name = fact()
+
+
+class RunEnded(Halt, Signed, kind="run_ended"):
+    """The run ended, with an answer or a cause."""
+
+    used: list[Name] = fact("the children whose output was", default=[])
+    by: str | None = content(default=None, masked=False)
+    answer: Any = content(default=None, keep_empty=True)
+    sources: Json = content(default={}, masked=False, replayed=False)
+
+
+class WebhookSent(BaseEvent, kind="announced"):
+    """A webhook was told of a wait."""
+
+    is_replayed = False
+    host: Name = fact()
+    delivered: bool = fact()
+    error: str | None = content(default=None)
+
+
+# Asking a model
+
+
+class Attempt(Timed):
+    purpose: Literal["summary", "cause", "reflection"] | None = fact(
+        "if it decides no step", default=None
+    )
+
+    @property
+    def is_annotation(self) -> bool:
+        return self.purpose in ("cause", "reflection")
+
+
+class RequestSent(Attempt, kind="request"):
+    """A request, as its difference from `base` or else from that model's last."""
+
+    is_replayed, quotes_context, needs_body = False, True, True
+    model: Name = fact()
+    base: int | None = fact("a seq", default=None)
+    # A request is made of earlier events, which are masked already.
+    set: Json = content(default={}, masked=False)
+    extend: Json = content(default={}, masked=False)
+    splice: list[Any] = content("each `[path, start, end, new]`", default=[], masked=False)
+    drop: list[str] = content(default=[], masked=False)
+
+
+class RequestFailed(Attempt, Spending, kind="request_failed"):
+    """A request got no reply."""
+
+    retry_in: float | None = fact(default=None)
+    error: str = content(erased="")
+
+
+class ModelReply(Timed, Spending):
+    action: Name = fact()
+    finish: Literal["stop", "length", "paused", "refused"] | None = fact(default=None)
+    confidence: float | None = fact(default=None, sql="numeric")
+    confidence_method: Name | None = fact(default=None)
+    other_confidence: dict[Name, float] = fact("by method", default={})
+    explain_tokens: int | None = fact(default=None, sql="numeric")
+    context_window: int | None = fact(default=None)
+    made_up_action: str | None = content("if made up", default=None, key="action", masked=False)
+    text: str = content(default="")
+    calls: list[Json] = content(default=[], masked=_IN_CALLS)
+    explanation: Json = content(default={}, masked=_REASONS)
+    repairs: list[str] = content(default=[])
+    opaque: Json | None = content(default=None, masked=False, replayed=False)
+    raw: Any = content(default=None, replayed=False)
+
+    @property
+    def action_as_said(self) -> str:
+        return self.made_up_action or self.action
+
+    def among(self, tools: Collection[str]) -> Self:
+        """Move its action to the body unless it calls only these tools."""
+        called = [call["tool"] for call in self.calls]
+        if all(name in tools for name in called):
+            return self
+        listed = ", ".join(name if name in tools else UNKNOWN_TOOL for name in called)
+        return self.replace(
+            self.facts | {"action": listed}, self.body | {"action": ", ".join(called)}
+        )
+
+
+class Decision(ModelReply, kind="decision"):
+    """A model or a workflow decided a step."""
+
+    voters: int | None = fact(default=None)
+    withheld: bool = fact("its import lacks content", default=False)
+    inherited: bool = fact("by a fork", default=False)
+    state: Name | None = fact("of a workflow, as are those that follow", default=None)
+    via: Name | None = fact(default=None)
+    chose: Name | None = fact(default=None)
+    cached_from: Name | None = fact(default=None)
+    error_kind: Name | None = fact(default=None, key="error")
+    waited: float | None = fact(default=None)
+    guard: Name | None = fact(default=None)
+    answer: Any = content("of a workflow", default=None, keep_empty=True)
+    situation: str | None = content("a digest for its cache", default=None, masked=False)
+
+    @property
+    def has_answer(self) -> bool:
+        return "answer" in self.body
+
+    def among(self, tools: Collection[str]) -> Self:
+        return self if self.state else super().among(tools)  # a workflow's file names its tools
+
+
+class Vote(ModelReply, kind="vote"):
+    """A reply that was not taken as the decision."""
+
+    is_replayed = False
+    agrees: bool = fact()
+
+
+class NoticeSent(BaseEvent, kind="notice"):
+    """The runtime told the model to correct itself."""
+
+    about: Literal["answer", "claim", "loop"] = fact()
+    text: str = content(erased="")
+
+
+class MessageAdded(Timed, kind="message"):
+    """A later message of an imported conversation, or an approver's note that a fork inherited."""
+
+    role: Name = fact()
+    text: str = content(erased="")
+
+
+class MemoriesRecalled(NamesTool, kind="recall"):
+    """Long-term memory was searched."""
+
+    hits: int = fact(default=0)
+    duration_ms: float | None = fact(default=None, sql="numeric", replayed=False)
+    inherited: bool = fact(default=False)
+    query: str = content(erased="")
+    memories: list[Json] = content(masked=("text", "why"), erased=[], numbers=("score",))
+
+
+class ContextCut(Spending, kind="cut"):
+    """A long result was clipped, or the history was compacted."""
+
+    quotes_context, needs_body = True, True
+    call: Name | None = fact("whose result it is", default=None)
+    result: Name | None = fact(default=None)
+    kept: int = fact("characters", default=0)
+    length: int = fact(default=0, key="of")
+    kept_from: int = fact("a message of the history", default=0)
+    left_out: int = fact(default=0)
+    tokens: int = fact(default=0)
+    budget: int = fact(default=0)
+    inherited: bool = fact(default=False)
+    text: str = content("as the model was told", default="")
+    summary: str | None = content(default=None)
+    lost_constraints: list[str] = content(default=[])
+    error: str | None = content(default=None)
+
+
+# Calling a tool
+
+
+class CallChecked(Timed, NamesTool, kind="call"):
+    """A call was judged, and starts if it may. All but its first check have `recheck`."""
+
+    call: Name = fact()
+    effect: Effect | None = fact(default=None)
+    verdict: Verdict | None = fact(default=None)
+    rule: Name | None = fact(default=None)
+    undecided: bool = fact(default=False)
+    recheck: bool = fact(default=False)
+    started: bool = fact(default=False, sql="boolean")
+    stubbed: bool = fact(default=False, sql="boolean")
+    inherited: bool = fact(default=False)
+    child: Name | None = fact("its sub-agent's run", default=None)
+    question: bool = fact("it asks a person", default=False)
+    expires_in: float | None = fact(default=None)
+    would_be: Verdict | None = fact(default=None)
+    would_rule: Name | None = fact(default=None)
+    arguments: Json = content(default={}, keep_empty=True)
+    judged: Json | None = content("as the function takes them, if that differs", default=None)
+    sources: Json = content(default={}, masked=False, replayed=False)
+    repairs: list[str] = content(default=[])
+    reason: str | None = content(default=None, erased="")
+    would_reason: str | None = content(default=None)
+
+    @property
+    def has_arguments(self) -> bool:
+        """Whether they are on record: an import may lack them."""
+        return "arguments" in self.body
+
+
+class CallRetried(BaseEvent, kind="retry"):
+    """A tool failed, and is tried again."""
+
+    is_replayed = False
+    call: Name = fact()
+    retry_in: float = fact()
+    error: str = content(erased="")
+
+
+class CallResult(Timed, kind="result"):
+    """What came of a call."""
+
+    call: Name = fact()
+    status: CallStatus = fact()
+    duration_ms: float | None = fact(default=None, sql="numeric", replayed=False)
+    fallback: Name | None = fact("the tool that stands in", default=None)
+    again: bool = fact("it is to be made again", default=False)
+    unsure: bool = fact("it may have had its effect", default=False)
+    inferred: bool = fact(default=False)
+    stubbed: bool = fact(default=False, sql="boolean")
+    replaced: bool = fact(default=False)
+    value: Any = content(default=None, keep_empty=True)
+    traceback: str | None = content(default=None, replayed=False)
+
+    @property
+    def has_value(self) -> bool:
+        """Whether it is on record: an import may lack it."""
+        return "value" in self.body
+
+
+class AnswerGiven(Signed, kind="answer"):
+    """A person approved, denied, resolved or replied to a call."""
+
+    call: Name = fact()
+    tool: Name = fact()
+    to: int = fact("the seq of the question", sql="bigint")
+    answer: Answer = fact()
+
+
+# About a run, afterwards
+
+
+class Feedback(Annotation, Signed, kind="feedback"):
+    """A person judged the run or a step."""
+
+    good: bool = fact(sql="boolean")
+
+
+class CauseTested(Annotation, Spending, kind="cause"):
+    """A step's context was tested for what decided it."""
+
+    quotes_context, needs_body = True, True
+    method: Name = fact()
+    parts: int = fact()
+    requests: int = fact()
+    control: float = fact()
+    outcome: Literal["complete", "out_of_budget", "unrepeated"] = fact()
+    agrees: bool | None = fact(default=None)
+    causes: list[Json] = content()
+
+
+class Reflection(Annotation, Spending, kind="reflection"):
+    """A report on the run. The body is the whole report."""
+
+    quotes_context, needs_body = True, True
+    outcome: Name | None = fact(default=None)
+    goal_score: float | None = fact(default=None, sql="numeric")
+    efficiency_score: float | None = fact(default=None, sql="numeric")
+    root_step: int | None = fact(default=None, sql="numeric")
+    component: Name | None = fact(default=None)
+    issues: list[Json] = content()
+    root_cause: Json | None = content()
+
+    @property
+    def report(self) -> Json:
+        return self.body
+
+
+class Correction(Annotation, Signed, kind="correction"):
+    """A person named the run's true root cause."""
+
+    needs_body = True
+    component: Name = fact()
+    outcome: Name | None = fact(default=None)
+
+
+class MemoriesSaved(Annotation, kind="remembered"):
+    """The run wrote long-term memories."""
+
+    memories: list[dict[Name, Name]] = fact("ids and kinds")
+
+
+class Tombstone(Annotation, Signed):
+    through: int | None = fact("the seq up to which bodies are gone", default=None)
+    events: list[int] = fact("or these", default=[])
+    replaces: list[int] = fact("earlier tombstones", default=[])
+
+
+class Erased(Tombstone, kind="erased"):
+    """Content was erased."""
+
+
+class Pruned(Tombstone, kind="pruned"):
+    """Content was dropped for its age."""
+
+
+class TextPiece(BaseEvent):
+    """A piece of a reply as it is written. It is only streamed: the decision keeps the whole."""
+
+    kind = "text"
+    text: str = content()
+
+
+TOMBSTONES = (Erased.kind, Pruned.kind)
+
+
+def decode(kind: str, facts: Json, body: Json) -> BaseEvent:
+    """Make an event from its stored form. A later release's kind has no fields here."""
+    event = KINDS.get(kind, BaseEvent).of(facts, body)
+    event.kind = kind
+    return event
