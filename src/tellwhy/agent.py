@@ -206,7 +206,7 @@ class Agent:
         """Test what in its context decided a step, in at most `budget` requests. No tool runs."""
         from tellwhy.diagnosis.cause import CauseTest, decider
 
-        record = self._runner.store.record(run_id)
+        record = self._runner.store.load_whole(run_id)
         inquiry = CauseTest(
             record, step, decider(record, step, self._runner.config.all_models), budget
         )
@@ -216,7 +216,7 @@ class Agent:
         """The first difference between a run and this agent in its place. It is all offline."""
         from tellwhy.replay.offline_replay import Replay
 
-        record = self._runner.store.record(self._runner.store.root(run_id))
+        record = self._runner.store.load_whole(self._runner.store.root(run_id))
         playback = Replay(record, self._runner.config_for(record), ignore_prompt=ignore_prompt)
         return self._runner.finish(playback.play())
 

@@ -43,7 +43,7 @@ class Journal:
 
     def run(self, run_id: str) -> Run:
         """By its id, the start of one, or "last". A typed answer comes as plain JSON."""
-        return Run(self._store.checked(self._store.find(run_id)))
+        return Run(self._store.load(self._store.find(run_id)))
 
     def approvals(self) -> list[Approval]:
         """What runs are waiting for, oldest first. A damaged run is left out, with a warning."""
@@ -97,11 +97,11 @@ class Journal:
         """Each kind of confidence against the feedback, and the `min_confidence` for that rate."""
         if not 0 < error_rate < 1:
             raise UsageError(f"The error rate is a share such as 0.05, not {error_rate!r}.")
-        return calibrate(map(self._store.checked, self._store.judged(agent)), error_rate)
+        return calibrate(map(self._store.load, self._store.judged(agent)), error_rate)
 
     def diff(self, first: str, second: str) -> Json:
         """Two runs' steps in pairs, with their differences and where they part."""
-        return compare(self._store.record(first), self._store.record(second))
+        return compare(self._store.load_whole(first), self._store.load_whole(second))
 
     def backtest(
         self,
@@ -112,14 +112,14 @@ class Journal:
     ) -> list[Json]:
         """The past calls on which this policy file gives another verdict."""
         test, ids = self._backtest(policy, since, agent)
-        return [change for id in ids for change in test.changes(self._store.checked(id))]
+        return [change for id in ids for change in test.changes(self._store.load(id))]
 
     def reflect(self, run_id: str, *, model: "Models | None" = None) -> Json:
         """Report on a run from its record, and record that. A `model` adds its review."""
         from tellwhy.diagnosis.reflect import reflect
         from tellwhy.models.names import resolve
 
-        run = self._store.record(run_id)
+        run = self._store.load_whole(run_id)
         return self._learnt(
             BackgroundTask(reflect(self._store, run, resolve(model) if model else [])).result()
         )
@@ -137,17 +137,17 @@ class Journal:
         """Name a run's true root cause. The report becomes an example for later ones."""
         from tellwhy.diagnosis.reflect import correct
 
-        run = self._store.record(run_id)
+        run = self._store.load_whole(run_id)
         return self._learnt(correct(self._store, run, step, because, component, outcome, by))
 
     def working_memory(self, run_id: str) -> Json:
         """A run's goal, constraints, steps and plan, and their history over its conversation."""
         from tellwhy.explain.drift import working_history
 
-        run = self._store.record(run_id)
+        run = self._store.load_whole(run_id)
         name = run.start.facts.get("conversation")
         ids = self._store.conversation(name)[::-1] if name else [run.id]
-        return working_history([*map(self._store.checked, ids[: ids.index(run.id)]), run])
+        return working_history([*map(self._store.load, ids[: ids.index(run.id)]), run])
 
     def receipt(self) -> Json:
         """Keep this where the journal's writers cannot change it, for `verify`."""
@@ -239,7 +239,7 @@ class Journal:
         return f"Journal({str(self._store.location)!r})"
 
     def _approvals(self, damaged: list[str] | None) -> list[Approval]:
-        runs = skipping_damaged(self._store.checked, self._store.needing_a_person(), damaged)
+        runs = skipping_damaged(self._store.load, self._store.needing_a_person(), damaged)
         # A parent waits for what its child does.
         once = {one.id: one for one in map(pending_unmasked, runs) if one}
         return sorted(once.values(), key=lambda approval: approval.asked_at)
@@ -247,11 +247,11 @@ class Journal:
     def _learnt(self, report: Json) -> Json:
         from tellwhy.runtime.save_memories import remember
 
-        remember(self._store, self._store.checked(report["run_id"]))
+        remember(self._store, self._store.load(report["run_id"]))
         return report
 
     def _chosen(self, names: Iterable[str]) -> list[str]:
-        runs = (self._store.checked(self._store.find(name)) for name in names)
+        runs = (self._store.load(self._store.find(name)) for name in names)
         return [*dict.fromkeys(one.id for run in runs for one in run.team())] or self._store.ids()
 
     def _backtest(
@@ -267,7 +267,7 @@ class Journal:
     def _check(self, run_id: str, below: float | None) -> list[Finding]:
         if below is not None and not 0 <= below <= 1:
             raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
-        return findings(self._store.checked(run_id), below=below)
+        return findings(self._store.load(run_id), below=below)
 
 
 def _signature(by: str, note: str) -> Json:

@@ -99,7 +99,7 @@ class Runner:
             except (Duplicate, RunHeld):
                 if not self.store.has(recorder.state.id):  # else another was just quicker
                     raise
-        first, again = self.store.checked(recorder.state.id), recorder.state.start.body
+        first, again = self.store.load(recorder.state.id), recorder.state.start.body
         asked = first.start.body["manifest"]  # unless its request was erased or pruned
         if asked and any(first.start.body.get(k) != again.get(k) for k in _REQUEST):
             raise UsageError(f"The key {key!r} was used for another request, in run {first.id}.")
@@ -142,7 +142,7 @@ class Runner:
     def reply(self, name: str, text: str | None, by: str) -> None:
         agent_locator.stop_if_loading()
         if text is not None:
-            run = self.store.record(self.store.root(name))
+            run = self.store.load_whole(self.store.root(name))
             resume.check_owner(run, self.config)
             approvals.reply(self.store, resume.question_of(run), text, by or login())
 
@@ -205,13 +205,13 @@ class Runner:
         run_writes: bool,
     ) -> forks.Fork:
         agent_locator.stop_if_loading()
-        record = self.store.record(name)
+        record = self.store.load_whole(name)
         self.config_for(record)
         return forks.fork(record, step, result, call, instructions, run_writes=run_writes)
 
     def plan_rerun(self, name: str, step: int, call: int | str | None, writes: bool) -> forks.Fork:
         agent_locator.stop_if_loading()
-        record = self.store.record(name)
+        record = self.store.load_whole(name)
         return forks.alone(record, step, call, self.config_for(record), run_write=writes)
 
     def config_for(self, run: RunState) -> AgentConfig:

@@ -75,7 +75,7 @@ def standing(run):
     # The tallies of a model's tokens and cost do include what a test or a review has spent.
     tables = ("runs", "decisions", "tool_calls", "tallies WHERE measure NOT IN ('tokens', 'cost')")
     summary = sql("SELECT status, active_at, steps, failures, seconds, tokens, cost FROM summaries")
-    state = Journal()._store.checked(run.id)
+    state = Journal()._store.load(run.id)
     folded = (state.status, state.resumable, state.seconds_worked, state.steps, state.messages)
     return [sql(f"SELECT * FROM {table}") for table in tables], summary, folded
 
@@ -102,7 +102,7 @@ def test_a_summarisers_failed_attempts_are_recorded_and_are_not_the_steps(provid
     events = events_of(run.id)
     assert [request for _, request in side_requests(events)] == provider.requests
     assert purposes(run, "request_failed") == ["summary"]
-    assert not any(step.failures for step in Journal()._store.checked(run.id).steps)
+    assert not any(step.failures for step in Journal()._store.load(run.id).steps)
     assert "request_failed" not in fixture_of(events)
 
 

@@ -124,7 +124,7 @@ def test_a_frozen_worker_that_wakes_after_a_takeover_does_nothing(fleet):
 
 
 def test_a_process_that_stood_still_after_its_intent_does_not_start_the_tool(monkeypatch):
-    proceed, paid = recorder.Recorder.proceed, []
+    proceed, paid = recorder.Recorder.checkpoint, []
 
     async def stand_still(self, *, durable=False):
         await proceed(self, durable=durable)
@@ -135,7 +135,7 @@ def test_a_process_that_stood_still_after_its_intent_does_not_start_the_tool(mon
     def pay() -> None:
         paid.append(1)
 
-    monkeypatch.setattr(recorder.Recorder, "proceed", stand_still)
+    monkeypatch.setattr(recorder.Recorder, "checkpoint", stand_still)
     with pytest.raises(TellwhyError, match="taken over"):
         scripted(call("pay"), "Paid.", tools=[pay]).run("Go")
     assert not paid

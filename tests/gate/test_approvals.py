@@ -28,7 +28,7 @@ LARGE = call("refund", order_id="A-100", amount=900)
 
 def later(monkeypatch, **span):
     moment = datetime.now(UTC) + timedelta(**span)
-    monkeypatch.setattr(pending, "stamp", lambda given=None: timestamp(given or moment))
+    monkeypatch.setattr(pending, "timestamp", lambda given=None: timestamp(given or moment))
 
 
 def at_once(*commands):

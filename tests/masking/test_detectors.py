@@ -304,7 +304,7 @@ def test_a_password_reaches_its_approved_call_and_then_leaves_the_vault(database
 
 
 def test_a_passwords_placeholder_cannot_be_worked_out_from_a_guess():
-    code = "from tellwhy.masking.masker import *; print(Masker({}).hide('PASSWORD=plum-42-tart'))"
+    code = "from tellwhy.masking.masker import *; print(Masker({}).mask('PASSWORD=plum-42-tart'))"
 
     first, second = (subprocess.check_output([sys.executable, "-c", code]) for _ in range(2))
 

@@ -196,15 +196,15 @@ def test_no_api_key_reaches_the_journal_even_unmasked(provider, tmp_path):
 
 
 def test_two_values_whose_digests_begin_alike_get_two_placeholders():
-    veil, both = Masker({}), "u48536@example.com and u62967@example.com"
-    veil.mask({}, b"")
+    masker, both = Masker({}), "u48536@example.com and u62967@example.com"
+    masker.enable({}, b"")
 
-    assert unmasked(veil.hide(both), veil.originals) == both
+    assert unmasked(masker.mask(both), masker.originals) == both
 
 
 def test_many_values_of_ones_own_are_hidden_wherever_they_come_again():
-    veil, numbers = Masker({}), [f"B{n}" for n in range(30_000, 60_000)]
-    veil.mask({"BADGE": r"(?<=badge )B\d+"}, b"secret")
-    veil.hide([f"badge {number}" for number in numbers])
+    masker, numbers = Masker({}), [f"B{n}" for n in range(30_000, 60_000)]
+    masker.mask({"BADGE": r"(?<=badge )B\d+"}, b"secret")
+    masker.mask([f"badge {number}" for number in numbers])
 
-    assert veil.hide(numbers) == [f"[{name}]" for name in veil.originals]
+    assert masker.mask(numbers) == [f"[{name}]" for name in masker.originals]

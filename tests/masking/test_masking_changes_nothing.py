@@ -127,12 +127,12 @@ def test_tools_the_policy_and_approvers_meet_the_same(values, steps, rules, answ
 
 @given(VALUES)
 def test_what_is_hidden_comes_back_exactly(value):
-    veil = Masker({})
-    veil.mask({}, b"secret")
+    masker = Masker({})
+    masker.enable({}, b"secret")
 
-    hidden = veil.hide(value)
+    hidden = masker.mask(value)
 
-    assert json.dumps(unmasked(hidden, veil.originals)) == json.dumps(value)
+    assert json.dumps(unmasked(hidden, masker.originals)) == json.dumps(value)
     assert not re.search(f"olive|{CARD}|{PHONE}", json.dumps(hidden))
 
 

@@ -11,7 +11,7 @@ from tellwhy.testing import call
 
 def source_of(value, prompt, schema=None):
     evidence = SourceTracer("Sign as Acme Support. The limit is 500.")
-    evidence.heard(prompt)
+    evidence.add_user_text(prompt)
     return evidence.trace({"x": value}, {"properties": {"x": schema or {}}})["x"]
 
 
@@ -65,7 +65,7 @@ def test_a_choice_comes_from_the_schema(schema):
 
 def test_a_result_is_named_by_step_tool_and_field():
     evidence = SourceTracer("")
-    evidence.received(
+    evidence.add_result(
         1, "lookup", {}, {"note": "80 were sold", "lines": [{"total": "80.00"}]}, ok=True
     )
     assert evidence.trace({"refunds": [{"amount": 80}]}, {}) == {
@@ -107,8 +107,8 @@ ORDER = {"items": [{"price": 10.1}, {"price": 20.2}, {"price": 5}], "shipping": 
 )
 def test_an_amount_may_be_worked_out_from_earlier_ones(amount, formula):
     evidence = SourceTracer("")
-    evidence.heard("退三件，或者退 50%" if formula and "×" in formula else "Refund it")
-    evidence.received(1, "lookup", {}, ORDER, ok=True)
+    evidence.add_user_text("退三件，或者退 50%" if formula and "×" in formula else "Refund it")
+    evidence.add_result(1, "lookup", {}, ORDER, ok=True)
 
     source = evidence.trace({"amount": amount}, {})["amount"]
 
@@ -130,7 +130,7 @@ def test_an_identifier_may_be_spaced_or_shortened(value, prompt):
 def test_a_value_from_long_ago_is_still_found():
     evidence = SourceTracer("")
     for step in range(1, 200):
-        evidence.received(step, "list", {}, {f"K-{step}": {"note": f"n{step}"}}, ok=True)
+        evidence.add_result(step, "list", {}, {f"K-{step}": {"note": f"n{step}"}}, ok=True)
 
     assert [evidence.trace({"x": x}, {})["x"].step for x in ("K-3", "n190", "K-200")] == [
         3,

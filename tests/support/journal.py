@@ -29,7 +29,7 @@ def column(query, *parameters):
 
 
 def events_of(run_id):
-    return decode_rows(Journal()._store.undamaged(run_id))
+    return decode_rows(Journal()._store.verified_rows(run_id))
 
 
 def errors():

@@ -49,7 +49,7 @@ def cause(
     from tellwhy.diagnosis.cause import CauseTest, decided_step
 
     journal = Journal(db)
-    record = journal._store.record(run)
+    record = journal._store.load_whole(run)
     chosen = decided_step(record, step)
     inquiry = CauseTest(record, step, _decider(journal, record, step, model, target), budget)
     estimate = inquiry.estimate()

@@ -60,8 +60,8 @@ def why(
     if (html or out) and (sent or as_json or step is not None):
         raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
     store = Store(locate(db))
-    events = decode_rows(store.undamaged(store.find(run)))
-    state = store.completed(RunState.fold(events))
+    events = decode_rows(store.verified_rows(store.find(run)))
+    state = store.attach_outside(RunState.fold(events))
     if html or out:
         _write_page(state, events, out)
         return

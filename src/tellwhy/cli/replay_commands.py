@@ -80,7 +80,7 @@ def replay(
     at the first difference.
     """
     journal = Journal(db)
-    record = journal._store.record(journal._store.root(run))
+    record = journal._store.load_whole(journal._store.root(run))
     found = agent_of(journal, record, target).replay(record.id, ignore_prompt=ignore_prompt)
     if as_json:
         show_json({"id": record.id, "same": not found, "difference": found})
@@ -126,7 +126,7 @@ def fork(
     from tellwhy.replay import forks
 
     journal = Journal(db)
-    record = journal._store.record(run)
+    record = journal._store.load_whole(run)
     record.step(step)
     value = forks.UNCHANGED if result is None else json_option(result, "--result")
     agent = agent_of(journal, record, target, model or record.launch.get("models"))
@@ -148,7 +148,7 @@ def rerun(
     It passes today's policy, and is recorded as a run of its own. No model is asked.
     """
     journal = Journal(db)
-    record = journal._store.record(run)
+    record = journal._store.load_whole(run)
     record.step(step)
     agent = agent_of(journal, record, target)
     with stdout_reserved():
@@ -195,9 +195,11 @@ def to_test(
     fixture = file.with_suffix(".json")
     for taken in (path for path in (file, fixture) if path.exists() and not force):
         raise UsageError(f"{taken} exists. Choose another name, or add --force.")
-    record = journal._store.record(run)
+    record = journal._store.load_whole(run)
     events = [
-        decode_row(row) for one in _with_children(record) for row in journal._store.intact(one.id)
+        decode_row(row)
+        for one in _with_children(record)
+        for row in journal._store.whole_rows(one.id)
     ]
     wrong = step or [at for at, good in record.judgements.items() if at and not good]
     agent = agent_of(journal, record, target)
@@ -295,7 +297,7 @@ def backtest(
         with progress_bar(
             "Judging", len(ids), wanted=not as_json or not sys.stdout.isatty()
         ) as tick:
-            for run in skipping_damaged(journal._store.checked, ids, damaged):
+            for run in skipping_damaged(journal._store.load, ids, damaged):
                 yield from test.changes(run)
                 tick(1)
 

@@ -51,7 +51,7 @@ async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
 
 def _corrected_runs(store: Store, run: RunState) -> list[RunState]:
     corrected = store.corrected(run.start.facts["agent"], _CONSIDERED)
-    states = skipping_damaged(store.checked, (other for other in corrected if other != run.id))
+    states = skipping_damaged(store.load, (other for other in corrected if other != run.id))
     return [other for other in states if not other.lost]  # an erased run teaches nothing
 
 
@@ -61,7 +61,7 @@ async def reflect_at_the_end(store: Store, run: RunState, models: Sequence[Model
         return run
     try:
         await reflect(store, run, models)
-        return await in_thread(lambda: store.checked(run.id))
+        return await in_thread(lambda: store.load(run.id))
     except Exception as error:
         log = logging.getLogger("tellwhy")
         log.warning("The reflection on run %s failed: %s", run.id, describe_error(error))

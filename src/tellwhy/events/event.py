@@ -111,9 +111,9 @@ class BaseEvent:
     body: Json
 
     def __init_subclass__(cls, kind: str = "") -> None:
-        cls.fields = dict(cls.fields)
-        for name, annotation in cls.__annotations__.items():
-            cls.fields[name] = _declared(cls, name, annotation)
+        own = {name: _declared(cls, name, type) for name, type in cls.__annotations__.items()}
+        inherited = (vars(base).get("fields", {}) for base in reversed(cls.__bases__))
+        cls.fields = {name: one for fields in (*inherited, own) for name, one in fields.items()}
         if kind:
             cls.kind, KINDS[kind] = kind, cls
 

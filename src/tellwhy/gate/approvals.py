@@ -99,7 +99,7 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
         except RunHeld:
             told = told or store.ask_to_cancel(run_id, request)
             if told and time.monotonic() > deadline:
-                return store.checked(run_id)
+                return store.load(run_id)
             time.sleep(0.05)
 
 
@@ -108,7 +108,7 @@ def judge(store: Store, run_id: str, step: int | None, good: bool, by: str, note
     if not isinstance(good, bool):
         raise UsageError(f"good is True or False, not {good!r}.")
     if step is not None:
-        store.checked(run_id).step(step)
+        store.load(run_id).step(step)
     said = without_empty(by=by, note=note)
     return add_annotation(store, run_id, step or 0, Feedback.of({"good": good}, said))
 
@@ -124,7 +124,7 @@ def _holding(store: Store, approval: str, by: str, note: str) -> Recorder:
     check_signature(by, note)
     run_id = _run_of(store, approval)
     # The holder may be answering the very same question.
-    return _patiently(store, run_id, lambda: _asked_about(store.checked(run_id), approval))
+    return _patiently(store, run_id, lambda: _asked_about(store.load(run_id), approval))
 
 
 def _patiently(store: Store, run_id: str, meanwhile: Callable[[], object]) -> Recorder:

@@ -23,9 +23,9 @@ from tellwhy.text.display import clip, describe_error, percent
 from tellwhy.text.json_text import Json, as_text, dumps, flatten
 from tellwhy.text.placeholders import PLACEHOLDER
 from tellwhy.tools.approved_values import as_approved, matched
-from tellwhy.tools.arguments import as_received, with_fresh_iterators
+from tellwhy.tools.arguments import with_fresh_iterators
 from tellwhy.tools.signature import InvalidArguments
-from tellwhy.tools.tool import Tool, bind
+from tellwhy.tools.tool import Tool, as_received, bind
 
 
 @dataclass(slots=True)
@@ -61,7 +61,7 @@ class Gate:
         self._governed = config.governed or any(one.config.governed for one in self._above)
         self._unmasked = partial(unmasked_in_team, self._state)
         gate = weakref.proxy(self)  # with no cycle, a run's memory is freed as soon as it ends
-        instructions = recorder.masker.hide(config.instructions)
+        instructions = recorder.masker.mask(config.instructions)
         self._evidence = self._clear = SourceTracer(instructions)
         self._evidence.other_names = recorder.masker.other_names
         self._evidences = [self._evidence]
@@ -70,9 +70,9 @@ class Gate:
             self._evidences.append(self._clear)
         for evidence in self._evidences:
             if config.plan:
-                evidence.told(recorder.masker.hide(config.plan.written["states"]))
-            evidence.carried(self._state.history, self._state.messages[: self._state.opening])
-            evidence.heard(self._state.start.body["prompt"])
+                evidence.add_instructions(recorder.masker.mask(config.plan.written["states"]))
+            evidence.add_history(self._state.history, self._state.messages[: self._state.opening])
+            evidence.add_user_text(self._state.start.body["prompt"])
         self._history = CallHistory(lambda value, tool: gate._returned(value, tool), self._unmasked)
         self._denied: list[tuple[str, Json]] = []
         self._prepared = 0  # steps whose memories and cuts are in the evidence
@@ -86,7 +86,7 @@ class Gate:
         for step in self._state.steps[self._prepared :]:
             for event in step.cuts + step.recalls:
                 for evidence in self._evidences:
-                    evidence.recalled(event)
+                    evidence.add_recall(event)
         self._prepared = len(self._state.steps)
         return self._evidence
 
@@ -171,7 +171,7 @@ class Gate:
         """
         if not (check := call.asked or call.intent):
             return None
-        self._recorder.masker.hide(as_received(tool, keywords))  # no vault holds a key among them
+        self._recorder.masker.mask(as_received(tool, keywords))  # no vault holds a key among them
         then = self._state.unmasked(check.body)
         if then["arguments"].keys() != arguments.keys():
             return None
@@ -238,7 +238,7 @@ class Gate:
     def _masked(self, value: Any) -> Any:
         """As the record has it. With no originals, nothing in this run was ever hidden."""
         masker = self._recorder.masker
-        return masker.hide(value) if masker.originals or masker.masks else value
+        return masker.mask(value) if masker.originals or masker.masks else value
 
     def _tool(self, call: Call) -> Tool | None:
         offered = self._config.all_tools if "instead_of" in call.decided else self._config.tools

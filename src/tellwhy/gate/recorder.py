@@ -73,9 +73,9 @@ class Recorder(EventWriter):
         """Raises `RunHeld`."""
         lease = store.claim(id)
         try:
-            rows = store.intact(id)
+            rows = store.whole_rows(id)
             past = [*map(hash_chain.decode_row, rows)]
-            state = store.completed(RunState.fold(past))
+            state = store.attach_outside(RunState.fold(past))
             recorder = cls(store, lease, state.originals)
             recorder.follow(state, rows[-1].hash)
             recorder.past = past
@@ -127,7 +127,7 @@ class Recorder(EventWriter):
 
     def mask_as(self, manifest: Json) -> None:
         if "mask" in manifest:
-            self.masker.mask(
+            self.masker.enable(
                 manifest["mask"]["patterns"], self.store.vault.secret if self.store else b""
             )
 
@@ -195,7 +195,7 @@ class Recorder(EventWriter):
         if abs(time.time() - self._sure_at) > _SURE_SECONDS:
             await self.save()
 
-    async def proceed(self, *, durable: bool = False) -> None:
+    async def checkpoint(self, *, durable: bool = False) -> None:
         """Commit before the next piece of work, which must not begin if a cancel has come."""
         await self.save(durable=durable)
         if self.lease.cancel:

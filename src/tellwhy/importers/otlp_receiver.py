@@ -40,7 +40,7 @@ class SpanReceiver:
         """What is wrong with each unreadable trace. A span that is sent twice counts once."""
         check_depth([[one.attributes, one.events] for one in spans], DEEPEST)
         masker, now = Masker({}), timestamp()
-        rows = [(one.trace, one.id, now, dumps(masker.hide(one))) for one in spans]
+        rows = [(one.trace, one.id, now, dumps(masker.mask(one))) for one in spans]
         with self._store.writing(create=True) as connection:
             insert = "INSERT INTO spans VALUES (?, ?, ?, 0, ?) ON CONFLICT DO NOTHING"
             connection.executemany(insert, rows)
@@ -96,7 +96,7 @@ class SpanReceiver:
 
     def _undoing(self, id: str) -> tuple[str, list[rollups.Tally]] | None:
         """A run on which somebody has since remarked stays, beside the fuller one."""
-        events = decode_rows(self._store.undamaged(id))
+        events = decode_rows(self._store.verified_rows(id))
         if not events or events[-1].is_annotation:  # another request may have replaced it
             return None
         counted = rollups.tallies(RunState.fold(events), events)

@@ -73,9 +73,9 @@ class _Writer(EventWriter):
         spoken = [t for t in turns if t.role == "assistant" and (t.text.strip() or t.uses)]
         self._last_word = next((t for t in reversed(spoken) if t.text.strip()), None)
         self._blind = asked.withheld or not spoken
-        self._evidence = SourceTracer(self.masker.hide(instructions))
+        self._evidence = SourceTracer(self.masker.mask(instructions))
         self._recall(transcript.earlier)
-        self._evidence.heard(self.masker.hide(asked.text) if opens else "")
+        self._evidence.add_user_text(self.masker.mask(asked.text) if opens else "")
         facts = without_empty(
             agent=_name(transcript.agent) or "imported",
             instructions=instructions and fingerprint(instructions),
@@ -105,9 +105,9 @@ class _Writer(EventWriter):
                 MessageAdded, len(state.steps), {"role": turn.role}, {"text": turn.text}, turn.time
             )
             if turn.role == "system":
-                self._evidence.told(self.masker.hide(turn.text))
+                self._evidence.add_instructions(self.masker.mask(turn.text))
             else:
-                self._evidence.heard(self.masker.hide(turn.text), len(state.steps) or None)
+                self._evidence.add_user_text(self.masker.mask(turn.text), len(state.steps) or None)
         elif turn.error is not None:
             error = {"error": turn.error or "The request failed."}
             self._add(RequestFailed, state.next_step, _measures(turn), error, turn.time)
@@ -131,9 +131,9 @@ class _Writer(EventWriter):
     def _recall(self, earlier: list[Turn]) -> None:
         for turn in earlier:
             if turn.role != "assistant":
-                self._evidence.heard(turn.text)
+                self._evidence.add_user_text(turn.text)
             for use in turn.uses:
-                self._evidence.received(
+                self._evidence.add_result(
                     0, use.tool, _arguments(use).get("arguments", {}), use.result, ok=False
                 )
 

@@ -61,12 +61,12 @@ class Masker:
         self._watching = False  # something is in there
         self._filed = 0  # of the originals, which others add to as well
 
-    def mask(self, own_patterns: Mapping[str, str], secret: bytes) -> None:
+    def enable(self, own_patterns: Mapping[str, str], secret: bytes) -> None:
         """From now on. The `secret` keeps a placeholder from being found by trying every number."""
         self.masks, self._secret = True, secret
         self._own = {kind: re.compile(pattern) for kind, pattern in own_patterns.items()}
 
-    def hide(self, value: Any) -> Any:
+    def mask(self, value: Any) -> Any:
         return self._thoroughly(lambda: self._hidden(value, self._spans))
 
     def mask_content(self, event: BaseEvent) -> Json:
@@ -90,7 +90,7 @@ class Masker:
 
     def originals_of(self, value: Any) -> dict[str, str]:
         """Return the originals of what is masked in `value`, or would be."""
-        names = PLACEHOLDER.findall(dumps(self.hide(value))) if self.originals else []
+        names = PLACEHOLDER.findall(dumps(self.mask(value))) if self.originals else []
         return {name: self.originals[name] for name in names if name in self.originals}
 
     def passwords_in(self, masked: Any) -> dict[str, str]:

@@ -40,7 +40,7 @@ class Exporter:
         """Send those that are intact, and return their ids."""
         sent: list[str] = []
         for at in range(0, len(ids), _BATCH):
-            if runs := [*skipping_damaged(self._store.checked, ids[at : at + _BATCH], damaged)]:
+            if runs := [*skipping_damaged(self._store.load, ids[at : at + _BATCH], damaged)]:
                 send(self._encode(runs))
                 sent += (run.id for run in runs)
         return sent
@@ -73,7 +73,7 @@ class Exporter:
     def _of(self, run: RunState) -> Iterator[str]:
         """A body is one text, since a tool's own fields would each become a field of the index."""
         agent = run.start.facts["agent"]
-        for row in self._store.undamaged(run.id):
+        for row in self._store.verified_rows(run.id):
             event = decode_row(row._replace(body=None))
             line = {"@timestamp": row.time, "id": f"{run.id}-{row.seq}", "run_id": run.id}
             place = {"agent": agent, "seq": row.seq, "step": row.step, "kind": row.kind}

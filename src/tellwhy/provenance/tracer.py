@@ -46,20 +46,20 @@ class SourceTracer:
         self._successes: dict[str, TextIndex] = defaultdict(TextIndex)
         self._schemas: dict[int, tuple[Json, bool]] = {}  # each, and whether it offers a value
         self._all: list[Document] = []
-        self.told(instructions)
+        self.add_instructions(instructions)
 
-    def told(self, text: str | Json) -> None:
+    def add_instructions(self, text: str | Json) -> None:
         """Instructions, or a workflow's own values."""
         if text:
             self._add(
                 self._instructions, self._document(Source("instructions", "instructions"), text)
             )
 
-    def heard(self, text: str, step: int | None = None) -> None:
+    def add_user_text(self, text: str, step: int | None = None) -> None:
         """The request, or what a person added after `step`."""
         self._add(self._user, self._document(Source("user", "user", step), text))
 
-    def received(self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool) -> None:
+    def add_result(self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool) -> None:
         document = self._document(Source("tool", "tool", step, tool), result, arguments)
         self._add(self._tools, document)
         if ok:
@@ -77,7 +77,7 @@ class SourceTracer:
                     self._document(place, value, call.arguments)
                 )
 
-    def carried(self, history: Json, messages: Sequence[Message]) -> None:
+    def add_history(self, history: Json, messages: Sequence[Message]) -> None:
         """From the conversation's earlier runs. Their results vouch for nothing in `returned`."""
         working = history.get("working", {})
         for said in filter(None, (working.get("goal"), *working.get("constraints", ()))):
@@ -94,7 +94,7 @@ class SourceTracer:
             else:
                 self._add(self._user, self._document(Source("user", "user", run=one.run), one.text))
 
-    def recalled(self, event: BaseEvent) -> None:
+    def add_recall(self, event: BaseEvent) -> None:
         """Long-term memories, or the note of a cut, which may hold a model's summary."""
         if "text" in event.body:
             note = Source("memory", "memory", trust="low")
@@ -112,11 +112,11 @@ class SourceTracer:
         for call in step.calls:
             if call.result and call.tool != READER.name:  # which only repeats another result
                 value, ok = call.result.body.get("value"), call.status == "ok"
-                self.received(call.step, call.tool, call.arguments, value, ok=ok)
+                self.add_result(call.step, call.tool, call.arguments, value, ok=ok)
             for answer in call.answers:
-                self.heard(answer.body.get("note", ""), step.number)
+                self.add_user_text(answer.body.get("note", ""), step.number)
         for message in step.heard:
-            self.heard(message.body["text"], step.number)
+            self.add_user_text(message.body["text"], step.number)
 
     def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
         """The source of every value in `arguments`, by its path."""

@@ -34,7 +34,7 @@ def drop(
     """Of all its events and all its vault, unless some are named. Raises `RunHeld`."""
     lease = store.claim(run_id)
     try:
-        rows = store.undamaged(run_id)
+        rows = store.verified_rows(run_id)
         before = RunState.fold(hash_chain.decode_rows(rows))
         if before.status in OPEN or pending(before):
             raise RunHeld(f"Run {run_id} has just gone on, and is not over. Try again once it is.")
@@ -87,8 +87,8 @@ def erasure_of(store: Store, named: Iterable[str], conversation: str | None) -> 
 
 def erase(store: Store, erasure: Erasure, signed: Json, conversation: str | None) -> None:
     """Each part can be done again, so an erasure that was cut off is finished by repeating it."""
-    runs = [*map(store.checked, erasure.runs)]
-    for run in (*runs, *map(store.checked, erasure.recalled_by)):
+    runs = [*map(store.load, erasure.runs)]
+    for run in (*runs, *map(store.load, erasure.recalled_by)):
         _check_over(run)
     # Once the runs are gone nothing says what to take out of a note, so a repeat keeps the first.
     for earlier in {one.body["note"] for run in runs for one in noted_tombstones(run)}:
@@ -126,7 +126,7 @@ def _holders(
     store: Store, id: str, next_turns: Callable[[str], dict[str, str]]
 ) -> list[tuple[str, str]]:
     """A parent holds its child's task and answer. A later turn holds the conversation so far."""
-    run = store.checked(id)
+    run = store.load(id)
     found = [(run.works_for, "parent")] if run.works_for else []
     query = "SELECT id, is_child + imported FROM summaries WHERE parent_id = ?"
     found += ((row[0], "child" if row[1] else "fork") for row in store.select(query, id))
@@ -150,7 +150,7 @@ def _copies(store: Store, id: str, memories: list[str]) -> set[int]:
     """The events that show one of the memories, or quote it as a source."""
     return {
         row.seq
-        for row in store.undamaged(id)
+        for row in store.verified_rows(id)
         if KINDS.get(row.kind, BaseEvent).quotes_context
         or any(map((row.body or "").__contains__, memories))
     }

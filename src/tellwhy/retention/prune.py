@@ -62,7 +62,7 @@ def prune(store: Store, pruning: Pruning, signed: Json) -> None:
     remembered = {row[0] for row in store.select("SELECT DISTINCT source_run FROM memories")}
     for id in [*pruning.dropped]:
         try:  # its memories stay, and so do the originals of their placeholders
-            clean = signatures.cleaned(signed, [store.checked(id)])
+            clean = signatures.cleaned(signed, [store.load(id)])
             drop(store, id, Pruned, clean, placeholders=[] if id in remembered else None)
         except (RunHeld, RunDamaged) as error:
             pruning.dropped.remove(id)
@@ -100,11 +100,11 @@ def _reasons(run: Json, slow: float, going_on: set[str]) -> Iterator[str]:
 
 
 def _compress(store: Store, id: str) -> None:
-    stored = store.stored(id)
+    stored = store.unverified_rows(id)
     if any(row.kind == "request" and hash_chain.is_packed(row) for row in stored):
         return
     lease = store.claim(id)
     try:
-        store.repack(lease, [*hash_chain.packed(store.undamaged(id))])
+        store.repack(lease, [*hash_chain.packed(store.verified_rows(id))])
     finally:
         store.release(lease)

@@ -18,7 +18,7 @@ def cleaned(signed: Json, runs: Sequence[RunState], conversation: str | None = N
     """Mask it as the runs were, and take out their names, and from a note every word they held."""
     masker = _masker(runs)
     names = {name for run in runs for name in _names(run)} | {conversation or ""}
-    clean = {field: _without_names(masker.hide(text), names) for field, text in signed.items()}
+    clean = {field: _without_names(masker.mask(text), names) for field, text in signed.items()}
     if "note" in clean:
         wanted = set(words(clean["note"])) - FILLER
         said = {word for run in runs for text in _said(run) for word in wanted & {*words(text)}}
@@ -44,7 +44,7 @@ def _masker(runs: Sequence[RunState]) -> Masker:
     masker, manifests = Masker({}), [one for run in runs for one in _manifests(run)]
     masks = [one["mask"]["patterns"] for one in manifests if "mask" in one]
     if masks or not all(manifests):  # an erased run no longer says whether it was masked
-        masker.mask({kind: one for mask in masks for kind, one in mask.items()}, os.urandom(32))
+        masker.enable({kind: one for mask in masks for kind, one in mask.items()}, os.urandom(32))
     return masker
 
 

@@ -34,7 +34,7 @@ def next_turn(store: Store, opening: Json, *, masked: bool) -> Turn:
     """It holds a copy of the history, so that the run can be explained and replayed by itself."""
     conversation = opening["conversation"]
     key = conversation_keys.find_or_add(store, conversation, masked=masked)
-    last = next(map(store.checked, store.conversation(key, 1)), None)
+    last = next(map(store.load, store.conversation(key, 1)), None)
     facts: Json = {"conversation": key, "turn": last.start.facts["turn"] + 1 if last else 1}
     if not last or not last.start.body["manifest"]:  # its opening was erased or pruned
         return Turn(facts, {}, {})

@@ -141,7 +141,7 @@ class LiveEnvironment:
         return await off_loop(lambda: store.choice(situation, timestamp(since)))
 
     async def pause(self, seconds: float) -> None:
-        await self._recorder.proceed()
+        await self._recorder.checkpoint()
         await asyncio.sleep(seconds)
 
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
@@ -151,7 +151,7 @@ class LiveEnvironment:
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
         memory, scope, began = self._config.memory, self._recorder.state.scope, time.perf_counter()
         assert memory
-        await self._recorder.proceed()  # which also makes the database, if this is its first run
+        await self._recorder.checkpoint()  # which also makes the database, if this is its first run
         only: Json = {"kind": "skill", "where": {"tool": tool}, "threshold": False} if tool else {}
         try:
             hits = await in_thread(lambda: memory.search(query, scope, 2 if tool else 5, **only))

@@ -64,7 +64,7 @@ class Loop:
         self._work = CancellableTask()
         self._caller = ToolRunner(config, recorder, self._gate, self._environment, self._work)
         self._window = ContextCompactor(config, recorder, self._environment)
-        self._instructions = recorder.masker.hide(config.instructions)
+        self._instructions = recorder.masker.mask(config.instructions)
         self._workflow = config.plan and config.plan.decider(recorder, self._environment)
         self._above = [*parent.line()] if parent else []
         self._watch = (
@@ -172,7 +172,7 @@ class Loop:
         return True
 
     def _answer(self, answer: object) -> None:
-        sources = self._gate.evidence.trace_answer(self._recorder.masker.hide(answer))
+        sources = self._gate.evidence.trace_answer(self._recorder.masker.mask(answer))
         traced = {word: source.recorded() for word, source in sources.items()}
         call_events.end_with_answer(self._recorder, answer, traced)
 
@@ -252,7 +252,7 @@ class Loop:
                 cause_params=cause.params,
             )
             self._recorder.record(call.step, waiting)
-        await self._recorder.proceed(durable=True)
+        await self._recorder.checkpoint(durable=True)
 
     def _why_it_waits(self, call: Call) -> Cause:
         if call.child:

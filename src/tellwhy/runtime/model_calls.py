@@ -50,12 +50,12 @@ class StepLog:
         change = difference(self._last_sent.get(model, {}), rendered)
         self._recorder.record(self._step, RequestSent.of({"model": model}, change))
         self._last_sent[model] = rendered
-        await self._recorder.proceed()
+        await self._recorder.checkpoint()
 
     async def failed(self, facts: Json, error: str) -> None:
         self._recorder.record(self._step, RequestFailed.of(facts, {"error": error}))
         if "retry_in" in facts:
-            await self._recorder.proceed()
+            await self._recorder.checkpoint()
 
 
 class SideLog:
@@ -75,7 +75,7 @@ class SideLog:
         async def commit(event: BaseEvent) -> int:
             recorder.record(step, event)
             seq = recorder.state.last.seq
-            await recorder.proceed()
+            await recorder.checkpoint()
             return seq
 
         return cls(purpose, commit)
@@ -92,7 +92,7 @@ class SideLog:
             return run.last.seq
 
         log = cls(purpose, commit)
-        rows = await in_thread(lambda: store.intact(run_id)) if step else []
+        rows = await in_thread(lambda: store.whole_rows(run_id)) if step else []
         for event, request in requests(map(decode_row, rows)):
             if event.step == step:
                 log._bases[event.facts["model"]] = event.seq, request

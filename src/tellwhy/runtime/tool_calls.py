@@ -127,7 +127,7 @@ class ToolRunner:
         tool = self._tools.get(call.tool)
         if not (call.result and call.status == "unknown" and tool and tool.reconcile):
             return
-        await self._recorder.proceed()
+        await self._recorder.checkpoint()
         # "Not yet" proves nothing while the call may be on its way: after a timeout, or from a
         # process that is only slow. That is asked first, as it could act and then die.
         crashed = call.result.body["value"]["error"]["kind"] == "crash"
@@ -138,7 +138,7 @@ class ToolRunner:
 
     async def _start(self, admitted: list[Allowed]) -> None:
         try:
-            await self._recorder.proceed(durable=admitted[0].tool.effect != "read")
+            await self._recorder.checkpoint(durable=admitted[0].tool.effect != "read")
         except asyncio.CancelledError:
             for one in admitted:
                 call_events.finish(self._recorder, one.call, call_events.NEVER_BEGAN)

@@ -113,13 +113,13 @@ class Store(RunQueries):
         with self.writing(durable=True) as connection:
             return leases.ask_to_cancel(connection, run_id, request)
 
-    def stored(self, run_id: str) -> list[Row]:
+    def unverified_rows(self, run_id: str) -> list[Row]:
         query = f"SELECT {COLUMNS} FROM events WHERE run_id = ? ORDER BY seq"
         return [Row(*row) for row in self.select(query, run_id)]
 
-    def intact(self, run_id: str) -> list[Row]:
+    def whole_rows(self, run_id: str) -> list[Row]:
         """Nothing is built on a record that was tampered with, or that we do not understand."""
-        rows = self.undamaged(run_id)
+        rows = self.verified_rows(run_id)
         if any(row.kind not in KINDS or row.version > VERSION for row in rows):
             raise JournalError(f"Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.")
         for row in (row for row in rows if row.kind in TOMBSTONES):
@@ -129,8 +129,8 @@ class Store(RunQueries):
             )
         return rows
 
-    def undamaged(self, run_id: str) -> list[Row]:
-        rows = unpacked(self.stored(run_id))
+    def verified_rows(self, run_id: str) -> list[Row]:
+        rows = unpacked(self.unverified_rows(run_id))
         if damage := first_damage(rows):
             raise RunDamaged(
                 f"Run {run_id} is damaged: event {damage[0]} {damage[1]}. "
@@ -138,38 +138,38 @@ class Store(RunQueries):
             )
         return rows
 
-    def record(self, name: str) -> RunState:
+    def load_whole(self, name: str) -> RunState:
         """The run that a user names, fit to be built on."""
-        return self.completed(RunState.fold(map(decode_row, self.intact(self.find(name)))))
+        return self.attach_outside(RunState.fold(map(decode_row, self.whole_rows(self.find(name)))))
 
-    def checked(self, run_id: str) -> RunState:
+    def load(self, run_id: str) -> RunState:
         """Verify a run and fold it, even if it was erased. Raises `RunDamaged`."""
         rows = [  # the fold has no use for what was sent to the model, which is slow to parse
             row._replace(body="{}") if row.kind == "request" and row.body else row
-            for row in self.undamaged(run_id)
+            for row in self.verified_rows(run_id)
         ]
         with _readable(run_id):
             run = RunState.fold(decode_rows(rows))
-        return self.completed(run)
+        return self.attach_outside(run)
 
     def choice(self, situation: str, since: str) -> BaseEvent | None:
         """What a model last chose for a workflow in this situation, unless that run is damaged."""
         places = self.last_choice(situation, since)
-        rows = next(skipping_damaged(self.undamaged, places), ())
+        rows = next(skipping_damaged(self.verified_rows, places), ())
         chosen = (row for row in rows if row.seq == places[row.run_id] and row.body)
         return next(map(decode_row, chosen), None)
 
-    def outline(self, run_id: str) -> RunState:
+    def load_facts(self, run_id: str) -> RunState:
         """From its facts alone, with nothing that anyone said."""
-        events = [*map(decode_row, self.undamaged(run_id))]
+        events = [*map(decode_row, self.verified_rows(run_id))]
         run = RunState.fold(blanked(events, range(len(events) + 1)))
         run.withheld = True
-        run.children.update((id, self.outline(id)) for id in self._children(run))
+        run.children.update((id, self.load_facts(id)) for id in self._children(run))
         return run
 
-    def completed(self, run: RunState) -> RunState:
+    def attach_outside(self, run: RunState) -> RunState:
         """With what is kept outside its own events: its children, and what was masked."""
-        run.children.update((id, self.checked(id)) for id in self._children(run))
+        run.children.update((id, self.load(id)) for id in self._children(run))
         if (
             "mask" in run.manifest
             or "mask" in run.start.body["manifest"]

@@ -13,8 +13,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from tellwhy.text.json_text import Json, dumps
-from tellwhy.tools.tool import Tool
+from tellwhy.text.json_text import dumps
 
 SCALARS = {str, int, float, bool, type(None)}
 # pydantic does not export the class of the lazy iterator that it makes for an `Iterable`.
@@ -92,11 +91,6 @@ def _refreshed(value: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
 
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
-
-
-def as_received(tool: Tool, keywords: Json) -> Json:
-    """A default, or a validator that changes a value, must not slip past a rule."""
-    return {name: as_plain(value) for name, value in (tool._defaults | keywords).items()}
 
 
 def as_plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ from tellwhy.events.explanation import WHY
 from tellwhy.events.kinds import Effect
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.text.json_text import Json
+from tellwhy.tools.arguments import as_plain
 from tellwhy.tools.coercion import coerce, plain_types
 from tellwhy.tools.signature import Parameters, SchemaParameters, Signature, check_reconcile
 
@@ -183,3 +184,8 @@ def _check_recovery(tool: Tool) -> None:
                 f"Tool {tool.name}: its fallback {other.name} must take the same arguments "
                 f"({', '.join(given) or 'none'})."
             )
+
+
+def as_received(tool: Tool, keywords: Json) -> Json:
+    """A default, or a validator that changes a value, must not slip past a rule."""
+    return {name: as_plain(value) for name, value in (tool._defaults | keywords).items()}

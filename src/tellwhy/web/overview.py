@@ -42,7 +42,7 @@ def overview(store: Store, span: str, agent: str | None) -> Json:
         totals.update(bar)
     used = range(min(steps, default=0), max(steps, default=-1) + 1)
     damaged: list[str] = []
-    judged = skipping_damaged(store.checked, store.judged(agent)[-_MOST_JUDGED:], damaged)
+    judged = skipping_damaged(store.load, store.judged(agent)[-_MOST_JUDGED:], damaged)
     return {
         "starts": [start.isoformat() for start in starts],
         "bars": bars,

@@ -94,16 +94,16 @@ class Pages:
         )
 
     def sent(self, request: Request) -> Response:
-        events = decode_rows(self._store.undamaged(self._own(request)))
+        events = decode_rows(self._store.verified_rows(self._own(request)))
         return _text(indented(request_of(events, request.path_params["step"])))
 
     def side_requests(self, request: Request) -> Response:
         return _text(
-            indented(side_attempts(decode_rows(self._store.undamaged(self._own(request)))))
+            indented(side_attempts(decode_rows(self._store.verified_rows(self._own(request)))))
         )
 
     def call(self, request: Request) -> Response:
-        call = self._store.checked(self._own(request)).calls.get(request.path_params["call"])
+        call = self._store.load(self._own(request)).calls.get(request.path_params["call"])
         if not call:
             raise HTTPException(404, "That run has no such call.")
         result = call.result and call.result.body.get("value")
@@ -115,7 +115,7 @@ class Pages:
         if context["may_act"]:
             waiting = self._journal._approvals(damaged)
         else:
-            outlines = skipping_damaged(store.outline, store.needing_a_person(), damaged)
+            outlines = skipping_damaged(store.load_facts, store.needing_a_person(), damaged)
             waiting = [*{one.id: one for one in map(pending, outlines) if one}.values()]
         shown, more = [*map(asdict, waiting[:_MOST_WAITING])], len(waiting[_MOST_WAITING:])
         return HTMLResponse(
@@ -197,7 +197,7 @@ class Pages:
         return [row | hidden for row in rows], following
 
     def _run(self, request: Request, id: str) -> RunState:
-        return self._store.checked(id) if _may_act(request) else self._store.outline(id)
+        return self._store.load(id) if _may_act(request) else self._store.load_facts(id)
 
     def _own(self, request: Request) -> str:
         if not _may_act(request):

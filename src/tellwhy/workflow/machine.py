@@ -128,7 +128,7 @@ class Machine:
     ) -> None:
         self._chart = chart
         self._run = recorder.state
-        self._hide = recorder.masker.hide
+        self._hide = recorder.masker.mask
         self._environment = environment
         self._tally = WorkflowProgress(chart, recorder.state)
         self._taken_in = 0  # steps

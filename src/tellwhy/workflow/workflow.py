@@ -74,7 +74,7 @@ class Workflow(Agent):
 
     def graph(self, run_id: str | None = None) -> str:
         """As Mermaid, with the path of a run if one is named."""
-        run = self._runner.store.record(run_id) if run_id else None
+        run = self._runner.store.load_whole(run_id) if run_id else None
         if run and (run.start.facts["agent"] != self.name or not run.is_workflow):
             raise UsageError(f"Run {run.id} is not one of the workflow {self.name}.")
         return mermaid(self._chart, run)
