@@ -204,7 +204,7 @@ def test_two_values_whose_digests_begin_alike_get_two_placeholders():
 
 def test_many_values_of_ones_own_are_hidden_wherever_they_come_again():
     masker, numbers = Masker({}), [f"B{n}" for n in range(30_000, 60_000)]
-    masker.mask({"BADGE": r"(?<=badge )B\d+"}, b"secret")
+    masker.enable({"BADGE": r"(?<=badge )B\d+"}, b"secret")
     masker.mask([f"badge {number}" for number in numbers])
 
     assert masker.mask(numbers) == [f"[{name}]" for name in masker.originals]
