@@ -1,26 +1,30 @@
-"""`Agent`: instructions, a model, tools and a policy. The runtime is loaded with the first one."""
+"""`Agent`: instructions (a system prompt), a model, tools and a policy."""
 
-from __future__ import annotations
-
+import os
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    import os
-    from collections.abc import Callable, Iterable, Mapping
+from pydantic import BaseModel
 
-    from pydantic import BaseModel
+from tellwhy import fleet
+from tellwhy.diagnosis.cause import CauseTest, decider
+from tellwhy.events.explanation import Detail
+from tellwhy.models.names import Models, resolve
+from tellwhy.replay.offline_replay import Replay
+from tellwhy.run import Run, Stream
+from tellwhy.runner import Runner
+from tellwhy.runtime import agent_options as checked
+from tellwhy.runtime.agent_options import Patterns, Toolset
+from tellwhy.runtime.config import AgentConfig, Limits
+from tellwhy.storage.db.location import Db
+from tellwhy.text.json_text import Json, plain_mapping
+from tellwhy.threads import off_loop
+from tellwhy.tools.mcp import MCP
+from tellwhy.tools.tool import Tool
 
-    from tellwhy.events.explanation import Detail
+if TYPE_CHECKING:  # it loads numpy
     from tellwhy.memory.memory import Memory
-    from tellwhy.models.names import Models
-    from tellwhy.run import Run, Stream
-    from tellwhy.runtime.agent_options import Patterns
-    from tellwhy.storage.db.location import Db
-    from tellwhy.text.json_text import Json
-    from tellwhy.tools.mcp import MCP
-    from tellwhy.tools.tool import Tool
 
 
 class Agent:
@@ -66,7 +70,7 @@ class Agent:
         description: str = "",
         instructions: str = "",
         model: Models | None = None,
-        tools: Iterable[Tool | Callable[..., Any] | MCP | Agent] = (),
+        tools: Iterable["Tool | Callable[..., Any] | MCP | Agent"] = (),
         db: Db | None = None,
         explain: Detail = "brief",
         input: type[BaseModel] | None = None,
@@ -78,7 +82,7 @@ class Agent:
         notify: str | None = None,
         guard: bool = False,
         mask: bool | Patterns = False,
-        memory: bool | Memory = False,
+        memory: "bool | Memory" = False,
         context_budget: int | None = None,
         summarise: bool | Models = False,
         reflect: bool | Models = False,
@@ -88,10 +92,35 @@ class Agent:
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        given = SimpleNamespace(**{key: one for key, one in locals().items() if key != "self"})
-        from tellwhy.runner import Runner
-
-        self._runner = Runner(self, given)
+        toolset, models = Toolset(tools, policy), resolve(model)
+        config = AgentConfig(
+            name=checked.name(name),
+            attributes=plain_mapping(attributes, "attributes") | {"name": name},
+            instructions=checked.text(instructions, "instructions"),
+            models=models,
+            limits=Limits(max_steps, max_tokens, max_cost, max_seconds),
+            explain=checked.explain(explain),
+            output=checked.shape(output, "output"),
+            min_confidence=checked.min_confidence(min_confidence),
+            approval_expiry=checked.approval_expiry(approval_expiry),
+            mask=checked.mask(mask),
+            guard=bool(guard),
+            voters=checked.voters(votes, models),
+            context_budget=checked.context_budget(context_budget),
+            summarisers=checked.helpers(summarise, models) or [],
+            memory=checked.memory(memory, db),
+            webhook=checked.webhook(notify),
+        )
+        self._runner = Runner(
+            self,
+            config,
+            toolset,
+            db=db,
+            description=checked.text(description, "description"),
+            input=checked.shape(input, "input"),
+            reviewers=checked.helpers(reflect, []),
+            names_its_model=model is not None,
+        )
 
     @property
     def name(self) -> str:
@@ -133,8 +162,6 @@ class Agent:
         scope: str | None = None,
     ) -> Stream:
         """`run`, as events and pieces of text while they happen. Use `for` or `async for`."""
-        from tellwhy.run import Stream
-
         opening = self._runner.opening(prompt, user, conversation, scope)
         return Stream(lambda listener: self._runner.run(opening, listener))
 
@@ -174,8 +201,6 @@ class Agent:
         temporal: str | None = None,
     ) -> Run:
         """`submit`, on the caller's event loop."""
-        from tellwhy import fleet
-
         fleet.check_installed()
         from tellwhy.fleet.submission import submit
 
@@ -197,28 +222,22 @@ class Agent:
         self, run_id: str, *, reply: str | None = None, accept_changes: bool = False
     ) -> Run:
         """`resume`, on the caller's event loop."""
-        from tellwhy.threads import off_loop
-
         await off_loop(lambda: self._runner.reply(run_id, reply, ""))
         return await self._runner.resume(run_id, accept_changes, None)
 
     def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:
         """Test what in its context decided a step, in at most `budget` requests. No tool runs."""
-        from tellwhy.diagnosis.cause import CauseTest, decider
-
         record = self._runner.store.load_whole(run_id)
-        inquiry = CauseTest(
+        test = CauseTest(
             record, step, decider(record, step, self._runner.config.all_models), budget
         )
-        return self._runner.finish(inquiry.carry_out(self._runner.store))
+        return self._runner.finish(test.carry_out(self._runner.store))
 
     def replay(self, run_id: str, *, ignore_prompt: bool = False) -> Json | None:
-        """The first difference between a run and this agent in its place. It is all offline."""
-        from tellwhy.replay.offline_replay import Replay
-
+        """Return the first difference between a run and this agent in its place, all offline."""
         record = self._runner.store.load_whole(self._runner.store.root(run_id))
-        playback = Replay(record, self._runner.config_for(record), ignore_prompt=ignore_prompt)
-        return self._runner.finish(playback.play())
+        replay = Replay(record, self._runner.config_for(record), ignore_prompt=ignore_prompt)
+        return self._runner.finish(replay.play())
 
     def fork(
         self,
@@ -231,7 +250,7 @@ class Agent:
         model: Models | None = None,
         run_writes: bool = False,
     ) -> Run:
-        """A new run that decides `step` anew, or with a `result` keeps its call and goes on.
+        """Begin a run that decides `step` anew, or with a `result` keeps its call and goes on.
 
         Writes are stubbed unless `run_writes`, and no approval carries over.
         """

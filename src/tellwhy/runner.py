@@ -7,28 +7,31 @@ import weakref
 from collections.abc import Coroutine, Mapping
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
+from pydantic import BaseModel
+
 from tellwhy import agent_locator
+from tellwhy.diagnosis.reflect import reflect_at_the_end
 from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.event import LONGEST_TEXT, run_id, without_empty
 from tellwhy.events.kinds import RunStarted
+from tellwhy.events.model_protocol import Model
 from tellwhy.events.state import RunState
 from tellwhy.gate import approvals
 from tellwhy.gate.approvals import login
 from tellwhy.gate.recorder import Listener, Recorder
-from tellwhy.gate.subagents import AgentTool, Parent
 from tellwhy.gate.webhook import announce
 from tellwhy.models.names import Models, resolve
 from tellwhy.replay import forks
 from tellwhy.run import Run
-from tellwhy.runtime import agent_options, resume
+from tellwhy.runtime import resume
 from tellwhy.runtime.agent_options import Toolset
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.conversations import Turn, next_turn
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.run_subagent import run_subagent
+from tellwhy.runtime.subagents import AgentTool, Parent
 from tellwhy.storage.db.connection import Duplicate
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.store import Store
@@ -38,21 +41,28 @@ from tellwhy.threads import BackgroundTask, off_loop
 
 T = TypeVar("T")
 
-_REQUEST = ("prompt", "user", "conversation")
-
 
 class Runner:
-    def __init__(self, agent: object, given: SimpleNamespace) -> None:
-        """`given` holds the arguments of `Agent`, unchecked."""
-        self._toolset = Toolset(given.tools, given.policy)
-        self.config = agent_options.config_of(given)
-        memory = self.config.memory
-        self.store = Store(memory._table.location if memory else locate(given.db))
+    def __init__(
+        self,
+        agent: object,
+        config: AgentConfig,
+        toolset: Toolset,
+        *,
+        db: Db | None,
+        description: str,
+        input: type[BaseModel] | None,
+        reviewers: list[Model] | None,
+        names_its_model: bool,
+    ) -> None:
+        self.config = config
+        self.store = Store(config.memory._table.location if config.memory else locate(db))
         self._agent = weakref.ref(agent)  # so that its journal is closed once it is let go
-        self._description = agent_options.text(given.description, "description")
-        self._input = agent_options.shape(given.input, "input")
-        self._reviewers = agent_options.helpers(given.reflect, [])
-        self._names_its_model = given.model is not None
+        self._toolset = toolset
+        self._description = description
+        self._input = input
+        self._reviewers = reviewers
+        self._names_its_model = names_its_model
         self._modules = agent_locator.modules_running()
         self.target: str | None = None
         self._model_was_chosen = False  # on the command line
@@ -85,9 +95,12 @@ class Runner:
         return await self.outcome(recorder.state)
 
     def queue(self, opening: Json, key: str | None, queue: str) -> Run:
-        """A run for a worker to begin. Its id follows from its `key`, so there is only one."""
-        seed = key is not None and f"{self.name}\0{checked_name(key, 'key')}".encode()
-        id = run_id(hashlib.sha256(seed).digest()) if seed else None
+        """Queue a run for a worker. Its id follows from its `key`, so there is only one."""
+        id = None
+        if key is not None:
+            id = run_id(
+                hashlib.sha256(f"{self.name}\0{checked_name(key, 'key')}".encode()).digest()
+            )
         known = bool(id and self.store.has(id))
         turn = Turn({}, {}, {}) if known else self._turn(opening)
         facts, body = turn.facts | {"status": "queued"}, opening | turn.body
@@ -99,9 +112,9 @@ class Runner:
             except (Duplicate, RunHeld):
                 if not self.store.has(recorder.state.id):  # else another was just quicker
                     raise
-        first, again = self.store.load(recorder.state.id), recorder.state.start.body
-        asked = first.start.body["manifest"]  # unless its request was erased or pruned
-        if asked and any(first.start.body.get(k) != again.get(k) for k in _REQUEST):
+        first = self.store.load(recorder.state.id)
+        is_kept = first.start.manifest  # else its request was erased or pruned
+        if is_kept and _request(first.start) != _request(recorder.state.start):
             raise UsageError(f"The key {key!r} was used for another request, in run {first.id}.")
         return Run(first, self.config.output, for_its_caller=True)
 
@@ -124,7 +137,7 @@ class Runner:
     async def resume(self, name: str, accept_changes: bool, listener: Listener | None) -> Run:
         self.today()  # a broken policy is refused before the run is claimed
         root = await off_loop(lambda: self.store.root(name))
-        async with await resume.reopen(self.store, root) as recorder:
+        async with await Recorder.areopen(self.store, root) as recorder:
             if recorder.state.resumable:
                 recorder.listener = listener
                 await (await self.reopened(recorder, accept_changes)).run()
@@ -151,7 +164,7 @@ class Runner:
         return AgentTool(about, self._input, self._under, self._as_child, prompt=prompt)
 
     def _under(self, parent: AgentConfig | None) -> AgentConfig:
-        """A child hides whatever its parent does, and has its model unless it names one."""
+        """Configure a child, which masks as its parent does and by default has its model."""
         config = self.today()
         if parent and parent.mask is not None:
             config = dataclasses.replace(config, mask={**(config.mask or {}), **parent.mask})
@@ -186,8 +199,6 @@ class Runner:
             await announce(self.config.webhook, self.store, state)
         alone = "alone" in state.fork
         if self._reviewers is not None and state.status != "waiting" and not alone:
-            from tellwhy.diagnosis.reflect import reflect_at_the_end
-
             state = await reflect_at_the_end(self.store, state, self._reviewers)
         if self.config.memory:
             from tellwhy.runtime.save_memories import remember
@@ -241,18 +252,18 @@ class Runner:
         return opening | {k: checked_name(name, k) for k, name in names.items() if name is not None}
 
     def today(self) -> AgentConfig:
-        """With the policy as its file has it now."""
+        """Return the configuration, with the policy as its file has it now."""
         self.config = self._toolset.today(self.config)
         return self.config
 
     def launching(self) -> Json:
-        """A model that the agent's own code does not name has to be remembered."""
+        """Say how to load this agent again, with any model that its own code does not name."""
         self.target = self.target or agent_locator.target_of(self._agent() or self, self._modules)
         models = None if self._names_its_model else [model.name for model in self.config.models]
         return without_empty(target=self.target, folder=str(Path.cwd()), models=models)
 
     def launched(self, target: str | None, model: Models | None, db: Db | None) -> Self:
-        """A copy that obeys the command line's options."""
+        """Return a copy that obeys the command line's options."""
         runner = self._in(Store(locate(db)) if db else self.store)
         runner.target = target
         if model:
@@ -261,9 +272,13 @@ class Runner:
         return runner
 
     def _in(self, store: Store) -> Self:
-        """A copy that keeps its runs and its memories there."""
+        """Return a copy that keeps its runs and its memories there."""
         runner = copy.copy(self)
         runner.store = store
         if (memory := self.config.memory) and store.location != self.store.location:
             runner.config = dataclasses.replace(self.config, memory=memory._moved(store.location))
         return runner
+
+
+def _request(start: RunStarted) -> tuple[object, ...]:
+    return start.prompt, start.user, start.conversation

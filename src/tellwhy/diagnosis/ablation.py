@@ -112,11 +112,11 @@ class Trials:
             except ModelError as error:
                 await self._log.failed({"model": self._model.name}, str(error))
                 raise
-        ballot = read_decision(*await self.consultant.ask(request), request)
-        if choice(ballot.body) != choice(self._decision):
-            self._instead.setdefault(key, named(ballot))
+        made = read_decision(*await self.consultant.ask(request), request).decision
+        if choice(made.body) != choice(self._decision):
+            self._instead.setdefault(key, named(made))
             return 0
-        return _likeness(_prose(self._decision), _prose(ballot.body))
+        return _likeness(_prose(self._decision), _prose(made.body))
 
 
 def _prose(decision: Json) -> str:

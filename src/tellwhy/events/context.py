@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tellwhy.events.event import BaseEvent
+from tellwhy.events.kinds import ContextCut
 from tellwhy.events.messages import Message, Notice, Recollection, UserMessage
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.events.state import RunState
@@ -21,22 +21,24 @@ READER = ToolSpec(
 
 
 def stays(message: Message) -> bool:
-    """The run's own request is never cut, nor what was recalled for it."""
+    """Tell whether a message is never cut: the run's request, and what was recalled for it."""
     return isinstance(message, UserMessage | Recollection) and not (message.run or message.step)
 
 
-def visible(state: RunState, window: BaseEvent | None, end: int | None = None) -> Sequence[Message]:
-    """Working memory stands in for what was left out."""
+def visible(
+    state: RunState, window: ContextCut | None, end: int | None = None
+) -> Sequence[Message]:
+    """Return what a model is shown. Working memory stands in for what was cut."""
     if not window:
         return state.messages if end is None else state.messages[:end]
-    start = window.facts["kept_from"]
+    start = window.kept_from
     opening = state.messages[state.opening : min(start, state.opening + 2)]
     pinned = filter(stays, opening)
-    return [*pinned, Notice(window.body["text"], step=window.step - 1), *state.messages[start:end]]
+    return [*pinned, Notice(window.text, step=window.step - 1), *state.messages[start:end]]
 
 
 def tools_in(manifest: Json) -> list[Json]:
-    """Every tool that a call may name, fallbacks included."""
+    """List every tool that a call may name, fallbacks included."""
     return [*manifest.get("tools", ()), *manifest.get("fallbacks", ())]
 
 
@@ -45,11 +47,11 @@ def tool_names(manifest: Json) -> set[str]:
 
 
 def schema_in(manifest: Json, tool: str) -> Json:
-    """Empty if none was recorded."""
+    """Return a tool's schema, which is empty if none was recorded."""
     schemas = (entry.get("parameters") for entry in tools_in(manifest) if entry["name"] == tool)
     return next(schemas, None) or {}
 
 
 def is_governed(manifest: Json) -> bool:
-    """Only then are a call's arguments also recorded as its function takes them."""
+    """Tell whether calls were judged, and so recorded as their functions take them too."""
     return "policy" in manifest or "min_confidence" in manifest

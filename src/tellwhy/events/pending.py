@@ -1,10 +1,11 @@
-"""What a waiting run asks of a person."""
+"""What a waiting run asks of a person, and when an approval expires."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
 from tellwhy.events.event import BaseEvent, timestamp
+from tellwhy.events.kinds import CallResult
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.text.json_text import Json
@@ -39,42 +40,45 @@ class Approval:
 
 
 def pending(state: RunState) -> Approval | None:
-    """What a person has yet to answer. A write of unknown outcome outlasts its run."""
+    """Return what a person has yet to answer. A write of unknown outcome outlasts its run."""
     if state.lost:
         return None
     if state.awaited and state.awaited.child:
         child = state.children.get(state.awaited.child)
         return pending(child) if child else None
-    last = state.steps[-1].calls if state.steps else ()
-    call = state.awaited or next((one for one in last if one.status == "unknown"), None)
+    call = state.awaited or next((one for one in state.last_calls if one.status == "unknown"), None)
     if not (call and call.intent and (question := call.question)) or has_expired(call):
         return None
     why, unknown = state.explanation_of(call), call.status == "unknown"
+    if isinstance(question, CallResult):
+        rule, cause = None, question.value["error"]["message"]
+    else:
+        rule, cause = question.rule, question.reason
     return Approval(
         id=question_id(question),
         kind="unknown_outcome" if unknown else "question" if call.is_question else "approval",
         run_id=state.id,
-        agent=state.start.facts["agent"],
-        user=state.start.body.get("user", {}),
-        prompt=state.start.body["prompt"],
+        agent=state.start.agent,
+        user=state.start.user,
+        prompt=state.start.prompt,
         step=call.step,
         tool=call.tool,
         arguments=call.arguments,
         received=call.received,
-        rule=None if unknown else question.facts.get("rule"),
-        cause=question.body["value"]["error"]["message"] if unknown else question.body["reason"],
+        rule=rule,
+        cause=cause,
         reason=why.get("reason"),
         reason_method=why.get("reason_method"),
         confidence=why.get("confidence"),
         confidence_method=why.get("confidence_method"),
-        sources=call.intent.body.get("sources", {}),
+        sources=call.intent.sources,
         asked_at=question.time,
         expires_at=None if unknown else expiry(call),
     )
 
 
 def pending_unmasked(state: RunState) -> Approval | None:
-    """`pending`, for the person who has to decide. They see what masking hides."""
+    """Return `pending` for the person who has to decide, who sees what masking hides."""
     if not (approval := pending(state)):
         return None
     run = next(one for one in state.team() if one.id == approval.run_id)
@@ -83,7 +87,7 @@ def pending_unmasked(state: RunState) -> Approval | None:
 
 
 def commands(approval: Json) -> list[str]:
-    """What a person can type to answer."""
+    """List what a person can type to answer."""
     if approval["kind"] == "approval":
         return [f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")]
     if approval["kind"] == "question":
@@ -93,7 +97,7 @@ def commands(approval: Json) -> list[str]:
 
 
 def next_commands(run_id: str, approval: Json | None) -> list[str]:
-    """What a person can type to get a run going again."""
+    """List what a person can type to get a run going again."""
     answering = commands(approval) if approval else []
     replying = bool(approval and approval["kind"] == "question")
     return answering if replying else [*answering, f"tellwhy resume {run_id}"]
@@ -104,10 +108,10 @@ def question_id(question: BaseEvent) -> str:
 
 
 def expiry(call: Call) -> str:
-    """A person has so long to answer, and their approval then holds for as long again."""
+    """Return when a question expires, or once it is approved, when the approval does."""
     assert call.asked
     since = datetime.fromisoformat((call.approval or call.asked).time)
-    return timestamp(since + timedelta(seconds=call.asked.facts["expires_in"]))
+    return timestamp(since + timedelta(seconds=call.asked.expires_in or 0))
 
 
 def has_expired(call: Call) -> bool:

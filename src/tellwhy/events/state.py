@@ -147,6 +147,11 @@ class RunState:
         return [step.decision for step in self.steps if step.decision]
 
     @property
+    def last_calls(self) -> list[Call]:
+        """The latest step's calls, which are the only ones that can be open."""
+        return self.steps[-1].calls if self.steps else []
+
+    @property
     def answered_in(self) -> int:
         return max((one.step for one in self.decisions if one.text), default=len(self.steps))
 

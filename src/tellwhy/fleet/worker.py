@@ -28,7 +28,6 @@ from tellwhy.fleet.temporal import NoTemporal, Temporal, queue_of
 from tellwhy.gate import call_events
 from tellwhy.gate.recorder import Recorder
 from tellwhy.runner import Runner
-from tellwhy.runtime import resume
 from tellwhy.runtime.loop import Handover
 from tellwhy.storage import wakeups
 from tellwhy.storage.db.connection import Unreachable
@@ -50,7 +49,7 @@ class Advancer:
         if not (token := await off_loop(lambda: wakeups.token_of(self._store, run_id))):
             return None, None
         async with AsyncExitStack() as held:
-            recorder = await held.enter_async_context(await resume.reopen(self._store, run_id))
+            recorder = await held.enter_async_context(await Recorder.areopen(self._store, run_id))
             state, before = recorder.state, recorder.state.last
             crashes, agent = _crashes(state), self._agent_for(state)
             if crashes >= MOST_CRASHES:

@@ -1,4 +1,7 @@
-"""What a person does to a run from outside. Each act holds the run's lease, so none can race."""
+"""The human in the loop: approve, deny, reply, resolve, cancel and judge a run from outside.
+
+Each act holds the run's lease, so none can race.
+"""
 
 import getpass
 import time
@@ -78,7 +81,7 @@ def resolve(
 
 
 def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
-    """A run that is at work is told, and ends itself. The state says whether it has yet."""
+    """Cancel a run. One that is at work is told and ends itself, and its state says if it has."""
     check_signature(by, note)
     request, deadline = without_empty(by=by, note=note), time.monotonic() + PATIENCE
     told = False
@@ -109,8 +112,7 @@ def judge(store: Store, run_id: str, step: int | None, good: bool, by: str, note
         raise UsageError(f"good is True or False, not {good!r}.")
     if step is not None:
         store.load(run_id).step(step)
-    said = without_empty(by=by, note=note)
-    return add_annotation(store, run_id, step or 0, Feedback.of({"good": good}, said))
+    return add_annotation(store, run_id, step or 0, Feedback(good=good, by=by, note=note))
 
 
 def add_annotation(store: Store, run_id: str, step: int, event: BaseEvent) -> RunState:
@@ -140,7 +142,7 @@ def _patiently(store: Store, run_id: str, meanwhile: Callable[[], object]) -> Re
 
 
 def _run_of(store: Store, approval: str) -> str:
-    """Only a whole id will do. A run's id could approve a later call that nobody has seen."""
+    """Find an approval's run. A run's own id will not do: it could approve an unseen call."""
     run_id, dash, _ = str(approval).strip().lower().rpartition("-")
     if not dash or not store.has(run_id):
         raise _no_such(approval)
@@ -151,8 +153,8 @@ def _asked_about(state: RunState, approval: str) -> Call:
     wanted = approval.strip().lower()
     for call in state.calls.values():
         for answer in call.answers:
-            if f"{state.id}-{answer.facts['to']}" == wanted:
-                said = f"{_SAID[answer.facts['answer']]} by {answer.body['by']}"
+            if f"{state.id}-{answer.to}" == wanted:
+                said = f"{_SAID[answer.answer]} by {answer.by}"
                 raise UsageError(f"{wanted} was already {said}, at {answer.time[:19]}Z.")
         if call.question and question_id(call.question) == wanted:
             if has_expired(call):

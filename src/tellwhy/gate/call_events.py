@@ -5,7 +5,7 @@ from typing import Any
 from tellwhy.events.causes import Cause
 from tellwhy.events.context import tool_names
 from tellwhy.events.event import without_empty
-from tellwhy.events.kinds import AnswerGiven, CallChecked, CallResult, RunEnded, Status
+from tellwhy.events.kinds import Answer, AnswerGiven, CallChecked, CallResult, RunEnded, Status
 from tellwhy.events.steps import Call, Outcome, failure, interrupted
 from tellwhy.findings.subagent_use import children_used
 from tellwhy.gate.recorder import Recorder
@@ -40,10 +40,12 @@ def refuse(recorder: Recorder, call: Call, outcome: Outcome) -> None:
     finish(recorder, call, outcome)
 
 
-def answer(recorder: Recorder, call: Call, word: str, by: str, note: str = "") -> None:
+def answer(recorder: Recorder, call: Call, word: Answer, by: str, note: str = "") -> None:
     assert call.question
-    facts = {"call": call.id, "tool": call.tool, "to": call.question.seq, "answer": word}
-    recorder.record(call.step, AnswerGiven.of(facts, without_empty(by=by, note=note)))
+    event = AnswerGiven(
+        call=call.id, tool=call.tool, to=call.question.seq, answer=word, by=by, note=note
+    )
+    recorder.record(call.step, event)
 
 
 def reply(recorder: Recorder, call: Call, text: str, by: str) -> None:
@@ -78,10 +80,10 @@ def end_with_answer(recorder: Recorder, answer: Any, sources: Json | None = None
 def _end(recorder: Recorder, event: RunEnded) -> None:
     """Give each call that is still open a result first."""
     state = recorder.state
-    for call in state.steps[-1].calls if state.steps else ():
+    for call in state.last_calls:
         if call.intent and call.in_flight:
             # A child's writes are on its own record.
-            effect = "read" if call.child else call.intent.facts["effect"]
+            effect = "read" if call.child else call.intent.effect or "write"
             finish(recorder, call, interrupted(call.tool, effect, "cancelled", "was interrupted"))
         elif call.intent and not call.result:
             finish(recorder, call, NEVER_BEGAN)

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tellwhy.errors import RunHeld
 from tellwhy.storage.append import Append
@@ -11,16 +11,13 @@ from tellwhy.storage.db.connection import Busy, Duplicate
 from tellwhy.storage.store import Store
 from tellwhy.threads import Uninterruptible, off_loop
 
-if TYPE_CHECKING:
-    from tellwhy.gate.recorder import Recorder
-
 
 @dataclass(slots=True)
 class Commit:
-    recorder: "Recorder"
+    run_id: str
+    uncommitted: Callable[[], Append]  # called only once its turn has come
+    committed: Callable[[Append], None]
     durable: bool
-    last: bool
-    wakes: str | None
     done: Uninterruptible[None]
 
 
@@ -53,10 +50,10 @@ class CommitQueue:
             del _queues[asyncio.get_running_loop(), self._store]
 
     def _write(self, group: list[Commit]) -> None:
-        durable, appends = any(one.durable for one in group), dict["Recorder", Append]()
+        durable, appends = any(one.durable for one in group), dict[str, Append]()
         try:
             for one in group:
-                appends[one.recorder] = one.recorder.uncommitted(last=one.last, wakes=one.wakes)
+                appends[one.run_id] = one.uncommitted()
             self._store.append([*appends.values()], durable=durable, wait=False)
         except Busy:
             written = off_loop(lambda: self._store.append([*appends.values()], durable=durable))
@@ -67,7 +64,7 @@ class CommitQueue:
             self._settle(group, appends, None)
 
     def _settle(
-        self, group: list[Commit], appends: dict["Recorder", Append], error: BaseException | None
+        self, group: list[Commit], appends: dict[str, Append], error: BaseException | None
     ) -> None:
         asyncio.get_running_loop().call_soon(self._next)
         if len(group) > 1 and isinstance(error, RunHeld | Duplicate):
@@ -77,8 +74,8 @@ class CommitQueue:
             try:
                 if error:
                     raise error
-                if append := appends.pop(one.recorder, None):
-                    one.recorder.committed(append)
+                if append := appends.pop(one.run_id, None):
+                    one.committed(append)
             except Exception as problem:  # the journal's, or a listener's
                 one.done.set_exception(problem)
             else:

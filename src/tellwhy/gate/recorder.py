@@ -6,9 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Self
 
+from tellwhy.errors import RunHeld
 from tellwhy.events.event import BaseEvent, run_id, timestamp
 from tellwhy.events.kinds import Launch, RunResumed, RunStarted, TextPiece
 from tellwhy.events.state import RunState
@@ -26,6 +28,7 @@ from tellwhy.threads import Uninterruptible, off_loop
 
 Listener = Callable[[BaseEvent], None]
 
+_PATIENCE = 1.0  # seconds
 _SURE_SECONDS = 1.0
 _TALLY_SECONDS = 1.0  # how far the totals may lag behind a run that is at work
 
@@ -60,7 +63,7 @@ class Recorder(EventWriter):
         id: str | None = None,
         originals: Mapping[str, str] | None = None,
     ) -> Self:
-        """`originals` are those of the run that this one goes on from."""
+        """Begin a run. `originals` are those of the run that it goes on from."""
         id = id or run_id(secrets.token_bytes(16))
         recorder = cls(store, Lease(id), dict(originals or {}))
         recorder.mask_as(event.manifest)
@@ -70,7 +73,7 @@ class Recorder(EventWriter):
 
     @classmethod
     def reopen(cls, store: Store, id: str) -> Self:
-        """Raises `RunHeld`."""
+        """Become a stored run's writer, or raise `RunHeld`."""
         lease = store.claim(id)
         try:
             rows = store.whole_rows(id)
@@ -86,6 +89,32 @@ class Recorder(EventWriter):
         except BaseException:
             store.release(lease)
             raise
+
+    @classmethod
+    async def areopen(cls, store: Store, id: str) -> Self:
+        """`reopen` off the event loop. Whoever records an answer holds the run for a moment."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            opening = off_loop(lambda: cls.reopen(store, id))
+            try:
+                return await opening
+            except asyncio.CancelledError:
+                if not opening.exception():
+                    await opening.result().__aexit__()
+                raise
+            except RunHeld:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.05)
+
+    @classmethod
+    def reading(cls, state: RunState) -> Self:
+        """Stand on a past run with no store, so that nothing can be added to it."""
+        recorder = cls(None, Lease(state.id), state.originals)
+        recorder.state = state
+        if state.originals:
+            recorder.masker.enable({}, b"")
+        return recorder
 
     def __enter__(self) -> Self:
         return self
@@ -132,15 +161,15 @@ class Recorder(EventWriter):
             )
 
     def commit(self, *, durable: bool = False, last: bool = False) -> None:
-        """The `last` commit gives the lease up."""
+        """Store the new events. The `last` commit gives the lease up."""
         self._store(self.uncommitted(last=last), durable=durable)
 
     def commit_to_queue(self, queue: str) -> None:
-        """The first commit of a run that a worker is to begin."""
+        """Store a new run for a worker to begin."""
         self._store(replace(self.uncommitted(last=True), queue=queue), durable=True)
 
     def commit_and_wake(self) -> None:
-        """An answer or a cancel must outlast a power cut, and reach the run's worker."""
+        """Store a person's answer or cancel durably, and wake the run's worker."""
         assert self.store
         self._store(self.uncommitted(last=True, wakes=self.store.root(self.state.id)), durable=True)
 
@@ -158,7 +187,9 @@ class Recorder(EventWriter):
                 pass
             else:
                 return self.committed(append)
-        CommitQueue.add(store, commit := Commit(self, durable, last, wakes, Uninterruptible()))
+        uncommitted = partial(self.uncommitted, last=last, wakes=wakes)
+        commit = Commit(self.state.id, uncommitted, self.committed, durable, Uninterruptible())
+        CommitQueue.add(store, commit)
         self._queued += 1
         try:
             await commit.done
@@ -166,7 +197,7 @@ class Recorder(EventWriter):
             self._queued -= 1
 
     def uncommitted(self, *, last: bool = False, wakes: str | None = None) -> Append:
-        """More may be recorded before this is `committed`."""
+        """Return what is to be stored. More may be recorded before that is `committed`."""
         rows, originals = [*self.rows], self.masker.originals
         now = self._sure_at = time.time()
         append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last, wakes=wakes)
@@ -191,7 +222,7 @@ class Recorder(EventWriter):
                 self.listener(event)
 
     async def check_lease(self) -> None:
-        """Just before a tool starts: a process that stood still may have lost the run meanwhile."""
+        """Raise if the run was lost while this process stood still. Call it just before a tool."""
         if abs(time.time() - self._sure_at) > _SURE_SECONDS:
             await self.save()
 
@@ -207,10 +238,7 @@ class Recorder(EventWriter):
             await self.save(last=True)
 
     def text_listener(self, step: int) -> Callable[[str], None] | None:
-        """Text is passed on as it arrives. The journal keeps it whole, in the decision.
-
-        A child writes for its parent, and not for the user.
-        """
+        """Return where to stream a step's text. A child writes for its parent, not for the user."""
         if not (listener := self.listener) or self.state.works_for:
             return None
         return lambda text: listener(
@@ -223,8 +251,7 @@ class Recorder(EventWriter):
         new = islice(reversed(originals.items()), len(originals) - self._originals_saved)
         kept = {name: original for name, original in new if not name.startswith("KEY_")}
         if state.resumable and state.status != "running":
-            calls = state.steps[-1].calls if state.steps else []
-            pending = [[call.decided, call.received] for call in calls if not call.settled]
+            pending = [[one.decided, one.received] for one in state.last_calls if not one.settled]
             kept |= self.masker.passwords_in([state.start.prompt, pending])
         return kept
 

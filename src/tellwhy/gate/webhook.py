@@ -8,11 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tellwhy.errors import TellwhyError, UsageError
-from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import WebhookSent
 from tellwhy.events.pending import Approval, commands, pending
 from tellwhy.events.state import RunState
-from tellwhy.runtime.resume import reopen
+from tellwhy.gate.recorder import Recorder
 from tellwhy.storage.store import Store
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.files import host_of
@@ -43,25 +42,25 @@ class Webhook:
 
 
 async def announce(webhook: Webhook, store: Store, state: RunState) -> None:
-    """Once for each wait. If it was not delivered, the next resume tries again."""
+    """Post a wait once. If it was not delivered, the next resume tries again."""
     approval = pending(state)
-    if not approval or (state.announcement and state.announcement.facts["delivered"]):
+    if not approval or (state.announcement and state.announcement.delivered):
         return
     error = await _deliver(webhook.url, _for_slack(approval) if webhook.slack else _plain(approval))
     if error:
         log = logging.getLogger("tellwhy")
         log.warning("%s was not told that run %s waits: %s.", webhook.host, state.id, error)
     with suppress(TellwhyError):
-        async with await reopen(store, state.id) as recorder:
+        async with await Recorder.areopen(store, state.id) as recorder:
             if pending(recorder.state) == approval:
-                facts = {"host": webhook.host, "delivered": not error}
-                recorder.record(len(state.steps), WebhookSent.of(facts, without_empty(error=error)))
+                sent = WebhookSent(host=webhook.host, delivered=not error, error=error)
+                recorder.record(len(state.steps), sent)
                 await recorder.finish()
                 state.apply(recorder.state.last)
 
 
 async def _deliver(url: str, message: Json) -> str | None:
-    """What went wrong, in words that cannot hold the address."""
+    """Post a message. Return what went wrong, in words that cannot hold the address."""
     import httpx2
 
     error, content = f"no answer in {_SECONDS} s", dumps(message).encode()
@@ -121,7 +120,7 @@ def _headline(approval: Approval) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Unescaped, a model's <!channel> would notify everyone."""
+    """Escape and clip a text for Slack, where a model's <!channel> would notify everyone."""
     escaped = html.escape(encodable(text), quote=False)
     if len(escaped) <= _SECTION:
         return escaped

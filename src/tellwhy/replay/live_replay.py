@@ -4,14 +4,14 @@ from tellwhy.events.kinds import RunResumed, RunStarted
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, stub
 from tellwhy.gate import call_events
-from tellwhy.gate.gate import Allowed
+from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder
-from tellwhy.gate.subagents import AgentTool, Parent, outcome_of
 from tellwhy.replay import forks
 from tellwhy.replay.offline_replay import UNRECORDED, recalled
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.environment import LiveEnvironment
 from tellwhy.runtime.loop import Loop
+from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
 from tellwhy.text.json_text import Json
 
 
@@ -48,14 +48,12 @@ class LiveReplay(LiveEnvironment):
             await Loop(self._config, self._recorder, self, self._parent).run()
         return state
 
-    async def perform(self, admitted: Allowed) -> Outcome:
-        call, tool = admitted.call, admitted.tool
-        if isinstance(tool, AgentTool) and (parent := admitted.parent):
-            opening, config = (
-                tool.opening(parent, admitted.keywords),
-                tool.config_under(self._config),
-            )
-            return outcome_of(await LiveReplay(self._record, config, parent, opening).play())
+    async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
+        opening, config = tool.opening(parent, allowed.keywords), tool.config_under(self._config)
+        return outcome_of(await LiveReplay(self._record, config, parent, opening).play())
+
+    async def perform(self, allowed: Allowed) -> Outcome:
+        call, tool = allowed.call, allowed.tool
         same = [
             k for k in self._known if (k["tool"], k["arguments"]) == (call.tool, call.arguments)
         ]

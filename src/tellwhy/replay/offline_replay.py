@@ -3,25 +3,24 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from tellwhy.errors import ModelError
 from tellwhy.events.causes import Cause
-from tellwhy.events.event import BaseEvent, without_empty
-from tellwhy.events.kinds import RunResumed, RunStarted
+from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import Answer, Decision, RunResumed, RunStarted
 from tellwhy.events.messages import Message
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, failure, interrupted, stub
 from tellwhy.explain.diff import in_ending, in_prompt, in_step
 from tellwhy.gate import call_events
-from tellwhy.gate.gate import Allowed
+from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder
-from tellwhy.gate.subagents import AgentTool, Parent, outcome_of
 from tellwhy.replay import forks
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.loop import Loop, Stop
+from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
 from tellwhy.runtime.votes import Candidate
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, dumps
@@ -83,7 +82,7 @@ class Replay:
         said = {"state": made.facts["chose"], "confidence": made.facts.get("confidence")}
         return Reply(dumps(said | made.body.get("explanation", {}))), dict(made.facts)
 
-    async def cached(self, step: int, situation: str, seconds: float) -> BaseEvent | None:
+    async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
         made = self._choice(step)
         return made if made and "cached_from" in made.facts else None
 
@@ -95,19 +94,22 @@ class Replay:
         steps = self._record.steps[request.step - 1 : request.step]
         if steps and (made := steps[0].decision):
             reply = Reply(made.body.get("text", ""), finish=made.facts["finish"])
-            return Candidate(reply, made.facts, made.body)
+            return Candidate(reply, Decision.of(made.facts, made.body))
         if self._record.status == "failed":
             raise ModelError(str(self._record.cause))
         raise Stop(_ENDS_HERE)
 
-    async def perform(self, admitted: Allowed) -> Outcome:
-        call, tool = admitted.call, admitted.tool
-        old = self.recorded(call)
-        if old and isinstance(tool, AgentTool) and admitted.parent:
+    async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
+        if old := self.recorded(allowed.call):
             if child := self._record.children.get(old.child or ""):
-                return await self._through(child, tool, admitted.parent)
+                return await self._through(child, tool, parent)
             if old.ran and _cut_short(self._record):
                 raise Stop(_ENDS_HERE)
+        return await self.perform(allowed)
+
+    async def perform(self, allowed: Allowed) -> Outcome:
+        call, tool = allowed.call, allowed.tool
+        old = self.recorded(call)
         if not (old and old.ran):
             return stub(tool.name, call.arguments, ()) if tool.effect != "read" else UNRECORDED
         if self._next_answer(call) in ("happened", "not_happened"):
@@ -130,10 +132,6 @@ class Replay:
         cut = next((cut for cut in cuts if "model" in cut.facts), None)
         return (cut.body.get("summary"), None, dict(cut.facts)) if cut else (None, None, {})
 
-    def now(self, call: Call) -> datetime:
-        old = self.recorded(call)
-        return datetime.fromisoformat(old.intent.time) if old and old.intent else datetime.now(UTC)
-
     async def _through(self, child: RunState, tool: AgentTool, parent: Parent) -> Outcome:
         config = tool.config_under(self._config)
         playback = Replay(child, config, ignore_prompt=self._ignore_prompt, parent=parent)
@@ -149,7 +147,7 @@ class Replay:
         if found := next(filter(None, map(self._difference, steps)), None):
             raise Stop(Cause("left_record", step=found["step"], difference=described(found)))
 
-    def _choice(self, step: int) -> BaseEvent | None:
+    def _choice(self, step: int) -> Decision | None:
         made = (old.decision for old in self._record.steps[step - 1 : step])
         return next((one for one in made if one and "chose" in one.facts), None)
 
@@ -157,10 +155,10 @@ class Replay:
         old = self._record.calls.get(call.id)
         return old if old and old.tool == call.tool else None
 
-    def _next_answer(self, call: Call) -> str | None:
+    def _next_answer(self, call: Call) -> Answer | None:
         old = self.recorded(call)
         left = old.answers[len(call.answers) :] if old else []
-        return str(left[0].facts["answer"]) if left else None
+        return left[0].answer if left else None
 
     def _answered(self) -> bool:
         """Give the waiting call the answer that it had then, if it had one."""

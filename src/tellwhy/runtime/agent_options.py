@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import BaseModel, PydanticUserError
@@ -17,11 +16,12 @@ from tellwhy.events.explanation import Detail
 from tellwhy.events.model_protocol import Model
 from tellwhy.gate.webhook import Webhook
 from tellwhy.models.names import Models, resolve
+from tellwhy.policy.loader import PolicyFile
 from tellwhy.policy.policy import Policy
-from tellwhy.runtime.config import AgentConfig, Limits
+from tellwhy.runtime.config import AgentConfig
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.text.files import path_of
-from tellwhy.text.json_text import Json, encodable, plain_mapping
+from tellwhy.text.json_text import Json, encodable
 from tellwhy.tools.mcp import MCP
 from tellwhy.tools.tool import Tool, tool
 
@@ -31,27 +31,9 @@ if TYPE_CHECKING:
 Patterns = Mapping[str, str | re.Pattern[str]] | Iterable[str | re.Pattern[str]]
 
 
-def config_of(given: SimpleNamespace) -> AgentConfig:
-    models = resolve(given.model)
-    notify = given.notify or os.environ.get("TELLWHY_NOTIFY")
-    return AgentConfig(
-        name=name(given.name),
-        attributes=plain_mapping(given.attributes, "attributes") | {"name": given.name},
-        instructions=text(given.instructions, "instructions"),
-        models=models,
-        limits=Limits(given.max_steps, given.max_tokens, given.max_cost, given.max_seconds),
-        explain=explain(given.explain),
-        output=shape(given.output, "output"),
-        min_confidence=min_confidence(given.min_confidence),
-        approval_expiry=approval_expiry(given.approval_expiry),
-        mask=mask(given.mask),
-        guard=bool(given.guard),
-        voters=voters(given.votes, models),
-        context_budget=context_budget(given.context_budget),
-        summarisers=helpers(given.summarise, models) or [],
-        memory=memory(given.memory, given.db),
-        webhook=Webhook.at(notify) if notify else None,
-    )
+def webhook(given: str | None) -> Webhook | None:
+    address = given or os.environ.get("TELLWHY_NOTIFY")
+    return Webhook.at(address) if address else None
 
 
 def name(given: str) -> str:
@@ -91,7 +73,7 @@ def context_budget(given: int | None) -> int | None:
 
 
 def mask(given: "bool | Patterns") -> dict[str, str] | None:
-    """Patterns without names are all of one kind."""
+    """Return the user's own patterns by kind. Those without names are all of one."""
     if isinstance(given, bool | None):
         return {} if given else None
     listed = [given] if isinstance(given, str | re.Pattern) else given
@@ -113,12 +95,12 @@ def mask(given: "bool | Patterns") -> dict[str, str] | None:
 
 
 def helpers(given: bool | Models, if_true: Sequence[Model]) -> list[Model] | None:
-    """The models for a job that is off, on, or given to a model of its own."""
+    """Return the models for a job that is off, on, or given to a model of its own."""
     return [*if_true] if given is True else resolve(given) if given else None
 
 
 def memory(given: "bool | Memory", db: Db | None) -> "Memory | None":
-    """It shares the journal's database, or no memory could be traced to its runs."""
+    """Return a memory in the journal's database, where it can be traced to its runs."""
     if given is False or given is None:
         return None
     from tellwhy.memory.memory import Memory
@@ -200,13 +182,13 @@ class Toolset:
         return [*self._own, *map(repr, self.servers)]
 
     def today(self, config: AgentConfig) -> AgentConfig:
-        """The same object for as long as the policy's file says the same."""
+        """Add today's tools and policy. It is the same object while the policy is the same."""
         if not self._ready:
             self._ready = self._with(config, [t for server in self.servers for t in server.tools()])
         return _equipped(config, *self._ready)
 
     def offline(self, config: AgentConfig, manifest: Json) -> AgentConfig:
-        """With no server asked: their tools are taken to be as a run recorded them."""
+        """As `today`, but take the servers' tools to be as a run recorded them."""
         if not self.servers:
             return self.today(config)
         served = (entry for entry in manifest.get("tools", ()) if "server" in entry)
@@ -218,8 +200,6 @@ class Toolset:
         tools = named_tools([*self._own.values(), *served])
         if not self._file:
             return tools, None
-        from tellwhy.policy.loader import PolicyFile  # an agent without one does without YAML
-
         specs = _equipped(config, tools, None).governed_specs
         return tools, PolicyFile(self._file, specs, config.attributes).current
 

@@ -1,4 +1,4 @@
-"""Keep a run's messages within its context budget. Every cut is an event."""
+"""Compaction: keep a run's messages within its context budget. Every cut is an event."""
 
 from collections.abc import Sequence
 
@@ -40,9 +40,9 @@ class ContextCompactor:
         return visible(state, state.window)
 
     def serve(self, step: Step) -> None:
-        """Reading on touches nothing but the run's own record, so no policy is asked."""
-        for call in step.calls if self._state.clipped else ():
-            if call.tool == READER.name and not call.settled:
+        """Answer calls that read on in a clipped result. That only reads the record: no policy."""
+        for call in step.calls:
+            if self._state.clipped and call.tool == READER.name and not call.settled:
                 call_events.check(self._recorder, call, {"effect": "read"}, call.arguments)
                 call_events.finish(self._recorder, call, self._read_on(call, len(step.calls)))
 
@@ -53,7 +53,7 @@ class ContextCompactor:
         return window and max(int(window * _OF_WINDOW) - self._config.fixed_tokens, 200)
 
     def _measure(self, step: int, budget: int) -> None:
-        """The new messages. Results among them that are too long are clipped first."""
+        """Measure the new messages, after clipping the results among them that are too long."""
         state, known = self._state, len(self._sizes)
         made = state.steps[step - 2].calls if step > 1 else []
         for message in state.messages[known:]:
@@ -69,15 +69,18 @@ class ContextCompactor:
     def _clip(self, step: int, result: ToolResult, room: int) -> None:
         text = result.text
         cuts = self._state.steps[-1].cuts  # a resumed step may have them already
-        done = result.tool == READER.name or any(
-            c.facts.get("call") == result.call_id for c in cuts
-        )
+        done = result.tool == READER.name or any(c.call == result.call_id for c in cuts)
         if not done and len(start := within(text, room)) < len(text) - 4 * _CLIP_NOTE:
             name = fingerprint(text)
-            facts = {"call": result.call_id, "result": name, "kept": len(start), "of": len(text)}
-            self._recorder.record(
-                step, ContextCut.of(facts, {"text": _more(name, len(start), len(text))})
+            kept, whole = len(start), len(text)
+            cut = ContextCut(
+                call=result.call_id,
+                result=name,
+                kept=kept,
+                length=whole,
+                text=_more(name, kept, whole),
             )
+            self._recorder.record(step, cut)
 
     def _read_on(self, call: Call, calls: int) -> Outcome:
         name, given = str(call.arguments.get("result")), str(call.arguments.get("start"))
@@ -95,12 +98,12 @@ class ContextCompactor:
 
     async def _cut(self, step: int, budget: int) -> None:
         state, recorder = self._state, self._recorder
-        before = state.window.facts["kept_from"] if state.window else 0
+        before = state.window.kept_from if state.window else 0
         start = self._first_kept(before, budget) if self._used > budget else before
         left_out = [m for m in state.messages[before:start] if not stays(m)]
         if not left_out and (state.window or not state.history.get("cut")):
             return
-        summary = state.window.body.get("summary") if state.window else state.history.get("summary")
+        summary = state.window.summary if state.window else state.history.get("summary")
         facts: Json = {}
         error = None
         if self._config.summarisers and left_out:
@@ -114,7 +117,7 @@ class ContextCompactor:
         self._used = self._shown()
 
     def _first_kept(self, before: int, budget: int) -> int:
-        """Never a result, so no call is parted from its own. The latest turn or step stays."""
+        """Find the first message to keep. It is never a result, and the latest step stays."""
         messages, start, size = self._state.messages, None, 0
         for at in range(len(messages) - 1, before - 1, -1):
             size += self._sizes[at]

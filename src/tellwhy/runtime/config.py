@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -14,19 +14,17 @@ from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import Detail
 from tellwhy.events.kinds import Decision
-from tellwhy.events.model_protocol import Model, ToolSpec
+from tellwhy.events.model_protocol import Model, Reply, Request, ToolSpec
 from tellwhy.events.state import RunState, total
-from tellwhy.gate.subagents import AgentTool, is_judged
-from tellwhy.policy.policy import Policy
+from tellwhy.gate.recorder import Recorder
+from tellwhy.gate.settings import GateConfig
+from tellwhy.gate.webhook import Webhook
 from tellwhy.text.json_text import Json, fingerprint, rough_tokens
 from tellwhy.tools.signature import schema_of
-from tellwhy.tools.tool import Tool, catalogue_entry, spec_of
+from tellwhy.tools.tool import catalogue_entry
 
 if TYPE_CHECKING:
-    from tellwhy.gate.recorder import Recorder
-    from tellwhy.gate.webhook import Webhook
     from tellwhy.memory.memory import Memory
-    from tellwhy.runtime.environment import Environment
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,18 @@ class Limits:
         return None
 
 
+class Router(Protocol):
+    """What a workflow gets from outside itself."""
+
+    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
+        """Return a model's choice of the next state, and the facts of what it cost."""
+
+    async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
+        """Return such a choice in the same situation, if one is recent enough."""
+
+    async def pause(self, seconds: float) -> None: ...
+
+
 class Decider(Protocol):
     async def decide(self, number: int) -> Decision: ...
 
@@ -76,50 +86,27 @@ class WorkflowSpec:
     """A workflow, which decides each step in a model's place."""
 
     written: Json
-    decider: Callable[["Recorder", "Environment"], Decider]
+    decider: Callable[[Recorder, Router], Decider]
 
 
-@dataclass(frozen=True)
-class AgentConfig:
-    name: str
-    attributes: Json  # its name among them
-    instructions: str
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig(GateConfig):
     models: Sequence[Model]
     limits: Limits
     explain: Detail
     output: type[BaseModel] | None
-    min_confidence: float | None
-    approval_expiry: float  # seconds
     guard: bool
     voters: Sequence[Model | None]  # besides the model itself; None is another sample of it
     context_budget: int | None
     summarisers: Sequence[Model]
     memory: "Memory | None"
-    webhook: "Webhook | None"
+    webhook: Webhook | None
     mask: Mapping[str, str] | None  # the user's own patterns, by kind
-    tools: Mapping[str, Tool] = field(default_factory=dict)  # those that the model is offered
-    all_tools: Mapping[str, Tool] = field(default_factory=dict)  # with their fallbacks
-    policy: Policy | None = None
     plan: WorkflowSpec | None = None
-
-    @property
-    def governed(self) -> bool:
-        return self.policy is not None or self.min_confidence is not None
 
     @property
     def all_models(self) -> list[Model]:
         return [*self.models, *filter(None, self.voters)]
-
-    @cached_property
-    def all_specs(self) -> dict[str, ToolSpec]:
-        return {name: spec_of(catalogue_entry(tool)) for name, tool in self.all_tools.items()}
-
-    @cached_property
-    def governed_specs(self) -> list[ToolSpec]:
-        """Its policy also judges whatever its children call."""
-        children = (one for one in self.all_tools.values() if isinstance(one, AgentTool))
-        own = (self.all_specs[name] for name, one in self.all_tools.items() if is_judged(one))
-        return [*(spec for child in children for spec in child.below), *own]
 
     @cached_property
     def specs(self) -> list[ToolSpec]:

@@ -31,12 +31,12 @@ class Turn(NamedTuple):
 
 
 def next_turn(store: Store, opening: Json, *, masked: bool) -> Turn:
-    """It holds a copy of the history, so that the run can be explained and replayed by itself."""
+    """Prepare the next turn. It copies the history, so it can be explained and replayed alone."""
     conversation = opening["conversation"]
     key = conversation_keys.find_or_add(store, conversation, masked=masked)
     last = next(map(store.load, store.conversation(key, 1)), None)
-    facts: Json = {"conversation": key, "turn": last.start.facts["turn"] + 1 if last else 1}
-    if not last or not last.start.body["manifest"]:  # its opening was erased or pruned
+    facts: Json = {"conversation": key, "turn": (last.start.turn or 0) + 1 if last else 1}
+    if not last or not last.start.manifest:  # its opening was erased or pruned
         return Turn(facts, {}, {})
     if not _may_continue(opening, last):
         raise UsageError(
@@ -56,17 +56,17 @@ def next_turn(store: Store, opening: Json, *, masked: bool) -> Turn:
         messages=[kept(_carried(message, last.id)) for message in _shown(last)],
         working=working.carried(),
         cut=bool(last.window or last.history.get("cut")) or None,
-        summary=last.window.body.get("summary") if last.window else last.history.get("summary"),
+        summary=last.window.summary if last.window else last.history.get("summary"),
         context_window=last.context_window,
     )
-    tried = [*last.start.body.get("earlier_calls", ()), *(c.tool for c in last.calls.values())]
-    body = without_empty(scope=last.start.body.get("scope"), earlier_calls=[*dict.fromkeys(tried)])
+    tried = [*last.start.earlier_calls, *(c.tool for c in last.calls.values())]
+    body = without_empty(scope=last.start.scope, earlier_calls=[*dict.fromkeys(tried)])
     return Turn(facts, body | {"history": history}, last.originals)
 
 
 def resumed_turn(store: Store, run: RunState) -> Json:
-    """The facts with which to resume a run. Refuse a failed turn that a later one has overtaken."""
-    if run.status != "failed" or not (key := run.start.facts.get("conversation")):
+    """Return the facts with which to resume a run, unless a later turn has overtaken it."""
+    if run.status != "failed" or not (key := run.start.conversation_key):
         return {}
     (latest,) = store.conversation(key, 1)
     if latest != run.id:
@@ -83,19 +83,19 @@ def _following(run: RunState) -> Json:
 
 
 def _may_continue(opening: Json, last: RunState) -> bool:
-    """Whether the caller is the conversation's user, or names the scope that its users share."""
+    """Tell whether the caller is the conversation's user, or names its users' shared scope."""
     scope = opening.get("scope")
     if scope not in (None, last.scope):
         return False
     caller, owner = (
         _user_id(opening.get("user", {})),
-        _user_id(last.unmasked(last.start.body.get("user", {}))),
+        _user_id(last.unmasked(last.start.user)),
     )
     if owner is not None:
         shared = scope is not None and scope != owner  # as a team's or a group chat's is
         return caller == owner or (shared and caller is not None)
     # One that names a scope and no user is open to that scope's users.
-    return caller is None or "scope" in last.start.body
+    return caller is None or last.start.scope is not None
 
 
 def _user_id(user: Json) -> str | None:
@@ -104,7 +104,7 @@ def _user_id(user: Json) -> str | None:
 
 
 def _shown(run: RunState) -> list[Message]:
-    """Notices were for that run. Memories are recalled anew, so one that is forgotten is gone."""
+    """List the messages to carry over. Memories are recalled anew, so a forgotten one is gone."""
     shown = visible(run, run.window)
     messages: list[Message] = [m for m in shown if not isinstance(m, Notice | Recollection)]
     if run.steps and not run.steps[-1].settled:  # it ended on a write of unknown outcome
@@ -113,7 +113,7 @@ def _shown(run: RunState) -> list[Message]:
 
 
 def _carried(message: Message, run: str) -> Message:
-    """Every run numbers its calls alike, and providers want no id twice."""
+    """Mark a message with its run, and make its call ids unique, as providers want."""
     if message.run:
         return message
 

@@ -13,19 +13,19 @@ from typing import Any, Protocol
 
 from tellwhy.errors import ModelError
 from tellwhy.events.context import tool_names
-from tellwhy.events.event import BaseEvent, timestamp, without_empty
-from tellwhy.events.kinds import CallRetried, MemoriesRecalled, Vote
+from tellwhy.events.event import timestamp, without_empty
+from tellwhy.events.kinds import CallRetried, Decision, MemoriesRecalled
 from tellwhy.events.messages import Message, transcribed
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome
 from tellwhy.findings.error_results import failure_of
-from tellwhy.gate.gate import Allowed
+from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder, milliseconds_since
-from tellwhy.gate.subagents import AgentTool, outcome_of
-from tellwhy.runtime.config import AgentConfig
+from tellwhy.runtime.config import AgentConfig, Router
 from tellwhy.runtime.model_calls import ModelCaller, SideCaller, SideLog, StepLog
 from tellwhy.runtime.parse_reply import read_decision
+from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
 from tellwhy.runtime.votes import Candidate, count_votes
 from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import PLACEHOLDER
@@ -35,15 +35,8 @@ from tellwhy.tools.execute import reconcile, run_tool
 from tellwhy.tools.tool import Tool
 
 _RECALLED = (
-    "id",
-    "text",
-    "kind",
-    "trust",
-    "created_at",
-    "source_run",
-    "source_step",
-    "score",
-    "why",
+    *("id", "text", "kind", "trust", "created_at"),
+    *("source_run", "source_step", "score", "why"),
 )
 _SUMMARISE = (
     "Summarise this part of an agent's conversation in at most {words} words, in its language. "
@@ -51,38 +44,31 @@ _SUMMARISE = (
 )
 
 
-class Environment(Protocol):
+class Environment(Router, Protocol):
     async def decide(self, request: Request) -> Candidate: ...
 
-    async def perform(self, admitted: Allowed) -> Outcome: ...
+    async def perform(self, allowed: Allowed) -> Outcome:
+        """Run a tool's function."""
+
+    async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
+        """Run a sub-agent."""
 
     def approach(self, step: int) -> None:
-        """A workflow is about to decide this step."""
-
-    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
-        """A model's choice of a workflow's next state, and the facts of what it cost."""
-
-    async def cached(self, step: int, situation: str, seconds: float) -> BaseEvent | None:
-        """Such a choice in the same situation, if one is recent enough."""
-
-    async def pause(self, seconds: float) -> None: ...
+        """Hear that a workflow is about to decide this step."""
 
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
-        """Whether a write of unknown outcome took effect, and its result if it did."""
+        """Tell whether a write of unknown outcome took effect, and its result if it did."""
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
-        """A `recall` event's facts and body. With a `tool`, only lessons about it are wanted."""
+        """Search for a `recall` event's facts and body: with a `tool`, for lessons about it."""
 
     async def summarise(
         self, step: int, before: str | None, messages: Sequence[Message], tokens: int
     ) -> tuple[str | None, str | None, Json]:
-        """A summary or else the error, and the facts of what it cost."""
-
-    def now(self, call: Call) -> datetime:
-        """The time at which the policy judges `call`."""
+        """Return a summary or else the error, and the facts of what it cost."""
 
     def recorded(self, call: Call) -> Call | None:
-        """The same call in the run that is being replayed."""
+        """Return the same call in the run that is being replayed."""
 
 
 class LiveEnvironment:
@@ -97,30 +83,31 @@ class LiveEnvironment:
         if not config.voters:
             return read_decision(*first, request)
         replies = [first, *await self._model_caller.poll(config.voters, request)]
-        ballots = [read_decision(reply, measures, request) for reply, measures in replies]
-        winner, votes = count_votes(ballots, len(config.voters) + 1)
-        for facts, body in votes:
-            self._recorder.record(request.step, Vote.of(facts, body))
+        candidates = [read_decision(reply, measures, request) for reply, measures in replies]
+        winner, votes = count_votes(candidates, len(config.voters) + 1)
+        for vote in votes:
+            self._recorder.record(request.step, vote)
         return winner
 
-    async def perform(self, admitted: Allowed) -> Outcome:
-        call, tool = admitted.call, admitted.tool
-        if isinstance(tool, AgentTool) and (parent := admitted.parent):
-            child = await tool.run(parent, *tool.opening(parent, admitted.keywords))
-            self._recorder.masker.watch_for(child.originals)  # its answer may hold them, unmarked
-            return outcome_of(child)
-        sure = not admitted.repeated
+    async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
+        child = await tool.run(parent, *tool.opening(parent, allowed.keywords))
+        self._recorder.masker.watch_for(child.originals)  # its answer may hold them, unmarked
+        return outcome_of(child)
+
+    async def perform(self, allowed: Allowed) -> Outcome:
+        call, tool = allowed.call, allowed.tool
+        sure = not allowed.repeated
         for attempt in count(1):
             await self._recorder.check_lease()
-            outcome = await run_tool(tool, admitted.keywords, self._key(call))
+            outcome = await run_tool(tool, allowed.keywords, self._key(call))
             if outcome.status == "ok":
                 return outcome
             sure &= outcome.sure
             if attempt > tool.retries or not outcome.error.get("retryable"):
                 break
             wait = backoff(attempt)
-            facts, body = {"call": call.id, "retry_in": wait}, {"error": outcome.error["message"]}
-            self._recorder.record(call.step, CallRetried.of(facts, body))
+            retry = CallRetried(call=call.id, retry_in=wait, error=outcome.error["message"])
+            self._recorder.record(call.step, retry)
             await self._recorder.save()
             await asyncio.sleep(wait)
             await self._recorder.save()  # which proves that the run is still ours
@@ -134,11 +121,12 @@ class LiveEnvironment:
     async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
         return await self._model_caller.ask(request)
 
-    async def cached(self, step: int, situation: str, seconds: float) -> BaseEvent | None:
+    async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
         store, since = self._recorder.store, datetime.now(UTC) - timedelta(seconds=seconds)
         if not (store and seconds):
             return None
-        return await off_loop(lambda: store.choice(situation, timestamp(since)))
+        made = await off_loop(lambda: store.choice(situation, timestamp(since)))
+        return made if isinstance(made, Decision) else None
 
     async def pause(self, seconds: float) -> None:
         await self._recorder.checkpoint()
@@ -160,9 +148,8 @@ class LiveEnvironment:
         memories = [{name: getattr(hit, name) for name in _RECALLED} for hit in hits]
         for hit in hits:
             await self._take_originals(hit.text, hit.source_run)
-        return without_empty(tool=tool, duration_ms=milliseconds_since(began)), {
-            "memories": memories
-        }
+        facts = without_empty(tool=tool, duration_ms=milliseconds_since(began))
+        return facts, {"memories": memories}
 
     async def summarise(
         self, step: int, before: str | None, messages: Sequence[Message], tokens: int
@@ -178,14 +165,11 @@ class LiveEnvironment:
         facts.pop("context_window", None)
         return reply.text.strip() or None, None, facts
 
-    def now(self, call: Call) -> datetime:
-        return datetime.now(UTC)
-
     def recorded(self, call: Call) -> Call | None:
         return None
 
     async def _take_originals(self, memory: str, source_run: str | None) -> None:
-        """Only those of what was recalled, so a placeholder from elsewhere opens nothing."""
+        """Take over only those that a memory names, so another placeholder opens nothing."""
         store, named = self._recorder.store, PLACEHOLDER.findall(memory)
         if not (store and named and source_run):
             return
@@ -195,18 +179,18 @@ class LiveEnvironment:
         )
 
     def _key(self, call: Call) -> str:
-        """A workflow's retry is the same call again, so it has the first try's key."""
+        """Return the idempotency key. A workflow's retry has that of its first try."""
         return f"{self._recorder.state.id}-{call.decided.get('repeats', call.id)}"
 
 
 async def recall(recorder: Recorder, environment: Environment, step: int) -> None:
-    """A search that finds nothing is recorded too. It is as much a reason as one that does."""
+    """Bring memories into a step. A search that finds none is as much a reason, so is recorded."""
     state = recorder.state
-    done = [event.body["query"] for event in state.recalls if event.step == step]
+    done = [event.query for event in state.recalls if event.step == step]
     for query, tool in _questions(state, step):
         if query not in done:
             facts, body = await environment.recall(step, query, tool)
-            seen = {one["id"] for event in state.recalls for one in event.body["memories"]}
+            seen = {one["id"] for event in state.recalls for one in event.memories}
             memories = [one for one in body["memories"] if one["id"] not in seen]
             body |= {"query": query, "memories": memories}
             event = MemoriesRecalled.of(facts | {"hits": len(memories)}, body)
@@ -215,7 +199,7 @@ async def recall(recorder: Recorder, environment: Environment, step: int) -> Non
 
 def _questions(state: RunState, step: int) -> list[tuple[str, str | None]]:
     if step == 1:
-        return [(state.start.body["prompt"], None)]
+        return [(state.start.prompt, None)]
     failed = {call.tool: why for call in state.steps[step - 2].calls if (why := failure_of(call))}
     asked = {event.tool_as_said for event in state.recalls if event.step < step}
     return [(f"{tool}: {why[:500]}", tool) for tool, why in failed.items() if tool not in asked]

@@ -11,25 +11,24 @@ import time
 from collections.abc import Callable
 
 from tellwhy.errors import ModelError
-from tellwhy.events.causes import Cause, CauseCode
+from tellwhy.events.causes import Cause
 from tellwhy.events.context import READER
-from tellwhy.events.kinds import Decision, NoticeSent, RunQueued, RunWaiting
+from tellwhy.events.kinds import NoticeSent, RunQueued
 from tellwhy.events.model_protocol import Request
-from tellwhy.events.pending import question_id
-from tellwhy.events.steps import Call, Step
+from tellwhy.events.steps import Step
 from tellwhy.findings.false_success import FalseSuccessCheck, contradiction
 from tellwhy.findings.repetition import STOP_AT, WARN_AT, RepetitionDetector
 from tellwhy.gate import call_events
-from tellwhy.gate.gate import Gate
 from tellwhy.gate.recorder import Recorder
-from tellwhy.gate.subagents import Parent
+from tellwhy.gate.session import Session
 from tellwhy.runtime.compaction import ContextCompactor
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.environment import Environment, LiveEnvironment, recall
 from tellwhy.runtime.parse_reply import NoAnswer, read_answer
+from tellwhy.runtime.subagents import Parent
 from tellwhy.runtime.tool_calls import CancellableTask, ToolRunner
 from tellwhy.runtime.votes import Candidate
-from tellwhy.text.display import call_text, clip
+from tellwhy.text.display import clip
 from tellwhy.text.placeholders import unmasked_text
 
 _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
@@ -58,16 +57,21 @@ class Loop:
         self._recorder = recorder
         self._state = recorder.state
         self._environment = environment or LiveEnvironment(config, recorder)
-        self._gate = Gate(
-            config, recorder, self._environment.now, self._environment.recorded, parent
+        self._session = Session(
+            config,
+            recorder,
+            (parent.session, parent.call) if parent else None,
+            config.plan.written["states"] if config.plan else None,
         )
-        self._work = CancellableTask()
-        self._caller = ToolRunner(config, recorder, self._gate, self._environment, self._work)
-        self._window = ContextCompactor(config, recorder, self._environment)
+        self._task = CancellableTask()
+        self._tools = ToolRunner(
+            config, recorder, self._session, self._environment, self._task, parent
+        )
+        self._compactor = ContextCompactor(config, recorder, self._environment)
         self._instructions = recorder.masker.mask(config.instructions)
         self._workflow = config.plan and config.plan.decider(recorder, self._environment)
         self._above = [*parent.line()] if parent else []
-        self._watch = (
+        self._repetition = (
             None if config.plan else RepetitionDetector()
         )  # a workflow has guards of its own
         self._false_success = FalseSuccessCheck(self._state) if config.guard else None
@@ -76,7 +80,7 @@ class Loop:
     async def run(self) -> None:
         """Go on until the run ends or waits. Only the journal, a cancel or a handover raises."""
         recorder, limits, loop = self._recorder, self._config.limits, asyncio.get_running_loop()
-        work = self._work
+        work = self._task
         work.start(self._steps())
         recorder.lease.alarm = lambda: loop.call_soon_threadsafe(work.cancel)
         deadline = asyncio.timeout(
@@ -112,18 +116,20 @@ class Loop:
     async def _steps(self) -> None:
         state, began = self._state, time.monotonic() - self._state.seconds_worked
         while True:
-            self._review()
+            self._add_finished_steps()
             if (stopping := self._recorder.stopping) and stopping.is_set():
                 raise Handover
             if state.steps and not state.steps[-1].settled:
-                self._window.serve(state.steps[-1])
-                if call := await self._caller.run(state.steps[-1]):
-                    return await self._wait(call)
+                self._compactor.serve(state.steps[-1])
+                if call := await self._tools.run(state.steps[-1]):
+                    return await self._session.wait(call)
             elif "alone" in state.fork:
                 return call_events.end_with_result(self._recorder, state.steps[-1].calls[0])
             elif cause := self._limit_reached(time.monotonic() - began):
                 raise Stop(cause)
-            elif await (self._move if self._workflow else self._decide)(state.next_step):
+            elif await (self._decide_by_workflow if self._workflow else self._decide_by_model)(
+                state.next_step
+            ):
                 return None
 
     def _limit_reached(self, seconds: float) -> Cause | None:
@@ -132,8 +138,8 @@ class Loop:
                 return Cause("shared_budget", agent=parent.config.name, cause=str(cause))
         return self._config.limits.reached(self._state, seconds)
 
-    async def _move(self, number: int) -> bool:
-        """Whether the workflow came to an end."""
+    async def _decide_by_workflow(self, number: int) -> bool:
+        """Decide a step, and tell whether the workflow came to an end."""
         assert self._workflow
         self._environment.approach(number)
         decision = await self._workflow.decide(number)
@@ -146,25 +152,25 @@ class Loop:
         self._answer(decision.answer)
         return True
 
-    async def _decide(self, number: int) -> bool:
-        """Whether the model gave its answer."""
+    async def _decide_by_model(self, number: int) -> bool:
+        """Decide a step, and tell whether the model gave its answer."""
         config, recorder = self._config, self._recorder
         listener = recorder.text_listener(number)
         # Text that may yet be sent back, outvoted or unmasked is not shown as it is written.
         held_back = bool(self._false_success or config.voters or self._state.originals)
-        reply, facts, body = await self._ballot(number, None if held_back else listener)
-        recorder.record(number, Decision.of(facts, body))
+        reply, decision = await self._ask_model(number, None if held_back else listener)
+        recorder.record(number, decision)
         step = self._state.steps[-1]
         if reply.finish == "refused":
-            raise ModelError(f"{facts['model']} refused to answer. {reply.text}".strip())
+            raise ModelError(f"{decision.model} refused to answer. {reply.text}".strip())
         if step.calls or reply.finish == "paused":
             return False
         try:
             answer = read_answer(reply, config.output, self._state.originals)
         except NoAnswer as problem:
-            self._send_back(number, problem)
+            self._ask_to_correct(number, problem)
             return False
-        if self._challenge(step):
+        if self._return_false_claim(step):
             return False
         if listener and held_back:
             listener(unmasked_text(reply.text, self._state.originals))
@@ -172,15 +178,15 @@ class Loop:
         return True
 
     def _answer(self, answer: object) -> None:
-        sources = self._gate.evidence.trace_answer(self._recorder.masker.mask(answer))
+        sources = self._session.sources.tracer.trace_answer(self._recorder.masker.mask(answer))
         traced = {word: source.recorded() for word, source in sources.items()}
         call_events.end_with_answer(self._recorder, answer, traced)
 
-    async def _ballot(self, number: int, on_text: Callable[[str], None] | None) -> Candidate:
+    async def _ask_model(self, number: int, on_text: Callable[[str], None] | None) -> Candidate:
         config = self._config
         if config.memory:
             await recall(self._recorder, self._environment, number)
-        messages = await self._window.fit(number)
+        messages = await self._compactor.fit(number)
         request = Request(
             step=number,
             instructions=self._instructions,
@@ -188,16 +194,16 @@ class Loop:
             messages=messages,
             explain=config.explain,
             output=config.output_schema,
-            trace=self._gate.evidence.trace,
+            trace=self._session.sources.tracer.trace,
             on_text=on_text,
         )
         return await self._environment.decide(request)
 
-    def _challenge(self, step: Step) -> bool:
+    def _return_false_claim(self, step: Step) -> bool:
         """Send a false claim back, once in a run, and only if a step is left to correct it in."""
         if not self._false_success or step.number >= self._config.limits.max_steps:
             return False
-        if any(s.notice and s.notice.facts["about"] == "claim" for s in self._state.steps):
+        if any(s.notice and s.notice.about == "claim" for s in self._state.steps):
             return False
         if claim := next(self._false_success.judge(step), None):
             failure = f" ({clip(claim.failure, 200)})" if claim.failure else ""
@@ -206,32 +212,34 @@ class Loop:
                 f"{contradiction(claim)}{failure}. "
                 "Reply again, saying only what the results confirm."
             )
-            self._recorder.record(step.number, NoticeSent.of({"about": "claim"}, {"text": text}))
+            self._recorder.record(step.number, NoticeSent(about="claim", text=text))
         return claim is not None
 
-    def _send_back(self, number: int, problem: NoAnswer) -> None:
+    def _ask_to_correct(self, number: int, problem: NoAnswer) -> None:
         earlier = self._state.steps[-_CORRECTIONS - 1 : -1]
-        if (
-            sum(bool(step.notice and step.notice.facts["about"] == "answer") for step in earlier)
-            == _CORRECTIONS
-        ):
+        corrected = [step for step in earlier if step.notice and step.notice.about == "answer"]
+        if len(corrected) == _CORRECTIONS:
             raise ModelError(f"The model gave no usable answer in three tries. {problem}")
         text = f"{problem} {problem.advice}"
-        self._recorder.record(number, NoticeSent.of({"about": "answer"}, {"text": text}))
+        self._recorder.record(number, NoticeSent(about="answer", text=text))
 
-    def _review(self) -> None:
+    def _add_finished_steps(self) -> None:
         """Take in each step that is over. After a resume, that is all the earlier ones."""
         steps = self._state.steps
         for step in steps[self._reviewed :]:
             if step.decision and step.settled:
                 self._reviewed += 1
-                self._gate.add_step(step)
+                self._session.add_step(step)
                 if self._false_success:
                     self._false_success.add_step(step)
-                if self._watch and (loop := self._watch.see(step.calls)) and step is steps[-1]:
-                    self._break_out(step, loop.times, loop.description.rstrip("."))
+                if (
+                    self._repetition
+                    and (loop := self._repetition.see(step.calls))
+                    and step is steps[-1]
+                ):
+                    self._stop_or_warn(step, loop.times, loop.description.rstrip("."))
 
-    def _break_out(self, step: Step, times: int, description: str) -> None:
+    def _stop_or_warn(self, step: Step, times: int, description: str) -> None:
         if times >= STOP_AT:
             raise Stop(Cause("loop", description=description))
         if times >= WARN_AT and not step.notice:
@@ -239,29 +247,4 @@ class Loop:
                 f"You are in a loop: {description}. Do something different, or tell the user "
                 "what is in the way. If you keep repeating it, the run will be stopped."
             )
-            self._recorder.record(step.number, NoticeSent.of({"about": "loop"}, {"text": text}))
-
-    async def _wait(self, call: Call) -> None:
-        cause = self._why_it_waits(call)
-        if self._state.awaited is not call or (call.child and self._state.cause != str(cause)):
-            waiting = RunWaiting(
-                status="waiting",
-                call=call.id,
-                cause_code=cause.code,
-                cause=str(cause),
-                cause_params=cause.params,
-            )
-            self._recorder.record(call.step, waiting)
-        await self._recorder.checkpoint(durable=True)
-
-    def _why_it_waits(self, call: Call) -> Cause:
-        if call.child:
-            return Cause(
-                "child_waits", tool=call.tool, cause=self._state.children[call.child].cause
-            )
-        assert call.question
-        if call.is_question:
-            return Cause("question", question=call.arguments["question"])
-        made = clip(call_text(call.tool, call.arguments, 40), 160)
-        code: CauseCode = "unknown_outcome" if call.result else "approval"
-        return Cause(code, call=made, id=question_id(call.question))
+            self._recorder.record(step.number, NoticeSent(about="loop", text=text))

@@ -39,7 +39,7 @@ class StepLog:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._last_sent = {event.facts["model"]: sent for event, sent in requests(recorder.past)}
+        self._last_sent = {event.model: sent for event, sent in requests(recorder.past)}
 
     @property
     def _step(self) -> int:
@@ -95,7 +95,7 @@ class SideLog:
         rows = await in_thread(lambda: store.whole_rows(run_id)) if step else []
         for event, request in requests(map(decode_row, rows)):
             if event.step == step:
-                log._bases[event.facts["model"]] = event.seq, request
+                log._bases[event.model] = event.seq, request
         return log
 
     async def sending(self, model: str, rendered: Json) -> None:
@@ -126,11 +126,11 @@ class ModelCaller:
         self._log = log
 
     async def ask(self, request: Request) -> tuple[Reply, Json]:
-        """The reply, and the facts of who gave it and at what cost."""
+        """Return a reply, and the facts of who gave it and at what cost."""
         failures = []
         for model in list(self._models):
             try:
-                return await self._insist(model, request)
+                return await self._with_retries(model, request)
             except ModelError as error:
                 failures.append(f"{model.name}: {error}")
                 # The rest of the run does not wait for a model that has let it down.
@@ -140,15 +140,15 @@ class ModelCaller:
     async def poll(
         self, voters: Sequence[Model | None], request: Request
     ) -> list[tuple[Reply, Json]]:
-        """The replies of those that gave one. None is the model that has just been asked."""
-        asking = (self._insist(model or self._models[0], request) for model in voters)
+        """Return the voters' replies. A voter that is None is the model that was just asked."""
+        asking = (self._with_retries(model or self._models[0], request) for model in voters)
         outcomes = await asyncio.gather(*asking, return_exceptions=True)
         for outcome in outcomes:
             if isinstance(outcome, BaseException) and not isinstance(outcome, ModelError):
                 raise outcome
         return [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
 
-    async def _insist(self, model: Model, request: Request) -> tuple[Reply, Json]:
+    async def _with_retries(self, model: Model, request: Request) -> tuple[Reply, Json]:
         for attempt in count(1):
             started = time.perf_counter()
             try:
@@ -197,7 +197,7 @@ def as_model_error() -> Iterator[None]:
 
 
 def _wait(error: ModelError, attempt: int) -> float | None:
-    """Seconds until the next attempt, or None if there is to be none."""
+    """Return the seconds until the next attempt, or None if there is to be none."""
     if not error.retryable or attempt == ATTEMPTS:
         return None
     if error.retry_after is not None:

@@ -20,6 +20,8 @@ from tellwhy.text.placeholders import unmasked, unmasked_text
 from tellwhy.tools.signature import InvalidArguments
 
 _NAMESPACES = ("functions", "function", "tools", "tool", "default_api")
+_FENCED = re.compile(r"```[\w-]*\n(.*?)```", re.DOTALL)
+_IN_JSON = "Reply with only JSON that fits the schema."
 _CUT = "The reply was cut off at the token limit before the arguments were complete (truncated)."
 
 
@@ -57,8 +59,7 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
         opaque=reply.opaque,
         raw=reply.raw,
     )
-    decision = Decision.of(facts | measures, body).among(tools)
-    return Candidate(reply, decision.facts, decision.body)
+    return Candidate(reply, Decision.of(facts | measures, body).among(tools))
 
 
 def _explain_tokens(reply: Reply, calls: list[Json]) -> int | None:
@@ -88,7 +89,7 @@ def _read_call(call: ProposedCall, tools: Collection[str], kept: Collection[str]
 
 
 def _tool_meant(name: str, tools: Collection[str]) -> str:
-    """Only a known prefix is dropped. A name that is merely close could be the wrong tool."""
+    """Drop a known prefix from a name. One that is merely close could be the wrong tool."""
     if name in tools:
         return name
     for separator in ".:/":
@@ -106,10 +107,12 @@ def _read_arguments(call: ProposedCall, repairs: list[str]) -> Json:
         raise ValueError(_CUT)
     if blank:
         return {}
-    for layer in range(3 * isinstance(value, str)):
+    for layer in range(3):
         if isinstance(value, str):
             value, repaired = read_json(value) if value.strip() else ({}, [])
-            repairs += ["decoded JSON that was encoded twice"] * (layer == 1) + repaired
+            if layer == 1:
+                repairs.append("decoded JSON that was encoded twice")
+            repairs += repaired
     check_depth(value)
     if value is None or value == []:
         return {}
@@ -139,7 +142,7 @@ def read_why(why: Any) -> Explanation:
 
 
 def combine(parts: Sequence[Explanation]) -> Explanation:
-    """One explanation for a step's calls. The step is as sure as its least sure call."""
+    """Join the explanations of a step's calls. It is as sure as its least sure call."""
     if len(parts) == 1:
         return parts[0].copy()
     whole = Explanation()
@@ -158,7 +161,7 @@ def combine(parts: Sequence[Explanation]) -> Explanation:
 
 
 def _probability(value: Any) -> float | None:
-    """A bare 8 or 80 has no known scale, so it counts as missing."""
+    """Read a share or a percentage. A bare 8 or 80 has no known scale, so it is missing."""
     text = unicodedata.normalize("NFKC", str(value)).strip()
     try:
         number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
@@ -185,10 +188,6 @@ def _decoded(text: str, kind: type) -> Any:
     except ValueError:
         return None
     return value if isinstance(value, kind) else None
-
-
-_FENCED = re.compile(r"```[\w-]*\n(.*?)```", re.DOTALL)
-_IN_JSON = "Reply with only JSON that fits the schema."
 
 
 class NoAnswer(Exception):

@@ -4,10 +4,10 @@ from tellwhy.events.kinds import RunStarted
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
-from tellwhy.gate.subagents import Parent
 from tellwhy.runtime import resume
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.loop import Loop
+from tellwhy.runtime.subagents import Parent
 from tellwhy.text.json_text import Json
 from tellwhy.threads import off_loop
 
@@ -20,7 +20,7 @@ async def run_subagent(
     assert store and id
     begun = id in parent.recorder.state.children
     if begun:
-        recorder = await resume.reopen(store, id)
+        recorder = await Recorder.areopen(store, id)
     else:
         facts = {"agent": config.name, **config.versions, **facts}
         body = opening | {"manifest": config.manifest}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tellwhy.errors import TellwhyError
-from tellwhy.events.kinds import OPEN, MemoriesSaved, Reflection
+from tellwhy.events.kinds import OPEN, Halt, MemoriesSaved, Reflection
 from tellwhy.events.memories import LONGEST, Kind, Trust
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
@@ -29,7 +29,7 @@ _VARYING = re.compile(r"\S*\d\S*")
 
 
 def remember(store: Store, run: RunState) -> RunState:
-    """What has come about since it last did so. Vectors are made by the next search."""
+    """Save what has come about since the last time. The next search makes the vectors."""
     if "memory" not in run.manifest or run.fork or run.status in OPEN:
         return run
     try:
@@ -54,11 +54,11 @@ def _remember(store: Store, run: RunState) -> RunState:
         for draft in drafts
         for piece in _pieces(replace(draft, source_run=run.id))
     ]
-    return add_annotation(store, run.id, 0, MemoriesSaved.of({"memories": written}, {}))
+    return add_annotation(store, run.id, 0, MemoriesSaved(memories=written))
 
 
 def _stressed(run: RunState) -> Iterator[Draft]:
-    for sentence in working_memory.statements(run.start.body["prompt"]):
+    for sentence in working_memory.statements(run.start.prompt):
         if (about := extract.subject(sentence)) or working_memory.is_lasting(sentence):
             yield Draft(sentence, "entity", "high", {}, about=about, source_step=0)
 
@@ -66,20 +66,20 @@ def _stressed(run: RunState) -> Iterator[Draft]:
 def _milestones(run: RunState, calls: list[Call]) -> Iterator[Draft]:
     for call in calls:
         if call.result and call.ran and not only_reads(call) and not failure_of(call):
-            text = f"{_asked(run)}, it did: {quoted(call, as_text(call.result.body['value']))}"
+            text = f"{_asked(run)}, it did: {quoted(call, as_text(call.result.value))}"
             yield _of_call(call, text, "conversation", about=None)
 
 
 def _result(run: RunState) -> Iterator[Draft]:
-    """An answer with no call behind it is small talk, or what the model knows anyway."""
-    untrue = any(kind in _UNTRUE for kind in run.turn.facts.get("findings", ()))
+    """Yield the answer, unless no call is behind it: that is small talk, or known anyway."""
+    untrue = isinstance(run.turn, Halt) and any(one in _UNTRUE for one in run.turn.finding_kinds)
     if run.status == "done" and run.calls and not untrue:
         text = f"{_asked(run)}, it answered: {as_text(run.answer)}"
         yield Draft(text, "conversation", "low", {}, source_step=run.answered_in)
 
 
 def _lessons(run: RunState, calls: list[Call]) -> list[Draft]:
-    """One for each way in which a tool has failed. A later run's supersedes it."""
+    """Draft a lesson for each way in which a tool failed. A later run's supersedes it."""
     lessons: dict[str, Draft] = {}
     for at, call in enumerate(calls):
         if call.status != "cancelled" and (failure := failure_of(call)):
@@ -93,8 +93,8 @@ def _lessons(run: RunState, calls: list[Call]) -> list[Draft]:
 
 
 def _reflections(run: RunState, since: int) -> Iterator[Draft]:
-    """What a report adds to the record: a tested cause, a reviewer's view or a person's."""
-    reports = [event.body for event in run.noted(Reflection) if event.seq > since]
+    """Yield what a report adds to the record: a tested cause, a reviewer's view or a person's."""
+    reports = [event.report for event in run.noted(Reflection) if event.seq > since]
     if reports and (root := reports[-1]["root_cause"]) and root["method"] in _LEARNT_FROM:
         advice = (
             one["suggestion"] for one in reports[-1]["issues"] if root["step"] in one["steps"]
@@ -116,19 +116,19 @@ _LEARNT_FROM: dict[str, Trust] = {"person": "high", "reviewed": "low", "tested":
 
 
 def _of_call(call: Call, text: str, kind: Kind, *, about: str | None) -> Draft:
-    """A doubtful value does not become trusted by having been used."""
-    sources = call.intent.body.get("sources", {}).values() if call.intent else ()
+    """Draft a memory of a call. A doubtful value gains no trust by having been used."""
+    sources = call.intent.sources.values() if call.intent else ()
     doubtful = any(one["kind"] == "none" or one.get("trust") == "low" for one in sources)
     trust: Trust = "low" if doubtful else "medium"
     return Draft(text, kind, trust, {"tool": call.tool}, about=about, source_step=call.step)
 
 
 def _asked(run: RunState) -> str:
-    return f"Asked “{clip(run.start.body['prompt'], 200)}”"
+    return f"Asked “{clip(run.start.prompt, 200)}”"
 
 
 def _pieces(draft: Draft) -> Iterator[Draft]:
-    """A long text is split between sentences, into neighbours."""
+    """Split a long text between sentences, into neighbours."""
     text = encodable(draft.text)
     if len(text) <= _PIECE:
         yield replace(draft, text=text)

@@ -7,15 +7,17 @@ import asyncio
 import time
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from tellwhy.events.steps import Call, Step, interrupted
+from tellwhy.events.steps import Call, Step
 from tellwhy.gate import call_events
-from tellwhy.gate.gate import Allowed, Gate
+from tellwhy.gate.outcomes import Allowed, CheckOutcome, NeedsApproval, OutcomeUnknown
 from tellwhy.gate.recorder import Recorder, milliseconds_since
-from tellwhy.gate.subagents import AgentTool
+from tellwhy.gate.session import Session
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.environment import Environment
+from tellwhy.runtime.subagents import AgentTool, Parent
 
 GRACE_SECONDS = 2.0
 
@@ -69,40 +71,34 @@ class ToolRunner:
         self,
         config: AgentConfig,
         recorder: Recorder,
-        gate: Gate,
+        session: Session,
         environment: Environment,
-        work: CancellableTask,
+        task: CancellableTask,
+        parent: Parent | None,
     ) -> None:
-        self._work = work
         self._tools = config.all_tools
         self._recorder = recorder
-        self._gate = gate
+        self._session = session
         self._environment = environment
+        self._task = task
+        self._as_parent = partial(Parent, config, recorder, session, above=parent)
 
     async def run(self, step: Step) -> Call | None:
         """Settle every call, or stop at the first that needs a person and return it."""
         while batch := self._next_batch(step):
-            admitted, waiting = [], None
+            allowed, waiting = [], None
             for call in batch:
-                await self._recover(call)
-                if call.settled:
-                    continue
-                if call.status != "unknown" and (one := self._gate.admit(call)):
-                    admitted.append(one)
-                elif call.question:
-                    waiting = call
-                    break
-            if admitted:
-                await self._start(admitted)
-                if len(admitted) > 1:
-                    await self._read_together(admitted)
-                elif (alone := admitted[0]).tool.effect == "read" or alone.parent:
-                    await self._execute(alone, commit=False)  # the next commit follows at once
-                    if not alone.call.result:  # a child waits
-                        return alone.call
-                else:
-                    with self._work.writing():
-                        await self._execute(alone, commit=True)
+                match await self._check(call):
+                    case Allowed() as one:
+                        allowed.append(one)
+                    case NeedsApproval() | OutcomeUnknown():
+                        waiting = call
+                        break
+            if allowed:
+                await self._session.start(allowed)
+                await self._run_batch(allowed)
+                if not allowed[0].call.result:  # a child waits
+                    return allowed[0].call
             if waiting:
                 return waiting
         return None
@@ -118,34 +114,41 @@ class ToolRunner:
             reads.append(call)
         return reads
 
-    async def _recover(self, call: Call) -> None:
-        """A write that began is never simply made again. Any other call is, and a child goes on."""
-        writing = call.intent and call.in_flight and call.intent.facts["effect"] == "write"
-        if writing and not call.child:
-            outcome = interrupted(call.tool, "write", "crash", "was running when its process died")
-            call_events.finish(self._recorder, call, outcome)
+    async def _check(self, call: Call) -> CheckOutcome:
+        recorded = self._environment.recorded(call)
+        outcome = self._session.check(call, recorded)
+        if isinstance(outcome, OutcomeUnknown) and await self._reconcile(call):
+            return self._session.check(call, recorded)
+        return outcome
+
+    async def _reconcile(self, call: Call) -> bool:
+        """Have the tool's reconcile function settle an unknown write, and tell whether it did."""
         tool = self._tools.get(call.tool)
-        if not (call.result and call.status == "unknown" and tool and tool.reconcile):
-            return
+        if not (tool and tool.reconcile and call.result):
+            return False
         await self._recorder.checkpoint()
         # "Not yet" proves nothing while the call may be on its way: after a timeout, or from a
         # process that is only slow. That is asked first, as it could act and then die.
-        crashed = call.result.body["value"]["error"]["kind"] == "crash"
+        crashed = call.result.value["error"]["kind"] == "crash"
         final = crashed and self._recorder.state_of_caller(call) == "gone"
         happened, result = await self._environment.reconcile(tool, call)
-        if happened or (happened is False and final):
-            call_events.settle(self._recorder, call, happened, result, "its reconcile function", "")
+        if happened is None or not (happened or final):
+            return False
+        call_events.settle(self._recorder, call, happened, result, "its reconcile function", "")
+        return True
 
-    async def _start(self, admitted: list[Allowed]) -> None:
-        try:
-            await self._recorder.checkpoint(durable=admitted[0].tool.effect != "read")
-        except asyncio.CancelledError:
-            for one in admitted:
-                call_events.finish(self._recorder, one.call, call_events.NEVER_BEGAN)
-            raise
+    async def _run_batch(self, allowed: list[Allowed]) -> None:
+        tool = allowed[0].tool
+        if len(allowed) > 1:
+            await self._read_together(allowed)
+        elif tool.effect == "read" or isinstance(tool, AgentTool):
+            await self._execute(allowed[0], commit=False)  # the next commit follows at once
+        else:
+            with self._task.writing():
+                await self._execute(allowed[0], commit=True)
 
-    async def _read_together(self, admitted: list[Allowed]) -> None:
-        tasks = [asyncio.create_task(self._execute(one, commit=True)) for one in admitted]
+    async def _read_together(self, allowed: list[Allowed]) -> None:
+        tasks = [asyncio.create_task(self._execute(one, commit=True)) for one in allowed]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
         finally:
@@ -159,22 +162,13 @@ class ToolRunner:
         if len(errors) < len(tasks):
             raise asyncio.CancelledError
 
-    async def _execute(self, admitted: Allowed, *, commit: bool) -> None:
-        started, tool = time.perf_counter(), admitted.tool
-        outcome = await self._environment.perform(admitted)
-        if outcome.status == "waiting":  # a child does
-            return
-        # Another tool does not share this one's key, so it may stand in only after a sure failure.
-        sure = tool.effect == "read" or outcome.sure
-        alone = "alone" in self._recorder.state.fork
-        fallback = tool.fallback if outcome.status == "error" and sure and not alone else None
-        call_events.finish(
-            self._recorder,
-            admitted.call,
-            outcome,
-            duration_ms=milliseconds_since(started),
-            fallback=fallback and fallback.name,
-            unsure=not sure or None,
-        )
+    async def _execute(self, allowed: Allowed, *, commit: bool) -> None:
+        started, tool = time.perf_counter(), allowed.tool
+        if isinstance(tool, AgentTool):
+            outcome = await self._environment.delegate(allowed, tool, self._as_parent(allowed.call))
+        else:
+            outcome = await self._environment.perform(allowed)
+        if outcome.status != "waiting":  # as a child may be
+            self._session.finish(allowed, outcome, milliseconds_since(started))
         if commit:
             await self._recorder.save()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import Decision, Vote
 from tellwhy.events.model_protocol import Reply
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json, flatten
@@ -19,46 +20,46 @@ class Candidate(NamedTuple):
     """A reply, and the event that it would be as the step's decision."""
 
     reply: Reply
-    facts: Json
-    body: Json
+    decision: Decision
 
 
-def count_votes(
-    ballots: Sequence[Candidate], voters: int
-) -> tuple[Candidate, list[tuple[Json, Json]]]:
-    """The winner, and the others as `vote` events.
+def count_votes(candidates: Sequence[Candidate], voters: int) -> tuple[Candidate, list[Vote]]:
+    """Return the winner, and the others as votes.
 
     A tie goes to the earliest. A voter that gave no reply counts against the winner.
     """
-    choices = [choice(ballot.body) or ballot.facts["action"] for ballot in ballots]
-    usable = [at for at, one in enumerate(ballots) if one.facts["action"] != "none"] or [0]
+    decisions = [one.decision for one in candidates]
+    choices = [choice(one.body) or one.action for one in decisions]
+    usable = [at for at, one in enumerate(decisions) if one.action != "none"] or [0]
     won = max(usable, key=lambda at: choices.count(choices[at]))
-    reply, facts, body = ballots[won]
+    reply, winner = candidates[won]
     others = [
-        {"action": named(ballots[at]), "probability": round(choices.count(one) / voters, 4)}
+        {"action": named(decisions[at]), "probability": round(choices.count(one) / voters, 4)}
         for at, one in enumerate(choices)
         if one != choices[won] and choices.index(one) == at
     ]
-    explanation = {k: v for k, v in body.get("explanation", {}).items() if "alternatives" not in k}
-    explanation |= without_empty(alternatives=others, alternatives_method=others and "vote")
-    facts = measured(facts, choices.count(choices[won]) / voters, "vote") | {"voters": voters}
+    explanation = {k: v for k, v in winner.explanation.items() if "alternatives" not in k}
+    if others:
+        explanation |= {"alternatives": others, "alternatives_method": "vote"}
+    facts = measured(winner.facts, choices.count(choices[won]) / voters, "vote")
     votes = [
-        (ballot.facts | {"agrees": choices[at] == choices[won]}, ballot.body)
-        for at, ballot in enumerate(ballots)
+        Vote.of(one.facts | {"agrees": choices[at] == choices[won]}, one.body)
+        for at, one in enumerate(decisions)
         if at != won
     ]
-    return Candidate(reply, facts, body | {"explanation": explanation}), votes
+    decision = Decision.of(facts | {"voters": voters}, winner.body | {"explanation": explanation})
+    return Candidate(reply, decision), votes
 
 
 def measured(facts: Json, confidence: float, method: str) -> Json:
-    """A better-founded confidence takes over. The one before it is kept, for calibration."""
+    """Put a better-founded confidence in the facts, and keep the earlier one for calibration."""
     before = {facts["confidence_method"]: facts["confidence"]} if "confidence" in facts else {}
     kept = without_empty(other_confidence=facts.get("other_confidence", {}) | before)
     return facts | kept | {"confidence": round(confidence, 4), "confidence_method": method}
 
 
 def choice(decision: Json) -> Any:
-    """Calls agree in any order and any wording of their free text. So do all answers."""
+    """Return what a decision's body chose, whatever the order or the free text of its calls."""
     calls = [
         (
             call["tool"],
@@ -79,9 +80,8 @@ def _value(path: str, value: Any) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip())
 
 
-def named(ballot: Candidate) -> str:
-    calls = [call_text(c["tool"], c.get("arguments", {}), 40) for c in ballot.body.get("calls", ())]
-    return (
-        clip(", ".join(calls), 200)
-        or {"answer": "answering", "none": "no usable reply"}[ballot.facts["action"]]
-    )
+def named(decision: Decision) -> str:
+    calls = [call_text(one["tool"], one.get("arguments", {}), 40) for one in decision.calls]
+    if calls:
+        return clip(", ".join(calls), 200)
+    return "answering" if decision.action == "answer" else "no usable reply"

@@ -9,6 +9,7 @@ from typing import Any
 
 from tellwhy.errors import UsageError
 from tellwhy.events.event import BaseEvent, without_empty
+from tellwhy.events.kinds import RequestSent
 from tellwhy.text.json_text import Json
 
 _Path = list[str | int]
@@ -44,11 +45,11 @@ def inner_difference(before: Json, after: Json) -> Json:
     )
 
 
-def requests(events: Iterable[BaseEvent]) -> Iterator[tuple[BaseEvent, Json]]:
+def requests(events: Iterable[BaseEvent]) -> Iterator[tuple[RequestSent, Json]]:
     """Each of a run's own request events, with the whole request as it was sent."""
     latest: dict[str, Json] = {}
     for event in events:
-        if event.kind == "request" and "purpose" not in event.facts:
+        if isinstance(event, RequestSent) and not event.purpose:
             model = event.facts["model"]
             latest[model] = _changed(latest.get(model, {}), event.body)
             yield event, latest[model]

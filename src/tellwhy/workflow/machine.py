@@ -13,9 +13,9 @@ from tellwhy.events.kinds import Decision
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.gate.recorder import Recorder
-from tellwhy.gate.subagents import QUESTION
-from tellwhy.runtime.environment import Environment
+from tellwhy.runtime.config import Router
 from tellwhy.runtime.loop import Stop
+from tellwhy.runtime.subagents import QUESTION
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, as_text, plain
 from tellwhy.threads import backoff
@@ -123,9 +123,7 @@ _LONGEST_WAIT = 300  # seconds
 
 
 class Machine:
-    def __init__(
-        self, chart: WorkflowDefinition, recorder: Recorder, environment: Environment
-    ) -> None:
+    def __init__(self, chart: WorkflowDefinition, recorder: Recorder, environment: Router) -> None:
         self._chart = chart
         self._run = recorder.state
         self._hide = recorder.masker.mask

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tellwhy.agent import Agent
 from tellwhy.errors import UsageError
-from tellwhy.gate.subagents import QUESTION, AgentTool
+from tellwhy.runtime.subagents import QUESTION, AgentTool
 from tellwhy.text.display import clip, suggest
 from tellwhy.text.json_text import Json, as_text
 from tellwhy.text.yaml_nodes import YamlNode

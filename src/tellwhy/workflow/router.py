@@ -10,7 +10,7 @@ from tellwhy.events.event import without_empty
 from tellwhy.events.messages import UserMessage
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.provenance.tracer import SourceTracer
-from tellwhy.runtime.environment import Environment
+from tellwhy.runtime.config import Router
 from tellwhy.runtime.parse_reply import json_in, read_why
 from tellwhy.text.display import clip, duration
 from tellwhy.text.json_text import Json, dumps
@@ -34,7 +34,7 @@ class Move:
 
 
 async def choose(
-    environment: Environment, step: int, turn: int, route: Choice, situation: Json, key: Json
+    environment: Router, step: int, turn: int, route: Choice, situation: Json, key: Json
 ) -> Move:
     """`turn` counts this run's choices. `key` is whatever else makes two situations equal."""
     states = "\n".join(f"- {name}: {about}".rstrip(": ") for name, about in route.states.items())

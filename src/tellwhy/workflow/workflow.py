@@ -11,8 +11,8 @@ from typing import Any, Self
 from tellwhy.agent import Agent
 from tellwhy.agent_locator import import_file
 from tellwhy.errors import UsageError
-from tellwhy.gate.subagents import QUESTION
 from tellwhy.runtime.config import WorkflowSpec
+from tellwhy.runtime.subagents import QUESTION
 from tellwhy.text.files import path_of, read_text
 from tellwhy.text.json_text import Json
 from tellwhy.text.yaml_nodes import YamlNode, entry_of, read_yaml

@@ -1,0 +1,111 @@
+"""An agent as another's tool, and a question to a person as a workflow's."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from tellwhy.events.event import without_empty
+from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call, Outcome, failure
+from tellwhy.gate.recorder import Recorder
+from tellwhy.gate.session import Session
+from tellwhy.gate.settings import RuntimeTool
+from tellwhy.runtime.config import AgentConfig
+from tellwhy.text.json_text import Json, as_text
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The run that a sub-agent works for, at the call that began it."""
+
+    config: AgentConfig
+    recorder: Recorder
+    session: Session
+    call: Call
+    above: "Parent | None"
+
+    def line(self) -> Iterator["Parent"]:
+        """Yield this one, and those above it."""
+        yield self
+        if self.above:
+            yield from self.above.line()
+
+    def adopt(self, child: Recorder) -> None:
+        assert self.call.child
+        self.recorder.state.children[self.call.child] = child.state
+        child.listener, child.stopping = self.recorder.listener, self.recorder.stopping
+
+
+class _Task(BaseModel):
+    task: str
+
+
+class _Input(BaseModel):
+    task: Any
+
+
+class _Asked(BaseModel):
+    question: str
+
+
+QUESTION = RuntimeTool("question", "ask_person", "", _Asked)
+
+
+class AgentTool(RuntimeTool):
+    """An agent as a tool. A workflow's `prompt` is one that has no tools."""
+
+    def __init__(
+        self,
+        description: str,
+        takes: type[BaseModel] | None,
+        config_under: Callable[[AgentConfig | None], AgentConfig],
+        run: Callable[[Parent, Json, Json], Awaitable[RunState]],
+        *,
+        prompt: bool,
+    ) -> None:
+        own = config_under(None)
+        self.typed = takes is not None
+        self.config_under = config_under
+        self.run = run
+        self._keeps_type = own.plan is not None
+        super().__init__(
+            "prompt" if prompt else "agent",
+            re.sub(r"\s+", "_", own.name.strip()),
+            description,
+            takes or (_Input if own.plan else _Task),
+            own.governed_specs,
+        )
+
+    def task_from(self, given: Any) -> Any:
+        """Make a task of a workflow's `with`, where one value needs no name."""
+        value = next(iter(given.values())) if isinstance(given, dict) and len(given) == 1 else given
+        return value if self._keeps_type else as_text(value)
+
+    def opening(self, parent: Parent, arguments: Json) -> tuple[Json, Json]:
+        """Return the child's first facts and body. It has its parent's user, and a fork's stubs."""
+        run, given = parent.recorder.state, arguments if self.typed else arguments["task"]
+        is_prompt = self.role == "prompt" or None
+        facts = without_empty(parent_id=run.id, parent_step=parent.call.step, prompt=is_prompt)
+        body: Json = {"prompt": as_text(given)}
+        if not isinstance(given, str):
+            body["input"] = given
+        body |= run.unmasked(without_empty(user=run.start.user, scope=run.start.scope))
+        if "stubs" in run.fork:
+            body["fork"] = {"stubs": []}
+        return facts, body
+
+
+def outcome_of(child: RunState) -> Outcome:
+    if child.status == "waiting":
+        return Outcome("waiting", None)
+    if child.status == "done":
+        return Outcome("ok", child.unmasked(child.answer))
+    calls = [*child.calls.values(), *child.below(child.calls.values())]
+    changed = any(call.ran and call.intent and call.intent.effect != "read" for call in calls)
+    problem = f"{child.start.agent} {child.status}. {child.cause}"
+    if changed:
+        problem += " It may have made some changes before that."
+    return Outcome("error", failure("error", "agent_failed", problem).value, sure=not changed)
