@@ -81,7 +81,7 @@ def moment() -> None:
         supervisor.recv(1)
 
 
-def become_daemon() -> None:
+def become_daemon(use_journal: Callable[[], object]) -> None:
     """Go on in a child, once the parent has closed its journal and ended."""
     note("faults", fault)
     parent, (up, tell) = os.getpid(), os.pipe()
@@ -89,7 +89,7 @@ def become_daemon() -> None:
         os.read(up, 1)
         atexit._run_exitfuncs()
         os._exit(0)
-    Journal().approvals()
+    use_journal()
     os.write(tell, b".")
     while os.getppid() == parent:
         time.sleep(0.001)
@@ -163,7 +163,7 @@ def carry_on() -> None:
     run = agent.resume("last") if has_run() else agent.run("Settle A to D.")
     while run.status == "waiting":
         if fault == "daemon":
-            become_daemon()
+            become_daemon(partial(agent.resume, run.id))
             fault = "kill"
         asked = run.approval
         if asked and asked.kind == "unknown_outcome":
@@ -228,7 +228,7 @@ def attempt(kind: str = "kill", *, at_moment: int = -1, after_seconds: float | N
     if after_seconds is not None:
         time.sleep(after_seconds)
         os.kill(child, signal.SIGKILL)
-    with ours:
+    with ours, suppress(ConnectionError):  # a process that lost its run may end at any time
         while ours.recv(1):  # until the process has ended, and any that it left behind
             disturb(kind, child)
             ours.send(b".")
@@ -321,7 +321,6 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.pop("TELLWHY_DB", None)
     os.environ.pop("TELLWHY_NOTIFY", None)
-    import tellwhy.policy.reading  # noqa: F401  (once, and not in every fork)
 
     leases.LEASE_SECONDS = LEASE_SECONDS
     watch_commits()

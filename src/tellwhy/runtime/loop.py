@@ -71,9 +71,8 @@ class Loop:
         self._instructions = recorder.masker.mask(config.instructions)
         self._workflow = config.plan and config.plan.decider(recorder, self._environment)
         self._above = [*parent.line()] if parent else []
-        self._repetition = (
-            None if config.plan else RepetitionDetector()
-        )  # a workflow has guards of its own
+        # A workflow has guards of its own.
+        self._repetition = None if config.plan else RepetitionDetector()
         self._false_success = FalseSuccessCheck(self._state) if config.guard else None
         self._reviewed = 0  # steps
 
@@ -83,16 +82,14 @@ class Loop:
         work = self._task
         work.start(self._steps())
         recorder.lease.alarm = lambda: loop.call_soon_threadsafe(work.cancel)
-        deadline = asyncio.timeout(
-            limits.max_seconds and limits.max_seconds - self._state.seconds_worked
-        )
+        seconds = limits.max_seconds - self._state.seconds_worked if limits.max_seconds else None
         try:
-            async with deadline:
+            async with asyncio.timeout(seconds):
                 await work
         except ModelError as error:
             call_events.end(recorder, "failed", Cause("error", message=str(error)))
         except Handover:
-            recorder.record(len(self._state.steps), RunQueued.of({"status": "queued"}, {}))
+            recorder.record(len(self._state.steps), RunQueued(status="queued"))
             await recorder.finish()
             raise
         except Stop as stop:
@@ -115,6 +112,7 @@ class Loop:
 
     async def _steps(self) -> None:
         state, began = self._state, time.monotonic() - self._state.seconds_worked
+        decide = self._decide_by_workflow if self._workflow else self._decide_by_model
         while True:
             self._add_finished_steps()
             if (stopping := self._recorder.stopping) and stopping.is_set():
@@ -127,9 +125,7 @@ class Loop:
                 return call_events.end_with_result(self._recorder, state.steps[-1].calls[0])
             elif cause := self._limit_reached(time.monotonic() - began):
                 raise Stop(cause)
-            elif await (self._decide_by_workflow if self._workflow else self._decide_by_model)(
-                state.next_step
-            ):
+            elif await decide(state.next_step):
                 return None
 
     def _limit_reached(self, seconds: float) -> Cause | None:
@@ -232,11 +228,8 @@ class Loop:
                 self._session.add_step(step)
                 if self._false_success:
                     self._false_success.add_step(step)
-                if (
-                    self._repetition
-                    and (loop := self._repetition.see(step.calls))
-                    and step is steps[-1]
-                ):
+                loop = self._repetition.see(step.calls) if self._repetition else None
+                if loop and step is steps[-1]:
                     self._stop_or_warn(step, loop.times, loop.description.rstrip("."))
 
     def _stop_or_warn(self, step: Step, times: int, description: str) -> None:
