@@ -32,7 +32,7 @@ def stop_if_loading() -> None:
 
 
 def modules_running() -> list[dict[str, Any]]:
-    """The variables of the modules on the stack: a factory's, then its caller's."""
+    """List the variables of the modules on the stack: a factory's, then its caller's."""
     frame: FrameType | None = sys._getframe()
     found: dict[int, dict[str, Any]] = {}
     while frame:
@@ -42,13 +42,13 @@ def modules_running() -> list[dict[str, Any]]:
 
 
 def target_of(agent: object, modules: list[dict[str, Any]]) -> str | None:
-    """A variable that has held another agent, as in a loop, would load the wrong one."""
+    """Name the variable that holds an agent, unless it has held another, as in a loop."""
     target = next(filter(None, (_variable(agent, variables) for variables in modules)), None)
     return target if target and _first_holders.setdefault(target, ref(agent))() is agent else None
 
 
 def _variable(agent: object, variables: dict[str, Any]) -> str | None:
-    """As `module:name` for a package's module, and `file.py:name` for any other."""
+    """Find its variable: `module:name` in a package's module, else `file.py:name`."""
     if id(agent) not in map(id, list(variables.values())):
         return None
     name = next((key for key, value in list(variables.items()) if value is agent), None)
@@ -80,7 +80,7 @@ def import_file(file: Path) -> ModuleType:
 
 
 def _execute(specification: ModuleSpec) -> ModuleType:
-    """A script that runs its agent is read up to that line, and no further."""
+    """Execute a module. A script that runs its agent is read up to that line, and no further."""
     module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
     token = loading_target.set(True)
     try:

@@ -6,7 +6,6 @@ running, as in a notebook, and what an async tool has opened stays usable from r
 
 import asyncio
 import contextvars
-import functools
 import os
 import random
 import threading
@@ -14,16 +13,18 @@ import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from tellwhy.errors import UsageError
 
 T = TypeVar("T")
 
+FIRST_WAIT = 0.5  # seconds before a retry; it doubles each time
+
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but work that hangs holds up neither other work nor the exit."""
+    """Do work in a thread of its own, so that if it hangs it holds up no other, nor the exit."""
     outcome: Future[T] = Future()
 
     def attempt() -> None:
@@ -133,9 +134,9 @@ class BackgroundTask(Generic[T]):
             self.outcome.set_exception(error)
 
 
-@functools.cache
+@cache
 def _shared_loop(process: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
-    """One per process: a thread does not survive a fork."""
+    """Start this process's loop. A thread does not survive a fork."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=_serve, args=(loop,), name="tellwhy", daemon=True)
     thread.start()
@@ -150,11 +151,8 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
             continue
 
 
-FIRST_WAIT = 0.5  # seconds; it doubles each time
-
-
 def backoff(attempt: int, first: float | None = None, longest: float = 30) -> float:
-    """Spread a little, so that runs which failed together do not return together."""
+    """Return the seconds to wait before a retry, with jitter so that runs do not return as one."""
     first = FIRST_WAIT if first is None else first
     wait = min(first * 2.0 ** min(attempt - 1, 20), max(longest, first))
     return round(wait * random.uniform(0.75, 1), 3)

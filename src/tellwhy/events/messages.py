@@ -80,7 +80,7 @@ _ROLES: dict[type, str] = {UserMessage: "user", AssistantMessage: "assistant", T
 
 
 def kept(message: Message) -> Json:
-    """As a conversation's history holds it."""
+    """Return a message as a conversation's history stores it."""
     own = {
         f.name: getattr(message, f.name) for f in fields(message) if f.init and f.name != "calls"
     }
@@ -97,7 +97,7 @@ def restored(message: Json) -> Message:
 
 
 def transcribed(message: Message) -> str:
-    """In plain text, to be measured or summarised."""
+    """Write a message as plain text, to be measured or summarised."""
     calls = message.calls if isinstance(message, AssistantMessage) else ()
     made = (f" {call.tool}({dumps([call.arguments, call.why or ''])})" for call in calls)
     return f"{_ROLES.get(type(message), 'note')}: {message.text}{''.join(made)}"

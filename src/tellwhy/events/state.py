@@ -217,14 +217,14 @@ class RunState:
         return unmasked(value, self.originals)
 
     def team(self) -> Iterator["RunState"]:
-        """This run and all that worked for it. A fork's inherited children worked for another."""
+        """Yield this run and all that worked for it, which a fork's inherited children did not."""
         yield self
         for child in self.children.values():
             if child.works_for == self.id:
                 yield from child.team()
 
     def below(self, calls: Iterable[Call]) -> Iterator[Call]:
-        """What children did for these calls, at any depth."""
+        """Yield the calls that children made for these, at any depth."""
         for call in calls:
             if child := self.children.get(call.child or ""):
                 yield from (one for one in child.calls.values() if one.intent)

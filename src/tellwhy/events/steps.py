@@ -49,7 +49,7 @@ class Call:
 
     @property
     def arguments(self) -> Json:
-        """As validated, once they have been; until then, as the model gave them."""
+        """The arguments as validated, or until then as the model gave them."""
         return self.intent.arguments if self.intent else dict(self.decided.get("arguments", {}))
 
     @property
@@ -90,27 +90,27 @@ class Call:
 
     @property
     def is_question(self) -> bool:
-        """It asks a person, and their reply is its result."""
+        """Whether it asks a person, whose reply is its result."""
         return self.intent is not None and self.intent.question
 
     @property
     def stubbed(self) -> bool:
-        """Its tool would have changed something, so a fork answered in its place."""
+        """Whether a fork answered in its tool's place, as that would have changed something."""
         return self.result is not None and self.result.stubbed
 
     @property
     def inherited(self) -> bool:
-        """It was made in the run that this one was forked from."""
+        """Whether it was made in the run that this one was forked from."""
         return self.intent is not None and self.intent.inherited
 
     @property
     def in_flight(self) -> bool:
-        """Its tool was started, and nothing has been heard of it since."""
+        """Whether its tool was started, and nothing has been heard of it since."""
         return self.intent is not None and self.intent.started and not self.result
 
     @property
     def settled(self) -> bool:
-        """It has the result that the model will be given."""
+        """Whether it has the result that the model will be given."""
         if (result := self.result) is None:
             return False
         return result.status != "unknown" and not result.again
@@ -152,12 +152,12 @@ class Step:
 
     @property
     def results(self) -> list[ToolResult]:
-        """As the model is given them."""
+        """Its calls' results, as the model is given them."""
         return [call.shown for call in self.calls if "instead_of" not in call.decided]
 
 
 def notes_in(step: Step) -> list[str]:
-    """What people wrote when they let a call go on. A denial's note is in the call's result."""
+    """List what people wrote when they let a call go on. A denial's note is in its result."""
     return [
         f"{answer.by} wrote about the call to {call.tool}: {answer.note}"
         for call in step.calls
@@ -179,12 +179,12 @@ class Outcome:
 
 
 def failure(status: CallStatus, kind: str, message: str, *, retryable: bool = False) -> Outcome:
-    """`retryable` says whether the very same call could succeed if it were made again."""
+    """Make a failed outcome. `retryable` says that the very same call could yet succeed."""
     return Outcome(status, {"error": {"kind": kind, "message": message, "retryable": retryable}})
 
 
 def message_of(value: Any) -> str:
-    """Of a failure, whether it is in our form or in a tool's own."""
+    """Return a failure's message, whether it is in our form or in a tool's own."""
     error = value.get("error") if isinstance(value, dict) else None
     if isinstance(error, dict) and isinstance(error.get("message"), str):
         return str(error["message"]) or "The call failed."
@@ -192,7 +192,7 @@ def message_of(value: Any) -> str:
 
 
 def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:
-    """What stands in for a write: how the very same call went before, or else a plain success."""
+    """Stand in for a write with how the very same call went before, or with a plain success."""
     for call in known:
         if (call["tool"], call["arguments"]) == (tool, arguments):
             return Outcome(call["status"], call["value"])
@@ -200,7 +200,7 @@ def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:
 
 
 def interrupted(tool: str, effect: str, kind: str, what: str) -> Outcome:
-    """A call that began and did not finish. If it writes, nobody knows whether it took effect."""
+    """Make the outcome of a call that began and did not finish. A write's is unknown."""
     if effect == "write":
         return failure("unknown", kind, f"{tool} {what}. It may or may not have taken effect.")
     status: CallStatus = "cancelled" if kind == "cancelled" else "error"

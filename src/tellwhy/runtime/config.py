@@ -118,7 +118,7 @@ class AgentConfig(GateConfig):
 
     @cached_property
     def fixed_tokens(self) -> int:
-        """About what every request holds besides its messages."""
+        """About how many tokens every request holds besides its messages."""
         return rough_tokens([self.instructions, [dataclasses.astuple(one) for one in self.specs]])
 
     @cached_property
