@@ -43,7 +43,7 @@ class StepLog:
 
     @property
     def _step(self) -> int:
-        """A workflow's request has a number of its own: it counts only the model's choices."""
+        """The run's step. A workflow's request has a number of its own, counting only choices."""
         return self._recorder.state.next_step
 
     async def sending(self, model: str, rendered: Json) -> None:
@@ -70,7 +70,7 @@ class SideLog:
 
     @classmethod
     def during(cls, recorder: Recorder, purpose: str, step: int) -> Self:
-        """For a run that is at work in this process."""
+        """Make a log for a run that is at work in this process."""
 
         async def commit(event: BaseEvent) -> int:
             recorder.record(step, event)
@@ -82,7 +82,7 @@ class SideLog:
 
     @classmethod
     async def about(cls, store: Store, run_id: str, purpose: str, step: int) -> Self:
-        """For a run that is not at work, or else recording raises `RunHeld`.
+        """Make a log for a run that is not at work, or else recording raises `RunHeld`.
 
         It is held only while an event is written, so a slow model keeps no approval waiting.
         """
@@ -218,7 +218,7 @@ class SideCaller:
     async def tell(
         self, briefing: str, text: str, output: Json | None = None
     ) -> tuple[Reply, Json]:
-        """One question, with no tools."""
+        """Ask one question, with no tools."""
         asked = [UserMessage(text)]
         return await self.ask(
             Request(1, briefing, [], asked, "off", output, SourceTracer("").trace, None)
@@ -226,7 +226,7 @@ class SideCaller:
 
     @property
     def spent(self) -> Json:
-        """A total is left out unless every reply told its share."""
+        """Tokens and cost so far. A total is left out unless every reply told its share."""
         names = ("input_tokens", "output_tokens", "cost") if self._replies else ()
         known = [name for name in names if all(name in reply for reply in self._replies)]
         return without_empty(

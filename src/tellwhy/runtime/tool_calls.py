@@ -36,7 +36,7 @@ class CancellableTask(asyncio.Future[None]):
 
     @property
     def succeeded(self) -> bool:
-        """A cancel may come just after the last event."""
+        """Whether it ran to its end, as it may have just before a cancel came."""
         return self._task.done() and not self._task.cancelled() and not self._task.exception()
 
     @contextmanager
