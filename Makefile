@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 SERVERS ?= $(if $(filter 0,$(shell id -u)),/opt/tellwhy-servers,$(CURDIR)/.servers)
 export PATH := $(SERVERS)/bin:$(PATH)
 
-.PHONY: demo test check bench clean servers install-servers
+.PHONY: demo test check docs bench clean servers install-servers
 
 demo: export TELLWHY_SHOP = $(VENV)/demo-shop.db
 demo: $(VENV)/has-all
@@ -27,6 +27,9 @@ check: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-all
+	$(BIN)/python scripts/event_table.py
 
 # The rivals get an environment of their own.
 bench: bench/speed/requirements.txt

@@ -106,10 +106,10 @@ class RunStarted(Launch, kind="run_started"):
     history: Json = content(default={}, masked=_IN_MESSAGES)
     earlier_calls: list[str] = content(default=[], masked=False)
     fork: Json = content(default={}, masked=("instructions", "arguments", "value"))
-    origin: str | None = content(default=None)
-    external_id: str | None = content(default=None)
+    origin: str | None = content("if imported", default=None)
+    external_id: str | None = content("if imported", default=None)
     earlier: list[Json] = content("imported messages before it", default=[])
-    prompt_comes_later: bool = content(default=False)
+    prompt_comes_later: bool = content("if imported", default=False)
 
 
 class RunResumed(Launch, kind="resumed"):
@@ -141,7 +141,7 @@ class RunWaiting(Halt, kind="waiting"):
 class RunEnded(Halt, Signed, kind="run_ended"):
     """The run ended, with an answer or a cause."""
 
-    used: list[Name] = fact("the children whose output was", default=[])
+    used: list[Name] = fact("the children whose output it used", default=[])
     by: str | None = content(default=None, masked=False)
     answer: Any = content(default=None, keep_empty=True)
     sources: Json = content(default={}, masked=False, replayed=False)
@@ -161,7 +161,7 @@ class WebhookSent(BaseEvent, kind="announced"):
 
 class Attempt(Timed):
     purpose: Literal["summary", "cause", "reflection"] | None = fact(
-        "if it decides no step", default=None
+        "`summary`, `cause` or `reflection`, if it decides no step", default=None
     )
 
     @property
@@ -174,7 +174,7 @@ class RequestSent(Attempt, kind="request"):
 
     is_replayed, quotes_context, needs_body = False, True, True
     model: Name = fact()
-    base: int | None = fact("a seq", default=None)
+    base: int | None = fact("an earlier request's seq", default=None)
     # A request is made of earlier events, which are masked already.
     set: Json = content(default={}, masked=False)
     extend: Json = content(default={}, masked=False)
@@ -255,7 +255,7 @@ class NoticeSent(BaseEvent, kind="notice"):
     """The runtime told the model to correct itself."""
 
     about: Literal["answer", "claim", "loop"] = fact()
-    text: str = content(erased="")
+    text: str = content("as the model was told", erased="")
 
 
 class MessageAdded(Timed, kind="message"):
@@ -440,7 +440,13 @@ class TextPiece(BaseEvent):
     text: str = content()
 
 
-TOMBSTONES = (Erased.kind, Pruned.kind)
+TOMBSTONES = tuple(name for name, kind in KINDS.items() if issubclass(kind, Tombstone))
+SQL_TYPES = {  # of the keys that SQL compares as something other than text
+    key: type
+    for kind in KINDS.values()
+    for field in kind.fields.values()
+    for key, type in field.sql.items()
+}
 
 
 def decode(kind: str, facts: Json, body: Json) -> BaseEvent:

@@ -93,7 +93,7 @@ class Postgres(ReconnectingConnection):
 
     def scan(self, query: str) -> Iterator[Sequence[Any]]:
         with self.direct() as raw, raw.cursor("scan") as cursor:
-            yield from cursor.execute(postgres_dialect.bound(query, ()))
+            yield from cursor.execute(postgres_dialect.bind(query, ()))
 
     def tampering(self) -> Iterator[str]:
         with self.direct() as raw, raw.transaction(force_rollback=True):

@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from tellwhy.errors import JournalError
 from tellwhy.storage.db.connection import Duplicate, Parameters, Record, Unreachable, Unreadable
 from tellwhy.storage.db.location import Server
-from tellwhy.storage.db.postgres_dialect import bound
+from tellwhy.storage.db.postgres_dialect import bind
 
 FIRST_PATIENCE = 10.0  # seconds, for a server that has never answered: its URL may be wrong
 PATIENCE = 300.0
@@ -59,8 +59,8 @@ class ReconnectingConnection:
 
     def select(self, query: str, parameters: Parameters = (), /) -> list[Record]:
         if self._unsent is None:
-            return self._insist(bound(query, parameters))
-        statements = b";".join([*self._unsent, bound(query, parameters)])
+            return self._insist(bind(query, parameters))
+        statements = b";".join([*self._unsent, bind(query, parameters)])
         rows = self._insist(statements)
         self._sent.append((statements, rows))
         self._unsent = []
@@ -71,7 +71,7 @@ class ReconnectingConnection:
 
     def executemany(self, query: str, rows: Iterable[Parameters], /) -> None:
         assert self._unsent is not None
-        self._unsent += (bound(query, row) for row in rows)
+        self._unsent += (bind(query, row) for row in rows)
 
     def begin(self, *, durable: bool) -> None:
         """Every commit is as durable as the server makes it."""
@@ -79,7 +79,7 @@ class ReconnectingConnection:
             self._set_clock(self._insist(_NOW))  # this machine's has jumped, or it has slept
         self._commits += 1
         self._mark["number"] = self._commits
-        self._unsent, self._sent = [_BEGIN, bound(_MARK, self._mark)], []
+        self._unsent, self._sent = [_BEGIN, bind(_MARK, self._mark)], []
 
     def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
         """Declined: here a writer has to lock its run first."""
@@ -109,7 +109,7 @@ class ReconnectingConnection:
             with suppress(psycopg.Error):
                 if self._commits:
                     forget = "DELETE FROM tellwhy_commits WHERE writer = :writer"
-                    self._raw.execute(bound(forget, self._mark))
+                    self._raw.execute(bind(forget, self._mark))
             self._raw.close()
 
     @contextmanager
