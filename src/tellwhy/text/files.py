@@ -1,6 +1,6 @@
 """Read the paths, addresses and text files that a user gives."""
 
-import codecs
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +10,12 @@ from tellwhy.errors import UsageError
 
 
 def path_of(given: str | os.PathLike[str]) -> Path:
-    """`~` is a home folder. Where it is nobody's, as in Word's `~$notes.docx`, it stays."""
+    """Expand `~` to a home folder. Where it is nobody's, as in Word's `~$notes.docx`, it stays."""
     return Path(os.path.expanduser(given))  # noqa: PTH111
 
 
 def host_of(url: str) -> str | None:
-    """None unless it is an http(s) address that can be posted to."""
+    """Return the host of an http(s) address that can be posted to, else None."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.port != 0:
@@ -23,16 +23,8 @@ def host_of(url: str) -> str | None:
     return None
 
 
-_MARKS = {  # UTF-32 first: its mark begins with that of UTF-16
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-
 def read_text(path: Path, what: str, *, most_megabytes: int) -> str:
-    """`what` names the file in messages, as in "policy"."""
+    """Read a JSON or YAML file. `what` names it in messages, as in "policy"."""
     most = most_megabytes * 2**20
     try:
         with path.open("rb") as file:
@@ -55,11 +47,8 @@ def read_text(path: Path, what: str, *, most_megabytes: int) -> str:
 
 
 def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero byte of each space, letter and line end.
-    even, odd = data[::2].count(0), data[1::2].count(0)
-    if max(even, odd) * 20 > len(data):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+    """Name the Unicode form of JSON or YAML from its first bytes, as `json.loads` does.
+
+    A UTF-8 byte order mark is left in the text, so that an error's position is that in `data`.
+    """
+    return json.detect_encoding(data).removesuffix("-sig")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic_core import to_json
@@ -13,34 +13,28 @@ from tellwhy.errors import UsageError
 
 Json = dict[str, Any]
 
-_NESTED = (dict, list)
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def _encoder(comma: str, colon: str) -> Callable[[Any, int], Iterable[str]]:
-    """`json.dumps` makes one of these for each call, which takes longer than a small value does."""
-    python = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(comma, colon))
-    if not (make := getattr(json.encoder, "c_make_encoder", None)):
-        return lambda value, _: [python.encode(value)]
-    quote = json.encoder.encode_basestring
-    return make(None, python.default, quote, None, colon, comma, False, False, False)  # type: ignore[no-any-return]
-
-
-_compact, _spaced = _encoder(",", ":"), _encoder(", ", ": ")
+_COMPACT = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":")
+)
+_SPACED = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False)
 
 
 def dumps(value: Any, *, spaced: bool = False) -> str:
-    """NaN and infinity, which JSON lacks, become strings. Half a surrogate pair is escaped."""
-    encode = _spaced if spaced else _compact
+    """Write `value` as JSON. Versions and ids hash this text, so it must never change.
+
+    NaN and infinity, which JSON lacks, become strings. Half a surrogate pair is escaped.
+    """
+    encoder = _SPACED if spaced else _COMPACT
     try:
-        text = "".join(encode(value, 0))
+        text = encoder.encode(value)
     except ValueError:
-        text = "".join(encode(_finite(value), 0))
+        text = encoder.encode(_finite(value))
     return text if text.isascii() else _SURROGATE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
 
 
 def plain(value: Any, name: str) -> Any:
-    """A copy of what a user gave as `name`, as the journal will give it back."""
+    """Return a copy of what a user gave as `name`, as the journal will give it back."""
     try:
         return json.loads(dumps(value))
     except (TypeError, ValueError, RecursionError) as error:
@@ -54,36 +48,43 @@ def plain_mapping(given: Mapping[str, Any] | None, name: str) -> Json:
 
 
 def fingerprint(value: Any) -> str:
-    """A short name for one version of `value`."""
+    """Return a short name for one version of `value`."""
     return hashlib.sha256(dumps(value).encode()).hexdigest()[:8]
 
 
 def rough_tokens(value: Any) -> int:
-    """At four bytes a token, which suits both English and Chinese."""
+    """Estimate tokens at four bytes a token, which suits both English and Chinese."""
     return len(dumps(value).encode()) // 4
 
 
 def as_text(value: Any) -> str:
-    """A string as it is, and anything else as JSON."""
+    """Return a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else dumps(value, spaced=True)
 
 
 def encodable(text: str) -> str:
-    """`text` with each half of a surrogate pair, which UTF-8 cannot hold, replaced."""
+    """Replace each half of a surrogate pair, which UTF-8 cannot hold."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Every scalar in `value`, with a path such as `items[0].price`."""
+    """Yield every scalar in `value`, with a path such as `items[0].price`."""
     if isinstance(value, dict):
         for key, item in value.items():
-            inner = f"{path}.{key}" if path else str(key)
-            yield from flatten(item, inner) if isinstance(item, _NESTED) else ((inner, item),)
+            yield from flatten(item, f"{path}.{key}" if path else str(key))
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from flatten(item, f"{path}[{index}]")
     else:
         yield path, value
+
+
+def encoded(value: Any) -> bytes:
+    """Write JSON in UTF-8, quicker than `dumps`. It does not check that `value` is plain."""
+    try:
+        return to_json(value, inf_nan_mode="strings")
+    except ValueError:  # half a surrogate pair, or deep nesting
+        return dumps(value).encode()
 
 
 def _finite(value: Any) -> Any:
@@ -92,11 +93,3 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def encoded(value: Any) -> bytes:
-    """As `dumps` in UTF-8, and many times as quick. It does not check that `value` is plain."""
-    try:
-        return to_json(value, inf_nan_mode="strings")
-    except ValueError:  # half a surrogate pair, or deep nesting
-        return dumps(value).encode()
