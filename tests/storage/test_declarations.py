@@ -38,6 +38,17 @@ def test_a_key_has_one_sql_type_in_all_kinds():
             assert field.sql.items() <= SQL_TYPES.items(), (kind, field.key)
 
 
+def test_it_is_settled_for_each_kind_whether_its_words_may_stay_in_an_erasures_note():
+    """A new kind with PII belongs in `retention.signatures._said`, or else in the second set."""
+    read = {"run_started", "decision", "notice", "message", "recall", "call", "result", "run_ended"}
+    unread = {"resumed", "waiting", "announced", "request_failed", "vote", "cut", "retry", "answer"}
+    unread |= {"feedback", "cause", "reflection", "correction", "erased", "pruned"}
+
+    masked = {name for name, kind in KINDS.items() if any(f.masked for f in kind.fields.values())}
+
+    assert masked == read | unread
+
+
 def test_the_table_of_kinds_in_the_docs_is_up_to_date():
     script = runpy.run_path(str(ROOT / "scripts/event_table.py"))
     page = script["PAGE"].read_text("utf-8")

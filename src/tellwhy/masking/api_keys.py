@@ -1,4 +1,4 @@
-"""Finding secrets: API keys, tokens, passwords and private keys."""
+"""Detect secrets: API keys, tokens, passwords and private keys."""
 
 import re
 from base64 import b64decode
@@ -98,7 +98,7 @@ def keys(text: str, known: list[str], field: str = "") -> Iterator[Span]:
 
 @lru_cache(256)
 def _never_escaped(key: str) -> str:
-    """Give the longest part of a key that every encoding leaves as it is."""
+    """Return the longest part of a key that every encoding leaves as it is."""
     parts: list[str] = re.split(r"[^\w.-]", key, flags=re.ASCII)
     return max(parts, key=len)
 

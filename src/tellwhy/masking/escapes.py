@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tellwhy.text.placeholders import Original
 
 Span = tuple[int, int, str]  # where, and of what kind
+Found = tuple[int, int, str, Original]  # where, of what kind, and what
 
 _BACKSLASH = re.compile(
     r"""\\[nrt"'/\\]|\\u[\da-fA-F]{4}|\\x[c-f][\da-f](?:\\x[89ab][\da-f]){1,3}|\\x[\da-f]{2}"""
@@ -21,6 +22,7 @@ _PERCENT = re.compile(
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _DEPTH = 3  # such as JSON in a field of JSON, in a repr
 _NESTED = re.compile(r"""\\"[:,\]}]|'[{\[]"|"[{\[]'""")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|(\d++(?:\.0++)?+)(?![.eE\d])|[\d.eE]++')
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Reading:
     source_ends: list[int] = field(default_factory=lambda: [0])
 
     def place(self, at: int) -> int:
-        """Give the position in the original text, which is never inside an escape."""
+        """Return the position in the original text, which is never inside an escape."""
         if self.source is None:
             return at
         index = bisect_right(self.ends, at) - 1
@@ -41,7 +43,7 @@ class Reading:
 
 
 def readings(text: str) -> list[Reading]:
-    """Give the text as it stands, and then after each layer of escapes is undone."""
+    """Return the text as it stands, and then after each layer of escapes is undone."""
     found = [Reading(text)]
     for _ in range(_DEPTH):
         last = found[-1]
@@ -55,6 +57,16 @@ def readings(text: str) -> list[Reading]:
             break
         found.append(reading)
     return found
+
+
+def originals_in(text: str, spans: list[Span]) -> Iterator[Found]:
+    """Yield each span with its value. That of a number in JSON grows to take in its `.0`."""
+    numbers = _json_numbers(text) if any(text[start].isdigit() for start, _, _ in spans) else {}
+    for start, end, kind in spans:
+        if (number := numbers.get(start)) and len(number.partition(".")[0]) == end - start:
+            yield start, start + len(number), kind, Original(number, json.loads(number))
+        else:
+            yield start, end, kind, Original(text[start:end], _unescaped(text[start:end], kind))
 
 
 def _undo(
@@ -79,23 +91,8 @@ def _from_backslash(escape: str) -> str:
 
 
 def _from_percent(escape: str) -> str:
-    """Give one character for the escape, so that no span can end inside it."""
+    """Return one character for the escape, so that no span can end inside it."""
     return bytes.fromhex(escape.replace("%", "")).decode(errors="replace")[0]
-
-
-Found = tuple[int, int, str, Original]  # where, of what kind, and what
-
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|(\d++(?:\.0++)?+)(?![.eE\d])|[\d.eE]++')
-
-
-def originals_in(text: str, spans: list[Span]) -> Iterator[Found]:
-    """Yield each span with its value. That of a number in JSON grows to take in its `.0`."""
-    numbers = _json_numbers(text) if any(text[start].isdigit() for start, _, _ in spans) else {}
-    for start, end, kind in spans:
-        if (number := numbers.get(start)) and len(number.partition(".")[0]) == end - start:
-            yield start, start + len(number), kind, Original(number, json.loads(number))
-        else:
-            yield start, end, kind, Original(text[start:end], _unescaped(text[start:end], kind))
 
 
 def _json_numbers(text: str) -> dict[int, str]:

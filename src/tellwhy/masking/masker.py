@@ -15,29 +15,6 @@ from tellwhy.text import known_secrets
 from tellwhy.text.json_text import Json, dumps
 from tellwhy.text.placeholders import PLACEHOLDER, Original, digits_of, unmasked
 
-
-class Literals:
-    """Texts to look for. A search takes no longer when there are many of them."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, tuple[int, str]] = {}  # each one's rank and kind
-        self._lengths: dict[str, set[int]] = {}  # by first letter
-
-    def add(self, wanted: str, kind: str) -> None:
-        self._known.setdefault(wanted, (len(self._known), kind))
-        self._lengths.setdefault(wanted[:1], set()).add(len(wanted))
-
-    def found_in(self, text: str) -> Iterator[Span]:
-        """Those that were added first come first."""
-        found = []
-        for letter in self._lengths.keys() & text:
-            for at in (match.start() for match in re.finditer(re.escape(letter), text)):
-                for part in (text[at : at + length] for length in self._lengths[letter]):
-                    if part in self._known:
-                        found.append((*self._known[part], at, at + len(part)))
-        return ((start, end, kind) for _, kind, start, end in sorted(found))
-
-
 Finder = Callable[[str, str], Iterable[Span]]  # of a text, and the key that it stood under
 
 # A provider's signed blocks, and what a manifest copies from the agent's own code and files.
@@ -47,40 +24,40 @@ _COMMON_WORD = re.compile(r"[a-z]{1,11}|.{1,5}")  # as the password "postgres" i
 
 
 class Masker:
-    """`originals` gains each value that is hidden, under its placeholder."""
+    """Replaces secrets and PII by placeholders. `originals` gains each value that it hides."""
 
     def __init__(self, originals: dict[str, str]) -> None:
         self.originals = originals
         self.masks = False
         self._secret = b""
-        self._own: dict[str, re.Pattern[str]] = {}
+        self._patterns: dict[str, re.Pattern[str]] = {}
         self._known_keys = known_secrets.known()
         self._names: dict[str, str] = {}  # by stored original
         self._forms: dict[str, list[str]] = {}  # the names of each value, by its text
-        self._seen_before = Literals()
-        self._watching = False  # something is in there
-        self._filed = 0  # of the originals, which others add to as well
+        self._watched = _Literals()
+        self._indexed = 0  # of the originals, which others add to as well
 
-    def enable(self, own_patterns: Mapping[str, str], secret: bytes) -> None:
-        """From now on. The `secret` keeps a placeholder from being found by trying every number."""
+    def enable(self, patterns: Mapping[str, str], secret: bytes) -> None:
+        """Mask PII from now on. The `secret` keeps a placeholder from being found by guessing."""
         self.masks, self._secret = True, secret
-        self._own = {kind: re.compile(pattern) for kind, pattern in own_patterns.items()}
+        self._patterns = {kind: re.compile(pattern) for kind, pattern in patterns.items()}
 
     def mask(self, value: Any) -> Any:
-        return self._thoroughly(lambda: self._hidden(value, self._spans))
+        """Return a JSON value with placeholders for its secrets, and for PII if that is on."""
+        return self._in_two_passes(lambda: self._mask_value(value, self._spans))
 
     def mask_content(self, event: BaseEvent) -> Json:
         """Return an event's body, masked as its kind declares."""
-        return self._masked_body(event, event.body)
+        return self._mask_body(event, event.body)
 
     def without_keys(self, event: BaseEvent, written: str) -> Json:
         """Return an event's body with no secret. `written`, its JSON, mostly rules one out."""
         hidden = body = event.body
         if may_hold_a_key(written, self._known_keys):
-            self._file()
-            hidden = self._hidden(body, self._keys)
+            self._index_originals()
+            hidden = self._mask_value(body, self._keys)
         if self.originals and not self.masks:  # a key may stand elsewhere with nothing to mark it
-            hidden = self._masked_body(event, hidden)
+            hidden = self._mask_body(event, hidden)
         return body if hidden is body or hidden == body else hidden
 
     def watch_for(self, originals: Mapping[str, str]) -> None:
@@ -103,19 +80,19 @@ class Masker:
         """Return the placeholders of the same value in other forms, such as that of a number."""
         if name not in self.originals:
             return []
-        self._file()
+        self._index_originals()
         return [one for one in self._forms[Original.read(self.originals[name]).text] if one != name]
 
-    def _thoroughly(self, hide: Callable[[], Any]) -> Any:
+    def _in_two_passes(self, hide: Callable[[], Any]) -> Any:
         """Hide again if a value was found that may also stand, unmarked, earlier in the same."""
-        self._file()
+        self._index_originals()
         hidden = hide()
-        return hide() if self._file() else hidden
+        return hide() if self._index_originals() else hidden
 
-    def _file(self) -> bool:
+    def _index_originals(self) -> bool:
         """Index the new originals, and tell whether any of them has to be watched for."""
-        new = [*islice(reversed(self.originals.items()), len(self.originals) - self._filed)]
-        self._filed, watched = len(self.originals), False
+        new = [*islice(reversed(self.originals.items()), len(self.originals) - self._indexed)]
+        self._indexed, watched = len(self.originals), False
         for name, stored in reversed(new):
             original, kind = Original.read(stored), name.partition("_")[0]
             self._names.setdefault(stored, name)
@@ -129,41 +106,43 @@ class Masker:
         kind, watched = name.partition("_")[0], False
         for text in dict.fromkeys((original.text, original.written)):
             alone = keys(text, self._known_keys) if kind == "KEY" else personal_data(text)
-            if kind in self._own or (0, len(text), kind) not in alone:
-                self._seen_before.add(text, kind)
-                self._watching = watched = True
+            if kind in self._patterns or (0, len(text), kind) not in alone:
+                self._watched.add(text, kind)
+                watched = True
         return watched
 
-    def _masked_body(self, event: BaseEvent, body: Json) -> Json:
-        """A key that its kind does not declare is masked whole."""
+    def _mask_body(self, event: BaseEvent, body: Json) -> Json:
+        """Mask each key as the kind declares, and wholly one that it does not declare."""
         declared = {one.key: one.masked for one in event.fields.values() if one.part == "body"}
-        masked: Json = self._thoroughly(
-            lambda: {key: self._part(one, declared.get(key, True)) for key, one in body.items()}
+        masked: Json = self._in_two_passes(
+            lambda: {
+                key: self._mask_declared(one, declared.get(key, True)) for key, one in body.items()
+            }
         )
         return masked
 
-    def _part(self, value: Any, masked: bool | tuple[str, ...]) -> Any:
+    def _mask_declared(self, value: Any, masked: bool | tuple[str, ...]) -> Any:
         if isinstance(masked, bool):
-            return self._hidden(value, self._spans) if masked else value
+            return self._mask_value(value, self._spans) if masked else value
         if isinstance(value, list):
-            return [self._part(item, masked) for item in value]
+            return [self._mask_declared(item, masked) for item in value]
         if not isinstance(value, dict):
             return value
         return {
-            key: one if key in _VERBATIM else self._part(one, key in masked or masked)
+            key: one if key in _VERBATIM else self._mask_declared(one, key in masked or masked)
             for key, one in value.items()
         }
 
-    def _hidden(self, value: Any, find: Finder, field: str = "") -> Any:
+    def _mask_value(self, value: Any, find: Finder, field: str = "") -> Any:
         if isinstance(value, str):
-            return self._text(value, [*find(value, field)])
+            return self._mask_text(value, [*find(value, field)])
         if isinstance(value, dict):
             return {
-                self._hidden(str(key), find): self._hidden(item, find, str(key))
+                self._mask_value(str(key), find): self._mask_value(item, find, str(key))
                 for key, item in value.items()
             }
         if isinstance(value, list | tuple):
-            return [self._hidden(item, find, field) for item in value]
+            return [self._mask_value(item, find, field) for item in value]
         digits = digits_of(value).lstrip("-")
         # A short number is hidden only if it has been before, as a staff number in a text.
         if len(digits) >= 7 or (len(digits) >= 4 and digits in self._forms):
@@ -176,39 +155,42 @@ class Masker:
 
     def _spans(self, text: str, field: str) -> Iterator[Span]:
         yield from self._keys(text, field)
-        for kind, pattern in self._own.items():
+        for kind, pattern in self._patterns.items():
             yield from ((*found.span(), kind) for found in pattern.finditer(text) if found[0])
-        known = [*self._known_in(text)] if self._watching else []
-        yield from (span for span in known if span[2] == "KEY" or span[2] in self._own)
+        known = [*self._watched_in(text)]
+        yield from (span for span in known if span[2] == "KEY" or span[2] in self._patterns)
         if self.masks:
             yield from personal_data(text, field)
         yield from known
 
-    def _known_in(self, text: str) -> Iterator[Span]:
+    def _watched_in(self, text: str) -> Iterator[Span]:
+        if not self._watched.known:
+            return
         for reading in readings(text):
-            for start, end, kind in self._seen_before.found_in(reading.text):
-                if kind in self._own or _is_whole(reading.text, start, end):
+            for start, end, kind in self._watched.found_in(reading.text):
+                if kind in self._patterns or _is_whole(reading.text, start, end):
                     yield reading.place(start), reading.place(end), kind
 
-    def _text(self, text: str, spans: list[Span]) -> str:
+    def _mask_text(self, text: str, spans: list[Span]) -> str:
         if not spans:
             return text
         taken, chosen = bytearray(len(text)), list[Span]()
         for start, end, kind in [(*m.span(), "") for m in PLACEHOLDER.finditer(text)] + spans:
             if not any(taken[start:end]):
                 taken[start:end] = b"\1" * (end - start)
-                chosen += [(start, end, kind)] if kind else []
+                if kind:
+                    chosen.append((start, end, kind))
         found = [*originals_in(text, sorted(chosen))]
-        hidden = self._put(text, found)
+        hidden = self._replace(text, found)
         if all(original.written == original.value for *_, original in found):
             return hidden
         if unmasked(hidden, self.originals) == unmasked(text, self.originals):
             return hidden
         # It is no link or JSON, so what looked like an escape is part of the value.
         literal = [(a, b, kind, Original(text[a:b], text[a:b])) for a, b, kind, _ in found]
-        return self._put(text, literal)
+        return self._replace(text, literal)
 
-    def _put(self, text: str, found: list[Found]) -> str:
+    def _replace(self, text: str, found: list[Found]) -> str:
         pieces, at = list[str](), 0
         for start, end, kind, original in found:
             pieces += text[at:start], self._placeholder(original, kind)
@@ -229,6 +211,28 @@ class Masker:
             if self.originals.setdefault(name, stored) == stored:
                 self._names[stored] = name
         return f"[{self._names[stored]}]"
+
+
+class _Literals:
+    """Texts to look for. A search takes no longer when there are many of them."""
+
+    def __init__(self) -> None:
+        self.known: dict[str, tuple[int, str]] = {}  # each one's rank and kind
+        self._lengths: dict[str, set[int]] = {}  # by first letter
+
+    def add(self, wanted: str, kind: str) -> None:
+        self.known.setdefault(wanted, (len(self.known), kind))
+        self._lengths.setdefault(wanted[:1], set()).add(len(wanted))
+
+    def found_in(self, text: str) -> Iterator[Span]:
+        """Yield where the texts occur. Those that were added first come first."""
+        found = []
+        for letter in self._lengths.keys() & text:
+            for at in (match.start() for match in re.finditer(re.escape(letter), text)):
+                for part in (text[at : at + length] for length in self._lengths[letter]):
+                    if part in self.known:
+                        found.append((*self.known[part], at, at + len(part)))
+        return ((start, end, kind) for _, kind, start, end in sorted(found))
 
 
 def _is_whole(text: str, start: int, end: int) -> bool:

@@ -1,4 +1,4 @@
-"""Finding a secret by the name that it is given, as in API_KEY=… or "password": "…".
+"""Detect a secret by the name that it is given, as in API_KEY=… or "password": "…".
 
 A secret's original is not stored, so a template, a reference or code must not be taken for one.
 """
@@ -156,7 +156,7 @@ def _after_scheme(text: str, at: int) -> int:
 
 
 def _value_after(found: re.Match[str], name: str, before: str) -> tuple[int, int] | None:
-    """Give the span of the value that a name is given, if it is given one."""
+    """Return the span of the value that a name is given, if it is given one."""
     text, at = found.string, found.end()
     is_given = found["sign"] or found["prose"] or name.startswith("--") or _in_netrc(name, before)
     if quoted := _QUOTED.match(text, at):

@@ -1,4 +1,4 @@
-"""Finding phone numbers, whose country is seldom known.
+"""Detect phone numbers, whose country is seldom known.
 
 Almost any ten digits are valid somewhere, so a number needs a country code, a form that only
 phone numbers have, or a word before it that says what it is.
@@ -79,39 +79,43 @@ _AND = re.compile(r"""["']?(?:[,;/、或和 ]{1,3}|,? (?:or|and) )["']?""")
 def phones(text: str, field: str) -> Iterator[tuple[int, int]]:
     """Yield where the phone numbers stand in a text that stood under the name `field`."""
     yield from _after_list_numbers(text)
-    in_field, told_to = _names_a_phone(field), None
+    in_field, labelled_until = _names_a_phone(field), None
     separator, columns = _phone_columns(text)
     for run in _RUN.finditer(text):
         groups = [*_GROUP.finditer(text, *run.span())]
-        is_told = (
+        before = text[max(0, run.start() - 40) : run.start()]
+        is_labelled = (
             (in_field and run.start() < 20)
-            or bool(_CUE.search(_with_breaks(text[max(0, run.start() - 40) : run.start()])))
+            or bool(_CUE.search(_split_camel_case(before)))
             or bool(_CUE_AFTER.match(text, run.end()))
             or (bool(columns) and _column(text, run.start(), separator) in columns)
-            or (told_to is not None and bool(_AND.fullmatch(text, told_to, run.start())))
+            or (
+                labelled_until is not None
+                and bool(_AND.fullmatch(text, labelled_until, run.start()))
+            )
         )
         found = [*_by_form(text, groups)]
-        if is_told and sum(end - start for start, end in found) < len(run[0]) - 3:
+        if is_labelled and sum(end - start for start, end in found) < len(run[0]) - 3:
             number = run[0].removesuffix(".0")
             if _may_be_dialled(number, in_field) and not _UNIT.match(text, run.end()):
                 end = run.start() + len(number)
                 found = [(_inside_bracket(text, run.start(), end), end)]
-        if is_told and found:
-            told_to = run.end()
+        if is_labelled and found:
+            labelled_until = run.end()
         yield from found
 
 
-def _with_breaks(name: str) -> str:
+def _split_camel_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name)
 
 
 @lru_cache(4096)
 def _names_a_phone(field: str) -> bool:
-    return bool(_FIELD.search(_with_breaks(field[-40:])))
+    return bool(_FIELD.search(_split_camel_case(field[-40:])))
 
 
 def _phone_columns(text: str) -> tuple[str, set[int]]:
-    """Give the separator of a CSV or Markdown table, and the columns that are headed as phones."""
+    """Return the separator of a CSV or Markdown table, and its columns of phone numbers."""
     if "\n" not in text:
         return "", set()
     heading = text[:_LONGEST_ROW].lstrip().partition("\n")[0]
@@ -121,7 +125,7 @@ def _phone_columns(text: str) -> tuple[str, set[int]]:
 
 
 def _column(text: str, at: int, separator: str) -> int | None:
-    """Give the column of the cell that begins here, if one does."""
+    """Return the column of the cell that begins here, if one does."""
     row = text[max(0, at - _LONGEST_ROW) : at].rpartition("\n")[2]
     return None if row.rpartition(separator)[2].strip(' "') else row.count(separator)
 
@@ -160,7 +164,7 @@ def _by_form(text: str, groups: list[re.Match[str]]) -> Iterator[tuple[int, int]
 
 
 def _inside_bracket(text: str, start: int, end: int) -> int:
-    """Give the start of a number, without a bracket that closes only after it."""
+    """Return the start of a number, without a bracket that closes only after it."""
     if text[start] == "(" and text.count("(", start, end) > text.count(")", start, end):
         return start + 1
     return start

@@ -1,4 +1,4 @@
-"""Finding personal data. \\b is no use here: it fails beside Chinese characters."""
+"""Detect PII: emails, Chinese IDs, cards and phones. \\b would fail beside Chinese characters."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from tellwhy.masking.phones import phones
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _PLAIN |= dict.fromkeys((0x3000, 0xA0, 0x2009, 0x202F), ord(" "))
 _PLAIN |= dict.fromkeys((0x2010, 0x2011, 0x2012, 0x2013, 0x2212), ord("-"))
-_WORTH_A_LOOK = re.compile(r"[@＠]|%40|\\u|\d\d")
+_MAY_HOLD_PII = re.compile(r"[@＠]|%40|\\u|\d\d")
 _FORM_VALUE = re.compile(r"\w[\w.%+~*@-]*", re.ASCII)
 
 # Scripts that put no space between an address and the prose around it.
@@ -61,7 +61,7 @@ _HASH = re.compile(r"(?=\d*[a-f])[\da-f]{24}")
 
 def personal_data(text: str, field: str = "") -> Iterator[Span]:
     """Yield the personal data in a text that stood under the name `field`. No two spans overlap."""
-    if not _WORTH_A_LOOK.search(text):
+    if not _MAY_HOLD_PII.search(text):
         return
     if "+" in text:
         text = _FORM_VALUE.sub(_with_spaces, text)

@@ -34,9 +34,9 @@ class Pruning:
 
 
 def pruning_of(store: Store, before: str, share: float, slow: float) -> Pruning:
-    """A team goes or stays as one."""
+    """Choose which old runs to drop and which to keep. A team goes or stays as one."""
     runs = {row["id"]: dict(row) for row in store.select(_RUNS)}
-    going_on = {*{name: id for id, name in store.select(_LATEST_TURNS)}.values()}
+    latest_turns = {*{name: id for id, name in store.select(_LATEST_TURNS)}.values()}
     teams = defaultdict(list)
     for run in runs.values():
         top = run
@@ -47,8 +47,9 @@ def pruning_of(store: Store, before: str, share: float, slow: float) -> Pruning:
     for top, team in teams.items():
         if max(run["active_at"] for run in team) >= before:
             continue
-        reasons = [why for run in team for why in _reasons(run, slow, going_on)]
-        reasons += ["sampled"] * (int.from_bytes(sha256(top.encode()).digest()[:4]) < share * 2**32)
+        reasons = [why for run in team for why in _reasons_to_keep(run, slow, latest_turns)]
+        if int.from_bytes(sha256(top.encode()).digest()[:4]) < share * 2**32:
+            reasons.append("sampled")
         whole = [run["id"] for run in team if _has_content(store, run)]
         if reasons:
             pruning.kept.update(dict.fromkeys(whole, reasons[0]))
@@ -58,11 +59,12 @@ def pruning_of(store: Store, before: str, share: float, slow: float) -> Pruning:
 
 
 def prune(store: Store, pruning: Pruning, signed: Json) -> None:
+    """Carry out a pruning, and move to `kept` each run that turns out to be held or damaged."""
     SpanReceiver(store).discard(pruning.dropped)
     remembered = {row[0] for row in store.select("SELECT DISTINCT source_run FROM memories")}
     for id in [*pruning.dropped]:
         try:  # its memories stay, and so do the originals of their placeholders
-            clean = signatures.cleaned(signed, [store.load(id)])
+            clean = signatures.clean(signed, [store.load(id)])
             drop(store, id, Pruned, clean, placeholders=[] if id in remembered else None)
         except (RunHeld, RunDamaged) as error:
             pruning.dropped.remove(id)
@@ -76,35 +78,34 @@ def prune(store: Store, pruning: Pruning, signed: Json) -> None:
 
 
 def _keep(pruning: Pruning, id: str, error: RunHeld | RunDamaged) -> None:
-    """A damaged run stays as evidence, and does not hold up the others."""
+    """Keep a run that could not be pruned. A damaged one is evidence, and holds up no other."""
     pruning.kept[id] = "unfinished" if isinstance(error, RunHeld) else "damaged"
     if isinstance(error, RunDamaged):
         logging.getLogger("tellwhy").warning("%s", error)
 
 
 def _has_content(store: Store, run: Json) -> bool:
-    """One that lost only what it had recalled of an erased run still has the rest."""
+    """Tell whether a run has bodies left, as one does that lost only what it had recalled."""
     return not run["lost"] or (run["lost"] == "erased" and not is_erased(store, run["id"]))
 
 
-def _reasons(run: Json, slow: float, going_on: set[str]) -> Iterator[str]:
+def _reasons_to_keep(run: Json, slow: float, latest_turns: set[str]) -> Iterator[str]:
     reasons = {
         "unfinished": run["status"] in OPEN or run["unsettled"],
         "failed": run["status"] in ("failed", "stopped"),
         "flagged": run["findings"] or run["judged"] or run["blocked"],
         "approved": run["answered"],
         "slow": (run["seconds"] or 0) >= slow,
-        "conversation": run["id"] in going_on,
+        "conversation": run["id"] in latest_turns,
     }
     return (why for why, holds in reasons.items() if holds)
 
 
 def _compress(store: Store, id: str) -> None:
-    stored = store.unverified_rows(id)
-    if any(row.kind == "request" and hash_chain.is_packed(row) for row in stored):
+    if any(map(hash_chain.is_packed, store.unverified_rows(id))):
         return
     lease = store.claim(id)
     try:
-        store.repack(lease, [*hash_chain.packed(store.verified_rows(id))])
+        store.replace_bodies(lease, [*hash_chain.pack(store.verified_rows(id))])
     finally:
         store.release(lease)

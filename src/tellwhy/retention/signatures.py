@@ -14,20 +14,20 @@ _ERASED = "[erased]"
 _BLANK = re.compile(r"\[(?:erased|[A-Z]+_[0-9a-f]{8})\]")
 
 
-def cleaned(signed: Json, runs: Sequence[RunState], conversation: str | None = None) -> Json:
-    """Mask it as the runs were, and take out their names, and from a note every word they held."""
+def clean(signed: Json, runs: Sequence[RunState], conversation: str | None = None) -> Json:
+    """Mask `by` and `note` as the runs were, and blank the runs' names and words in them."""
     masker = _masker(runs)
     names = {name for run in runs for name in _names(run)} | {conversation or ""}
-    clean = {field: _without_names(masker.mask(text), names) for field, text in signed.items()}
-    if "note" in clean:
-        wanted = set(words(clean["note"])) - FILLER
+    cleaned = {field: _without_names(masker.mask(text), names) for field, text in signed.items()}
+    if "note" in cleaned:
+        wanted = set(words(cleaned["note"])) - FILLER
         said = {word for run in runs for text in _said(run) for word in wanted & {*words(text)}}
-        clean["note"] = _without_words(clean["note"], said)
-    return clean
+        cleaned["note"] = _without_words(cleaned["note"], said)
+    return cleaned
 
 
 def repeats(note: str, earlier: str) -> bool:
-    """Whether `earlier` is what cleaning could have made of this note."""
+    """Tell whether `earlier` is what cleaning could have made of this note."""
     first, *others = _BLANK.split(earlier)
     if not others:
         return note == earlier
@@ -40,34 +40,33 @@ def repeats(note: str, earlier: str) -> bool:
 
 
 def _masker(runs: Sequence[RunState]) -> Masker:
-    """Its secret is thrown away, so that no guess can be tested against a placeholder."""
-    masker, manifests = Masker({}), [one for run in runs for one in _manifests(run)]
+    """Make a masker whose secret is thrown away, so that no guess can be tested against it."""
+    masker = Masker({})
+    manifests = [one for run in runs for one in (run.start.manifest, run.manifest)]
     masks = [one["mask"]["patterns"] for one in manifests if "mask" in one]
     if masks or not all(manifests):  # an erased run no longer says whether it was masked
         masker.enable({kind: one for mask in masks for kind, one in mask.items()}, os.urandom(32))
     return masker
 
 
-def _manifests(run: RunState) -> tuple[Json, Json]:
-    return run.start.body["manifest"], run.manifest
-
-
 def _names(run: RunState) -> Iterator[str]:
-    """What identifies its user or its conversation."""
-    opening = run.start.body
-    user = opening.get("user", {}).get("id")
-    names = [user, *(opening.get(key) for key in ("conversation", "scope", "external_id"))]
+    """Yield what identifies a run's user or its conversation."""
+    start = run.start
+    names = (start.user.get("id"), start.conversation, start.scope, start.external_id)
     yield from (str(run.unmasked(name)) for name in names if name is not None)
     yield from run.originals.values()
 
 
 def _said(run: RunState) -> Iterator[str]:
+    """Yield a run's texts: every message in its fold, and its calls' values."""
     yield from (message.text for message in run.messages if not isinstance(message, ToolResult))
-    values = [run.start.body.get("user"), run.answer]
+    values = [run.start.user, run.answer]
     for call in run.calls.values():
-        values += [call.arguments, call.result and call.result.body.get("value")]
+        values.append(call.arguments)
         if call.intent:
-            values.append(call.intent.body.get("tool"))
+            values.append(call.intent.made_up_tool)
+        if call.result:
+            values.append(call.result.value)
     yield from (str(value) for _, value in flatten(values) if value is not None)
 
 

@@ -6,24 +6,23 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tellwhy.events.event import BaseEvent, timestamp
+from tellwhy.events.kinds import RunEnded
 from tellwhy.events.state import RunState
 from tellwhy.storage import leases, rollups, wakeups
 from tellwhy.storage.db.connection import Connection
 from tellwhy.storage.db.database import Database
-from tellwhy.storage.hash_chain import Row
+from tellwhy.storage.hash_chain import COLUMNS, Row
 from tellwhy.storage.leases import Lease
-
-COLUMNS = ", ".join(Row._fields)
 
 _ROW = f"({', '.join('?' * len(Row._fields))})"
 INSERT = f"INSERT INTO events ({COLUMNS}) VALUES {_ROW}"
-_WHILE_HELD = {
+_INSERT_IF_HELD = {
     rows: f"INSERT INTO events ({COLUMNS}) SELECT * FROM (VALUES {', '.join([_ROW] * rows)})"
-    f" WHERE {leases.UNDISTURBED}"
+    f" WHERE {leases.STILL_HELD}"
     for rows in range(1, 9)
 }
 _DROP_SECRETS = "DELETE FROM vault WHERE run_id = ? AND substr(placeholder, 1, 4) = 'KEY_'"
-_KEEP = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+_ADD_TO_VAULT = "INSERT INTO vault VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 class Rollup(NamedTuple):
@@ -48,18 +47,19 @@ class ImportedRun(NamedTuple):
     derived: Rollup
 
     def save(self, connection: Connection) -> bool:
-        """One that is already there is left as it is."""
+        """Insert the run unless it is already there, and tell whether it was new."""
         known = "SELECT 1 FROM events WHERE run_id = ? LIMIT 1"
         connection.lock(self.rows[0].run_id)
-        if new := not connection.select(known, (self.rows[0].run_id,)):
-            connection.executemany(INSERT, self.rows)
-            self.derived.save(connection)
-        return new
+        if connection.select(known, (self.rows[0].run_id,)):
+            return False
+        connection.executemany(INSERT, self.rows)
+        self.derived.save(connection)
+        return True
 
 
 @dataclass(slots=True)
 class Append:
-    """A run's first rows claim its lease, and its `last` ones give it up."""
+    """One run's part of a commit. Its `first` rows claim its lease, and its `last` free it."""
 
     lease: Lease
     rows: Sequence[Row]
@@ -73,41 +73,41 @@ class Append:
 
 
 def write_at_once(database: Database, append: Append, *, durable: bool, wait: bool) -> bool:
-    """Most commits are a few events and nothing else, and one statement does for those.
+    """Commit a few events and nothing else in one statement, as most commits can be.
 
-    False if this one needs `write`, as it does once the run is cancelled or taken over.
+    Return False if this one needs `write`, as it does once the run is cancelled or taken over.
     """
     rows, lease = append.rows, append.lease
     more = append.first or append.last or append.derived or append.sealed
-    if more or lease.process != os.getpid() or not (query := _WHILE_HELD.get(len(rows))):
+    if more or lease.process != os.getpid() or not (query := _INSERT_IF_HELD.get(len(rows))):
         return False
     values = (*sum(rows, ()), lease.run_id, lease.token)
     return database.attempt(query, values, durable=durable, wait=wait)
 
 
 def write(connection: Connection, appends: Sequence[Append]) -> None:
-    """Every lease is checked first, so that a server is sent all the writes in one piece."""
+    """Write the appends. Leases are checked first, so a server gets all writes in one piece."""
     leases.check(connection, *[one.lease for one in appends if not one.first])
     for lease in [one.lease for one in appends if one.first]:
         leases.claim(connection, lease)
     connection.executemany(INSERT, [row for one in appends for row in one.rows])
-    counted: list[rollups.Tally] = []
+    tallies: list[rollups.Tally] = []
     for one in appends:
         if one.sealed:
-            connection.executemany(_KEEP, one.sealed)
+            connection.executemany(_ADD_TO_VAULT, one.sealed)
         if one.drops_secrets:
             connection.execute(_DROP_SECRETS, (one.lease.run_id,))
         if one.last:
-            ended = one.rows and one.rows[-1].kind == "run_ended"
+            ended = bool(one.rows) and one.rows[-1].kind == RunEnded.kind
             leases.release(connection, one.lease, keep_cancel=not ended)
         else:
             leases.renew(connection, one.lease)
         if one.queue:
-            wakeups.enlist(connection, one.lease.run_id, one.queue)
+            wakeups.add(connection, one.lease.run_id, one.queue)
         elif one.wakes:
             wakeups.wake(connection, one.wakes)
         if one.derived:
             connection.execute(rollups.SAVE, (*one.derived.summary, timestamp()))
-            counted += one.derived.tallies
-    if counted:
-        connection.executemany(rollups.ADD, rollups.merged(counted))
+            tallies += one.derived.tallies
+    if tallies:
+        connection.executemany(rollups.ADD, rollups.merged(tallies))

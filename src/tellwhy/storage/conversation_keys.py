@@ -28,7 +28,7 @@ _FORGET = f"""DELETE FROM conversation_keys WHERE key = ?
 
 
 def find(store: Store, name: str) -> str | None:
-    """The key of the conversation with this name, if there is one."""
+    """Return the key of the conversation with this name, if there is one."""
     if not store.exists():
         return None
     if key := _from_format_1(store, name):
@@ -42,7 +42,7 @@ def find(store: Store, name: str) -> str | None:
 
 
 def find_or_add(store: Store, name: str, *, masked: bool) -> str:
-    """The key for a conversation's next turn. A masked name gets a keyed digest once it can."""
+    """Return the key for a conversation's next turn. A masked name gets a keyed digest."""
     if key := _from_format_1(store, name):
         return key
     plain, keyed, secret_id = _digests(store, name)
@@ -51,7 +51,7 @@ def find_or_add(store: Store, name: str, *, masked: bool) -> str:
         return str(rows[0][0])
     with store.writing() as connection:
         connection.lock(plain)
-        key = _key_in(connection, plain, keyed, secret_id)
+        key = _stored_or_new_key(connection, plain, keyed, secret_id)
         if masked and secret_id:
             connection.execute(_SAVE, (keyed, key, secret_id))
         else:
@@ -66,7 +66,7 @@ def forget(store: Store, keys: Iterable[str]) -> None:
         connection.executemany(_FORGET, [(key, key, key) for key in sorted(keys)])
 
 
-def _key_in(connection: Connection, plain: str, keyed: str, secret_id: str) -> str:
+def _stored_or_new_key(connection: Connection, plain: str, keyed: str, secret_id: str) -> str:
     if rows := connection.select(_FIND, (plain, keyed)):
         return str(rows[0][0])
     if connection.select(_OTHER_SECRETS, (secret_id, secret_id)):
@@ -75,13 +75,13 @@ def _key_in(connection: Connection, plain: str, keyed: str, secret_id: str) -> s
 
 
 def _from_format_1(store: Store, name: str) -> str | None:
-    """Format 1 took a plain digest for the key. Facts cannot change, so such a one keeps it."""
+    """Return the plain digest that format 1 took for a key, if a conversation has it."""
     key = sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
     return key if store.conversation(key, 1) else None
 
 
 def _digests(store: Store, name: str) -> tuple[str, str, str]:
-    """The name's digest without and with the vault's phrase, and that phrase's id, if it is set."""
+    """Return a name's digest without and with the vault's phrase, and that phrase's id."""
     keys = store.vault.keys
     said = f"conversation {name}".encode(errors="surrogatepass")
     plain, keyed = (hmac.digest(key, said, "sha256").hex() for key in (keys[-1], keys[0]))
@@ -89,7 +89,7 @@ def _digests(store: Store, name: str) -> tuple[str, str, str]:
 
 
 def _report_other_secret(secret_id: str) -> None:
-    """A name that was not found may be one that this process cannot recognise."""
+    """Raise or warn: a name that was not found may be one that this process cannot read."""
     if not secret_id:
         raise UsageError(
             "This journal has masked conversations that only TELLWHY_VAULT_KEY can find, and this "

@@ -7,36 +7,36 @@ from tellwhy.errors import JournalError, RunHeld, UsageError
 from tellwhy.storage import leases, liveness, verification
 from tellwhy.storage.db import pgvector
 from tellwhy.storage.db.connection import Connection, Vector
-from tellwhy.storage.db.database import postgres_installed, reading
+from tellwhy.storage.db.database import reading, require_psycopg
 from tellwhy.storage.db.location import Location, Server
 from tellwhy.storage.db.migrations import names
 
 
 def move(source: Location, target: Location) -> verification.Verification:
-    """All or nothing. The source stays as it is."""
+    """Copy a journal, all or nothing, and verify the copy. The source stays as it is."""
     if not (isinstance(source, Path) and isinstance(target, Server)):
         raise UsageError("migrate copies a SQLite file (--db) to a postgresql:// URL.")
-    postgres_installed()
+    require_psycopg()
     from tellwhy.storage.db.postgres import connect
 
-    for damage in verification.verify(source, None).damage:
-        raise JournalError(f"Nothing was copied, since the journal is damaged. {damage.message}")
+    if damage := verification.verify(source, None).damage:
+        raise JournalError(f"Nothing was copied, since the journal is damaged. {damage[0].message}")
     with reading(source) as old, closing(connect(target, create=True)) as new:
         old.snapshot()
-        _check_at_rest(old)
+        _check_no_run_is_held(old)
         receipt = verification.receipt(old)
         version = old.select("PRAGMA user_version")[0][0]  # a read-only file was not upgraded
         uses_pgvector = pgvector.in_use(new)
-        with new.filling():
+        with new.bulk_load():
             for table in names("TABLE", version):
                 rows = old.scan(f"SELECT * FROM {table}")
                 if table == "memories" and uses_pgvector:
-                    rows = ([*others, vector and Vector(vector)] for *others, vector in rows)
-                new.fill(table, rows)
+                    rows = ([*rest, Vector(data) if data else data] for *rest, data in rows)
+                new.copy_rows(table, rows)
     return verification.verify(target, receipt)
 
 
-def _check_at_rest(connection: Connection) -> None:
+def _check_no_run_is_held(connection: Connection) -> None:
     for id, holder, expires in connection.select("SELECT run_id, holder, expires FROM leases"):
         if leases.is_held(holder, expires, connection.now()):
             raise RunHeld(

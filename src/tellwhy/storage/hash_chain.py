@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from tellwhy.events.blanks import blanked
 from tellwhy.events.event import VERSION, BaseEvent
-from tellwhy.events.kinds import TOMBSTONES, decode
+from tellwhy.events.kinds import TOMBSTONES, RequestSent, Tombstone, decode
 from tellwhy.text.json_text import encoded
 
 START = bytes(32)
-SALT = 16  # bytes
+_SALT_BYTES = 16
 _ENVELOPE = "\n".join(["%s"] * 7)
 _PACKED = '{"packed":"'
 _WINDOW = 32_768  # bytes, as far back as deflate can see
-_MOST_UNPACKED = 2**30
+_MAX_UNPACKED = 2**30
 
 
 class Row(NamedTuple):
@@ -38,8 +38,22 @@ class Row(NamedTuple):
     hash: bytes
 
 
+COLUMNS = ", ".join(Row._fields)
 _WHOLE = (str, int, str, int, str, int, str, str, bytes, bytes, bytes)
 _ERASED = (*_WHOLE[:7], type(None), type(None), bytes, bytes)
+
+
+class HashChain:
+    def __init__(self, head: bytes) -> None:
+        self._head = head
+
+    def seal(self, event: BaseEvent, body: str) -> Row:
+        """Add an event to the chain. `body` is its body as JSON."""
+        facts, salt = encoded(event.facts).decode(), os.urandom(_SALT_BYTES)
+        envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
+        digest = _body_digest(salt, body)
+        self._head = _link(self._head, digest, envelope)
+        return Row(*envelope, body, salt, digest, self._head)
 
 
 def decode_row(row: Row) -> BaseEvent:
@@ -48,13 +62,13 @@ def decode_row(row: Row) -> BaseEvent:
 
 
 def decode_rows(rows: Sequence[Row]) -> list[BaseEvent]:
-    """A whole run's events, with blanks for the bodies that are gone."""
+    """Decode a whole run's events, with blanks for the bodies that are gone."""
     events, gone = [*map(decode_row, rows)], {row.seq for row in rows if row.body is None}
     return [*blanked(events, gone)] if gone else events
 
 
-def dropped(rows: Sequence[Row]) -> set[int]:
-    """The events whose bodies a later tombstone accounts for.
+def dropped_seqs(rows: Sequence[Row]) -> set[int]:
+    """Return the events whose bodies a later tombstone accounts for.
 
     A tombstone keeps its own, unless a later one `replaces` it.
     """
@@ -62,9 +76,9 @@ def dropped(rows: Sequence[Row]) -> set[int]:
     for at, row in enumerate(rows):
         if row.kind in TOMBSTONES:
             with suppress(ValueError, TypeError, AttributeError):  # which the chain then shows
-                facts = json.loads(row.facts)
-                named = {*facts.get("events", ()), *range(min(facts.get("through", 0), at) + 1)}
-                replaced = {*facts.get("replaces", ())}
+                tombstone = Tombstone.of(json.loads(row.facts), {})
+                named = {*tombstone.events, *range(min(tombstone.through or 0, at) + 1)}
+                replaced = {*tombstone.replaces}
                 gone.update(
                     one.seq
                     for one in rows[:at]
@@ -74,8 +88,8 @@ def dropped(rows: Sequence[Row]) -> set[int]:
 
 
 def first_damage(rows: Sequence[Row]) -> tuple[int, str] | None:
-    """The seq of a run's first event that is not as it was written, and what is wrong with it."""
-    previous, gone = START, dropped(rows)
+    """Find a run's first event that is not as it was written: its seq, and what is wrong."""
+    previous, gone = START, dropped_seqs(rows)
     for seq, row in enumerate(rows, 1):
         if type(row.seq) is int and row.seq > seq:
             return seq, "is missing"
@@ -83,24 +97,26 @@ def first_damage(rows: Sequence[Row]) -> tuple[int, str] | None:
         if tuple(map(type, row)) != (_ERASED if seq in gone else _WHOLE):
             return seq, "has a field that was emptied or replaced"
         salt, body = row.salt or b"", row.body or ""
-        if seq not in gone and (len(salt) != SALT or digest_of(salt, body) != row.digest):
+        if seq not in gone and (len(salt) != _SALT_BYTES or _body_digest(salt, body) != row.digest):
             return seq, f"({row.kind}) has had its content changed"
-        if row.seq != seq or link_of(previous, row.digest, row[:7]) != row.hash:
+        if row.seq != seq or _link(previous, row.digest, row[:7]) != row.hash:
             return seq, f"({row.kind}) has been changed, added or moved"
         previous = row.hash
     return None
 
 
 def is_packed(row: Row) -> bool:
-    return row.kind == "request" and isinstance(row.body, str) and row.body.startswith(_PACKED)
+    return (
+        row.kind == RequestSent.kind and isinstance(row.body, str) and row.body.startswith(_PACKED)
+    )
 
 
-def packed(rows: Iterable[Row]) -> Iterator[Row]:
-    """The requests that compressing makes smaller. They mostly repeat the events before them."""
+def pack(rows: Iterable[Row]) -> Iterator[Row]:
+    """Yield, compressed, the requests that this makes smaller. They repeat earlier events."""
     before = b""
     for row in rows:
         body = (row.body or "").encode()
-        if row.kind == "request":
+        if row.kind == RequestSent.kind:
             packer = zlib.compressobj(9, wbits=-15, zdict=before)
             text = base64.b64encode(packer.compress(body) + packer.flush()).decode()
             if len(text) + len(_PACKED) + 2 < len(body):
@@ -108,8 +124,8 @@ def packed(rows: Iterable[Row]) -> Iterator[Row]:
         before = (before + body)[-_WINDOW:]
 
 
-def unpacked(rows: list[Row]) -> list[Row]:
-    """One that cannot be unpacked is left for `first_damage` to name."""
+def unpack(rows: list[Row]) -> list[Row]:
+    """Decompress the packed requests. One that is corrupt is left for `first_damage` to name."""
     if not any(map(is_packed, rows)):
         return rows
     before, whole = b"", []
@@ -118,30 +134,17 @@ def unpacked(rows: list[Row]) -> list[Row]:
             with suppress(ValueError, zlib.error):
                 data = base64.b64decode(json.loads(str(row.body))["packed"], validate=True)
                 unpacker = zlib.decompressobj(-15, zdict=before)
-                row = row._replace(body=unpacker.decompress(data, _MOST_UNPACKED).decode())
+                row = row._replace(body=unpacker.decompress(data, _MAX_UNPACKED).decode())
         whole.append(row)
         before = (before + str(row.body or "").encode(errors="surrogateescape"))[-_WINDOW:]
     return whole
 
 
-def digest_of(salt: bytes, body: str) -> bytes:
-    """The chain holds only this of a body, so a body can be erased without a trace."""
+def _body_digest(salt: bytes, body: str) -> bytes:
+    """Hash a body. The chain holds only this, so a body can be erased without a trace."""
     return sha256(salt + body.encode("utf-8", "surrogateescape")).digest()
 
 
-def link_of(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
+def _link(previous: bytes, digest: bytes, envelope: tuple[object, ...]) -> bytes:
     text = _ENVELOPE % envelope
     return sha256(previous + digest + text.encode("utf-8", "surrogateescape")).digest()
-
-
-class HashChain:
-    def __init__(self, head: bytes) -> None:
-        self._head = head
-
-    def seal(self, event: BaseEvent, body: str) -> Row:
-        """Add an event to the chain. `body` is its body as JSON."""
-        facts, salt = encoded(event.facts).decode(), os.urandom(SALT)
-        envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
-        digest = digest_of(salt, body)
-        self._head = link_of(self._head, digest, envelope)
-        return Row(*envelope, body, salt, digest, self._head)

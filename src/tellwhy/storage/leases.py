@@ -20,19 +20,19 @@ from tellwhy.threads import Lock, after_fork
 
 LEASE_SECONDS = 10.0
 HEARTBEAT_SECONDS = 0.25  # how soon a busy run hears of a cancel
-_AT_ONCE = 500  # leases in one query
+_BATCH = 500  # leases in one query
 # Of a run's id and a token: the lease is still ours, and nobody has asked for a cancel.
-UNDISTURBED = "EXISTS (SELECT 1 FROM leases WHERE run_id = ? AND token = ? AND cancel IS NULL)"
+STILL_HELD = "EXISTS (SELECT 1 FROM leases WHERE run_id = ? AND token = ? AND cancel IS NULL)"
 
 
 @dataclass(eq=False)
 class Lease:
-    """The token is new with each claim, so a holder that was replaced can append nothing."""
+    """The right to write one run. Each claim has a new token, which fences off the last."""
 
     run_id: str
     token: str = field(default_factory=lambda: secrets.token_hex(8))
     cancel: Json | None = None  # who has asked for the run to be cancelled, and why
-    alarm: Callable[[], object] | None = None  # rung from another thread, on a cancel or a loss
+    alarm: Callable[[], object] | None = None  # called from another thread, on a cancel or a loss
     renewed: float = 0
     process: int = field(default_factory=os.getpid)
 
@@ -60,7 +60,7 @@ def claim(connection: Connection, lease: Lease) -> None:
             f"Wait for it to end, {advice}."
         )
     _ours[lease.token], lease.renewed = lease, time.time()
-    lease.cancel = cancel and json.loads(cancel)
+    lease.cancel = json.loads(cancel) if cancel else None
     connection.execute(
         "INSERT INTO leases VALUES (?, ?, ?, ?, NULL) ON CONFLICT (run_id) DO UPDATE"
         " SET token = excluded.token, holder = excluded.holder, expires = excluded.expires",
@@ -69,7 +69,7 @@ def claim(connection: Connection, lease: Lease) -> None:
 
 
 def is_held(holder: str, expires: float, now: float) -> bool:
-    """A holder that is running on this machine is slow, not dead, however late its renewal is."""
+    """Tell whether a lease still holds. It does while its holder runs on this machine."""
     if not expires:  # it was given up, and only keeps a cancel
         return False
     state = liveness.state_of(holder)
@@ -81,8 +81,8 @@ def check(connection: Connection, *held: Lease) -> None:
     for lease in held:
         connection.lock(lease.run_id)
     cancels = {}
-    for at in range(0, len(held), _AT_ONCE):
-        ids = [lease.run_id for lease in held[at : at + _AT_ONCE]]
+    for at in range(0, len(held), _BATCH):
+        ids = [lease.run_id for lease in held[at : at + _BATCH]]
         query = f"SELECT token, cancel FROM leases WHERE run_id IN ({', '.join('?' * len(ids))})"
         cancels.update({row[0]: row[1] for row in connection.select(query, ids)})
     for lease in held:
@@ -90,7 +90,8 @@ def check(connection: Connection, *held: Lease) -> None:
             raise RunHeld(
                 f"Another process has taken over run {lease.run_id}, so this one stopped."
             )
-        lease.cancel = cancels[lease.token] and json.loads(cancels[lease.token])
+        cancel = cancels[lease.token]
+        lease.cancel = json.loads(cancel) if cancel else None
 
 
 def renew(connection: Connection, lease: Lease) -> None:
@@ -103,7 +104,7 @@ def renew(connection: Connection, lease: Lease) -> None:
 
 
 def release(connection: Connection, lease: Lease, *, keep_cancel: bool) -> None:
-    """With `keep_cancel`, a request to cancel stays for the next holder."""
+    """Give up a lease. With `keep_cancel`, a request to cancel stays for the next holder."""
     mine = (lease.run_id, lease.token)
     connection.lock(lease.run_id)
     connection.execute(
@@ -134,7 +135,7 @@ class Heartbeat:
         with self._lock:
             self._leases.add(lease)
             if not self._thread:
-                self._thread = threading.Thread(target=self._keep_beating, daemon=True)
+                self._thread = threading.Thread(target=self._run, daemon=True)
                 self._thread.start()
 
     def remove(self, lease: Lease) -> None:
@@ -143,13 +144,13 @@ class Heartbeat:
         _ours.pop(lease.token, None)
 
     def has_others_than(self, lease: Lease) -> bool:
-        return len(self._leases) > (lease in self._leases)
+        return len(self._leases) > (1 if lease in self._leases else 0)
 
     def _forget(self) -> None:
-        """A forked child has none of its parent's runs."""
+        """Drop the parent's leases in a forked child."""
         self._leases, self._thread = set(), None
 
-    def _keep_beating(self) -> None:
+    def _run(self) -> None:
         while True:
             time.sleep(HEARTBEAT_SECONDS)
             with self._lock:
@@ -162,7 +163,7 @@ class Heartbeat:
     def _beat(self, held: list[Lease]) -> None:
         if not (database := self._database()):
             return
-        _watch(database, held)
+        _alert_interrupted(database, held)
         if any(lease.due for lease in held):
             with database.writing() as connection:
                 for lease in held:
@@ -188,19 +189,15 @@ def give_up(database: Database, lease: Lease) -> None:
         threading.Thread(target=keep_trying, daemon=True).start()
 
 
-def _watch(database: Database, held: list[Lease]) -> None:
-    """Ring the alarm of each run that was cancelled or taken over."""
+def _alert_interrupted(database: Database, held: list[Lease]) -> None:
+    """Call the alarm of each run that was cancelled or taken over."""
     query = "SELECT token, cancel FROM leases WHERE holder = ?"
     cancels = {row[0]: row[1] for row in database.select(query, liveness.this_process())}
     for lease in held:
         if cancel := cancels.get(lease.token):
             lease.cancel = json.loads(cancel)
         if lease.cancel or lease.token not in cancels:
-            _ring(lease)
-
-
-def _ring(lease: Lease) -> None:
-    alarm, lease.alarm = lease.alarm, None
-    if alarm:
-        with suppress(RuntimeError):  # its event loop has closed
-            alarm()
+            alarm, lease.alarm = lease.alarm, None
+            if alarm:
+                with suppress(RuntimeError):  # its event loop has closed
+                    alarm()

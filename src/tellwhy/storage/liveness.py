@@ -20,6 +20,7 @@ def describe(holder: str) -> str:
 
 
 def state_of(holder: str) -> State:
+    """Tell the state of a lease's holder."""
     *_, started, namespace, process = holder.split("\n")
     if not namespace or namespace != _namespace():
         return "unknown"
@@ -32,6 +33,7 @@ def mark() -> str:
 
 
 def state_of_marked(mark: str) -> State:
+    """Tell the state of the process that an event names."""
     namespace, process, started = mark.split(" ")
     if not _namespace() or namespace != _digest(_namespace()):
         return "unknown"
@@ -50,7 +52,7 @@ def _mark(process: int) -> str:
 
 
 def _state(process: int, started: str) -> State:
-    """`started` tells it from a later process with its id. A lease of format 1 does not have it."""
+    """Probe a process. `started` tells it from a later one with its id; format 1 has none."""
     try:
         os.kill(process, 0)
     except ProcessLookupError:
@@ -68,7 +70,7 @@ def _state(process: int, started: str) -> State:
 
 
 def _status(process: int) -> tuple[str, str]:
-    """Its state's letter and its start in ticks since boot, which no change of the clock moves."""
+    """Return a process's state letter and its start in ticks since boot, from /proc."""
     try:
         fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].decode().split()
     except OSError:
@@ -82,7 +84,7 @@ def _digest(namespace: str) -> str:
 
 @functools.cache
 def _namespace() -> str:
-    """Within which a process id means one process. Only Linux tells."""
+    """Name the scope within which a process id means one process. Only Linux tells."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {Path('/proc/self/ns/pid').readlink()}"

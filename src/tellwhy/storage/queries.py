@@ -11,7 +11,7 @@ class RunQueries(Database):
         return bool(self.select("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", encodable(run_id)))
 
     def find(self, name: str) -> str:
-        """`name` is an id, the start of one, `last`, or an imported run's own id."""
+        """Return a run's id, given that, its start, `last`, or an imported run's own id."""
         if not isinstance(name, str):
             raise UsageError(f"Name the run by its id, not with a {type(name).__name__}.")
         prefix = encodable(name).strip().lower()
@@ -38,17 +38,18 @@ class RunQueries(Database):
         return ids[0]
 
     def root(self, name: str) -> str:
-        """The run that the named one works for in the end, or else itself."""
+        """Return the top run of the named one's team: itself, unless it is a sub-agent's."""
         id = self.find(name)
         query = "SELECT parent_id FROM runs WHERE id = ? AND parent_step IS NOT NULL"
-        return next((self.root(row[0]) for row in self.select(query, id)), id)
+        parents = self.select(query, id)
+        return self.root(parents[0][0]) if parents else id
 
     def agents(self) -> list[str]:
         query = "SELECT agent FROM tallies WHERE hour = '' AND measure = 'start' AND times > 0"
         return sorted(row[0] for row in self.select(query))
 
     def runs(self, limit: int, agent: str | None = None, status: str | None = None) -> list[Json]:
-        """Rows of the `runs` view, newest first."""
+        """Return rows of the `runs` view, newest first."""
         rows = self.select(
             "SELECT * FROM runs WHERE agent = coalesce(?, agent) AND status = coalesce(?, status)"
             " ORDER BY recorded_at DESC LIMIT ?",
@@ -59,7 +60,7 @@ class RunQueries(Database):
         return [dict(row) for row in rows]
 
     def ids(self, since: str = "", agent: str | None = None) -> list[str]:
-        """Oldest first."""
+        """Return the runs' ids, oldest first."""
         query = (
             "SELECT id FROM runs WHERE coalesce(started_at, recorded_at) >= ?"
             " AND agent = coalesce(?, agent) ORDER BY recorded_at"
@@ -67,7 +68,7 @@ class RunQueries(Database):
         return [row[0] for row in self.select(query, since, agent)]
 
     def conversation(self, key: str, limit: int = 2**31) -> list[str]:
-        """Its runs, the latest first."""
+        """Return a conversation's runs, the latest first."""
         query = (
             "SELECT run_id FROM events WHERE json_extract(facts, '$.conversation') = ?"
             " AND kind = 'run_started' ORDER BY json_extract(facts, '$.turn') DESC LIMIT ?"
@@ -75,7 +76,7 @@ class RunQueries(Database):
         return [row[0] for row in self.select(query, key, limit)] if self.exists() else []
 
     def corrected(self, agent: str, limit: int) -> list[str]:
-        """Those whose reflection a person has corrected, the latest first."""
+        """Return the runs whose reflection a person has corrected, the latest first."""
         query = (
             "SELECT c.run_id FROM events c JOIN runs ON id = c.run_id WHERE c.kind = 'correction'"
             " AND agent = ? GROUP BY c.run_id ORDER BY max(c.time) DESC LIMIT ?"
@@ -83,7 +84,7 @@ class RunQueries(Database):
         return [row[0] for row in self.select(query, agent, limit)]
 
     def needing_a_person(self) -> list[str]:
-        """Those that wait, and those that ended with a write of unknown outcome."""
+        """Return the runs that wait, and those that ended with a write of unknown outcome."""
         query = (
             f"SELECT id FROM summaries WHERE {rollups.OPEN} AND status = 'waiting' UNION"
             f" SELECT id FROM summaries WHERE unsettled > 0 AND NOT ({rollups.OPEN})"
@@ -91,18 +92,14 @@ class RunQueries(Database):
         return [row[0] for row in self.select(query)]
 
     def judged(self, agent: str | None) -> list[str]:
+        """Return the runs that have feedback."""
         query = (
             "SELECT id FROM runs WHERE agent = coalesce(?, agent)"
             " AND id IN (SELECT run_id FROM feedback)"
         )
         return [row[0] for row in self.select(query, agent)]
 
-    def last_choice(self, situation: str, since: str) -> dict[str, int]:
-        """The run in which a model last chose in this situation, if any, with that event's seq."""
-        chosen = """SELECT run_id, seq, time FROM events WHERE kind = 'decision' AND time >= ?
-            AND json_extract(facts, '$.inherited') IS NULL AND body IS NOT NULL"""
-        # Format 1 kept the situation as a fact.
-        query = f"""{chosen} AND json_extract(facts, '$.situation') = ? UNION ALL
-            {chosen} AND json_extract(facts, '$.chose') IS NOT NULL
-            AND json_extract(body, '$.situation') = ? ORDER BY time DESC LIMIT 1"""
-        return {row[0]: row[1] for row in self.select(query, *(since, situation) * 2)}
+    def counted(self, run_id: str) -> int:
+        """Return the seq up to which a run's events are in the tallies."""
+        rows = self.select("SELECT counted FROM summaries WHERE id = ?", run_id)
+        return int(rows[0][0]) if rows else 0

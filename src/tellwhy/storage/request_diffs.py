@@ -9,7 +9,7 @@ from typing import Any
 
 from tellwhy.errors import UsageError
 from tellwhy.events.event import BaseEvent, without_empty
-from tellwhy.events.kinds import RequestSent
+from tellwhy.events.kinds import RequestFailed, RequestSent
 from tellwhy.text.json_text import Json
 
 _Path = list[str | int]
@@ -17,13 +17,13 @@ _Splice = tuple[_Path, int, int, Any]  # a list or text, a start and an end in i
 
 
 def difference(before: Json, after: Json) -> Json:
-    """`set` replaces a field, `extend` keeps the start of a list or text and adds to it."""
+    """Diff two requests: `set` replaces a field, and `extend` keeps its start and adds to it."""
     replaced, extended = {}, {}
     for key, value in after.items():
         if key in before and before[key] == value:
             continue
         growing = isinstance(value, list | str) and type(before.get(key)) is type(value)
-        if growing and (kept := _shared(before[key], value)):
+        if growing and (kept := _common_prefix_length(before[key], value)):
             extended[key] = [kept, value[kept:]]
         else:
             replaced[key] = value
@@ -33,7 +33,7 @@ def difference(before: Json, after: Json) -> Json:
 
 
 def inner_difference(before: Json, after: Json) -> Json:
-    """Like `difference`, for changes in the middle: `splice` replaces a part at any depth."""
+    """Diff two requests that differ in the middle: `splice` replaces a part at any depth."""
     replaced, spliced = {}, []
     for key, value in after.items():
         if key in before and (found := _splices(before[key], value, [key])) is not None:
@@ -46,69 +46,68 @@ def inner_difference(before: Json, after: Json) -> Json:
 
 
 def requests(events: Iterable[BaseEvent]) -> Iterator[tuple[RequestSent, Json]]:
-    """Each of a run's own request events, with the whole request as it was sent."""
+    """Yield each of a run's own request events, with the whole request as it was sent."""
     latest: dict[str, Json] = {}
     for event in events:
         if isinstance(event, RequestSent) and not event.purpose:
-            model = event.facts["model"]
-            latest[model] = _changed(latest.get(model, {}), event.body)
-            yield event, latest[model]
+            latest[event.model] = _patched(latest.get(event.model, {}), event)
+            yield event, latest[event.model]
 
 
-def side_requests(events: Sequence[BaseEvent]) -> Iterator[tuple[BaseEvent, Json]]:
-    """Each request event that has a `purpose`, with the whole request."""
-    side = [event for event in events if event.kind == "request" and "purpose" in event.facts]
-    bases = {event.facts.get("base") for event in side}
+def side_requests(events: Sequence[BaseEvent]) -> Iterator[tuple[RequestSent, Json]]:
+    """Yield each request event that has a `purpose`, with the whole request."""
+    side = [event for event in events if isinstance(event, RequestSent) and event.purpose]
+    bases = {event.base for event in side}
     whole = {event.seq: request for event, request in requests(events) if event.seq in bases}
     for event in side:
-        base = whole[event.facts["base"]] if "base" in event.facts else {}
-        whole[event.seq] = _changed(base, event.body)
+        whole[event.seq] = _patched(whole[event.base] if event.base else {}, event)
         yield event, whole[event.seq]
 
 
 def side_attempts(events: Sequence[BaseEvent]) -> list[Json]:
-    """The side requests as a user is shown them, each with its error if it failed."""
+    """Return the side requests as a user is shown them, each with its error if it failed."""
     whole = {event.seq: request for event, request in side_requests(events)}
     attempts: list[Json] = []
     latest: dict[tuple[object, ...], Json] = {}
     for event in events:
-        facts = event.facts
-        key = facts.get("purpose"), facts.get("model"), event.step
+        if not isinstance(event, RequestSent | RequestFailed):
+            continue
+        key = event.purpose, event.model, event.step
         if event.seq in whole:
             latest[key] = {
-                "purpose": facts["purpose"],
+                "purpose": event.purpose,
                 "step": event.step or None,
-                "model": facts["model"],
+                "model": event.model,
                 "time": event.time,
                 "request": whole[event.seq],
                 "error": None,
             }
             attempts.append(latest[key])
-        elif event.kind == "request_failed" and key in latest:
-            latest.pop(key)["error"] = event.body["error"]
+        elif isinstance(event, RequestFailed) and key in latest:
+            latest.pop(key)["error"] = event.error
     return attempts
 
 
 def request_of(events: Iterable[BaseEvent], step: int) -> Json:
-    """The last attempt of that step."""
+    """Return the whole request of a step's last attempt."""
     attempts = [request for event, request in requests(events) if event.step == step]
     if not attempts:
         raise UsageError(f"No request is on record for step {step}.")
     return attempts[-1]
 
 
-def _changed(before: Json, change: Json) -> Json:
-    request = {key: value for key, value in before.items() if key not in change.get("drop", ())}
-    request |= change.get("set", {})
-    for key, (kept, added) in change.get("extend", {}).items():
+def _patched(before: Json, change: RequestSent) -> Json:
+    request = {key: value for key, value in before.items() if key not in change.drop}
+    request |= change.set
+    for key, (kept, added) in change.extend.items():
         request[key] = request[key][:kept] + added
-    for splice in change.get("splice", ()):
+    for splice in change.splice:
         request = _spliced(request, *splice)
     return request
 
 
 def _splices(old: Any, new: Any, path: _Path) -> list[_Splice] | None:
-    """What turns `old` into `new`, or None if it has to be replaced whole."""
+    """Find what turns `old` into `new`, or None if it has to be replaced whole."""
     if old == new:
         return []
     if type(old) is not type(new):
@@ -126,8 +125,8 @@ def _splices(old: Any, new: Any, path: _Path) -> list[_Splice] | None:
             found += [(path, at, at + 1, [item])] if inner is None else inner
         return found
     if isinstance(new, list | str):
-        start = _shared(old, new)
-        tail = _shared(old[start:][::-1], new[start:][::-1])
+        start = _common_prefix_length(old, new)
+        tail = _common_prefix_length(old[start:][::-1], new[start:][::-1])
         return [(path, start, len(old) - tail, new[start : len(new) - tail])]
     return None
 
@@ -140,7 +139,7 @@ def _spliced(value: Any, path: _Path, start: int, end: int, put: Any) -> Any:
     return copy
 
 
-def _shared(old: Sequence[object], new: Sequence[object]) -> int:
+def _common_prefix_length(old: Sequence[object], new: Sequence[object]) -> int:
     if new[: len(old)] == old:
         return len(old)
     return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))

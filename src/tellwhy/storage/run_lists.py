@@ -10,7 +10,7 @@ from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json, encodable
 
 PAGE = 50
-_MOST_WORDS = 8
+_MAX_WORDS = 8
 _ONLY = {
     "findings": "findings != ''",
     "blocked": "blocked > 0",
@@ -26,15 +26,19 @@ _COLUMNS = (
 def runs(
     store: Store, asked: Mapping[str, str], limit: int = PAGE
 ) -> tuple[list[Json], str | None]:
-    """Newest first, and where the next page begins. A child is listed only if it is looked for."""
+    """Return a page of runs, newest first, and where the next begins.
+
+    A sub-agent's run is listed only if it is looked for.
+    """
     terms: list[tuple[Any, ...]] = [
         (f"{key} = ?", _plain(asked[key])) for key in ("agent", "status") if asked.get(key)
     ]
-    for word in _plain(asked.get("q", "")).casefold().split()[:_MOST_WORDS]:
+    for word in _plain(asked.get("q", "")).casefold().split()[:_MAX_WORDS]:
         terms.append(
             ("(instr(words, ?) > 0 OR instr(id, ?) = 1 OR lower(agent) = ?)", word, word, word)
         )
-    terms += [(_ONLY[asked["only"]],)] if asked.get("only") in _ONLY else []
+    if asked.get("only") in _ONLY:
+        terms.append((_ONLY[asked["only"]],))
     terms = terms or [("is_child = 0",)]
     if before := _plain(asked.get("before", "")):
         terms.append(("(recorded_at, id) < (?, ?)", *before.partition("~")[::2]))
@@ -54,7 +58,7 @@ def waiting(store: Store) -> int:
 
 
 def fault_in(store: Store, run: Json) -> str | None:
-    """What is wrong at its `fault_step`, in words."""
+    """Say what is wrong at a run's `fault_step`."""
     there = "WHERE run_id = ? AND step = ?"
     blamed = f"SELECT note FROM feedback {there} AND good = 0 ORDER BY judged_at DESC"
     found = f"SELECT message FROM findings {there} AND message != 'The run failed.'"
@@ -68,7 +72,7 @@ def fault_in(store: Store, run: Json) -> str | None:
 
 
 def pulse(store: Store, run_id: str | None) -> str:
-    """Changes whenever the page would."""
+    """Return a text that changes whenever the page of a run, or of all runs, would."""
     if not run_id:
         return str(store.select("SELECT max(changed_at) FROM summaries")[0][0])
     query = "SELECT max(seq) FROM events WHERE run_id = ?"
@@ -79,7 +83,7 @@ def pulse(store: Store, run_id: str | None) -> str:
 
 
 def as_csv(rows: Iterable[Json]) -> bytes:
-    """With a BOM, or Excel would not read Chinese."""
+    """Write runs as CSV, with a BOM, or Excel would not read Chinese."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     writer.writerows([_COLUMNS, *([_cell(row[name]) for name in _COLUMNS] for row in rows)])
@@ -87,7 +91,7 @@ def as_csv(rows: Iterable[Json]) -> bytes:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run a text that begins as a formula does."""
+    """Escape a text that a spreadsheet would run as a formula."""
     formula = isinstance(value, str) and value.lstrip().startswith((*"=+-@＝＋－＠",))
     return f"'{value}" if formula else value
 

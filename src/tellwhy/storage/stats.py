@@ -5,9 +5,10 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import datetime
-from statistics import fmean
 from typing import Any, Literal
 
+from tellwhy.events.event import KINDS
+from tellwhy.events.kinds import Annotation, RequestFailed, Spending
 from tellwhy.events.steps import message_of
 from tellwhy.storage.store import Store
 from tellwhy.text.display import clip
@@ -16,8 +17,8 @@ from tellwhy.text.json_text import Json
 Period = Literal["minute", "hour", "day", "month"]
 
 _LENGTHS: dict[Period, int] = {"minute": 16, "hour": 13, "day": 10, "month": 7}  # of a time's text
-_MOST_PERIODS = 31
-_SURPRISE = 2.0  # standard errors; a smaller rise is as likely to be chance
+_MAX_PERIODS = 31
+_Z_THRESHOLD = 2.0  # standard errors; a smaller rise is as likely to be chance
 
 # One pass over the calls gives every table.
 _CALLS = """
@@ -36,18 +37,55 @@ _RUNS = """
     WHERE coalesce(started_at, recorded_at) >= ? AND agent = coalesce(?, agent)
     GROUP BY 1 ORDER BY 2 DESC
 """
+_LISTED = 10
+_FAILED = ("error", "invalid")
+_VARYING = re.compile(r"(?<![\w#.@-])[\w#.@-]*\d[\w.@-]*", re.ASCII)
+_CHOSEN = """run_id IN (SELECT id FROM runs
+    WHERE coalesce(started_at, recorded_at) >= ? AND agent = coalesce(?, agent))"""
+
+_FINDINGS = f"""SELECT kind, count(*) AS findings, count(DISTINCT run_id) AS runs
+    FROM findings WHERE {_CHOSEN} GROUP BY 1 ORDER BY 3 DESC"""
+_WEAKEST = f"""SELECT action, confidence_method, count(*) AS steps, avg(confidence) AS mean,
+    min(confidence) AS least FROM decisions WHERE {_CHOSEN} AND confidence IS NOT NULL
+    GROUP BY 1, 2 ORDER BY mean LIMIT {_LISTED}"""
+_RECURRING_CALLS = f"""SELECT tool, status, duration_ms, run_id,
+    CASE WHEN status != 'ok' THEN substr(result, 1, 2000) END
+    FROM tool_calls WHERE {_CHOSEN} AND (started = 1 OR status = 'invalid') ORDER BY called_at"""
+_PAID_KINDS = ", ".join(  # the replies that a run got as it worked
+    f"'{name}'"
+    for name, kind in KINDS.items()
+    if issubclass(kind, Spending) and not issubclass(kind, Annotation | RequestFailed)
+)
+_MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS requests,
+    sum(json_extract(facts, '$.input_tokens')) AS input_tokens,
+    sum(json_extract(facts, '$.output_tokens')) AS output_tokens,
+    sum(json_extract(facts, '$.explain_tokens')) AS explain_tokens,
+    sum(json_extract(facts, '$.cost')) AS cost,
+    count(*) - count(json_extract(facts, '$.cost')) AS unpriced
+    FROM events WHERE {_CHOSEN} AND kind IN ({_PAID_KINDS})
+        AND (kind != 'cut' OR json_extract(facts, '$.model') IS NOT NULL)
+    GROUP BY 1 ORDER BY 2 DESC"""
+_AGENTS = f"""SELECT agent, count(*) AS runs, count(parent_step) AS as_child,
+    count(*) FILTER (WHERE status IN ('failed', 'stopped')) AS failures,
+    sum(input_tokens + output_tokens) AS tokens, sum(cost) AS cost,
+    count(*) FILTER (WHERE parent_step IS NOT NULL AND id IN (
+        SELECT u.value FROM events e, json_each(e.facts, '$.used') u
+        WHERE e.run_id = parent_id AND e.kind = 'run_ended')) AS used
+    FROM (SELECT *, id AS run_id FROM runs) r WHERE {_CHOSEN} GROUP BY 1 ORDER BY 2 DESC"""
 
 
 def stats(store: Store, since: str, agent: str | None, period: Period | None) -> Json:
+    """Count calls by verdict: in all, over time, by version and by rule."""
     rows = store.select(_CALLS, since, agent)
-    groups: list[Json] = [dict(row) | {"minute": _local(row["minute"])} for row in rows]
-    period = period or _fitting([group["minute"] for group in groups])
+    groups: list[Json] = [dict(row) | {"minute": _local_minute(row["minute"])} for row in rows]
+    period = period or _default_period([group["minute"] for group in groups])
     over_time, by_version = defaultdict(list), defaultdict(list)
     rules: Counter[tuple[str, str | None, str, bool]] = Counter()
     for group in groups:
         if group["verdict"] is None and not group["policy"] and group["status"] != "invalid":
             continue  # it was imported, and says nothing about a policy
-        over_time[group["minute"][: _LENGTHS[period]] + ":00" * (period == "hour")].append(group)
+        start = group["minute"][: _LENGTHS[period]]
+        over_time[f"{start}:00" if period == "hour" else start].append(group)
         by_version[group["agent"], group["instructions"], group["policy"]].append(group)
         if group["verdict"] in ("ask", "block"):
             rules[group["agent"], group["rule"], group["verdict"], False] += group["calls"]
@@ -66,7 +104,24 @@ def stats(store: Store, since: str, agent: str | None, period: Period | None) ->
     }
 
 
-def _local(minute: str) -> str:
+def patterns(store: Store, since: str, agent: str | None) -> Json:
+    """Find what keeps happening: by agent, finding, action, tool, error and model."""
+
+    def rows(query: str) -> list[Json]:
+        return [dict(row) for row in store.select(query, since, agent)]
+
+    calls = store.select(_RECURRING_CALLS, since, agent)
+    return {
+        "agents": rows(_AGENTS),
+        "findings": rows(_FINDINGS),
+        "weakest_actions": rows(_WEAKEST),
+        "tools": _tools(calls),
+        "recurring_failures": _failures(calls),
+        "models": rows(_MODELS),
+    }
+
+
+def _local_minute(minute: str) -> str:
     moment = datetime.fromisoformat(f"{minute}Z")
     with suppress(OverflowError, ValueError):  # an imported time may be at the calendar's end
         moment = moment.astimezone()
@@ -74,7 +129,7 @@ def _local(minute: str) -> str:
 
 
 def _totals(groups: list[Json]) -> Json:
-    """An imported or invalid call never reached the policy, and is in no ratio."""
+    """Sum groups of calls. One that never reached the policy is in no ratio."""
 
     def having(**wanted: str | None) -> int:
         return sum(g["calls"] for g in groups if wanted.items() <= g.items())
@@ -107,84 +162,39 @@ def _versions(versions: list[list[Json]]) -> list[Json]:
 
 
 def _rose(before: Json, after: Json) -> bool:
-    """A two-proportion z-test."""
+    """Tell whether the blocked ratio rose, by a two-proportion z-test."""
     old, new = (row["calls"] - row["not_judged"] for row in (before, after))
     if not old or not new:
         return False
     pooled = (before["block"] + after["block"]) / (old + new)
     error = (pooled * (1 - pooled) * (1 / old + 1 / new)) ** 0.5
-    return bool(after["blocked_ratio"] - before["blocked_ratio"] > _SURPRISE * error)
+    return bool(after["blocked_ratio"] - before["blocked_ratio"] > _Z_THRESHOLD * error)
 
 
-def _fitting(minutes: list[str]) -> Period:
-    """The finest period that keeps the table short."""
+def _default_period(minutes: list[str]) -> Period:
+    """Choose the finest period that keeps the table short."""
     if not minutes:
         return "day"
     span = datetime.fromisoformat(max(minutes)) - datetime.fromisoformat(min(minutes))
     sizes: dict[Period, int] = {"minute": 60, "hour": 3600, "day": 86400}
-    fitting = (name for name, size in sizes.items() if span.total_seconds() < size * _MOST_PERIODS)
+    fitting = (name for name, size in sizes.items() if span.total_seconds() < size * _MAX_PERIODS)
     return next(fitting, "month")
-
-
-_LISTED = 10
-_VARYING = re.compile(r"(?<![\w#.@-])[\w#.@-]*\d[\w.@-]*", re.ASCII)
-_CHOSEN = """run_id IN (SELECT id FROM runs
-    WHERE coalesce(started_at, recorded_at) >= ? AND agent = coalesce(?, agent))"""
-
-_FINDINGS = f"""SELECT kind, count(*) AS findings, count(DISTINCT run_id) AS runs
-    FROM findings WHERE {_CHOSEN} GROUP BY 1 ORDER BY 3 DESC"""
-_WEAKEST = f"""SELECT action, confidence_method, count(*) AS steps, avg(confidence) AS mean,
-    min(confidence) AS least FROM decisions WHERE {_CHOSEN} AND confidence IS NOT NULL
-    GROUP BY 1, 2 ORDER BY mean LIMIT {_LISTED}"""
-_RECURRING_CALLS = f"""SELECT tool, status, duration_ms, run_id,
-    CASE WHEN status != 'ok' THEN substr(result, 1, 2000) END
-    FROM tool_calls WHERE {_CHOSEN} AND (started = 1 OR status = 'invalid') ORDER BY called_at"""
-_MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS requests,
-    sum(json_extract(facts, '$.input_tokens')) AS input_tokens,
-    sum(json_extract(facts, '$.output_tokens')) AS output_tokens,
-    sum(json_extract(facts, '$.explain_tokens')) AS explain_tokens,
-    sum(json_extract(facts, '$.cost')) AS cost,
-    count(*) - count(json_extract(facts, '$.cost')) AS unpriced
-    FROM events WHERE {_CHOSEN} AND (kind IN ('decision', 'vote')
-        OR kind = 'cut' AND json_extract(facts, '$.model') IS NOT NULL)
-    GROUP BY 1 ORDER BY 2 DESC"""
-_AGENTS = f"""SELECT agent, count(*) AS runs, count(parent_step) AS as_child,
-    count(*) FILTER (WHERE status IN ('failed', 'stopped')) AS failures,
-    sum(input_tokens + output_tokens) AS tokens, sum(cost) AS cost,
-    count(*) FILTER (WHERE parent_step IS NOT NULL AND id IN (
-        SELECT u.value FROM events e, json_each(e.facts, '$.used') u
-        WHERE e.run_id = parent_id AND e.kind = 'run_ended')) AS used
-    FROM (SELECT *, id AS run_id FROM runs) r WHERE {_CHOSEN} GROUP BY 1 ORDER BY 2 DESC"""
-
-
-def patterns(store: Store, since: str, agent: str | None) -> Json:
-    def rows(query: str) -> list[Json]:
-        return [dict(row) for row in store.select(query, since, agent)]
-
-    calls = store.select(_RECURRING_CALLS, since, agent)
-    return {
-        "agents": rows(_AGENTS),
-        "findings": rows(_FINDINGS),
-        "weakest_actions": rows(_WEAKEST),
-        "tools": _tools(calls),
-        "recurring_failures": _failures(calls),
-        "models": rows(_MODELS),
-    }
 
 
 def _tools(calls: list[Any]) -> list[Json]:
     by_tool = defaultdict(list)
     for tool, status, duration, *_ in calls:
-        by_tool[tool].append((status in ("error", "invalid"), duration))
+        by_tool[tool].append((status, duration))
     rows = []
     for tool, made in by_tool.items():
         times = sorted(duration for _, duration in made if duration is not None)
+        failures = sum(1 for status, _ in made if status in _FAILED)
         rows.append(
             {
                 "tool": tool,
                 "calls": len(made),
-                "failures": sum(failed for failed, _ in made),
-                "failure_rate": fmean(failed for failed, _ in made),
+                "failures": failures,
+                "failure_rate": failures / len(made),
                 "median_ms": times[(len(times) - 1) // 2] if times else None,
                 "p95_ms": times[-(len(times) // 20) - 1] if times else None,
             }
@@ -193,12 +203,12 @@ def _tools(calls: list[Any]) -> list[Json]:
 
 
 def _failures(calls: list[Any]) -> list[Json]:
-    """Errors that differ only in an id or a number are one."""
+    """List the recurring errors. Those that differ only in an id or a number are one."""
     times: Counter[tuple[str, str]] = Counter()
     runs: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     examples = {}
     for tool, status, _, run_id, result in calls:
-        if status in ("error", "invalid"):
+        if status in _FAILED:
             message = clip(_message(result or ""), 200)
             key = tool, _VARYING.sub("…", message.lower())
             times[key] += 1

@@ -1,30 +1,21 @@
-"""Append events, and read them back."""
+"""Append events to the journal, and load runs from it."""
 
 import logging
 import re
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import TypeVar
 
 from tellwhy.errors import JournalError, RunDamaged, RunHeld, UsageError
 from tellwhy.events.blanks import blanked
-from tellwhy.events.event import KINDS, VERSION, BaseEvent
-from tellwhy.events.kinds import TOMBSTONES
+from tellwhy.events.event import KINDS, VERSION
+from tellwhy.events.kinds import TOMBSTONES, Decision, RequestSent
 from tellwhy.events.state import RunState
 from tellwhy.storage import leases
-from tellwhy.storage.append import (
-    COLUMNS,
-    INSERT,
-    Append,
-    ImportedRun,
-    Rollup,
-    write,
-    write_at_once,
-)
+from tellwhy.storage.append import INSERT, Append, ImportedRun, Rollup, write, write_at_once
 from tellwhy.storage.db.connection import Duplicate
 from tellwhy.storage.db.location import Location
-from tellwhy.storage.hash_chain import Row, decode_row, decode_rows, first_damage, unpacked
+from tellwhy.storage.hash_chain import COLUMNS, Row, decode_row, decode_rows, first_damage, unpack
 from tellwhy.storage.leases import Lease
 from tellwhy.storage.queries import RunQueries
 from tellwhy.storage.vault import Vault
@@ -32,7 +23,14 @@ from tellwhy.text.json_text import Json
 
 T = TypeVar("T")
 
-_TURNS = re.compile("['\"](turns|successors)['\"]")  # as either database quotes these indexes
+_TURN_INDEXES = re.compile("['\"](turns|successors)['\"]")  # as either database quotes them
+
+_CHOICES = """SELECT run_id, seq, time FROM events WHERE kind = 'decision' AND time >= ?
+    AND json_extract(facts, '$.inherited') IS NULL AND body IS NOT NULL"""
+# Format 1 kept the situation as a fact.
+_LAST_CHOICE = f"""{_CHOICES} AND json_extract(facts, '$.situation') = ? UNION ALL
+    {_CHOICES} AND json_extract(facts, '$.chose') IS NOT NULL
+    AND json_extract(body, '$.situation') = ? ORDER BY time DESC LIMIT 1"""
 
 
 class Store(RunQueries):
@@ -50,7 +48,7 @@ class Store(RunQueries):
         return lease
 
     def append(self, appends: Sequence[Append], *, durable: bool, wait: bool = True) -> None:
-        """All or nothing. A commit survives a killed process; a `durable` one, a power cut too."""
+        """Commit all or nothing. It survives a killed process, and if `durable` a power cut."""
         if len(appends) == 1 and write_at_once(self, appends[0], durable=durable, wait=wait):
             return
         try:
@@ -58,7 +56,7 @@ class Store(RunQueries):
             with self.writing(durable=durable, create=create, wait=wait) as connection:
                 write(connection, appends)
         except Duplicate as error:
-            if not _TURNS.search(str(error)):
+            if not _TURN_INDEXES.search(str(error)):
                 raise
             raise RunHeld("Another run has just taken this turn of the conversation.") from None
         for one in appends:
@@ -68,23 +66,24 @@ class Store(RunQueries):
                 self._heartbeat.add(one.lease)
 
     def has_others_than(self, lease: Lease) -> bool:
-        """Whether other runs are at work in this process."""
+        """Tell whether other runs are at work in this process."""
         return self._heartbeat.has_others_than(lease)
 
     def add(self, runs: Sequence[ImportedRun]) -> None:
+        """Save imported runs, and create the journal if there is none."""
         with self.writing(create=True) as connection:
             for run in runs:
                 run.save(connection)
 
-    def drop(
+    def drop_bodies(
         self,
         lease: Lease,
         tombstone: Row,
         gone: Collection[int],
-        left: RunState,
+        remaining: RunState,
         placeholders: Sequence[str] | None,
     ) -> None:
-        """Take the bodies that are `gone`, and these of its originals, or all."""
+        """Delete the bodies that are `gone`, and these of the run's originals, or all."""
         id = lease.run_id
         names = self.vault.placeholders(id) if placeholders is None else placeholders
         with self.writing() as connection:
@@ -96,9 +95,10 @@ class Store(RunQueries):
             connection.execute("UPDATE leases SET cancel = NULL WHERE run_id = ?", (id,))
             query = "DELETE FROM vault WHERE run_id = ? AND placeholder = ?"
             connection.executemany(query, [(id, name) for name in names])
-            Rollup.of(left, ()).save(connection)
+            Rollup.of(remaining, ()).save(connection)
 
-    def repack(self, lease: Lease, rows: Sequence[Row]) -> None:
+    def replace_bodies(self, lease: Lease, rows: Sequence[Row]) -> None:
+        """Store these rows' bodies, which are the same content compressed."""
         with self.writing() as connection:
             leases.check(connection, lease)
             query = "UPDATE events SET body = ? WHERE run_id = ? AND seq = ?"
@@ -109,58 +109,28 @@ class Store(RunQueries):
         leases.give_up(self, lease)
 
     def ask_to_cancel(self, run_id: str, request: Json) -> bool:
-        """Leave word for the process that holds the run. False if none does any more."""
+        """Ask the process that holds a run to cancel it. Return False if none holds it."""
         with self.writing(durable=True) as connection:
             return leases.ask_to_cancel(connection, run_id, request)
-
-    def unverified_rows(self, run_id: str) -> list[Row]:
-        query = f"SELECT {COLUMNS} FROM events WHERE run_id = ? ORDER BY seq"
-        return [Row(*row) for row in self.select(query, run_id)]
-
-    def whole_rows(self, run_id: str) -> list[Row]:
-        """Nothing is built on a record that was tampered with, or that we do not understand."""
-        rows = self.verified_rows(run_id)
-        if any(row.kind not in KINDS or row.version > VERSION for row in rows):
-            raise JournalError(f"Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.")
-        for row in (row for row in rows if row.kind in TOMBSTONES):
-            raise UsageError(
-                f"Run {run_id} was {row.kind} on {row.time[:10]}, so there is nothing to build on. "
-                "`tellwhy why` shows what is left."
-            )
-        return rows
-
-    def verified_rows(self, run_id: str) -> list[Row]:
-        rows = unpacked(self.unverified_rows(run_id))
-        if damage := first_damage(rows):
-            raise RunDamaged(
-                f"Run {run_id} is damaged: event {damage[0]} {damage[1]}. "
-                "Restore the journal from a backup."
-            )
-        return rows
-
-    def load_whole(self, name: str) -> RunState:
-        """The run that a user names, fit to be built on."""
-        return self.attach_outside(RunState.fold(map(decode_row, self.whole_rows(self.find(name)))))
 
     def load(self, run_id: str) -> RunState:
         """Verify a run and fold it, even if it was erased. Raises `RunDamaged`."""
         rows = [  # the fold has no use for what was sent to the model, which is slow to parse
-            row._replace(body="{}") if row.kind == "request" and row.body else row
+            row._replace(body="{}") if row.kind == RequestSent.kind and row.body else row
             for row in self.verified_rows(run_id)
         ]
-        with _readable(run_id):
+        try:
             run = RunState.fold(decode_rows(rows))
+        except (LookupError, TypeError, ValueError):
+            raise RunDamaged(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
         return self.attach_outside(run)
 
-    def choice(self, situation: str, since: str) -> BaseEvent | None:
-        """What a model last chose for a workflow in this situation, unless that run is damaged."""
-        places = self.last_choice(situation, since)
-        rows = next(skipping_damaged(self.verified_rows, places), ())
-        chosen = (row for row in rows if row.seq == places[row.run_id] and row.body)
-        return next(map(decode_row, chosen), None)
+    def load_whole(self, name: str) -> RunState:
+        """Load the run that a user names, to resume, replay or fork it. See `whole_rows`."""
+        return self.attach_outside(RunState.fold(map(decode_row, self.whole_rows(self.find(name)))))
 
     def load_facts(self, run_id: str) -> RunState:
-        """From its facts alone, with nothing that anyone said."""
+        """Load a run from its facts alone, for a reader who may not see what was said."""
         events = [*map(decode_row, self.verified_rows(run_id))]
         run = RunState.fold(blanked(events, range(len(events) + 1)))
         run.withheld = True
@@ -168,24 +138,51 @@ class Store(RunQueries):
         return run
 
     def attach_outside(self, run: RunState) -> RunState:
-        """With what is kept outside its own events: its children, and what was masked."""
+        """Add to a folded run its children, and the originals of its masked values."""
         run.children.update((id, self.load(id)) for id in self._children(run))
-        if (
-            "mask" in run.manifest
-            or "mask" in run.start.body["manifest"]
-            or run.history
-            or run.resumable
-        ):
+        if "mask" in run.manifest or "mask" in run.start.manifest or run.history or run.resumable:
             run.originals.update(self.vault.originals(run.id))
         return run
 
-    def counted(self, run_id: str) -> int:
-        """The seq up to which its events are in the tallies."""
-        rows = self.select("SELECT counted FROM summaries WHERE id = ?", run_id)
-        return int(rows[0][0]) if rows else 0
+    def unverified_rows(self, run_id: str) -> list[Row]:
+        """Return a run's rows as they are stored. This is the one read that verifies nothing."""
+        query = f"SELECT {COLUMNS} FROM events WHERE run_id = ? ORDER BY seq"
+        return [Row(*row) for row in self.select(query, run_id)]
+
+    def verified_rows(self, run_id: str) -> list[Row]:
+        """Return a run's rows, or raise `RunDamaged` if its hash chain is broken."""
+        rows = unpack(self.unverified_rows(run_id))
+        if damage := first_damage(rows):
+            raise RunDamaged(
+                f"Run {run_id} is damaged: event {damage[0]} {damage[1]}. "
+                "Restore the journal from a backup."
+            )
+        return rows
+
+    def whole_rows(self, run_id: str) -> list[Row]:
+        """Return a run's verified rows, or raise if it is erased, pruned or of a later release."""
+        rows = self.verified_rows(run_id)
+        if any(row.kind not in KINDS or row.version > VERSION for row in rows):
+            raise JournalError(f"Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.")
+        if tombstone := next((row for row in rows if row.kind in TOMBSTONES), None):
+            raise UsageError(
+                f"Run {run_id} was {tombstone.kind} on {tombstone.time[:10]}, so there is nothing "
+                "to build on. `tellwhy why` shows what is left."
+            )
+        return rows
+
+    def choice(self, situation: str, since: str) -> Decision | None:
+        """Return what a model last chose for a workflow in this situation, if its run is intact."""
+        found = self.select(_LAST_CHOICE, since, situation, since, situation)
+        if not found:
+            return None
+        run_id, seq, _ = found[0]
+        rows = next(skipping_damaged(self.verified_rows, [run_id]), [])
+        events = (decode_row(row) for row in rows if row.seq == seq and row.body)
+        return next((event for event in events if isinstance(event, Decision)), None)
 
     def _children(self, run: RunState) -> list[str]:
-        """A child has no record if its parent's process died just before it began."""
+        """Return its sub-agents' runs. One has no record if its parent died before it began."""
         return [call.child for call in run.calls.values() if call.child and self.has(call.child)]
 
 
@@ -201,11 +198,3 @@ def skipping_damaged(
                 logging.getLogger("tellwhy").warning("%s", error)
             elif str(error) not in problems:  # a parent fails for its child
                 problems.append(str(error))
-
-
-@contextmanager
-def _readable(run_id: str) -> Iterator[None]:
-    try:
-        yield
-    except (LookupError, TypeError, ValueError):
-        raise RunDamaged(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None

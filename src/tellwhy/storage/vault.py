@@ -21,11 +21,11 @@ class Vault:
 
     @property
     def secret(self) -> bytes:
-        """For making placeholders, which are then the same in every run."""
+        """The key for making placeholders, which are then the same in every run."""
         return hashlib.sha256(b"placeholders" + self.keys[0]).digest()
 
     def sealed(self, run_id: str, originals: Iterable[tuple[str, str]]) -> list[tuple[object, ...]]:
-        """Return rows for the table."""
+        """Encrypt a run's originals, and return them as rows for the table."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         rows: list[tuple[object, ...]] = []
@@ -37,8 +37,8 @@ class Vault:
         return rows
 
     def originals(self, run_id: str) -> dict[str, str]:
-        """Those that today's key opens."""
-        opened = {name: self._opened(name, sealed) for name, sealed in self._rows(run_id)}
+        """Return a run's originals by placeholder, as far as today's keys decrypt them."""
+        opened = {name: self._decrypt(name, sealed) for name, sealed in self._rows(run_id)}
         return {name: original for name, original in opened.items() if original is not None}
 
     def placeholders(self, run_id: str) -> list[str]:
@@ -48,7 +48,7 @@ class Vault:
         query = "SELECT placeholder, sealed FROM vault WHERE run_id = ?"
         return [(row[0], row[1]) for row in self._database.select(query, run_id)]
 
-    def _opened(self, name: str, sealed: bytes) -> str | None:
+    def _decrypt(self, name: str, sealed: bytes) -> str | None:
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -60,9 +60,9 @@ class Vault:
 
     @property
     def keys(self) -> list[bytes]:
-        """Today's, and then the one from before the variable was set."""
+        """Today's key, and then the one from before the variable was set."""
         phrase = os.environ.get("TELLWHY_VAULT_KEY", "").strip()
-        return [_stretched(phrase, self._salt), self._salt] if phrase else [self._salt]
+        return [_derive_key(phrase, self._salt), self._salt] if phrase else [self._salt]
 
     @cached_property
     def _salt(self) -> bytes:
@@ -70,5 +70,5 @@ class Vault:
 
 
 @lru_cache(8)
-def _stretched(phrase: str, salt: bytes) -> bytes:
+def _derive_key(phrase: str, salt: bytes) -> bytes:
     return hashlib.scrypt(os.fsencode(phrase), salt=salt, n=2**14, r=8, p=1, dklen=32)

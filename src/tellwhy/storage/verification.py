@@ -14,11 +14,10 @@ from typing import Any
 
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp
-from tellwhy.storage.append import COLUMNS
 from tellwhy.storage.db.connection import Connection, Unreadable
 from tellwhy.storage.db.database import reading
 from tellwhy.storage.db.location import Location
-from tellwhy.storage.hash_chain import Row, first_damage, unpacked
+from tellwhy.storage.hash_chain import COLUMNS, Row, first_damage, unpack
 from tellwhy.text.display import count
 from tellwhy.text.files import read_text
 from tellwhy.text.json_text import Json
@@ -54,7 +53,7 @@ class Verification:
 
 
 def receipt(connection: Connection) -> Json:
-    """Each run's last event so far. It holds nothing that anyone said.
+    """Return a receipt: each run's last hash so far, and nothing that anyone said.
 
     A trace that is still being received may yet be replaced by a fuller one, and is left out.
     """
@@ -71,19 +70,20 @@ def read_receipt(path: Path) -> Json:
 
 
 def verify(location: Location, against: Mapping[str, Any] | None) -> Verification:
-    heads = {} if against is None else _heads(against)
+    """Check the schema and every run's hash chain, and the chains against a receipt if given."""
+    heads = {} if against is None else _receipt_heads(against)
     covered = sum(seq for seq, _ in heads.values())
     runs, events, damage = 0, 0, list[Damage]()
     try:
         with reading(location) as connection:
             connection.snapshot()  # while runs go on
             # An edited view would show what the events do not say, and a trigger could drop one.
-            damage += (Damage(None, None, problem) for problem in connection.tampering())
+            damage += (Damage(None, None, problem) for problem in connection.schema_damage())
             stored = connection.scan(f"SELECT {COLUMNS} FROM events ORDER BY run_id, seq")
             for run_id, group in groupby(map(Row._make, stored), lambda row: row.run_id):
-                rows = unpacked(list(group))
+                rows = unpack(list(group))
                 runs, events = runs + 1, events + len(rows)
-                found = first_damage(rows) or _against(rows, heads.get(run_id))
+                found = first_damage(rows) or _damage_against(rows, heads.get(run_id))
                 heads.pop(run_id, None)
                 if found:
                     damage.append(_in_run(str(run_id), *found))
@@ -93,7 +93,7 @@ def verify(location: Location, against: Mapping[str, Any] | None) -> Verificatio
     return Verification(runs, events, covered, damage)
 
 
-def _heads(against: Any) -> dict[str, tuple[int, bytes]]:
+def _receipt_heads(against: Any) -> dict[str, tuple[int, bytes]]:
     try:
         heads = {
             run_id: (head["seq"], head["hash"].lower()) for run_id, head in against["runs"].items()
@@ -109,7 +109,7 @@ def _heads(against: Any) -> dict[str, tuple[int, bytes]]:
     return {run_id: (seq, bytes.fromhex(head)) for run_id, (seq, head) in heads.items()}
 
 
-def _against(rows: list[Row], head: tuple[int, bytes] | None) -> tuple[int, str] | None:
+def _damage_against(rows: list[Row], head: tuple[int, bytes] | None) -> tuple[int, str] | None:
     if head is None:
         return None
     seq, link = head

@@ -15,30 +15,30 @@ REPEAT_SECONDS = 30.0  # at least
 _DUE = "SELECT run_id, token FROM wakeups WHERE queue = ? AND due <= ? ORDER BY due LIMIT 100"
 
 
-def enlist(connection: Connection, run_id: str, queue: str) -> None:
+def add(connection: Connection, run_id: str, queue: str) -> None:
     row = run_id, queue, secrets.token_hex(8), time.time()
     connection.execute("INSERT INTO wakeups VALUES (?, ?, ?, ?, 0)", row)
 
 
 def wake(connection: Connection, run_id: str) -> None:
-    """Nothing happens to a run that was not submitted."""
+    """Make a run due now, if it was submitted to workers."""
     query = "UPDATE wakeups SET token = ?, since = ?, due = 0 WHERE run_id = ?"
     connection.execute(query, (secrets.token_hex(8), time.time(), run_id))
 
 
 def token_of(database: Database, run_id: str) -> str | None:
-    """It is new each time that the run is woken."""
+    """Return a run's token, which is new each time that it is woken."""
     rows = database.select("SELECT token FROM wakeups WHERE run_id = ?", run_id)
     return rows[0][0] if rows else None
 
 
 def due(database: Database, queue: str) -> dict[str, str]:
-    """Runs, with their tokens."""
+    """Return the runs that are due, with their tokens."""
     return {row[0]: row[1] for row in database.select(_DUE, queue, time.time())}
 
 
 def told(database: Database, tokens: dict[str, str]) -> None:
-    """They are due again after as long as they have waited so far."""
+    """Note that workers were told. Each run is due again after as long as it has waited."""
     query = """UPDATE wakeups SET due = :now + :least + (:now - since)
         WHERE run_id = :id AND token = :token AND due <= :now"""
     times = {"now": time.time(), "least": REPEAT_SECONDS}
@@ -48,10 +48,11 @@ def told(database: Database, tokens: dict[str, str]) -> None:
 
 
 def rest(database: Database, run_id: str, token: str, until: float | None) -> None:
-    """Unless it was woken meanwhile. `until` is when its wait expires."""
+    """Let a run rest until its wait expires, unless it was woken meanwhile."""
     query = "UPDATE wakeups SET since = ?, due = ? WHERE run_id = ? AND token = ?"
+    due_at = until + REPEAT_SECONDS if until else None
     with database.writing() as connection:
-        connection.execute(query, (until or 0, until and until + REPEAT_SECONDS, run_id, token))
+        connection.execute(query, (until or 0, due_at, run_id, token))
 
 
 def remove(database: Database, run_id: str) -> None:

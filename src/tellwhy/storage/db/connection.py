@@ -1,6 +1,6 @@
 """What the journal needs of a database.
 
-Queries are SQLite's SQL, kept to what `postgres.dialect` can translate.
+Queries are SQLite's SQL, kept to what `postgres_dialect` can translate.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -59,27 +59,27 @@ class Record(Protocol):
 
 class Connection(Protocol):
     @property
-    def keeps(self) -> bool:
+    def reusable(self) -> bool:
         """Whether it will see later changes, and so is worth keeping."""
 
     def now(self) -> float:
-        """The time by the database's clock, which all its processes share."""
+        """Return the time by the database's clock, which all its processes share."""
 
     def select(self, query: str, parameters: Parameters = (), /) -> list[Record]: ...
     def execute(self, query: str, parameters: Parameters = (), /) -> object: ...
     def executemany(self, query: str, rows: Iterable[Parameters], /) -> object: ...
 
     def begin(self, *, durable: bool) -> None:
-        """Any commit survives a killed process. A `durable` one survives a power cut too.
+        """Begin to write. A commit survives a killed process, and if `durable` a power cut.
 
         It does not wait for a SQLite file's lock, but raises `Busy`.
         """
 
     def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
-        """Whether a statement, as a transaction of its own, wrote anything. It may be declined."""
+        """Run one statement as a transaction, and tell whether it wrote. It may be declined."""
 
     def lock(self, name: str) -> None:
-        """Until this transaction ends, any other that locks `name` waits."""
+        """Make any other transaction that locks `name` wait until this one ends."""
 
     def commit(self) -> None: ...
     def rollback(self) -> None: ...
@@ -89,16 +89,16 @@ class Connection(Protocol):
         """From now on, read everything as it is at this moment."""
 
     def scan(self, query: str) -> Iterator[Sequence[Any]]:
-        """Rows of the snapshot, which are never all held at once."""
+        """Stream rows of the snapshot, which are never all held at once."""
 
-    def tampering(self) -> Iterator[str]:
-        """What is wrong with the database itself, such as a view that was edited."""
+    def schema_damage(self) -> Iterator[str]:
+        """Yield what is wrong with the database itself, such as a view that was edited."""
 
     def guarded(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
-        """A user's query, which may only read. The connection is good for nothing afterwards."""
+        """Run a user's query, which may only read. The connection is of no use afterwards."""
 
     def size(self) -> int:
-        """In bytes."""
+        """Return the journal's size in bytes."""
 
     def purge(self, *, rewrite: bool) -> bool:
         """Leave nothing that was deleted in the tables' files. False if some may be left.

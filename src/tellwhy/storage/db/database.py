@@ -16,6 +16,10 @@ from tellwhy.storage.db.location import Location
 
 T = TypeVar("T")
 
+_slots: weakref.WeakSet["_Slot"] = weakref.WeakSet()
+_slots_lock = threading.RLock()
+_held_for_fork: list["_Slot"] = []
+
 
 class Database:
     """With `wait=False`, a write raises `Busy` where it would hold up an event loop."""
@@ -28,7 +32,7 @@ class Database:
         weakref.finalize(self, _close, self._reader, self._writer)
 
     def exists(self) -> bool:
-        """Before the first run or memory there is no journal, and so nothing to find."""
+        """Tell whether there is a journal. There is none before the first run or memory."""
         try:
             return self._reader.use(lambda _: True)
         except NoJournal:
@@ -38,7 +42,7 @@ class Database:
         return self._reader.use(lambda connection: connection.select(query, parameters))
 
     def setting(self, name: str, *, default: str) -> str:
-        """The first to ask for it decides its value."""
+        """Return a setting. The first to ask for it decides its value."""
         query = "SELECT value FROM settings WHERE name = ?"
         if not (self.exists() and self.select(query, name)):
             with self.writing(durable=True, create=True) as connection:
@@ -61,7 +65,7 @@ class Database:
         self, *, durable: bool = False, create: bool = False, wait: bool = True
     ) -> Iterator[Connection]:
         with ExitStack() as stack:
-            yield _retrying(
+            yield _retry_while_busy(
                 lambda: stack.enter_context(self._transaction(durable, create, wait)), wait
             )
 
@@ -71,13 +75,13 @@ class Database:
 
     @contextmanager
     def _transaction(self, durable: bool, create: bool, wait: bool) -> Iterator[Connection]:
-        with self._writer.taken(create, wait) as connection:
+        with self._writer.acquire(create, wait) as connection:
             try:
                 connection.begin(durable=durable)
                 yield connection
                 connection.commit()
             except BaseException:
-                if connection.keeps:  # else it has closed itself
+                if connection.reusable:  # else it has closed itself
                     connection.rollback()
                 raise
 
@@ -90,23 +94,23 @@ class _Slot:
         self.lock = threading.Lock()
         self.connection: Connection | None = None
         self._write = write
-        with _registering:
+        with _slots_lock:
             _slots.add(self)
 
     def use(self, work: Callable[[Connection], T], wait: bool = True) -> T:
         def attempt() -> T:
-            with self.taken(False, wait) as connection:
+            with self.acquire(False, wait) as connection:
                 return work(connection)
 
-        return _retrying(attempt, wait)
+        return _retry_while_busy(attempt, wait)
 
     @contextmanager
-    def taken(self, create: bool, wait: bool) -> Iterator[Connection]:
-        """Only an open file is quick. Opening one may migrate it, and a server may be far away."""
+    def acquire(self, create: bool, wait: bool) -> Iterator[Connection]:
+        """Lock and open the connection. Without `wait` only an open file will do: it is quick."""
         if not self.lock.acquire(blocking=wait):
             raise Busy.at(self.location)
         try:
-            if self.connection and not self.connection.keeps:
+            if self.connection and not self.connection.reusable:
                 self.close()
             if not wait and not (self.connection and isinstance(self.location, Path)):
                 raise Busy.at(self.location)
@@ -114,7 +118,7 @@ class _Slot:
                 self.connection = _connect(self.location, write=self._write, create=create)
             yield self.connection
         except sqlite.ERRORS as error:
-            raise sqlite.explained(error, self.location) from error
+            raise sqlite.journal_error(error, self.location) from error
         finally:
             self.lock.release()
 
@@ -126,7 +130,7 @@ class _Slot:
 
 @contextmanager
 def reading(location: Location) -> Iterator[Connection]:
-    """A connection of its own, for work that takes long or leaves it changed."""
+    """Open a connection of its own, for work that takes long or leaves it changed."""
     slot = _Slot(location, write=False)
     # Out of its slot, a fork neither waits for it nor closes it.
     connection, slot.connection = slot.use(lambda connection: connection), None
@@ -134,20 +138,20 @@ def reading(location: Location) -> Iterator[Connection]:
         with closing(connection):
             yield connection
     except sqlite.ERRORS as error:
-        raise sqlite.explained(error, location) from error
+        raise sqlite.journal_error(error, location) from error
 
 
 def _connect(location: Location, *, write: bool, create: bool) -> Connection:
-    """An older journal is upgraded. A database that is not ours, or newer, is left untouched."""
+    """Open a journal, and upgrade an older one. A foreign or newer one is left untouched."""
     if isinstance(location, Path):
         return sqlite.connect(location, write=write, create=create)
-    postgres_installed()
+    require_psycopg()
     from tellwhy.storage.db.postgres import connect
 
     return connect(location, create=create)
 
 
-def postgres_installed() -> None:
+def require_psycopg() -> None:
     try:
         import psycopg  # noqa: F401
     except ImportError:
@@ -156,7 +160,7 @@ def postgres_installed() -> None:
         ) from None
 
 
-def _retrying(work: Callable[[], T], wait: bool) -> T:
+def _retry_while_busy(work: Callable[[], T], wait: bool) -> T:
     """Wait for a locked file between attempts, so that no lock of ours is held meanwhile."""
     deadline, pause = time.monotonic() + PATIENCE, 0.001
     while True:
@@ -176,14 +180,9 @@ def _close(*slots: _Slot) -> None:
             slot.lock.release()
 
 
-_slots: weakref.WeakSet[_Slot] = weakref.WeakSet()
-_registering = threading.RLock()
-_held_for_fork: list[_Slot] = []
-
-
 def _before_fork() -> None:
     """Close every file: SQLite's connections in a child would count on its parent's locks."""
-    _registering.acquire()
+    _slots_lock.acquire()
     for slot in [*_slots]:
         if isinstance(slot.location, Path) and slot.lock.acquire(timeout=PATIENCE):
             _held_for_fork.append(slot)
@@ -195,11 +194,11 @@ def _after_fork() -> None:
     sqlite_locks.opening.release()
     while _held_for_fork:
         _held_for_fork.pop().lock.release()
-    _registering.release()
+    _slots_lock.release()
 
 
 def _after_fork_in_child() -> None:
-    """A server's connection stays its parent's. Dropping it here sends nothing."""
+    """Drop the inherited connections. That sends nothing on a server's, which is the parent's."""
     sqlite_locks.close_inherited()
     _after_fork()
     for slot in _slots:

@@ -38,7 +38,7 @@ Db = str | os.PathLike[str] | Server
 
 
 def locate(db: Db | None) -> Location:
-    """No error here quotes what was given, as it may hold a password."""
+    """Find the journal that `db` or TELLWHY_DB names. No error quotes a password."""
     if isinstance(db, Server):
         return db
     name = os.fspath(db or os.environ.get("TELLWHY_DB") or "tellwhy.db")

@@ -20,11 +20,11 @@ MIGRATIONS = [_statements(version) for version in range(1, _FORMAT + 1)]
 
 
 def migrations(version: int = 0, until: int | None = None) -> Iterator[str]:
-    """The statements that bring a journal from that version to another, by default today's."""
+    """Yield the statements that upgrade a journal from `version`, by default to today's."""
     return (statement for migration in MIGRATIONS[version:until] for statement in migration)
 
 
 def names(kind: str, version: int | None = None) -> list[str]:
-    """The name of every TABLE, INDEX or VIEW of a format, by default today's."""
+    """Return the name of every TABLE, INDEX or VIEW of a format, by default today's."""
     found = (re.match(rf"CREATE (?:UNIQUE )?{kind} (\w+)", one) for one in migrations(0, version))
     return [*dict.fromkeys(match[1] for match in found if match)]

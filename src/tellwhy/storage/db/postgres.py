@@ -17,62 +17,15 @@ from tellwhy.storage.db.migrations import MIGRATIONS, names
 from tellwhy.storage.db.postgres_reconnect import ReconnectingConnection
 from tellwhy.text.json_text import Json
 
+OLDEST_SERVER = 15
+
 # A read-only transaction would still run these, and some write files or end other sessions.
 _WITH_EFFECTS = """SELECT proname FROM pg_proc WHERE proname = ANY(%s)
     AND (provolatile = 'v' OR proname ~ '_to_xml')
     AND proname !~ '^(random|clock_timestamp)$|_size$'"""
-_WRITING = re.compile(r"\W*(insert|update|delete|drop|create|alter|truncate|vacuum|copy)\b", re.I)
-
-
-def select(
-    raw: psycopg.Connection[Any], query: str, seconds: float
-) -> tuple[list[str], list[Json]]:
-    if _WRITING.match(query):
-        raise UsageError(user_queries.IS_READ_ONLY)
-    deadline = time.monotonic() + seconds
-    raw.execute("BEGIN READ ONLY")
-    try:
-        _limit(raw, deadline)
-        _check_plan(raw, query)
-        with raw.cursor("query") as cursor:
-            cursor.execute(query)
-            columns = [column.name for column in cursor.description or ()]
-            return user_queries.collect(columns, _fetched(cursor, deadline))
-    except errors.QueryCanceled:
-        raise UsageError(user_queries.too_slow(seconds)) from None
-    except (errors.ReadOnlySqlTransaction, errors.FeatureNotSupported):
-        raise UsageError(user_queries.IS_READ_ONLY) from None
-    except psycopg.Error as error:
-        raise UsageError(user_queries.failed(error.diag.message_primary or str(error))) from None
-    except UnicodeEncodeError as error:
-        raise UsageError(user_queries.failed(str(error))) from None
-
-
-def _check_plan(raw: psycopg.Connection[Any], query: str) -> None:
-    # Asking for binary results sends it as one statement, and a cursor can only be a query.
-    explain = f"EXPLAIN (VERBOSE) DECLARE plan CURSOR FOR {query}"
-    lines = raw.execute(explain, binary=True).fetchall()
-    plan = re.sub(r"""("[^"]*")|'[^']*'""", r"\1", "\n".join(line for (line,) in lines))
-    if re.search(rf" on \S+\.({'|'.join(user_queries.SECRET_TABLES)})\b", plan):
-        raise UsageError(user_queries.IS_SECRET)
-    for (name,) in raw.execute(_WITH_EFFECTS, (re.findall(r"(\w+)\(", plan),)):
-        raise UsageError(f"{name} may do more than read. {user_queries.IS_READ_ONLY}")
-
-
-def _fetched(cursor: psycopg.ServerCursor[Any], deadline: float) -> Iterator[Any]:
-    while True:
-        _limit(cursor.connection, deadline)
-        if not (rows := cursor.fetchmany(500)):
-            return
-        yield from rows
-
-
-def _limit(raw: psycopg.Connection[Any], deadline: float) -> None:
-    if (left := deadline - time.monotonic()) <= 0:
-        raise errors.QueryCanceled
-    raw.execute(f"SET LOCAL statement_timeout = {int(left * 1000) + 1}")
-
-
+_WRITE_STATEMENT = re.compile(
+    r"\W*(insert|update|delete|drop|create|alter|truncate|vacuum|copy)\b", re.I
+)
 _TABLES = names("TABLE")
 _ADDITIONS = """
     SELECT 'trigger', tgname FROM pg_trigger WHERE NOT tgisinternal AND tgrelid = ANY(%(r)s)
@@ -82,10 +35,18 @@ _DEFINITION = {
     "VIEW": "SELECT pg_get_viewdef(to_regclass(%s))",
     "FUNCTION": "SELECT pg_get_function_sqlbody(to_regproc(%s))",
 }
+_EXISTS = """SELECT count(*) FROM pg_class
+    WHERE relname = 'tellwhy_format' AND pg_table_is_visible(oid)"""
+_COLUMNS = """SELECT attrelid::regclass, attname FROM pg_attribute
+    WHERE attrelid = ANY(%s::regclass[]) AND attname = ANY(%s)"""
+_CONTENT = [
+    *("body", "request", "words", "span"),
+    *("text", "summary", "entities", "metadata", "about", "conversation", "terms"),
+]
 
 
 class Postgres(ReconnectingConnection):
-    keeps = True
+    reusable = True
 
     def snapshot(self) -> None:
         with self.direct() as raw:
@@ -95,7 +56,7 @@ class Postgres(ReconnectingConnection):
         with self.direct() as raw, raw.cursor("scan") as cursor:
             yield from cursor.execute(postgres_dialect.bind(query, ()))
 
-    def tampering(self) -> Iterator[str]:
+    def schema_damage(self) -> Iterator[str]:
         with self.direct() as raw, raw.transaction(force_rollback=True):
             ours = []
             for kind in ("TABLE", "INDEX", "VIEW"):
@@ -110,14 +71,14 @@ class Postgres(ReconnectingConnection):
 
     def guarded(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
         with self.direct() as raw:
-            return select(raw, query, seconds)
+            return _user_query(raw, query, seconds)
 
     def size(self) -> int:
         each = (f"pg_total_relation_size('{table}')" for table in _TABLES)
         return int(self.select(f"SELECT {' + '.join(each)}")[0][0])
 
     def purge(self, *, rewrite: bool) -> bool:
-        """A deleted row stays in the files while any older transaction could still see it."""
+        """Rewrite the tables. A deleted row stays while an older transaction could see it."""
         if not rewrite:
             return False
         # An ordinary role is not shown the type or the start of another role's session.
@@ -130,8 +91,8 @@ class Postgres(ReconnectingConnection):
         return hidden_from_all
 
     @contextmanager
-    def filling(self) -> Iterator[None]:
-        """One transaction, in which `fill` can be called."""
+    def bulk_load(self) -> Iterator[None]:
+        """Begin one transaction on an empty journal, in which `copy_rows` can be called."""
         with self.direct() as raw, raw.transaction():
             raw.execute(f"LOCK {', '.join(_TABLES)}")
             if any(_value(raw, f"SELECT count(*) FROM {name}") for name in ("events", "memories")):
@@ -145,38 +106,10 @@ class Postgres(ReconnectingConnection):
             )
             raw.execute(f"ANALYZE {', '.join(_TABLES)}")
 
-    def fill(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+    def copy_rows(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
         with self.direct() as raw, raw.cursor().copy(f"COPY {table} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row([*map(postgres_dialect.storable, row)])
-
-
-def _redefined(raw: psycopg.Connection[Any]) -> Iterator[str]:
-    """The server words a definition anew, so each is compared with a temporary twin."""
-    defining = re.compile(r"CREATE (?:OR REPLACE )?(VIEW|FUNCTION) (\w+)(.*)", re.S)
-    found = (defining.match(s) for s in postgres_dialect.statements())
-    for (kind, name), rest in {(one[1], one[2]): one[3] for one in found if one}.items():
-        twin = f"twin_{name}"
-        raw.execute(f"CREATE {kind} pg_temp.{twin}{rest}")
-        expected = _value(raw, _DEFINITION[kind], f"pg_temp.{twin}").replace(twin, name)
-        if _value(raw, _DEFINITION[kind], name) != expected:
-            yield f"The {kind.lower()} {name} has been changed or removed."
-
-
-def _value(raw: psycopg.Connection[Any], query: str, *parameters: Any) -> Any:
-    return raw.execute(query, parameters or None).fetchall()[0][0]
-
-
-OLDEST_SERVER = 15
-
-_EXISTS = """SELECT count(*) FROM pg_class
-    WHERE relname = 'tellwhy_format' AND pg_table_is_visible(oid)"""
-_TEXTS = """SELECT attrelid::regclass, attname FROM pg_attribute
-    WHERE attrelid = ANY(%s::regclass[]) AND attname = ANY(%s)"""
-_SAID = [
-    *("body", "request", "words", "span"),
-    *("text", "summary", "entities", "metadata", "about", "conversation", "terms"),
-]
 
 
 def connect(server: Server, *, create: bool) -> Postgres:
@@ -207,9 +140,9 @@ def _check_server(raw: psycopg.Connection[Any], server: Server) -> None:
 
 
 def _version(raw: psycopg.Connection[Any], server: Server) -> int:
-    if not raw.execute(_EXISTS).fetchall()[0][0]:
+    if not _value(raw, _EXISTS):
         return 0
-    version = int(raw.execute("SELECT version FROM tellwhy_format").fetchall()[0][0])
+    version = int(_value(raw, "SELECT version FROM tellwhy_format"))
     if version > len(MIGRATIONS):
         raise JournalError(f"{server} was written by a newer tellwhy. Upgrade tellwhy to open it.")
     return version
@@ -227,7 +160,7 @@ def _migrate(raw: psycopg.Connection[Any], server: Server) -> None:
         if not version:
             _try_pgvector(raw)
         # Statistics keep samples of a column, which would outlast an erasure.
-        for table, column in raw.execute(_TEXTS, (names("TABLE"), _SAID)).fetchall():
+        for table, column in raw.execute(_COLUMNS, (names("TABLE"), _CONTENT)).fetchall():
             raw.execute(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0")
         raw.execute("UPDATE tellwhy_format SET version = %s", (len(MIGRATIONS),))
 
@@ -250,3 +183,68 @@ def _try_pgvector(raw: psycopg.Connection[Any]) -> None:
     with suppress(psycopg.Error), raw.transaction():
         raw.execute("CREATE EXTENSION IF NOT EXISTS vector")
         raw.execute("ALTER TABLE memories ALTER vector TYPE halfvec USING NULL")
+
+
+def _user_query(
+    raw: psycopg.Connection[Any], query: str, seconds: float
+) -> tuple[list[str], list[Json]]:
+    if _WRITE_STATEMENT.match(query):
+        raise UsageError(user_queries.IS_READ_ONLY)
+    deadline = time.monotonic() + seconds
+    raw.execute("BEGIN READ ONLY")
+    try:
+        _set_timeout(raw, deadline)
+        _check_plan(raw, query)
+        with raw.cursor("query") as cursor:
+            cursor.execute(query)
+            columns = [column.name for column in cursor.description or ()]
+            return user_queries.collect(columns, _fetch(cursor, deadline))
+    except errors.QueryCanceled:
+        raise UsageError(user_queries.too_slow(seconds)) from None
+    except (errors.ReadOnlySqlTransaction, errors.FeatureNotSupported):
+        raise UsageError(user_queries.IS_READ_ONLY) from None
+    except psycopg.Error as error:
+        raise UsageError(user_queries.failed(error.diag.message_primary or str(error))) from None
+    except UnicodeEncodeError as error:
+        raise UsageError(user_queries.failed(str(error))) from None
+
+
+def _check_plan(raw: psycopg.Connection[Any], query: str) -> None:
+    # Asking for binary results sends it as one statement, and a cursor can only be a query.
+    explain = f"EXPLAIN (VERBOSE) DECLARE plan CURSOR FOR {query}"
+    lines = raw.execute(explain, binary=True).fetchall()
+    plan = re.sub(r"""("[^"]*")|'[^']*'""", r"\1", "\n".join(line for (line,) in lines))
+    if re.search(rf" on \S+\.({'|'.join(user_queries.SECRET_TABLES)})\b", plan):
+        raise UsageError(user_queries.IS_SECRET)
+    if function := raw.execute(_WITH_EFFECTS, (re.findall(r"(\w+)\(", plan),)).fetchone():
+        raise UsageError(f"{function[0]} may do more than read. {user_queries.IS_READ_ONLY}")
+
+
+def _fetch(cursor: psycopg.ServerCursor[Any], deadline: float) -> Iterator[Any]:
+    while True:
+        _set_timeout(cursor.connection, deadline)
+        if not (rows := cursor.fetchmany(500)):
+            return
+        yield from rows
+
+
+def _set_timeout(raw: psycopg.Connection[Any], deadline: float) -> None:
+    if (left := deadline - time.monotonic()) <= 0:
+        raise errors.QueryCanceled
+    raw.execute(f"SET LOCAL statement_timeout = {int(left * 1000) + 1}")
+
+
+def _redefined(raw: psycopg.Connection[Any]) -> Iterator[str]:
+    """Find edited views and functions. The server rewords each, so it is compared to a twin."""
+    defining = re.compile(r"CREATE (?:OR REPLACE )?(VIEW|FUNCTION) (\w+)(.*)", re.S)
+    found = (defining.match(s) for s in postgres_dialect.statements())
+    for (kind, name), rest in {(one[1], one[2]): one[3] for one in found if one}.items():
+        twin = f"twin_{name}"
+        raw.execute(f"CREATE {kind} pg_temp.{twin}{rest}")
+        expected = _value(raw, _DEFINITION[kind], f"pg_temp.{twin}").replace(twin, name)
+        if _value(raw, _DEFINITION[kind], name) != expected:
+            yield f"The {kind.lower()} {name} has been changed or removed."
+
+
+def _value(raw: psycopg.Connection[Any], query: str, *parameters: Any) -> Any:
+    return raw.execute(query, parameters or None).fetchall()[0][0]

@@ -25,7 +25,7 @@ from tellwhy.storage.db.postgres_dialect import bind
 FIRST_PATIENCE = 10.0  # seconds, for a server that has never answered: its URL may be wrong
 PATIENCE = 300.0
 
-_USUAL: dict[str, Any] = {
+_DEFAULT_OPTIONS: dict[str, Any] = {
     "connect_timeout": 5,
     "keepalives_idle": 15,
     "tcp_user_timeout": 30_000,
@@ -59,9 +59,9 @@ class ReconnectingConnection:
 
     def select(self, query: str, parameters: Parameters = (), /) -> list[Record]:
         if self._unsent is None:
-            return self._insist(bind(query, parameters))
+            return self._send(bind(query, parameters))
         statements = b";".join([*self._unsent, bind(query, parameters)])
-        rows = self._insist(statements)
+        rows = self._send(statements)
         self._sent.append((statements, rows))
         self._unsent = []
         return rows
@@ -74,15 +74,15 @@ class ReconnectingConnection:
         self._unsent += (bind(query, row) for row in rows)
 
     def begin(self, *, durable: bool) -> None:
-        """Every commit is as durable as the server makes it."""
+        """Begin to write. Every commit is as durable as the server makes it."""
         if self._raw and abs(time.time() - time.monotonic() - self._epoch) > 1:
-            self._set_clock(self._insist(_NOW))  # this machine's has jumped, or it has slept
+            self._set_clock(self._send(_NOW))  # this machine's has jumped, or it has slept
         self._commits += 1
         self._mark["number"] = self._commits
         self._unsent, self._sent = [_BEGIN, bind(_MARK, self._mark)], []
 
     def attempt(self, query: str, parameters: Parameters, durable: bool, /) -> bool:
-        """Declined: here a writer has to lock its run first."""
+        """Decline, since here a writer has to lock its run first."""
         return False
 
     def lock(self, name: str) -> None:
@@ -90,8 +90,8 @@ class ReconnectingConnection:
 
     def commit(self) -> None:
         try:
-            self._insist(b";".join([*(self._unsent or ()), b"COMMIT"]))
-        except _AlreadyMade:
+            self._send(b";".join([*(self._unsent or ()), b"COMMIT"]))
+        except _AlreadyCommitted:
             self.rollback()
         self._mark["before"] = self._commits
         self._unsent, self._sent = None, []
@@ -114,47 +114,47 @@ class ReconnectingConnection:
 
     @contextmanager
     def direct(self) -> Iterator[psycopg.Connection[Any]]:
-        """For work that is not tried again."""
+        """Lend the plain connection, for work that is not tried again."""
         if not self._raw or self._raw.closed:
-            self._insist(b"SELECT")
+            self._send(b"SELECT")
         assert self._raw
         try:
             yield self._raw
         except psycopg.Error as error:
-            raise self._explained(error) from None
+            raise self._journal_error(error) from None
 
-    def _insist(self, statements: bytes) -> list[Record]:
-        began, failures, again = time.monotonic(), 0, False
+    def _send(self, statements: bytes) -> list[Record]:
+        """Run statements, and reconnect and retry while the server is away."""
+        began, failures = time.monotonic(), 0
         while True:
             try:
-                rows = self._attempt(statements, again=again)
+                rows = self._send_once(statements, again=failures > 0)
             except psycopg.Error as error:
-                again, failures = True, failures + 1
-                self._wait_after(error, failures, time.monotonic() - began)
+                failures += 1
+                self._wait_or_raise(error, failures, time.monotonic() - began)
             else:
                 if failures > 2:
                     _log.warning("%s answers again.", self.server)
                 return rows
 
-    def _attempt(self, statements: bytes, *, again: bool) -> list[Record]:
+    def _send_once(self, statements: bytes, *, again: bool) -> list[Record]:
         if not self._raw or self._raw.closed:
             self._raw = self._connect()
-        for earlier, rows in self._sent if again else ():
-            if _rows(self._raw, earlier) != rows:
-                raise JournalError(
-                    f"The journal {self.server} changed while the connection to it was lost, so "
-                    "nothing was written. Try again."
-                )
+        if again and any(_rows(self._raw, earlier) != rows for earlier, rows in self._sent):
+            raise JournalError(
+                f"The journal {self.server} changed while the connection to it was lost, so "
+                "nothing was written. Try again."
+            )
         return _rows(self._raw, statements)
 
-    def _wait_after(self, error: psycopg.Error, failures: int, waited: float) -> None:
+    def _wait_or_raise(self, error: psycopg.Error, failures: int, waited: float) -> None:
         if error.diag.constraint_name == "commit_made":
-            raise _AlreadyMade
+            raise _AlreadyCommitted
         if self._raw and isinstance(error, errors.DeadlockDetected):
             self._raw.close()
-        lost = self._raw.closed if self._raw else self._may_come(error, failures)
+        lost = self._raw.closed if self._raw else self._may_recover(error, failures)
         if not lost:
-            raise self._explained(error) from None
+            raise self._journal_error(error) from None
         problem = f"Cannot reach the journal {self.server}: {self._problem(error)}."
         patience = PATIENCE if self._raw else FIRST_PATIENCE
         if waited > patience:
@@ -163,8 +163,8 @@ class ReconnectingConnection:
             _log.warning("%s Waiting up to %g s for it.", problem, patience)
         time.sleep(min(0.1 * (failures - 1), 1))
 
-    def _may_come(self, error: psycopg.Error, failures: int) -> bool:
-        """A server that is up and still refuses has been given a wrong password or database."""
+    def _may_recover(self, error: psycopg.Error, failures: int) -> bool:
+        """Tell whether waiting may help. A server that is up refuses a wrong password or name."""
         if not isinstance(error, psycopg.OperationalError):
             return False
         status = pq.PGconn.ping(self._address().encode())
@@ -172,7 +172,7 @@ class ReconnectingConnection:
         return starting or status in (pq.Ping.REJECT, pq.Ping.NO_RESPONSE)
 
     def _address(self) -> str:
-        given = _USUAL | conninfo_to_dict(self.server.url) | {"client_encoding": "UTF8"}
+        given = _DEFAULT_OPTIONS | conninfo_to_dict(self.server.url) | {"client_encoding": "UTF8"}
         return make_conninfo("", **given)
 
     def _connect(self) -> psycopg.Connection[Any]:
@@ -185,21 +185,22 @@ class ReconnectingConnection:
     def _set_clock(self, told: list[Record]) -> None:
         self._skew, self._epoch = told[0][0] - time.time(), time.time() - time.monotonic()
 
-    def _explained(self, error: psycopg.Error) -> JournalError:
+    def _journal_error(self, error: psycopg.Error) -> JournalError:
         problem = self._problem(error)
-        advice = " Make it with createdb." * ('database "' in problem and "not exist" in problem)
-        message = f"Cannot use the journal {self.server}: {problem}.{advice}"
+        message = f"Cannot use the journal {self.server}: {problem}."
+        if 'database "' in problem and "not exist" in problem:
+            message += " Make it with createdb."
         if isinstance(error, _DAMAGE):
             return Unreadable(message, problem)
         return (Duplicate if isinstance(error, errors.UniqueViolation) else JournalError)(message)
 
     def _problem(self, error: psycopg.Error) -> str:
-        """Without its details, which may quote a row."""
+        """Say what went wrong, without the details, which may quote a row."""
         said = error.diag.message_primary or str(error).strip().splitlines()[0]
         return self.server.without_passwords(said).rpartition("failed: ")[2].strip(" .")
 
 
-class _AlreadyMade(Exception):
+class _AlreadyCommitted(Exception):
     """The COMMIT had arrived, and only its answer was lost."""
 
 
@@ -220,7 +221,7 @@ class _Record(tuple[Any, ...]):
 
 
 def _rows(raw: psycopg.Connection[Any], statements: bytes) -> list[Record]:
-    """Those of the last statement."""
+    """Run statements, and return the rows of the last."""
     with raw.execute(statements) as cursor:
         cursor.set_result(-1)
         if not (columns := cursor.description):

@@ -26,77 +26,27 @@ from tellwhy.storage.db.migrations import MIGRATIONS, migrations
 from tellwhy.storage.db.sqlite_locks import FileLocks, close_unused, opening
 from tellwhy.text.json_text import Json
 
+_APPLICATION_ID = 0x54574859  # "TWHY", which marks a file as ours
+ERRORS = (sqlite3.Error, OSError)
 
-def statements(version: int = 0, until: int | None = None) -> Iterator[str]:
-    """Those that bring a journal from that version to another, by default today's."""
-    for statement in migrations(version, until):
-        if replaced := re.match(r"CREATE OR REPLACE (VIEW \w+)", statement):
-            yield f"DROP {replaced[1]}"
-            statement = statement.replace(" OR REPLACE", "", 1)
-        yield re.sub(r"json_text\(([\w.]+), ('[^']+')\)", _text, statement)
-
-
-def _text(call: re.Match[str]) -> str:
-    """Decoded, half a surrogate pair is invalid UTF-8 and NUL ends a text, so both stay escaped."""
-    json, path = call.groups()
-    unambiguous = rf"replace({json}, '\\', '\u005c')"
-    escaped = rf"replace(replace({unambiguous}, '\ud', '\\ud'), '\u0000', '\\u0000')"
-    return (
-        f"CASE json_type({json}, {path}) WHEN 'text' THEN json_extract({escaped}, {path})"
-        " WHEN 'true' THEN 'true' WHEN 'false' THEN 'false'"
-        f" ELSE CAST(json_extract({json}, {path}) AS TEXT) END"
-    )
-
-
-_READING = {
+_OLDEST = (3, 35)  # which brought RETURNING
+_ADVICE = {
+    "SQLITE_NOTADB": f"It is not a tellwhy journal; {ELSEWHERE}.",
+    "SQLITE_CORRUPT": f"The file is damaged. Restore it from a backup, or {ELSEWHERE}.",
+    "SQLITE_FULL": "Free some disk space; what was recorded is safe.",
+    "SQLITE_IOERR": "The disk may be full, or failing; what was recorded is safe.",
+}
+_READ_ACTIONS = {
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 }
-_DESCRIBING = {"table_info", "table_xinfo", "table_list"}
-
-
-def select(
-    connection: sqlite3.Connection, query: str, seconds: float
-) -> tuple[list[str], list[Json]]:
-    deadline = time.monotonic() + seconds
-    # Loading a table-valued function looks like a write to the authorizer, so load them first.
-    connection.execute("SELECT 1 FROM json_each('0'), json_tree('0'), pragma_table_info('events')")
-    # A read-only connection would still run ATTACH and VACUUM INTO.
-    connection.set_authorizer(_authorize)
-    connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
-    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, user_queries.MOST_BYTES)
-    connection.text_factory = lambda data: data.decode(errors="replace")
-    try:
-        cursor = connection.execute(query)
-        if cursor.description is None:
-            raise UsageError(f"Give a SELECT statement. {user_queries.VIEWS}")
-        return user_queries.collect([column[0] for column in cursor.description], cursor)
-    except (sqlite3.Error, UnicodeEncodeError) as error:
-        raise UsageError(_explain(error, seconds)) from None
-
-
-def _authorize(action: int, name: str | None, *_: str | None) -> int:
-    if action == sqlite3.SQLITE_READ and name in user_queries.SECRET_TABLES:
-        return sqlite3.SQLITE_DENY
-    describing = action == sqlite3.SQLITE_PRAGMA and str(name).lower() in _DESCRIBING
-    return sqlite3.SQLITE_OK if action in _READING or describing else sqlite3.SQLITE_DENY
-
-
-def _explain(error: Exception, seconds: float) -> str:
-    name = getattr(error, "sqlite_errorname", "")
-    if name == "SQLITE_INTERRUPT":
-        return user_queries.too_slow(seconds)
-    if str(error).startswith("access to"):
-        return user_queries.IS_SECRET
-    if name == "SQLITE_AUTH" or str(error).startswith(("cannot modify", "not authorized")):
-        return user_queries.IS_READ_ONLY
-    return user_queries.failed(str(error))
+_SCHEMA_PRAGMAS = {"table_info", "table_xinfo", "table_list"}
 
 
 class SQLite(sqlite3.Connection):
-    keeps = False  # until it has the log open
+    reusable = False  # until it has the log open
     path: Path
     locks: FileLocks | None = None
     _durable = False
@@ -132,10 +82,10 @@ class SQLite(sqlite3.Connection):
             self._end_writing()
 
     def close(self) -> None:
-        """A journal that lost its log stays locked, so SQLite touches no file that replaced it."""
+        """Close it. A journal that lost its log stays locked, so no file in its place is hurt."""
         with opening:
             self._end_writing()
-            locks, self.locks, self.keeps = self.locks, None, False
+            locks, self.locks, self.reusable = self.locks, None, False
             if locks and (not locks.lost or str(locks.path) in locks.lost):
                 locks.leave()
             elif locks and locks.log_can_be_saved:
@@ -145,7 +95,7 @@ class SQLite(sqlite3.Connection):
             close_unused()
 
     def lock(self, name: str) -> None:
-        """A writer has the whole file."""
+        """Do nothing, since a writer has the whole file."""
 
     def snapshot(self) -> None:
         self.execute("BEGIN")
@@ -153,7 +103,7 @@ class SQLite(sqlite3.Connection):
     def scan(self, query: str) -> Iterator[Sequence[Any]]:
         return self.execute(query)
 
-    def tampering(self) -> Iterator[str]:
+    def schema_damage(self) -> Iterator[str]:
         (version,) = self.execute("PRAGMA user_version").fetchone()
         with closing(sqlite3.connect(":memory:")) as fresh:
             for statement in statements(0, version):
@@ -171,7 +121,21 @@ class SQLite(sqlite3.Connection):
             yield f"The file is damaged: {' '.join(finding.split())}."
 
     def guarded(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
-        return select(self, query, seconds)
+        deadline = time.monotonic() + seconds
+        # Loading a table-valued function looks like a write to the authorizer, so that is first.
+        self.execute("SELECT 1 FROM json_each('0'), json_tree('0'), pragma_table_info('events')")
+        # A read-only connection would still run ATTACH and VACUUM INTO.
+        self.set_authorizer(_authorize)
+        self.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+        self.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, user_queries.MOST_BYTES)
+        self.text_factory = lambda data: data.decode(errors="replace")
+        try:
+            cursor = self.execute(query)
+            if cursor.description is None:
+                raise UsageError(f"Give a SELECT statement. {user_queries.VIEWS}")
+            return user_queries.collect([column[0] for column in cursor.description], cursor)
+        except (sqlite3.Error, UnicodeEncodeError) as error:
+            raise UsageError(_query_error(error, seconds)) from None
 
     def size(self) -> int:
         files = (self.path, Path(f"{self.path}-wal"))
@@ -213,23 +177,6 @@ class SQLite(sqlite3.Connection):
             )
 
 
-def _definitions(connection: sqlite3.Connection) -> Mapping[tuple[str, str], str]:
-    query = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL"
-    return {(kind, name): text for kind, name, text in connection.execute(query)}
-
-
-APPLICATION_ID = 0x54574859  # "TWHY", which marks a file as ours
-ERRORS = (sqlite3.Error, OSError)
-
-_OLDEST = (3, 35)  # which brought RETURNING
-_ADVICE = {
-    "SQLITE_NOTADB": f"It is not a tellwhy journal; {ELSEWHERE}.",
-    "SQLITE_CORRUPT": f"The file is damaged. Restore it from a backup, or {ELSEWHERE}.",
-    "SQLITE_FULL": "Free some disk space; what was recorded is safe.",
-    "SQLITE_IOERR": "The disk may be full, or failing; what was recorded is safe.",
-}
-
-
 def connect(path: Path, *, write: bool, create: bool) -> SQLite:
     """Open the file, or raise `Busy` at once."""
     _check_library()
@@ -262,8 +209,8 @@ def connect(path: Path, *, write: bool, create: bool) -> SQLite:
     return connection
 
 
-def explained(error: Exception, location: Location) -> JournalError:
-    """An error of SQLite or the file system, as one line of advice."""
+def journal_error(error: Exception, location: Location) -> JournalError:
+    """Turn an error of SQLite or the file system into one line of advice."""
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith("SQLITE_BUSY"):
         return Busy.at(location)
@@ -274,6 +221,15 @@ def explained(error: Exception, location: Location) -> JournalError:
     if name.startswith("SQLITE_CORRUPT") or name == "SQLITE_ERROR":
         return Unreadable(message, problem)
     return (Duplicate if isinstance(error, sqlite3.IntegrityError) else JournalError)(message)
+
+
+def statements(version: int = 0, until: int | None = None) -> Iterator[str]:
+    """Yield the statements that upgrade a journal from `version`, by default to today's."""
+    for statement in migrations(version, until):
+        if replaced := re.match(r"CREATE OR REPLACE (VIEW \w+)", statement):
+            yield f"DROP {replaced[1]}"
+            statement = statement.replace(" OR REPLACE", "", 1)
+        yield re.sub(r"json_text\(([\w.]+), ('[^']+')\)", _json_text_sql, statement)
 
 
 def _prepare(connection: SQLite, write: bool, create: bool) -> None:
@@ -288,14 +244,14 @@ def _prepare(connection: SQLite, write: bool, create: bool) -> None:
     version = _version(connection, path)  # reading opens the log
     if connection.locks and connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
         connection.locks.attach()
-        connection.keeps = True
+        connection.reusable = True
     # An archived copy is read in the format that it has.
     writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
     if version < len(MIGRATIONS) and (write or writable):
         connection.begin(durable=False)
         for statement in statements(_version(connection, path)):  # another may have won
             connection.execute(statement)
-        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
         connection.commit()
     if not write:
@@ -325,7 +281,7 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     # SQLite takes any one-byte file for an empty database.
-    if owner != APPLICATION_ID and (owner or version or objects or path.stat().st_size == 1):
+    if owner != _APPLICATION_ID and (owner or version or objects or path.stat().st_size == 1):
         raise JournalError(f"{path} is not a tellwhy journal, and was left as it is; {ELSEWHERE}.")
     if version > len(MIGRATIONS):
         raise JournalError(f"{path} was written by a newer tellwhy. Upgrade tellwhy to open it.")
@@ -334,3 +290,38 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
 
 def _no_journal(path: Path) -> JournalError:
     return NoJournal(f"There is no journal at {path}. Run an agent first, or {ELSEWHERE}.")
+
+
+def _json_text_sql(call: re.Match[str]) -> str:
+    """Expand `json_text`. Half a surrogate pair and NUL stay escaped: no text can hold them."""
+    json, path = call.groups()
+    unambiguous = rf"replace({json}, '\\', '\u005c')"
+    escaped = rf"replace(replace({unambiguous}, '\ud', '\\ud'), '\u0000', '\\u0000')"
+    return (
+        f"CASE json_type({json}, {path}) WHEN 'text' THEN json_extract({escaped}, {path})"
+        " WHEN 'true' THEN 'true' WHEN 'false' THEN 'false'"
+        f" ELSE CAST(json_extract({json}, {path}) AS TEXT) END"
+    )
+
+
+def _authorize(action: int, name: str | None, *_: str | None) -> int:
+    if action == sqlite3.SQLITE_READ and name in user_queries.SECRET_TABLES:
+        return sqlite3.SQLITE_DENY
+    describing = action == sqlite3.SQLITE_PRAGMA and str(name).lower() in _SCHEMA_PRAGMAS
+    return sqlite3.SQLITE_OK if action in _READ_ACTIONS or describing else sqlite3.SQLITE_DENY
+
+
+def _query_error(error: Exception, seconds: float) -> str:
+    name = getattr(error, "sqlite_errorname", "")
+    if name == "SQLITE_INTERRUPT":
+        return user_queries.too_slow(seconds)
+    if str(error).startswith("access to"):
+        return user_queries.IS_SECRET
+    if name == "SQLITE_AUTH" or str(error).startswith(("cannot modify", "not authorized")):
+        return user_queries.IS_READ_ONLY
+    return user_queries.failed(str(error))
+
+
+def _definitions(connection: sqlite3.Connection) -> Mapping[tuple[str, str], str]:
+    query = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL"
+    return {(kind, name): text for kind, name, text in connection.execute(query)}

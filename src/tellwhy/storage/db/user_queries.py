@@ -19,6 +19,7 @@ VIEWS = (
 
 
 def collect(names: list[str], found: Iterable[Sequence[Any]]) -> tuple[list[str], list[Json]]:
+    """Return a query's columns and its rows as objects, or raise if there are too many."""
     columns, rows, size = _distinct(names), [], 0
     for row in found:
         rows.append(dict(zip(columns, map(_plain, row), strict=True)))
@@ -38,7 +39,7 @@ def failed(problem: str) -> str:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A join may repeat a name, and a row is an object."""
+    """Number the names that a join repeats, since a row is an object."""
     seen: Counter[str] = Counter()
     distinct = []
     for name in names:
