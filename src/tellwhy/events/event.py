@@ -147,8 +147,14 @@ class BaseEvent:
         """Whether it is about a run, and no part of it."""
         return False
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BaseEvent) and self._stored() == other._stored()
+
+    def _stored(self) -> tuple[object, ...]:
+        return self.run_id, self.seq, self.kind, self.time, self.step, self.facts, self.body
+
     def __repr__(self) -> str:
-        return f"<{self.run_id} {self.seq} {self.kind} {self.facts} {self.body}>"
+        return f"{type(self).__name__}{self._stored()}"
 
 
 def _declared(kind: type[BaseEvent], name: str, annotation: Any) -> Field:
