@@ -258,7 +258,7 @@ def test_every_result_finds_its_call_among_very_many(named):
 
     (turn,) = read_log([asked, *(results[::-1] if named else results)]).turns
 
-    assert [use.result for use in turn.uses] == [*map(str, range(30_000))]
+    assert [call.result for call in turn.calls] == [*map(str, range(30_000))]
 
 
 def test_each_redacted_result_ends_a_call_of_its_own():

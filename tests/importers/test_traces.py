@@ -241,7 +241,7 @@ def test_a_long_trace_without_call_ids_pairs_every_span_with_its_own_step():
 
     turns = read_trace(spans).turns
 
-    assert [use.result for turn in turns for use in turn.uses] == [*range(1, 20_000)]
+    assert [call.result for turn in turns for call in turn.calls] == [*range(1, 20_000)]
 
 
 def test_two_uploads_of_one_trace_at_once_leave_one_run(monkeypatch):

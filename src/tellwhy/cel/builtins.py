@@ -7,66 +7,50 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from tellwhy.cel.cost import (
-    building,
-    comparing,
-    compiled,
-    matches,
-    matching,
-    reading,
-    replacing,
-    searching,
-    splitting,
-)
+from tellwhy.cel import cost
 from tellwhy.cel.parser import ConditionError
 from tellwhy.cel.values import KINDS, equal
 from tellwhy.text.json_text import as_text
 
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SPAN = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
+
 
 @dataclass(frozen=True)
 class Function:
-    """`signatures` reads "string, string -> bool; list -> number".
+    """An operator or function. `signatures` reads "string, string -> bool; list -> number".
 
-    On load, `vet` gets the arguments that are written out, and `...` for the others.
+    On load, `check` gets the arguments that are written out, and `...` for the others.
     A `scoped` function gets the condition's variables as its first argument.
-    `cost` gives the steps of work for its arguments, or is None if their size does not matter.
+    `steps` counts the work for its arguments, or is None if their size does not matter.
     """
 
     run: Callable[..., Any]
     signatures: str
-    vet: Callable[..., object] | None = None
+    check: Callable[..., object] | None = None
     scoped: bool = False
-    cost: Callable[..., Iterable[int]] | None = reading
-
-    @property
-    def is_a_test(self) -> bool:
-        return all(signature.endswith("-> bool") for signature in self.signatures.split("; "))
+    steps: Callable[..., Iterable[int]] | None = cost.to_read
 
     def results(self, given: tuple[str, ...]) -> set[str]:
-        """The kinds that it may return for arguments of these kinds; none if it refuses them."""
-        return _results(self.signatures, given)
-
-
-@lru_cache(maxsize=4096)
-def _results(signatures: str, given: tuple[str, ...]) -> set[str]:
-    found = set()
-    for signature in signatures.split("; "):
-        parameters, result = signature.split(" -> ")
-        wanted = parameters.split(", ")
-        if len(wanted) == len(given) and all(
-            kind == other or "any" in (kind, other)
-            for kind, other in zip(wanted, given, strict=True)
-        ):
-            found.add(result)
-    return found
+        """Return the kinds that it may give for arguments of these kinds; none if it refuses."""
+        found = set()
+        for signature in self.signatures.split("; "):
+            parameters, result = signature.split(" -> ")
+            wanted = parameters.split(", ")
+            if len(wanted) == len(given) and all(
+                kind == other or "any" in (kind, other)
+                for kind, other in zip(wanted, given, strict=True)
+            ):
+                found.add(result)
+        return found
 
 
 def _exact(operation: Callable[..., Any]) -> Callable[..., Any]:
-    """Amounts add up as they do on paper: 0.1 + 0.2 is not over 0.3."""
+    """Make an operation work in decimals, so that 0.1 + 0.2 is not over 0.3."""
 
     def calculate(*values: Any) -> Any:
         if float not in map(type, values):
@@ -83,7 +67,7 @@ def _finite(number: float) -> float:
 
 
 def _multiply(left: float, right: float) -> float:
-    """A whole number that is squared again and again would fill the memory."""
+    """Multiply within a float's range, as squaring again and again would fill the memory."""
     return _finite(left * right)
 
 
@@ -104,9 +88,9 @@ def _index(collection: Any, key: Any) -> Any:
 def _contains(item: Any, collection: Any) -> bool:
     if isinstance(item, str) and item in collection:
         return True
-    if type(collection) is list and collection and _clash(item, collection[0]):
+    if type(collection) is list and collection and _kinds_differ(item, collection[0]):
         one_of_each_type = dict(zip(map(type, collection), collection, strict=True)).values()
-        if all(_clash(item, other) for other in one_of_each_type):
+        if all(_kinds_differ(item, other) for other in one_of_each_type):
             _equals(item, collection[0])
     if isinstance(item, str):
         return False
@@ -114,15 +98,15 @@ def _contains(item: Any, collection: Any) -> bool:
 
 
 def _equals(left: Any, right: Any) -> bool:
-    """A quiet false for "true" == true would let a call through that a rule meant to stop."""
+    """Compare two values. "true" == true raises, as a quiet false would let a call through."""
     if isinstance(left, str) and isinstance(right, str):
         return left == right
-    if _clash(left, right):
+    if _kinds_differ(left, right):
         raise ConditionError(f"a {KINDS[type(left)]} is compared with a {KINDS[type(right)]}")
     return equal(left, right)
 
 
-def _clash(left: Any, right: Any) -> bool:
+def _kinds_differ(left: Any, right: Any) -> bool:
     kinds = {KINDS.get(type(left)), KINDS.get(type(right))}
     return len(kinds) == 2 and kinds <= {"string", "number", "bool"}
 
@@ -136,10 +120,6 @@ def _numbers(items: list[Any]) -> list[float]:
 def _timestamp(value: Any) -> datetime:
     moment = datetime.fromisoformat(value) if isinstance(value, str) else value
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_SPAN = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
 
 
 def _duration(text: str) -> timedelta:
@@ -174,7 +154,7 @@ def to_string(value: Any) -> str:
 
 
 def _recase(convert: Callable[[bytes], bytes], text: str) -> str:
-    """Among bytes, only ASCII letters have a case."""
+    """Change the case of ASCII letters only, as bytes do."""
     return convert(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
 
@@ -186,23 +166,23 @@ _SHIFT = "timestamp, duration -> timestamp; duration, duration -> duration"
 _TEXT_TEST = "string, string -> bool"
 
 STANDARD = {
-    "==": Function(_equals, "any, any -> bool", cost=comparing),
+    "==": Function(_equals, "any, any -> bool", steps=cost.to_compare),
     "!=": Function(
-        lambda left, right: not _equals(left, right), "any, any -> bool", cost=comparing
+        lambda left, right: not _equals(left, right), "any, any -> bool", steps=cost.to_compare
     ),
-    "<": Function(operator.lt, _ORDERED, cost=comparing),
-    "<=": Function(operator.le, _ORDERED, cost=comparing),
-    ">": Function(operator.gt, _ORDERED, cost=comparing),
-    ">=": Function(operator.ge, _ORDERED, cost=comparing),
-    "in": Function(_contains, "any, list -> bool; any, map -> bool", cost=searching),
-    "!": Function(operator.not_, "bool -> bool", cost=None),
+    "<": Function(operator.lt, _ORDERED, steps=cost.to_compare),
+    "<=": Function(operator.le, _ORDERED, steps=cost.to_compare),
+    ">": Function(operator.gt, _ORDERED, steps=cost.to_compare),
+    ">=": Function(operator.ge, _ORDERED, steps=cost.to_compare),
+    "in": Function(_contains, "any, list -> bool; any, map -> bool", steps=cost.to_search),
+    "!": Function(operator.not_, "bool -> bool", steps=None),
     "[]": Function(
-        _index, "list, number -> any; map, string -> any; map, number -> any", cost=None
+        _index, "list, number -> any; map, string -> any; map, number -> any", steps=None
     ),
     "+": Function(
         _exact(operator.add),
         f"{_ARITHMETIC}; string, string -> string; list, list -> list; {_SHIFT}",
-        cost=building,
+        steps=cost.to_build,
     ),
     "-": Function(
         _exact(lambda *values: operator.sub(*values) if len(values) == 2 else -values[0]),
@@ -211,18 +191,21 @@ STANDARD = {
     "*": Function(_exact(_multiply), _ARITHMETIC),
     "/": Function(partial(_divide, operator.truediv), _ARITHMETIC),
     "%": Function(partial(_divide, operator.mod), _ARITHMETIC),
-    "size": Function(len, "string -> number; list -> number; map -> number", cost=None),
+    "size": Function(len, "string -> number; list -> number; map -> number", steps=None),
     "contains": Function(operator.contains, _TEXT_TEST),
-    "startsWith": Function(str.startswith, _TEXT_TEST, cost=comparing),
-    "endsWith": Function(str.endswith, _TEXT_TEST, cost=comparing),
+    "startsWith": Function(str.startswith, _TEXT_TEST, steps=cost.to_compare),
+    "endsWith": Function(str.endswith, _TEXT_TEST, steps=cost.to_compare),
     "matches": Function(
-        matches, _TEXT_TEST, lambda _, pattern: pattern is ... or compiled(pattern), cost=matching
+        cost.matches,
+        _TEXT_TEST,
+        lambda _, pattern: pattern is ... or cost.compiled(pattern),
+        steps=cost.to_match,
     ),
-    "lowerAscii": Function(partial(_recase, bytes.lower), "string -> string", cost=building),
-    "upperAscii": Function(partial(_recase, bytes.upper), "string -> string", cost=building),
-    "trim": Function(str.strip, "string -> string", cost=building),
-    "split": Function(str.split, "string, string -> list", cost=splitting),
-    "replace": Function(str.replace, "string, string, string -> string", cost=replacing),
+    "lowerAscii": Function(partial(_recase, bytes.lower), "string -> string", steps=cost.to_build),
+    "upperAscii": Function(partial(_recase, bytes.upper), "string -> string", steps=cost.to_build),
+    "trim": Function(str.strip, "string -> string", steps=cost.to_build),
+    "split": Function(str.split, "string, string -> list", steps=cost.to_split),
+    "replace": Function(str.replace, "string, string, string -> string", steps=cost.to_replace),
     "sum": Function(lambda items: _exact(lambda *n: sum(n))(*_numbers(items)), "list -> number"),
     "min": Function(lambda items: min(_numbers(items)), "list -> number"),
     "max": Function(lambda items: max(_numbers(items)), "list -> number"),
@@ -231,7 +214,7 @@ STANDARD = {
     "string": Function(
         to_string, "string -> string; number -> string; bool -> string; timestamp -> string"
     ),
-    "dyn": Function(lambda value: value, "any -> any", cost=None),
+    "dyn": Function(lambda value: value, "any -> any", steps=None),
     "timestamp": Function(
         _timestamp,
         "string -> timestamp; timestamp -> timestamp",
@@ -251,7 +234,7 @@ STANDARD = {
 }
 
 
-def refusal(name: str, function: Function, given: tuple[str, ...]) -> str:
+def signature_error(name: str, function: Function, given: tuple[str, ...]) -> str:
     if not name.isidentifier() or name == "in":
         return f"{name} does not work on {' and '.join(f'a {kind}' for kind in given)}"
     takes = (f"({signature.split(' -> ')[0]})" for signature in function.signatures.split("; "))

@@ -24,6 +24,10 @@ _CHARACTERS_BUILT = 10
 _ITEMS_SEARCHED = 10
 _STEPS_OF_A_COLLECTION = 8  # besides those of its items
 
+_PIECE = re.compile(
+    r"\\[pPuUx]\{\w*\}|\\.|\[(?:\\.|[^\]\\])*+\]?|\{(?:\d*,)?(?P<times>\d{1,9}),?\}|.", re.DOTALL
+)
+
 
 class Budget:
     def __init__(self) -> None:
@@ -42,8 +46,8 @@ def over_budget() -> ConditionError:
     )
 
 
-def reading(*values: Any) -> Iterator[int]:
-    """A value that is held in two places counts twice, as it would once written out."""
+def to_read(*values: Any) -> Iterator[int]:
+    """Count the steps to read values. One held in two places counts twice, as if written out."""
     ahead: list[Iterator[Any]] = [iter(values)]
     while ahead:
         for value in ahead[-1]:
@@ -57,39 +61,34 @@ def reading(*values: Any) -> Iterator[int]:
             ahead.pop()
 
 
-def comparing(left: Any, right: Any) -> Iterable[int]:
-    """It ends with the smaller of the two."""
+def to_compare(left: Any, right: Any) -> Iterable[int]:
+    """Count the steps of a comparison, which ends with the smaller value."""
     if isinstance(left, list | dict):
-        return map(min, reading(left), reading(right))
+        return map(min, to_read(left), to_read(right))
     texts = isinstance(left, str) and isinstance(right, str)
     return (min(len(left), len(right)) // CHARACTERS_READ,) if texts else ()
 
 
-def searching(item: Any, collection: Any) -> Iterable[int]:
+def to_search(item: Any, collection: Any) -> Iterable[int]:
     if isinstance(item, str) and isinstance(collection, dict):
         return ()
-    return (steps * (1 + len(collection) // _ITEMS_SEARCHED) for steps in reading(item))
+    return (steps * (1 + len(collection) // _ITEMS_SEARCHED) for steps in to_read(item))
 
 
-def building(*parts: Any) -> Iterator[int]:
+def to_build(*parts: Any) -> Iterator[int]:
     for part in parts:
         if isinstance(part, str | list):
             yield len(part) // (1 if isinstance(part, list) else _CHARACTERS_BUILT)
 
 
-def replacing(text: str, old: str, new: str) -> Iterator[int]:
-    yield from building(text)
+def to_replace(text: str, old: str, new: str) -> Iterator[int]:
+    yield from to_build(text)
     yield text.count(old) * len(new) // _CHARACTERS_BUILT
 
 
-def splitting(text: str, separator: str) -> Iterator[int]:
-    yield from building(text)
+def to_split(text: str, separator: str) -> Iterator[int]:
+    yield from to_build(text)
     yield text.count(separator)
-
-
-_PIECE = re.compile(
-    r"\\[pPuUx]\{\w*\}|\\.|\[(?:\\.|[^\]\\])*+\]?|\{(?:\d*,)?(?P<times>\d{1,9}),?\}|.", re.DOTALL
-)
 
 
 def matches(text: str, pattern: str) -> bool:
@@ -99,14 +98,13 @@ def matches(text: str, pattern: str) -> bool:
     return engine.isinstance_python(encodable(text))
 
 
-def matching(text: str, pattern: str) -> tuple[int]:
-    """Its steps."""
+def to_match(text: str, pattern: str) -> tuple[int]:
     return (len(text) * (1 + compiled(pattern)[1]) // CHARACTERS_READ,)
 
 
 @lru_cache(maxsize=256)
 def compiled(pattern: str) -> tuple[SchemaValidator, int]:
-    """The engine, and how many copies of its pieces the pattern's counts make."""
+    """Return a pattern's engine, and how many copies of its pieces its counts make."""
     try:
         engine = SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
     except SchemaError as error:
@@ -118,7 +116,7 @@ def compiled(pattern: str) -> tuple[SchemaValidator, int]:
 
 
 def _copies(pattern: str) -> int:
-    """`(.{100}){50}` is short, and yet each character of a text may meet 5,000 pieces of it."""
+    """Count the copies that repeats make: in `(.{100}){50}`, a character may meet 5,000."""
     groups, last, copies = [0], 0, 0  # the pieces in each open group, and in the latest item
     for piece in _PIECE.finditer(pattern):
         if piece[0] == "(":

@@ -1,11 +1,11 @@
-"""Turn a condition's tree into plain closures, once, so that running it costs microseconds."""
+"""Turn a condition's tree into plain closures, once, for every later evaluation."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from tellwhy.cel.builtins import Function, refusal
-from tellwhy.cel.cost import Budget, comparing, reading
+from tellwhy.cel.builtins import Function, signature_error
+from tellwhy.cel.cost import Budget, to_compare, to_read
 from tellwhy.cel.parser import ConditionError, Node
 from tellwhy.cel.values import KINDS, Named
 from tellwhy.text.display import clip, did_you_mean
@@ -43,17 +43,13 @@ class _Compiler:
             budget = Budget()
             value = run({**scope, _BUDGET: budget})
             if isinstance(value, list | dict):  # [x, x] is cheap until it is written out
-                budget.spend(reading(value))
+                budget.spend(to_read(value))
             return value
 
         return counted if self._counts else run
 
     def test(self, node: Node) -> Test:
         run = self.value(node)
-        if node.kind in ("logic", "has"):
-            return run
-        if node.kind == "call" and self._functions[node.value].is_a_test:
-            return run
 
         def test(scope: Json) -> bool:
             value = run(scope)
@@ -77,7 +73,7 @@ class _Compiler:
                 return lambda scope: _fields(owner(scope), node.parts[0]).get(name) is not None
             case "logic":
                 tests = [*map(self.test, node.parts)]
-                return lambda scope: _decide(value == "||", tests, (scope,))
+                return lambda scope: _short_circuit(value == "||", tests, (scope,))
             case "if":
                 test, (then, otherwise) = self.test(node.parts[0]), map(self.value, node.parts[1:])
                 return lambda scope: then(scope) if test(scope) else otherwise(scope)
@@ -95,41 +91,28 @@ class _Compiler:
         return self._call(node, self._functions[value], parts)
 
     def _call(self, node: Node, function: Function, parts: list[Program]) -> Program:
-        run, cost = function.run, function.cost if self._counts else None
-        if cost is comparing and any(part.kind == "literal" for part in node.parts):
+        run, cost = function.run, function.steps if self._counts else None
+        if cost is to_compare and any(part.kind == "literal" for part in node.parts):
             cost = None
         accepted: set[tuple[type, ...]] = set()
 
-        def apply(scope: Json, *values: Any) -> Any:
+        def apply(scope: Json) -> Any:
+            values = [part(scope) for part in parts]
             try:
                 if (types := tuple(map(type, values))) not in accepted:
                     kinds = tuple(map(_kind, values))
                     if not function.results(kinds):
-                        raise ConditionError(refusal(node.value, function, kinds))
+                        raise ConditionError(signature_error(node.value, function, kinds))
                     accepted.add(types)
                 if cost:
                     scope[_BUDGET].spend(cost(*values))
                 return run(scope, *values) if function.scoped else run(*values)
             except _FAILURES as error:
-                raise _failed(node, error) from None
+                raise ConditionError(
+                    f"in `{clip(node.text, 80)}`, {clip(str(error), 160)}"
+                ) from None
 
-        def binary(scope: Json) -> Any:
-            """Nearly every call has two arguments, of types that it has seen before."""
-            left, right = first(scope), second(scope) if constant is None else constant
-            if cost or (type(left), type(right)) not in accepted:
-                return apply(scope, left, right)
-            try:
-                return run(left, right)
-            except _FAILURES as error:
-                raise _failed(node, error) from None
-
-        if node.value == "!":
-            return lambda scope: not v if type(v := parts[0](scope)) is bool else apply(scope, v)
-        if len(parts) == 2 and not function.scoped:
-            first, second = parts
-            constant = node.parts[1].value if node.parts[1].kind == "literal" else None
-            return binary
-        return lambda scope: apply(scope, *[part(scope) for part in parts])
+        return apply
 
     def _macro(self, node: Node) -> Program:
         target, variable, *expressions = node.parts
@@ -148,7 +131,7 @@ class _Compiler:
                 yield inner
 
         if node.value in ("all", "exists"):
-            return lambda scope: _decide(node.value == "exists", [test], scopes(scope))
+            return lambda scope: _short_circuit(node.value == "exists", [test], scopes(scope))
         if node.value == "exists_one":
             return lambda scope: sum(map(test, scopes(scope))) == 1
         return lambda scope: [make(one) for one in scopes(scope) if test(one)]
@@ -169,26 +152,23 @@ def _key(value: Any, node: Node) -> Any:
 
 
 def _field(node: Node, owner: Program) -> Program:
-    name, (target,) = node.value, node.parts
-    variable = target.value if target.kind == "name" else None
-
     def read(scope: Json) -> Any:
-        found = scope[variable] if variable else owner(scope)
-        try:
-            return (found if type(found) is dict else _fields(found, node))[name]
-        except KeyError:
-            raise _NoField(node, _fields(found, node)) from None
+        fields = _fields(owner(scope), node)
+        if node.value not in fields:
+            raise _NoField(node, fields)
+        return fields[node.value]
 
     return read
 
 
 class _NoField(ConditionError):
-    """Worded only if it is shown, since a macro may pass over thousands."""
+    """A missing field. It is worded only if shown, since a macro may pass over thousands."""
 
     def __str__(self) -> str:
         field, known = self.args
         advice = did_you_mean(field.value, map(str, islice(known, 1000)))
-        return f"{field.parts[0].text} has no {field.value}{'.' * bool(advice)}{advice}"
+        problem = f"{field.parts[0].text} has no {field.value}"
+        return f"{problem}.{advice}" if advice else problem
 
 
 def _fields(owner: Any, field: Node) -> Json:
@@ -199,12 +179,8 @@ def _fields(owner: Any, field: Node) -> Json:
     raise ConditionError(f"{field.parts[0].text} is a {_kind(owner)}, with no {field.value}")
 
 
-def _failed(node: Node, error: Exception) -> ConditionError:
-    return ConditionError(f"in `{clip(node.text, 80)}`, {clip(str(error), 160)}")
-
-
-def _decide(decisive: bool, tests: list[Test], scopes: Iterable[Json]) -> bool:
-    """One `decisive` outcome settles it, even if another test failed, whatever their order."""
+def _short_circuit(decisive: bool, tests: list[Test], scopes: Iterable[Json]) -> bool:
+    """Run tests until one is `decisive`, which settles it even if an earlier one failed."""
     failure = None
     for scope in scopes:
         for test in tests:

@@ -26,7 +26,7 @@ _ESCAPE = re.compile(
     r"\\(?:([xX][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|([0-3][0-7]{2})|(.))"
 )
 _ESCAPED = dict(zip("abfnrtv\\?\"'`", "\a\b\f\n\r\t\v\\?\"'`", strict=True))
-_MEANT = {
+_HINTS = {
     "=": "Write == to compare.",
     "&": "Write &&.",
     "and": "Write &&.",
@@ -45,13 +45,13 @@ class ConditionError(Exception):
 
 
 def sentence(problem: object) -> str:
-    """A problem may end in advice, with its own last sign."""
+    """End a problem with a full stop, unless its advice has a last sign already."""
     return text if (text := str(problem)).endswith((".", "?")) else f"{text}."
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """`value` is a literal's value, or the name of a variable, field, function or macro.
+    """A node. `value` is a literal's, or the name of a variable, field, function or macro.
 
     An operator is a call, and so is a method: its receiver comes first. A macro's parts are the
     collection, its variable's name and then its expressions.
@@ -180,7 +180,7 @@ class _Parser:
         return self._node(start, "has", None, *parts)
 
     def _items(self, closing: str) -> list[Node]:
-        """A map's keys and values come in turn."""
+        """Parse the items up to `closing`. A map's keys and values come in turn."""
         items = []
         while not self._take(closing):
             items.append(self.expression())
@@ -220,7 +220,7 @@ class _Parser:
         found = repr(token.text) if token.text else "the end"
         after = self._text[: token.start].strip()[-30:]
         place = f" after `{after}`" if after else ""
-        advice = _MEANT.get(token.text.lower(), "")
+        advice = _HINTS.get(token.text.lower(), "")
         return ConditionError(f"Expected {wanted}{place}, but found {found}. {advice}".strip())
 
 
@@ -228,7 +228,7 @@ def _tokens(text: str) -> Iterator[_Token]:
     at = 0
     while at < len(text):
         if not (match := _TOKEN.match(text, at)):
-            raise ConditionError(f"Unexpected {text[at]!r}. {_MEANT.get(text[at], '')}".strip())
+            raise ConditionError(f"Unexpected {text[at]!r}. {_HINTS.get(text[at], '')}".strip())
         if (kind := str(match.lastgroup)) != "skip":
             yield _Token(kind, match[kind], at, match.end())
         at = match.end()
@@ -243,10 +243,10 @@ def _literal(token: _Token) -> Any:
         if number > sys.float_info.max:
             raise ConditionError(f"The number {text[:20]} is too large.")
         return int(text.lstrip("0") or "0") if text.isdigit() else number
-    raw = text[0] in "rR"
-    quotes = 3 if text[raw : raw + 3] in ("'''", '"""') else 1
-    content = text[raw + quotes : -quotes]
-    return content if raw else _ESCAPE.sub(_unescape, content)
+    quoted = text.lstrip("rR")
+    quotes = 3 if quoted.startswith(("'''", '"""')) else 1
+    content = quoted[quotes:-quotes]
+    return content if text[0] in "rR" else _ESCAPE.sub(_unescape, content)
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tellwhy.cel.builtins import Function, refusal
+from tellwhy.cel.builtins import Function
 from tellwhy.cel.parser import MACROS, ConditionError, Node, sentence
 from tellwhy.cel.values import ANY, BOOL, KINDS, STRING, Type, either
 from tellwhy.text.display import clip, did_you_mean, suggest
@@ -12,7 +12,7 @@ _UNQUOTE = "Write a number, true or false without quotes, and a text with them."
 
 
 class Checker:
-    """`holder` is the variable that a name is most likely to be a field of, as `args` is."""
+    """Infers types. `holder` is the variable that an unknown name is likeliest a field of."""
 
     def __init__(
         self, variables: Mapping[str, Type], functions: Mapping[str, Function], holder: str = ""
@@ -65,9 +65,9 @@ class Checker:
     def _variable(self, name: str) -> Type:
         if name in self._variables:
             return self._variables[name]
-        raise ConditionError(f"There is no variable {name}. {self._meant_by(name)}")
+        raise ConditionError(f"There is no variable {name}. {self._suggestion(name)}")
 
-    def _meant_by(self, name: str) -> str:
+    def _suggestion(self, name: str) -> str:
         for variable, known in self._variables.items():
             if name in (known.fields or ()):
                 return f"Did you mean {variable}.{name}?"
@@ -113,39 +113,41 @@ class Checker:
         kinds = tuple(one.kind for one in types)
         if not (results := function.results(kinds)):
             advice = _advice(name, kinds)
-            raise ConditionError(f"In {_quoted(node)}, {refusal(name, function, kinds)}.{advice}")
+            raise ConditionError(
+                f"In {_quoted(node)}, {signature_error(name, function, kinds)}.{advice}"
+            )
         if name in ("==", "!="):
-            self._comparable(node, *node.parts)
+            self._check_comparison(node, *node.parts)
         elif name == "in":
-            self._findable(node, *node.parts)
-        elif function.vet:
+            self._check_membership(node, *node.parts)
+        elif function.check:
             try:
-                function.vet(*map(_written, node.parts))
+                function.check(*map(_literal_value, node.parts))
             except (ConditionError, ArithmeticError, ValueError) as error:
                 raise ConditionError(f"In {_quoted(node)}, {sentence(error)}") from None
         if name == "[]":
             return types[0].item or ANY
-        return Type(results.copy().pop()) if len(results) == 1 else ANY
+        return Type(results.pop()) if len(results) == 1 else ANY
 
-    def _findable(self, node: Node, item: Node, collection: Node) -> None:
+    def _check_membership(self, node: Node, item: Node, collection: Node) -> None:
         known = self.type_of(collection)
         if collection.kind == "list":
             for other in collection.parts:
-                self._comparable(node, item, other)
+                self._check_comparison(node, item, other)
         elif known.kind == "list":
             _check_pair(node, item, self.type_of(item), collection.text, known.item or ANY)
         elif known.fields is not None:
             keys = Type(STRING.kind, choices=frozenset(known.fields))
             _check_pair(node, item, self.type_of(item), f"a key of {collection.text}", keys)
 
-    def _comparable(self, node: Node, left: Node, right: Node) -> None:
+    def _check_comparison(self, node: Node, left: Node, right: Node) -> None:
         types = self.type_of(left), self.type_of(right)
         _check_pair(node, right, types[1], left.text, types[0])
         _check_pair(node, left, types[0], right.text, types[1])
 
 
 def _check_pair(whole: Node, node: Node, known: Type, other_name: str, other: Type) -> None:
-    """A comparison that can never be true would switch its rule off without a sound."""
+    """Refuse a comparison that can never be true, which would silently switch its rule off."""
     if known.kind != other.kind and not {known.kind, other.kind} & {"any", "null"}:
         raise ConditionError(
             f"{_quoted(whole)} compares a {other.kind} with a {known.kind}, "
@@ -171,7 +173,7 @@ def _advice(name: str, kinds: tuple[str, ...]) -> str:
     return ""
 
 
-def _written(node: Node) -> Any:
+def _literal_value(node: Node) -> Any:
     if node.kind == "map":
         return {key.value if key.kind == "literal" else ...: ... for key in node.parts[::2]}
     return node.value if node.kind == "literal" else ...

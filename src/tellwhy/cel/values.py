@@ -10,6 +10,15 @@ from tellwhy.text.json_text import Json
 
 _DEEPEST = 6  # a schema may refer to itself
 
+_SCHEMA_KINDS = {
+    "string": "string",
+    "integer": "number",
+    "number": "number",
+    "boolean": "bool",
+    "array": "list",
+    "object": "map",
+}
+
 
 class Named(str):
     """A text that also has fields, so `tool == 'refund'` and `tool.effect` both work."""
@@ -38,7 +47,7 @@ KINDS: dict[type, str] = {
 
 
 def equal(left: Any, right: Any) -> bool:
-    """As Python's ==, except that true is not 1."""
+    """Compare as Python's == does, except that true is not 1."""
     if left != right or (type(left) is bool) != (type(right) is bool):
         return False
     if type(left) is list:
@@ -47,7 +56,7 @@ def equal(left: Any, right: Any) -> bool:
 
 
 def hashable(value: Any) -> Hashable:
-    """The same for values that are `equal`."""
+    """Return a key that is the same for values that are `equal`."""
     if isinstance(value, str):
         return value
     if isinstance(value, dict):
@@ -59,7 +68,7 @@ def hashable(value: Any) -> Hashable:
 
 @dataclass(frozen=True)
 class Type:
-    """`kind` is one of `KINDS`, or `any`. What is None is not known."""
+    """A static type. `kind` is one of `KINDS`, or `any`. What is None is not known."""
 
     kind: str = "any"
     fields: Mapping[str, "Type"] | None = None  # all that there are
@@ -69,22 +78,13 @@ class Type:
 
 ANY, BOOL, NUMBER, STRING = Type(), Type("bool"), Type("number"), Type("string")
 
-_SCHEMA_KINDS = {
-    "string": "string",
-    "integer": "number",
-    "number": "number",
-    "boolean": "bool",
-    "array": "list",
-    "object": "map",
-}
-
 
 def one_of(choices: Iterable[str], **fields: Type) -> Type:
     return Type("string", fields or None, choices=frozenset(choices))
 
 
 def either(types: Iterable[Type]) -> Type:
-    """The narrowest type that covers all of `types`. Anything may also be null."""
+    """Return the narrowest type that covers all of `types`. Anything may also be null."""
     options = [one for one in types if one.kind != "null"]
     if len({one.kind for one in options}) != 1:
         return ANY

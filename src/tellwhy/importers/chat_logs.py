@@ -11,14 +11,14 @@ from tellwhy.events.steps import message_of
 from tellwhy.importers.transcript import (
     REDACTED,
     ImportedCall,
+    OpenCalls,
     Transcript,
     Turn,
-    Waiting,
+    as_list,
     cost_or_none,
     count_or_none,
     finish_of,
     first,
-    listed,
     structured,
     text_or_none,
 )
@@ -44,8 +44,10 @@ def is_message(value: Any) -> bool:
 
 
 def read_tools(definitions: Any) -> list[Json]:
+    if not isinstance(definitions, list):
+        return []
     tools = []
-    for given in map(structured, definitions if isinstance(definitions, list) else ()):
+    for given in map(structured, definitions):
         entry = given.get("function", given) if isinstance(given, dict) else None
         if isinstance(entry, dict) and isinstance(entry.get("name"), str):
             schema = entry.get("parameters") or entry.get("input_schema")
@@ -58,14 +60,17 @@ def read_tools(definitions: Any) -> list[Json]:
 
 
 class Conversation:
-    """`awaited` names, by their ids, the tools of calls that were made before these messages."""
+    """Collects messages into turns, and pairs each result with its call.
+
+    `awaited` names, by their ids, the tools of calls that were made before these messages.
+    """
 
     def __init__(self, awaited: Mapping[str | None, str] | None = None) -> None:
         self.turns: list[Turn] = []
-        self.uses: list[ImportedCall] = []
+        self.calls: list[ImportedCall] = []
         self._awaited = awaited or {}
-        self._by_id = Waiting(_ENDED)
-        self._step = Waiting(_ENDED)  # the calls of the latest turn that made any
+        self._by_id = OpenCalls(_ENDED)
+        self._step = OpenCalls(_ENDED)  # the calls of the latest turn that made any
         self._answered = False  # a result has come since the latest turn began
 
     def add_all(self, messages: Iterable[Any]) -> None:
@@ -87,32 +92,32 @@ class Conversation:
         if role == "tool" and not any(map(_is_result, _parts(content))):
             for result in message.get("tool_messages") or [message]:
                 if result.get("requestor") != "user":  # tau2's users have tools of their own
-                    self._answer(result, first(result, "content", "parts", "contents"))
+                    self._add_result(result, first(result, "content", "parts", "contents"))
             return None
         turn = Turn(role, time=_time(message.get("timestamp")))
         answers = self._answered = self._read_parts(turn, _parts(content))
         if role == "assistant":
             legacy = [message["function_call"]] if message.get("function_call") else []
-            for call in listed(message.get("tool_calls")) or legacy:
-                self._add_use(turn, call)
+            for call in as_list(message.get("tool_calls")) or legacy:
+                self._add_call(turn, call)
             turn.text = turn.text or text_or_none(message.get("refusal")) or ""
-            turn.facts = _measures(message)
-            self.uses += turn.uses
-        self._expect(turn.uses, anew=True)
+            turn.usage = _usage(message)
+            self.calls += turn.calls
+        self._expect(turn.calls, anew=True)
         if turn.text or turn.withheld or not (answers or role == "tool"):
             self.turns.append(turn)
         return None
 
     def _read_parts(self, turn: Turn, parts: list[Any]) -> bool:
-        """Whether any of them was a tool's result."""
+        """Read a message's parts into `turn`, and tell whether any was a tool's result."""
         texts, answers = [], False
         for part in parts:
             kind = part.get("type", "text") if isinstance(part, dict) else "text"
             if _is_result(part):  # a provider's own tool is answered in the same message
-                self._answer(part, first(part, "content", "result", "response"))
+                self._add_result(part, first(part, "content", "result", "response"))
                 answers = True
             elif kind in _CALLS:
-                self._add_use(turn, part)
+                self._add_call(turn, part)
             elif kind in _TEXTS:
                 texts.append(_text(part))
             elif kind not in _THOUGHTS:
@@ -124,47 +129,47 @@ class Conversation:
 
     def _add_item(self, item: Json) -> None:
         if item["type"].endswith("_output"):
-            self._answer(item, item.get("output"))
+            self._add_result(item, item.get("output"))
         elif item["type"] != "reasoning":
             last = self.turns[-1] if self.turns else None
             if not last or last.role != "assistant" or self._answered:
                 self.turns.append(last := Turn("assistant"))
                 self._answered = False
             named = {"name": item["type"].removesuffix("_call"), "arguments": item.get("action")}
-            self._add_use(last, item if "name" in item else item | named)
-            self.uses += last.uses[-1:]
-            self._expect(last.uses[-1:], anew=len(last.uses) == 1)
+            self._add_call(last, item if "name" in item else item | named)
+            self.calls += last.calls[-1:]
+            self._expect(last.calls[-1:], anew=len(last.calls) == 1)
 
-    def _add_use(self, turn: Turn, call: Any) -> None:
-        turn.uses.append(use := _use(call))
-        self._by_id.add(use, [use.id])
+    def _add_call(self, turn: Turn, given: Any) -> None:
+        turn.calls.append(call := _read_call(given))
+        self._by_id.add(call, [call.id])
 
-    def _expect(self, uses: list[ImportedCall], *, anew: bool) -> None:
-        if uses and anew:
-            self._step = Waiting(_ENDED)
-        for use in uses:
-            self._step.add(use, [("id", use.id), ("tool", use.tool), "any"])
+    def _expect(self, calls: list[ImportedCall], *, anew: bool) -> None:
+        if calls and anew:
+            self._step = OpenCalls(_ENDED)
+        for call in calls:
+            self._step.add(call, [("id", call.id), ("tool", call.tool), "any"])
 
     def _call_of(self, result: Json) -> ImportedCall | None:
-        """Ids may be repeated or missing, so a name and then the order stand in."""
+        """Find a result's call by its id, or else by its tool's name and then the order."""
         by_name = "tool", text_or_none(result.get("name"))
         if not (named := first(result, "tool_call_id", "tool_use_id", "call_id", "id")):
             return self._step.earliest(by_name, "any")
-        use = self._step.earliest(("id", id := str(named))) or self._by_id.latest(id)
-        if not use and id in self._awaited:
-            self.uses.append(use := ImportedCall(self._awaited[id], id))
-        return use or self._step.earliest(by_name, ("id", None))
+        call = self._step.earliest(("id", id := str(named))) or self._by_id.latest(id)
+        if not call and id in self._awaited:
+            self.calls.append(call := ImportedCall(self._awaited[id], id))
+        return call or self._step.earliest(by_name, ("id", None))
 
-    def _answer(self, message: Json, content: Any) -> None:
+    def _add_result(self, message: Json, content: Any) -> None:
         self._answered = True
         error = message.get("error") if isinstance(message.get("error"), str | dict) else None
         value = result_of(content or error or content)
-        if not (use := self._call_of(message)):
+        if not (call := self._call_of(message)):
             self.turns.append(Turn("tool", as_text(value)))
             return
-        use.ended, use.answered = True, value != REDACTED
-        use.result = value if use.answered else None
-        use.failed = any(map(message.get, ("is_error", "error"))) or (
+        call.ended, call.answered = True, value != REDACTED
+        call.result = value if call.answered else None
+        call.failed = any(map(message.get, ("is_error", "error"))) or (
             message.get("status") == "error"
         )
 
@@ -177,8 +182,8 @@ def result_of(content: Any) -> Any:
 
 
 def _parts(content: Any) -> list[Any]:
-    """OpenInference wraps each part in `message_content`."""
-    return [p.get("message_content", p) if isinstance(p, dict) else p for p in listed(content)]
+    """List a message's parts. OpenInference wraps each part in `message_content`."""
+    return [p.get("message_content", p) if isinstance(p, dict) else p for p in as_list(content)]
 
 
 def _is_result(part: Any) -> bool:
@@ -193,7 +198,7 @@ def _text(part: Any) -> str:
     return as_text(part if text is None and "type" not in part else text or "")
 
 
-def _use(call: Any) -> ImportedCall:
+def _read_call(call: Any) -> ImportedCall:
     call = call.get("tool_call", call) if isinstance(call, dict) else {}
     inner = first(call, "function", "custom")
     function = inner if isinstance(inner, dict) else call
@@ -206,21 +211,23 @@ def _use(call: Any) -> ImportedCall:
     )
 
 
-def _measures(message: Json) -> Json:
+def _usage(message: Json) -> Json:
     usage = message["usage"] if isinstance(message.get("usage"), dict) else {}
     given = count_or_none(first(usage, "prompt_tokens", "input_tokens"))
-    cached = (usage.get(f"cache_{how}_input_tokens") for how in ("read", "creation"))
+    if given:
+        for how in ("read", "creation"):
+            given += count_or_none(usage.get(f"cache_{how}_input_tokens")) or 0
     return without_empty(
         model=text_or_none(message.get("model")),
         finish=finish_of(first(message, "finish_reason", "stop_reason")),
-        input_tokens=given and given + sum(count_or_none(number) or 0 for number in cached),
+        input_tokens=given,
         output_tokens=count_or_none(first(usage, "completion_tokens", "output_tokens")),
         cost=cost_or_none(message.get("cost")),
     )
 
 
 def _time(text: Any) -> str | None:
-    """Without a zone it could be any of 26 hours, so it is left out."""
+    """Read a time. One without a zone could be any of 26 hours, so it is left out."""
     try:
         moment = datetime.fromisoformat(text)
         return timestamp(moment) if moment.tzinfo else None
@@ -229,7 +236,7 @@ def _time(text: Any) -> str | None:
 
 
 def simulations(value: Any) -> list[Any] | None:
-    """tau2-bench keeps all its runs in one object."""
+    """Return the runs of a tau2-bench file, which keeps them all in one object."""
     runs = value.get("simulations") if isinstance(value, dict) else None
     return runs if isinstance(runs, list) else None
 
@@ -248,7 +255,7 @@ def is_log(value: Any) -> bool:
 
 
 def read_log(record: Any) -> Transcript:
-    """A conversation. tau-bench's `info` holds the answers, and is not read."""
+    """Read one conversation. tau-bench's `info` holds the answers, and is not read."""
     record = {"messages": record} if isinstance(record, list) else record
     request = record if record.keys() & {"messages", "traj"} else record["request"]
     response = record["response"] if isinstance(record.get("response"), dict) else {}
@@ -258,14 +265,14 @@ def read_log(record: Any) -> Transcript:
     if not isinstance(messages, list):
         raise ValueError("its messages are not a list")
     conversation = Conversation()
-    if told := first(request, "system", "instructions"):
-        conversation.add({"role": "system", "content": told})
+    if instructions := first(request, "system", "instructions"):
+        conversation.add({"role": "system", "content": instructions})
     conversation.add_all([*messages, *_reply_in(response)])
     if response.get("error"):
         conversation.turns.append(Turn("assistant", error=message_of(response)))
     for turn in conversation.turns:
         if turn.role == "assistant":
-            turn.facts = without_empty(model=text_or_none(request.get("model"))) | turn.facts
+            turn.usage = without_empty(model=text_or_none(request.get("model"))) | turn.usage
     tau = "task_id" in record and ("traj" in record or "trial" in record)
     named = first(record, "id") if "id" in record else response.get("id")
     if named is None and tau:
@@ -284,4 +291,4 @@ def _reply_in(response: Json) -> list[Any]:
         return [response]
     if choices := response.get("choices"):
         return [response | choices[0] | choices[0]["message"]]
-    return listed(response.get("output"))
+    return as_list(response.get("output"))

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
@@ -11,32 +12,35 @@ from typing import IO, Any
 from tellwhy.importers import otlp
 from tellwhy.importers.chat_logs import is_log, is_message, simulations
 from tellwhy.importers.json_stream import Record, Records
-from tellwhy.text.files import encoding_of
 
 _BUFFER = 2**16
 
 
-def records_in(file: Path, advance: Callable[[int], None]) -> Iterator[Record]:
-    """`advance` hears of each stretch of bytes that has been read."""
+def records_in(file: Path, on_progress: Callable[[int], None]) -> Iterator[Record]:
+    """Yield a file's records. `on_progress` is given the size of each read."""
     with file.open("rb", buffering=0) as raw:
-        yield from _records(io.BufferedReader(_Counted(raw, advance), _BUFFER))
+        yield from _records(io.BufferedReader(_ProgressReader(raw, on_progress), _BUFFER))
 
 
-class _Counted(io.RawIOBase):
-    def __init__(self, raw: Any, advance: Callable[[int], None]) -> None:
+def is_known(value: Any) -> bool:
+    return otlp.is_otlp(value) or is_log(value) or simulations(value) is not None
+
+
+class _ProgressReader(io.RawIOBase):
+    def __init__(self, raw: Any, on_progress: Callable[[int], None]) -> None:
         self._raw = raw
-        self._advance = advance
+        self._on_progress = on_progress
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._advance(size := int(self._raw.readinto(buffer)))
+        self._on_progress(size := int(self._raw.readinto(buffer)))
         return size
 
 
-class _Unzipped(io.RawIOBase):
-    """A file that was cut off still gives all that it holds. `damage` then says so."""
+class _GzipReader(io.RawIOBase):
+    """Unzips all that a file holds, even if it was cut off. `damage` then says so."""
 
     def __init__(self, data: IO[bytes]) -> None:
         self._file = gzip.GzipFile(fileobj=data)
@@ -54,28 +58,22 @@ class _Unzipped(io.RawIOBase):
 
 
 def _records(data: Any) -> Iterator[Record]:
-    unzipped = _Unzipped(data) if data.peek(2)[:2] == b"\x1f\x8b" else None
+    unzipped = _GzipReader(data) if data.peek(2)[:2] == b"\x1f\x8b" else None
     data = io.BufferedReader(unzipped, _BUFFER) if unzipped else data
     head = data.peek(4096)[:4096]
     if otlp.is_protobuf(head):
         yield from (Record(0, request) for request in otlp.from_protobuf(data))
     else:
-        yield from _conversations(Records(_text(data, head), is_known))
+        encoding = json.detect_encoding(head)
+        # A bad byte in UTF-8 spoils only its own record, which `Records` then names.
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
+        yield from _conversations(Records(io.TextIOWrapper(data, encoding, errors), is_known))
     if unzipped and unzipped.damage:
         raise ValueError("it is cut off or damaged, and was read up to there")
 
 
-def _text(data: IO[bytes], head: bytes) -> io.TextIOWrapper:
-    encoding = encoding_of(head)
-    return io.TextIOWrapper(data, encoding, "surrogateescape" if encoding == "utf-8" else "strict")
-
-
-def is_known(value: Any) -> bool:
-    return otlp.is_otlp(value) or is_log(value) or simulations(value) is not None
-
-
 def _conversations(records: Iterable[Record]) -> Iterator[Record]:
-    """Bare messages, in one array or one a line, are one conversation."""
+    """Join bare messages, in one array or one a line, into one conversation."""
     for array, group in groupby(records, lambda r: r.array if is_message(r.value) else None):
         if array is None:
             yield from group

@@ -13,7 +13,7 @@ from tellwhy.importers import otlp
 from tellwhy.importers.chat_logs import is_log, read_log, simulations
 from tellwhy.importers.file_reader import is_known, records_in
 from tellwhy.importers.json_stream import Record
-from tellwhy.importers.to_events import family, record
+from tellwhy.importers.to_events import runs_of, to_events
 from tellwhy.importers.traces import read_trace
 from tellwhy.importers.transcript import Transcript
 from tellwhy.storage.append import ImportedRun
@@ -29,7 +29,10 @@ MISSHAPEN = (AttributeError, LookupError, TypeError, RecursionError, ArithmeticE
 
 @dataclass
 class Imported:
-    """`runs` has each run's id, external_id, format and whether it is new."""
+    """The outcome of an import.
+
+    `runs` has each run's id, external_id, format and whether it is new.
+    """
 
     runs: list[Json] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -57,15 +60,17 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
 
 
 class Importer:
-    """`advance` hears of each stretch of bytes that has been read."""
+    """Imports files into a store. `on_progress` is given the size of each read."""
 
-    def __init__(self, store: Store, advance: Callable[[int], None] = lambda _: None) -> None:
+    def __init__(self, store: Store, on_progress: Callable[[int], None] = lambda _: None) -> None:
         self._store = store
-        self._advance = advance
+        self._on_progress = on_progress
         self._outcome = Imported()
         self._runs: list[ImportedRun] = []
         self._seen: set[str] = set()
-        self._traced: str | None = None  # the origin of the latest batch of spans, even of none
+        self._span_origin: str | None = (
+            None  # the origin of the latest batch of spans, even of none
+        )
         # A trace's spans may be spread over records and files, so they wait in a scratch database.
         self._spans = sqlite3.connect("")
         self._spans.execute("CREATE TABLE spans (trace, id, origin, span, UNIQUE (trace, id))")
@@ -83,76 +88,74 @@ class Importer:
         problems, read, known = self._outcome.problems, 0, False
         before = len(problems)
         try:
-            for item in records_in(file, self._advance):
+            for item in records_in(file, self._on_progress):
                 read, known = read + 1, known or is_known(item.value)
-                self._take(item, f"{file}, line {item.line}" if item.line else str(file))
+                self._import_record(item, f"{file}, line {item.line}" if item.line else str(file))
                 if len(problems) - before >= _MOST_PROBLEMS:
                     raise ValueError("too many records were broken, so the rest was not read")
         except UnicodeError:
-            self._complain(str(file), f"it is not whole UTF-8 or UTF-16 text of {_FORMATS}")
+            self._report(str(file), f"it is not whole UTF-8 or UTF-16 text of {_FORMATS}")
         except (OSError, ValueError) as error:
-            self._complain(str(file), getattr(error, "strerror", None) or str(error))
+            self._report(str(file), getattr(error, "strerror", None) or str(error))
         if not read and len(problems) == before:
-            self._complain(str(file), "it is empty")
+            self._report(str(file), "it is empty")
         elif not known and len(problems) - before > 5:  # a file of some other kind
             problems[before:] = [f"{problems[before]} Nothing else in that file could be read."]
 
-    def _take(self, item: Record, origin: str) -> None:
+    def _import_record(self, item: Record, origin: str) -> None:
         value = item.value
         if item.problem:
-            self._complain(origin, item.problem)
+            self._report(origin, item.problem)
         elif runs := simulations(value):
             for number, run in enumerate(runs, 1):
-                self._take(Record(item.line, run), f"{origin}, simulation {number}")
+                self._import_record(Record(item.line, run), f"{origin}, simulation {number}")
         elif otlp.is_otlp(value):
-            with self._noting_problems(origin):
-                self._hold(list(otlp.from_json(value)), origin)
+            with self._report_errors(origin):
+                self._store_spans(list(otlp.from_json(value)), origin)
         elif is_log(value):
-            with self._noting_problems(origin):
-                self._keep(read_log(value), origin)
+            with self._report_errors(origin):
+                self._add_runs(read_log(value), origin)
         else:
-            self._complain(origin, f"it is none of {_FORMATS}")
+            self._report(origin, f"it is none of {_FORMATS}")
 
-    def _hold(self, spans: list[otlp.Span], origin: str) -> None:
-        self._traced = origin
+    def _store_spans(self, spans: list[otlp.Span], origin: str) -> None:
+        self._span_origin = origin
         rows = ((ascii(s.trace), ascii(s.id or s), dumps(origin), dumps(s)) for s in spans)
         self._spans.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?)", rows)
 
     def _join_traces(self) -> None:
         rows = self._spans.execute("SELECT trace, origin, span FROM spans ORDER BY trace, id")
-        origin, before = self._traced, len(self._outcome.runs) + len(self._outcome.problems)
+        origin, before = self._span_origin, len(self._outcome.runs) + len(self._outcome.problems)
         for _, group in groupby(rows, lambda row: row[0]):
-            held = list(group)
-            origin, spans = json.loads(held[0][1]), [otlp.Span(*json.loads(r[2])) for r in held]
-            with self._noting_problems(f"{origin}, trace {spans[0].trace}"):
-                self._keep(read_trace(spans), origin)
+            stored = list(group)
+            origin, spans = json.loads(stored[0][1]), [otlp.Span(*json.loads(r[2])) for r in stored]
+            with self._report_errors(f"{origin}, trace {spans[0].trace}"):
+                self._add_runs(read_trace(spans), origin)
         if origin and len(self._outcome.runs) + len(self._outcome.problems) == before:
-            self._complain(
-                origin, "no span is of a model or a tool, in GenAI or OpenInference terms"
-            )
+            self._report(origin, "no span is of a model or a tool, in GenAI or OpenInference terms")
 
-    def _keep(self, transcript: Transcript | None, origin: str) -> None:
-        for one, id, parent in family(transcript):
+    def _add_runs(self, transcript: Transcript | None, origin: str) -> None:
+        for one, id, parent in runs_of(transcript):
             if id in self._seen:
                 continue
             if new := not self._store.has(id):
-                self._runs.append(record(one, id, parent, origin))
+                self._runs.append(to_events(one, id, parent, origin))
             self._seen.add(id)
-            told = {"id": id, "external_id": one.external_id, "format": one.format, "new": new}
-            self._outcome.runs.append(told)
+            entry = {"id": id, "external_id": one.external_id, "format": one.format, "new": new}
+            self._outcome.runs.append(entry)
             if sum(len(run.rows) for run in self._runs) > _BATCH:
                 self._flush()
 
     @contextmanager
-    def _noting_problems(self, origin: str) -> Iterator[None]:
+    def _report_errors(self, origin: str) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
-            self._complain(origin, str(error))
+            self._report(origin, str(error))
         except MISSHAPEN as error:
-            self._complain(origin, f"a field does not have its format's shape ({error!r:.100})")
+            self._report(origin, f"a field does not have its format's shape ({error!r:.100})")
 
-    def _complain(self, origin: str, problem: str) -> None:
+    def _report(self, origin: str, problem: str) -> None:
         self._outcome.problems.append(f"{origin}: {problem.rstrip('.')}.")
 
     def _flush(self) -> None:

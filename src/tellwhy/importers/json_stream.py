@@ -28,7 +28,7 @@ class Record:
 
 
 class Records:
-    """After a broken record, reading goes on at the next value that is `wanted`."""
+    """Iterates over a stream's records. After a broken one, it finds the next `wanted` one."""
 
     def __init__(self, stream: TextIO, wanted: Callable[[Any], bool]) -> None:
         self._stream = stream
@@ -39,10 +39,11 @@ class Records:
 
     def __iter__(self) -> Iterator[Record]:
         lost: tuple[str, bool] | None = None  # how records begin, and whether to look mid-line
-        while sign := self._next_sign():
-            if sign in "[]," and not lost and (sign == "[") != self._inside:
-                self._arrays += sign == "["
-                self._inside = sign != "]"
+        while char := self._peek():
+            if char in "[]," and not lost and (char == "[") != self._inside:
+                if char == "[":
+                    self._arrays += 1
+                self._inside = char != "]"
                 self._advance(self._at + 1)
                 continue
             line, key = self._line, _FIRST_KEY.match(self._text, self._at)
@@ -59,7 +60,7 @@ class Records:
                 self._find_next(*lost, skip=0)
                 continue
             lost = None
-            yield Record(line, value, array=self._arrays * self._inside)
+            yield Record(line, value, array=self._arrays if self._inside else 0)
 
     def _decode(self) -> Any:
         while True:
@@ -71,7 +72,7 @@ class Records:
             except json.JSONDecodeError as error:
                 unfinished = error.pos > len(self._text) - 16 or "Unterminated" in error.msg
                 if not unfinished or self._ended:
-                    raise ValueError(self._fault(error)) from None
+                    raise ValueError(self._describe(error)) from None
             held = len(self._text) - self._at
             if held > MOST_MEGABYTES * 2**20:
                 raise ValueError(f"it is over {MOST_MEGABYTES} MB. Split it into smaller records")
@@ -82,7 +83,7 @@ class Records:
         self._advance(end)
         return value
 
-    def _fault(self, error: json.JSONDecodeError) -> str:
+    def _describe(self, error: json.JSONDecodeError) -> str:
         opens = self._text[self._at] in "{["
         at_a_line_end = "\n" in self._text[max(error.pos - 1, self._at) : error.pos + 1]
         cut = opens and (at_a_line_end or error.pos == len(self._text) or "Unterm" in error.msg)
@@ -99,7 +100,7 @@ class Records:
             self._read(_CHUNK)
         self._advance(match.end() if match else len(self._text))
 
-    def _next_sign(self) -> str:
+    def _peek(self) -> str:
         while True:
             blank = _BLANK.match(self._text, self._at)
             self._advance(blank.end() if blank else self._at)

@@ -29,8 +29,9 @@ def is_otlp(value: Any) -> bool:
 
 
 def is_protobuf(head: bytes) -> bool:
-    """The collector's file exporter puts four bytes of length before each request."""
-    return _RESOURCE_SPANS in (head[:1], head[4:5] * (head[:1] < b"\t")) and b"\x12" in head
+    """Detect protobuf, even after the four bytes of length that a collector's files have."""
+    tag = head[4:5] if head[:1] < b"\t" else head[:1]
+    return tag == _RESOURCE_SPANS and b"\x12" in head
 
 
 def from_json(request: Json) -> Iterator[Span]:
@@ -57,7 +58,7 @@ def from_json(request: Json) -> Iterator[Span]:
 
 
 def from_protobuf(stream: IO[bytes]) -> Iterator[Json]:
-    """One request for each resource, so that no file is held whole."""
+    """Yield one request for each resource, so that no file is held whole."""
     try:
         from google.protobuf.json_format import MessageToDict
         from google.protobuf.message import DecodeError
@@ -89,7 +90,7 @@ def _varint(stream: IO[bytes]) -> int:
 
 
 def _hex(identifier: Any) -> str:
-    """The standard says hex. Protobuf's own JSON writer gives base64."""
+    """Return an id in hex, as the standard has it. Protobuf's own JSON writer gives base64."""
     text = str(identifier or "")
     if text.endswith("="):
         text = base64.b64decode(text).hex()

@@ -14,7 +14,7 @@ from tellwhy.events.state import RunState
 from tellwhy.importers.importer import MISSHAPEN
 from tellwhy.importers.json_stream import DEEPEST
 from tellwhy.importers.otlp import Span
-from tellwhy.importers.to_events import family, record
+from tellwhy.importers.to_events import runs_of, to_events
 from tellwhy.importers.traces import read_trace
 from tellwhy.masking.masker import Masker
 from tellwhy.storage import rollups
@@ -28,7 +28,7 @@ ROOT_OVERDUE = timedelta(seconds=30)
 CLOSED_AFTER = timedelta(hours=1)
 
 _ROWS_OF_A_RUN = {"events": "run_id", "summaries": "id", "trace_runs": "run_id"}
-_HELD = "SELECT id, span, taken FROM spans WHERE trace = ? ORDER BY id"
+_STORED = "SELECT id, span, taken FROM spans WHERE trace = ? ORDER BY id"
 _TAKEN = "SELECT count(*) FROM spans WHERE trace = ? AND taken = 1"
 
 
@@ -37,7 +37,7 @@ class SpanReceiver:
         self._store = store
 
     def receive(self, spans: list[Span]) -> list[str]:
-        """What is wrong with each unreadable trace. A span that is sent twice counts once."""
+        """Store spans, each once, and return what is wrong with each unreadable trace."""
         check_depth([[one.attributes, one.events] for one in spans], DEEPEST)
         masker, now = Masker({}), timestamp()
         rows = [(one.trace, one.id, now, dumps(masker.mask(one))) for one in spans]
@@ -47,42 +47,39 @@ class SpanReceiver:
         rooted = {one.trace for one in spans if not one.parent}
         traces = dict.fromkeys(one.trace for one in spans)
         due = (one for one in traces if one in rooted or self._store.select(_TAKEN, one)[0][0])
-        return [*filter(None, map(self._take, due))]
+        return [*filter(None, map(self._import_trace, due))]
 
     def sweep(self) -> None:
         now = datetime.now(UTC)
         query = "SELECT trace, min(taken), max(received_at) FROM spans GROUP BY trace"
         for trace, taken, latest in self._store.select(query):
-            if (
-                not taken
-                and latest <= timestamp(now - ROOT_OVERDUE)
-                and (problem := self._take(trace))
-            ):
+            overdue = not taken and latest <= timestamp(now - ROOT_OVERDUE)
+            if overdue and (problem := self._import_trace(trace)):
                 logging.getLogger("tellwhy").warning("%s", problem)
             if latest <= timestamp(now - CLOSED_AFTER):
                 self._close(trace)
 
     def discard(self, run_ids: Iterable[str]) -> None:
-        """The spans that these runs were made of."""
+        """Delete the spans that these runs were made of."""
         traces = {
             row[0]: row[1] for row in self._store.select("SELECT run_id, trace FROM trace_runs")
         }
         for trace in {traces[id] for id in run_ids if id in traces}:
             self._close(trace)
 
-    def _take(self, trace: str) -> str | None:
-        """The work is done outside the lock, and so again if another request got there first."""
+    def _import_trace(self, trace: str) -> str | None:
+        """Import a trace, or say what is wrong. It starts again if another request came first."""
         while True:
-            held = self._store.select(_HELD, trace)
-            if not (new := [(trace, id) for id, _, taken in held if not taken]):
+            stored = self._store.select(_STORED, trace)
+            if not (new := [(trace, id) for id, _, taken in stored if not taken]):
                 return None
-            runs, problem = _runs_in(trace, [span for _, span, _ in held])
+            runs, problem = _runs_in(trace, [span for _, span, _ in stored])
             # Even one of the same id, since a span may add only how a call went.
             before = self._store.select("SELECT run_id FROM trace_runs WHERE trace = ?", trace)
-            outdated = [self._undoing(id) for (id,) in before if runs]
+            outdated = [self._reversal(id) for (id,) in before if runs]
             with self._store.writing() as connection:
                 connection.lock(f"trace {trace}")
-                if connection.select(_TAKEN, (trace,))[0][0] != len(held) - len(new):
+                if connection.select(_TAKEN, (trace,))[0][0] != len(stored) - len(new):
                     continue
                 for id, counted in filter(None, outdated):
                     for table, key in _ROWS_OF_A_RUN.items():
@@ -94,8 +91,8 @@ class SpanReceiver:
                 connection.executemany("UPDATE spans SET taken = 1 WHERE trace = ? AND id = ?", new)
             return problem
 
-    def _undoing(self, id: str) -> tuple[str, list[rollups.Tally]] | None:
-        """A run on which somebody has since remarked stays, beside the fuller one."""
+    def _reversal(self, id: str) -> tuple[str, list[rollups.Tally]] | None:
+        """Return what takes a run out of the totals. An annotated run stays, so it has none."""
         events = decode_rows(self._store.verified_rows(id))
         if not events or events[-1].is_annotation:  # another request may have replaced it
             return None
@@ -109,9 +106,9 @@ class SpanReceiver:
 
 
 def _runs_in(trace: str, spans: list[str]) -> tuple[dict[str, ImportedRun], str | None]:
-    """By their ids, or else what is wrong."""
+    """Return a trace's runs by their ids, or else what is wrong."""
     try:
-        runs = family(read_trace([Span(*json.loads(span)) for span in spans]))
-        return {id: record(one, id, parent, "/v1/traces") for one, id, parent in runs}, None
+        runs = runs_of(read_trace([Span(*json.loads(span)) for span in spans]))
+        return {id: to_events(one, id, parent, "/v1/traces") for one, id, parent in runs}, None
     except (ValueError, *MISSHAPEN) as error:
         return {}, f"The trace {trace} cannot be read: {error!r:.200}"

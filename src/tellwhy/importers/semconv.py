@@ -30,6 +30,13 @@ _KINDS = (
     "traceloop.span.kind",
     "llm.request.type",
 )
+_ARGUMENTS = (
+    "gen_ai.tool.call.arguments",
+    "tool_arguments",
+    "input.value",
+    "traceloop.entity.input",
+)
+_RESULTS = ("gen_ai.tool.call.result", "tool_response", "output.value", "traceloop.entity.output")
 
 
 def role_of(span: Span) -> Role | None:
@@ -42,7 +49,7 @@ def role_of(span: Span) -> Role | None:
 
 def inputs(span: Span) -> list[Any]:
     fields = span.attributes
-    told = structured(fields.get("gen_ai.system_instructions"))
+    system_prompt = structured(fields.get("gen_ai.system_instructions"))
     messages = _messages(
         fields, "gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "user"
     )
@@ -52,7 +59,8 @@ def inputs(span: Span) -> list[Any]:
         for role in ("system", "user", "assistant", "tool")
         if event["name"] == f"gen_ai.{role}.message"
     ]
-    return [{"role": "system", "content": told}] * bool(told) + (messages or events)
+    opening = [{"role": "system", "content": system_prompt}] if system_prompt else []
+    return opening + (messages or events)
 
 
 def outputs(span: Span) -> list[Any]:
@@ -64,7 +72,7 @@ def outputs(span: Span) -> list[Any]:
     return _messages(span.attributes, *names, "assistant") or events
 
 
-def measures(span: Span) -> Json:
+def usage(span: Span) -> Json:
     fields = span.attributes
     reasons = first(fields, "gen_ai.response.finish_reasons", "llm.finish_reason")
     cost = first(fields, "operation.cost", "llm.cost.total", "gen_ai.usage.cost")
@@ -108,30 +116,20 @@ def call_id(span: Span) -> str | None:
 
 
 def tool_arguments(span: Span) -> Any:
-    names = (
-        "gen_ai.tool.call.arguments",
-        "tool_arguments",
-        "input.value",
-        "traceloop.entity.input",
-    )
-    return structured(_unless_redacted(first(span.attributes, *names)))
+    return _content(span, *_ARGUMENTS)
 
 
 def tool_result(span: Span) -> Any:
-    return result_of(_tool_message(span).get("content", _output(span)))
+    return result_of(_tool_message(span).get("content", _content(span, *_RESULTS)))
 
 
 def error_of(span: Span) -> str | None:
-    """None if the span did not fail, and empty if it does not say how."""
+    """Return a span's error: None if it did not fail, and empty if it does not say how."""
     if span.error is None and "error.type" not in span.attributes:
         return "" if _tool_message(span).get("status") == "error" else None
     raised = next((event for event in span.events if event["name"] == "exception"), {})
     said = raised.get("exception.message") or span.error or span.attributes.get("error.type")
     return str(said or "").partition("Traceback (most recent call last)")[0].strip()
-
-
-def began(span: Span) -> str | None:
-    return time_of(span.start)
 
 
 def time_of(nanoseconds: int) -> str | None:
@@ -143,20 +141,16 @@ def milliseconds(span: Span) -> float | None:
     return round((span.end - span.start) / 1e6, 2) if 0 < span.start <= span.end else None
 
 
-def _output(span: Span) -> Any:
-    names = ("gen_ai.tool.call.result", "tool_response", "output.value", "traceloop.entity.output")
-    return structured(_unless_redacted(first(span.attributes, *names)))
-
-
 def _tool_message(span: Span) -> Json:
-    """LangChain wraps a tool's result in its message."""
-    output = _output(span) if role_of(span) == "tool" else None
+    """Return the message in which LangChain wraps a tool's result, if there is one."""
+    output = _content(span, *_RESULTS) if role_of(span) == "tool" else None
     inner = first(output, "data", "kwargs") or output if isinstance(output, dict) else None
     return inner if isinstance(inner, dict) and "tool_call_id" in inner else {}
 
 
-def _unless_redacted(value: Any) -> Any:
-    return None if value == REDACTED else value
+def _content(span: Span, *names: str) -> Any:
+    value = first(span.attributes, *names)
+    return None if value == REDACTED else structured(value)
 
 
 def _messages(fields: Json, whole: str, flattened: str, old: str, role: str) -> list[Any]:
@@ -174,7 +168,7 @@ def _from_event(event: Json, role: str) -> Json:
 
 
 def _unflatten(fields: Json, prefix: str) -> list[Json]:
-    """`prefix.0.a.b` becomes a list of nested objects."""
+    """Turn keys such as `prefix.0.a.b` into a list of nested objects."""
     tree: Json = {}
     for key, value in fields.items():
         if key.startswith(f"{prefix}."):

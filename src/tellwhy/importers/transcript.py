@@ -9,11 +9,11 @@ from typing import Any, Literal
 from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_text import Json
 
+REDACTED = "__REDACTED__"
+
 
 @dataclass(slots=True)
 class ImportedCall:
-    """A call of a tool."""
-
     tool: str
     id: str | None = None
     arguments: Any = None
@@ -29,11 +29,11 @@ class ImportedCall:
 class Turn:
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
-    uses: list[ImportedCall] = field(default_factory=list)
+    calls: list[ImportedCall] = field(default_factory=list)
     withheld: bool = False  # something of it is not in the record, or is not text
     error: str | None = None  # the request to the model failed
     time: str | None = None
-    facts: Json = field(default_factory=dict)  # the model, its tokens and the like
+    usage: Json = field(default_factory=dict)  # the model, its tokens and the like
 
 
 @dataclass(slots=True)
@@ -50,40 +50,37 @@ class Transcript:
     children: list["Transcript"] = field(default_factory=list)  # agents that were used as tools
 
 
-class Waiting:
-    """Calls, each filed under several keys, until it is `done`."""
+class OpenCalls:
+    """An index of calls, each under several keys, that skips those that are `done`."""
 
     def __init__(self, done: Callable[[ImportedCall], bool]) -> None:
         self._done = done
-        self._filed: dict[Hashable, list[ImportedCall]] = defaultdict(list)
-        self._passed: dict[Hashable, int] = defaultdict(int)
+        self._by_key: dict[Hashable, list[ImportedCall]] = defaultdict(list)
+        self._skipped: dict[Hashable, int] = defaultdict(int)
 
-    def add(self, use: ImportedCall, keys: Iterable[Hashable]) -> None:
+    def add(self, call: ImportedCall, keys: Iterable[Hashable]) -> None:
         for key in keys:
-            self._filed[key].append(use)
+            self._by_key[key].append(call)
 
     def earliest(self, *keys: Hashable) -> ImportedCall | None:
-        """Under the first of `keys` that has any."""
-        for key in filter(self._filed.__contains__, keys):
-            uses = self._filed[key]
-            while self._passed[key] < len(uses):
-                if not self._done(use := uses[self._passed[key]]):
-                    return use
-                self._passed[key] += 1
+        """Return the earliest open call under the first of `keys` that has one."""
+        for key in filter(self._by_key.__contains__, keys):
+            calls = self._by_key[key]
+            while self._skipped[key] < len(calls):
+                if not self._done(call := calls[self._skipped[key]]):
+                    return call
+                self._skipped[key] += 1
         return None
 
     def latest(self, key: Hashable) -> ImportedCall | None:
-        uses = self._filed.get(key, [])
-        while uses and self._done(uses[-1]):
-            uses.pop()
-        return uses[-1] if uses else None
-
-
-REDACTED = "__REDACTED__"
+        calls = self._by_key.get(key, [])
+        while calls and self._done(calls[-1]):
+            calls.pop()
+        return calls[-1] if calls else None
 
 
 def structured(value: Any) -> Any:
-    """A text that is a JSON object or list, as that. Any other value stays as it is."""
+    """Parse a text that is a JSON object or list. Any other value stays as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
             found, repairs = read_json(value)
@@ -114,5 +111,7 @@ def finish_of(reason: Any) -> str | None:
     return "length" if str(reason).lower() in cut else None
 
 
-def listed(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

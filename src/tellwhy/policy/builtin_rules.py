@@ -11,32 +11,6 @@ from tellwhy.text.json_text import flatten
 
 _LONGEST = 32_767  # characters, the most that any system takes
 
-
-def inside(path: str, folder: str) -> bool:
-    """A tool may follow links before it removes `..`, or after. Both must give one answer."""
-    root = _resolved(os.path.expanduser(folder))
-    answers = {_within(place, root) for place in places(path)}
-    if len(answers) > 1:
-        raise ConditionError("the path is inside or outside depending on how a link is read")
-    return answers.pop()
-
-
-def places(path: str) -> set[str]:
-    if len(path) > _LONGEST or "\0" in path:
-        raise ConditionError("that is not a path")
-    expanded = os.path.expanduser(path)
-    readings = {expanded, os.path.abspath(expanded)} if ".." in path else {expanded}
-    return set(map(_resolved, readings))
-
-
-def _within(place: str, root: str) -> bool:
-    return place == root or place.startswith(root.rstrip(os.sep) + os.sep)
-
-
-def _resolved(path: str) -> str:
-    return os.path.normcase(os.path.realpath(path))
-
-
 READY_RULES = {
     "protected-paths": (
         "protected_path(args)",
@@ -76,8 +50,25 @@ _DESTRUCTIVE = {
 }
 
 
+def inside(path: str, folder: str) -> bool:
+    """Tell whether a path is in a folder, with links followed both before and after `..`."""
+    root = _resolved(os.path.expanduser(folder))
+    answers = {_within(place, root) for place in _real_paths(path)}
+    if len(answers) > 1:
+        raise ConditionError("the path is inside or outside depending on how a link is read")
+    return answers.pop()
+
+
+def _real_paths(path: str) -> set[str]:
+    if len(path) > _LONGEST or "\0" in path:
+        raise ConditionError("that is not a path")
+    expanded = os.path.expanduser(path)
+    readings = {expanded, os.path.abspath(expanded)} if ".." in path else {expanded}
+    return set(map(_resolved, readings))
+
+
 def protected_path(value: Any) -> bool:
-    """Whether any text in `value` is a protected path, or has one among its words."""
+    """Tell whether any text in `value` is a protected path, or has one among its words."""
     for text in _texts(value):
         words = _WORD.findall(text.translate(_QUOTING))
         if any(map(_is_protected, {text, *words})):
@@ -86,9 +77,17 @@ def protected_path(value: Any) -> bool:
 
 
 def destructive_command(value: Any) -> bool:
-    """Whether any text in `value`, or all of them as one command's words, destroys data."""
+    """Tell whether any text in `value`, or all of them as one command, destroys data."""
     texts = list(_texts(value))
     return any(map(_destroys, {*texts, " ".join(texts)}))
+
+
+def _within(place: str, root: str) -> bool:
+    return place == root or place.startswith(root.rstrip(os.sep) + os.sep)
+
+
+def _resolved(path: str) -> str:
+    return os.path.normcase(os.path.realpath(path))
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -98,22 +97,22 @@ def _texts(value: Any) -> Iterator[str]:
 def _is_protected(word: str) -> bool:
     if len(word) > _LONGEST_PATH or not word or "\0" in word:
         return False
-    path = re.sub(r"^file:/*/|^@(?=[/~])", lambda m: "/" * (m[0] != "@"), word).replace("\\", "/")
+    path = re.sub(r"^file:/*(?=/)|^@(?=[/~])", "", word).replace("\\", "/")
     found = {os.path.normpath(path)}
     if "/" in path or os.path.lexists(path):
-        found |= places(path)
+        found |= _real_paths(path)
     for place in found:
         parts = place.lower().split("/")
         top = [part for part in parts if part not in ("", "..", "private")][:2]
-        if top[:1] == ["etc"] and top[1:] and _may_name(top[1].rstrip("-"), _SYSTEM_FILES):
+        if top[:1] == ["etc"] and top[1:] and _may_match(top[1].rstrip("-"), _SYSTEM_FILES):
             return True
-        if any(part.startswith(".") and _may_name(part, _KEY_STORES) for part in parts):
+        if any(part.startswith(".") and _may_match(part, _KEY_STORES) for part in parts):
             return True
     return False
 
 
-def _may_name(pattern: str, names: tuple[str, ...]) -> bool:
-    """A shell reads pass* as passwd. A pattern with no letter in it aims at nothing."""
+def _may_match(pattern: str, names: tuple[str, ...]) -> bool:
+    """Tell whether a shell's glob fits a name. One with no letter in it aims at nothing."""
     if "*" not in pattern and "?" not in pattern:
         return pattern in names
     return any(map(str.isalpha, pattern)) and any(fnmatchcase(name, pattern) for name in names)

@@ -17,8 +17,9 @@ _MAY_HAVE_HAPPENED = ("ok", "running", "unknown")
 
 
 class CallHistory:
-    """`returned` says whether a tool's results, as shown to the model, held a value.
+    """Answers a condition's questions about earlier calls.
 
+    `returned` says whether a tool's results, as shown to the model, held a value.
     `unmasked` gives a recorded value as it really was.
     """
 
@@ -31,20 +32,18 @@ class CallHistory:
         self._current: list[Json] = []
         self._unread: list[Call] = []  # most policies never ask
         self._running: list[Call] = []
-        self._read: dict[
-            int, tuple[Call, BaseEvent | None, BaseEvent | None, Json]
-        ] = {}  # of those
+        self._running_entries: dict[int, tuple[Call, BaseEvent | None, BaseEvent | None, Json]] = {}
         # Each question is answered for the past when it is first asked, and then kept up to date.
         self._totals: dict[tuple[str, str | None], Decimal] = {}
         self._succeeded: dict[tuple[str, tuple[str, ...]], set[Hashable]] = {}
 
     def add(self, calls: list[Call]) -> None:
-        """The calls of a step that is over."""
+        """Add the calls of a step that is over."""
         self._unread += calls
-        self._running, self._read = [], {}
+        self._running, self._running_entries = [], {}
 
     def meanwhile(self, calls: list[Call]) -> None:
-        """Those of the present step that come before the one to be judged. They may still run."""
+        """Set the present step's calls before the one to be judged. They may still run."""
         self._running = calls
 
     @property
@@ -61,25 +60,30 @@ class CallHistory:
         return wanted in self._succeeded[tool, names] or wanted in _keys(self._current, tool, names)
 
     def total(self, tool: str, path: str | None) -> float:
-        """The sum of an argument, or with no `path` the number of calls."""
+        """Return the sum of an argument, or with no `path` the number of calls."""
         self._catch_up()
         if (tool, path) not in self._totals:
             self._totals[tool, path] = _total(self._finished, tool, path)
         return float(self._totals[tool, path] + _total(self._current, tool, path))
 
     def came_from(self, value: Any, tool: str) -> bool:
-        """Of a list, every item."""
+        """Tell whether a value, or every item of a list, came from a tool's results."""
         return all(self._returned(leaf, tool) for _, leaf in flatten(value))
 
-    def _present(self, call: Call) -> Json:
-        """Every later call of its step asks for it, and it changes only with its events."""
-        read = self._read.get(id(call))
+    def _running_entry(self, call: Call) -> Json:
+        """Return a call's entry, made anew only after an event: each later call asks for it."""
+        read = self._running_entries.get(id(call))
         if not (read and read[1] is call.intent and read[2] is call.result):
-            read = self._read[id(call)] = call, call.intent, call.result, self._entry(call)
+            read = self._running_entries[id(call)] = (
+                call,
+                call.intent,
+                call.result,
+                self._entry(call),
+            )
         return read[3]
 
     def _catch_up(self) -> None:
-        self._current = [*map(self._present, self._running)]
+        self._current = [*map(self._running_entry, self._running)]
         if not self._unread:
             return
         entries, self._unread = [*map(self._entry, self._unread)], []
@@ -101,12 +105,12 @@ def unmasked_in_team(run: RunState, value: Any) -> Any:
 
 
 def _entry(unmasked: Callable[[Any], Any], call: Call) -> Json:
-    unsure = call.result is not None and "unsure" in call.result.facts
+    unsure = call.result is not None and call.result.unsure
     return {
         "tool": call.tool,
         "args": unmasked(call.received),
         "status": call.status,
-        "result": unmasked(call.result.body.get("value")) if call.result else None,
+        "result": unmasked(call.result.value) if call.result else None,
         "step": call.step,
         # A fallback spends the budget of the tool that it stands in for.
         _COUNTS_AS: {call.tool, call.decided.get("instead_of")}
@@ -126,7 +130,7 @@ def _total(calls: list[Json], tool: str, path: str | None) -> Decimal:
 
 
 def _amount(value: Any, path: str) -> Decimal:
-    """Over a list on the way, as in `items.price`, the sum of its items."""
+    """Return the number at `path`. A list on the way, as in `items.price`, is summed."""
     if isinstance(value, list):
         return sum((_amount(item, path) for item in value), Decimal())
     name, _, rest = path.partition(".")

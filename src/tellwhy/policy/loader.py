@@ -8,7 +8,7 @@ from tellwhy.cel.parser import ConditionError, Node, parse
 from tellwhy.cel.type_checker import Checker
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.policy.builtin_rules import READY_RULES
-from tellwhy.policy.policy import VERDICTS, Policy, Rule, names
+from tellwhy.policy.policy import VERDICTS, Policy, Rule, matches_tool
 from tellwhy.policy.variables import ConditionTypes, readers
 from tellwhy.text.display import clip, suggest
 from tellwhy.text.files import read_text
@@ -20,53 +20,54 @@ _RULE_KEYS = ("name", "tool", "when", "then", "reason", "mode", "use")
 
 
 class PolicyFile:
-    """Without `tools`, the names of tools and arguments cannot be checked."""
+    """A policy's file. Without `tools`, the names of tools and arguments cannot be checked."""
 
     def __init__(self, path: Path, tools: Sequence[ToolSpec] | None, agent: Json | None) -> None:
         self._path = path
-        self._vocabulary = ConditionTypes(tools, agent)
+        self._types = ConditionTypes(tools, agent)
         self._latest: tuple[str, Policy] | None = None
 
     def current(self) -> Policy:
-        """The same object for as long as the file says the same."""
+        """Return the policy, which is the same object for as long as the file says the same."""
         source = read_text(self._path, "policy", most_megabytes=1)
         if not self._latest or self._latest[0] != source:
             document = read_yaml(self._path, source, "policy")
-            self._latest = source, _policy(document, self._vocabulary)
+            self._latest = source, _policy(document, self._types)
         return self._latest[1]
 
 
-def _policy(document: YamlNode, vocabulary: ConditionTypes) -> Policy:
+def _policy(document: YamlNode, types: ConditionTypes) -> Policy:
     fields = document.fields(("default", "rules", "mode"))
     if "default" not in fields:
         raise document.error("default is missing. Add `default: allow`, or ask, or block.")
-    default, reader = fields["default"].choice(VERDICTS), _Reader(vocabulary)
-    for entry in fields["rules"].items("a rule") if "rules" in fields else ():
-        reader.read(entry)
+    default, reader = fields["default"].choice(VERDICTS), _RuleReader(types)
+    if "rules" in fields:
+        for entry in fields["rules"].items("a rule"):
+            reader.read(entry)
     return Policy(default, list(reader.rules.values()), _enforced(fields), reader.warnings)
 
 
-class _Reader:
-    def __init__(self, vocabulary: ConditionTypes) -> None:
-        self._vocabulary = vocabulary
+class _RuleReader:
+    def __init__(self, types: ConditionTypes) -> None:
+        self._types = types
         self.rules: dict[str, Rule] = {}
         self.warnings: list[str] = []
 
     def read(self, entry: YamlNode) -> None:
         fields = entry.fields(_RULE_KEYS)
-        said = _ready(fields) | {
+        given = _ready_rule(fields) | {
             key: fields[key].text() for key in ("name", "when", "reason") if key in fields
         }
-        then = fields["then"].choice(VERDICTS) if "then" in fields else said.get("then")
+        then = fields["then"].choice(VERDICTS) if "then" in fields else given.get("then")
         if then is None:
             raise entry.error("the rule has no verdict. Add `then: allow`, or ask, or block.")
         number = len(self.rules) + 1
-        name = said.get("name", f"rule-{number}")
+        name = given.get("name", f"rule-{number}")
         if name in self.rules:
             raise fields.get("name", entry).error(f"two rules are named {name}. Rename one.")
         patterns = self._patterns(fields["tool"]) if "tool" in fields else ["*"]
         place = fields.get("when", entry)
-        tree = self._checked(said.get("when", "true"), patterns, place)
+        tree = self._parse_condition(given.get("when", "true"), patterns, place)
         if then == "allow" and "confidence" in readers([tree]):
             raise place.error(
                 "an allow rule cannot read confidence, or a model could grant itself permission. "
@@ -74,18 +75,18 @@ class _Reader:
             )
         self.rules[name] = Rule(
             name=name,
-            title=f"The rule {name}" if "name" in said else f"Rule {number} of the policy",
+            title=f"The rule {name}" if "name" in given else f"Rule {number} of the policy",
             tools=patterns,
-            when=said.get("when"),
+            when=given.get("when"),
             then=then,
-            reason=said.get("reason"),
+            reason=given.get("reason"),
             enforced=_enforced(fields),
-            test=condition(tree, self._vocabulary.functions),
+            test=condition(tree, self._types.functions),
             tree=tree,
         )
 
     def _patterns(self, entry: YamlNode) -> list[str]:
-        items, known = entry.items("tool"), self._vocabulary.tools
+        items, known = entry.items("tool"), self._types.tools
         if not items:
             raise entry.error("tool is empty. Name a tool, or remove the key to cover them all.")
         for item in items:
@@ -97,14 +98,14 @@ class _Reader:
         return [item.text() for item in items]
 
     def _covered(self, patterns: list[str]) -> list[str]:
-        known = self._vocabulary.tools or ()
-        return [tool for tool in known if any(names(pattern, tool) for pattern in patterns)]
+        known = self._types.tools or ()
+        return [tool for tool in known if any(matches_tool(pattern, tool) for pattern in patterns)]
 
-    def _checked(self, text: str, patterns: list[str], place: YamlNode) -> Node:
+    def _parse_condition(self, text: str, patterns: list[str], place: YamlNode) -> Node:
         tools = self._covered(patterns)
         try:
             tree = parse(text)
-            variables, functions = self._vocabulary.types(tools), self._vocabulary.functions
+            variables, functions = self._types.types(tools), self._types.functions
             Checker(variables, functions, "args").condition(tree)
         except (ConditionError, RecursionError) as error:
             raise place.error(str(error)) from None
@@ -117,7 +118,7 @@ class _Reader:
             return
         read = (n.value for n in nodes if n.kind == "field" and n.parts[0].text == "args")
         for argument in dict.fromkeys(read):
-            if lacking := [tool for tool in tools if not self._vocabulary.takes(tool, argument)]:
+            if lacking := [tool for tool in tools if not self._types.takes(tool, argument)]:
                 problem = (
                     f"{', '.join(lacking)} takes no {argument}, so the condition will fail and "
                     f"block the call. Narrow `tool`, or begin with has(args.{argument}) &&."
@@ -125,7 +126,7 @@ class _Reader:
                 self.warnings.append(str(place.error(problem)))
 
 
-def _ready(fields: dict[str, YamlNode]) -> dict[str, str]:
+def _ready_rule(fields: dict[str, YamlNode]) -> dict[str, str]:
     if "use" not in fields:
         return {}
     if "when" in fields:

@@ -13,10 +13,21 @@ from tellwhy.text.json_text import Json, fingerprint, flatten
 
 VERDICTS = ("allow", "ask", "block")  # each beats those before it
 
+_REASONS = {
+    "allow": "",
+    "ask": "{} requires a person's approval.",
+    "block": "{} forbids it.",
+}
+_BY_DEFAULT = {
+    "allow": None,
+    "ask": "No rule covers this call, and the policy's default is to ask.",
+    "block": "No rule allows this call, and the policy's default is to block.",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
-    """`would_be` is what the rules in log-only mode would have said, if that differs."""
+    """A verdict. `would_be` is what the rules in log-only mode would say, if that differs."""
 
     verdict: str
     rule: str | None = None
@@ -41,13 +52,13 @@ class Rule:
     tree: Node
 
     @cached_property
-    def ruling(self) -> Judgement:
+    def judgement(self) -> Judgement:
         return Judgement(
             self.then, self.name, self.reason or _REASONS[self.then].format(self.title)
         )
 
     def covers(self, tool: str) -> bool:
-        return any(names(pattern, tool) for pattern in self.tools)
+        return any(matches_tool(pattern, tool) for pattern in self.tools)
 
 
 @dataclass(frozen=True)
@@ -60,12 +71,12 @@ class Policy:
 
     @cached_property
     def manifest(self) -> Json:
-        """What it says, whatever its file's comments, layout or encoding."""
+        """Return what it says, whatever its file's comments, layout or encoding."""
         rules = [
             without_empty(
                 name=r.name, tool=list(r.tools), when=r.when, then=r.then, reason=r.reason
             )
-            | without_empty(mode=None if r.enforced else "log")
+            | ({} if r.enforced else {"mode": "log"})
             for r in self.rules
         ]
         return without_empty(
@@ -76,33 +87,38 @@ class Policy:
     def version(self) -> str:
         return fingerprint(self.manifest)
 
-    def judge(self, case: PolicyInput) -> Judgement:
-        if ruling := not_finite(case.arguments):
-            return ruling
-        rules, reads = self._rules_for(case.tool.name)
-        scope = {name: read(case) for name, read in reads.items()}
+    def judge(self, call: PolicyInput) -> Judgement:
+        if judgement := not_finite(call.arguments):
+            return judgement
+        rules, reads = self._rules_for(call.tool.name)
+        scope = {name: read(call) for name, read in reads.items()}
         matched: list[Judgement] = []
         enforced: list[Judgement] = []
         for rule in rules:
             try:
-                ruling = rule.ruling if rule.test(scope) else None
+                judgement = rule.judgement if rule.test(scope) else None
             except (ConditionError, RecursionError, TypeError) as error:
                 problem = f"The rule's condition could not be decided: {sentence(error)}"
-                ruling = Judgement("block", rule.name, problem, undecided=True)
-            if ruling:
-                matched.append(ruling)
-                enforced += [ruling] * rule.enforced
+                judgement = Judgement("block", rule.name, problem, undecided=True)
+            if judgement:
+                matched.append(judgement)
+                if rule.enforced:
+                    enforced.append(judgement)
         if not matched and self.default == "allow":
             return ALLOWED
         return self._with_mode(self._strictest(enforced), self._strictest(matched))
 
-    def _with_mode(self, ruling: Judgement, logged: Judgement) -> Judgement:
-        if not self.enforced and ruling.verdict != "allow":
-            ruling = ALLOWED
-        return ruling if ruling.verdict == logged.verdict else replace(ruling, would_be=logged)
+    def _with_mode(self, judgement: Judgement, with_log_rules: Judgement) -> Judgement:
+        if not self.enforced and judgement.verdict != "allow":
+            judgement = ALLOWED
+        return (
+            judgement
+            if judgement.verdict == with_log_rules.verdict
+            else replace(judgement, would_be=with_log_rules)
+        )
 
-    def _strictest(self, rulings: list[Judgement]) -> Judgement:
-        return strictest(rulings or [Judgement(self.default, None, _BY_DEFAULT[self.default])])
+    def _strictest(self, judgements: list[Judgement]) -> Judgement:
+        return strictest(judgements or [Judgement(self.default, None, _BY_DEFAULT[self.default])])
 
     def _rules_for(self, tool: str) -> tuple[list[Rule], Json]:
         if tool not in self._by_tool:
@@ -111,30 +127,17 @@ class Policy:
         return self._by_tool[tool]
 
 
-def strictest(rulings: list[Judgement]) -> Judgement:
-    return max(rulings, key=lambda one: (VERDICTS.index(one.verdict), one.would_be is not None))
+def strictest(judgements: list[Judgement]) -> Judgement:
+    return max(judgements, key=lambda one: (VERDICTS.index(one.verdict), one.would_be is not None))
 
 
 def not_finite(arguments: Json) -> Judgement | None:
-    """NaN is neither over nor under any limit."""
-    doubtful = {k: v for k, v in arguments.items() if not isinstance(v, (str, int))}
-    for path, value in flatten(doubtful) if doubtful else ():
+    """Block arguments that hold NaN or infinity, since NaN is neither over nor under a limit."""
+    for path, value in flatten(arguments):
         if isinstance(value, float) and not math.isfinite(value):
             return Judgement("block", None, f"{path} is {value}, which is not a finite number.")
     return None
 
 
-def names(pattern: str, tool: str) -> bool:
+def matches_tool(pattern: str, tool: str) -> bool:
     return pattern == tool or fnmatchcase(tool, pattern)
-
-
-_REASONS = {
-    "allow": "",
-    "ask": "{} requires a person's approval.",
-    "block": "{} forbids it.",
-}
-_BY_DEFAULT = {
-    "allow": None,
-    "ask": "No rule covers this call, and the policy's default is to ask.",
-    "block": "No rule allows this call, and the policy's default is to block.",
-}

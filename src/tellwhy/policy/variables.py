@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
@@ -35,40 +34,41 @@ class PolicyInput(NamedTuple):
 
 _VALUES: dict[str, Callable[[PolicyInput], Any]] = {
     "args": attrgetter("arguments"),
-    "tool": lambda case: Named(
-        case.tool.name, {"name": case.tool.name, "effect": case.tool.effect}
+    "tool": lambda call: Named(
+        call.tool.name, {"name": call.tool.name, "effect": call.tool.effect}
     ),
-    "agent": lambda case: Named(case.agent["name"], case.agent),
+    "agent": lambda call: Named(call.agent["name"], call.agent),
     "user": attrgetter("user"),
     "confidence": attrgetter("confidence"),
-    "source": lambda case: _sources_of(case, ()),
+    "source": lambda call: _sources_of(call, ()),
     "calls": attrgetter("history.calls"),
     "now": attrgetter("now"),
 }
 
 
 def readers(conditions: Sequence[Node]) -> dict[str, Callable[[PolicyInput], Any]]:
-    """For the variables that the conditions name. What none of them reads is never worked out."""
+    """Return a reader for each variable that the conditions name. No other is worked out."""
     nodes = [node for condition in conditions for node in condition.walk()]
     named = [node.value for node in nodes if node.kind == "name"]
     found = {name: _VALUES[name] for name in named if name in _VALUES}
     traced = [n.value for n in nodes if n.kind == "field" and n.parts[0].text == "source"]
     if traced and len(traced) == named.count("source"):
-        found["source"] = lambda case: _sources_of(case, traced)
+        found["source"] = lambda call: _sources_of(call, traced)
     return found | {HISTORY: attrgetter("history")}
 
 
-def _sources_of(case: PolicyInput, names: Collection[str]) -> Json:
-    """Of the arguments in `names`, or of all if that is empty. A default's source is the schema,
-    and a list's is that of all its items.
+def _sources_of(call: PolicyInput, names: Collection[str]) -> Json:
+    """Return the provenance of the arguments in `names`, or of all if that is empty.
+
+    A default's source is the schema, and a list's is that of all its items.
     """
     found = {}
-    for name in names or case.arguments:
-        if source := case.sources.get(name):
+    for name in names or call.arguments:
+        if source := call.sources.get(name):
             found[name] = Named(source.kind, _described(source))
-        elif name in case.arguments:
+        elif name in call.arguments:
             inner = (f"{name}.", f"{name}[")
-            items = [source for path, source in case.sources.items() if path.startswith(inner)]
+            items = [source for path, source in call.sources.items() if path.startswith(inner)]
             found[name] = _merged(items or [Source("schema")])
     return found
 
@@ -86,11 +86,10 @@ def _merged(sources: list[Source]) -> Named:
 
 
 class ConditionTypes:
-    """`tools` and `agent` are None where a policy is read without its agent."""
+    """The types and functions of conditions. Without an agent, `tools` and `agent` are None."""
 
     def __init__(self, tools: Sequence[ToolSpec] | None, agent: Json | None) -> None:
         self._agent = agent
-        self._split = lru_cache(256)(self._tool_and_path)
         self._arguments = None if tools is None else {t.name: _arguments(t) for t in tools}
         self._any_arguments = either((self._arguments or {}).values())
         self.functions = STANDARD | {
@@ -98,18 +97,20 @@ class ConditionTypes:
             "protected_path": Function(protected_path, "any -> bool"),
             "destructive_command": Function(destructive_command, "any -> bool"),
             "called": _of_history(
-                CallHistory.called, "string -> bool; string, map -> bool", self._vet_call
+                CallHistory.called, "string -> bool; string, map -> bool", self._check_call
             ),
             "came_from": _of_history(
-                CallHistory.came_from, "any, string -> bool", lambda _, tool: self._vet_call(tool)
+                CallHistory.came_from, "any, string -> bool", lambda _, tool: self._check_call(tool)
             ),
             "count": _of_history(
-                lambda history, tool: history.total(tool, None), "string -> number", self._vet_call
+                lambda history, tool: history.total(tool, None),
+                "string -> number",
+                self._check_call,
             ),
             "total": _of_history(
-                lambda history, what: history.total(*self._split(what)),
+                lambda history, what: history.total(*self._tool_and_path(what)),
                 "string -> number",
-                self._vet_total,
+                self._check_total,
             ),
         }
 
@@ -122,7 +123,7 @@ class ConditionTypes:
         return fields is None or argument in fields
 
     def types(self, tools: Sequence[str]) -> dict[str, Type]:
-        """The variables of a rule for `tools`."""
+        """Return the types of the variables of a rule for `tools`."""
         known = self._arguments or {}
         name = one_of(known) if known else STRING
         arguments = either(known[tool] for tool in tools) if tools else Type("map")
@@ -136,7 +137,7 @@ class ConditionTypes:
             "result": ANY,
             "step": NUMBER,
         }
-        attributes = self._agent and {k: Type(KINDS[type(v)]) for k, v in self._agent.items()}
+        attributes = {k: Type(KINDS[type(v)]) for k, v in (self._agent or {}).items()}
         return {
             "args": arguments,
             "tool": Type(
@@ -153,28 +154,29 @@ class ConditionTypes:
         }
 
     def _tool_and_path(self, what: str) -> tuple[str, str]:
-        """A tool's name may hold dots, too."""
+        """Split `tool.argument`. A tool's name may hold dots, too."""
         fitting = [tool for tool in self._arguments or () if what.startswith(f"{tool}.")]
         tool = max(fitting, key=len, default=what.partition(".")[0])
         if not (path := what[len(tool) + 1 :]):
             raise ConditionError("name a tool and its argument, as in total('refund.amount')")
         return tool, path
 
-    def _vet_call(self, tool: Any, arguments: Any = ...) -> Type:
+    def _check_call(self, tool: Any, arguments: Any = ...) -> Type:
         if self._arguments is None or tool is ...:
             return ANY
         if tool not in self._arguments:
             raise ConditionError(f"there is no tool {tool}. {suggest(tool, self._arguments)}")
-        for name in () if arguments is ... else arguments:
-            if name is not ...:
-                _field(self._arguments[tool], str(name), tool)
+        if arguments is not ...:
+            for name in arguments:
+                if name is not ...:
+                    _field(self._arguments[tool], str(name), tool)
         return self._arguments[tool]
 
-    def _vet_total(self, what: Any) -> None:
+    def _check_total(self, what: Any) -> None:
         if what is ...:
             return
-        tool, path = self._split(what)
-        known = self._vet_call(tool)
+        tool, path = self._tool_and_path(what)
+        known = self._check_call(tool)
         for name in path.split("."):
             known = _field(known, name, tool)
             known = (known.item or ANY) if known.kind == "list" else known
@@ -182,8 +184,8 @@ class ConditionTypes:
             raise ConditionError(f"{what} is a {known.kind}, which cannot be added up")
 
 
-def _of_history(run: Callable[..., Any], signatures: str, vet: Callable[..., object]) -> Function:
-    return Function(lambda scope, *values: run(scope[HISTORY], *values), signatures, vet, True)
+def _of_history(run: Callable[..., Any], signatures: str, check: Callable[..., object]) -> Function:
+    return Function(lambda scope, *values: run(scope[HISTORY], *values), signatures, check, True)
 
 
 def _arguments(tool: ToolSpec) -> Type:
