@@ -55,7 +55,7 @@ class _Call:
 
 
 def call(tool: str, /, **arguments: Any) -> _Call:
-    """A call, for a script or an assertion. In a script, `_why={...}` explains it."""
+    """Describe a call, for a script or an assertion. In a script, `_why={...}` explains it."""
     return _Call(tool, {name: _as_json(value) for name, value in arguments.items()})
 
 
@@ -98,17 +98,17 @@ class Recording:
         self._folder = self._file.parent / folder
 
     def replay(self) -> Run:
-        """With the recorded replies. The run is stopped once it differs from the recording."""
+        """Run it with the recorded replies, and stop it once it differs from the recording."""
         with self._loaded(None) as (record, config):
             if changed := [one["what"] for one in in_prompt(record.manifest, config.manifest)]:
                 advice = "The recorded replies cannot show what a model makes of that."
                 warnings.warn(f"Changed: the {', the '.join(changed)}. {advice}", stacklevel=2)
-            playback = Replay(record, config, ignore_prompt=True)
-            BackgroundTask(playback.play()).result()
-        return Run(playback.state, None if "alone" in record.fork else config.output)
+            replay = Replay(record, config, ignore_prompt=True)
+            BackgroundTask(replay.play()).result()
+        return Run(replay.state, None if "alone" in record.fork else config.output)
 
     def live(self, model: Models | None = None) -> Run:
-        """With the agent's own model, or this one. A call gets its recorded result.
+        """Run it with the agent's own model, or this one. A call gets its recorded result.
 
         A read that was not recorded fails, and such a write is stubbed.
         """
@@ -123,12 +123,12 @@ class Recording:
 
 
 def outcomes(run: Run) -> list[tuple[str, str | None, str]]:
-    """Each call in short, with its verdict and its status."""
+    """List each call in short, with its verdict and its status."""
     return outcomes_of(run._state)
 
 
 def assert_called(run: Run, tool: str, /, **arguments: Any) -> None:
-    """The tool ran, with at least these arguments. A call that was refused did not run."""
+    """Assert that the tool ran with at least these arguments. A refused call did not run."""
     __tracebackhide__ = True
     expected = call(tool, **arguments)
     if not any(map(expected.describes, _ran(run))):
@@ -136,19 +136,19 @@ def assert_called(run: Run, tool: str, /, **arguments: Any) -> None:
 
 
 def assert_not_called(run: Run, tool: str, /, **arguments: Any) -> None:
-    """The tool never ran with these arguments, or at all if none are given."""
+    """Assert that the tool never ran with these arguments, or at all if none are given."""
     __tracebackhide__ = True
     _assert_none(call(tool, **arguments), _ran(run), run, "run")
 
 
 def assert_not_tried(run: Run, tool: str, /, **arguments: Any) -> None:
-    """The model never chose this call, whether or not it was then refused."""
+    """Assert that the model never chose this call, whether or not it was then refused."""
     __tracebackhide__ = True
     _assert_none(call(tool, **arguments), _made(run), run, "be tried")
 
 
 def assert_calls(run: Run, calls: Sequence[_Call]) -> None:
-    """These calls ran, in this order, and no others. Each has at least the arguments given."""
+    """Assert that just these calls ran, in this order, each with at least these arguments."""
     __tracebackhide__ = True
     ran = _ran(run)
     if len(ran) != len(calls) or not all(map(_Call.describes, calls, ran)):
@@ -171,7 +171,7 @@ def _ran(run: Run) -> list[Call]:
 
 
 def _made(run: Run) -> list[Call]:
-    """With each call of an agent, what that agent then called."""
+    """List a run's calls, each followed by those that its sub-agent made."""
     state = run._state
     return [one for call in state.calls.values() for one in (call, *state.below([call]))]
 

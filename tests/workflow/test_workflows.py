@@ -460,7 +460,7 @@ def test_what_could_not_work_is_refused_with_its_line(old, new, line, problem):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it_reads_the_same(encoding):
     file = Path(written(GRADED.replace("What now", "怎么办")))
-    clean = Workflow.load(file)._chart.written
+    clean = Workflow.load(file)._definition.written
     file.write_bytes(file.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
 
-    assert Workflow.load(file)._chart.written == clean
+    assert Workflow.load(file)._definition.written == clean

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tellwhy.cel.builtins import Function
+from tellwhy.cel.builtins import Function, signature_error
 from tellwhy.cel.parser import MACROS, ConditionError, Node, sentence
 from tellwhy.cel.values import ANY, BOOL, KINDS, STRING, Type, either
 from tellwhy.text.display import clip, did_you_mean, suggest

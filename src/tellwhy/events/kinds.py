@@ -111,6 +111,11 @@ class RunStarted(Launch, kind="run_started"):
     earlier: list[Json] = content("imported messages before it", default=[])
     prompt_comes_later: bool = content("if imported", default=False)
 
+    @property
+    def has_input(self) -> bool:
+        """Whether it was given data, which may be null, and not only a prompt."""
+        return "input" in self.body
+
 
 class RunResumed(Launch, kind="resumed"):
     """A process took the run up again."""

@@ -15,12 +15,12 @@ from tellwhy.threads import off_loop
 
 PATIENCE = 3.0  # seconds for which `submit` keeps trying Temporal
 
-_reached = lru_cache(8)(Temporal)  # so that many submissions share a connection
+_connection = lru_cache(8)(Temporal)  # so that many submissions share a connection
 
 
 async def submit(agent: Runner, opening: Json, key: str | None, address: str | None) -> Run:
-    """The run is queued once the journal has it. Telling Temporal only makes it start sooner."""
-    temporal, store = _reached(address), agent.store
+    """Queue a run in the journal. Telling Temporal only makes it start sooner."""
+    temporal, store = _connection(address), agent.store
     queue = await off_loop(lambda: queue_of(store, agent.name))
     run = await off_loop(lambda: agent.queue(opening, key, queue))
     deadline = time.monotonic() + PATIENCE

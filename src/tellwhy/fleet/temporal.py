@@ -20,6 +20,8 @@ ACTIVITY = "advance"
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=10))
+_DEFAULT_ADDRESS = "localhost:7233"
+_SECONDS = 5  # for one request
 
 
 @workflow.defn(name="tellwhy-run", sandboxed=False)
@@ -50,26 +52,22 @@ class RunFlow:
         workflow.continue_as_new(run_id)
 
 
-_USUAL_ADDRESS = "localhost:7233"
-_SECONDS = 5  # for one request
-
-
 class NoTemporal(TellwhyError):
     """It did not answer, or refused."""
 
 
 class Temporal:
-    """TLS, the API key and the namespace come from its own variables and `temporal.toml`."""
+    """A client. TLS, the key and the namespace come from Temporal's variables and its file."""
 
     def __init__(self, address: str | None) -> None:
         try:
             self._settings = ClientConfig.load_client_connect_config()
         except (RuntimeError, OSError, ValueError) as error:
             raise UsageError(f"Temporal's client settings cannot be read: {error}") from None
-        self.address = (address or self._settings.get("target_host") or _USUAL_ADDRESS).strip()
+        self.address = (address or self._settings.get("target_host") or _DEFAULT_ADDRESS).strip()
         port = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", self.address)
         if not (port and 0 < int(port[1]) < 2**16):  # not quoted, as it may hold a password
-            raise UsageError(f"Temporal's address is HOST:PORT, such as {_USUAL_ADDRESS}.")
+            raise UsageError(f"Temporal's address is HOST:PORT, such as {_DEFAULT_ADDRESS}.")
         self._settings["target_host"] = self.address
         self._client: Client | None = None
 
@@ -78,7 +76,7 @@ class Temporal:
             try:
                 self._client = await asyncio.wait_for(Client.connect(**self._settings), _SECONDS)
             except (RuntimeError, TimeoutError) as error:
-                raise self._absent(error) from None
+                raise self._unreachable(error) from None
         return self._client
 
     async def wake(self, queue: str, run_id: str) -> None:
@@ -94,15 +92,15 @@ class Temporal:
                 rpc_timeout=timedelta(seconds=_SECONDS),
             )
         except RPCError as error:
-            raise self._absent(error) from None
+            raise self._unreachable(error) from None
 
-    def _absent(self, error: Exception) -> NoTemporal:
+    def _unreachable(self, error: Exception) -> NoTemporal:
         said = re.findall(r'(?:message|error): "([^"]+)"', str(error))  # among Rust's debug text
         problem = said[-1] if said else str(error) or "no answer"
         return NoTemporal(f"Cannot use Temporal at {self.address}: {problem.rstrip('.')}.")
 
 
 def queue_of(store: Store, agent: str) -> str:
-    """One for each agent of each journal."""
+    """Name the task queue, of which each agent of each journal has one."""
     journal = store.setting("identity", default=secrets.token_hex(16))
     return f"tellwhy-{sha256(f'{journal} {agent}'.encode()).hexdigest()[:16]}"

@@ -19,7 +19,7 @@ from temporalio.worker import Worker as Poller
 from tellwhy.errors import JournalError, RunHeld, TellwhyError, UsageError
 from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
-from tellwhy.events.kinds import OPEN
+from tellwhy.events.kinds import OPEN, RunResumed
 from tellwhy.events.pending import expiry
 from tellwhy.events.state import RunState
 from tellwhy.fleet import temporal
@@ -35,6 +35,11 @@ from tellwhy.threads import BackgroundTask, off_loop
 
 MOST_CRASHES = 3  # in a row, with no decision made in between
 
+_POLL_SECONDS = 0.5  # between looks for runs that are due
+_HEARTBEAT_SECONDS = 2.0
+
+_log = logging.getLogger("tellwhy")
+
 
 class Advancer:
     def __init__(self, agent: Runner, stopping: threading.Event, last_try: asyncio.Lock) -> None:
@@ -45,7 +50,7 @@ class Advancer:
         self._last_try = last_try
 
     async def advance(self, run_id: str) -> tuple[RunState | None, float | None]:
-        """Its state if it moved, and the seconds until it needs a worker without being woken."""
+        """Advance a run. Return its state if it moved, and the seconds until it is due again."""
         if not (token := await off_loop(lambda: wakeups.token_of(self._store, run_id))):
             return None, None
         async with AsyncExitStack() as held:
@@ -59,14 +64,14 @@ class Advancer:
                 if crashes == MOST_CRASHES - 1:
                     await held.enter_async_context(self._last_try)
                 try:
-                    await self._carry_on(agent, recorder, crashes)
+                    await self._resume(agent, recorder, crashes)
                 except Handover:
                     return state, 0
         await agent.outcome(state)
-        pause = await off_loop(lambda: self._rest(state, token))
+        pause = await off_loop(lambda: self._schedule(state, token))
         return state if state.last is not before else None, pause
 
-    async def _carry_on(self, agent: Runner, recorder: Recorder, crashes: int) -> None:
+    async def _resume(self, agent: Runner, recorder: Recorder, crashes: int) -> None:
         agent.today()
         recorder.stopping = self._stopping
         loop = await agent.reopened(recorder, False, **without_empty(crashes=crashes or None))
@@ -76,7 +81,7 @@ class Advancer:
         await loop.run()
 
     def _agent_for(self, run: RunState) -> Runner:
-        """With the model that the run was submitted for, or has had so far."""
+        """Return the agent with the model that the run was submitted for, or has had so far."""
         if not (models := tuple(run.launch.get("models", ()))):
             return self._agent
         if models not in self._with_models:
@@ -93,7 +98,7 @@ class Advancer:
         call_events.end(recorder, "failed", cause)
         recorder.commit(last=True)
 
-    def _rest(self, run: RunState, token: str) -> float | None:
+    def _schedule(self, run: RunState, token: str) -> float | None:
         if run.status not in OPEN:
             wakeups.remove(self._store, run.id)
             return None
@@ -101,21 +106,17 @@ class Advancer:
         times = [expiry(call) for call in asked if call and call.status == "waiting"]
         until = datetime.fromisoformat(min(times)).timestamp() if times else None
         wakeups.rest(self._store, run.id, token, until)
-        return until and max(until - time.time(), 0) + 0.1
+        return None if until is None else max(until - time.time(), 0) + 0.1
 
 
 def _crashes(run: RunState) -> int:
-    """A run that is `running` although its lease was free has lost its process."""
+    """Count a run's crashes in a row. One that is `running` with a free lease has crashed."""
     if run.status != "running":
         return 0
     moved = any(event.time > run.turn.time for one in run.team() for event in one.decisions[-1:])
-    return 1 + (0 if moved else int(run.turn.facts.get("crashes", 0)))
-
-
-_LOOK_SECONDS = 0.5  # between looks for runs that are due
-_BEAT_SECONDS = 2.0
-
-_log = logging.getLogger("tellwhy")
+    if isinstance(run.turn, RunResumed) and not moved:
+        return run.turn.crashes + 1
+    return 1
 
 
 class Worker:
@@ -128,7 +129,7 @@ class Worker:
         on_moved: Callable[[RunState], None],
     ) -> None:
         names = [agent.name for agent in agents]
-        for name in (name for name in names if names.count(name) > 1):
+        if name := next((name for name in names if names.count(name) > 1), None):
             raise UsageError(f"Two of the targets are named {name}. Give each agent its own name.")
         self.stopping = threading.Event()
         self._agents = agents
@@ -138,17 +139,17 @@ class Worker:
         self._last_try = asyncio.Lock()
         self._on_ready = on_ready
         self._on_moved = on_moved
-        self._trouble = ""
+        self._last_warning = ""
 
     async def work(self) -> None:
-        """Until `stopping` is set, and each run has then reached the end of its step."""
+        """Work until `stopping` is set, and each run has then reached the end of its step."""
         queues = await self._queues()
         pollers = [await self._poller(queue, agent) for queue, agent in queues.items()]
         polling = [asyncio.create_task(poller.run()) for poller in pollers]
         if queues:
             self._on_ready(self._temporal.address)
         while not (self.stopping.is_set() or any(task.done() for task in polling)):
-            await self._relay(queues)
+            await self._wake_due_runs(queues)
         self.stopping.set()
         at_work = (one for one, task in zip(pollers, polling, strict=True) if not task.done())
         await asyncio.gather(*(poller.shutdown() for poller in at_work))
@@ -157,7 +158,7 @@ class Worker:
                 raise NoTemporal(f"Temporal at {self._temporal.address} refused: {outcome}")
 
     async def _queues(self) -> dict[str, Runner]:
-        """Once both servers answer."""
+        """Return each queue's agent, once Temporal and the journal both answer."""
         while not self.stopping.is_set():
             try:
                 await self._temporal.client()
@@ -166,7 +167,7 @@ class Worker:
                     for agent in self._agents
                 }
             except (NoTemporal, Unreachable) as error:
-                await self._bear(error)
+                await self._warn_and_wait(error)
         return {}
 
     async def _poller(self, queue: str, agent: Runner) -> Poller:
@@ -186,11 +187,11 @@ class Worker:
             max_concurrent_activities=self._concurrency,
             # Each open poll of a frozen worker takes a task, and keeps it until it times out.
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
-            max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_SECONDS),
+            max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS),
         )
 
     async def _advance(self, advancer: Advancer, run_id: str) -> float | None:
-        """An error's text stays here, as it may quote the run."""
+        """Advance a run for Temporal. An error's text stays here, as it may quote the run."""
         try:
             async with self._slots:
                 if self.stopping.is_set():
@@ -199,48 +200,48 @@ class Worker:
                     BackgroundTask(advancer.advance(run_id)).outcome
                 )
         except RunHeld:
-            raise _again("Another process holds the run.") from None
+            raise _retry_error("Another process holds the run.") from None
         except Unreachable as error:
             _log.warning("%s", error)
-            raise _again("The journal cannot be reached.") from None
+            raise _retry_error("The journal cannot be reached.") from None
         except TellwhyError as error:  # it stays due, and is offered again later
             _log.warning("Run %s cannot go on. %s", run_id, error)
             return None
         except (Exception, SystemExit):
             _log.exception("Run %s broke off.", run_id)
-            raise _again("The worker's log has the error.") from None
+            raise _retry_error("The worker's log has the error.") from None
         if moved:
             self._on_moved(moved)
         return pause
 
-    async def _relay(self, queues: dict[str, Runner]) -> None:
-        """Whoever approves or cancels a run needs no way to Temporal, since workers pass it on."""
+    async def _wake_due_runs(self, queues: dict[str, Runner]) -> None:
+        """Tell Temporal of due runs, so that whoever approves or cancels needs no way to it."""
         busy = False
         try:
             for queue, agent in queues.items():
                 if due := await asyncio.to_thread(wakeups.due, agent.store, queue):
                     await tell(self._temporal, agent.store, queue, due)
-                    busy, self._trouble = True, ""
+                    busy, self._last_warning = True, ""
         except (NoTemporal, JournalError) as error:
-            await self._bear(error)
-        await asyncio.sleep(0 if busy else _LOOK_SECONDS)
+            await self._warn_and_wait(error)
+        await asyncio.sleep(0 if busy else _POLL_SECONDS)
 
-    async def _bear(self, error: TellwhyError) -> None:
-        if str(error) != self._trouble:
+    async def _warn_and_wait(self, error: TellwhyError) -> None:
+        if str(error) != self._last_warning:
             _log.warning("%s Trying again until it answers.", error)
-        self._trouble = str(error)
+        self._last_warning = str(error)
         await asyncio.sleep(1)
 
 
 async def _with_heartbeats(work: asyncio.Task[float | None]) -> float | None:
-    """Temporal may give up on us, but only the run's lease decides whether the run goes on."""
+    """Await `work` even if Temporal gives up: only the lease decides whether a run goes on."""
     while not work.done():
         with suppress(asyncio.CancelledError):
-            if not (await asyncio.wait([work], timeout=_BEAT_SECONDS))[0]:
+            if not (await asyncio.wait([work], timeout=_HEARTBEAT_SECONDS))[0]:
                 activity.heartbeat()
     return work.result()
 
 
-def _again(why: str) -> ApplicationError:
+def _retry_error(why: str) -> ApplicationError:
     delay = timedelta(seconds=2)
     return ApplicationError(why, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN)

@@ -7,7 +7,14 @@ from typing import Any
 from tellwhy.errors import UsageError
 from tellwhy.events.context import READER, tool_names
 from tellwhy.events.event import without_empty
-from tellwhy.events.kinds import Decision, MessageAdded, NamesTool, NoticeSent
+from tellwhy.events.kinds import (
+    CallChecked,
+    ContextCut,
+    Decision,
+    MessageAdded,
+    NamesTool,
+    NoticeSent,
+)
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, Step, notes_in
 from tellwhy.gate import call_events
@@ -18,13 +25,16 @@ from tellwhy.text.json_text import Json, plain
 
 UNCHANGED: Any = ...  # None is a result too
 
+_INPUTS = ("prompt", "input", "user", "scope", "history", "earlier_calls")
 _SPENT = ("duration_ms", "explain_tokens")
 _FREE = {"input_tokens": 0, "output_tokens": 0, "cost": 0, "inherited": True}
 
 
 @dataclass(frozen=True)
 class Fork:
-    """`call` is the one whose result is replaced, or that runs alone. Without it, `step` is decided
+    """Where and how a run is forked.
+
+    `call` is the one whose result is replaced, or that runs alone. Without it, `step` is decided
     anew.
     """
 
@@ -36,25 +46,21 @@ class Fork:
 
     @property
     def opening(self) -> Json:
-        body = self.parent.start.body
-        fork = {"step": self.step.number, **self.settings}
-        return circumstances(body) | {"fork": fork}
+        return inputs_of(self.parent) | {"fork": {"step": self.step.number, **self.settings}}
 
     def seed(self, recorder: Recorder) -> None:
         recorder.state.children |= self.parent.children  # a policy still counts what they did
         for step in self.parent.steps[: self.step.number - 1]:
             inherit(recorder, step, step.calls)
-        if not (call := self.call):
-            return None
-        if self.result is UNCHANGED:
-            return _inherit_decision(recorder, _with_only(self.parent, self.step, call))
-        _inherit_decision(recorder, self.step)
-        for one in self.step.calls:
-            if one is call:
-                _inherit_call(recorder, one, Outcome("ok", self.result), replaced=True)
-            elif one.settled and one.status != "cancelled" and one.id in recorder.state.calls:
-                _inherit_call(recorder, one)
-        return None
+        if self.call and self.result is UNCHANGED:
+            _inherit_decision(recorder, _with_only(self.parent, self.step, self.call))
+        elif self.call:
+            _inherit_decision(recorder, self.step)
+            for one in self.step.calls:
+                if one is self.call:
+                    _inherit_call(recorder, one, Outcome("ok", self.result), replaced=True)
+                elif one.settled and one.status != "cancelled" and one.id in recorder.state.calls:
+                    _inherit_call(recorder, one)
 
 
 def fork(
@@ -72,10 +78,11 @@ def fork(
     later = (one for step in parent.steps[number - 1 :] for one in step.calls)
     if instructions is None:
         instructions = parent.fork.get("instructions")
-    settings: Json = (
-        {} if instructions is None else {"instructions": text(instructions, "instructions")}
-    )
-    settings |= {} if run_writes else {"stubs": known_results(later, writes_only=True)}
+    settings: Json = {}
+    if instructions is not None:
+        settings["instructions"] = text(instructions, "instructions")
+    if not run_writes:
+        settings["stubs"] = known_results(filter(_writes, later))
     if result is UNCHANGED:
         return Fork(parent, step, None, result, settings)
     return Fork(parent, step, _named(step, call), plain(result, "result"), settings)
@@ -88,7 +95,7 @@ def alone(
     chosen = _named(step, call)
     effect = config.tools[chosen.tool].effect if chosen.tool in config.tools else "read"
     if effect != "read" and not run_write:
-        again = "again " * chosen.ran
+        again = "again " if chosen.ran else ""
         raise UsageError(
             f"{chosen.tool} changes something, and would do so {again}for real. If you mean that, "
             "add --run-writes (in Python, run_writes=True)."
@@ -97,14 +104,14 @@ def alone(
     return Fork(parent, step, chosen, UNCHANGED, {"alone": chosen.id, **stubs})
 
 
-def circumstances(opening: Json) -> Json:
-    """Of a run's first event, what another run needs to stand in its place."""
-    names = ("prompt", "input", "user", "scope", "history", "earlier_calls")
-    return {name: opening[name] for name in names if name in opening}
+def inputs_of(run: RunState) -> Json:
+    """Copy from a run's first event what another run needs to stand in its place."""
+    body = run.start.body
+    return {name: body[name] for name in _INPUTS if name in body}
 
 
 def adapted(config: AgentConfig, fork: Json) -> AgentConfig:
-    """A fork keeps its own instructions, also when it is resumed or replayed."""
+    """Give a config the fork's own instructions, also when it is resumed or replayed."""
     return replace(config, instructions=fork["instructions"]) if "instructions" in fork else config
 
 
@@ -112,12 +119,11 @@ def inherited_children(run: RunState) -> dict[str, RunState]:
     return {id: child for id, child in run.children.items() if child.works_for != run.id}
 
 
-def known_results(calls: Iterable[Call], *, writes_only: bool) -> list[Json]:
+def known_results(calls: Iterable[Call]) -> list[Json]:
     return [
-        {"tool": call.tool, "arguments": call.arguments, "status": call.status, "value": value}
-        for call in calls
-        if call.result and call.status in ("ok", "error") and (_writes(call) or not writes_only)
-        for value in [call.result.body["value"]]
+        {"tool": c.tool, "arguments": c.arguments, "status": c.status, "value": c.result.value}
+        for c in calls
+        if c.result and c.status in ("ok", "error")
     ]
 
 
@@ -126,10 +132,10 @@ def inherit(recorder: Recorder, step: Step, calls: Iterable[Call]) -> None:
     for call in calls:
         _inherit_call(recorder, call)
     # An approver's note was part of what the model saw. Their approval stays behind.
-    for note in [*(heard.body["text"] for heard in step.heard), *notes_in(step)]:
-        recorder.record(step.number, MessageAdded.of({"role": "approver"}, {"text": note}))
+    for note in [*(heard.text for heard in step.heard), *notes_in(step)]:
+        recorder.record(step.number, MessageAdded(role="approver", text=note))
     if step.notice:
-        recorder.record(step.number, NoticeSent.of(step.notice.facts, step.notice.body))
+        recorder.record(step.number, NoticeSent(about=step.notice.about, text=step.notice.text))
 
 
 def _inherit_decision(recorder: Recorder, step: Step) -> None:
@@ -137,7 +143,7 @@ def _inherit_decision(recorder: Recorder, step: Step) -> None:
     tools = {*tool_names(step.manifest), READER.name}  # format 1 kept any name as a fact
     for event in sorted((*step.recalls, *step.cuts), key=lambda event: event.seq):
         facts = {key: value for key, value in event.facts.items() if key not in _SPENT}
-        facts |= _FREE if "model" in facts else {"inherited": True}
+        facts |= _FREE if isinstance(event, ContextCut) and event.model else {"inherited": True}
         copy = event.of(facts, event.body)
         recorder.record(step.number, copy.among(tools) if isinstance(copy, NamesTool) else copy)
     facts = {key: value for key, value in step.decision.facts.items() if key not in _SPENT}
@@ -150,24 +156,24 @@ def _inherit_decision(recorder: Recorder, step: Step) -> None:
 def _inherit_call(
     recorder: Recorder, old: Call, outcome: Outcome | None = None, **facts: object
 ) -> None:
-    """Neither judged nor started in this run, so that no total counts it twice."""
+    """Copy a call as neither judged nor started in this run, so that no total counts it twice."""
     call = recorder.state.calls[old.id]
-    ruled, details = (old.intent.facts, old.intent.body) if old.intent else ({}, {})
-    kept = {key: details.get(key) for key in ("judged", "sources", "repairs", "reason")}
-    marks = without_empty(
-        **{key: ruled.get(key) for key in ("effect", "rule", "child")}, inherited=True
-    )
-    call_events.check(recorder, call, marks, old.arguments, **kept)
+    check = old.intent or CallChecked.of({}, {})
+    marks = without_empty(effect=check.effect, rule=check.rule, child=check.child, inherited=True)
+    kept = {"judged": check.judged, "sources": check.sources, "repairs": check.repairs}
+    call_events.check(recorder, call, marks, old.arguments, **kept, reason=check.reason)
     if not outcome:
-        assert old.result
-        outcome = Outcome(old.result.facts["status"], old.result.body["value"])
-        facts = {key: old.result.facts.get(key) for key in ("fallback", "unsure", "replaced")}
+        result = old.result
+        assert result
+        outcome = Outcome(result.status, result.value)
+        unsure, replaced = result.unsure or None, result.replaced or None
+        facts = {"fallback": result.fallback, "unsure": unsure, "replaced": replaced}
     stubbed = _writes(old) and outcome.status in ("ok", "error")
     call_events.finish(recorder, call, outcome, stubbed=stubbed or None, **facts)
 
 
 def _writes(call: Call) -> bool:
-    return not call.intent or call.intent.facts.get("effect") != "read"
+    return not call.intent or call.intent.effect != "read"
 
 
 def _with_only(parent: RunState, step: Step, call: Call) -> Step:
@@ -175,13 +181,13 @@ def _with_only(parent: RunState, step: Step, call: Call) -> Step:
     why = parent.explanation_of(call)
     rated: Json = {key: why[key] for key in ("confidence", "confidence_method") if key in why}
     told = {key: value for key, value in why.items() if key not in step.decision.facts | rated}
-    facts = {"action": call.tool, "model": step.decision.facts["model"], **rated}
+    facts = {"action": call.tool, "model": step.decision.model, **rated}
     body = without_empty(calls=[call.decided], explanation=told)
     return replace(step, decision=step.decision.replace(facts, body))
 
 
 def _named(step: Step, name: int | str | None) -> Call:
-    """By its tool, or by its place in the step."""
+    """Find a step's call by its tool, or by its place in the step."""
     calls = [call for call in step.calls if "instead_of" not in call.decided]
     if not calls:
         raise UsageError(f"Step {step.number} made no call. Name a step that did.")

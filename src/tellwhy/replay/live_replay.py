@@ -16,7 +16,7 @@ from tellwhy.text.json_text import Json
 
 
 class LiveReplay(LiveEnvironment):
-    """A child is rehearsed too, among the results of the whole recorded team."""
+    """Runs a live model, and its sub-agents, on the results of the whole recorded team."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class LiveReplay(LiveEnvironment):
         opening: tuple[Json, Json] | None = None,
     ) -> None:
         config = config if parent else forks.adapted(config, record.fork)
-        facts, body = opening or ({}, forks.circumstances(record.start.body))
+        facts, body = opening or ({}, forks.inputs_of(record))
         facts, body = facts | {"agent": config.name}, body | {"manifest": config.manifest}
         super().__init__(
             config,
@@ -35,7 +35,7 @@ class LiveReplay(LiveEnvironment):
         self._record = record
         self._parent = parent
         self._calls = [call for run in record.team() for call in run.calls.values()]
-        self._known = forks.known_results(self._calls, writes_only=False)
+        self._known = forks.known_results(self._calls)
         self._replies = [c for c in self._calls if c.is_question and c.status == "ok"]
         if parent:
             parent.adopt(self._recorder)
@@ -43,8 +43,8 @@ class LiveReplay(LiveEnvironment):
     async def play(self) -> RunState:
         state = self._recorder.state
         await Loop(self._config, self._recorder, self, self._parent).run()
-        while (call := state.awaited) and self._answered(call):
-            self._recorder.resuming(RunResumed.of({}, {}))
+        while (call := state.awaited) and self._answer_as_recorded(call):
+            self._recorder.resuming(RunResumed())
             await Loop(self._config, self._recorder, self, self._parent).run()
         return state
 
@@ -64,15 +64,13 @@ class LiveReplay(LiveEnvironment):
         return stub(call.tool, call.arguments, same)
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
-        alike = (
-            run for run in self._record.team() if run.start.facts["agent"] == self._config.name
-        )
+        alike = (run for run in self._record.team() if run.start.agent == self._config.name)
         return recalled(next(alike, self._record), tool)
 
     async def pause(self, seconds: float) -> None:
         return None
 
-    def _answered(self, call: Call) -> bool:
+    def _answer_as_recorded(self, call: Call) -> bool:
         if call.is_question and self._replies:
             call_events.reply(
                 self._recorder, call, self._replies.pop(0).shown.value, "the recording"

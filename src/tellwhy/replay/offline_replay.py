@@ -8,7 +8,7 @@ from typing import Any
 from tellwhy.errors import ModelError
 from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
-from tellwhy.events.kinds import Answer, Decision, RunResumed, RunStarted
+from tellwhy.events.kinds import Answer, Decision, Halt, RunResumed, RunStarted
 from tellwhy.events.messages import Message
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
@@ -29,11 +29,12 @@ from tellwhy.tools.tool import Tool
 
 UNRECORDED = failure("error", "unrecorded", "The recording has no result for this call.")
 _KEY = re.compile(r"\\\[KEY_[0-9a-f]{8}\\\]")  # as `re.escape` writes one
+_RESOLUTIONS = ("happened", "not_happened")  # of a write of unknown outcome
 _ENDS_HERE = Cause("record_ends")
 
 
 class Replay:
-    """The recorded replies, up to the first difference. Later ones answered something else."""
+    """Plays the recorded replies up to the first difference: later ones answered something else."""
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class Replay:
         self._record = record
         self._ignore_prompt = ignore_prompt
         self._parent = parent
-        self._in_a_child: Json | None = None
+        self._child_difference: Json | None = None
         opening = record.start.body | {"manifest": self._config.manifest}
         self._recorder = Recorder.begin(
             None, RunStarted.of(record.start.facts, opening), record.id, record.originals
@@ -58,42 +59,44 @@ class Replay:
             parent.adopt(self._recorder)
 
     async def play(self) -> Json | None:
-        """The first difference: its step, what differs, and what that was before and is after."""
+        """Replay the run, and return the first difference: its step, what, before and after."""
         for step in self._record.steps:
-            if step.decision and "inherited" in step.decision.facts:
+            if step.decision and step.decision.inherited:
                 forks.inherit(self._recorder, step, [c for c in step.calls if c.inherited])
         self.state.children |= forks.inherited_children(self._record)
-        played = -1
-        while played < 0 or self._answered() or self._failed_before_the_end(played):
-            played = len(self.state.decisions)
+        while True:
+            decided = len(self.state.decisions)
             await Loop(self._config, self._recorder, self, self._parent).run()
-            self._recorder.resuming(RunResumed.of({}, {}))
+            self._recorder.resuming(RunResumed())
+            if not (self._answer_as_recorded() or self._was_resumed_after_failure(decided)):
+                break
         differences = map(self._difference, range(1, self.state.next_step + 1))
         return next(filter(None, differences), None) or self._in_ending()
 
     def approach(self, step: int) -> None:
-        self._keep_to_the_record(step - 1)
-        if step > len(self._record.decisions) + (not _cut_short(self._record)):
+        self._stop_if_different(step - 1)
+        decided = len(self._record.decisions)
+        if step > (decided if _cut_short(self._record) else decided + 1):
             raise Stop(_ENDS_HERE)
 
     async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
         if not (made := self._choice(step)):
             raise ModelError("it gave no choice in the recorded run")
-        said = {"state": made.facts["chose"], "confidence": made.facts.get("confidence")}
-        return Reply(dumps(said | made.body.get("explanation", {}))), dict(made.facts)
+        said = {"state": made.chose, "confidence": made.confidence}
+        return Reply(dumps(said | made.explanation)), dict(made.facts)
 
     async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
         made = self._choice(step)
-        return made if made and "cached_from" in made.facts else None
+        return made if made and made.cached_from else None
 
     async def pause(self, seconds: float) -> None:
         return None
 
     async def decide(self, request: Request) -> Candidate:
-        self._keep_to_the_record(request.step - 1, request.step)
+        self._stop_if_different(request.step - 1, request.step)
         steps = self._record.steps[request.step - 1 : request.step]
         if steps and (made := steps[0].decision):
-            reply = Reply(made.body.get("text", ""), finish=made.facts["finish"])
+            reply = Reply(made.text, finish=made.finish or "stop")
             return Candidate(reply, Decision.of(made.facts, made.body))
         if self._record.status == "failed":
             raise ModelError(str(self._record.cause))
@@ -102,7 +105,7 @@ class Replay:
     async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
         if old := self.recorded(allowed.call):
             if child := self._record.children.get(old.child or ""):
-                return await self._through(child, tool, parent)
+                return await self._replay_child(child, tool, parent)
             if old.ran and _cut_short(self._record):
                 raise Stop(_ENDS_HERE)
         return await self.perform(allowed)
@@ -112,12 +115,11 @@ class Replay:
         old = self.recorded(call)
         if not (old and old.ran):
             return stub(tool.name, call.arguments, ()) if tool.effect != "read" else UNRECORDED
-        if self._next_answer(call) in ("happened", "not_happened"):
+        if self._next_answer(call) in _RESOLUTIONS:
             return interrupted(tool.name, "write", "crash", "had no known outcome")
-        if not old.result or "again" in old.result.facts:
+        if not old.result or old.result.again:
             return call_events.NEVER_BEGAN
-        facts = old.result.facts
-        return Outcome(facts["status"], old.result.body["value"], sure="unsure" not in facts)
+        return Outcome(old.result.status, old.result.value, sure=not old.result.unsure)
 
     async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
         return None, None  # what it found is on record as an answer
@@ -129,27 +131,27 @@ class Replay:
         self, step: int, before: str | None, messages: Sequence[Message], tokens: int
     ) -> tuple[str | None, str | None, Json]:
         cuts = (cut for old in self._record.steps[step - 1 : step] for cut in old.cuts)
-        cut = next((cut for cut in cuts if "model" in cut.facts), None)
-        return (cut.body.get("summary"), None, dict(cut.facts)) if cut else (None, None, {})
+        cut = next((cut for cut in cuts if cut.model), None)
+        return (cut.summary, None, dict(cut.facts)) if cut else (None, None, {})
 
-    async def _through(self, child: RunState, tool: AgentTool, parent: Parent) -> Outcome:
+    async def _replay_child(self, child: RunState, tool: AgentTool, parent: Parent) -> Outcome:
         config = tool.config_under(self._config)
-        playback = Replay(child, config, ignore_prompt=self._ignore_prompt, parent=parent)
-        if found := await playback.play():
+        replay = Replay(child, config, ignore_prompt=self._ignore_prompt, parent=parent)
+        if found := await replay.play():
             what = f"{found['what']} (step {found['step']} of {config.name})"
-            self._in_a_child = found | {"step": parent.call.step, "what": what}
-            raise Stop(Cause("left_record", difference=described(self._in_a_child)))
+            self._child_difference = found | {"step": parent.call.step, "what": what}
+            raise Stop(Cause("left_record", difference=described(self._child_difference)))
         if _cut_short(child) and not self._record.calls[parent.call.id].settled:
             raise Stop(_ENDS_HERE)
-        return outcome_of(child if _cut_short(child) else playback.state)
+        return outcome_of(child if _cut_short(child) else replay.state)
 
-    def _keep_to_the_record(self, *steps: int) -> None:
+    def _stop_if_different(self, *steps: int) -> None:
         if found := next(filter(None, map(self._difference, steps)), None):
             raise Stop(Cause("left_record", step=found["step"], difference=described(found)))
 
     def _choice(self, step: int) -> Decision | None:
         made = (old.decision for old in self._record.steps[step - 1 : step])
-        return next((one for one in made if one and "chose" in one.facts), None)
+        return next((one for one in made if one and one.chose), None)
 
     def recorded(self, call: Call) -> Call | None:
         old = self._record.calls.get(call.id)
@@ -160,28 +162,29 @@ class Replay:
         left = old.answers[len(call.answers) :] if old else []
         return left[0].answer if left else None
 
-    def _answered(self) -> bool:
+    def _answer_as_recorded(self) -> bool:
         """Give the waiting call the answer that it had then, if it had one."""
         call, recorder = self.state.awaited, self._recorder
         if not (call and call.question and (old := self.recorded(call))):
             return False
         word, unknown = self._next_answer(call), call.status == "unknown"
-        if word and unknown == word.endswith("happened"):
-            said = old.answers[len(call.answers)].body
+        if word and unknown == (word in _RESOLUTIONS):
+            said = old.answers[len(call.answers)]
+            by, note = said.by or "", said.note or ""
             if unknown:
-                value = old.result and old.result.body["value"]
-                call_events.settle(recorder, call, word == "happened", value, said["by"], "")
+                value = old.result.value if old.result else None
+                call_events.settle(recorder, call, word == "happened", value, by, "")
                 return True
             if word == "replied":
-                call_events.reply(recorder, call, said["note"], said["by"])
+                call_events.reply(recorder, call, note, by)
                 return True
-            call_events.answer(recorder, call, word, said["by"], said.get("note", ""))
+            call_events.answer(recorder, call, word, by, note)
         if old.result and old.status == "denied":  # by a person, or by expiry
-            call_events.finish(recorder, call, Outcome("denied", old.result.body["value"]))
+            call_events.finish(recorder, call, Outcome("denied", old.result.value))
         return not call.question
 
-    def _failed_before_the_end(self, before: int) -> bool:
-        """As a run does that was resumed after a refusal, or a workflow after an error."""
+    def _was_resumed_after_failure(self, before: int) -> bool:
+        """Tell whether the record goes on from a failure, as after a refusal."""
         played = len(self.state.decisions)
         return self.state.status == "failed" and before < played < len(self._record.decisions)
 
@@ -190,15 +193,15 @@ class Replay:
             return None
         old = self._record.steps[number - 1]
         found = [] if self._ignore_prompt else [*self._in_prompt(old.manifest)]
-        if self._in_a_child and self._in_a_child["step"] == number:
-            return self._in_a_child
+        if self._child_difference and self._child_difference["step"] == number:
+            return self._child_difference
         if number < self.state.next_step:
             found += in_step(old, self.state.steps[number - 1], self.state.originals)
         return {"step": number, **found[0]} if found else None
 
     def _in_prompt(self, manifest: Json) -> Iterator[Json]:
         """Yield what has changed, which leaves out what an earlier release masked otherwise."""
-        for found in in_prompt(manifest, self.state.start.body["manifest"]):
+        for found in in_prompt(manifest, self.state.start.manifest):
             before, after = found["before"] or "", found["after"] or ""
             if not alike(before, after, self.state.originals) and not _was_no_key(before, after):
                 yield found
@@ -208,22 +211,32 @@ class Replay:
         if len(played.decisions) == len(record.decisions) and _cut_short(record):
             return None
         found = next(in_ending(record, played, played.originals), None)
-        if not found and (record.status, record.cause) == ("stopped", played.cause):
-            return None
-        if not found and record.status == "stopped":  # both stopped, but not alike
+        if not found and record.status == "stopped" and not _same_cause(record, played):
             found = {"what": "ending", "before": record.cause, "after": played.cause}
-        return found and {"step": len(played.steps), **found}
+        return {"step": len(played.steps), **found} if found else None
 
 
 def recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
-    """A run recalls once for its request, and once for each tool that fails."""
+    """Return what a run recalled for its request, or for a tool that failed."""
     same = (event for event in record.recalls if event.tool_as_said == tool)
-    return without_empty(tool=tool), {"memories": next((e.body["memories"] for e in same), [])}
+    return without_empty(tool=tool), {"memories": next((e.memories for e in same), [])}
 
 
 def described(difference: Json) -> str:
     before, after = (clip(difference[side] or "nothing", 300) for side in ("before", "after"))
     return f"The {difference['what']} was “{before}”, and is now “{after}”."
+
+
+def _same_cause(record: RunState, played: RunState) -> bool:
+    then, now = record.turn, played.turn
+    if not (isinstance(then, Halt) and isinstance(now, Halt) and then.cause_code):
+        return record.cause == played.cause  # format 1 stored only the sentence
+    return (then.cause_code, _rounded(then)) == (now.cause_code, _rounded(now))
+
+
+def _rounded(event: Halt) -> Json:
+    """Round a cause's parameters, as a sum of costs depends a little on its order."""
+    return {k: round(v, 9) if isinstance(v, float) else v for k, v in event.cause_params.items()}
 
 
 def _was_no_key(before: str, after: str) -> bool:
@@ -235,11 +248,11 @@ def _was_no_key(before: str, after: str) -> bool:
 
 
 def _cut_short(record: RunState) -> bool:
-    """It ended, or stands, where it does for no reason that lies in the agent."""
-    timed_out = record.cause_code == "max_seconds"
-    call = record.awaited
-    child = record.children.get(call.child or "") if call else None
-    answered = (
-        (child.status != "waiting" or _cut_short(child)) if child else call and not call.question
-    )
-    return bool(record.status in ("queued", "running", "cancelled") or timed_out or answered)
+    """Tell whether a run ended, or stands, for no reason that lies in the agent."""
+    if record.status in ("queued", "running", "cancelled") or record.cause_code == "max_seconds":
+        return True
+    if not (call := record.awaited):
+        return False
+    if child := record.children.get(call.child or ""):
+        return child.status != "waiting" or _cut_short(child)
+    return not call.question  # it was answered, and not resumed

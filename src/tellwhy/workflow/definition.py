@@ -14,6 +14,9 @@ ErrorKind = Literal["retriable", "degradable", "person", "refused", "logic"]
 
 WAYS_OUT = ("skip", "ask", "end", "escape")  # where an error can lead, besides to a state
 
+# Parts of the names of exceptions that come from outside, and not from a fault in the code.
+_EXTERNAL_ERRORS = ("OSError", "HTTP", "Connect", "Timeout", "Unavailable", "FileNotFound", "SMTP")
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -23,7 +26,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Choice:
-    """A model picks among `states`, each with what it is for."""
+    """A route on which a model picks among `states`, each with what it is for."""
 
     when: Expression | None
     states: dict[str, str]
@@ -36,7 +39,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Handling:
-    """With no `then`, an error that outlasts its retries is handled as degradable."""
+    """What to do on an error. With no `then`, one that outlasts its retries is degradable."""
 
     then: str | None
     retries: int = 0
@@ -54,8 +57,8 @@ class State:
     max_visits: int
     progress: Expression | None
 
-    def ways_on(self) -> Iterator[tuple[str, str]]:
-        """Each state that it may lead to, and how."""
+    def edges(self) -> Iterator[tuple[str, str]]:
+        """Yield each state that it may lead to, and how."""
         for route in self.routes:
             if isinstance(route, Rule):
                 yield route.to, route.when.text if route.when else ""
@@ -74,19 +77,19 @@ class WorkflowDefinition:
     written: Json  # what it says, whatever its file's comments or layout
 
     def handling(self, state: State, kind: ErrorKind) -> Handling:
-        """The state's own comes first, then the workflow's. No error is left without one."""
+        """Return the state's handling of an error, or else the workflow's, or else the default."""
         tables = (state.on_error, self.on_error)
         routes = (table[key] for table in tables for key in (kind, "any") if key in table)
-        return next(routes, _USUAL[kind])
+        return next(routes, _DEFAULT_HANDLING[kind])
 
     def targets(self, table: dict[str, Handling]) -> dict[str, str]:
-        """The states that errors lead to, by the kind of error."""
+        """Return the states that errors lead to, by the kind of error."""
         return {
             kind: one.then for kind, one in table.items() if one.then and one.then in self.states
         }
 
 
-_USUAL = {
+_DEFAULT_HANDLING = {
     "retriable": Handling(None, retries=3),
     "degradable": Handling("escape"),
     "person": Handling("ask"),
@@ -95,13 +98,9 @@ _USUAL = {
 }
 
 
-# An exception that says something about the world, and not about the code.
-_OF_THE_WORLD = ("OSError", "HTTP", "Connect", "Timeout", "Unavailable", "FileNotFound", "SMTP")
-
-
 def kind_of(call: Call) -> ErrorKind:
     assert call.result
-    error = call.result.body["value"]["error"]
+    error = call.result.value["error"]
     if call.status in ("blocked", "denied"):
         return "refused"
     if call.status == "invalid":
@@ -110,10 +109,10 @@ def kind_of(call: Call) -> ErrorKind:
         return "person"
     if error["retryable"]:
         return "retriable"
-    raised = error["message"].partition(":")[0] if "traceback" in call.result.body else None
-    return "degradable" if not raised or any(w in raised for w in _OF_THE_WORLD) else "logic"
+    raised = error["message"].partition(":")[0] if call.result.traceback else None
+    return "degradable" if not raised or any(w in raised for w in _EXTERNAL_ERRORS) else "logic"
 
 
 def last_of(call: Call) -> Call:
-    """The call itself, or the tool's own fallback that stood in for it."""
+    """Return the last fallback that stood in for a call, or else the call itself."""
     return last_of(call.fallback) if call.fallback else call

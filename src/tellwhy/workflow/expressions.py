@@ -52,7 +52,7 @@ class Expressions:
         return Expression(text, self._program(text, entry))
 
     def template(self, entry: YamlNode) -> Make:
-        """A value of any shape. A text that is one expression keeps that expression's type."""
+        """Compile a value of any shape. A text that is one expression keeps that one's type."""
         if entry.is_mapping:
             fields = {name: self.template(inner) for name, inner in entry.pairs().items()}
             return lambda scope: {name: make(scope) for name, make in fields.items()}
@@ -97,7 +97,7 @@ class Expressions:
 
 
 def _end_of_expression(text: str, start: int) -> int:
-    """-1 if it has none."""
+    """Find the `}}` that closes an expression, or return -1."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
         if token[0] in ("'", '"'):  # never closed, which the parser will say
@@ -109,7 +109,7 @@ def _end_of_expression(text: str, start: int) -> int:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no times, so they become the texts that `timestamp` and `duration` read."""
+    """Turn times, which JSON lacks, into the texts that `timestamp` and `duration` read."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -120,7 +120,7 @@ def _plain(value: Any) -> Any:
 
 
 def _bare(text: str) -> str:
-    """A condition needs no `${{ }}`, and may have it."""
+    """Strip the `${{ }}` that a condition may have."""
     return text[3:-2].strip() if text.startswith("${{") and text.endswith("}}") else text
 
 

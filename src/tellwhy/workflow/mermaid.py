@@ -11,23 +11,21 @@ from tellwhy.workflow.definition import State, WorkflowDefinition
 _SHAPES = {"end": '(["{}"])', "ask": '[/"{}"/]', "agent": '[["{}"]]', "workflow": '[["{}"]]'}
 
 
-def mermaid(chart: WorkflowDefinition, run: RunState | None) -> str:
+def mermaid(definition: WorkflowDefinition, run: RunState | None) -> str:
     # Ids of our own, since a state may be called `end`, which Mermaid reserves.
-    ids = {name: f"s{number}" for number, name in enumerate(chart.states)}
+    ids = {name: f"s{number}" for number, name in enumerate(definition.states)}
     lines = ["flowchart TD", "    begin((start))"]
-    lines += (f"    {ids[name]}{_node(state)}" for name, state in chart.states.items())
-    edges = _edges(chart)
-    steps = _steps(run, chart) if run else {}
+    lines += (f"    {ids[name]}{_node(state)}" for name, state in definition.states.items())
+    edges = _edges(definition)
+    steps = _steps(run, definition) if run else {}
     for way in steps:
         edges.setdefault(way, ("-.->", ""))
     for (start, end), (arrow, label) in edges.items():
-        taken = (
-            f"step {clip(', '.join(map(str, steps[start, end])), 40)}"
-            if (start, end) in steps
-            else ""
-        )
-        text = ": ".join(filter(None, [label, taken]))
-        labelled = f'{arrow}|"{_text(text)}"|' if text else arrow
+        parts = [label]
+        if (start, end) in steps:
+            parts.append(f"step {clip(', '.join(map(str, steps[start, end])), 40)}")
+        text = ": ".join(filter(None, parts))
+        labelled = f'{arrow}|"{_escaped(text)}"|' if text else arrow
         lines.append(f"    {ids[start] if start else 'begin'} {labelled} {ids[end]}")
     if steps:
         places = ",".join(str(at) for at, way in enumerate(edges) if way in steps)
@@ -37,34 +35,39 @@ def mermaid(chart: WorkflowDefinition, run: RunState | None) -> str:
     return "\n".join(lines)
 
 
-def _edges(chart: WorkflowDefinition) -> dict[tuple[str | None, str], tuple[str, str]]:
-    edges: dict[tuple[str | None, str], tuple[str, str]] = {(None, chart.start): ("-->", "")}
+def _edges(definition: WorkflowDefinition) -> dict[tuple[str | None, str], tuple[str, str]]:
+    edges: dict[tuple[str | None, str], tuple[str, str]] = {(None, definition.start): ("-->", "")}
 
     def add(start: str, end: str, arrow: str, label: str) -> None:
-        arrow, before = edges.get((start, end), (arrow, None))
-        edges[start, end] = (
-            arrow,
-            label if before is None else f"{before or 'else'} or {label or 'else'}",
-        )
+        if (start, end) in edges:
+            arrow, before = edges[start, end]
+            label = f"{before or 'else'} or {label or 'else'}"
+        edges[start, end] = arrow, label
 
-    for name, state in chart.states.items():
-        for to, label in state.ways_on():
+    for name, state in definition.states.items():
+        for to, label in state.edges():
             add(name, to, "-->", label)
-        handled = chart.targets(chart.on_error | state.on_error) if state.tool else {}
+        handled = definition.targets(definition.on_error | state.on_error) if state.tool else {}
         for kind, to in handled.items():
             if to != name:
                 add(name, to, "-.->", "error" if kind == "any" else f"{kind} error")
-        written = chart.written["states"][name]
-        if chart.escape and chart.escape != name and {"max_visits", "progress"} & written.keys():
-            add(name, chart.escape, "-.->", "stuck")
+        written = definition.written["states"][name]
+        if (
+            definition.escape
+            and definition.escape != name
+            and {"max_visits", "progress"} & written.keys()
+        ):
+            add(name, definition.escape, "-.->", "stuck")
     return edges
 
 
-def _steps(run: RunState, chart: WorkflowDefinition) -> dict[tuple[str | None, str], list[int]]:
-    made = [(event.facts["state"], event.step) for event in run.decisions]
+def _steps(
+    run: RunState, definition: WorkflowDefinition
+) -> dict[tuple[str | None, str], list[int]]:
+    made = [(event.state, event.step) for event in run.decisions if event.state]
     steps = defaultdict(list)
     for (start, _), (end, step) in pairwise([(None, 0), *made]):
-        if end in chart.states and (start is None or start in chart.states):
+        if end in definition.states and (start is None or start in definition.states):
             steps[start, end].append(step)
     return dict(steps)
 
@@ -72,9 +75,9 @@ def _steps(run: RunState, chart: WorkflowDefinition) -> dict[tuple[str | None, s
 def _node(state: State) -> str:
     does = f"{state.kind} {state.tool.name}" if state.tool else state.kind
     what = state.kind if state.kind in ("ask", "prompt") else does
-    return _SHAPES.get(state.kind, '["{}"]').format(f"{_text(state.name)}<br>{_text(what)}")
+    return _SHAPES.get(state.kind, '["{}"]').format(f"{_escaped(state.name)}<br>{_escaped(what)}")
 
 
-def _text(text: str) -> str:
-    """Whatever Mermaid or HTML would read as markup becomes an entity."""
+def _escaped(text: str) -> str:
+    """Turn whatever Mermaid or HTML would read as markup into an entity."""
     return re.sub(r"""["#&<>`|%;\\$]""", lambda sign: f"#{ord(sign[0])};", clip(text, 120))

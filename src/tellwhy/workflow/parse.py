@@ -30,11 +30,21 @@ from tellwhy.workflow.expressions import Expressions, Make
 
 _DEEPEST = 20  # files that name one another
 
+KEYS = ("name", "start", "escape", "states", "on_error")
+
+_KINDS = get_args(Kind)
+_STATE_KEYS = (*_KINDS, "with", "output", "next", "on_error", "max_visits", "progress")
+_CHOICE_KEYS = ("choose", "default", "question", "given", "cache", "timeout")
+_UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
+_MOST_STATES = 2_000
+# Unless a state says otherwise. Those that ask a model cost money each time.
+_VISITS, _VISITS_WITH_A_MODEL = 2_000, 25
+
 _caller: ContextVar["Actions | None"] = ContextVar("caller", default=None)
 
 
 class Actions:
-    """`known` holds what states may name. `load` reads a workflow's file."""
+    """Finds what states call. `known` holds what they may name, and `load` reads a file."""
 
     def __init__(
         self, workflow: str, known: Mapping[str, Any], load: Callable[[Path], Agent]
@@ -69,7 +79,7 @@ class Actions:
         return called, expressions.template(given) if given else lambda _: {}
 
     def _prompt(self, state: str, output: YamlNode | None) -> Tool:
-        shape = self._find(output, "pydantic model", _is_shape) if output else None
+        shape = self._find(output, "pydantic model", _is_output_type) if output else None
         return Agent(name=f"{self.workflow}.{state}", output=shape, max_steps=3)._runner.as_tool(
             prompt=True
         )
@@ -105,14 +115,15 @@ class Actions:
             raise entry.error(str(error)) from None
 
     def _find(self, entry: YamlNode, what: str, fits: Callable[[Any], bool]) -> Any:
-        """By its variable, or by its own name."""
+        """Find a tool, an agent or a type by its variable, or by its own name."""
         if what not in self._by_name:
             fitting = {key: one for key, one in self._known.items() if fits(one)}
             named = {str(one.name): one for one in fitting.values() if getattr(one, "name", None)}
             self._by_name[what] = named | fitting
         name, found = entry.text(), self._by_name[what]
-        for server in self._servers if what == "tool" else ():
-            found = found if name in found else {one.name: one for one in server.tools()} | found
+        for server in self._servers:
+            if what == "tool" and name not in found:
+                found = {one.name: one for one in server.tools()} | found
         if name not in found:
             advice = "Name the file that holds it, with `uses`."
             advice = suggest(name, found) if self._known else advice
@@ -120,7 +131,7 @@ class Actions:
         return found[name]
 
 
-def _is_shape(one: Any) -> bool:
+def _is_output_type(one: Any) -> bool:
     return isinstance(one, type) and issubclass(one, BaseModel) and one is not BaseModel
 
 
@@ -132,25 +143,14 @@ def _check_arguments(called: Tool, given: dict[str, YamlNode], place: YamlNode) 
     schema = called.parameters
     listed = schema["properties"]
     closed = listed or schema.get("additionalProperties") is False
-    for name in (name for name in given if name not in listed):
-        if closed and not schema.get("additionalProperties"):
+    for name in given:
+        if name not in listed and closed and not schema.get("additionalProperties"):
             raise given[name].error(f"{called.name} takes no {name}. {suggest(name, listed)}")
     if missing := [name for name in schema.get("required", ()) if name not in given]:
         raise place.error(f"{called.name} needs {', '.join(missing)}. Give that under `with`.")
 
 
-KEYS = ("name", "start", "escape", "states", "on_error")
-
-_KINDS = get_args(Kind)
-_STATE_KEYS = (*_KINDS, "with", "output", "next", "on_error", "max_visits", "progress")
-_CHOICE_KEYS = ("choose", "default", "question", "given", "cache", "timeout")
-_UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
-_MOST_STATES = 2_000
-# Unless a state says otherwise. Those that ask a model cost money each time.
-_VISITS, _VISITS_WITH_A_MODEL = 2_000, 25
-
-
-def read_chart(
+def read_definition(
     document: YamlNode, fields: dict[str, YamlNode], actions: Actions
 ) -> WorkflowDefinition:
     for key in ("start", "states"):
@@ -159,8 +159,8 @@ def read_chart(
     written = fields["states"].pairs()
     if not 0 < len(written) <= _MOST_STATES:
         raise fields["states"].error(f"a workflow has from 1 to {_MOST_STATES:,} states.")
-    reader = _Reader(written, actions)
-    chart = WorkflowDefinition(
+    reader = _StateReader(written, actions)
+    definition = WorkflowDefinition(
         name=actions.workflow,
         start=reader.state(fields["start"]),
         escape=reader.state(fields["escape"]) if "escape" in fields else None,
@@ -168,13 +168,14 @@ def read_chart(
         on_error=reader.table(fields.get("on_error")),
         written={key: fields[key].value() for key in KEYS if key in fields},
     )
-    reached = _reachable(chart)
-    for name in (name for name in written if name not in reached):
-        raise written[name].error(f"nothing leads to the state {name}. Route to it, or remove it.")
-    return chart
+    reached = _reachable(definition)
+    for name, entry in written.items():
+        if name not in reached:
+            raise entry.error(f"nothing leads to the state {name}. Route to it, or remove it.")
+    return definition
 
 
-class _Reader:
+class _StateReader:
     def __init__(self, states: Collection[str], actions: Actions) -> None:
         self._states = states
         self._actions = actions
@@ -187,14 +188,16 @@ class _Reader:
         if len(kinds := [key for key in fields if key in _KINDS]) != 1:
             raise entry.error(f"the state {name} needs exactly one of {', '.join(_KINDS)}.")
         kind = cast(Kind, kinds[0])
-        for key in (key for key in fields if key not in _allowed(kind)):
-            raise fields[key].error(f"a state with `{kind}` has no use for `{key}`. Remove it.")
+        for key, field in fields.items():
+            if key not in _allowed(kind):
+                raise field.error(f"a state with `{kind}` has no use for `{key}`. Remove it.")
         routes = [*map(self._route, fields["next"].items("a route"))] if "next" in fields else []
         if kind != "end" and not routes:
             raise entry.error(f"the state {name} leads nowhere. Add `next`.")
-        for early in (at for at, route in enumerate(routes[:-1]) if not route.when):
-            late = fields["next"].items("a route")[early + 1]
-            raise late.error("this route is never reached, as the one before it has no `when`.")
+        for at, route in enumerate(routes[:-1]):
+            if not route.when:
+                late = fields["next"].items("a route")[at + 1]
+                raise late.error("this route is never reached, as the one before it has no `when`.")
         tool, make = self._actions.of(name, kind, fields, self._expressions)
         choosing = any(isinstance(route, Choice) for route in routes)
         usual = _VISITS if kind in ("tool", "ask") and not choosing else _VISITS_WITH_A_MODEL
@@ -216,7 +219,7 @@ class _Reader:
         return name
 
     def table(self, entry: YamlNode | None) -> dict[str, Handling]:
-        """One value stands for `any`."""
+        """Read an `on_error` table. A single value stands for `any`."""
         if entry is None:
             return {}
         kinds = entry.fields((*get_args(ErrorKind), "any")) if entry.is_mapping else {"any": entry}
@@ -265,12 +268,10 @@ class _Reader:
 
 
 def _allowed(kind: Kind) -> tuple[str, ...]:
-    own = {"prompt": ("output",), "ask": (), "end": ()}.get(kind, ("with",))
-    return (
-        (kind, *own)
-        if kind == "end"
-        else (kind, *own, "next", "on_error", "max_visits", "progress")
-    )
+    if kind == "end":
+        return (kind,)
+    own = {"prompt": ("output",), "ask": ()}.get(kind, ("with",))
+    return (kind, *own, "next", "on_error", "max_visits", "progress")
 
 
 def _seconds(entry: YamlNode) -> float:
@@ -282,12 +283,19 @@ def _seconds(entry: YamlNode) -> float:
     return float(match[1]) * _UNITS[match[2]]
 
 
-def _reachable(chart: WorkflowDefinition) -> set[str]:
+def _reachable(definition: WorkflowDefinition) -> set[str]:
     reached: set[str] = set()
-    ahead = [chart.start, *filter(None, [chart.escape]), *chart.targets(chart.on_error).values()]
+    ahead = [
+        definition.start,
+        *filter(None, [definition.escape]),
+        *definition.targets(definition.on_error).values(),
+    ]
     while ahead:
         if (name := ahead.pop()) not in reached:
             reached.add(name)
-            state = chart.states[name]
-            ahead += [*(to for to, _ in state.ways_on()), *chart.targets(state.on_error).values()]
+            state = definition.states[name]
+            ahead += [
+                *(to for to, _ in state.edges()),
+                *definition.targets(state.on_error).values(),
+            ]
     return reached

@@ -18,7 +18,7 @@ from tellwhy.text.json_text import Json
 from tellwhy.text.yaml_nodes import YamlNode, entry_of, read_yaml
 from tellwhy.workflow.machine import Machine
 from tellwhy.workflow.mermaid import mermaid
-from tellwhy.workflow.parse import KEYS, Actions, read_chart
+from tellwhy.workflow.parse import KEYS, Actions, read_definition
 
 _FILE_KEYS = (*KEYS, "description", "uses", "policy", "model", "max_steps")
 _NAMING = ("tool", "agent", "workflow", "output")  # keys whose value may be the object itself
@@ -29,8 +29,10 @@ _opened: ContextVar[tuple[Path, ...]] = ContextVar("opened", default=())
 
 
 class Workflow(Agent):
-    """States as a workflow's file has them. A state may hold its tool or agent itself, or name one
-    of `tools`. Other keywords, such as `model`, `policy` and `db`, are those of `Agent`.
+    """An agent whose steps are decided by a state machine.
+
+    `states` are as in a workflow's file. A state may hold its tool or agent itself, or name one of
+    `tools`. Other keywords, such as `model`, `policy` and `db`, are those of `Agent`.
     """
 
     def __init__(
@@ -52,20 +54,22 @@ class Workflow(Agent):
 
     @classmethod
     def load(cls, file: str | os.PathLike[str], **settings: Any) -> Self:
-        """From a YAML file. `settings` go before the file's own, and `tools` before its `uses`."""
+        """Load a YAML file. `settings` go before the file's own, and `tools` before its `uses`."""
         path = path_of(file).absolute()
         if path.resolve() in _opened.get():
             raise UsageError(f"{path} calls itself. Loop with `next` instead.")
         document = read_yaml(path, read_text(path, "workflow", most_megabytes=1), "workflow")
         fields = document.fields(_FILE_KEYS)
         own: Json = {key: fields[key].text() for key in ("description", "model") if key in fields}
-        own |= {"policy": path.parent / fields["policy"].text()} if "policy" in fields else {}
-        own |= {"max_steps": fields["max_steps"].whole(least=1)} if "max_steps" in fields else {}
+        if "policy" in fields:
+            own["policy"] = path.parent / fields["policy"].text()
+        if "max_steps" in fields:
+            own["max_steps"] = fields["max_steps"].whole(least=1)
         name = settings.pop("name", fields["name"].text() if "name" in fields else path.stem)
         given = {_name_of(one): one for one in settings.pop("tools", ())}
         workflow, token = cls.__new__(cls), _opened.set((*_opened.get(), path.resolve()))
         try:
-            known = _used(path, fields.get("uses")) | given
+            known = (_used(path, fields["uses"]) if "uses" in fields else {}) | given
             workflow._build(document, fields, name, known, own | settings)
         finally:
             _opened.reset(token)
@@ -73,14 +77,14 @@ class Workflow(Agent):
         return workflow
 
     def graph(self, run_id: str | None = None) -> str:
-        """As Mermaid, with the path of a run if one is named."""
+        """Return it as a Mermaid flowchart, with the path of a run if one is named."""
         run = self._runner.store.load_whole(run_id) if run_id else None
-        if run and (run.start.facts["agent"] != self.name or not run.is_workflow):
+        if run and (run.start.agent != self.name or not run.is_workflow):
             raise UsageError(f"Run {run.id} is not one of the workflow {self.name}.")
-        return mermaid(self._chart, run)
+        return mermaid(self._definition, run)
 
     def __repr__(self) -> str:
-        return f"Workflow(name={self.name!r}, states={list(self._chart.states)})"
+        return f"Workflow(name={self.name!r}, states={list(self._definition.states)})"
 
     def _build(
         self,
@@ -90,21 +94,23 @@ class Workflow(Agent):
         known: Json,
         settings: Json,
     ) -> None:
-        for setting in settings.keys() & _NOT_FOR_WORKFLOWS:
+        if setting := min(settings.keys() & _NOT_FOR_WORKFLOWS, default=None):
             raise UsageError(f"A workflow has no {setting}. Give that to one of its agents.")
-        chart = self._chart = read_chart(document, fields, Actions(name, known, Workflow.load))
+        definition = self._definition = read_definition(
+            document, fields, Actions(name, known, Workflow.load)
+        )
         tools = dict.fromkeys(
-            [*filter(None, (one.tool for one in chart.states.values())), QUESTION]
+            [*filter(None, (one.tool for one in definition.states.values())), QUESTION]
         )
         usual: Json = {"max_steps": _MAX_STEPS, "explain": "off"}
         super().__init__(name=name, tools=tools, **usual | settings)
-        plan = WorkflowSpec(chart.written, partial(Machine, chart))
+        plan = WorkflowSpec(definition.written, partial(Machine, definition))
         self._runner.config = dataclasses.replace(self._runner.config, plan=plan)
 
 
-def _used(workflow: Path, uses: YamlNode | None) -> Json:
+def _used(workflow: Path, uses: YamlNode) -> Json:
     known: Json = {}
-    for entry in uses.items("a file") if uses else ():
+    for entry in uses.items("a file"):
         try:
             module = import_file(workflow.parent / entry.text())
         except UsageError as error:
@@ -114,7 +120,7 @@ def _used(workflow: Path, uses: YamlNode | None) -> Json:
 
 
 def _with_names(states: Any, known: Json) -> Any:
-    """Each object in a state is replaced by its name, under which it is then known."""
+    """Replace each object in a state by its name, and add it to `known`."""
     if not isinstance(states, Mapping) or not all(isinstance(s, Mapping) for s in states.values()):
         raise UsageError("states is a mapping of names to states, such as {'done': {'end': 'ok'}}.")
 
