@@ -35,6 +35,10 @@ class Function:
     scoped: bool = False
     steps: Callable[..., Iterable[int]] | None = cost.to_read
 
+    @property
+    def is_a_test(self) -> bool:
+        return all(signature.endswith("-> bool") for signature in self.signatures.split("; "))
+
     def results(self, given: tuple[str, ...]) -> set[str]:
         """Return the kinds that it may give for arguments of these kinds; none if it refuses."""
         found = set()

@@ -1,4 +1,8 @@
-"""Turn a condition's tree into plain closures, once, for every later evaluation."""
+"""Turn a condition's tree into plain closures, once, so that running it costs microseconds.
+
+The shortcuts for tests, fields and two arguments stay, as conditions take three times as long
+without them. docs/policy.md has the cost.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
@@ -50,6 +54,10 @@ class _Compiler:
 
     def test(self, node: Node) -> Test:
         run = self.value(node)
+        if node.kind in ("logic", "has"):
+            return run
+        if node.kind == "call" and self._functions[node.value].is_a_test:
+            return run
 
         def test(scope: Json) -> bool:
             value = run(scope)
@@ -96,8 +104,7 @@ class _Compiler:
             cost = None
         accepted: set[tuple[type, ...]] = set()
 
-        def apply(scope: Json) -> Any:
-            values = [part(scope) for part in parts]
+        def apply(scope: Json, *values: Any) -> Any:
             try:
                 if (types := tuple(map(type, values))) not in accepted:
                     kinds = tuple(map(_kind, values))
@@ -108,11 +115,25 @@ class _Compiler:
                     scope[_BUDGET].spend(cost(*values))
                 return run(scope, *values) if function.scoped else run(*values)
             except _FAILURES as error:
-                raise ConditionError(
-                    f"in `{clip(node.text, 80)}`, {clip(str(error), 160)}"
-                ) from None
+                raise _failed(node, error) from None
 
-        return apply
+        def binary(scope: Json) -> Any:
+            """Apply it at once to two arguments of types seen before, as in nearly every call."""
+            left, right = first(scope), second(scope) if constant is None else constant
+            if cost or (type(left), type(right)) not in accepted:
+                return apply(scope, left, right)
+            try:
+                return run(left, right)
+            except _FAILURES as error:
+                raise _failed(node, error) from None
+
+        if node.value == "!":
+            return lambda scope: not v if type(v := parts[0](scope)) is bool else apply(scope, v)
+        if len(parts) == 2 and not function.scoped:
+            first, second = parts
+            constant = node.parts[1].value if node.parts[1].kind == "literal" else None
+            return binary
+        return lambda scope: apply(scope, *[part(scope) for part in parts])
 
     def _macro(self, node: Node) -> Program:
         target, variable, *expressions = node.parts
@@ -152,11 +173,15 @@ def _key(value: Any, node: Node) -> Any:
 
 
 def _field(node: Node, owner: Program) -> Program:
+    name, (target,) = node.value, node.parts
+    variable = target.value if target.kind == "name" else None
+
     def read(scope: Json) -> Any:
-        fields = _fields(owner(scope), node)
-        if node.value not in fields:
-            raise _NoField(node, fields)
-        return fields[node.value]
+        found = scope[variable] if variable else owner(scope)
+        try:
+            return (found if type(found) is dict else _fields(found, node))[name]
+        except KeyError:
+            raise _NoField(node, _fields(found, node)) from None
 
     return read
 
@@ -177,6 +202,10 @@ def _fields(owner: Any, field: Node) -> Json:
     if isinstance(owner, dict):
         return owner
     raise ConditionError(f"{field.parts[0].text} is a {_kind(owner)}, with no {field.value}")
+
+
+def _failed(node: Node, error: Exception) -> ConditionError:
+    return ConditionError(f"in `{clip(node.text, 80)}`, {clip(str(error), 160)}")
 
 
 def _short_circuit(decisive: bool, tests: list[Test], scopes: Iterable[Json]) -> bool:
