@@ -1,7 +1,10 @@
 """The real engine on the smallest model. It decides poorly, so these test form, not wisdom."""
 
 import json
+import platform
 import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import Literal
 
@@ -44,7 +47,7 @@ def test_the_converted_model_knows_what_it_knew(weights, tmp_path):
 
 
 def test_a_cause_is_tested_by_token_probability(weights, monkeypatch):
-    monkeypatch.setattr(decide, "_URGE", 0.01)
+    monkeypatch.setattr(decide, "_CALL_BIAS", 0.01)
     agent = Agent(model=f"local:{SMALLEST}", tools=[get_weather], max_steps=4)
     run = agent.run("Good morning. Get the weather in Paris. Thank you.")
 
@@ -56,7 +59,7 @@ def test_a_cause_is_tested_by_token_probability(weights, monkeypatch):
 
 
 def test_a_real_model_calls_a_tool_and_every_step_is_measured(weights, monkeypatch):
-    monkeypatch.setattr(decide, "_URGE", 0.01)  # this model leans to calling nothing
+    monkeypatch.setattr(decide, "_CALL_BIAS", 0.01)  # this model leans to calling nothing
     agent = Agent(model=f"local:{SMALLEST}", tools=[get_weather], max_steps=4)
 
     stream = agent.stream("Get the weather in Paris.")
@@ -86,6 +89,32 @@ def test_a_typed_answer_and_a_full_explanation_from_a_gguf_file(weights):
 
     assert isinstance(agent.run("I am happy today. What is my mood?").answer, Mood)
     assert json.loads(column("SELECT plan FROM decisions")[0])
+
+
+FORK = """
+import os, signal, sys
+from tellwhy import Agent
+from tellwhy.models.local import local_model
+
+model = f"local:{sys.argv[1]}"
+print(Agent(model=model).run("Hi").status, flush=True)
+[engine] = local_model._engines.values()
+engine.lock.acquire()  # as a thread does that is in the middle of a decision
+for runs in (False, True):
+    if not os.fork():
+        signal.alarm(120)
+        if runs:
+            print(Agent(model=model).run("Hi").status)
+        sys.exit(7)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a child's exit needs `on_exit`")
+def test_a_forked_child_loads_its_own_engine_and_can_exit(weights):
+    done = subprocess.run([sys.executable, "-c", FORK, weights], capture_output=True, text=True)
+
+    assert done.stdout.split() == ["done", "7", "done", "7"], done.stderr
 
 
 def test_a_conversation_past_the_context_is_refused(weights):

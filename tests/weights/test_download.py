@@ -15,11 +15,11 @@ from tellwhy.models.local.find_weights import choose_gguf
 WEIGHTS = b"GGUF" + bytes(range(256)) * 8000
 FETCH = """
 from tellwhy import TellwhyError
-from tellwhy.models.local import weights
+from tellwhy.models.local.find_weights import find_weights
 from tellwhy.weights import hub
 hub.time.sleep = lambda seconds: None
 try:
-    print(weights.find_weights("maker/tiny"))
+    print(find_weights("maker/tiny"))
 except TellwhyError as error:
     raise SystemExit(str(error))
 """

@@ -1,6 +1,7 @@
 """The embedder and the reranker: BERT-family models from the Hub, run by ONNX Runtime."""
 
 import json
+import math
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, encodable
 from tellwhy.text.tokenize import is_chinese
 from tellwhy.weights.hub import Repository, folder_for
-from tellwhy.weights.tensors import tensors_in, widened
+from tellwhy.weights.tensors import tensors_in, to_float32
 
 T = TypeVar("T")
 
@@ -29,6 +30,17 @@ _UNKNOWN_SHARE = 0.4  # of a text's tokens; with more, the model cannot read it
 # An English vocabulary has a few hundred Chinese characters, of which its model learnt nothing.
 _PROBE = "请记住这笔订单的退款"
 _LONGEST = 256  # tokens at a time; these models were trained on no more
+_LONGEST_QUESTION = 96  # tokens
+_UNRELATED = [
+    ("How deep is the lake?", "The meeting was moved to Thursday."),
+    ("Who painted this picture?", "My laptop has a broken hinge."),
+    ("Cancel my subscription", "She grew up near the mountains."),
+    ("What do bees eat?", "The contract runs for two years."),
+    ("Where can I park?", "Our team won the prize last spring."),
+    ("Is it safe to freeze rice?", "The password must have twelve characters."),
+    ("history of the bicycle", "He prefers short emails."),
+    ("Why do ships float?", "The parcel weighs three kilos."),
+]
 
 
 class Checkpoint:
@@ -40,7 +52,7 @@ class Checkpoint:
             raise ModelError(f"{name} is not a BERT or XLM-RoBERTa model. Name one that is.")
         self.size: int = config["hidden_size"]
         self.pooling: Json = json.loads(files[_POOLING].read_bytes()) if _POOLING in files else {}
-        self._tensors = {
+        self.tensors = {
             tensor.name.removeprefix("bert.").removeprefix("roberta."): tensor
             for tensor in tensors_in(files["model.safetensors"])
         }
@@ -48,22 +60,22 @@ class Checkpoint:
         tokenizer.padding = tokenizer.truncation = None
         self._tokenizer = tokenizer.compile()
         self._start, self._end = self._tokenizer.encode("").ids
-        self._between = [self._end] * (2 if roberta else 1)
         self._unknown = {self._tokenizer.token_to_id(token) for token in ("<unk>", "[UNK]")}
         self._reads_chinese = self._unknown.isdisjoint(self._tokenizer.encode(_PROBE).ids)
-        self._words = self._tensors["embeddings.word_embeddings.weight"].mapped()
-        self._places = self.weights("embeddings.position_embeddings.weight")[2 * roberta :]
-        self._segments = self.weights("embeddings.token_type_embeddings.weight")[[0, 1 - roberta]]
+        self._words = self.tensors["embeddings.word_embeddings.weight"].mapped()
+        self._positions = self.weights("embeddings.position_embeddings.weight")
+        self._segments = self.weights("embeddings.token_type_embeddings.weight")
+        self._separator = [self._end]
+        if roberta:  # its positions start at 2, and two separators stand for a second segment
+            self._positions, self._segments = self._positions[2:], self._segments[[0, 0]]
+            self._separator = [self._end, self._end]
         self._network = Network(config, self.weights)
 
     def weights(self, name: str) -> Floats:
-        return self._tensors[name].read()
-
-    def has(self, name: str) -> bool:
-        return name in self._tensors
+        return self.tensors[name].read()
 
     def tokens(self, text: str) -> list[int] | None:
-        """None if the model cannot read it, as an English one cannot read Chinese."""
+        """Tokenize a text. None if the model cannot read it, as an English one cannot Chinese."""
         if not self._reads_chinese and sum(map(is_chinese, text)) * 4 > sum(map(str.isalpha, text)):
             return None
         ids = self._tokenizer.encode(  # a control token that is spelt out stays text
@@ -72,21 +84,75 @@ class Checkpoint:
         unknown = sum(token in self._unknown for token in ids)
         return ids if ids and unknown <= _UNKNOWN_SHARE * len(ids) else None
 
-    def states(self, tokens: list[int], question: Sequence[int] = ()) -> list[Floats]:
-        """One for each stretch of a text that is too long to read at once."""
-        lead = [self._start, *question, *self._between] if question else [self._start]
-        stretches = -(-len(tokens) // _LONGEST)
-        size = -(-len(tokens) // stretches)
+    def hidden_states(self, tokens: list[int], question: Sequence[int] = ()) -> list[Floats]:
+        """Return the last hidden states, for each chunk of a text too long to read at once."""
+        lead = [self._start, *question, *self._separator] if question else [self._start]
+        chunks = math.ceil(len(tokens) / _LONGEST)
+        size = math.ceil(len(tokens) / chunks)
         found = []
         for at in range(0, len(tokens), size):
             ids = [*lead, *tokens[at : at + size], self._end]
             second = np.arange(len(ids)) >= len(lead) if question else np.zeros(len(ids))
-            embedded = widened(self._words[ids]) + self._places[: len(ids)]
+            embedded = to_float32(self._words[ids]) + self._positions[: len(ids)]
             found.append(self._network(embedded + self._segments[second.astype(int)]))
         return found
 
 
-def side_by_side(work: Callable[[str], T], texts: Sequence[str]) -> list[T]:
+class Embedder:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._checkpoint = Checkpoint(name)
+        self.size = self._checkpoint.size
+
+    @cached_property
+    def baseline(self) -> tuple[float, float]:
+        """Return the mean and spread of unrelated texts' similarity, which differ by model."""
+        asked, told = (np.array(self.embed(texts)) for texts in zip(*_UNRELATED, strict=True))
+        similarities = asked @ told.T
+        return float(similarities.mean()), float(similarities.std())
+
+    def embed(self, texts: Sequence[str]) -> list[Floats | None]:
+        return _parallel_map(self._vector, texts)
+
+    def _vector(self, text: str) -> Floats | None:
+        if not (tokens := self._checkpoint.tokens(text)):
+            return None
+        first = self._checkpoint.pooling.get("pooling_mode_cls_token")
+        chunks = self._checkpoint.hidden_states(tokens)
+        vector: Floats = np.mean([one[0] if first else one.mean(0) for one in chunks], axis=0)
+        return vector / np.linalg.norm(vector)
+
+
+class Reranker:
+    def __init__(self, name: str) -> None:
+        checkpoint = self._checkpoint = Checkpoint(name)
+        head = ("classifier.dense", "classifier.out_proj")
+        if "classifier.dense.weight" not in checkpoint.tensors:
+            head = ("pooler.dense", "classifier")
+        if f"{head[1]}.weight" not in checkpoint.tensors:
+            raise ModelError(f"{name} is not a cross-encoder, so it cannot rerank.")
+        self._head = [
+            checkpoint.weights(f"{n}.{part}") for n in head for part in ("weight", "bias")
+        ]
+
+    def score(self, question: str, texts: Sequence[str]) -> list[float | None]:
+        """Return the log odds that each text answers the question."""
+        if not (asked := self._checkpoint.tokens(question)):
+            return [None] * len(texts)
+        # A long request tends to say what it wants at its start or at its end.
+        half = _LONGEST_QUESTION // 2
+        asked = asked[:half] + asked[half:][-half:]
+        return _parallel_map(lambda text: self._log_odds(asked, text), texts)
+
+    def _log_odds(self, question: list[int], text: str) -> float | None:
+        if not (tokens := self._checkpoint.tokens(text)):
+            return None
+        dense, dense_bias, out, out_bias = self._head
+        firsts = np.array([one[0] for one in self._checkpoint.hidden_states(tokens, question)])
+        return float((np.tanh(firsts @ dense.T + dense_bias) @ out.T + out_bias).max())
+
+
+def _parallel_map(work: Callable[[str], T], texts: Sequence[str]) -> list[T]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if (workers := min(cores or 1, len(texts), 8)) < 2:
         return [*map(work, texts)]
@@ -95,7 +161,7 @@ def side_by_side(work: Callable[[str], T], texts: Sequence[str]) -> list[T]:
 
 
 def _files(name: str) -> dict[str, Path]:
-    """From a folder, or else from the Hub, once."""
+    """Find a model's files in a folder, or else download them once."""
     folder = path_of(name)
     if not folder.is_dir():
         folder = folder_for(name)
@@ -116,69 +182,3 @@ def _download(name: str, folder: Path) -> None:
             if not (folder / file).exists():  # it is in Hugging Face's own cache
                 shutil.copyfile(place, folder / file)
     (folder / "ready").touch()
-
-
-_LONGEST_QUESTION = 96  # tokens
-_UNRELATED = [
-    ("How deep is the lake?", "The meeting was moved to Thursday."),
-    ("Who painted this picture?", "My laptop has a broken hinge."),
-    ("Cancel my subscription", "She grew up near the mountains."),
-    ("What do bees eat?", "The contract runs for two years."),
-    ("Where can I park?", "Our team won the prize last spring."),
-    ("Is it safe to freeze rice?", "The password must have twelve characters."),
-    ("history of the bicycle", "He prefers short emails."),
-    ("Why do ships float?", "The parcel weighs three kilos."),
-]
-
-
-class Embedder:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._checkpoint = Checkpoint(name)
-        self.size = self._checkpoint.size
-
-    @cached_property
-    def unrelated(self) -> tuple[float, float]:
-        """The mean and spread of the similarity of unrelated texts, which differ by model."""
-        asked, told = (np.array(self.embed(texts)) for texts in zip(*_UNRELATED, strict=True))
-        similarities = asked @ told.T
-        return float(similarities.mean()), float(similarities.std())
-
-    def embed(self, texts: Sequence[str]) -> list[Floats | None]:
-        return side_by_side(self._vector, texts)
-
-    def _vector(self, text: str) -> Floats | None:
-        if not (tokens := self._checkpoint.tokens(text)):
-            return None
-        first = self._checkpoint.pooling.get("pooling_mode_cls_token")
-        stretches = self._checkpoint.states(tokens)
-        vector: Floats = np.mean([one[0] if first else one.mean(0) for one in stretches], axis=0)
-        return vector / np.linalg.norm(vector)
-
-
-class Reranker:
-    def __init__(self, name: str) -> None:
-        checkpoint = self._checkpoint = Checkpoint(name)
-        head = ("classifier.dense", "classifier.out_proj")
-        head = head if checkpoint.has(f"{head[0]}.weight") else ("pooler.dense", "classifier")
-        if not checkpoint.has(f"{head[1]}.weight"):
-            raise ModelError(f"{name} is not a cross-encoder, so it cannot rerank.")
-        self._head = [
-            checkpoint.weights(f"{n}.{part}") for n in head for part in ("weight", "bias")
-        ]
-
-    def judge(self, question: str, texts: Sequence[str]) -> list[float | None]:
-        """The log odds that each text answers the question."""
-        if not (asked := self._checkpoint.tokens(question)):
-            return [None] * len(texts)
-        # A long request tends to say what it wants at its start or at its end.
-        half = _LONGEST_QUESTION // 2
-        asked = asked[:half] + asked[half:][-half:]
-        return side_by_side(lambda text: self._odds(asked, text), texts)
-
-    def _odds(self, question: list[int], text: str) -> float | None:
-        if not (tokens := self._checkpoint.tokens(text)):
-            return None
-        dense, dense_bias, out, out_bias = self._head
-        firsts = np.array([one[0] for one in self._checkpoint.states(tokens, question)])
-        return float((np.tanh(firsts @ dense.T + dense_bias) @ out.T + out_bias).max())

@@ -35,6 +35,10 @@ _HOME = re.compile(
     r"|(我|用户)(?:现在|已经?)?(?:住在|搬到)"
 )
 _LEAD = re.compile(r"^(?:(?:please )?(?:remember|note)(?: that)?|actually|请?记住|其实)[ ,:]*")
+_CHINESE_FILLER = frozenset("的了是在有和与及或吗呢吧啊么什哪谁怎样为这那我你他她它们个请")
+_SPEAKER = re.compile(r"([^\W\d_]{1,24})(?: [^\W\d_]{1,24})?(?:: |：)")
+
+_stemmer, _stemmer_lock = snowballstemmer.stemmer("english"), Lock()
 
 
 def summary(text: str) -> str:
@@ -43,16 +47,16 @@ def summary(text: str) -> str:
 
 
 def entities(text: str) -> list[str]:
-    """Addresses, identifiers, capitalised names and quoted titles."""
+    """Find addresses, identifiers, capitalised names and quoted titles."""
     found = (name for name in _ENTITY.findall(text) if name.lower() not in FILLER)
     return list(dict.fromkeys(found))[:20]
 
 
 def subject(text: str) -> str | None:
-    """What a text is about, if it states one fact such as "My address is …" and nothing else."""
+    """Return what a text is about, if it states only one fact, such as "My address is …"."""
     if len(text) > 300 or len(sentences(text)) != 1 or text.rstrip()[-1] in "?？":
         return None
-    plain = _LEAD.sub("", _normal(text).replace("’", "'"))
+    plain = _LEAD.sub("", _normalize(text).replace("’", "'"))
     if home := _HOME.match(plain):
         return f"home of {home[1] or home[2]}"
     fact = _FACT.match(plain)
@@ -60,37 +64,27 @@ def subject(text: str) -> str | None:
 
 
 def content_hash(text: str) -> str:
-    """The same for texts that differ only in case, width, spacing or a final full stop."""
-    return hashlib.sha256(_normal(text).rstrip(".。!").encode()).hexdigest()[:32]
-
-
-def _normal(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-_CHINESE_FILLER = frozenset("的了是在有和与及或吗呢吧啊么什哪谁怎样为这那我你他她它们个请")
-_SPEAKER = re.compile(r"([^\W\d_]{1,24})(?: [^\W\d_]{1,24})?(?:: |：)")
-
-_stemmer, _stemming = snowballstemmer.stemmer("english"), Lock()
+    """Hash a text, ignoring case, width, spacing and a final full stop."""
+    return hashlib.sha256(_normalize(text).rstrip(".。!").encode()).hexdigest()[:32]
 
 
 def terms(text: str) -> list[str]:
     split = [word for word in words(text) if word not in FILLER]
     found = [_stem(word) for word in split if not is_chinese(word)]
     found += (w for w in split if len(w) == 2 and is_chinese(w) and not {*w} <= _CHINESE_FILLER)
-    signs = () if text.isascii() else filter(is_chinese, text)
-    return found + [sign for sign in signs if sign not in _CHINESE_FILLER]
+    characters = () if text.isascii() else filter(is_chinese, text)
+    return found + [character for character in characters if character not in _CHINESE_FILLER]
 
 
-def packed(text: str) -> bytes:
-    """Its terms as they are stored. Changing how they are made takes a migration."""
-    return b"".join(code(term).to_bytes(4, "little") for term in terms(text))
+def packed_terms(text: str) -> bytes:
+    """Return its terms as they are stored. Changing how they are made takes a migration."""
+    return b"".join(term_code(term).to_bytes(4, "little") for term in terms(text))
 
 
 def speaker(text: str) -> int:
-    """The code of the name in "Ada: …", or 0."""
+    """Return the code of the name in "Ada: …", or 0."""
     name = _SPEAKER.match(text)
-    return code(next(iter(terms(name[1])), "")) if name else 0
+    return term_code(next(iter(terms(name[1])), "")) if name else 0
 
 
 def shared_words(query: str, text: str) -> list[str]:
@@ -98,11 +92,15 @@ def shared_words(query: str, text: str) -> list[str]:
     return [word for word in dict.fromkeys(words(query)) if _stem(word) in known]
 
 
-def code(term: str) -> int:
+def term_code(term: str) -> int:
     return zlib.crc32(term.encode(errors="replace"))
+
+
+def _normalize(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 @lru_cache(maxsize=65_536)
 def _stem(word: str) -> str:
-    with _stemming:
+    with _stemmer_lock:
         return str(_stemmer.stemWord(word)) if len(word) < 40 else word

@@ -7,8 +7,7 @@ import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,16 +28,10 @@ Places = NDArray[np.int64]
 _K1, _B = 1.2, 0.5  # BM25's; memories are short, so their length counts for less than is usual
 
 
-@dataclass(frozen=True)
-class _Page:
+class _Page(NamedTuple):
     codes: NDArray[np.uint32]  # every use of a term, sorted
     rows: NDArray[np.int32]  # and the memory that it is in
     vectors: Floats  # a row of zeros where the embedder could not read the text
-
-    @classmethod
-    def of(cls, codes: NDArray[np.uint32], rows: NDArray[np.int32], vectors: Floats) -> "_Page":
-        order = np.argsort(codes, kind="stable")
-        return cls(codes[order], rows[order], vectors)
 
 
 class Index:
@@ -69,18 +62,18 @@ class Index:
     def allowed(self, kind: str | None, where: Json) -> NDArray[np.bool_]:
         if not (kind or where):
             return self.current
-        verdicts = {
-            label: kind in (None, label[0]) and _fits(json.loads(label[1]), where)
+        matches = {
+            label: kind in (None, label[0]) and _matches(json.loads(label[1]), where)
             for label in set(self._labels)
         }
-        fitting: NDArray[np.bool_] = np.fromiter(map(verdicts.__getitem__, self._labels), bool)
+        fitting: NDArray[np.bool_] = np.fromiter(map(matches.__getitem__, self._labels), bool)
         return self.current & fitting
 
     def keywords(self, codes: Sequence[int]) -> tuple[Floats, Floats]:
-        """BM25, and the share of the query's terms that a memory has, by their rarity."""
+        """Return each memory's BM25 score, and its share of the query's terms, by their rarity."""
         size, known = len(self.seqs), int(self.current.sum())
         scores, matched, asked = np.zeros(size, np.float32), np.zeros(size, np.float32), 0.0
-        typical = max(float(self._lengths[self.current].mean()), 1)
+        mean_length = max(float(self._lengths[self.current].mean()), 1)
         wanted = np.array(codes, np.uint32)
         spans = [
             (page, page.codes.searchsorted(wanted), page.codes.searchsorted(wanted, "right"))
@@ -93,24 +86,24 @@ class Index:
             uses = uses[self.current[uses]]
             firsts = np.flatnonzero(np.diff(uses, prepend=-1))
             rows, times = uses[firsts], np.diff(firsts, append=len(uses))
-            rarity = np.log(1 + (known - max(len(rows), 1) + 0.5) / (max(len(rows), 1) + 0.5))
-            damping = _K1 * (1 - _B + _B * self._lengths[rows] / typical)
-            scores[rows] += rarity * times * (_K1 + 1) / (times + damping)
-            matched[rows] += 1 + rarity  # a word that all of a few memories have still counts
-            asked += 1 + rarity
+            idf = np.log(1 + (known - max(len(rows), 1) + 0.5) / (max(len(rows), 1) + 0.5))
+            damping = _K1 * (1 - _B + _B * self._lengths[rows] / mean_length)
+            scores[rows] += idf * times * (_K1 + 1) / (times + damping)
+            matched[rows] += 1 + idf  # a word that all of a few memories have still counts
+            asked += 1 + idf
         return scores, matched / np.float32(asked or 1)
 
     def similarities(self, vector: Floats) -> Floats:
-        """NaN for a memory that has no vector."""
+        """Return each memory's cosine similarity, or NaN if it has no vector."""
         if self._table.compares_vectors:
-            return self._asked_of_the_server(vector)
+            return self._similarities_on_server(vector)
         # Not `@`, whose threads go on spinning and would slow the reranker that follows.
         found = np.concatenate([np.einsum("ij,j->i", page.vectors, vector) for page in self._pages])
         return np.where(found == 0, np.float32(np.nan), found)
 
-    def _asked_of_the_server(self, vector: Floats) -> Floats:
+    def _similarities_on_server(self, vector: Floats) -> Floats:
         assert self._embedder
-        data = self._table.similarities(self._scope, self._embedder.name, _halved(vector))
+        data = self._table.similarities(self._scope, self._embedder.name, _float16_bytes(vector))
         pairs = np.frombuffer(data, [("seq", ">i8"), ("similarity", ">f8")])
         pairs = pairs[pairs["seq"] <= self.seqs[-1]]  # others have come since the refresh
         found = np.full(len(self.seqs), np.nan, np.float32)
@@ -121,11 +114,12 @@ class Index:
         lengths = np.array([len(row["terms"]) // 4 for row in rows])
         codes = np.frombuffer(b"".join(row["terms"] for row in rows), "<u4")
         places = np.arange(len(self.seqs), len(self.seqs) + len(rows), dtype=np.int32)
-        parts: list[Any] = [codes, np.repeat(places, lengths), self._vectors(rows)]
+        page = _Page(codes, np.repeat(places, lengths), self._vectors(rows))
         if self._pages and len(self._pages[-1].vectors) + len(rows) <= PAGE:
-            before = vars(self._pages.pop()).values()
-            parts = [np.concatenate(pair) for pair in zip(before, parts, strict=True)]
-        self._pages.append(_Page.of(*parts))
+            pairs = zip(self._pages.pop(), page, strict=True)
+            page = _Page._make(map(np.concatenate, pairs))
+        order = np.argsort(page.codes, kind="stable")
+        self._pages.append(_Page(page.codes[order], page.rows[order], page.vectors))
         names = self._conversations
         groups = [names.setdefault(row["conversation"] or row["seq"], len(names)) for row in rows]
         self.seqs = np.append(self.seqs, [row["seq"] for row in rows])
@@ -136,16 +130,16 @@ class Index:
         self._labels += ((row["kind"], row["metadata"]) for row in rows)
 
     def _vectors(self, rows: list[Record]) -> Floats:
-        """Vectors of two models cannot be compared, so those of another are made anew."""
+        """Return the rows' vectors. Those of another model cannot be compared, so are made anew."""
         if not (embedder := self._embedder):
             return np.zeros((len(rows), 0), np.float32)
         stale = [row for row in rows if row["embedder"] != embedder.name and row["current"]]
         others = sorted({row["embedder"] for row in stale} - {None})
         if others or len(stale) > 100:
-            was = f", which were embedded with {' and '.join(others)}" * bool(others)
+            was = f", which were embedded with {' and '.join(others)}" if others else ""
             memories = count(len(stale), "memory")
             logging.getLogger("tellwhy").warning("%s embeds %s%s.", embedder.name, memories, was)
-        made = map(stored, embedder.embed([row["text"] for row in stale]))
+        made = map(vector_bytes, embedder.embed([row["text"] for row in stale]))
         fresh = dict(zip((row["seq"] for row in stale), made, strict=True))
         if fresh:
             with suppress(JournalError):  # a journal that cannot be written can still be searched
@@ -157,13 +151,13 @@ class Index:
         return np.frombuffer(b"".join(data), "<f2").reshape(len(rows), -1).astype(np.float32)
 
 
-def stored(vector: Floats | None) -> bytes | None:
-    return None if vector is None else _halved(vector)
+def vector_bytes(vector: Floats | None) -> bytes | None:
+    return None if vector is None else _float16_bytes(vector)
 
 
-def _halved(vector: Floats) -> bytes:
+def _float16_bytes(vector: Floats) -> bytes:
     return vector.astype("<f2").tobytes()
 
 
-def _fits(metadata: Json, where: Json) -> bool:
+def _matches(metadata: Json, where: Json) -> bool:
     return all(key in metadata and metadata[key] == value for key, value in where.items())

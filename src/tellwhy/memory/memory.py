@@ -10,7 +10,7 @@ from typing import Any, get_args
 from tellwhy.errors import JournalError, UsageError
 from tellwhy.events.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
 from tellwhy.memory import extract, model_cache
-from tellwhy.memory.index import Index, stored
+from tellwhy.memory.index import Index, vector_bytes
 from tellwhy.memory.ranking import Ranking
 from tellwhy.memory.table import Draft, Table
 from tellwhy.storage.db.location import Db, Location, locate
@@ -63,18 +63,13 @@ class Memory:
             )
         text, scope = encodable(text), checked_name(scope, "scope")
         about = extract.subject(text) if about is None else checked_name(about, "about")
-        draft = Draft(
-            text=text,
-            kind=_one_of(kind or ("entity" if about else "conversation"), Kind, "kind"),
-            trust=_one_of(trust, Trust, "trust"),
-            metadata=plain_mapping(metadata, "metadata"),
-            conversation=None
-            if conversation is None
-            else checked_name(conversation, "conversation"),
-            about=about,
-        )
+        kind = _one_of(kind or ("entity" if about else "conversation"), Kind, "kind")
+        trust, metadata = _one_of(trust, Trust, "trust"), plain_mapping(metadata, "metadata")
+        if conversation is not None:
+            conversation = checked_name(conversation, "conversation")
+        draft = Draft(text, kind, trust, metadata, conversation, about)
         embedder = model_cache.embedder(self._embedder)
-        vector = stored(embedder.embed([text])[0]) if embedder else None
+        vector = vector_bytes(embedder.embed([text])[0]) if embedder else None
         return self._table.add(scope, draft, embedder.name if embedder else None, vector)
 
     def search(
@@ -88,7 +83,7 @@ class Memory:
         rerank: bool = True,
         threshold: bool = True,
     ) -> list[Hit]:
-        """Up to `k` relevant memories, best first, of those whose metadata include `where`.
+        """Find up to `k` relevant memories, best first, of those whose metadata include `where`.
 
         Without the `threshold`, the best are returned however unrelated they are.
         """
@@ -99,7 +94,7 @@ class Memory:
         return hits
 
     def get(self, id: str) -> Entry:
-        """Also one that was superseded, or what is left of one that was forgotten."""
+        """Return a memory, even one that was superseded, or what is left of a forgotten one."""
         if not (entry := self._table.entry(str(id))):
             raise UsageError(f"There is no memory {id!r}. `tellwhy memory list` lists them.")
         return entry
@@ -112,17 +107,17 @@ class Memory:
         limit: int = 50,
         past: bool = False,
     ) -> list[Entry]:
-        """Of one scope or all, newest first. With `past`, the superseded and forgotten too."""
+        """List one scope or all, newest first. With `past`, the superseded and forgotten too."""
         scope = None if scope is None else checked_name(scope, "scope")
         kind = kind and _one_of(kind, Kind, "kind")
         return self._table.newest(scope, kind, _how_many(limit, "limit"), bool(past))
 
     def forget(self, id: str) -> None:
-        """For good. Runs that were shown it keep what they were shown."""
+        """Erase a memory for good. Runs that were shown it keep what they were shown."""
         self._table.forget([self.get(id).id])
 
     def uses(self, id: str) -> list[Json]:
-        """Each time that a run recalled it, with the calls that took a value from it."""
+        """List each time that a run recalled it, with the calls that took a value from it."""
         return self._table.uses(self.get(id).id)
 
     def __repr__(self) -> str:
@@ -150,7 +145,7 @@ class Memory:
             return []
         embedder = model_cache.embedder(self._embedder)
         reranker = model_cache.reranker(self._reranker) if rerank and embedder else None
-        with self._searching:
+        with self._lock:
             index = self._index(scope)
             index.refresh()
             ranking = Ranking(index, query, embedder, kind, wanted)
@@ -163,7 +158,7 @@ class Memory:
 
     def _unload(self) -> None:
         table, name = self._table, self._embedder
-        self._searching = threading.Lock()
+        self._lock = threading.Lock()
         self._index = lru_cache(_SCOPES_HELD)(
             lambda scope: Index(table, scope, model_cache.embedder(name))
         )

@@ -30,7 +30,7 @@ class Network:
 
     def __init__(self, config: Json, weights: Callable[[str], Floats]) -> None:
         graph = _Graph(config, weights)
-        hidden = graph.normalised("tokens", None, "embeddings.LayerNorm")
+        hidden = graph.layer_norm("tokens", "embeddings.LayerNorm")
         for number in range(config["num_hidden_layers"]):
             hidden = graph.layer(hidden, f"encoder.layer.{number}")
         options = onnxruntime.SessionOptions()
@@ -53,33 +53,29 @@ class _Graph:
         self._constants: list[Any] = []
 
     def layer(self, hidden: str, name: str) -> str:
-        seen = [
-            self._dense(hidden, f"{name}.attention.self.{p}") for p in ("query", "key", "value")
-        ]
+        qkv = [self._dense(hidden, f"{name}.attention.self.{p}") for p in ("query", "key", "value")]
         heads = self._config["num_attention_heads"]
-        attended = self._node("MultiHeadAttention", seen, _FUSED, num_heads=heads)
+        attended = self._node("MultiHeadAttention", qkv, _FUSED, num_heads=heads)
         mixed = self._dense(attended, f"{name}.attention.output.dense")
-        hidden = self.normalised(mixed, hidden, f"{name}.attention.output.LayerNorm")
+        residual = self._node("Add", [mixed, hidden])
+        hidden = self.layer_norm(residual, f"{name}.attention.output.LayerNorm")
         wide = self._node("Gelu", [self._dense(hidden, f"{name}.intermediate.dense")], _FUSED)
         narrow = self._dense(wide, f"{name}.output.dense")
-        return self.normalised(narrow, hidden, f"{name}.output.LayerNorm")
+        return self.layer_norm(self._node("Add", [narrow, hidden]), f"{name}.output.LayerNorm")
 
-    def normalised(self, value: str, skipped: str | None, name: str) -> str:
-        value = self._node("Add", [value, skipped]) if skipped else value
+    def layer_norm(self, value: str, name: str) -> str:
         scale, shift = (self._constant(self._weights(f"{name}.{p}")) for p in ("weight", "bias"))
         epsilon = self._config["layer_norm_eps"]
         return self._node("LayerNormalization", [value, scale, shift], epsilon=epsilon)
 
     def model(self, output: str) -> bytes:
         shape: list[int | str] = [1, "length", self._config["hidden_size"]]
-        ends = [
-            [helper.make_tensor_value_info(n, TensorProto.FLOAT, shape)] for n in ("tokens", output)
-        ]
-        graph = helper.make_graph(self._nodes, "encoder", ends[0], ends[1], self._constants)
+        start = helper.make_tensor_value_info("tokens", TensorProto.FLOAT, shape)
+        end = helper.make_tensor_value_info(output, TensorProto.FLOAT, shape)
+        graph = helper.make_graph(self._nodes, "encoder", [start], [end], self._constants)
         operators = [helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)]
-        return bytes(
-            helper.make_model(graph, opset_imports=operators, ir_version=8).SerializeToString()
-        )
+        model = helper.make_model(graph, opset_imports=operators, ir_version=8)
+        return bytes(model.SerializeToString())
 
     def _dense(self, value: str, name: str) -> str:
         matrix = self._weights(f"{name}.weight").T

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tellwhy.events.memories import Entry, Hit
-from tellwhy.memory.extract import code, shared_words, terms
-from tellwhy.memory.index import Floats, Index, Places
+from tellwhy.memory.extract import shared_words, term_code, terms
+from tellwhy.memory.index import Floats, Index
 from tellwhy.memory.table import Table
 from tellwhy.text.json_text import Json
 
@@ -66,18 +66,18 @@ class Ranking:
         self._parts: dict[str, Floats] = {}
         if not allowed.any():
             return
-        codes = [*map(code, dict.fromkeys(terms(query)))][:_MOST_TERMS]
+        codes = [*map(term_code, dict.fromkeys(terms(query)))][:_MOST_TERMS]
         keywords, self._coverage = index.keywords(codes)
-        self._parts["keywords"] = _standardised(keywords, allowed)
+        self._parts["keywords"] = _z_scores(keywords, allowed)
         vector = embedder.embed([query])[0] if embedder else None
         self._similarity = np.full(len(allowed), np.nan, np.float32)
         if vector is not None:
             self._similarity = index.similarities(vector)
-            self._parts["meaning"] = _MEANING * _standardised(self._similarity, allowed)
+            self._parts["meaning"] = _MEANING * _z_scores(self._similarity, allowed)
         own = np.where(allowed, sum(self._parts.values()), 0).astype(np.float32)
         self._parts["neighbours"] = self._from_neighbours(own, _NEIGHBOURS)
         self._parts["conversation"] = _CONVERSATION * self._best_of_group(own)
-        self._parts["speaker"] = np.isin(index.speakers, codes) * np.float32(_SPEAKER)
+        self._parts["speaker"] = np.where(np.isin(index.speakers, codes), np.float32(_SPEAKER), 0)
 
     def best(self, table: Table, k: int, reranker: "Reranker | None", threshold: bool) -> list[Hit]:
         if not self._parts:
@@ -89,7 +89,9 @@ class Ranking:
         relevant = self._relevant()
         candidates = [
             _Candidate(at, entry, {n: float(p[at]) for n, p in self._parts.items()}, relevant[at])
-            for at, entry in zip(places, table.at(self._index.seqs[places].tolist()), strict=True)
+            for at, entry in zip(
+                places, table.entries_at(self._index.seqs[places].tolist()), strict=True
+            )
         ]
         if reranker:
             self._rerank(candidates, reranker, table)
@@ -101,15 +103,15 @@ class Ranking:
         return [self._hit(one) for one in list(distinct.values())[:k]]
 
     def _relevant(self) -> NDArray[np.bool_]:
-        """By absolute measures, as even the best of unrelated memories stands out from the rest."""
+        """Find the relevant memories by absolute measures, since some memory is always the best."""
         unread = np.isnan(self._similarity)
         found = self._coverage >= np.where(unread, _SOME_WORDS, _ENOUGH_WORDS)
         if self._embedder and not unread.all():
-            usual, spread = self._embedder.unrelated
+            usual, spread = self._embedder.baseline
             # Among more memories, one is more likely to seem similar by chance.
             by_chance = _CHANCE + _CHANCE_PER_DECADE * math.log10(self._allowed.sum())
-            standing = (self._similarity - usual) / spread + _WORDS_HELP * self._coverage
-            found |= standing >= by_chance
+            z_score = (self._similarity - usual) / spread + _WORDS_HELP * self._coverage
+            found |= z_score >= by_chance
         found &= self._allowed
         # What is said around a relevant turn belongs to it.
         return found | (self._from_neighbours(found.astype(np.float32), (1, 1)) > 0)
@@ -117,21 +119,21 @@ class Ranking:
     def _rerank(self, candidates: list[_Candidate], reranker: "Reranker", table: Table) -> None:
         texts = [self._with_lead_in(one, table) for one in candidates[:_RERANKED]]
         sizes = np.cumsum([len(text.encode()) for text in texts])
-        judged = candidates[: max(int(sizes.searchsorted(_RERANKED_BYTES)), 2)][:_RERANKED]
-        odds = reranker.judge(self._query, texts[: len(judged)])
+        reranked = candidates[: max(int(sizes.searchsorted(_RERANKED_BYTES)), 2)][:_RERANKED]
+        odds = reranker.score(self._query, texts[: len(reranked)])
         if not (known := [value for value in odds if value is not None]):
             return
-        for one, value in zip(judged, odds, strict=True):
+        for one, value in zip(reranked, odds, strict=True):
             # What it cannot read keeps its place, and what it has not read stays below.
             middle = float(np.median(known)) if value is None else value
             one.odds, one.parts["reranker"] = value, _RERANKER * (middle - min(known))
             one.relevant |= value is not None and value > 0
 
     def _with_lead_in(self, one: _Candidate, table: Table) -> str:
-        """A reply such as "Biscuit!" means little without the end of the turn before it."""
+        """Return its text after the end of the turn before, without which a reply means little."""
         groups = self._index.groups
         earlier = np.flatnonzero(groups[: one.place] == groups[one.place])[-1:]
-        before = table.at(self._index.seqs[earlier[self._allowed[earlier]]].tolist())
+        before = table.entries_at(self._index.seqs[earlier[self._allowed[earlier]]].tolist())
         lead = (entry.text.encode()[-_LEAD_IN:].decode(errors="ignore") for entry in before)
         return "\n".join([*lead, one.entry.text])
 
@@ -143,7 +145,9 @@ class Ranking:
             near = (groups[distance:] == groups[:-distance]) * np.float32(weight)
             np.maximum(best[distance:], near * inline[:-distance], out=best[distance:])
             np.maximum(best[:-distance], near * inline[distance:], out=best[:-distance])
-        return _unsorted(best, order)
+        restored = np.empty_like(best)
+        restored[order] = best
+        return restored
 
     def _best_of_group(self, scores: Floats) -> Floats:
         order, groups = self._index.order, self._index.groups
@@ -160,24 +164,18 @@ class Ranking:
             "reranker": "unreadable" if one.odds is None else f"log odds {one.odds:.1f}",
         }
         parts = {name: round(value, 2) + 0.0 for name, value in one.parts.items()}
-        told = [
+        reasons = [
             f"{name} {value:+.2f}" + (f" ({notes[name]})" if name in notes else "")
             for name, value in parts.items()
             if value or name in notes
         ]
-        why = ", ".join(told) + "; keywords only" * ("meaning" not in parts)
+        why = ", ".join(reasons) + ("" if "meaning" in parts else "; keywords only")
         return Hit(**vars(one.entry), score=round(sum(parts.values()), 2), parts=parts, why=why)
 
 
-def _standardised(scores: Floats, allowed: NDArray[np.bool_]) -> Floats:
-    """What has no score counts as average. With nothing to stand out from, a match counts 1."""
+def _z_scores(scores: Floats, allowed: NDArray[np.bool_]) -> Floats:
+    """Standardise scores. NaN counts as average, and among equal scores a match counts 1."""
     known = allowed & ~np.isnan(scores)
     if not (known.any() and np.ptp(some := scores[known])):
         return (known & (scores > 0)).astype(np.float32)
     return np.where(known, (scores - some.mean()) / some.std(), 0).astype(np.float32)
-
-
-def _unsorted(values: Floats, order: Places) -> Floats:
-    restored = np.empty_like(values)
-    restored[order] = values
-    return restored

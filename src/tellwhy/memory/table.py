@@ -10,7 +10,6 @@ from typing import Any, get_args
 from tellwhy.events.event import run_id, timestamp
 from tellwhy.events.memories import Entry, Kind, Trust
 from tellwhy.memory import extract
-from tellwhy.memory.extract import packed
 from tellwhy.storage.db import pgvector
 from tellwhy.storage.db.connection import Connection, Record, Vector
 from tellwhy.storage.db.database import Database, reading
@@ -46,7 +45,7 @@ class Table(Database):
             return pgvector.in_use(connection)
 
     def add(self, scope: str, draft: Draft, embedder: str | None, vector: bytes | None) -> str:
-        """A duplicate merges. A fact supersedes those on its subject that are trusted no more."""
+        """Store or merge a memory. A fact supersedes those on its subject with no more trust."""
         # PostgreSQL's text has no NUL, and a memory is to be the same in either database.
         about = draft.about and draft.about.replace("\0", "\ufffd")
         draft = replace(draft, text=draft.text.replace("\0", "\ufffd"), about=about)
@@ -58,7 +57,7 @@ class Table(Database):
             "metadata": dumps(dict(sorted(draft.metadata.items()))),
             "created_at": timestamp(),
             "content_hash": extract.content_hash(draft.text),
-            "terms": packed(draft.text),
+            "terms": extract.packed_terms(draft.text),
             "embedder": embedder,
         }
         with self.writing(create=True) as connection:
@@ -80,7 +79,7 @@ class Table(Database):
         return str(row["id"])
 
     def forget(self, ids: Sequence[str]) -> None:
-        """Only that each existed stays."""
+        """Erase these memories, and keep only that each existed."""
         entries = [*filter(None, map(self.entry, ids))]
         rows = [
             {"id": one.id, "scope": one.scope, "now": timestamp(), "none": b""} for one in entries
@@ -112,8 +111,8 @@ class Table(Database):
     def entry(self, id: str) -> Entry | None:
         return next(iter(self._entries("id = ?", encodable(id).strip().lower())), None)
 
-    def at(self, places: Sequence[int]) -> list[Entry]:
-        return [self._entries("seq = ?", seq)[0] for seq in places]
+    def entries_at(self, seqs: Sequence[int]) -> list[Entry]:
+        return [self._entries("seq = ?", seq)[0] for seq in seqs]
 
     def newest(self, scope: str | None, kind: str | None, limit: int, past: bool) -> list[Entry]:
         wanted = f"scope = coalesce(?, scope) AND kind = coalesce(?, kind) AND (? OR {_CURRENT})"
@@ -132,7 +131,7 @@ class Table(Database):
         return rows[0][0] if rows else None
 
     def added(self, scope: str, after: int) -> Iterator[list[Record]]:
-        """In pages, so that a large scope is never held twice."""
+        """Yield the rows added since, in pages, so that a large scope is never held twice."""
         vector = "NULL AS vector" if self.compares_vectors else "vector"
         query = (
             f"SELECT seq, conversation, kind, metadata, text, terms, embedder, {vector},"
@@ -144,7 +143,7 @@ class Table(Database):
             yield rows
 
     def similarities(self, scope: str, embedder: str, vector: bytes) -> bytes:
-        """With pgvector: each memory's seq and its similarity, packed, which is far quicker."""
+        """Return each memory's seq and similarity from pgvector, packed, which is far quicker."""
         query = (
             "SELECT string_agg(int8send(seq) || float8send(-(vector <#> ?)), '') FROM memories"
             " WHERE scope = ? AND embedder = ? AND vector IS NOT NULL"
@@ -167,7 +166,7 @@ class Table(Database):
         return Vector(vector) if vector and self.compares_vectors else vector
 
     def _calls(self, id: str, run: str) -> list[Json]:
-        """Those that took a value from the memory."""
+        """List the run's calls that took a value from the memory."""
         query = (
             "SELECT step, tool, arguments, status, s.key AS argument"
             " FROM tool_calls, json_each(sources) s"
@@ -177,27 +176,27 @@ class Table(Database):
         return [dict(row) | {"arguments": json.loads(row["arguments"])} for row in rows]
 
     def _entries(self, condition: str, *parameters: Any) -> list[Entry]:
+        if not self.exists():
+            return []
         query = f"SELECT {_COLUMNS} FROM memories WHERE {condition}"
         return [
             Entry(**dict(row) | {name: json.loads(row[name]) for name in ("entities", "metadata")})
-            for row in (self.select(query, *parameters) if self.exists() else ())
+            for row in self.select(query, *parameters)
         ]
 
 
 def _merge(connection: Connection, row: Json) -> bool:
-    """Into an equal memory, if there is one, which then has the more trusted source of the two."""
+    """Merge the row into an equal memory, if there is one, keeping the more trusted source."""
     found = connection.select(
         "SELECT id, trust FROM memories WHERE scope = :scope AND content_hash = :content_hash"
         f" AND metadata = :metadata AND {_CURRENT}",
         row,
     )
-    for same in found[:1]:
-        row["id"] = same["id"]
-        better = _TRUST.index(row["trust"]) > _TRUST.index(same["trust"])
-        source = ", trust = :trust, source_run = :source_run, source_step = :source_step" * better
-        connection.execute(
-            "UPDATE memories SET times_written = times_written + 1,"
-            f" about = coalesce(:about, about){source} WHERE id = :id",
-            row,
-        )
-    return bool(found)
+    if not found:
+        return False
+    row["id"] = found[0]["id"]
+    changes = "times_written = times_written + 1, about = coalesce(:about, about)"
+    if _TRUST.index(row["trust"]) > _TRUST.index(found[0]["trust"]):
+        changes += ", trust = :trust, source_run = :source_run, source_step = :source_step"
+    connection.execute(f"UPDATE memories SET {changes} WHERE id = :id", row)
+    return True

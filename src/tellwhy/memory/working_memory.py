@@ -13,23 +13,27 @@ from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json, dumps, rough_tokens
 from tellwhy.text.tokenize import any_of, sentences
 
-_FOR_GOOD = """remember | note that | don'?t forget | keep in mind | always | never(?! mind)
+_PERMANENT = """remember | note that | don'?t forget | keep in mind | always | never(?! mind)
     from now on | in (?:the )?future | going forward | every time | call me | (?:i|we) prefer
     (?:i'?m|i am) (?:allergic|an? veg\\w+|intolerant) | i (?:hate|dislike|can'?t (?:eat|stand))
     记住 | 记得 | 别忘 | 牢记 | 以后 | 今后 | 永远 | 总是 | 每次 | 一律 | 叫我 | 过敏
     我(?:更|不)?喜欢 | 我不[吃喝]"""
-_FOR_NOW = """must | mustn'?t | do not | don'?t | cannot | can'?t | should(?:n'?t)? | only | no
+_TEMPORARY = """must | mustn'?t | do not | don'?t | cannot | can'?t | should(?:n'?t)? | only | no
     avoid | without | unless | except | at (?:most|least) | (?:more|less|later|earlier) than
     under | within | before | by | limit | budget | deadline | maximum | max | minimum | make sure
     be sure | ensure | keep | use | important | require\\w* | (?:answer|reply|respond|write) in
     必须 | 务必 | 一定 | 不[要能得许准可用] | 别 | 禁止 | 严禁 | 只 | 仅 | 除[非了] | 避免
     至[多少] | 最[多少] | 超过 | 以[内下上] | 之前 | 预算 | 上限 | 截止 | 确保 | 注意 | 重要
     请用"""
-_LASTING, _BINDING = any_of(_FOR_GOOD), any_of(f"{_FOR_GOOD}\n{_FOR_NOW}")
+_LASTING, _BINDING = any_of(_PERMANENT), any_of(f"{_PERMANENT}\n{_TEMPORARY}")
+
+_MOST_CONSTRAINTS = 200
+_MOST_CALLS = 50  # changes, and as many reads
+_LONGEST_GOAL = 4_000  # characters
 
 
 def statements(text: str) -> list[str]:
-    """Its sentences that ask nothing."""
+    """Return its sentences that ask nothing."""
     found = (text[start:end] for start, end in sentences(text))
     return [one for one in found if not one.rstrip("。").endswith(("?", "？", "吗", "呢"))]
 
@@ -39,20 +43,19 @@ def is_lasting(sentence: str) -> bool:
 
 
 def is_binding(sentence: str) -> bool:
-    """Wide on purpose: a sentence too many costs a few tokens, and one too few a broken promise."""
+    """Tell whether it may be a constraint.
+
+    This is wide on purpose: a sentence too many costs a few tokens, and one too few a broken
+    promise.
+    """
     return bool(_BINDING.search(normalize(sentence)))
-
-
-_MOST_CONSTRAINTS = 200
-_MOST_CALLS = 50  # changes, and as many reads
-_LONGEST_GOAL = 4_000  # characters
 
 
 class WorkingMemory:
     """It goes on from the conversation's earlier runs. Give it this run's steps in turn."""
 
     def __init__(self, state: RunState) -> None:
-        before, prompt = state.history.get("working", {}), state.start.body["prompt"]
+        before, prompt = state.history.get("working", {}), state.start.prompt
         self.goal: Json = before.get("goal") or {
             "text": clip(prompt, _LONGEST_GOAL),
             "run": state.id,
@@ -72,7 +75,7 @@ class WorkingMemory:
 
     def add_step(self, step: Step) -> None:
         if step.decision:
-            self.plan = step.decision.body.get("explanation", {}).get("plan", self.plan)
+            self.plan = step.decision.explanation.get("plan", self.plan)
         for call in step.calls:
             if call.tool != READER.name:
                 self._counts[f"{call.tool} {call.status}"] += 1
@@ -80,21 +83,21 @@ class WorkingMemory:
                 (self._reads if only_reads(call) else self._changes).append(made)
 
     def carried(self) -> Json:
-        """For the conversation's next run."""
+        """Return what the conversation's next run starts from."""
         done = {"counts": dict(self._counts), "changes": [*self._changes], "reads": [*self._reads]}
         return {"goal": self.goal, **without_empty(constraints=self.constraints, **done)}
 
     def note(self, room: int, summary: str | None) -> tuple[str, list[str]]:
-        """Its text within about `room` tokens, and the constraints for which that was too little.
+        """Return its text in about `room` tokens, and the constraints that did not fit.
 
         What this run's own request says is not repeated, as that is never cut.
         """
         earlier = [one for one in self.constraints if one["run"] != self._run]
         first = [one for one in earlier if one["run"] == self.goal["run"]]
         by_weight = [*first, *reversed(earlier[len(first) :])]
-        kept = _fitting((one["text"] for one in by_weight), room * 3 // 5)
+        kept = _take_within((one["text"] for one in by_weight), room * 3 // 5)
         room -= rough_tokens(kept)
-        goal = _cut(self.goal["text"], room // 2) if self.goal["run"] != self._run else ""
+        goal = _truncate(self.goal["text"], room // 2) if self.goal["run"] != self._run else ""
         counts = [f"{what} ×{times}" for what, times in self._counts.most_common(12)]
         lines = {
             "The first request": dumps(goal) if goal else "",
@@ -102,20 +105,26 @@ class WorkingMemory:
                 dumps(one["text"]) for one in earlier if one["text"] in kept
             ),
             "Done so far": ", ".join(counts),
-            "Next plan": _cut(" → ".join(self.plan), room // 4),
+            "Next plan": _truncate(" → ".join(self.plan), room // 4),
         }
         room -= rough_tokens([goal, counts, lines["Next plan"]])
-        changes = _fitting(reversed(self._changes), room * 3 // 4)
-        reads = _fitting(reversed(self._reads), room - rough_tokens(changes))
+        changes = _take_within(reversed(self._changes), room * 3 // 4)
+        reads = _take_within(reversed(self._reads), room - rough_tokens(changes))
         lines["Latest changes"] = "; ".join(reversed(changes))
         lines["Latest reads"] = "; ".join(reversed(reads))
         lines["Summary of what was left out"] = summary or ""
-        told = [f"{label}: {text}" for label, text in lines.items() if text]
+        filled = [f"{label}: {text}" for label, text in lines.items() if text]
         lost = [one["text"] for one in earlier if one["text"] not in kept]
-        return "\n".join(["Earlier messages were left out. Working memory:", *told]), lost
+        return "\n".join(["Earlier messages were left out. Working memory:", *filled]), lost
 
 
-def _fitting(texts: Iterable[str], room: int) -> list[str]:
+def within(text: str, tokens: int) -> str:
+    """Return as much of the beginning of `text` as takes about so many tokens."""
+    data = text[: 4 * tokens].encode(errors="replace")[: 4 * tokens]
+    return text[: len(data.decode(errors="ignore"))]
+
+
+def _take_within(texts: Iterable[str], room: int) -> list[str]:
     kept = []
     for text in texts:
         if (size := rough_tokens(text) + 1) <= room:
@@ -124,12 +133,6 @@ def _fitting(texts: Iterable[str], room: int) -> list[str]:
     return kept
 
 
-def _cut(text: str, room: int) -> str:
+def _truncate(text: str, room: int) -> str:
     start = within(text, max(room, 16))
     return start if start == text else f"{start}…"
-
-
-def within(text: str, tokens: int) -> str:
-    """As much of the beginning of `text` as takes about so many tokens."""
-    data = text[: 4 * tokens].encode(errors="replace")[: 4 * tokens]
-    return text[: len(data.decode(errors="ignore"))]

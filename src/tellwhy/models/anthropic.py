@@ -11,8 +11,8 @@ from tellwhy.events.event import without_empty
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
 from tellwhy.models import prompt
-from tellwhy.models.http import HostedModel, cut_stream, extend, joined
-from tellwhy.models.prices import fields, priced, tokens
+from tellwhy.models.http import HostedModel, append_delta, join_deltas, stream_cut_error
+from tellwhy.models.prices import price_usage, token_count, usage_fields
 from tellwhy.text.json_text import Json
 
 _FINISHES: dict[str, Literal["length", "paused", "refused"]] = {
@@ -43,7 +43,7 @@ class AnthropicModel(HostedModel):
             ) from None
         return anthropic, anthropic.AsyncAnthropic
 
-    def _body(self, request: Request) -> Json:
+    def _render_body(self, request: Request) -> Json:
         tools = [
             {
                 "name": prompt.wire_name(tool.name),
@@ -57,12 +57,12 @@ class AnthropicModel(HostedModel):
             "max_tokens": 8192,
             "system": prompt.system_prompt(request),
             "messages": [],
-            **without_empty(tools=tools, stream=request.on_text and True),
+            **without_empty(tools=tools, stream=True if request.on_text else None),
             **self._settings,
         }
 
-    def _joined(self, messages: list[Any]) -> list[Json]:
-        """Neighbours of one role share a turn, so all of a step's results follow its calls."""
+    def _join_messages(self, messages: list[Any]) -> list[Json]:
+        """Merge neighbours of one role into a turn, so that a step's results follow its calls."""
         turns: list[Json] = []
         for role, blocks in messages:
             if not blocks:
@@ -72,7 +72,7 @@ class AnthropicModel(HostedModel):
             turns[-1]["content"] += blocks
         return turns
 
-    def _message(self, message: Message) -> tuple[str, list[Json]]:
+    def _render_message(self, message: Message) -> tuple[str, list[Json]]:
         role = "assistant" if isinstance(message, AssistantMessage) else "user"
         return role, self._blocks(message)
 
@@ -110,15 +110,17 @@ class AnthropicModel(HostedModel):
                 case "content_block_delta":
                     block, delta = blocks[event["index"]], event["delta"]
                     for field in _DELTA_FIELDS:
-                        extend(block, field, delta.get(field))
+                        append_delta(block, field, delta.get(field))
                     if isinstance(text := delta.get("text"), str) and text and request.on_text:
                         request.on_text(text)
                 case "message_delta":
-                    usage = fields(reply.get("usage")) | without_empty(**fields(event.get("usage")))
+                    usage = usage_fields(reply.get("usage")) | without_empty(
+                        **usage_fields(event.get("usage"))
+                    )
                     reply |= event["delta"] | {"usage": usage}
         if not reply.get("stop_reason"):
-            raise cut_stream()
-        content = [*map(joined, blocks.values())]
+            raise stream_cut_error()
+        content = [*map(join_deltas, blocks.values())]
         for block in content:
             if written := block.pop("partial_json", ""):
                 block["input"] = written
@@ -126,7 +128,7 @@ class AnthropicModel(HostedModel):
                     block["input"] = json.loads(written)
         return reply | {"content": content}
 
-    def _read(self, reply: Json, request: Request, url: str) -> Reply:
+    def _parse_reply(self, reply: Json, request: Request, url: str) -> Reply:
         if reply.get("stop_reason") == "schema_enforcement_failed":
             raise ModelError("The server could not make the reply fit its schema.", retryable=True)
         finish = _FINISHES.get(reply.get("stop_reason") or "")
@@ -137,7 +139,7 @@ class AnthropicModel(HostedModel):
             text="".join(block["text"] for block in reply["content"] if block["type"] == "text"),
             calls=[
                 ProposedCall(
-                    prompt.own_name(str(block["name"] or ""), request.tools),
+                    prompt.original_name(str(block["name"] or ""), request.tools),
                     block.get("input"),
                     cut=finish == "length" and block is blocks[-1],
                 )
@@ -151,15 +153,15 @@ class AnthropicModel(HostedModel):
         )
 
     def _usage(self, usage: Any, url: str) -> Usage:
-        fresh = tokens(usage, "input_tokens")
-        read = tokens(usage, "cache_read_input_tokens") or 0
-        written = tokens(usage, "cache_creation_input_tokens") or 0
-        return priced(
+        fresh = token_count(usage, "input_tokens")
+        read = token_count(usage, "cache_read_input_tokens") or 0
+        written = token_count(usage, "cache_creation_input_tokens") or 0
+        return price_usage(
             self._model,
             url,
             self._provider,
             input_tokens=None if fresh is None else fresh + read + written,
-            output_tokens=tokens(usage, "output_tokens"),
+            output_tokens=token_count(usage, "output_tokens"),
             cache_read_tokens=read,
             cache_write_tokens=written,
         )

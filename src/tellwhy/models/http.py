@@ -22,9 +22,9 @@ from tellwhy.text.display import clip, describe_error
 from tellwhy.text.json_repair import DEEPEST_REPLY, check_depth
 from tellwhy.text.json_text import Json, as_text, dumps, encodable, encoded
 
-_OURS = {"messages", "tools", "system", "stream"}
-_MISSHAPEN = (AttributeError, LookupError, TypeError)
-_PASSING_TYPES = ("overloaded", "rate_limit", "server_error", "api_error", "timeout")
+_RESERVED = {"messages", "tools", "system", "stream"}
+_SHAPE_ERRORS = (AttributeError, LookupError, TypeError)
+_TRANSIENT_TYPES = ("overloaded", "rate_limit", "server_error", "api_error", "timeout")
 
 
 class HostedModel(ABC):
@@ -42,7 +42,7 @@ class HostedModel(ABC):
         timeout: float = 600,
         **settings: Any,
     ) -> None:
-        if clash := _OURS & settings.keys():
+        if clash := _RESERVED & settings.keys():
             raise UsageError(f"tellwhy sets `{min(clash)}` itself. Leave it out.")
         self.name = f"{self._provider}:{model}"
         self._model = model
@@ -55,16 +55,16 @@ class HostedModel(ABC):
 
     @abstractmethod
     def _sdk(self) -> tuple[ModuleType, Any]:
-        """The SDK and its async client class, imported on first use."""
+        """Import the SDK, and return it with its async client class."""
 
     @abstractmethod
-    def _body(self, request: Request) -> Json:
-        """With `messages` that hold nothing of the conversation yet."""
+    def _render_body(self, request: Request) -> Json:
+        """Return the request's body, with nothing of the conversation in `messages` yet."""
 
     @abstractmethod
-    def _message(self, message: Message) -> Any: ...
+    def _render_message(self, message: Message) -> Any: ...
 
-    def _joined(self, messages: list[Any]) -> list[Any]:
+    def _join_messages(self, messages: list[Any]) -> list[Any]:
         return messages
 
     @abstractmethod
@@ -72,16 +72,16 @@ class HostedModel(ABC):
         """Join a stream into the reply that an unstreamed request would have got."""
 
     @abstractmethod
-    def _read(self, reply: Json, request: Request, url: str) -> Reply: ...
+    def _parse_reply(self, reply: Json, request: Request, url: str) -> Reply: ...
 
     def render(self, request: Request) -> Json:
         self._key()  # with no key nothing is sent, so nothing is recorded as sent
         for message in request.messages:
             if not message.rendered or message.rendered[0] is not self:
-                message.rendered = self, _sendable(self._message(message))
-        body: Json = _sendable(self._body(request))
-        said = self._joined([message.rendered[1] for message in request.messages])
-        return body | {"messages": body["messages"] + said}
+                message.rendered = self, _sendable(self._render_message(message))
+        body: Json = _sendable(self._render_body(request))
+        messages = self._join_messages([message.rendered[1] for message in request.messages])
+        return body | {"messages": body["messages"] + messages}
 
     async def send(self, request: Request, rendered: Json) -> Reply:
         import httpx2
@@ -92,14 +92,16 @@ class HostedModel(ABC):
         try:
             reply, streamed = await self._post(client, request, rendered)
         except sdk.APIStatusError as error:
-            raise self._refusal(error.status_code, error.body, error.response.headers) from None
+            raise self._server_error(
+                error.status_code, error.body, error.response.headers
+            ) from None
         except (sdk.APIConnectionError, httpx2.HTTPError) as error:
             problem = describe_error(error.__cause__ or error).rstrip(".")
             advice = f"Check that the server is running, and {self._variable('BASE_URL')}."
             message = f"Cannot reach {url} ({problem}). {advice}"
             raise ModelError(self._without_key(message), retryable=True) from None
         except sdk.APIError as error:  # sent in the middle of a stream
-            raise self._refusal(200, error.body, {}) from None
+            raise self._server_error(200, error.body, {}) from None
         except (json.JSONDecodeError, RecursionError):
             reply = None
         if not isinstance(reply, dict):
@@ -110,19 +112,19 @@ class HostedModel(ABC):
         except ValueError as error:
             raise ModelError(f"The reply cannot be recorded: {error}.") from None
         if reply.get("error"):
-            raise self._refusal(200, reply, {})
+            raise self._server_error(200, reply, {})
         try:
-            read = self._read(reply, request, url)
-        except _MISSHAPEN as error:
+            parsed = self._parse_reply(reply, request, url)
+        except _SHAPE_ERRORS as error:
             shown = self._without_key(clip(as_text(reply), 200))
             raise ModelError(f"The server sent no usable reply: {shown}", retryable=True) from error
-        if request.on_text and read.text and not streamed:
-            request.on_text(read.text)
-        usage = replace(read.usage, explain_tokens=prompt.explaining_tokens(request))
-        return replace(read, usage=usage)
+        if request.on_text and parsed.text and not streamed:
+            request.on_text(parsed.text)
+        usage = replace(parsed.usage, explain_tokens=prompt.explanation_tokens(request))
+        return replace(parsed, usage=usage)
 
     async def _post(self, client: Any, request: Request, rendered: Json) -> tuple[Any, bool]:
-        """The reply, and whether it came as a stream."""
+        """Return the reply, and whether it came as a stream."""
         import httpx2
 
         sdk, _ = self._sdk()
@@ -139,7 +141,7 @@ class HostedModel(ABC):
                 if "json" not in stream.response.headers.get("content-type", ""):
                     try:
                         return await self._assemble(stream, request), True
-                    except _MISSHAPEN as error:
+                    except _SHAPE_ERRORS as error:
                         problem = "The server sent a stream that does not add up to a reply."
                         raise ModelError(problem, retryable=True) from error
                 content = await stream.response.aread()  # the server does not stream
@@ -149,7 +151,7 @@ class HostedModel(ABC):
         return (reply[0] if isinstance(reply, list) and reply else reply), False
 
     def _client(self) -> Any:
-        """One per event loop, since a connection belongs to the loop that opened it."""
+        """Return this event loop's client. A connection belongs to the loop that opened it."""
         loop, address, key = asyncio.get_running_loop(), self._address(), self._key()
         if (loop, address, key) not in self._clients:
             _, client = self._sdk()
@@ -186,19 +188,19 @@ class HostedModel(ABC):
         key = self._key()
         return text.replace(key, "[key]") if len(key) >= 8 else text
 
-    def _refusal(self, status: int, body: Any, headers: Any) -> ModelError:
+    def _server_error(self, status: int, body: Any, headers: Any) -> ModelError:
         error = body[0] if isinstance(body, list) and body else body
         error = error.get("error", error) if isinstance(error, dict) else error
         details = error if isinstance(error, dict) else {"message": error}
         code, kind = str(details.get("code")), str(details.get("type"))
         if status == 200 and re.fullmatch("[45][0-9][0-9]", code):
             status = int(code)
-        said = as_text(details.get("message") or error or "")
-        said = "" if said.lstrip().startswith("<") else clip(self._without_key(said), 300)
+        detail = as_text(details.get("message") or error or "")
+        detail = "" if detail.lstrip().startswith("<") else clip(self._without_key(detail), 300)
 
         retryable = status in (408, 409, 429) or status >= 500
         if status == 200:
-            retryable = not details.get("type") or any(word in kind for word in _PASSING_TYPES)
+            retryable = not details.get("type") or any(word in kind for word in _TRANSIENT_TYPES)
         if "insufficient_quota" in (code, kind):
             retryable = False
         retryable = {"true": True, "false": False}.get(headers.get("x-should-retry"), retryable)
@@ -209,21 +211,53 @@ class HostedModel(ABC):
             404: f"Check the model's name and {self._variable('BASE_URL')}.",
         }.get(status, f"It asks to wait {wait:g} s." if wait else "")
         lead = "The server reported an error" if status == 200 else f"The server answered {status}"
-        message = f"{lead}{': ' * bool(said)}{said.rstrip('.')}. {advice}".strip()
-        return ModelError(message, retryable=retryable, retry_after=wait)
+        if detail:
+            lead += f": {detail.rstrip('.')}"
+        return ModelError(f"{lead}. {advice}".strip(), retryable=retryable, retry_after=wait)
+
+
+def stream_cut_error() -> ModelError:
+    return ModelError("The stream ended before the reply did.", retryable=True)
+
+
+class StreamedText:
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
+        self.last_character = ""  # other than a space
+
+    def __str__(self) -> str:
+        """Join the pieces. An emoji may arrive as two halves, each escaped in its own chunk."""
+        halves = "".join(self.pieces).encode("utf-16-le", "surrogatepass")
+        return halves.decode("utf-16-le", "surrogatepass")
+
+
+def append_delta(target: Json, key: str, piece: Any) -> None:
+    """Add a streamed piece to `target[key]`. Text is joined once, by `join_deltas`."""
+    old = target.get(key)
+    if isinstance(piece, str) and (piece or old is None):
+        if not isinstance(old, StreamedText):
+            target[key] = StreamedText()
+            if isinstance(old, str):
+                target[key].pieces.append(old)
+        target[key].pieces.append(piece)
+        target[key].last_character = piece.rstrip()[-1:] or target[key].last_character
+    elif isinstance(old, list) and isinstance(piece, list):
+        old += piece
+    elif piece or (old is None and piece is not None):
+        target[key] = piece
+
+
+def join_deltas(target: Json) -> Json:
+    return {key: str(one) if isinstance(one, StreamedText) else one for key, one in target.items()}
 
 
 def _sendable(value: Any) -> Any:
-    """Providers reject NaN, and half a surrogate pair, escaped or not."""
+    """Replace what providers reject: NaN, and half a surrogate pair, escaped or not."""
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False)
     except ValueError:
         return _sendable(json.loads(dumps(value)))
     return value if (clean := encodable(text)) == text else json.loads(clean)
-
-
-def cut_stream() -> ModelError:
-    return ModelError("The stream ended before the reply did.", retryable=True)
 
 
 def _retry_after(headers: Any) -> float | None:
@@ -240,32 +274,3 @@ def _retry_after(headers: Any) -> float | None:
         if seconds >= 0:
             return seconds
     return None
-
-
-class Text:
-    def __init__(self) -> None:
-        self.pieces: list[str] = []
-        self.last_sign = ""  # other than a space
-
-    def __str__(self) -> str:
-        """An emoji may arrive as two halves, each escaped in its own chunk."""
-        halves = "".join(self.pieces).encode("utf-16-le", "surrogatepass")
-        return halves.decode("utf-16-le", "surrogatepass")
-
-
-def extend(target: Json, key: str, piece: Any) -> None:
-    old = target.get(key)
-    if isinstance(piece, str) and (piece or old is None):
-        if not isinstance(old, Text):
-            target[key] = Text()
-            target[key].pieces += [old] if isinstance(old, str) else []
-        target[key].pieces.append(piece)
-        target[key].last_sign = piece.rstrip()[-1:] or target[key].last_sign
-    elif isinstance(old, list) and isinstance(piece, list):
-        old += piece
-    elif piece or (old is None and piece is not None):
-        target[key] = piece
-
-
-def joined(target: Json) -> Json:
-    return {key: str(one) if isinstance(one, Text) else one for key, one in target.items()}

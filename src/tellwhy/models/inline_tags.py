@@ -7,9 +7,9 @@ from itertools import islice
 from tellwhy.events.model_protocol import ProposedCall
 from tellwhy.text.json_repair import read_json
 
-_THINK, _THOUGHT, _CALL, _CALLED = "<think>", "</think>", "<tool_call>", "</tool_call>"
-_CLOSING = re.compile(_CALLED)
-_THOUGHTS = re.compile(rf"\A(?:\s*{_THINK}.*?{_THOUGHT})++", re.DOTALL)
+_THINK, _THINK_END, _CALL, _CALL_END = "<think>", "</think>", "<tool_call>", "</tool_call>"
+_CLOSING = re.compile(_CALL_END)
+_THINK_BLOCKS = re.compile(rf"\A(?:\s*{_THINK}.*?{_THINK_END})++", re.DOTALL)
 _MOST_TRIES = 8  # of the tags that may end, or hold, one call
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -17,8 +17,8 @@ _CALL_OR_QUOTED = re.compile(rf"{_CALL}(?=\s*(?:[{{\[]|```|$))|{_QUOTED.pattern}
 
 
 def without_thinking(text: str) -> str:
-    """Some templates open the block themselves, so that only its end is in the reply."""
-    before, closed, after = text.partition(_THOUGHT)
+    """Remove leading reasoning. Some templates open the block, so only its end is in the reply."""
+    before, closed, after = text.partition(_THINK_END)
     if text.lstrip().startswith(_THINK):
         return after.lstrip()
     opened = islice(re.finditer(_CALL, before if closed else ""), _MOST_TRIES)
@@ -28,7 +28,7 @@ def without_thinking(text: str) -> str:
 
 
 def take_calls(text: str) -> tuple[str, list[ProposedCall]]:
-    """The text without its tagged calls, and those calls. One quoted as code is only text."""
+    """Return the text without its tagged calls, and those calls. Quoted code is only text."""
     kept, calls, at = [], [], 0
     while match := _CALL_OR_QUOTED.search(text, at):
         if match[0] != _CALL:
@@ -39,27 +39,6 @@ def take_calls(text: str) -> tuple[str, list[ProposedCall]]:
         found, at = _read_tagged(text, match.end())
         calls += found
     return (("".join(kept) + text[at:]).strip(), calls) if calls else (text, [])
-
-
-def _read_tagged(text: str, start: int) -> tuple[list[ProposedCall], int]:
-    # The closing tag may also stand inside a value, or be missing after a whole call.
-    ends = [match.start() for match in islice(_CLOSING.finditer(text, start), _MOST_TRIES)]
-    for end in [*ends, len(text)][:_MOST_TRIES]:
-        try:
-            value = read_json(text[start:end])[0]
-        except ValueError:
-            continue
-        items = value if isinstance(value, list) else [value]
-        if items and all(isinstance(item, dict) and "name" in item for item in items):
-            return [
-                ProposedCall(str(item["name"]), item.get("arguments", item.get("parameters")))
-                for item in items
-            ], end + len(_CALLED)
-    end = ends[0] if ends else len(text)
-    name = _NAME.search(text, start, end)
-    # The loop will fail to read this too, and tell the model.
-    broken = ProposedCall(name[1] if name else "", _CALL + text[start:end], cut=not ends)
-    return [broken], end + len(_CALLED)
 
 
 class TextGate:
@@ -77,9 +56,9 @@ class TextGate:
             return
         self._held += text
         if not self._begun:
-            held = _THOUGHTS.sub("", self._held).lstrip()
+            held = _THINK_BLOCKS.sub("", self._held).lstrip()
             if held.startswith(_THINK):  # only its last letters can be part of the closing tag
-                held = _THINK + held.removeprefix(_THINK)[-len(_THOUGHT) :]
+                held = _THINK + held.removeprefix(_THINK)[-len(_THINK_END) :]
             self._held = held
             if _THINK.startswith(held[: len(_THINK)]):
                 return
@@ -96,3 +75,24 @@ class TextGate:
         held = self._held + "".join(self._calls)
         if rest := take_calls(held if self._begun else without_thinking(held))[0]:
             self._emit(rest)
+
+
+def _read_tagged(text: str, start: int) -> tuple[list[ProposedCall], int]:
+    # The closing tag may also stand inside a value, or be missing after a whole call.
+    ends = [match.start() for match in islice(_CLOSING.finditer(text, start), _MOST_TRIES)]
+    for end in [*ends, len(text)][:_MOST_TRIES]:
+        try:
+            value = read_json(text[start:end])[0]
+        except ValueError:
+            continue
+        items = value if isinstance(value, list) else [value]
+        if items and all(isinstance(item, dict) and "name" in item for item in items):
+            return [
+                ProposedCall(str(item["name"]), item.get("arguments", item.get("parameters")))
+                for item in items
+            ], end + len(_CALL_END)
+    end = ends[0] if ends else len(text)
+    name = _NAME.search(text, start, end)
+    # The loop will fail to read this too, and tell the model.
+    broken = ProposedCall(name[1] if name else "", _CALL + text[start:end], cut=not ends)
+    return [broken], end + len(_CALL_END)

@@ -18,19 +18,21 @@ from tellwhy.text.json_text import flatten
 
 
 def from_logprobs(logprobs: Any, calls: Sequence[ProposedCall]) -> Explanation | None:
-    """For calls, the least likely of their names and values. For a text, its average token."""
+    """Measure calls by their least likely name or value, and a text by its average token."""
     try:
         tokens = [(str(one["token"]), min(float(one["logprob"]), 0)) for one in logprobs["content"]]
-        odds = _of_calls(tokens, calls) if calls else sum(p for _, p in tokens) / len(tokens)
+        logprob = (
+            _lowest_logprob(tokens, calls) if calls else sum(p for _, p in tokens) / len(tokens)
+        )
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return None
-    if math.isnan(odds):
+    if math.isnan(logprob):
         return None
-    return {"confidence": round(math.exp(odds), 4), "confidence_method": "logprob"}
+    return {"confidence": round(math.exp(logprob), 4), "confidence_method": "logprob"}
 
 
-def _of_calls(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) -> float:
-    """Raises `ValueError` unless the tokens spell out every call."""
+def _lowest_logprob(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) -> float:
+    """Find the calls' lowest log probability. Raises `ValueError` if the tokens lack one."""
     text = "".join(token for token, _ in tokens)
     ends = list(accumulate(len(token) for token, _ in tokens))
     at, least = max(text.rfind("</think>"), 0), 0.0
@@ -41,9 +43,9 @@ def _of_calls(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) ->
             raise ValueError(wanted)
         start = text.index(wanted, match.end())
         end = start + len(wanted)
-        odds = [p for _, p in tokens[bisect_right(ends, start) : bisect_left(ends, end) + 1]]
+        logprob = [p for _, p in tokens[bisect_right(ends, start) : bisect_left(ends, end) + 1]]
         # Free text has many right wordings, so its least likely token says little.
-        least = min(least, sum(odds) / len(odds) if prose else min(odds))
+        least = min(least, sum(logprob) / len(logprob) if prose else min(logprob))
         return end
 
     for call in calls:

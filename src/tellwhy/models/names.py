@@ -20,7 +20,7 @@ _FORMS = "openai:NAME, anthropic:NAME, ollama:NAME, local or local:REPO_OR_PATH"
 
 
 def resolve(models: Models | None) -> list[Model]:
-    """The first model, then its fallbacks."""
+    """Return the first model, then its fallbacks."""
     if models is None:
         models = os.environ.get("TELLWHY_MODEL", "").strip() or "local"
     listed = models if isinstance(models, list | tuple) else [models]

@@ -10,14 +10,21 @@ from tellwhy.events.event import without_empty
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
 from tellwhy.models import inline_tags, prompt
-from tellwhy.models.http import HostedModel, Text, cut_stream, extend, joined
-from tellwhy.models.inline_tags import TextGate
+from tellwhy.models.http import (
+    HostedModel,
+    StreamedText,
+    append_delta,
+    join_deltas,
+    stream_cut_error,
+)
 from tellwhy.models.logprobs import from_logprobs
-from tellwhy.models.prices import priced, tokens
+from tellwhy.models.prices import price_usage, token_count
 from tellwhy.text.json_text import Json, dumps
 
 # Gemini rejects a call without its signature, and accepts this for one made by another model.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+# Where DeepSeek, vLLM and OpenRouter put reasoning that must come back to them.
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 
 
 class OpenAIModel(HostedModel):
@@ -36,7 +43,7 @@ class OpenAIModel(HostedModel):
 
         return openai, openai.AsyncOpenAI
 
-    def _body(self, request: Request) -> Json:
+    def _render_body(self, request: Request) -> Json:
         system = {"role": "system", "content": prompt.system_prompt(request)}
         tools = [
             {
@@ -60,7 +67,10 @@ class OpenAIModel(HostedModel):
         }
 
     async def send(self, request: Request, rendered: Json) -> Reply:
-        """Reasoning models refuse any temperature, and no list of them stays right."""
+        """Send a request, and stop setting a temperature if it is refused.
+
+        Reasoning models refuse any, and no list of them stays right.
+        """
         try:
             return await super().send(request, rendered)
         except ModelError as error:
@@ -70,12 +80,12 @@ class OpenAIModel(HostedModel):
             self._has_temperature = False
             raise ModelError(str(error), retryable=True, retry_after=0) from None
 
-    def _message(self, message: Message) -> Json:
+    def _render_message(self, message: Message) -> Json:
         if isinstance(message, ToolResult):
             return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
         if not isinstance(message, AssistantMessage):
             return {"role": "user", "content": message.text}
-        own = message.model == self.name
+        own = message.model == self.name  # only its own reasoning goes back to a model
         calls: list[Json] = [
             {
                 "id": call.id,
@@ -84,13 +94,13 @@ class OpenAIModel(HostedModel):
                     "name": prompt.wire_name(call.tool),
                     "arguments": dumps(prompt.arguments(call), spaced=True),
                 },
-                **((own and call.opaque) or {}),
+                **(call.opaque if own and call.opaque else {}),
             }
             for call in message.calls
         ]
         if calls and not own and "gemini" in self._model:
             calls[0] |= _UNSIGNED
-        reasoning = (own and message.opaque) or {}
+        reasoning = message.opaque if own and message.opaque else {}
         return {
             "role": "assistant",
             "content": message.text or None,
@@ -102,47 +112,50 @@ class OpenAIModel(HostedModel):
         assert request.on_text
         return await assemble(chunks, inline_tags.TextGate(request.on_text))
 
-    def _read(self, reply: Json, request: Request, url: str) -> Reply:
+    def _parse_reply(self, reply: Json, request: Request, url: str) -> Reply:
         choice = reply["choices"][0]
         finish = choice.get("finish_reason")
         if choice.get("error") or finish in ("error", "insufficient_system_resource"):
-            raise self._refusal(200, choice.get("error") or f"it finished with {finish}", {})
+            raise self._server_error(200, choice.get("error") or f"it finished with {finish}", {})
         message = choice["message"]
-        text = inline_tags.without_thinking(text_of(message.get("content")))
+        text = inline_tags.without_thinking(_text_of(message.get("content")))
         legacy = [message["function_call"]] if message.get("function_call") else []
         entries = message.get("tool_calls") or legacy
         calls = [
-            _proposed(entry, request, cut=finish == "length" and entry is entries[-1])
+            _parse_call(entry, request, cut=finish == "length" and entry is entries[-1])
             for entry in entries
         ]
         repairs = []
         if not calls and request.tools:
             text, tagged = inline_tags.take_calls(text)
             calls = [
-                ProposedCall(prompt.own_name(call.tool, request.tools), call.arguments, call.cut)
+                ProposedCall(
+                    prompt.original_name(call.tool, request.tools), call.arguments, call.cut
+                )
                 for call in tagged
             ]
-            repairs = ["took the calls out of the reply's text"] * bool(calls)
+            if calls:
+                repairs.append("took the calls out of the reply's text")
         refused = message.get("refusal") or finish == "content_filter"
         return Reply(
-            text=text_of(message.get("refusal")) or text,
+            text=_text_of(message.get("refusal")) or text,
             calls=calls,
             finish="refused" if refused else "length" if finish == "length" else "stop",
             usage=self._usage(reply.get("usage"), url),
             explanation=from_logprobs(choice.get("logprobs"), calls),
-            opaque={key: message[key] for key in REASONING if message.get(key) is not None},
+            opaque={key: message[key] for key in _REASONING if message.get(key) is not None},
             repairs=repairs,
             raw=reply,
         )
 
     def _usage(self, usage: Any, url: str) -> Usage:
-        return priced(
+        return price_usage(
             self._model,
             url,
             self._provider if self._provider == "openai" else None,
-            input_tokens=tokens(usage, "prompt_tokens"),
-            output_tokens=tokens(usage, "completion_tokens"),
-            cache_read_tokens=tokens(usage, "prompt_tokens_details", "cached_tokens"),
+            input_tokens=token_count(usage, "prompt_tokens"),
+            output_tokens=token_count(usage, "completion_tokens"),
+            cache_read_tokens=token_count(usage, "prompt_tokens_details", "cached_tokens"),
         )
 
 
@@ -165,61 +178,59 @@ class OllamaModel(OpenAIModel):
         return "OLLAMA_HOST" if setting == "BASE_URL" else super()._variable(setting)
 
 
-def _proposed(entry: Json, request: Request, *, cut: bool) -> ProposedCall:
+async def assemble(chunks: AsyncIterable[Any], gate: inline_tags.TextGate) -> Json:
+    message: Json = {"role": "assistant"}
+    choice: Json = {}
+    reply: Json = {}
+    calls = _StreamedCalls()
+    async for chunk in chunks:
+        reply |= {key: value for key, value in chunk.items() if value}
+        if not chunk.get("choices"):
+            continue
+        part = chunk["choices"][0]
+        choice |= {key: part[key] for key in ("finish_reason", "error") if part.get(key)}
+        if isinstance(odds := part.get("logprobs"), dict):
+            choice.setdefault("logprobs", {"content": []})["content"] += odds.get("content") or ()
+        delta = part.get("delta") or {}
+        if text := _text_of(delta.get("content")):
+            gate.feed(text)
+            append_delta(message, "content", text)
+        for key in (*_REASONING, "refusal"):
+            append_delta(message, key, delta.get(key))
+        legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
+        for piece in delta.get("tool_calls") or legacy:
+            calls.add(piece)
+    if "finish_reason" not in choice:
+        raise stream_cut_error()
+    gate.close()
+    if calls.made:
+        message["tool_calls"] = [
+            one | {"function": join_deltas(one["function"])} for one in calls.made
+        ]
+    return reply | {"choices": [{"message": join_deltas(message)} | choice]}
+
+
+def _parse_call(entry: Json, request: Request, *, cut: bool) -> ProposedCall:
     function = entry.get("function") or entry  # llama.cpp has sent calls with no wrapper
     return ProposedCall(
-        prompt.own_name(str(function.get("name") or ""), request.tools),
+        prompt.original_name(str(function.get("name") or ""), request.tools),
         function.get("arguments"),
         cut=cut,
         opaque=without_empty(extra_content=entry.get("extra_content")),
     )
 
 
-# Where DeepSeek, vLLM and OpenRouter put reasoning that must come back to them.
-REASONING = ("reasoning_content", "reasoning", "reasoning_details")
-
-
-def text_of(content: Any) -> str:
-    """Content is a string, or a list of parts of which some are text."""
+def _text_of(content: Any) -> str:
+    """Return the text of content, which is a string or a list of parts."""
     if isinstance(content, list):
-        return "".join(map(text_of, content))
+        return "".join(map(_text_of, content))
     if isinstance(content, dict):
         is_text = content.get("type", "text") in ("text", "output_text")
-        return text_of(content.get("text")) if is_text else ""
+        return _text_of(content.get("text")) if is_text else ""
     return "" if content is None else str(content)
 
 
-async def assemble(chunks: AsyncIterable[Any], gate: TextGate) -> Json:
-    message: Json = {"role": "assistant"}
-    choice: Json = {}
-    reply: Json = {}
-    calls = _Calls()
-    async for chunk in chunks:
-        reply |= {key: value for key, value in chunk.items() if value}
-        for part in (chunk.get("choices") or [])[:1]:
-            choice |= {key: part[key] for key in ("finish_reason", "error") if part.get(key)}
-            if isinstance(odds := part.get("logprobs"), dict):
-                choice.setdefault("logprobs", {"content": []})["content"] += (
-                    odds.get("content") or ()
-                )
-            delta = part.get("delta") or {}
-            if text := text_of(delta.get("content")):
-                gate.feed(text)
-                extend(message, "content", text)
-            for key in (*REASONING, "refusal"):
-                extend(message, key, delta.get(key))
-            legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
-            for piece in delta.get("tool_calls") or legacy:
-                calls.add(piece)
-    if "finish_reason" not in choice:
-        raise cut_stream()
-    gate.close()
-    if calls.made:
-        message["tool_calls"] = [one | {"function": joined(one["function"])} for one in calls.made]
-    return reply | {"choices": [{"message": joined(message)} | choice]}
-
-
-class _Calls:
+class _StreamedCalls:
     def __init__(self) -> None:
         self.made: list[Json] = []
         self._open: dict[Any, Json] = {}
@@ -232,18 +243,22 @@ class _Calls:
             self.made.append(call)
         call |= {key: piece[key] for key in ("id", "extra_content") if piece.get(key)}
         name = call["function"].get("name", "")
-        if (more := text_of(function.get("name"))) != name and more:  # some servers repeat it
+        if (more := _text_of(function.get("name"))) != name and more:  # some servers repeat it
             call["function"]["name"] = name + more
-        extend(call["function"], "arguments", function.get("arguments"))
+        append_delta(call["function"], "arguments", function.get("arguments"))
 
 
 def _begins_another(call: Json, piece: Json, function: Json) -> bool:
-    """Some servers give every call the same index, or none."""
+    """Tell whether a piece begins a new call. Some servers give all one index, or none."""
     if not (function.get("name") and call["function"].get("name")):
         return False
     if piece.get("id") and piece["id"] != call.get("id"):
         return True
     so_far, added = call["function"].get("arguments"), function.get("arguments")
-    closed = so_far.last_sign == "}" if isinstance(so_far, Text) else isinstance(so_far, dict)
+    closed = (
+        so_far.last_character == "}"
+        if isinstance(so_far, StreamedText)
+        else isinstance(so_far, dict)
+    )
     opens = isinstance(added, dict) or str(added).lstrip().startswith("{")
     return closed and (opens or function["name"] != call["function"]["name"])

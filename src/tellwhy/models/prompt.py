@@ -1,4 +1,4 @@
-"""What a hosted model is told besides the conversation: the ground rules, and how to explain."""
+"""What a hosted model is told besides the conversation: the system prompt and the tools."""
 
 import hashlib
 import re
@@ -55,27 +55,27 @@ def parameters(tool: ToolSpec, detail: Detail) -> Json:
 
 
 def arguments(call: ToolCall) -> Json:
-    """With its explanation, since a model that sees none in its history stops giving them."""
+    """Return them with the explanation: a model that sees none in its history stops giving them."""
     return {WHY: call.why, **call.arguments} if call.why else call.arguments
 
 
-def explaining_tokens(request: Request) -> int:
-    """About how many of a request's tokens are there only for explanations."""
+def explanation_tokens(request: Request) -> int:
+    """Estimate how many of a request's tokens are there only for explanations."""
     if not request.tools or request.explain == "off":
         return 0
-    asking = parameters(ToolSpec("", "", {"properties": {}}, "read"), request.explain)
+    schema = parameters(ToolSpec("", "", {"properties": {}}, "read"), request.explain)
     said = (m.calls for m in request.messages if isinstance(m, AssistantMessage))
     earlier = [call.why for calls in said for call in calls if call.why]
-    return rough_tokens([_EXPLAIN, earlier]) + len(request.tools) * rough_tokens(asking)
+    return rough_tokens([_EXPLAIN, earlier]) + len(request.tools) * rough_tokens(schema)
 
 
 def wire_name(name: str) -> str:
-    """Providers allow 64 ASCII letters, digits, `_` and `-`. The digest keeps names apart."""
+    """Fit a name to 64 ASCII letters, digits, `_` and `-`. The digest keeps names apart."""
     if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         return name
     digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
     return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:57]}_{digest}"
 
 
-def own_name(name: str, tools: Sequence[ToolSpec]) -> str:
+def original_name(name: str, tools: Sequence[ToolSpec]) -> str:
     return next((tool.name for tool in tools if wire_name(tool.name) == name), name)

@@ -30,7 +30,7 @@ def as_approved(tool: Tool, arguments: Json, keywords: Json, approved: Json) -> 
         return same
     # A validator may work other values out from a default, so it has to see the approved one.
     with suppress(Exception):  # and may raise anything
-        completed = _completed(arguments, as_plain(keywords), approved)
+        completed = _fill_in(arguments, as_plain(keywords), approved)
         return matched(arguments, bind(tool, completed)[1], approved)
     return None
 
@@ -39,7 +39,7 @@ def matched(arguments: Json, keywords: Json, approved: Json) -> Json | None:
     """Do as `as_approved` does, but only by reordering and by replacing what factories made."""
     try:
         return keywords | {
-            name: _match(value, approved[name], arguments.get(name), made=name not in arguments)
+            name: _match(value, approved[name], arguments.get(name), fresh=name not in arguments)
             for name, value in keywords.items()
             if name in approved
         }
@@ -50,24 +50,24 @@ def matched(arguments: Json, keywords: Json, approved: Json) -> Json | None:
 def with_defaults(tool: Tool, arguments: Json, received: Json) -> Json:
     """Return `arguments` with what default factories made, so that they validate to `received`."""
     with suppress(Exception):  # a validator may raise anything
-        completed: Json = _completed(arguments, as_plain(bind(tool, arguments)[1]), received)
+        completed: Json = _fill_in(arguments, as_plain(bind(tool, arguments)[1]), received)
         if as_plain(bind(tool, completed)[1]).items() <= received.items():
             return completed
     return arguments
 
 
-def _match(value: Any, approved: Any, given: Any, *, made: bool) -> Any:
-    """Return `value` as it was approved. `made` says that a default factory made it."""
+def _match(value: Any, approved: Any, given: Any, *, fresh: bool) -> Any:
+    """Return `value` as it was approved. `fresh` says that a default factory made it."""
     now = as_plain(value)
     # Older records hold a masked number as its digits.
     if now == approved or (isinstance(approved, str) and digits_of(now) == approved):
         return value
     with suppress(_Changed):
         if has_keys(value) and isinstance(approved, dict) and now.keys() == approved.keys():
-            return _match_fields(value, approved, given if isinstance(given, dict) else {}, made)
+            return _match_fields(value, approved, given if isinstance(given, dict) else {}, fresh)
         if isinstance(value, COLLECTIONS) and isinstance(approved, list):
-            return _match_items(value, approved, given if isinstance(given, list) else [], made)
-    if not made:
+            return _match_items(value, approved, given if isinstance(given, list) else [], fresh)
+    if not fresh:
         raise _Changed
     if isinstance(approved, str) and PLACEHOLDER.search(approved):
         return value  # a secret is never stored, so nobody saw it and a new one is as good
@@ -77,32 +77,32 @@ def _match(value: Any, approved: Any, given: Any, *, made: bool) -> Any:
         raise _Changed from None
 
 
-def _match_fields(value: Any, approved: Json, given: Json, made: bool) -> Any:
-    defaulted, new = _defaulted(value, given), {}
+def _match_fields(value: Any, approved: Json, given: Json, fresh: bool) -> Any:
+    defaulted, new = _factory_fields(value, given), {}
     for key, part in parts(value).items():
         name = plain_key(value, key)
-        new[key] = _match(part, approved[name], given.get(name), made=made or key in defaulted)
+        new[key] = _match(part, approved[name], given.get(name), fresh=fresh or key in defaulted)
     return with_parts(value, new)
 
 
-def _match_items(value: Any, approved: list[Any], given: list[Any], made: bool) -> Any:
+def _match_items(value: Any, approved: list[Any], given: list[Any], fresh: bool) -> Any:
     """Pair the items in any order, since they may have passed through a set."""
-    left, new = dict(parts(value)), list[Any]()
-    if len(left) != len(approved):
+    unmatched, new = dict(parts(value)), list[Any]()
+    if len(unmatched) != len(approved):
         raise _Changed
     written = dict(enumerate(given))
     for wanted in approved:
-        for at, item in left.items():
+        for at, item in unmatched.items():
             with suppress(_Changed):
-                new.append(_match(item, wanted, written.get(at), made=made))
-                del left[at]
+                new.append(_match(item, wanted, written.get(at), fresh=fresh))
+                del unmatched[at]
                 break
         else:
             raise _Changed
     return with_parts(value, dict(enumerate(new)))
 
 
-def _defaulted(value: Any, given: Json) -> set[str]:
+def _factory_fields(value: Any, given: Json) -> set[str]:
     """Return the names of the fields that a default factory filled."""
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
@@ -118,14 +118,14 @@ def _has_factory(field: dataclasses.Field[Any]) -> bool:
     return field.default_factory is not dataclasses.MISSING
 
 
-def _completed(given: Any, now: Any, approved: Any) -> Any:
+def _fill_in(given: Any, now: Any, approved: Any) -> Any:
     """Return `given` with the approved value wherever it left one out that is different now."""
     if all(isinstance(one, dict) for one in (given, now, approved)):
         differing = [key for key in approved if key in now and now[key] != approved[key]]
         return given | {
-            key: _completed(given[key], now[key], approved[key]) if key in given else approved[key]
+            key: _fill_in(given[key], now[key], approved[key]) if key in given else approved[key]
             for key in differing
         }
     if all(isinstance(one, list) and len(one) == len(given) for one in (given, now, approved)):
-        return [*map(_completed, given, now, approved)]
+        return [*map(_fill_in, given, now, approved)]
     return given

@@ -15,9 +15,10 @@ from pydantic_core import to_jsonable_python
 
 from tellwhy.text.json_text import dumps
 
-SCALARS = {str, int, float, bool, type(None)}
+_SCALARS = {str, int, float, bool, type(None)}
 # pydantic does not export the class of the lazy iterator that it makes for an `Iterable`.
 _LAZY = (type(TypeAdapter(Iterable[Any]).validate_python([])), GeneratorType, map, filter)
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
 
 
 class Items(Iterator[Any]):
@@ -72,30 +73,12 @@ def with_parts(value: Any, new: dict[Any, Any]) -> Any:
 
 def with_fresh_iterators(value: Any) -> Any:
     """Return `value` with each iterator in it, at any depth, as `Items` that nobody has read."""
-    return _refreshed(value, {})
-
-
-def _refreshed(value: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
-    if type(value) in SCALARS:
-        return value
-    if id(value) not in seen:
-        seen[id(value)] = value, value  # a validator may return an object that refers to itself
-        whole = value
-        if isinstance(value, Items):
-            whole = Items(value.all)
-        elif isinstance(value, _LAZY):
-            whole = Items(value)
-        new = {key: _refreshed(part, seen) for key, part in parts(whole).items()}
-        seen[id(value)] = value, with_parts(whole, new)
-    return seen[id(value)][1]
-
-
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
+    return _refresh(value, {})
 
 
 def as_plain(value: Any) -> Any:
     """Return `value` as JSON, the same in every process."""
-    if type(value) in SCALARS:
+    if type(value) in _SCALARS:
         return value
     if isinstance(value, Enum):
         return as_plain(value.value)
@@ -104,7 +87,7 @@ def as_plain(value: Any) -> Any:
     if has_keys(value):
         return {plain_key(value, key): as_plain(part) for key, part in parts(value).items()}
     if isinstance(value, set | frozenset):
-        return sorted(map(as_plain, value), key=_rank)
+        return sorted(map(as_plain, value), key=_sort_key)
     if isinstance(value, COLLECTIONS):
         return [as_plain(item) for item in parts(value).values()]
     return to_jsonable_python(value, fallback=lambda other: _ADDRESS.sub("", str(other)))
@@ -122,5 +105,20 @@ def plain_key(owner: Any, key: Any) -> str:
     return str(as_plain(key))
 
 
-def _rank(item: Any) -> tuple[float, str]:
+def _refresh(value: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
+    if type(value) in _SCALARS:
+        return value
+    if id(value) not in seen:
+        seen[id(value)] = value, value  # a validator may return an object that refers to itself
+        whole = value
+        if isinstance(value, Items):
+            whole = Items(value.all)
+        elif isinstance(value, _LAZY):
+            whole = Items(value)
+        new = {key: _refresh(part, seen) for key, part in parts(whole).items()}
+        seen[id(value)] = value, with_parts(whole, new)
+    return seen[id(value)][1]
+
+
+def _sort_key(item: Any) -> tuple[float, str]:
     return (item, "") if isinstance(item, int | float) else (0, dumps(item))

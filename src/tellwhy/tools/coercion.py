@@ -28,25 +28,12 @@ _NO_MATCH = object()
 
 
 def coerce(arguments: Json, schema: Json) -> tuple[Json, list[str]]:
-    """The converted arguments and a note of each conversion. Raises `InvalidArguments`."""
+    """Return the converted arguments and a note of each conversion, or raise `InvalidArguments`."""
     coercion = _Coercion(schema)
-    converted = coercion.fit(arguments, [schema], ())
+    converted = coercion.visit(arguments, [schema], ())
     if coercion.problems:
         raise InvalidArguments.at(coercion.problems)
     return converted, coercion.notes
-
-
-def plain_types(schema: Json) -> dict[str, type]:
-    """The parameters for which a value of this very type needs no look."""
-    if branches(schema, schema) != [schema]:
-        return {}
-    return {
-        name: _TYPES[one["type"]][0]
-        for name, one in schema["properties"].items()
-        if branches(one, schema) == [one]
-        and one.get("type") in ("string", "integer", "boolean")
-        and _choices(one) is None
-    }
 
 
 class _Coercion:
@@ -55,30 +42,32 @@ class _Coercion:
         self.notes: list[str] = []
         self.problems: list[tuple[tuple[object, ...], str]] = []
 
-    def fit(self, value: Any, schemas: list[Any], path: tuple[object, ...]) -> Any:
+    def visit(self, value: Any, schemas: list[Any], path: tuple[object, ...]) -> Any:
         options = [branch for schema in schemas for branch in branches(schema, self._root)]
         if isinstance(value, float) and not math.isfinite(value):
             self.problems.append((path, f"{value} is not a finite number"))
-        elif not any(_is(value, option) for option in options):
+        elif not any(_matches(value, option) for option in options):
             conversions = (_convert(value, option) for option in options)
             converted = next((c for c in conversions if c is not _NO_MATCH), _NO_MATCH)
             if converted is _NO_MATCH:
                 expected = type_name({"anyOf": options}, self._root)
-                self.problems.append((path, f"expected {expected}, got {_shown(value)}"))
+                self.problems.append((path, f"expected {expected}, got {_quote(value)}"))
                 return value
-            self._note(path, f"read {_shown(value)} as {_shown(converted)}")
+            self._note(path, f"read {_quote(value)} as {_quote(converted)}")
             value = converted
-        options = [option for option in options if _is(value, option)]
+        options = [option for option in options if _matches(value, option)]
         if isinstance(value, dict):
-            return self._fit_object(value, options, path)
+            return self._visit_object(value, options, path)
         if isinstance(value, list):
             return [
-                self.fit(item, [_item_schema(option, index) for option in options], (*path, index))
+                self.visit(
+                    item, [_item_schema(option, index) for option in options], (*path, index)
+                )
                 for index, item in enumerate(value)
             ]
         return value
 
-    def _fit_object(self, value: Json, options: list[Json], path: tuple[object, ...]) -> Json:
+    def _visit_object(self, value: Json, options: list[Json], path: tuple[object, ...]) -> Json:
         result = {}
         for key, item in value.items():
             listed = [o["properties"][key] for o in options if key in o.get("properties", {})]
@@ -87,17 +76,17 @@ class _Coercion:
             if item is None and optional and not self._accepts_null(schemas):
                 self._note((*path, key), "read null as left out")
             else:
-                result[key] = self.fit(item, schemas or [{}], (*path, key))
+                result[key] = self.visit(item, schemas or [{}], (*path, key))
         return result
 
     def _accepts_null(self, schemas: list[Any]) -> bool:
-        return any(_is(None, option) for option in branches({"anyOf": schemas}, self._root))
+        return any(_matches(None, option) for option in branches({"anyOf": schemas}, self._root))
 
     def _note(self, path: tuple[object, ...], change: str) -> None:
         self.notes.append(f"{'.'.join(map(str, path))}: {change}")
 
 
-def _is(value: Any, schema: Json) -> bool:
+def _matches(value: Any, schema: Json) -> bool:
     if "type" in schema and type(value) not in _TYPES.get(schema["type"], ()):
         return False
     if schema.get("type") == "number" and isinstance(value, int):
@@ -130,7 +119,7 @@ def _convert(value: Any, schema: Json) -> Any:
                 converted = read_json(value)[0]
             except ValueError:
                 return _NO_MATCH
-    return converted if _is(converted, schema) else _NO_MATCH
+    return converted if _matches(converted, schema) else _NO_MATCH
 
 
 def _number(text: str) -> Any:
@@ -140,10 +129,10 @@ def _number(text: str) -> Any:
     exact = Decimal(text)
     if exact == exact.to_integral_value():
         # "1.000" is a thousand in much of the world, and 1e22 as a float has lost its last digits.
-        unsure = re.fullmatch(r"[-+]?[1-9]\d{0,2}\.000", text) or (
+        ambiguous = re.fullmatch(r"[-+]?[1-9]\d{0,2}\.000", text) or (
             "e" in text and abs(exact) > 2**53
         )
-        return _NO_MATCH if unsure else int(exact)
+        return _NO_MATCH if ambiguous else int(exact)
     return float(text) if Decimal(repr(float(text))) == exact else _NO_MATCH
 
 
@@ -157,5 +146,5 @@ def _item_schema(schema: Json, index: int) -> Any:
     return fixed[index] if index < len(fixed) else items
 
 
-def _shown(value: Any) -> str:
+def _quote(value: Any) -> str:
     return clip(dumps(value, spaced=True), 60)

@@ -6,7 +6,6 @@ them need not be imported.
 
 import traceback
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from tellwhy.errors import ToolError
 from tellwhy.events.steps import Outcome, failure, interrupted
 from tellwhy.text.display import describe_error
 
-_OURS = tuple(str(Path(__file__).parent.with_name(name)) for name in ("tools", "threads.py"))
+_OWN_FILES = tuple(str(Path(__file__).parent.with_name(name)) for name in ("tools", "threads.py"))
 _CONNECT_TIMEOUTS = {
     "ConnectTimeout",
     "ConnectTimeoutError",  # urllib3's, and the base of its other failures to connect
@@ -22,7 +21,7 @@ _CONNECT_TIMEOUTS = {
     "PoolTimeout",
 }
 _NEVER_CONNECTED = {*_CONNECT_TIMEOUTS, "ConnectionRefusedError", "gaierror"}
-_CUT_OFF = {
+_DISCONNECTED = {
     "BrokenPipeError",
     "ClientPayloadError",
     "ConnectionAbortedError",
@@ -47,53 +46,54 @@ def outcome_of_error(tool: str, effect: str, error: BaseException) -> Outcome:
     if isinstance(error, ToolError):  # the tool's own word that it failed
         kind = "needs_person" if error.needs_person else "tool_failed"
         return failure("error", kind, str(error), retryable=error.retryable)
-    tree, members = _reached(error, _behind), _members(error)
-    said = "; ".join(dict.fromkeys(map(describe_error, members)))
-    connecting = _of_connecting(tree)
-    later = [one for key, one in tree.items() if key not in connecting]
-    cancelled = effect == "write" and any("CancelledError" in _names(one) for one in later)
+    tree, members = _walk(error, _causes), _members(error)
+    message = "; ".join(dict.fromkeys(map(describe_error, members)))
+    connect_errors = _connect_errors(tree)
+    later = [one for key, one in tree.items() if key not in connect_errors]
+    cancelled = effect == "write" and any("CancelledError" in _class_names(one) for one in later)
     if cancelled or any(map(_went_unanswered, later)):
-        outcome = interrupted(tool, effect, "timeout", f"got no answer ({said})")
+        outcome = interrupted(tool, effect, "timeout", f"got no answer ({message})")
     else:
-        for_a_person = any(isinstance(one, ToolError) and one.needs_person for one in members)
-        kind = "needs_person" if for_a_person else "tool_failed"
-        passing = effect != "write" and any(map(_is_passing, tree.values()))
-        outcome = failure("error", kind, said, retryable=passing)
-        outcome.sure = _nothing_was_sent(tree, connecting)
-    return replace(outcome, traceback=_traceback(error))
+        needs_person = any(isinstance(one, ToolError) and one.needs_person for one in members)
+        kind = "needs_person" if needs_person else "tool_failed"
+        transient = effect != "write" and any(map(_is_transient, tree.values()))
+        outcome = failure("error", kind, message, retryable=transient)
+        outcome.sure = _nothing_was_sent(tree, connect_errors)
+    outcome.traceback = _traceback(error)
+    return outcome
 
 
-def _of_connecting(tree: _Errors) -> set[int]:
-    """The errors that only say that a connection was never made.
+def _connect_errors(tree: _Errors) -> set[int]:
+    """Find the errors that only say that a connection was never made.
 
     One that was merely being handled at the time is not among them: it is an earlier attempt's.
     """
     found = set()
     for key, error in tree.items():
-        names = _names(error)
+        names = _class_names(error)
         if names & _NEVER_CONNECTED:
             found.add(key)
         if names & _CONNECT_TIMEOUTS:
-            found.update(_reached(error, _timer_of))
+            found.update(_walk(error, _timeout_causes))
         # The model providers' SDKs raise this one for any timeout.
-        if "APITimeoutError" in names and _names(error.__cause__) & _CONNECT_TIMEOUTS:
+        if "APITimeoutError" in names and _class_names(error.__cause__) & _CONNECT_TIMEOUTS:
             found.add(key)
     return found
 
 
-def _timer_of(error: BaseException) -> list[BaseException]:
-    """What a connect timeout wraps: the socket's error, or a timer's and its cancellation."""
+def _timeout_causes(error: BaseException) -> list[BaseException]:
+    """Return what a connect timeout wraps: a socket's error, or a timer's and its cancellation."""
     inner = [one for one in _wrapped(error) if type(one) in (TimeoutError, OSError)]
     cancelled = error.__context__
-    if type(error) is TimeoutError and cancelled and "CancelledError" in _names(cancelled):
+    if type(error) is TimeoutError and cancelled and "CancelledError" in _class_names(cancelled):
         inner.append(cancelled)
     return inner
 
 
 def _went_unanswered(error: BaseException) -> bool:
-    """Whether its request may have arrived, though the reply did not."""
-    names = _names(error)
-    if names & _CUT_OFF or any("Timeout" in name for name in names):
+    """Tell whether its request may have arrived, though the reply did not."""
+    names = _class_names(error)
+    if names & _DISCONNECTED or any("Timeout" in name for name in names):
         return True
     # A gateway that gave up on the service behind it does not know either.
     return any(
@@ -103,8 +103,8 @@ def _went_unanswered(error: BaseException) -> bool:
     )
 
 
-def _nothing_was_sent(tree: _Errors, connecting: set[int]) -> bool:
-    """Whether every error is a failure to connect, or only wraps others."""
+def _nothing_was_sent(tree: _Errors, connect_errors: set[int]) -> bool:
+    """Tell whether every error is a failure to connect, or only wraps others."""
     # anyio reports the addresses that it tried as a group, behind a plain OSError.
     addresses = {id(error.__cause__) for error in tree.values() if type(error) is OSError}
     for key, error in tree.items():
@@ -112,46 +112,46 @@ def _nothing_was_sent(tree: _Errors, connecting: set[int]) -> bool:
             # A task group does not show the tasks that succeeded, or that it cancelled midway.
             if key not in addresses:
                 return False
-        elif key not in connecting and not _wrapped(error):
+        elif key not in connect_errors and not _wrapped(error):
             return False
-    return bool(connecting)
+    return bool(connect_errors)
 
 
-def _is_passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, ToolError):
         return error.retryable
-    return any("Connect" in name or "Timeout" in name for name in _names(error))
+    return any("Connect" in name or "Timeout" in name for name in _class_names(error))
 
 
-def _names(error: BaseException | None) -> set[str]:
+def _class_names(error: BaseException | None) -> set[str]:
     return {kind.__name__ for kind in type(error).__mro__}
 
 
 def _wrapped(error: BaseException) -> list[BaseException]:
-    """The errors that this one stands for. urllib and urllib3 keep theirs as the `reason`."""
+    """Return the errors that this one stands for. urllib and urllib3 keep theirs as `reason`."""
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     inner = (error.__cause__, getattr(error, "reason", None), *error.args, *members)
     return [one for one in inner if isinstance(one, BaseException)]
 
 
-def _behind(error: BaseException) -> list[BaseException]:
-    """Its context too, even one that `from None` hides: that attempt was made all the same."""
+def _causes(error: BaseException) -> list[BaseException]:
+    """Return what it wraps and its context. An attempt that `from None` hides was still made."""
     return _wrapped(error) + ([] if error.__context__ is None else [error.__context__])
 
 
-def _reached(
-    start: BaseException, following: Callable[[BaseException], Iterable[BaseException]]
+def _walk(
+    start: BaseException, children: Callable[[BaseException], Iterable[BaseException]]
 ) -> _Errors:
-    found, ahead = _Errors(), [start]
-    while ahead:
-        if id(error := ahead.pop()) not in found:
+    found, pending = _Errors(), [start]
+    while pending:
+        if id(error := pending.pop()) not in found:
             found[id(error)] = error
-            ahead += following(error)
+            pending += children(error)
     return found
 
 
 def _members(error: BaseException) -> list[BaseException]:
-    """The error itself, or those in a group, whose own message tells a model nothing."""
+    """Return the error itself, or those in a group, whose own message tells a model nothing."""
     if isinstance(error, BaseExceptionGroup):
         return [member for inner in error.exceptions for member in _members(inner)]
     return [error]
@@ -159,6 +159,6 @@ def _members(error: BaseException) -> list[BaseException]:
 
 def _traceback(error: BaseException) -> str:
     """Format the traceback from the tool's own code on."""
-    told = traceback.TracebackException.from_exception(error)
-    told.stack[:] = dropwhile(lambda frame: frame.filename.startswith(_OURS), told.stack)
-    return "".join(told.format())
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = dropwhile(lambda frame: frame.filename.startswith(_OWN_FILES), report.stack)
+    return "".join(report.format())

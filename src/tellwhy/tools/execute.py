@@ -12,9 +12,9 @@ from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json
 from tellwhy.threads import in_thread
 from tellwhy.tools.exceptions import outcome_of_error
-from tellwhy.tools.results import NotData, Result
+from tellwhy.tools.results import NotData, ResultReader
 from tellwhy.tools.signature import KEY
-from tellwhy.tools.tool import Tool, bind, is_async
+from tellwhy.tools.tool import Tool, bind
 
 _RECONCILE_SECONDS = 60  # for a tool with no timeout of its own
 
@@ -22,43 +22,41 @@ _RECONCILE_SECONDS = 60  # for a tool with no timeout of its own
 async def run_tool(tool: Tool, keywords: Json, key: str) -> Outcome:
     """Make one attempt. Reading the result is part of it, since a generator works only then."""
     keywords = keywords | {KEY: key} if tool._keyed else keywords
-    deadline, result = tool.timeout and asyncio.timeout(tool.timeout), Result()
+    deadline, reader = asyncio.timeout(tool.timeout), ResultReader()
     try:
-        if deadline:
-            async with deadline:
-                value = await _invoke(tool.function, keywords, tool._is_async, result)
-        else:
-            value = await _invoke(tool.function, keywords, tool._is_async, result)
+        async with deadline:
+            value = await _invoke(tool.function, keywords, reader)
     except (Exception, BaseExceptionGroup, SystemExit, asyncio.CancelledError) as error:
-        if deadline and deadline.expired():
+        if deadline.expired():
             what = f"took longer than {tool.timeout:g} s"
             return interrupted(tool.name, tool.effect, "timeout", what)
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
-        if result.returned:
-            return _unread(tool, type(result.original), error)
+        if reader.returned:
+            return _unreadable(tool, type(reader.original), error)
         return outcome_of_error(tool.name, tool.effect, error)
     return Outcome("ok", value)
 
 
 async def reconcile(tool: Tool, arguments: Json, key: str) -> tuple[bool | None, Any]:
-    """Whether the call took effect, and its result if it did. None is "cannot tell"."""
+    """Return whether the call took effect, and its result if it did. None is "cannot tell"."""
     assert tool.reconcile
-    result = Result()
+    reader = ResultReader()
     try:
-        known = tool._defaults | bind(tool, arguments)[1] | {KEY: key}
-        taken = inspect.signature(tool.reconcile).parameters
-        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in taken.values()):
-            known = {name: value for name, value in known.items() if name in taken}
+        keywords = tool._defaults | bind(tool, arguments)[1] | {KEY: key}
+        parameters = inspect.signature(tool.reconcile).parameters
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+            keywords = {name: value for name, value in keywords.items() if name in parameters}
         async with asyncio.timeout(tool.timeout or _RECONCILE_SECONDS):
-            found = await _invoke(tool.reconcile, known, is_async(tool.reconcile), result)
+            found = await _invoke(tool.reconcile, keywords, reader)
         # Only False says no: a lookup that fails quietly returns None, or nothing at all.
         if isinstance(found, bool):
             return found, None
         # A cursor is true even with no rows, and an array is neither true nor false.
-        is_something = found and (hasattr(result.original, "shape") or result.original)
-        return (True, found) if is_something else (None, None)
+        if found and (hasattr(reader.original, "shape") or reader.original):
+            return True, found
+        return None, None
     except Exception as error:
         logging.getLogger("tellwhy").warning(
             "The reconcile function of %s failed: %s", tool.name, describe_error(error)
@@ -66,27 +64,26 @@ async def reconcile(tool: Tool, arguments: Json, key: str) -> tuple[bool | None,
         return None, None
 
 
-async def _invoke(
-    function: Callable[..., Any], keywords: Json, awaits: bool, result: Result
-) -> Any:
-    def call_and_take() -> Any:
+async def _invoke(function: Callable[..., Any], keywords: Json, reader: ResultReader) -> Any:
+    def call_and_read() -> Any:
         value = function(**keywords)
         if inspect.isawaitable(value):
             return value
-        result.take(value)
+        reader.read(value)
         return None
 
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     try:
-        awaitable = function(**keywords) if awaits else await in_thread(call_and_take)
+        awaitable = function(**keywords) if is_async else await in_thread(call_and_read)
         if awaitable is not None:
-            await result.take_from_loop(await awaitable)
-        return await result.finish()
+            await reader.read_on_loop(await awaitable)
+        return await reader.finish()
     finally:
-        result.abandoned = True
+        reader.abandoned = True
 
 
-def _unread(tool: Tool, kind: type, error: BaseException) -> Outcome:
-    """The function has run, so this is no sure failure, and a write is not to be made again."""
+def _unreadable(tool: Tool, kind: type, error: BaseException) -> Outcome:
+    """Report a result that could not be read. The function has run, so a write is not repeated."""
     if isinstance(error, NotData):
         outcome = failure("error", "tool_failed", f"Found {error}.")
     else:

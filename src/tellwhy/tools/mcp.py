@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any, get_args
 from tellwhy.errors import ToolError, UsageError
 from tellwhy.events.kinds import Effect
 from tellwhy.text.display import suggest
-from tellwhy.text.json_text import Json
 from tellwhy.tools.tool import Tool
 
 if TYPE_CHECKING:
+    from mcp_types import Tool as McpTool
+
     from tellwhy.tools.mcp_client import McpClient
 
 
 class MCP:
-    """`server` is a URL, or the command that starts it. It is first reached when it is needed.
+    """An MCP server's tools. `server` is a URL or a command, and is reached when first needed.
 
     Every tool counts as a `write`, whatever the server claims, unless `effects` says otherwise of
     its name or a glob. `only` picks tools in the same way, and `prefix` goes before their names.
@@ -42,8 +43,8 @@ class MCP:
         words = shlex.split(server) if isinstance(server, str) else [*map(str, server)]
         if not words:
             raise UsageError("An MCP server is a URL, or the command that starts it.")
-        for effect in set((effects or {}).values()) - {*get_args(Effect)}:
-            raise UsageError(f"An effect is read, idempotent or write, not {effect!r}.")
+        if unknown := set((effects or {}).values()) - {*get_args(Effect)}:
+            raise UsageError(f"An effect is read, idempotent or write, not {unknown.pop()!r}.")
         self.name = url[1] if url else words[0]  # a URL's path or a command's words may be secret
         self._server = str(server).strip() if url else words
         self._effects = dict(effects or {})
@@ -51,48 +52,48 @@ class MCP:
         self._prefix = prefix
         self._settings = {"env": dict(env or {}), "headers": dict(headers or {})}
         self._timeout = timeout
-        self._link: McpClient | None = None
+        self._client: McpClient | None = None
         self._tools: list[Tool] | None = None
 
     def tools(self) -> list[Tool]:
-        """Every page of them. The server is asked once."""
+        """Return the server's tools. It is asked once."""
         if self._tools is None:
-            listed = self._linked().listing()
-            names = [one["name"] for one in listed]
+            listed = self._get_client().list_tools()
+            names = [one.name for one in listed]
             for pattern in (*self._effects, *self._only):
                 if pattern != "*" and not any(fnmatchcase(name, pattern) for name in names):
                     problem = f"The MCP server {self.name} has no tool {pattern}."
                     raise UsageError(f"{problem} {suggest(pattern, names)}")
-            chosen = (one for one in listed if any(fnmatchcase(one["name"], p) for p in self._only))
+            chosen = (one for one in listed if any(fnmatchcase(one.name, p) for p in self._only))
             self._tools = [*map(self._tool, chosen)]
         return self._tools
 
     def close(self) -> None:
         """End the connection, and the server if we started it. Exiting does the same."""
-        if self._link:
-            self._link.close()
+        if self._client:
+            self._client.close()
 
     def __repr__(self) -> str:
         return f"MCP({self.name!r})"
 
-    def _tool(self, listed: Json) -> Tool:
-        name = listed["name"]
-        fitting = (effect for glob, effect in self._effects.items() if fnmatchcase(name, glob))
-        effect = self._effects.get(name) or next(fitting, "write")
-        made = Tool(
+    def _tool(self, listed: "McpTool") -> Tool:
+        name = listed.name
+        matching = (effect for glob, effect in self._effects.items() if fnmatchcase(name, glob))
+        effect = self._effects.get(name) or next(matching, "write")
+        tool = Tool(
             name=self._prefix + re.sub(r"\s+", "_", name),
-            description=listed["description"] or "",
-            parameters=listed["parameters"],
+            description=listed.description or "",
+            parameters=listed.input_schema,
             function=partial(self._call, name, effect != "read"),
             effect=effect,
             timeout=self._timeout,
         )
-        made._server = self.name
-        return made
+        tool._server = self.name
+        return tool
 
     async def _call(self, name: str, changes: bool, /, **arguments: Any) -> Any:
-        result = await self._linked().call(name, arguments, probe=changes)
-        texts = [_shown(block) for block in result.content]
+        result = await self._get_client().call(name, arguments, probe=changes)
+        texts = [_block_text(block) for block in result.content]
         if result.is_error:
             raise ToolError("\n".join(texts) or f"{name} failed.")
         match result.structured_content:
@@ -103,19 +104,21 @@ class MCP:
             case whole:
                 return whole
 
-    def _linked(self) -> "McpClient":
-        if not self._link:
+    def _get_client(self) -> "McpClient":
+        if not self._client:
             try:
                 from tellwhy.tools.mcp_client import McpClient
             except ImportError:
                 raise UsageError(
                     "MCP needs its SDK. Install tellwhy with the extra [mcp]."
                 ) from None
-            self._link = McpClient(self.name, self._server, timeout=self._timeout, **self._settings)
-        return self._link
+            self._client = McpClient(
+                self.name, self._server, timeout=self._timeout, **self._settings
+            )
+        return self._client
 
 
-def _shown(block: Any) -> str:
+def _block_text(block: Any) -> str:
     inner = getattr(block, "resource", block)
     if isinstance(text := getattr(inner, "text", None), str):
         return text

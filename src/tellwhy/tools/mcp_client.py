@@ -19,7 +19,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import CallToolResult
+from mcp_types import CallToolResult, Tool
 
 from tellwhy.errors import ToolError, UsageError
 from tellwhy.text.display import clip
@@ -42,23 +42,23 @@ class McpClient:
         self._headers = headers
         self._timeout = timeout
         self._folder = Path.cwd()
-        self._forget()
-        after_fork(self, McpClient._forget)
+        self._reset()
+        after_fork(self, McpClient._reset)
         atexit.register(self.close)
 
-    def _forget(self) -> None:
-        """A forked child has neither the thread nor the server, and connects for itself."""
-        self._starting = threading.Lock()
+    def _reset(self) -> None:
+        """Start with no connection. A forked child has neither the thread nor the server."""
+        self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._client: asyncio.Future[Client] | None = None
         self._holder: asyncio.Task[None] | None = None
 
-    def listing(self) -> list[Json]:
+    def list_tools(self) -> list[Tool]:
         try:
-            return self._submit(self._listing()).result()
+            return self._submit(self._list_tools()).result()
         except Exception as error:
             self.close()
-            raise UsageError(self._trouble(error)) from None
+            raise UsageError(self._describe(error)) from None
 
     async def call(self, name: str, arguments: Json, *, probe: bool) -> CallToolResult:
         return await asyncio.wrap_future(self._submit(self._call(name, arguments, probe)))
@@ -66,18 +66,16 @@ class McpClient:
     def close(self) -> None:
         if self._loop:
             with suppress(Exception):
-                self._submit(self._drop()).result(timeout=10)
+                self._submit(self._disconnect()).result(timeout=10)
 
-    async def _listing(self) -> list[Json]:
-        tools: dict[str, Json] = {}
+    async def _list_tools(self) -> list[Tool]:
+        tools: dict[str, Tool] = {}
         cursor = None
         async with asyncio.timeout(max(self._timeout, 10)):
-            client = await self._connected()
+            client = await self._connect()
             for _ in range(_MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
-                for one in page.tools:
-                    about = {"description": one.description, "parameters": one.input_schema}
-                    tools[one.name] = {"name": one.name, **about}
+                tools |= {tool.name: tool for tool in page.tools}
                 if (cursor := page.next_cursor) is None:
                     return list(tools.values())
         raise ValueError(f"its list of tools has over {_MOST_PAGES:,} pages")
@@ -85,33 +83,33 @@ class McpClient:
     async def _call(self, name: str, arguments: Json, probe: bool) -> CallToolResult:
         try:
             async with asyncio.timeout(self._timeout * 0.9):  # so that a dead server is no mystery
-                client = await (self._alive() if probe else self._connected())
+                client = await (self._probe() if probe else self._connect())
         except Exception as error:
-            await self._drop()
-            raise ToolError(self._trouble(error), retryable=True) from None
+            await self._disconnect()
+            raise ToolError(self._describe(error), retryable=True) from None
         try:
             return await client.call_tool(name, arguments)
         except SessionNotFoundError:
-            await self._drop()
+            await self._disconnect()
             raise ToolError(f"The MCP server {self._name} was restarted.", retryable=True) from None
         except ConnectionClosedError:  # it may have acted all the same
-            await self._drop()
+            await self._disconnect()
             raise ConnectionResetError(f"the MCP server {self._name} went away") from None
         except MCPError as error:
             raise ToolError(error.message) from None
 
-    async def _alive(self) -> Client:
-        """A server that died meanwhile would make a write's outcome unknown for nothing."""
+    async def _probe(self) -> Client:
+        """Return a client whose server lives. A dead one would make a write's outcome unknown."""
         if self._client:
             with suppress(Exception):
                 async with asyncio.timeout(min(_PROBE_SECONDS, self._timeout / 3)):
-                    client = await self._connected()
+                    client = await self._connect()
                     await client.list_tools(cache_mode="refresh")
                     return client
-            await self._drop()
-        return await self._connected()
+            await self._disconnect()
+        return await self._connect()
 
-    async def _connected(self) -> Client:
+    async def _connect(self) -> Client:
         if not (self._client and self._holder and not self._holder.done()):
             self._client = asyncio.get_running_loop().create_future()
             self._holder = asyncio.create_task(self._hold(self._client))
@@ -145,24 +143,25 @@ class McpClient:
         )
         return stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
 
-    async def _drop(self) -> None:
+    async def _disconnect(self) -> None:
         holder, self._holder, self._client = self._holder, None, None
         if holder:
             holder.cancel()
             await asyncio.wait([holder], timeout=5)
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        with self._starting:
+        with self._lock:
             if not self._loop:
                 self._loop = loop = asyncio.new_event_loop()
                 threading.Thread(target=loop.run_forever, name="tellwhy mcp", daemon=True).start()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def _trouble(self, error: BaseException) -> str:
+    def _describe(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        said = "" if isinstance(error, httpx2.HTTPError) else str(error)  # which may hold the URL
-        what = (
-            "no answer in time" if isinstance(error, TimeoutError) else said or type(error).__name__
-        )
-        return f"Cannot reach the MCP server {self._name}: {clip(what, 200).rstrip('.')}."
+        problem = str(error)
+        if isinstance(error, TimeoutError):
+            problem = "no answer in time"
+        elif isinstance(error, httpx2.HTTPError) or not problem:  # its message may hold the URL
+            problem = type(error).__name__
+        return f"Cannot reach the MCP server {self._name}: {clip(problem, 200).rstrip('.')}."

@@ -35,10 +35,24 @@ from tellwhy.threads import in_thread
 
 MOST_ITEMS = 1_000_000  # from the iterators of one result, since one may have no end
 _SCALARS = (str, int, float, type(None))
+_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+")
+_ELLIPSIS = re.compile(r"\.\.\.|…")
+_TO_LIST = ("tolist", "to_dicts", "to_pylist", "to_list")  # numpy, polars and Arrow
 
 
-class Result:
-    """One call's result. `take` reads what a thread can, and `finish` what needs the event loop."""
+class NotData(Exception):
+    """A result cannot be recorded. The message says what it holds, such as "a socket"."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    """A mapping whose keys may repeat, as the columns of a join do."""
+
+    items: Iterable[tuple[Any, Any]]
+
+
+class ResultReader:
+    """Reads one call's result: `read` what a thread can, and `finish` what needs the event loop."""
 
     def __init__(self) -> None:
         self.returned = False  # the function has, so what fails now is the reading
@@ -52,15 +66,15 @@ class Result:
         self._enclosing: set[int] = set()
         self._unread: deque[tuple[AsyncIterable[Any], list[Any]]] = deque()
 
-    def take(self, value: Any) -> None:
-        """Call this in the thread that made the value, to which a cursor may be bound."""
-        if not self._take_plain(value):
-            self._data = self._read(value)
+    def read(self, value: Any) -> None:
+        """Read a value in the thread that made it, to which a cursor may be bound."""
+        if not self._copy_if_plain(value):
+            self._data = self._convert(value)
 
-    async def take_from_loop(self, value: Any) -> None:
+    async def read_on_loop(self, value: Any) -> None:
         self._made_on_loop = True
-        if not self._take_plain(value):
-            self._data = await in_thread(lambda: self._read(value))
+        if not self._copy_if_plain(value):
+            self._data = await in_thread(lambda: self._convert(value))
 
     async def finish(self) -> Any:
         """Drain the async iterators, and return the whole. Raises `NotData`."""
@@ -69,57 +83,59 @@ class Result:
             await self._drain(*self._unread.popleft())
         return self._data if self._is_copy else _copy(self._data)
 
-    def _take_plain(self, value: Any) -> bool:
+    def _copy_if_plain(self, value: Any) -> bool:
         self.returned, self.original = True, value
         with suppress(TypeError, ValueError, RecursionError):
             self._data, self._is_copy = _copy(value), True
         return self._is_copy
 
-    def _read(self, value: Any) -> Any:
+    def _convert(self, value: Any) -> Any:
         if self.abandoned:
             raise NotData("what nobody waits for any more")
-        self._count(len(value) if isinstance(value, str) else 1)
+        self._size += (len(value) if isinstance(value, str) else 1) + 1
+        if self._size > LONGEST_TEXT:
+            raise _too_long()
         if isinstance(value, _SCALARS):
             return value
         if id(value) in self._enclosing:
             return f"(the {type(value).__name__} that holds this)"
         self._enclosing.add(id(value))
         try:
-            return self._read_inside(value)
+            return self._convert_object(value)
         finally:
             self._enclosing.remove(id(value))
 
-    def _read_inside(self, value: Any) -> Any:
+    def _convert_object(self, value: Any) -> Any:
         if isinstance(value, list | tuple | set | frozenset):
-            return [self._read(item) for item in value]
+            return [self._convert(item) for item in value]
         if isinstance(value, dict):
             value = Pairs(value.items())
         if isinstance(value, Pairs):
-            pairs = [(self._read_key(key), self._read(item)) for key, item in value.items]
+            pairs = [(self._convert_key(key), self._convert(item)) for key, item in value.items]
             return mapping if len(mapping := dict(pairs)) == len(pairs) else pairs
         on_loop = self._made_on_loop and isinstance(value, sqlite3.Cursor)
         if on_loop or isinstance(value, AsyncIterable):
-            return without_rows(value) or self._read_later(value)
-        inner = unpacked(value)
-        return self._read_all(inner) if isinstance(inner, Iterator) else self._read(inner)
+            return _statement_counts(value) or self._drain_later(value)
+        inner = _unpack(value)
+        return self._drain_now(inner) if isinstance(inner, Iterator) else self._convert(inner)
 
-    def _read_key(self, key: Any) -> str:
+    def _convert_key(self, key: Any) -> str:
         if isinstance(key, tuple):
-            return ",".join(map(self._read_key, key))
-        return as_text(self._read(key))
+            return ",".join(map(self._convert_key, key))
+        return as_text(self._convert(key))
 
-    def _read_all(self, source: Iterator[Any]) -> list[Any]:
+    def _drain_now(self, source: Iterator[Any]) -> list[Any]:
         items = []
         try:
             for item in source:
                 self._count_item()
-                items.append(self._read(item))
+                items.append(self._convert(item))
         finally:
             if isinstance(source, Generator):
                 source.close()
         return items
 
-    def _read_later(self, source: Any) -> list[Any]:
+    def _drain_later(self, source: Any) -> list[Any]:
         """Return the list that `finish` will fill."""
         items: list[Any] = []
         self._unread.append((source, items))
@@ -129,26 +145,21 @@ class Result:
         try:
             async for item in source if isinstance(source, AsyncIterable) else _as_async(source):
                 self._count_item()
-                items.append(await self._read_from_loop(named(item, source)))
+                items.append(await self._convert_on_loop(_with_column_names(item, source)))
                 if self._items % 100 == 0:  # a source that never waits would hold the loop
                     await asyncio.sleep(0)
         finally:
             if isinstance(source, AsyncGenerator):
                 await source.aclose()
 
-    async def _read_from_loop(self, value: Any) -> Any:
-        """A thread is spared for an item that is plain, since only others can block."""
+    async def _convert_on_loop(self, value: Any) -> Any:
+        """Convert a plain item here, and any other in a thread, since it may block."""
         try:
             if not isinstance(value, _SCALARS):
                 dumps(value.items if isinstance(value, Pairs) else value)
         except (TypeError, ValueError, RecursionError):
-            return await in_thread(lambda: self._read(value))
-        return self._read(value)
-
-    def _count(self, characters: int) -> None:
-        self._size += characters + 1
-        if self._size > LONGEST_TEXT:
-            raise too_long()
+            return await in_thread(lambda: self._convert(value))
+        return self._convert(value)
 
     def _count_item(self) -> None:
         self._items += 1
@@ -178,23 +189,7 @@ def _copy(value: Any) -> Any:
     return copy
 
 
-_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+")
-_ELLIPSIS = re.compile(r"\.\.\.|…")
-_LISTING = ("tolist", "to_dicts", "to_pylist", "to_list")  # numpy, polars and Arrow
-
-
-class NotData(Exception):
-    """A result cannot be recorded. The message says what it holds, such as "a socket"."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Pairs:
-    """A mapping whose keys may repeat, as the columns of a join do."""
-
-    items: Iterable[tuple[Any, Any]]
-
-
-def unpacked(value: Any) -> Any:
+def _unpack(value: Any) -> Any:
     """Return a scalar, `Pairs` or an iterator. What these hold may need unpacking in turn."""
     if type(value).__name__ in ("NaTType", "NAType"):  # pandas' missing values
         return None
@@ -206,32 +201,36 @@ def unpacked(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, date | time | timedelta):
         return to_jsonable_python(value)
-    if inspect.isawaitable(value) or inspect.ismodule(value) or _is_code(value):
+    is_code = inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)
+    if is_code or inspect.isawaitable(value):
         raise _not_data(value)
     if isinstance(value, BaseModel):
-        return _dumped(value)
+        return _unpack_model(value)
     if dataclasses.is_dataclass(value):
         with suppress(AttributeError):  # pydantic's have aliases and serialisers
             return value.__pydantic_serializer__.to_python(value, by_alias=True)  # type: ignore[union-attr]
         return Pairs((one.name, getattr(value, one.name)) for one in dataclasses.fields(value))
-    if _has(value, "itertuples") or any(_has(value, name) for name in _LISTING):
-        return _of_array(value)
+    if _has(value, "itertuples") or any(_has(value, name) for name in _TO_LIST):
+        return _unpack_array(value)
     if _has(value, "collect", "columns"):  # a lazy frame
         return value.collect()
     if _has(value, "fetchone"):
-        return _rows(value)
+        if (counts := _statement_counts(value)) is not None:
+            return counts
+        rows = value if isinstance(value, Iterable) else iter(value.fetchone, None)
+        return (_with_column_names(row, value) for row in rows)
     if isinstance(value, Mapping) or _has(value, "keys", "__getitem__", "__iter__"):
-        return _of_mapping(value)
+        return _unpack_mapping(value)
     if _has(value, "_mapping"):  # SQLAlchemy's row
         return Pairs(zip(value._fields, value, strict=True))
     if _has(value, "text") and hasattr(value, "status_code"):  # its request holds credentials
         return {"status_code": value.status_code, "text": value.text}
     if callable(getattr(value, "readline", None)):
-        return _content(value)
-    return _of_object(value)
+        return _read_file(value)
+    return _unpack_object(value)
 
 
-def named(row: Any, cursor: Any) -> Any:
+def _with_column_names(row: Any, cursor: Any) -> Any:
     """Give a cursor's row the names of its columns, unless it has names already."""
     description = getattr(cursor, "description", None) if _has(cursor, "fetchone") else None
     if description and type(row) in (tuple, list) and len(row) == len(description):
@@ -239,7 +238,7 @@ def named(row: Any, cursor: Any) -> Any:
     return row
 
 
-def without_rows(cursor: Any) -> dict[str, Any] | None:
+def _statement_counts(cursor: Any) -> dict[str, Any] | None:
     """Say what a statement did, if it was one that gives no rows."""
     # A server-side cursor, which has a name, may get its description only with its first row.
     described = getattr(cursor, "description", True) is not None or getattr(cursor, "name", None)
@@ -249,29 +248,25 @@ def without_rows(cursor: Any) -> dict[str, Any] | None:
     return {name: number for name, number in counts.items() if number is not None}
 
 
-def too_long() -> NotData:
+def _too_long() -> NotData:
     return NotData(f"more than {LONGEST_TEXT:,} characters")
 
 
 def _has(value: Any, *names: str) -> bool:
-    """Asks the class, since some objects answer to any name."""
+    """Tell whether its class has these attributes. Some objects answer to any name."""
     return all(hasattr(type(value), name) for name in names)
 
 
-def _is_code(value: Any) -> bool:
-    return inspect.isclass(value) or inspect.isroutine(value)
-
-
 def _text_of_bytes(data: bytes) -> str:
-    """Other bytes than UTF-8 become a literal. Unlike base64, it leaves secrets to be found."""
+    """Return UTF-8 as text, and other bytes as a literal, in which secrets can still be found."""
     try:
         return data.decode()
     except UnicodeDecodeError:
         return repr(data)
 
 
-def _dumped(model: BaseModel) -> Any:
-    """As its own JSON, unless it holds what pydantic cannot write or would drain without end."""
+def _unpack_model(model: BaseModel) -> Any:
+    """Return its own JSON, unless it holds what pydantic cannot write or would drain forever."""
     fields = model.model_dump(by_alias=True, warnings=False)
     if not _is_lazy(fields):
         with suppress(TypeError, ValueError):
@@ -287,13 +282,13 @@ def _is_lazy(value: Any) -> bool:
     return isinstance(value, Iterator | AsyncIterable)
 
 
-def _of_array(value: Any) -> Any:
+def _unpack_array(value: Any) -> Any:
     if isinstance(size := getattr(value, "size", None), int) and size > LONGEST_TEXT:
-        raise too_long()
+        raise _too_long()
     if _has(value, "itertuples"):
         return _records(value)
     if _has(value, "items", "index"):  # a pandas series
-        return iter(value) if _only_counts(value.index) else Pairs(value.items())
+        return iter(value) if _is_default_index(value.index) else Pairs(value.items())
     dtype = getattr(value, "dtype", None)
     fields = getattr(dtype, "names", None)
     # numpy's own lists drop the names of fields, and give fine times as bare numbers.
@@ -303,13 +298,13 @@ def _of_array(value: Any) -> Any:
         if fields:
             return Pairs((name, value[name]) for name in fields)
         return None if value.tolist() is None else str(value)
-    listed = next(getattr(value, name)() for name in _LISTING if _has(value, name))
+    listed = next(getattr(value, name)() for name in _TO_LIST if _has(value, name))
     return str(value) if type(listed) is type(value) else listed  # a long double stays itself
 
 
 def _records(frame: Any) -> Iterator[Pairs]:
-    """The rows of a pandas frame, each with its index unless that only counts them."""
-    columns, indexed = list(frame.columns), not _only_counts(frame.index)
+    """Yield the rows of a pandas frame, each with its index unless that only counts them."""
+    columns, indexed = list(frame.columns), not _is_default_index(frame.index)
     levels = list(frame.index.names)
     for label, *cells in frame.itertuples(name=None):
         labels = zip(levels, label if len(levels) > 1 else [label], strict=True)
@@ -317,19 +312,12 @@ def _records(frame: Any) -> Iterator[Pairs]:
         yield Pairs([*index, *zip(columns, cells, strict=True)])
 
 
-def _only_counts(index: Any) -> bool:
+def _is_default_index(index: Any) -> bool:
     counting = (type(label) is int and label == at for at, label in enumerate(index))
     return list(index.names) == [None] and all(counting)
 
 
-def _rows(cursor: Any) -> Any:
-    if (done := without_rows(cursor)) is not None:
-        return done
-    rows = cursor if isinstance(cursor, Iterable) else iter(cursor.fetchone, None)
-    return (named(row, cursor) for row in rows)
-
-
-def _of_mapping(value: Any) -> Pairs:
+def _unpack_mapping(value: Any) -> Pairs:
     keys = list(value.keys())
     if _has(value, "items"):
         return Pairs(value.items())
@@ -338,19 +326,19 @@ def _of_mapping(value: Any) -> Pairs:
     return Pairs((key, value[key]) for key in keys)
 
 
-def _content(file: Any) -> Any:
+def _read_file(file: Any) -> Any:
     if _has(file, "getvalue"):  # whose position is at its end once it has been written
         return file.getvalue()
     pieces, size = [file.read(0)], 0
     while piece := file.read(1 << 20):
         pieces.append(piece)
         if (size := size + len(piece)) > LONGEST_TEXT:
-            raise too_long()
+            raise _too_long()
     return pieces[0].join(pieces[1:])
 
 
-def _of_object(value: Any) -> Any:
-    """Its text if it has one that is whole, or else its items or its attributes."""
+def _unpack_object(value: Any) -> Any:
+    """Return its text if it has one that is whole, or else its items or its attributes."""
     if isinstance(value, Iterator):
         return value
     if not isinstance(value, Iterable):
@@ -359,9 +347,9 @@ def _of_object(value: Any) -> Any:
     text = str(value)
     # Neither the text nor the attributes of an array, or of a socket, are its content.
     opaque = getattr(value, "shape", None) or _has(value, "fileno")
-    telling = not (opaque or _ADDRESS.search(text))
+    informative = not (opaque or _ADDRESS.search(text))
     has_own_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
-    if telling and has_own_text and not _ELLIPSIS.search(text):
+    if informative and has_own_text and not _ELLIPSIS.search(text):
         return text
     for method in ("to_dict", "toarray"):
         if _has(value, method):
@@ -371,13 +359,13 @@ def _of_object(value: Any) -> Any:
     if not opaque and (attributes := _attributes(value)):
         return attributes
     abbreviated = isinstance(value, Sized) and _ELLIPSIS.search(text)
-    if telling and not abbreviated and not text.startswith("<"):
+    if informative and not abbreviated and not text.startswith("<"):
         return text
     raise _not_data(value)
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """The public ones, and each property that stands for a private one of its name."""
+    """Return the public attributes, and each property that stands for a private one."""
     kind = type(value)
     members = inspect.getmembers(kind, inspect.ismemberdescriptor)
     slots = [name for name, _ in members] if hasattr(kind, "__slots__") else []

@@ -22,6 +22,7 @@ from tellwhy.text.json_text import Json
 from tellwhy.tools.arguments import with_fresh_iterators
 
 KEY = "idempotency_key"  # a parameter that the runtime fills, and the model never sees
+_CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class InvalidArguments(Exception):
@@ -43,7 +44,7 @@ class Parameters(ABC):
 
     @abstractmethod
     def validate(self, arguments: Json) -> Json:
-        """The keywords to call the function with, or `InvalidArguments`."""
+        """Return the keywords to call the function with, or raise `InvalidArguments`."""
 
 
 class SchemaParameters(Parameters):
@@ -71,7 +72,8 @@ class SchemaParameters(Parameters):
             raise UsageError(f"Tool {tool}: fix the JSON Schema at {problem}.") from None
         if self.schema["type"] != "object":
             raise UsageError(f'Tool {tool}: the schema of `parameters` needs "type": "object".')
-        _check_fit(tool, self.schema, function)
+        if why := _mismatch(function, self.schema["properties"], complete=False):
+            raise UsageError(f"Tool {tool}: its function must take the schema's properties: {why}.")
         # An argument that the schema does not list is more likely a mistake than an extension.
         listed_elsewhere = self.schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}
         closed = {"additionalProperties": False} if self.schema["properties"] else {}
@@ -81,7 +83,7 @@ class SchemaParameters(Parameters):
         self._function = function
         listed, taken = self.schema["properties"], _parameters(function)
         self.keyed = KEY in taken and KEY not in listed
-        own = defaults_of(parameter for name, parameter in taken.items() if name in listed)
+        own = _defaults_of(parameter for name, parameter in taken.items() if name in listed)
         self.defaults = defaults_in(self.schema) | own
 
     def validate(self, arguments: Json) -> Json:
@@ -91,61 +93,6 @@ class SchemaParameters(Parameters):
         if problem := _mismatch(self._function, given, complete=True):
             raise InvalidArguments(problem)
         return arguments
-
-
-def defaults_of(parameters: Iterable[inspect.Parameter]) -> Json:
-    return {p.name: p.default for p in parameters if p.default is not p.empty}
-
-
-def check_reconcile(tool: str, schema: Json, reconcile: Callable[..., Any]) -> None:
-    """It is needed only after a crash, which is no time to find that it cannot be called."""
-    known = [*schema["properties"], KEY]
-    for name, parameter in _parameters(reconcile).items():
-        needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
-        if needed and name not in known:
-            raise UsageError(
-                f"Tool {tool}: its reconcile function cannot take {name}. {suggest(name, known)}"
-            )
-
-
-def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {}
-
-
-def _check_fit(tool: str, schema: Json, function: Callable[..., Any]) -> None:
-    if problem := _mismatch(function, schema["properties"], complete=False):
-        raise UsageError(f"Tool {tool}: its function must take the schema's properties: {problem}.")
-
-
-def _mismatch(function: Callable[..., Any], keywords: Json, *, complete: bool) -> str | None:
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):  # some built-ins do not tell
-        return None
-    try:
-        (signature.bind if complete else signature.bind_partial)(**keywords)
-    except TypeError as error:
-        return str(error)
-    return None
-
-
-_CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, at a cost in tokens."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-def schema_of(model: type[BaseModel]) -> Json:
-    schema = model.model_json_schema(schema_generator=_Untitled)
-    schema.pop("title", None)
-    return schema
 
 
 class TypedParameters(Parameters):
@@ -159,7 +106,7 @@ class TypedParameters(Parameters):
         self._model = model
 
     def validate(self, arguments: Json) -> Json:
-        return _validated(self._model, arguments, "forbid").model_dump(mode="json", by_alias=True)
+        return _validate(self._model, arguments, "forbid").model_dump(mode="json", by_alias=True)
 
 
 class Signature(Parameters):
@@ -167,20 +114,22 @@ class Signature(Parameters):
         if not callable(function):
             raise UsageError(f"A tool is a function or a Tool, not {function!r}.")
         defined = _definition(function)
-        self.name = name or getattr(function, "__name__", None) or _name_of(function, defined)
+        self.name: str = name or getattr(function, "__name__", None) or defined.__name__
+        if self.name == "__call__" and not (name or hasattr(function, "__name__")):
+            self.name = type(function).__name__
         if self.name == "<lambda>":
             raise UsageError('A lambda needs a name to be a tool: tool(function, name="...").')
         if inspect.isgeneratorfunction(defined) or inspect.isasyncgenfunction(defined):
             raise self._unsupported("it yields. Return the whole result instead")
 
         docstring = docstring_parser.parse(inspect.getdoc(defined) or "")
-        self.description = _unwrapped(docstring.description)
-        self.returns = _unwrapped(docstring.returns.description if docstring.returns else None)
-        notes = {note.arg_name: _unwrapped(note.description) for note in docstring.params}
+        self.description = _join_lines(docstring.description)
+        self.returns = _join_lines(docstring.returns.description if docstring.returns else None)
+        notes = {note.arg_name: _join_lines(note.description) for note in docstring.params}
         taken = self._parameters_of(function)
         self._parameters = [parameter for parameter in taken if parameter.name != KEY]
         self.keyed = len(taken) > len(self._parameters)
-        self.defaults = defaults_of(self._parameters)
+        self.defaults = _defaults_of(self._parameters)
         # Aliases let a parameter have any name, even one that pydantic keeps for itself.
         fields: Json = {
             f"field_{index}": self._field(parameter, defined, notes.get(parameter.name))
@@ -190,10 +139,10 @@ class Signature(Parameters):
         self.schema = schema_of(self._model)
         # pydantic drops a nested field that it does not know, and with it what the model meant.
         nested = self.schema.get("$defs", {}).values()
-        self._open = any(inner.get("additionalProperties") for inner in nested)
+        self._allows_extra = any(inner.get("additionalProperties") for inner in nested)
 
     def validate(self, arguments: Json) -> Json:
-        values = _validated(self._model, arguments, None if self._open else "forbid")
+        values = _validate(self._model, arguments, None if self._allows_extra else "forbid")
         return {
             parameter.name: _read_whole(parameter.name, getattr(values, f"field_{index}"))
             for index, parameter in enumerate(self._parameters)
@@ -256,7 +205,54 @@ class Signature(Parameters):
         return UsageError(f"Tool {self.name}: {problem}.")
 
 
-def _validated(
+def check_reconcile(tool: str, schema: Json, reconcile: Callable[..., Any]) -> None:
+    """Check now that `reconcile` can be called, since it is needed only after a crash."""
+    known = [*schema["properties"], KEY]
+    for name, parameter in _parameters(reconcile).items():
+        needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
+        if needed and name not in known:
+            raise UsageError(
+                f"Tool {tool}: its reconcile function cannot take {name}. {suggest(name, known)}"
+            )
+
+
+def schema_of(model: type[BaseModel]) -> Json:
+    schema = model.model_json_schema(schema_generator=_Untitled)
+    schema.pop("title", None)
+    return schema
+
+
+class _Untitled(GenerateJsonSchema):
+    """Leaves out titles, which only repeat the names at a cost in tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _defaults_of(parameters: Iterable[inspect.Parameter]) -> Json:
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _mismatch(function: Callable[..., Any], keywords: Json, *, complete: bool) -> str | None:
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):  # some built-ins do not tell
+        return None
+    try:
+        (signature.bind if complete else signature.bind_partial)(**keywords)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _validate(
     model: type[BaseModel], arguments: Json, extra: Literal["forbid"] | None
 ) -> BaseModel:
     try:
@@ -266,7 +262,7 @@ def _validated(
 
 
 def _with_iterables(annotation: Any) -> Any:
-    """pydantic does not take `Iterator`, though what it makes for an `Iterable` is one."""
+    """Replace `Iterator`, which pydantic refuses, with `Iterable`, for which it makes one."""
     origin, inner = get_origin(annotation), get_args(annotation)
     changed = tuple(map(_with_iterables, inner))
     if (origin or annotation) is Iterator:
@@ -285,7 +281,7 @@ def _read_whole(name: str, value: Any) -> Any:
 
 
 def _definition(function: Any) -> Any:
-    """The function whose docstring and annotations stand behind a callable."""
+    """Return the function whose docstring and annotations stand behind a callable."""
     while isinstance(function, functools.partial):
         function = function.func
     plain = (
@@ -294,10 +290,6 @@ def _definition(function: Any) -> Any:
     return function if plain else function.__call__
 
 
-def _name_of(function: Any, defined: Any) -> str:
-    return str(type(function).__name__ if defined.__name__ == "__call__" else defined.__name__)
-
-
-def _unwrapped(text: str | None) -> str:
+def _join_lines(text: str | None) -> str:
     """Undo the line breaks of the source file, but keep paragraphs and lists."""
     return re.sub(r"\n\n+", "\n", re.sub(r"(?<!\n)\n(?![\n*-]) *", " ", (text or "").strip()))

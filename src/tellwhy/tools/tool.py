@@ -1,6 +1,6 @@
 """A tool: a function, and what a model needs to know to use it well."""
 
-import inspect
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack, get_args, overload
 
@@ -10,7 +10,7 @@ from tellwhy.events.kinds import Effect
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.text.json_text import Json
 from tellwhy.tools.arguments import as_plain
-from tellwhy.tools.coercion import coerce, plain_types
+from tellwhy.tools.coercion import coerce
 from tellwhy.tools.signature import Parameters, SchemaParameters, Signature, check_reconcile
 
 _LONGEST_NAME = 128
@@ -68,8 +68,6 @@ class Tool:
         self._validate = parameters.validate
         self._defaults = parameters.defaults
         self._keyed = parameters.keyed
-        self._plain = plain_types(parameters.schema)
-        self._is_async = is_async(function)
         _check_recovery(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -121,7 +119,7 @@ def catalogue_entry(tool: Tool) -> Json:
 
 
 def spec_of(entry: Json) -> ToolSpec:
-    """From a catalogue's entry, today's or a recorded one."""
+    """Return what a model is told of a catalogue's entry, today's or a recorded one."""
     notes = {
         "Use when": entry.get("use_when"),
         "Avoid when": entry.get("avoid_when"),
@@ -136,25 +134,18 @@ def spec_of(entry: Json) -> ToolSpec:
 
 
 def bind(tool: Tool, given: Json) -> tuple[Json, Json, list[str]]:
-    """The arguments as JSON, the same as the function takes them, and what was converted.
+    """Validate a call's arguments, or raise `InvalidArguments`.
 
-    Raises `InvalidArguments`.
+    Return them as JSON, as the function's keywords, and a note of each conversion.
     """
-    if all(type(value) is tool._plain.get(name) for name, value in given.items()):
-        return given, tool._validate(dict(given)), []
     arguments, repairs = coerce(given, tool.parameters)
-    return arguments, tool._validate(_copied(arguments)), repairs
+    # The function may change what it is given, and the record must not change with it.
+    return arguments, tool._validate(copy.deepcopy(arguments)), repairs
 
 
-def is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-
-
-def _copied(value: Any) -> Any:
-    """The function may change what it is given, and the record must not change with it."""
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    return [*map(_copied, value)] if isinstance(value, list) else value
+def as_received(tool: Tool, keywords: Json) -> Json:
+    """Return the arguments after defaults and validators, so that neither slips past a rule."""
+    return {name: as_plain(value) for name, value in (tool._defaults | keywords).items()}
 
 
 def _check(name: object, function: object, effect: object, timeout: object) -> None:
@@ -184,8 +175,3 @@ def _check_recovery(tool: Tool) -> None:
                 f"Tool {tool.name}: its fallback {other.name} must take the same arguments "
                 f"({', '.join(given) or 'none'})."
             )
-
-
-def as_received(tool: Tool, keywords: Json) -> Json:
-    """A default, or a validator that changes a value, must not slip past a rule."""
-    return {name: as_plain(value) for name, value in (tool._defaults | keywords).items()}

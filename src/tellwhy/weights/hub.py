@@ -21,11 +21,11 @@ from tellwhy.errors import ModelError
 from tellwhy.text.display import describe_error
 
 _STALLS = 3  # attempts in a row that bring no new bytes
-_WORTH_A_BAR = 10**6
+_PROGRESS_MIN_BYTES = 10**6
 
 
 def cache_folder() -> Path:
-    """Where Hugging Face asks libraries to keep their own files. `HF_HOME` moves it."""
+    """Return where Hugging Face asks libraries to keep their own files. `HF_HOME` moves it."""
     return Path(hub.constants.HF_ASSETS_CACHE) / "tellwhy"
 
 
@@ -39,34 +39,34 @@ def folder_for(name: str) -> Path:
 class Repository:
     def __init__(self, name: str) -> None:
         self._name = name
-        with self._explained():
+        with self._plain_errors():
             info = hub.model_info(name, timeout=60)
         self._revision = info.sha
         self.files = [sibling.rfilename for sibling in info.siblings or ()]
 
     def download(self, names: Sequence[str], folder: Path) -> dict[str, Path]:
-        """Each file's place on disk. One that Hugging Face's own cache holds is used there."""
+        """Download files and return their paths. One in Hugging Face's own cache is used there."""
         folder.mkdir(exist_ok=True)
-        places = {name: self._cached(name) or folder / Path(name).name for name in names}
-        with self._explained():
+        paths = {name: self._cached(name) or folder / Path(name).name for name in names}
+        with self._plain_errors():
             urls = {
                 name: hub.hf_hub_url(self._name, name, revision=self._revision)
                 for name in names
-                if not places[name].exists()
+                if not paths[name].exists()
             }
-            facts = {name: hub.get_hf_file_metadata(url) for name, url in urls.items()}
-            with self._bar(sum(fact.size or 0 for fact in facts.values())) as advance:
+            metadata = {name: hub.get_hf_file_metadata(url) for name, url in urls.items()}
+            with self._progress_bar(sum(one.size or 0 for one in metadata.values())) as advance:
                 for name, url in urls.items():
-                    _fetch(url, facts[name], places[name], advance)
-        return places
+                    _fetch(url, metadata[name], paths[name], advance)
+        return paths
 
     def _cached(self, name: str) -> Path | None:
         found = hub.try_to_load_from_cache(self._name, name, revision=self._revision)
         return Path(found) if isinstance(found, str) else None
 
     @contextmanager
-    def _bar(self, total: int) -> Iterator[Callable[[int], None]]:
-        console = Console(stderr=True, quiet=total < _WORTH_A_BAR, highlight=False)
+    def _progress_bar(self, total: int) -> Iterator[Callable[[int], None]]:
+        console = Console(stderr=True, quiet=total < _PROGRESS_MIN_BYTES, highlight=False)
         console.print(f"Fetching {self._name} ({decimal(total)}). This happens once.", markup=False)
         columns = (
             "Downloading",
@@ -80,16 +80,14 @@ class Repository:
             yield lambda size: bar.advance(task, size)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _plain_errors(self) -> Iterator[None]:
         try:
             yield
         except HfHubHTTPError as error:
             status = error.response.status_code
-            advice = (
-                "Check its name, and set HF_TOKEN if it is gated"
-                if status < 429
-                else "Try again later"
-            )
+            advice = "Check its name, and set HF_TOKEN if it is gated"
+            if status >= 429:
+                advice = "Try again later"
             raise ModelError(
                 f"Hugging Face answered {status} for {self._name}. {advice}."
             ) from None
@@ -101,15 +99,15 @@ class Repository:
 
 
 def _fetch(
-    url: str, facts: hub.HfFileMetadata, target: Path, advance: Callable[[int], None]
+    url: str, metadata: hub.HfFileMetadata, target: Path, advance: Callable[[int], None]
 ) -> None:
     # The tag is in the name so that the parts of two versions are never joined.
-    tag = re.sub(r"\W", "", facts.etag or "")
+    tag = re.sub(r"\W", "", metadata.etag or "")
     partial = target.with_name(f"{target.name}.{tag[:16]}.part")
     partial.touch()
     advance(partial.stat().st_size)
     stalls = 0
-    while (had := partial.stat().st_size) != facts.size:
+    while (had := partial.stat().st_size) != metadata.size:
         try:
             _append(url, partial, advance)
             break
@@ -120,7 +118,7 @@ def _fetch(
             time.sleep(stalls)
     with partial.open("rb") as stream:  # a large file's tag is its SHA-256
         intact = len(tag) != 64 or hashlib.file_digest(stream, "sha256").hexdigest() == tag
-    if not intact or facts.size not in (None, partial.stat().st_size):
+    if not intact or metadata.size not in (None, partial.stat().st_size):
         partial.unlink()
         raise ModelError(
             f"{target.name} arrived damaged, and was deleted. Run again to fetch it anew."

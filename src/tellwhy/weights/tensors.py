@@ -22,16 +22,16 @@ class Tensor:
     shape: tuple[int, ...]
 
     def mapped(self) -> NDArray[Any]:
-        """As stored. Only what is looked at is read from disk."""
+        """Map it as it is stored, so that only what is looked at is read from disk."""
         return np.asarray(
             np.memmap(self.file, _STORED_AS[self.dtype], "r", self.offset, self.shape)
         )
 
     def read(self) -> NDArray[np.float32]:
-        return widened(self.mapped())
+        return to_float32(self.mapped())
 
 
-def widened(stored: NDArray[Any]) -> NDArray[np.float32]:
+def to_float32(stored: NDArray[Any]) -> NDArray[np.float32]:
     if stored.dtype == np.uint16:  # bfloat16 is the upper half of a float32
         return (stored.astype(np.uint32) << 16).view(np.float32)
     return stored.astype(np.float32)

@@ -16,32 +16,26 @@ from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import Explanation
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, ToolSpec, Usage
 from tellwhy.models.local import draft_checks, plain_prompt
-from tellwhy.models.local.llama_engine import CONTEXT_TOKENS, Engine, Token, Written
-from tellwhy.models.local.plain_prompt import (
-    ACTION,
-    ASK,
-    GOAL,
-    LACKING,
+from tellwhy.models.local.llama_engine import (
+    CONTEXT_TOKENS,
     LONGEST_LINE,
-    NO_TOOL,
-    NOTHING,
-    REPLY,
-    alias,
-    opening,
-    primer,
+    Engine,
+    Generation,
+    Token,
 )
-from tellwhy.models.local.reasons import Weighing, explain
+from tellwhy.models.local.plain_prompt import ACTION, ASK, GOAL, LACKING, NO_TOOL, NOTHING, REPLY
+from tellwhy.models.local.reasons import Scores, explain
 from tellwhy.text.json_text import Json, dumps
 
 _LONGEST_PROMPT = CONTEXT_TOKENS - 2 * LONGEST_LINE
-_URGE = 5  # the odds that the model must give a tool before calling it is the better bet
+_CALL_BIAS = 5  # the odds that the model must give a tool before calling it is the better bet
 _SURELY_GIVEN = 0.9
 _WORTH_A_LOOK = 0.25
 _WORTH_TRYING = 0.002
 _MOST_DRAFTS = 3
 
 
-class Decision:
+class Decider:
     def __init__(
         self, engine: Engine, request: Request, prompt: str, stop: threading.Event
     ) -> None:
@@ -49,78 +43,83 @@ class Decision:
         self._request = request
         self._prompt = prompt
         self._stop = stop
-        self._tools = {alias(tool.name): tool for tool in request.tools}
-        self._weighing = Weighing()
+        self._tools = {plain_prompt.alias(tool.name): tool for tool in request.tools}
+        self._scores = Scores()
         self._preamble: list[str] = []
         self._lines: list[Json] = []  # all that the model wrote, drafts included
 
-    def make(self) -> Reply:
-        request, weighing = self._request, self._weighing
-        read = len(self._engine.tokenize(self._prompt))
-        if read > _LONGEST_PROMPT:
+    def decide(self) -> Reply:
+        request, scores = self._request, self._scores
+        input_tokens = len(self._engine.tokenize(self._prompt))
+        if input_tokens > _LONGEST_PROMPT:
             raise ModelError(
-                f"The conversation has {read:,} tokens, and the local model takes "
+                f"The conversation has {input_tokens:,} tokens, and the local model takes "
                 f"{_LONGEST_PROMPT:,}. Shorten it, or use a hosted model."
             )
-        self._engine.warm([primer(), opening(request)])
-        stated = self._reading() if request.explain == "full" else Explanation()
-        explaining = self._written()
+        self._engine.warm([plain_prompt.primer(), plain_prompt.header(request)])
+        stated = self._state_plan() if request.explain == "full" else Explanation()
+        explain_tokens = self._output_tokens()
         if request.step == 1 or request.steady:  # a workflow puts each choice anew
-            self._begin()
+            self._choose_goal()
         else:
-            self._choose()
-        tool = self._tools.get(weighing.chosen)
-        draft = weighing.drafts[weighing.chosen] if tool else draft_checks.Draft()
-        text, complete = ("", True) if tool else self._speak()
+            self._choose_action()
+        tool = self._tools.get(scores.chosen)
+        draft = scores.drafts[scores.chosen] if tool else draft_checks.Draft()
+        text, complete = ("", True) if tool else self._reply()
         return Reply(
             text=text,
             calls=[ProposedCall(tool.name, draft.arguments)] if tool else [],
             finish="stop" if complete else "length",
-            usage=Usage(read, self._written(), 0, _LONGEST_PROMPT, explaining),
-            explanation=explain(weighing, self._tools, request.messages) | stated,
+            usage=Usage(input_tokens, self._output_tokens(), 0, _LONGEST_PROMPT, explain_tokens),
+            explanation=explain(scores, self._tools, request.messages) | stated,
             opaque=without_empty(preamble=self._preamble),
             repairs=draft.dropped,
             raw=without_empty(
-                goals=weighing.goals, fit=weighing.fit, actions=weighing.odds, wrote=self._lines
+                goals=scores.goals, fit=scores.fit, actions=scores.odds, wrote=self._lines
             ),
         )
 
-    def _written(self) -> int:
+    def _output_tokens(self) -> int:
         return sum(len(line["tokens"]) for line in self._lines)
 
-    def _begin(self) -> None:
-        """Which tool the request calls for, if any. Told to act, a small model calls anything."""
-        weighing, prompt = self._weighing, self._prompt
+    def _choose_goal(self) -> None:
+        """Find which tool the request calls for, if any.
+
+        Told to act, a small model calls anything.
+        """
+        scores, prompt = self._scores, self._prompt
         if not self._tools:
             self._note(f"{GOAL} {NO_TOOL}")
-            return self._choose()
-        weighing.goals = self._score(GOAL, [*self._tools, NO_TOOL], "\n")
-        goal = weighing.goal = max(self._tools, key=weighing.goals.__getitem__)
-        weighing.fit = self._fit(goal, 1 - weighing.goals[NO_TOOL])
+            self._choose_action()
+            return
+        scores.goals = self._score(GOAL, [*self._tools, NO_TOOL], "\n")
+        goal = scores.goal = max(self._tools, key=scores.goals.__getitem__)
+        scores.fit = self._fit(goal, 1 - scores.goals[NO_TOOL])
         # A goal that takes a lookup first fits less plainly, and looking costs little.
         lookups = [n for n, tool in self._tools.items() if tool.effect == "read" and n != goal]
-        if weighing.fit >= (_WORTH_A_LOOK if lookups else 0.5):
+        if scores.fit >= (_WORTH_A_LOOK if lookups else 0.5):
             self._note(f"{GOAL} {goal}")
-            self._note_what_lacks(self._tools[goal])
-            self._choose()
-        if weighing.fit < 0.5 and weighing.chosen not in lookups:
-            weighing.declined, weighing.chosen = True, REPLY
+            self._note_missing(self._tools[goal])
+            self._choose_action()
+        if scores.fit < 0.5 and scores.chosen not in lookups:
+            scores.declined, scores.chosen = True, REPLY
             self._prompt, self._preamble = prompt, []
             self._note(f"{GOAL} {NO_TOOL}")
-        return None
 
     def _fit(self, goal: str, any_tool: float) -> float:
-        """Two readings as independent evidence, set against a small model's urge to call."""
-        odds = _odds(any_tool) / _URGE
+        """Return how likely the goal fits, from two scores set against the model's bias to call."""
+        odds = _odds(any_tool) / _CALL_BIAS
         if any_tool > 0.5:
             question = f"Is {goal} made for exactly what the user asks (yes or no):"
             said = self._score(question, ["yes", "Yes", "no", "No"], "")
             odds *= _odds(said["yes"] + said["Yes"])
         return odds / (1 + odds)
 
-    def _note_what_lacks(self, goal: ToolSpec) -> None:
+    def _note_missing(self, goal: ToolSpec) -> None:
         required = goal.parameters.get("required", [])
-        listed = self._write(LACKING, plain_prompt.some_of(required, NOTHING), lambda _: True).text
+        listed = self._generate(
+            LACKING, plain_prompt.subset_grammar(required, NOTHING), lambda _: True
+        ).text
         lacking = [name for name in required if name in listed.strip().split(", ")]
         given = self._overlooked(goal, lacking)
         self._note(f"{LACKING} {', '.join(n for n in lacking if n not in given) or NOTHING}")
@@ -128,12 +127,14 @@ class Decision:
             self._note(f"The user gave {name} as {dumps(value)}, so it needs no lookup.")
 
     def _overlooked(self, goal: ToolSpec, lacking: list[str]) -> dict[str, str]:
-        """The model misses an identifier that the user gave, but knows what it is when asked."""
+        """Find identifiers that the user gave. The model misses them, but knows them when asked."""
         types = {name: goal.parameters["properties"].get(name, {}).get("type") for name in lacking}
         texts = [name for name in lacking if types[name] == "string"]
+        if not texts:
+            return {}
         names = {name: 0 for tool in self._tools.values() for name in tool.parameters["properties"]}
         given: dict[str, str] = {}
-        for value in draft_checks.identifiers(self._request.messages) if texts else ():
+        for value in draft_checks.identifiers(self._request.messages):
             lead = f"The parameter that takes {dumps(value)} as its value:"
             odds = self._score(lead, list(names), "")
             given |= {name: value for name in texts if odds[name] >= _SURELY_GIVEN}
@@ -144,50 +145,50 @@ class Decision:
         self._preamble.append(line)
         self._prompt += f"{line}\n"
 
-    def _choose(self) -> None:
-        weighing = self._weighing
-        speech = [REPLY] if self._request.output else [REPLY, ASK]
-        odds = weighing.odds = self._score(ACTION, [*self._tools, *speech], " ")
+    def _choose_action(self) -> None:
+        scores = self._scores
+        replies = [REPLY] if self._request.output else [REPLY, ASK]
+        odds = scores.odds = self._score(ACTION, [*self._tools, *replies], " ")
         ranked = sorted(self._tools, key=odds.__getitem__, reverse=True)
         for name in ranked[:_MOST_DRAFTS]:
             tool = self._tools[name]
             if name == ranked[0]:  # once a goal is named, a reply from memory will not do
-                worth_trying = odds[name] > max(0 if weighing.goal else odds[REPLY], _WORTH_TRYING)
-            elif weighing.missing:  # a read may supply it, never a write
+                worth_trying = odds[name] > max(0 if scores.goal else odds[REPLY], _WORTH_TRYING)
+            elif scores.missing:  # a read may supply it, never a write
                 worth_trying = tool.effect == "read" and odds[name] > _WORTH_TRYING
             else:
-                worth_trying = odds[name] > max(map(odds.__getitem__, speech))
+                worth_trying = odds[name] > max(map(odds.__getitem__, replies))
             if worth_trying:
                 draft = self._draft(name, tool, rather_ask=odds.get(ASK, 0) > odds[name])
-                weighing.drafts[name] = draft
+                scores.drafts[name] = draft
                 if not draft.objection:
-                    weighing.chosen = name
+                    scores.chosen = name
                     return
-        must_ask = weighing.missing and ASK in speech and odds[REPLY] < 0.5
-        weighing.chosen = ASK if must_ask else max(speech, key=odds.__getitem__)
+        must_ask = scores.missing and ASK in replies and odds[REPLY] < 0.5
+        scores.chosen = ASK if must_ask else max(replies, key=odds.__getitem__)
 
     def _draft(self, name: str, tool: ToolSpec, *, rather_ask: bool) -> draft_checks.Draft:
         schema = tool.parameters
         while True:
-            written = self._write(
-                f"{ACTION} {name}", plain_prompt.line_of(schema), draft_checks.still_plausible
+            generation = self._generate(
+                f"{ACTION} {name}", plain_prompt.json_grammar(schema), draft_checks.still_plausible
             )
-            draft = draft_checks.examine(written, tool, self._request, rather_ask=rather_ask)
+            draft = draft_checks.check_draft(generation, tool, self._request, rather_ask=rather_ask)
             if not draft.corrections or schema is not tool.parameters:
                 return draft
             fixed = {key: {"const": value} for key, value in draft.corrections.items()}
             schema = schema | {"properties": schema["properties"] | fixed}
 
-    def _speak(self) -> tuple[str, bool]:
-        action, missing = self._weighing.chosen, self._weighing.missing
+    def _reply(self) -> tuple[str, bool]:
+        action, missing = self._scores.chosen, self._scores.missing
         lead = f"{ACTION} {ASK} ({missing})" if action == ASK and missing else f"{ACTION} {action}"
         schema = self._request.output
-        rules = plain_prompt.line_of(
+        grammar = plain_prompt.json_grammar(
             schema or plain_prompt.TEXT, labelled=action == ASK and not missing
         )
         said = ""
 
-        def pass_on(tokens: list[Token]) -> bool:
+        def stream(tokens: list[Token]) -> bool:
             nonlocal said
             line = "".join(token.text for token in tokens)
             text = line.strip() if schema else _string_so_far(line)
@@ -197,37 +198,41 @@ class Decision:
                 said = text
             return True
 
-        written = self._write(lead, rules, pass_on)
-        return said, written.complete
+        generation = self._generate(lead, grammar, stream)
+        return said, generation.complete
 
-    def _reading(self) -> Explanation:
-        """What the model says it is doing. This is an aside: it does not steer the decision."""
+    def _state_plan(self) -> Explanation:
+        """Ask the model what it is doing. This is an aside: it does not steer the decision."""
         stated = Explanation()
-        if wish := self._state("In one short sentence, what the user wants:", plain_prompt.TEXT):
-            stated["understanding"] = wish
+        if understanding := self._generate_json(
+            "In one short sentence, what the user wants:", plain_prompt.TEXT
+        ):
+            stated["understanding"] = understanding
         steps = plain_prompt.TEXTS | {"items": {"enum": [*self._tools, ASK, REPLY]}}
-        if plan := self._state("The actions still to take, in order:", steps):
+        if plan := self._generate_json("The actions still to take, in order:", steps):
             stated["plan"] = list(dict.fromkeys(plan))
         return stated
 
-    def _state(self, lead: str, schema: Json) -> Any:
-        written = self._write(lead, plain_prompt.line_of(schema), lambda tokens: len(tokens) < 80)
-        return json.loads(written.text, strict=False) if written.complete else None
+    def _generate_json(self, lead: str, schema: Json) -> Any:
+        generation = self._generate(
+            lead, plain_prompt.json_grammar(schema), lambda tokens: len(tokens) < 80
+        )
+        return json.loads(generation.text, strict=False) if generation.complete else None
 
     def _score(self, lead: str, choices: list[str], end: str) -> dict[str, float]:
-        odds = self._engine.score(self._prompt + lead, [f" {choice}{end}" for choice in choices])
-        return dict(zip(choices, odds.values(), strict=True))
+        return self._engine.score_words(self._prompt + lead, choices, end)
 
-    def _write(self, lead: str, rules: str, go_on: Callable[[list[Token]], bool]) -> Written:
-        written = self._engine.write(
+    def _generate(
+        self, lead: str, grammar: str, keep_going: Callable[[list[Token]], bool]
+    ) -> Generation:
+        generation = self._engine.generate(
             self._prompt + lead,
-            rules,
-            LONGEST_LINE,
-            lambda tokens: not self._stop.is_set() and go_on(tokens),
+            grammar,
+            lambda tokens: not self._stop.is_set() and keep_going(tokens),
         )
-        tokens = [[token.text, round(token.probability, 3)] for token in written.tokens]
+        tokens = [[token.text, round(token.probability, 3)] for token in generation.tokens]
         self._lines.append({"after": lead, "tokens": tokens})
-        return written
+        return generation
 
 
 def _odds(probability: float) -> float:
@@ -235,7 +240,7 @@ def _odds(probability: float) -> float:
 
 
 def _string_so_far(line: str) -> str:
-    """The text of a JSON string that may be unfinished; nothing while an escape is half written."""
+    """Return the text of an unfinished JSON string, or nothing while an escape is half written."""
     with suppress(ValueError):
         return str(json.JSONDecoder(strict=False).raw_decode(line + '"', line.index('"'))[0])
     return ""

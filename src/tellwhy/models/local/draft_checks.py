@@ -5,16 +5,14 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tellwhy.events.explanation import Source
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult, UserMessage
 from tellwhy.events.model_protocol import Request, ToolSpec
+from tellwhy.models.local.llama_engine import Generation, Token
 from tellwhy.text.display import shorten
 from tellwhy.text.json_text import Json, dumps, flatten
-
-if TYPE_CHECKING:
-    from tellwhy.models.local.llama_engine import Token, Written
 
 # How sure the model must be of a value that has no source. A translated name or a converted
 # unit comes out far surer than a guess.
@@ -40,31 +38,29 @@ class Draft:
 
 
 def identifiers(messages: Sequence[Message]) -> list[str]:
-    """The first few codes and addresses in the user's request."""
+    """Find the first few codes and addresses in the user's request."""
     words = _WORD.findall(_this_turn(messages)[0].text)
     return [word for word in dict.fromkeys(words) if _IDENTIFIER.search(word)][:3]
 
 
-def _this_turn(messages: Sequence[Message]) -> Sequence[Message]:
-    """From the latest request on. A conversation may well ask for the same call again."""
-    requests = [at for at, message in enumerate(messages) if isinstance(message, UserMessage)]
-    return messages[requests[-1] if requests else 0 :]
-
-
-def still_plausible(tokens: Sequence["Token"]) -> bool:
-    """A model that is making up digits can go on for minutes."""
+def still_plausible(tokens: Sequence[Token]) -> bool:
+    """Tell whether to go on. A model that hallucinates digits can do so for minutes."""
     digits = (token.probability for token in tokens if any(map(str.isdigit, token.text)))
     return math.prod(digits) > _WILD_DIGITS
 
 
-def examine(written: "Written", tool: ToolSpec, request: Request, *, rather_ask: bool) -> Draft:
-    """`rather_ask` says that asking the user scored higher than this call. A small model asks
-    far too readily, so the call still stands if the model is sure of all its values.
+def check_draft(
+    generation: Generation, tool: ToolSpec, request: Request, *, rather_ask: bool
+) -> Draft:
+    """Check a drafted call for hallucinated values and repeats.
+
+    `rather_ask` says that asking the user scored higher than this call. A small model asks far too
+    readily, so the call still stands if the model is sure of all its values.
     """
-    if not written.complete:
+    if not generation.complete:
         return Draft(objection="the model could not finish its arguments")
     draft = Draft(probability=1, traced=True)
-    for name, value, odds in written_arguments(written):
+    for name, value, odds in generated_arguments(generation):
         sources = request.trace({name: value}, tool.parameters)
         prose = isinstance(value, str) and _PROSE.search(value)
         # Prose has many right wordings, so its least likely token says little.
@@ -88,19 +84,25 @@ def examine(written: "Written", tool: ToolSpec, request: Request, *, rather_ask:
     return draft
 
 
-def written_arguments(written: "Written") -> Iterator[tuple[str, Any, list[float]]]:
-    """Each argument, with the probabilities of the tokens that carry its value."""
-    text, decoder = written.text, json.JSONDecoder(strict=False)
+def generated_arguments(generation: Generation) -> Iterator[tuple[str, Any, list[float]]]:
+    """Yield each argument, with the probabilities of the tokens that carry its value."""
+    text, decoder = generation.text, json.JSONDecoder(strict=False)
     at = text.index("{") + 1
     while text[at] != "}":
         name, at = decoder.raw_decode(text, text.index('"', at))
         start = at + len(": ")
         value, at = decoder.raw_decode(text, start)
-        quotes = isinstance(value, str) and bool(value)
-        yield name, value, list(_odds(written.tokens, start + quotes, at - quotes))
+        quote = 1 if isinstance(value, str) and value else 0
+        yield name, value, list(_probabilities(generation.tokens, start + quote, at - quote))
 
 
-def _odds(tokens: Sequence["Token"], start: int, end: int) -> Iterator[float]:
+def _this_turn(messages: Sequence[Message]) -> Sequence[Message]:
+    """Return the messages from the latest request on. A later turn may well repeat a call."""
+    requests = [at for at, message in enumerate(messages) if isinstance(message, UserMessage)]
+    return messages[requests[-1] if requests else 0 :]
+
+
+def _probabilities(tokens: Sequence[Token], start: int, end: int) -> Iterator[float]:
     at = 0
     for token in tokens:
         if at < end and at + len(token.text) > start:
@@ -123,14 +125,16 @@ def _is_guess(argument: Json, sources: Mapping[str, Source], probability: float)
 
 
 def _is_sign_error(name: str, value: Any, tool: ToolSpec, request: Request) -> bool:
-    """The minus is one token, and the digits compete among themselves, so it wins too often."""
+    """Tell whether the value has a source without its minus, a token that wins too often."""
     negative = isinstance(value, int | float) and value < 0
     return negative and request.trace({name: -value}, tool.parameters)[name].kind != "none"
 
 
 def _is_repeat(tool: str, arguments: Json, messages: Sequence[Message]) -> bool:
-    """One repeat is allowed after an error that says a retry may help, or after a block once
-    another call has succeeded, since the rule may have asked for just that.
+    """Tell whether the call was already made in this turn.
+
+    One repeat is allowed after an error that says a retry may help, or after a block once another
+    call has succeeded, since the rule may have asked for just that.
     """
     same = {
         call.id

@@ -24,7 +24,7 @@ def find_weights(name: str) -> Path:
     path = path_of(name)
     try:
         if path.is_file():
-            return _checked(path)
+            return _check_gguf(path)
         if path.is_dir():
             return _from_folder(path.resolve())
         match = _REPOSITORY.fullmatch(name)
@@ -42,18 +42,18 @@ def find_weights(name: str) -> Path:
 
 
 def choose_gguf(files: list[str], wanted: str | None) -> list[str]:
-    """One build of the model, as one file or its shards. `wanted` is part of a file's name."""
+    """Choose one build, as one file or its shards. `wanted` is part of a file's name."""
     builds = sorted(f for f in files if f.lower().endswith(".gguf") and "mmproj" not in f.lower())
-    fitting = [f for f in builds if f == wanted] or [
+    matching = [f for f in builds if f == wanted] or [
         f for f in builds if (wanted or "").lower() in f.lower()
     ]
-    if wanted and not fitting:
+    if wanted and not matching:
         raise ModelError(
             f"No GGUF file matches {wanted}. There are: {', '.join(builds) or 'none'}."
         )
-    if not fitting:
+    if not matching:
         return []
-    best = next((f for kind in _PREFERRED for f in fitting if kind in f.lower()), fitting[0])
+    best = next((f for kind in _PREFERRED for f in matching if kind in f.lower()), matching[0])
     return [f for f in builds if _SHARD.sub("", f) == _SHARD.sub("", best)]
 
 
@@ -65,7 +65,7 @@ def _from_hub(name: str, repository_id: str, wanted: str | None) -> Path:
             return weights
         repository = Repository(repository_id)
         if shards := choose_gguf(repository.files, wanted):
-            weights = _checked(repository.download(shards, folder)[shards[0]])
+            weights = _check_gguf(repository.download(shards, folder)[shards[0]])
         else:
             names = [file for file in repository.files if _CHECKPOINT.fullmatch(file)]
             _check_checkpoint(name, names)
@@ -73,7 +73,7 @@ def _from_hub(name: str, repository_id: str, wanted: str | None) -> Path:
             # The small file first: it tells whether the large ones are worth fetching.
             config = repository.download(["config.json"], sources)["config.json"]
             check_convertible(config, name)
-            weights = _converted(repository.download(names, sources), folder)
+            weights = _convert_once(repository.download(names, sources), folder)
             shutil.rmtree(sources)
         ready.write_text(str(weights), "utf-8")
         return weights
@@ -81,16 +81,16 @@ def _from_hub(name: str, repository_id: str, wanted: str | None) -> Path:
 
 def _from_folder(source: Path) -> Path:
     if shards := choose_gguf([file.name for file in source.iterdir()], None):
-        return _checked(source / shards[0])
+        return _check_gguf(source / shards[0])
     files = {file.name: file for file in source.iterdir() if _CHECKPOINT.fullmatch(file.name)}
     _check_checkpoint(str(source), list(files))
     check_convertible(files["config.json"], str(source))
     folder = folder_for(f"{source.name} {max(f.stat().st_mtime_ns for f in files.values())}")
     with FileLock(folder / "lock"):
-        return _converted(files, folder)
+        return _convert_once(files, folder)
 
 
-def _converted(files: Mapping[str, Path], folder: Path) -> Path:
+def _convert_once(files: Mapping[str, Path], folder: Path) -> Path:
     weights, partial = folder / "model.gguf", folder / "model.part"
     if not weights.exists():
         with Progress(console=Console(stderr=True)) as bar:
@@ -108,7 +108,7 @@ def _check_checkpoint(name: str, files: list[str]) -> None:
         raise ModelError(f"{name} has no GGUF file and no whole checkpoint. Name a GGUF build.")
 
 
-def _checked(file: Path) -> Path:
+def _check_gguf(file: Path) -> Path:
     with file.open("rb") as stream:
         if stream.read(4) != b"GGUF":
             raise ModelError(f"{file} is not a GGUF file. Download it again, or name another.")

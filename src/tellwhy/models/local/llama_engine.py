@@ -1,5 +1,6 @@
 """llama.cpp in this process: next-token odds, constrained writing and a prompt cache on disk."""
 
+import ctypes
 import hashlib
 import json
 import math
@@ -18,8 +19,10 @@ from urllib.parse import urlsplit
 import xllamacpp
 
 from tellwhy.errors import ModelError
+from tellwhy.threads import after_fork
 
 CONTEXT_TOKENS = 8192
+LONGEST_LINE = 512  # tokens
 _CANDIDATES = 40  # next tokens to look at when scoring choices
 _NEGLIGIBLE = 0.002  # a branch less likely than this is not worth another pass
 _SAVED_PREFIXES = 8
@@ -32,7 +35,7 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Written:
+class Generation:
     tokens: list[Token]
     complete: bool
 
@@ -46,6 +49,7 @@ class Engine:
 
     def __init__(self, weights: Path, cache: Path) -> None:
         self.lock = threading.Lock()
+        self.inherited = False  # by a forked child, which has to load its own
         self._cache = cache
         self._key = secrets.token_urlsafe()  # the engine listens on a loopback port
         self._loaded = ""
@@ -60,6 +64,7 @@ class Engine:
                 "model and that it fits in memory."
             ) from error
         self._address = urlsplit(self._server.listening_address).netloc
+        after_fork(self, Engine._abandon)
 
     def warm(self, prefixes: Sequence[str]) -> None:
         """Load ever longer `prefixes` of the coming prompt, from disk if they were read before."""
@@ -73,7 +78,7 @@ class Engine:
             self._save(prefix)
 
     def score(self, prompt: str, choices: Sequence[str]) -> dict[str, float]:
-        """Each choice's probability of coming next, out of these choices alone."""
+        """Return each choice's probability of coming next, out of these choices alone."""
         odds = dict.fromkeys(choices, 0.0)
         branches = [("", 1.0)]
         while branches:
@@ -89,29 +94,44 @@ class Engine:
         total = sum(odds.values())
         return {choice: odd / total if total else 1 / len(odds) for choice, odd in odds.items()}
 
-    def write(
-        self, prompt: str, grammar: str, limit: int, go_on: Callable[[list[Token]], bool]
-    ) -> Written:
-        """The likeliest text that `grammar` allows. The probabilities ignore the grammar."""
+    def score_words(self, prompt: str, words: Sequence[str], end: str) -> dict[str, float]:
+        """Score each word as coming after a space and before `end`."""
+        odds = self.score(prompt, [f" {word}{end}" for word in words])
+        return dict(zip(words, odds.values(), strict=True))
+
+    def generate(
+        self, prompt: str, grammar: str, keep_going: Callable[[list[Token]], bool] = lambda _: True
+    ) -> Generation:
+        """Generate the likeliest text that `grammar` allows. Probabilities ignore the grammar."""
         tokens: list[Token] = []
-        request = self._prompt(prompt, n_predict=limit, n_probs=1, stream=True, grammar=grammar)
+        request = self._prompt(
+            prompt, n_predict=LONGEST_LINE, n_probs=1, stream=True, grammar=grammar
+        )
         for chunk in self._stream("/completion", request):
             if "error" in chunk:
-                raise _refusal(chunk)
+                raise _engine_error(chunk)
             if chunk.get("stop"):
-                return Written(tokens, complete=chunk["stop_type"] == "eos")
+                return Generation(tokens, complete=chunk["stop_type"] == "eos")
             if chunk.get("content"):  # the engine holds back half a character
                 odds = [entry["logprob"] for entry in chunk.get("completion_probabilities", ())]
                 tokens.append(Token(chunk["content"], math.exp(sum(odds))))
-                if not go_on(tokens):
+                if not keep_going(tokens):
                     break
-        return Written(tokens, complete=False)
+        return Generation(tokens, complete=False)
 
     def tokenize(self, text: str) -> list[int]:
         # Users' text stays text: a control token spelt out in it is not read as one.
         request = {"content": text, "add_special": True, "parse_special": False}
         tokens: list[int] = self._post("/tokenize", request)["tokens"]
         return tokens
+
+    def _abandon(self) -> None:
+        """Keep a forked child from llama.cpp's destructors, which wait for the parent's threads."""
+        self.inherited = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._server))
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "on_exit"):  # glibc: end after Python's own clean-up, before that of C++
+            libc.on_exit(libc._exit, None)
 
     def _next_tokens(self, prompt: str) -> list[tuple[str, float]]:
         reply = self._post("/completion", self._prompt(prompt, n_predict=1, n_probs=_CANDIDATES))
@@ -126,11 +146,11 @@ class Engine:
         self._loaded = text
         return {"prompt": self.tokenize(text), "temperature": 0, "cache_prompt": True, **settings}
 
-    def _saved(self, prefix: str) -> Path:
+    def _cache_file(self, prefix: str) -> Path:
         return self._cache / hashlib.sha256(f"{self._identity}\n{prefix}".encode()).hexdigest()
 
     def _restore(self, prefix: str) -> bool:
-        file = self._saved(prefix)
+        file = self._cache_file(prefix)
         try:
             os.utime(file)
             self._loaded = ""
@@ -144,7 +164,7 @@ class Engine:
         partial = self._cache / f"{os.getpid()}.part"
         with suppress(OSError, ModelError):  # a cache that cannot be written only costs time
             self._post("/slots/0?action=save", {"filename": partial.name})
-            partial.replace(self._saved(prefix))
+            partial.replace(self._cache_file(prefix))
             files = sorted(self._cache.iterdir(), key=lambda file: file.stat().st_mtime)
             for stale in files[:-_SAVED_PREFIXES]:
                 stale.unlink()
@@ -164,11 +184,11 @@ class Engine:
         connection.request("POST", path, json.dumps(body), headers)
         response = connection.getresponse()
         if response.status != 200:
-            raise _refusal(json.load(response))
+            raise _engine_error(json.load(response))
         return response
 
 
-def _refusal(reply: dict[str, Any]) -> ModelError:
+def _engine_error(reply: dict[str, Any]) -> ModelError:
     return ModelError(f"The local engine refused the request: {reply['error']['message']}")
 
 

@@ -43,20 +43,21 @@ class LocalModel:
             stop.set()
 
     async def score(self, request: Request, decision: AssistantMessage) -> float:
-        from tellwhy.models.local.likelihood import likelihood
+        return await in_thread(lambda: self._score(request, decision))
 
-        def work() -> float:
-            with (engine := self._engine()).lock:
-                return likelihood(engine, request, decision)
+    def _score(self, request: Request, decision: AssistantMessage) -> float:
+        engine = self._engine()
+        from tellwhy.models.local.likelihood import log_likelihood
 
-        return await in_thread(work)
+        with engine.lock:
+            return log_likelihood(engine, request, decision)
 
     def _decide(self, request: Request, prompt: str, stop: threading.Event) -> Reply:
         engine = self._engine()
-        from tellwhy.models.local.decide import Decision
+        from tellwhy.models.local.decide import Decider
 
         with engine.lock:
-            return Decision(engine, request, prompt, stop).make()
+            return Decider(engine, request, prompt, stop).decide()
 
     def _engine(self) -> "Engine":
         try:
@@ -69,7 +70,7 @@ class LocalModel:
                 "or name a hosted model with --model or TELLWHY_MODEL."
             ) from None
         with _loading:
-            if self._source not in _engines:
+            if self._source not in _engines or _engines[self._source].inherited:
                 _engines[self._source] = Engine(
                     find_weights(self._source), cache_folder() / "prompts"
                 )

@@ -18,7 +18,11 @@ from tellwhy.text.json_text import Json, dumps, encodable
 REPLY, ASK, NO_TOOL = "reply", "ask", "none"
 GOAL, LACKING, ACTION = "Final tool:", "Not given:", "Action:"
 NOTHING = "nothing"
-LONGEST_LINE = 512  # tokens
+TEXT: Json = {"type": "string", "minLength": 1}
+TEXTS: Json = {"type": "array", "items": TEXT, "minItems": 1, "maxItems": 6}
+
+_DEEPEST = 6
+_LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 
 
 @cache
@@ -26,8 +30,8 @@ def primer() -> str:
     return files(__package__).joinpath("primer.txt").read_text("utf-8")
 
 
-def opening(request: Request) -> str:
-    """Everything that is the same in all of an agent's runs."""
+def header(request: Request) -> str:
+    """Return the part of the prompt that is the same in all of an agent's runs."""
     lines = ["# Conversation"]
     if request.instructions.strip():
         lines.append(f"Instructions: {request.instructions.strip()}")
@@ -39,12 +43,35 @@ def opening(request: Request) -> str:
 
 def transcript(request: Request) -> str:
     lines = (line for message in request.messages for line in _lines(message))
-    return opening(request) + encodable("".join(f"{line}\n" for line in lines))
+    return header(request) + encodable("".join(f"{line}\n" for line in lines))
 
 
 def alias(tool: str) -> str:
-    """A tool's name in the transcript, where three words have a meaning of their own."""
+    """Return a tool's name in the transcript, where three words have a meaning of their own."""
     return f"{tool}_tool" if tool in (REPLY, ASK, NO_TOOL) else tool
+
+
+def json_grammar(schema: Json, *, labelled: bool = False) -> str:
+    """Allow a space, a JSON value and a line break, after `(label)` if `labelled`.
+
+    The line break must be allowed: it often shares a token with the closing quote.
+    """
+    value = json.dumps(_shape(schema, schema) | {"x-guidance": _LAYOUT})
+    label = r' "(" /[^()"\n]{1,40}/ ") "' if labelled else ""
+    return f'%llguidance {{}}\nstart: " "{label} value /\\n\\n?/\nvalue: %json {value}'
+
+
+def literal_grammar(text: str) -> str:
+    return f"%llguidance {{}}\nstart: {json.dumps(text, ensure_ascii=False)}"
+
+
+def subset_grammar(names: list[str], otherwise: str) -> str:
+    """Allow a line with some of `names`, in their order, or else with the word `otherwise`."""
+    options = [json.dumps(f" {otherwise}", ensure_ascii=False)]
+    for at, name in enumerate(names):
+        later = (f"{json.dumps(f', {other}', ensure_ascii=False)}?" for other in names[at + 1 :])
+        options.append(" ".join([json.dumps(f" {name}", ensure_ascii=False), *later]))
+    return f'%llguidance {{}}\nstart: ({" | ".join(options)}) "\\n"'
 
 
 def _tool(tool: ToolSpec) -> str:
@@ -53,7 +80,7 @@ def _tool(tool: ToolSpec) -> str:
     for name, inner in schema["properties"].items():
         names.append(name if name in schema.get("required", ()) else f"{name}?")
         details = branches(inner, schema)[0]
-        default = details.get("default") is not None and f"default {dumps(details['default'])}"
+        default = "" if details.get("default") is None else f"default {dumps(details['default'])}"
         notes = (type_name(inner, schema), details.get("description"), default)
         lines.append(f"  {name}: {', '.join(_one_line(note) for note in notes if note)}")
     heading = f"{alias(tool.name)}({', '.join(names)}) {_one_line(tool.description)}"
@@ -77,38 +104,8 @@ def _lines(message: Message) -> list[str]:
     return [*(message.opaque or {}).get("preamble", ()), *lines]
 
 
-TEXT: Json = {"type": "string", "minLength": 1}
-TEXTS: Json = {"type": "array", "items": TEXT, "minItems": 1, "maxItems": 6}
-
-_DEEPEST = 6
-_LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
-
-
-def line_of(schema: Json, *, labelled: bool = False) -> str:
-    """A space, a JSON value and the end of the line; if `labelled`, `(label)` comes first.
-
-    The line break must be allowed: it often shares a token with the closing quote.
-    """
-    value = json.dumps(_shape(schema, schema) | {"x-guidance": _LAYOUT})
-    label = r' "(" /[^()"\n]{1,40}/ ") "' if labelled else ""
-    return f'%llguidance {{}}\nstart: " "{label} value /\\n\\n?/\nvalue: %json {value}'
-
-
-def exactly(text: str) -> str:
-    return f"%llguidance {{}}\nstart: {json.dumps(text, ensure_ascii=False)}"
-
-
-def some_of(names: list[str], otherwise: str) -> str:
-    """A line with some of `names`, in their order, or else with the word `otherwise`."""
-    options = [json.dumps(f" {otherwise}", ensure_ascii=False)]
-    for at, name in enumerate(names):
-        later = (f"{json.dumps(f', {other}', ensure_ascii=False)}?" for other in names[at + 1 :])
-        options.append(" ".join([json.dumps(f" {name}", ensure_ascii=False), *later]))
-    return f'%llguidance {{}}\nstart: ({" | ".join(options)}) "\\n"'
-
-
 def _shape(schema: Any, root: Json, depth: int = 0) -> Json:
-    """Only types, choices and fields. The loop checks the keywords that the engine lacks."""
+    """Keep only types, choices and fields. The loop checks the keywords that the engine lacks."""
     if depth > _DEEPEST:
         return {}
     shapes = [_branch_shape(branch, root, depth) for branch in branches(schema, root)]

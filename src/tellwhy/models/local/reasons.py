@@ -14,7 +14,7 @@ _WORTH_LISTING = 0.01
 
 
 @dataclass
-class Weighing:
+class Scores:
     """What was measured on the way to a decision."""
 
     goals: dict[str, float] = field(default_factory=dict)  # first step only
@@ -31,67 +31,66 @@ class Weighing:
 
 
 def explain(
-    weighing: Weighing, tools: Mapping[str, ToolSpec], messages: Sequence[Message]
+    scores: Scores, tools: Mapping[str, ToolSpec], messages: Sequence[Message]
 ) -> Explanation:
     names = {REPLY: "answering", ASK: "asking the user"} | {k: t.name for k, t in tools.items()}
     explanation = Explanation(
-        reason=" ".join(_reasons(weighing, names, messages[-1])),
+        reason=" ".join(_reasons(scores, names, messages[-1])),
         reason_method="derived",
-        confidence=round(_confidence(weighing), 4),
+        confidence=round(_confidence(scores), 4),
         confidence_method="logprob",
     )
-    if others := _alternatives(weighing, names):
+    if others := _alternatives(scores, names):
         explanation |= {"alternatives": others, "alternatives_method": "logprob"}
     return explanation
 
 
-def _confidence(weighing: Weighing) -> float:
-    """A call is as likely as its fit, its name and its least likely value together.
+def _confidence(scores: Scores) -> float:
+    """Return how likely the chosen action is.
 
-    Speaking is as likely as making none of those calls.
+    A call is as likely as its fit, its name and its least likely value together, and a reply as
+    making none of those calls.
     """
-    if weighing.declined:
-        return 1 - weighing.fit
+    if scores.declined:
+        return 1 - scores.fit
     calls = {
-        name: weighing.fit
-        * odds
-        * (weighing.drafts[name].probability if name in weighing.drafts else 1)
-        for name, odds in weighing.odds.items()
+        name: scores.fit * odds * (scores.drafts[name].probability if name in scores.drafts else 1)
+        for name, odds in scores.odds.items()
         if name not in (REPLY, ASK)
     }
-    if weighing.chosen in calls:
-        return calls[weighing.chosen]
-    speech = weighing.odds[REPLY] + weighing.odds.get(ASK, 0)
-    share = weighing.odds[weighing.chosen] / speech if speech else 0.5
+    if scores.chosen in calls:
+        return calls[scores.chosen]
+    replies = scores.odds[REPLY] + scores.odds.get(ASK, 0)
+    share = scores.odds[scores.chosen] / replies if replies else 0.5
     return max(1 - sum(calls.values()), 0) * share
 
 
-def _alternatives(weighing: Weighing, names: Mapping[str, str]) -> list[Alternative]:
-    odds = {str(weighing.goal): weighing.fit} if weighing.declined else weighing.odds
+def _alternatives(scores: Scores, names: Mapping[str, str]) -> list[Alternative]:
+    odds = {str(scores.goal): scores.fit} if scores.declined else scores.odds
     others: list[Alternative] = []
     for name in sorted(odds, key=odds.__getitem__, reverse=True):
         other = Alternative(action=names[name], probability=round(odds[name], 4))
-        if name in weighing.drafts and (objection := weighing.drafts[name].objection):
+        if name in scores.drafts and (objection := scores.drafts[name].objection):
             other["passed_over"] = objection
         notable = not others or odds[name] >= _WORTH_LISTING or "passed_over" in other
-        if name != weighing.chosen and notable:
+        if name != scores.chosen and notable:
             others.append(other)
     return others
 
 
-def _reasons(weighing: Weighing, names: Mapping[str, str], last: Message) -> list[str]:
-    chosen, goal = weighing.chosen, weighing.goal
-    if weighing.declined:
-        closest, fit = names[str(goal)], percent(weighing.fit)
+def _reasons(scores: Scores, names: Mapping[str, str], last: Message) -> list[str]:
+    chosen, goal = scores.chosen, scores.goal
+    if scores.declined:
+        closest, fit = names[str(goal)], percent(scores.fit)
         return [f"No tool fits the request: the closest, {closest}, scored {fit}."]
     reasons = [f"The request calls for {names[goal]}."] if goal else []
-    refused = {name: d.objection for name, d in weighing.drafts.items() if d.objection}
+    refused = {name: d.objection for name, d in scores.drafts.items() if d.objection}
     reasons += [f"It passed over {names[name]}, because {why}." for name, why in refused.items()]
-    if refused and chosen == ASK and weighing.missing:
-        return [*reasons, f"No tool supplied {weighing.missing}, so it asked the user."]
-    if weighing.odds.get(ASK, 0) > weighing.odds[chosen] and not refused:
+    if refused and chosen == ASK and scores.missing:
+        return [*reasons, f"No tool supplied {scores.missing}, so it asked the user."]
+    if scores.odds.get(ASK, 0) > scores.odds[chosen] and not refused:
         choice = f"Asking the user scored higher, but {names[chosen]} lacked nothing"
-    elif goal and not refused and weighing.odds[REPLY] > weighing.odds[chosen]:
+    elif goal and not refused and scores.odds[REPLY] > scores.odds[chosen]:
         choice = f"Answering at once scored higher, but {names[chosen]} had not been tried"
     elif refused:
         choice = f"The best action left was {names[chosen]}"
@@ -100,6 +99,6 @@ def _reasons(weighing: Weighing, names: Mapping[str, str], last: Message) -> lis
         choice = f"After {last.tool} {went}, {names[chosen]} scored highest"
     else:
         choice = f"As the first step, {names[chosen]} scored highest"
-    draft = weighing.drafts.get(chosen)
+    draft = scores.drafts.get(chosen)
     traced = ", and every value has a source" if draft and draft.traced and draft.arguments else ""
     return [*reasons, f"{choice}{traced}."]
