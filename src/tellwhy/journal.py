@@ -4,18 +4,28 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
+from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp, without_empty
 from tellwhy.events.explanation import Finding
 from tellwhy.events.pending import Approval, pending_unmasked
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.diff import compare
+from tellwhy.explain.drift import working_history
 from tellwhy.findings.registry import findings
 from tellwhy.gate import approvals
+from tellwhy.importers.importer import Imported, Importer, files_in
+from tellwhy.models.names import Models, resolve
+from tellwhy.policy.loader import PolicyFile
+from tellwhy.replay.backtest import Backtest
+from tellwhy.retention.erasure import erase, erasure_of
+from tellwhy.retention.prune import prune, pruning_of
 from tellwhy.run import Run
+from tellwhy.runtime.save_memories import remember
 from tellwhy.storage import conversation_keys, stats, verification
+from tellwhy.storage.copy_to_server import move
 from tellwhy.storage.db.database import reading
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.stats import patterns
@@ -24,11 +34,6 @@ from tellwhy.text.display import checked_name
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, plain
 from tellwhy.threads import BackgroundTask
-
-if TYPE_CHECKING:
-    from tellwhy.importers.importer import Imported
-    from tellwhy.models.names import Models
-    from tellwhy.replay.backtest import Backtest
 
 
 class Journal:
@@ -76,10 +81,8 @@ class Journal:
         """End a run for good. One whose process is too busy to answer ends at its next event."""
         return Run(approvals.cancel(self._store, self._store.find(run_id), by, note))
 
-    def import_runs(self, *paths: str | os.PathLike[str]) -> "Imported":
+    def import_runs(self, *paths: str | os.PathLike[str]) -> Imported:
         """Other frameworks' runs, from files or folders. A broken record is named in `problems`."""
-        from tellwhy.importers.importer import Importer, files_in
-
         return Importer(self._store).run(files_in(path_of(path) for path in paths))
 
     def check(self, *run_ids: str, below: float | None = None) -> list[Finding]:
@@ -114,11 +117,8 @@ class Journal:
         test, ids = self._backtest(policy, since, agent)
         return [change for id in ids for change in test.changes(self._store.load(id))]
 
-    def reflect(self, run_id: str, *, model: "Models | None" = None) -> Json:
+    def reflect(self, run_id: str, *, model: Models | None = None) -> Json:
         """Report on a run from its record, and record that. A `model` adds its review."""
-        from tellwhy.diagnosis.reflect import reflect
-        from tellwhy.models.names import resolve
-
         run = self._store.load_whole(run_id)
         return self._learnt(
             BackgroundTask(reflect(self._store, run, resolve(model) if model else [])).result()
@@ -135,15 +135,11 @@ class Journal:
         outcome: str | None = None,
     ) -> Json:
         """Name a run's true root cause. The report becomes an example for later ones."""
-        from tellwhy.diagnosis.reflect import correct
-
         run = self._store.load_whole(run_id)
         return self._learnt(correct(self._store, run, step, because, component, outcome, by))
 
     def working_memory(self, run_id: str) -> Json:
         """A run's goal, constraints, steps and plan, and their history over its conversation."""
-        from tellwhy.explain.drift import working_history
-
         run = self._store.load_whole(run_id)
         name = run.start.facts.get("conversation")
         ids = self._store.conversation(name)[::-1] if name else [run.id]
@@ -164,8 +160,6 @@ class Journal:
 
     def migrate(self, url: str) -> verification.Verification:
         """Copy this SQLite journal into an empty PostgreSQL database, and verify the copy."""
-        from tellwhy.storage.copy_to_server import move
-
         return move(self._store.location, locate(url))
 
     def stats(
@@ -191,8 +185,6 @@ class Journal:
         shrink: bool = True,
     ) -> Json:
         """Erase all that was said in these runs or this conversation, and every copy of it."""
-        from tellwhy.retention.erasure import erase, erasure_of
-
         store, signed = self._store, _signature(by, note)
         named = [*map(store.find, run_ids)]
         if conversation is not None:
@@ -222,8 +214,6 @@ class Journal:
         shrink: bool = True,
     ) -> Json:
         """Drop the detail of old runs, except of notable ones and of the share to `keep`."""
-        from tellwhy.retention.prune import prune, pruning_of
-
         if not (isinstance(older_than, timedelta) and older_than >= timedelta() and 0 <= keep <= 1):
             raise UsageError("The age is a span such as 7 days, and keep a share from 0 to 1.")
         store, signed = self._store, _signature(by, "")
@@ -245,8 +235,6 @@ class Journal:
         return sorted(once.values(), key=lambda approval: approval.asked_at)
 
     def _learnt(self, report: Json) -> Json:
-        from tellwhy.runtime.save_memories import remember
-
         remember(self._store, self._store.load(report["run_id"]))
         return report
 
@@ -256,11 +244,8 @@ class Journal:
 
     def _backtest(
         self, policy: str | os.PathLike[str], since: datetime | None, agent: str | None
-    ) -> tuple["Backtest", list[str]]:
+    ) -> tuple[Backtest, list[str]]:
         """The policy is read without schemas, since past runs may have had others, or none."""
-        from tellwhy.policy.loader import PolicyFile
-        from tellwhy.replay.backtest import Backtest
-
         rules = PolicyFile(path_of(policy), None, None).current()
         return Backtest(rules), self._store.ids(timestamp(since) if since else "", agent)
 

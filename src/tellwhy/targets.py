@@ -7,21 +7,19 @@ import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from tellwhy import examples
+from tellwhy.agent import Agent
 from tellwhy.agent_locator import import_file, import_module
 from tellwhy.errors import UsageError
+from tellwhy.models.names import Models
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.text.display import did_you_mean
 from tellwhy.text.files import path_of
-
-if TYPE_CHECKING:
-    from tellwhy.agent import Agent
-    from tellwhy.models.names import Models
+from tellwhy.workflow.workflow import Workflow
 
 
-def load(target: str, model: "Models | None" = None, db: Db | None = None) -> "Agent":
+def load(target: str, model: Models | None = None, db: Db | None = None) -> Agent:
     """The name may be left out of `file.py:name` if the file has one agent."""
     known_as, journal = absolute(target), db and locate(db)  # importing may change the folder
     agent = copy.copy(_find(target))
@@ -53,7 +51,7 @@ def _is_file(place: str) -> bool:
     return place.lower().endswith((".py", ".yaml", ".yml"))
 
 
-def _find(target: str) -> "Agent":
+def _find(target: str) -> Agent:
     bundled = [module.name for module in pkgutil.iter_modules(examples.__path__)]
     if target in bundled:
         return _agent_in(importlib.import_module(f"{examples.__name__}.{target}"), "agent", target)
@@ -61,8 +59,6 @@ def _find(target: str) -> "Agent":
     if place.lower().endswith(".py"):
         return _agent_in(import_file(path_of(place)), name, place)
     if _is_file(place):
-        from tellwhy.workflow.workflow import Workflow
-
         return Workflow.load(place)
     if not all(part.isidentifier() for part in place.split(".")):
         files = [file.name for file in Path().iterdir() if _is_file(file.name)]
@@ -73,9 +69,7 @@ def _find(target: str) -> "Agent":
     return _agent_in(import_module(place), name, place)
 
 
-def _agent_in(module: ModuleType, name: str, place: str) -> "Agent":
-    from tellwhy.agent import Agent
-
+def _agent_in(module: ModuleType, name: str, place: str) -> Agent:
     agents = {key: value for key, value in vars(module).items() if isinstance(value, Agent)}
     if name in agents or (not name and len(agents) == 1):
         return agents[name or next(iter(agents))]

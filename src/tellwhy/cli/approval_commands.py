@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from tellwhy.cli.options import AsJson, By, Db, Note, RunName, json_option
-from tellwhy.cli.output import page_width, show, show_json, warn
-from tellwhy.explain.layout import styled
+from tellwhy.cli.output import page_width, say, show, show_json, warn
 from tellwhy.explain.terminal_lines import tell_approvals
 from tellwhy.gate.approvals import login
 from tellwhy.journal import Journal
@@ -15,8 +14,8 @@ from tellwhy.run import Run
 from tellwhy.text.display import call_text
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy approvals` lists it.")]
-Decider = Annotated[str, typer.Option(metavar="NAME", help="Your name, for the record.")]
-Told = Annotated[
+Approver = Annotated[str, typer.Option(metavar="NAME", help="Your name, for the record.")]
+ModelNote = Annotated[
     str, typer.Option(metavar="TEXT", help="Your reason, for the record and the model.")
 ]
 
@@ -30,20 +29,20 @@ def approvals(db: Db = None, as_json: AsJson = False) -> None:
     elif waiting:
         show(tell_approvals(waiting, width=page_width(), with_commands=True))
     elif not damaged:
-        show(styled("Nothing is waiting for a person."))
+        say("Nothing is waiting for a person.")
     for problem in damaged:  # no failure, or a script that answers the others would stop
         warn(problem)
 
 
 def approve(
-    approval: Id, by: Decider, note: Told = "", db: Db = None, as_json: AsJson = False
+    approval: Id, by: Approver, note: ModelNote = "", db: Db = None, as_json: AsJson = False
 ) -> None:
     """Let a waiting call run, once. `resume` carries the run on."""
     _confirm(Journal(db).approve(approval, by=by, note=note), approval, "Approved", as_json)
 
 
 def deny(
-    approval: Id, by: Decider, note: Told = "", db: Db = None, as_json: AsJson = False
+    approval: Id, by: Approver, note: ModelNote = "", db: Db = None, as_json: AsJson = False
 ) -> None:
     """Refuse a waiting call. `resume` carries the run on."""
     _confirm(Journal(db).deny(approval, by=by, note=note), approval, "Denied", as_json)
@@ -51,7 +50,7 @@ def deny(
 
 def resolve(
     approval: Id,
-    by: Decider,
+    by: Approver,
     happened: Annotated[
         bool,
         typer.Option(
@@ -62,7 +61,7 @@ def resolve(
         str | None,
         typer.Option(metavar="JSON", help="If it happened, what the tool would have returned."),
     ] = None,
-    note: Told = "",
+    note: ModelNote = "",
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -89,23 +88,22 @@ def cancel(
         show_json({"id": state.id, "status": state.status})
         return
     if state.status == "cancelled":
-        show(styled(f"Run {state.id} is cancelled."))
+        say(f"Run {state.id} is cancelled.")
     else:
-        show(styled(f"Run {state.id} is busy. It has been told, and will start nothing more."))
+        say(f"Run {state.id} is busy. It has been told, and will start nothing more.")
     for call in (call for one in state.team() for call in one.calls.values()):
         if call.status == "unknown":
             doubt = f"{call_text(call.tool, call.arguments, 40)} may or may not have taken effect."
-            show(styled((doubt, "yellow"), f" See: tellwhy why {state.id}"))
+            say((doubt, "yellow"), f" See: tellwhy why {state.id}")
 
 
 def _confirm(run: Run, approval: str, verb: str, as_json: bool) -> None:
     state = run._state
     answered = max((a for call in state.calls.values() for a in call.answers), key=lambda a: a.seq)
-    call = state.calls[answered.facts["call"]]
+    call = state.calls[answered.call]
     if as_json:
-        said = {"answer": answered.facts["answer"], "by": answered.body["by"]}
-        show_json({"id": approval, "run_id": run.id, **said})
+        show_json({"id": approval, "run_id": run.id, "answer": answered.answer, "by": answered.by})
         return
-    show(styled(f"{verb} {call_text(call.tool, call.arguments, 80)}."))
+    say(f"{verb} {call_text(call.tool, call.arguments, 80)}.")
     if run.status == "waiting":
-        show(styled(("To carry on: ", "dim"), (f"tellwhy resume {run.id}", "cyan")))
+        say(("To carry on: ", "dim"), (f"tellwhy resume {run.id}", "cyan"))

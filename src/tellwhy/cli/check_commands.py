@@ -16,6 +16,7 @@ from tellwhy.cli.output import (
     exit_if_damaged,
     page_width,
     progress_bar,
+    say,
     show,
     show_json,
     show_json_list,
@@ -23,9 +24,10 @@ from tellwhy.cli.output import (
 )
 from tellwhy.errors import UsageError
 from tellwhy.events.explanation import Finding, Kind
-from tellwhy.explain.layout import Piece, styled
+from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_lines import Lines
 from tellwhy.gate.approvals import login
+from tellwhy.importers.importer import Importer, files_in
 from tellwhy.journal import Journal
 from tellwhy.storage.store import skipping_damaged
 from tellwhy.text.display import clip, count, percent, suggest
@@ -47,8 +49,6 @@ def import_(
     It reads OTLP traces, OpenAI or Anthropic message logs, and tau-bench files. Importing twice
     adds nothing. If a record is broken, the others are kept and it exits with 2.
     """
-    from tellwhy.importers.importer import Importer, files_in
-
     found = files_in(path_of(file) for file in files)
     with progress_bar("Importing", sum(file.stat().st_size for file in found)) as advance:
         done = Importer(Journal(db)._store, advance).run(found)
@@ -56,12 +56,11 @@ def import_(
     if as_json:
         show_json(done.runs)
     else:
-        known = f" {len(done.runs) - len(new):,} had been imported before." * (
-            len(new) < len(done.runs)
-        )
+        old = len(done.runs) - len(new)
+        known = f" {old:,} had been imported before." if old else ""
         only = f" {done.runs[0]['id']}" if len(done.runs) == 1 else ""
         advice = f" Next: tellwhy check{only}" if done.runs else ""
-        show(styled(f"Imported {count(len(new), 'run')}.{known}", (advice, "dim")))
+        say(f"Imported {count(len(new), 'run')}.{known}", (advice, "dim"))
     for problem in done.problems[:_MOST_PROBLEMS]:
         complain(problem)
     if len(done.problems) > _MOST_PROBLEMS:
@@ -96,11 +95,12 @@ def check(
     damaged.
     """
     kinds = {name.lower().replace("-", "_") for name in kind or get_args(Kind)}
-    for unknown in kinds - {*get_args(Kind)}:
+    if misspelt := kinds - {*get_args(Kind)}:
+        unknown = min(misspelt)
         raise UsageError(f"There is no kind {unknown}. {suggest(unknown, get_args(Kind))}")
     journal = Journal(db)
     ids = journal._chosen(runs or ())
-    tally: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     flagged, checked, damaged = set(), 0, list[str]()
 
     def found() -> Iterator[Finding]:
@@ -110,7 +110,7 @@ def check(
                 checked += 1
                 for finding in of_run:
                     if finding.kind in kinds:
-                        tally[finding.kind] += 1
+                        counts[finding.kind] += 1
                         flagged.add(finding.run_id)
                         yield finding
                 advance(1)
@@ -120,9 +120,9 @@ def check(
     else:
         for id, group in groupby(found(), lambda finding: finding.run_id):
             _show_run(journal._store.select("SELECT * FROM runs WHERE id = ?", id)[0], group)
-        _show_tally(tally, len(flagged), checked)
+        _show_counts(counts, len(flagged), checked)
     exit_if_damaged(damaged)
-    if tally:
+    if counts:
         raise typer.Exit(1)
 
 
@@ -136,21 +136,14 @@ def _show_run(run: Any, findings: Iterable[Finding]) -> None:
     show(lines.text())
 
 
-def _show_tally(tally: Counter[str], flagged: int, checked: int) -> None:
-    if tally:
-        kinds = ", ".join(f"{number:,} {kind}" for kind, number in tally.most_common())
-        show(
-            styled(
-                (
-                    f"{count(tally.total(), 'finding')} in {flagged:,} of {count(checked, 'run')}",
-                    "bold",
-                ),
-                f": {kinds}.",
-            )
-        )
+def _show_counts(counts: Counter[str], flagged: int, checked: int) -> None:
+    if counts:
+        kinds = ", ".join(f"{number:,} {kind}" for kind, number in counts.most_common())
+        total = f"{count(counts.total(), 'finding')} in {flagged:,} of {count(checked, 'run')}"
+        say((total, "bold"), f": {kinds}.")
     else:
         limit = " That does not show that they were right: many faults leave no such trace."
-        show(styled(f"No findings in {count(checked, 'run')}.", (limit, "dim")))
+        say(f"No findings in {count(checked, 'run')}.", (limit, "dim"))
 
 
 def feedback(
@@ -173,7 +166,7 @@ def feedback(
         return
     what = f"Step {step} of run" if step else "Run"
     advice = "" if good or step else " To calibrate with it, name the wrong step too, with --step."
-    show(styled(f"{what} {judged.id} is marked {judgement}.", (advice, "dim")))
+    say(f"{what} {judged.id} is marked {judgement}.", (advice, "dim"))
 
 
 def calibrate(
@@ -197,19 +190,19 @@ def calibrate(
         show_json(report)
         return
     if not report["methods"]:
-        show(styled("Not enough labels: no step with a confidence has been judged yet."))
-        show(styled(("Judge some with: tellwhy feedback RUN good|bad [--step N]", "dim")))
+        say("Not enough labels: no step with a confidence has been judged yet.")
+        say(("Judge some with: tellwhy feedback RUN good|bad [--step N]", "dim"))
     for index, method in enumerate(report["methods"]):
         judged = f": {count(method['labels'], 'judged step')}, {method['wrong']:,} wrong"
-        show(styled("\n" * bool(index), (method["method"], "bold"), judged))
+        say("\n" if index else "", (method["method"], "bold"), judged)
         show_table(["CONFIDENCE", "STEPS", "CLAIMED", "RIGHT", ""], [*map(_bin, method["bins"])])
         if method["auroc"] is not None:
             ranks = f"It ranks right above wrong at AUROC {method['auroc']:.2f}"
-            show(styled(f"{ranks}, and is off by {method['calibration_error']:.0%} on average."))
-        show(styled(*_advice(method, f"{error_rate * 100:g}%")))
+            say(f"{ranks}, and is off by {method['calibration_error']:.0%} on average.")
+        say(*_advice(method, f"{error_rate * 100:g}%"))
     if unplaced := report["bad_runs_without_a_step"]:
         left_out = f"{count(unplaced, 'bad run')} with no step marked bad"
-        show(styled((f"\nLeft out: {left_out}, which flatters these figures.", "yellow")))
+        say((f"\nLeft out: {left_out}, which flatters these figures.", "yellow"))
 
 
 def _bin(row: Json) -> list[Piece]:

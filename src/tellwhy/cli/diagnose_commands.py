@@ -1,27 +1,34 @@
 """The commands that ask what really caused a step, and how a run went."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tellwhy.cli.interactive import agent_of
+from tellwhy.cli.interactive import load_agent
 from tellwhy.cli.options import AsJson, By, Db, Moved, RunName, Step
-from tellwhy.cli.output import interruptible, page_width, show, show_json, stdout_reserved, warn
+from tellwhy.cli.output import (
+    interruptible,
+    page_width,
+    say,
+    show,
+    show_json,
+    stdout_reserved,
+    warn,
+)
+from tellwhy.diagnosis.cause import CauseTest, decided_step, decider
 from tellwhy.errors import UsageError
+from tellwhy.events.model_protocol import Model
 from tellwhy.events.state import RunState
 from tellwhy.explain.diff import decided
-from tellwhy.explain.layout import styled
 from tellwhy.explain.report import run_report
 from tellwhy.explain.terminal_diagnosis import tell_reflection, tell_test
 from tellwhy.explain.terminal_lines import Lines
 from tellwhy.gate.approvals import login
 from tellwhy.journal import Journal
+from tellwhy.models.names import resolve
 from tellwhy.text.display import clip, count, dollars
 from tellwhy.text.json_text import Json
 from tellwhy.threads import BackgroundTask
-
-if TYPE_CHECKING:
-    from tellwhy.events.model_protocol import Model
 
 
 def cause(
@@ -46,25 +53,23 @@ def cause(
     It puts the step to the model again with parts removed, and runs no tool. The result is
     recorded, so `why` shows it.
     """
-    from tellwhy.diagnosis.cause import CauseTest, decided_step
-
     journal = Journal(db)
     record = journal._store.load_whole(run)
     chosen = decided_step(record, step)
-    inquiry = CauseTest(record, step, _decider(journal, record, step, model, target), budget)
-    estimate = inquiry.estimate()
+    cause_test = CauseTest(record, step, _decider(journal, record, step, model, target), budget)
+    estimate = cause_test.estimate()
     if dry_run and as_json:
         show_json(estimate)
         return
-    show(styled((_expected(estimate).strip(), "" if dry_run else "dim")), to_stderr=not dry_run)
+    say((_expected(estimate).strip(), "" if dry_run else "dim"), to_stderr=not dry_run)
     if dry_run:
         return
     with interruptible("No result was recorded."), stdout_reserved():
-        test = BackgroundTask(inquiry.carry_out(journal._store)).result()
+        test = BackgroundTask(cause_test.carry_out(journal._store)).result()
     lines = Lines(page_width(), whole=True)
     lines.page.add((f"{step:<3}", "bold cyan"), (clip(decided(chosen), 400), "bold"))
-    told = run_report(record, step)["steps"][0]
-    lines.explanation({key: told[key] for key in ("reason", "reason_method")}, expected=True)
+    step_report = run_report(record, step)["steps"][0]
+    lines.explanation({key: step_report[key] for key in ("reason", "reason_method")}, expected=True)
     tell_test(lines, test)
     if as_json:
         show_json([one | {"agrees": test["agrees"]} for one in test["causes"]])
@@ -135,11 +140,8 @@ def _show(report: Json, as_json: bool) -> None:
 
 def _decider(
     journal: Journal, record: RunState, step: int, name: str | None, target: str | None
-) -> "Model":
-    """The agent's own object if it can be had, since that holds its address and settings."""
-    from tellwhy.diagnosis.cause import decider
-    from tellwhy.models.names import resolve
-
+) -> Model:
+    """Find the step's model: the agent's own if it can be had, with its address and settings."""
     if name:
         return resolve(name)[0]
     if record.imported:
@@ -147,7 +149,7 @@ def _decider(
     if not (target or "target" in record.launch):
         return decider(record, step, [])
     try:
-        return decider(record, step, agent_of(journal, record, target)._runner.config.all_models)
+        return decider(record, step, load_agent(journal, record, target)._runner.config.all_models)
     except UsageError as error:
         raise UsageError(f"{error} Or name the model to test, with --model.") from None
 

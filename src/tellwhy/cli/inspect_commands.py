@@ -15,13 +15,21 @@ from tellwhy.cli.output import (
 )
 from tellwhy.errors import UsageError
 from tellwhy.explain.layout import Page, Piece, styled
+from tellwhy.policy.loader import PolicyFile
 from tellwhy.targets import load
 from tellwhy.text.display import clip, count
 from tellwhy.text.files import path_of
 from tellwhy.text.json_schema import branches, type_name
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.tools.tool import catalogue_entry
+from tellwhy.workflow.workflow import Workflow
+
+policy = typer.Typer(
+    name="policy", no_args_is_help=True, help="Check a policy file: policy check FILE [TARGET]."
+)
 
 
+@policy.command("check")
 def policy_check(
     file: Annotated[str, typer.Argument(help="The policy's YAML file.")],
     target: Annotated[
@@ -31,8 +39,6 @@ def policy_check(
     as_json: AsJson = False,
 ) -> None:
     """Check a policy as an agent would on loading it, and list its rules."""
-    from tellwhy.policy.loader import PolicyFile
-
     with stdout_reserved():
         config = load(target)._runner.today() if target else None
     specs = config.governed_specs if config else None
@@ -61,14 +67,13 @@ def policy_check(
 
 
 def _rule(rule: Json) -> list[Piece]:
-    then = (rule["then"] + " (log only)" * ("mode" in rule), VERDICT_STYLES[rule["then"]])
+    verdict = f"{rule['then']} (log only)" if "mode" in rule else rule["then"]
+    then = (verdict, VERDICT_STYLES[rule["then"]])
     return [rule["name"], ", ".join(rule["tool"]), then, clip(rule.get("when", "always"), 200)]
 
 
 def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
     """Print an agent's tools, as its model sees them."""
-    from tellwhy.tools.tool import catalogue_entry
-
     with stdout_reserved():
         agent = load(target)._runner.today()
     entries = [catalogue_entry(tool) for tool in agent.tools.values()]
@@ -76,9 +81,8 @@ def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
         show_json(entries)
         return
     page = Page(page_width())
-    page.add(
-        "", (agent.name, "bold"), f" has {len(entries) or 'no'} tool{'s' * (len(entries) != 1)}."
-    )
+    number = count(len(entries), "tool") if entries else "no tools"
+    page.add("", (agent.name, "bold"), f" has {number}.")
     for entry in entries:
         page.gap()
         _describe(page, entry)
@@ -96,8 +100,6 @@ def graph(
     as_json: AsJson = False,
 ) -> None:
     """Print a workflow as a Mermaid flowchart."""
-    from tellwhy.workflow.workflow import Workflow
-
     with stdout_reserved():
         workflow = load(target, db=db)
     if not isinstance(workflow, Workflow):
@@ -125,8 +127,8 @@ def _describe(page: Page, tool: Json) -> None:
         "Use when": tool["use_when"],
         "Avoid when": tool["avoid_when"],
         "Can fail": "; ".join(tool["failure_modes"]),
-        "Timeout": tool["timeout"] and f"{tool['timeout']:g} s",
-        "Retries": tool["retries"] and str(tool["retries"]),
+        "Timeout": f"{tool['timeout']:g} s" if tool["timeout"] else None,
+        "Retries": str(tool["retries"]) if tool["retries"] else None,
         "Fallback": tool["fallback"],
         "Server": tool.get("server"),
     }

@@ -1,4 +1,4 @@
-"""See a run through on the terminal: show it live, ask for approvals, and report its end."""
+"""Follow a run on the terminal: show it live, ask for approvals, and report its end."""
 
 import os
 import sys
@@ -8,21 +8,34 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
+from tellwhy.agent import Agent
 from tellwhy.cli.output import (
     complain,
     hint,
     interruptible,
     page_width,
+    say,
     show,
     show_answer,
     show_json,
     stdout_reserved,
 )
 from tellwhy.errors import UsageError
+from tellwhy.events.kinds import (
+    CallChecked,
+    CallResult,
+    CallRetried,
+    Decision,
+    MemoriesRecalled,
+    NoticeSent,
+    RequestFailed,
+    RunStarted,
+    decode,
+)
 from tellwhy.events.pending import Approval, next_commands
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Page, Piece, styled
@@ -38,30 +51,31 @@ from tellwhy.text.display import call_text, clip, duration
 from tellwhy.text.json_text import Json
 from tellwhy.threads import BackgroundTask
 
-if TYPE_CHECKING:
-    from tellwhy.agent import Agent
+Work = Callable[[Listener | None], Coroutine[Any, Any, Run]]
 
+_HOW_FAR = "`tellwhy why last` tells how far the run came."
 _WORDS = {"y": True, "yes": True, "是": True, "n": False, "no": False, "否": False, "": None}
 
 
-def ask_on_the_spot(journal: Journal, run: Run) -> bool:
-    """Whether there is an answer now."""
+def ask_user(journal: Journal, run: Run) -> bool:
+    """Put what the run waits for to the human in the loop. Return whether it is answered now."""
     if not (approval := run.approval):
         return False
-    show(styled())
+    say()
     show(tell_approvals([approval], width=page_width(), with_commands=False))
+    ask = _ask_for_reply if approval.kind == "question" else _ask_yes_or_no
     try:
         _drop_typed_ahead()
-        return (_replied if approval.kind == "question" else _decided)(journal, approval)
+        return ask(journal, approval)
     except (EOFError, KeyboardInterrupt):
-        show(styled())
+        say()
         return False
     except UsageError as too_late:  # someone else has answered meanwhile, and their word stands
-        show(styled((str(too_late), "yellow")))
+        say((str(too_late), "yellow"))
         return True
 
 
-def _decided(journal: Journal, approval: Approval) -> bool:
+def _ask_yes_or_no(journal: Journal, approval: Approval) -> bool:
     question = "Approve it?" if approval.kind == "approval" else "Did it take effect?"
     prompt = f"\n{question} [y]es, [n]o, or Enter for later: "
     while (word := input(prompt).strip().lower()) not in _WORDS:
@@ -76,14 +90,14 @@ def _decided(journal: Journal, approval: Approval) -> bool:
     return True
 
 
-def _replied(journal: Journal, approval: Approval) -> bool:
+def _ask_for_reply(journal: Journal, approval: Approval) -> bool:
     if text := input("\nYour reply, or Enter for later: ").strip():
         journal.reply(approval.id, text, by=login())
     return bool(text)
 
 
 def _drop_typed_ahead() -> None:
-    """A key that was pressed before the call was shown is no answer to it."""
+    """Discard keys that were pressed before the call was shown: they are no answer to it."""
     with suppress(ImportError):
         import termios
 
@@ -91,6 +105,8 @@ def _drop_typed_ahead() -> None:
 
 
 class LiveView:
+    """Prints a run's events as they happen, with each sub-agent's indented."""
+
     def __init__(self, width: int) -> None:
         self._width = width
         self._writing = False
@@ -105,38 +121,39 @@ class LiveView:
             self._writing = True
             return
         if self._writing:
-            show(styled("\n"))
+            say("\n")
             self._writing = False
-        facts, body = event.facts, event.body
+        typed = decode(event.kind, event.facts, event.body)
         tools = self._tools[event.run_id]
         # A child that is resumed names no parent, and follows that parent's call.
-        above = self._depths.get(facts.get("parent_id", ""), self._depth)
+        parent = typed.parent_id if isinstance(typed, RunStarted) else None
+        above = self._depths.get(parent or "", self._depth)
         deeper = above + 1 if self._depths else 0
         self._depth = self._depths.setdefault(event.run_id, deeper)
-        match event.kind:
-            case "run_started" if not self._depth:
-                self._line("", (f"{facts['agent']} · {body['manifest']['models'][0]}", "dim"))
-            case "decision":
-                self._state = f"{facts['state']}: " if "state" in facts else ""
-            case "call":
-                tools[facts["call"]] = tool = str(body.get("tool", facts["tool"]))
+        match typed:
+            case RunStarted() if not self._depth:
+                self._line("", (f"{typed.agent} · {typed.manifest['models'][0]}", "dim"))
+            case Decision():
+                self._state = f"{typed.state}: " if typed.state else ""
+            case CallChecked():
+                tools[typed.call] = tool = str(typed.tool_as_said)
                 title: list[Piece] = [(self._state, "magenta"), (tool, "bold")]
-                signature = call_text("", body["arguments"], 80)
+                signature = call_text("", typed.arguments, 80)
                 self._line((f"{event.step:<3}", "bold cyan"), *title, signature)
-            case "result":
-                tool = tools.pop(facts["call"], "")
-                _, text, style = outcome(facts["status"], body["value"])
+            case CallResult():
+                tool = tools.pop(typed.call, "")
+                _, text, style = outcome(typed.status, typed.value)
                 whose = f"{tool}: " if tool and tools else ""  # reads finish in any order
-                whose += "(stubbed) " * ("stubbed" in facts)
-                self._line("   → ", (whose + clip(text, 160), style or "dim"))
-            case "request_failed" | "retry" if "retry_in" in facts:
-                wait = duration(facts["retry_in"] * 1000)
-                self._line("   ", (f"{clip(body['error'], 160)} Trying again in {wait}.", "yellow"))
-            case "recall":
-                for memory in body["memories"]:
+                stubbed = "(stubbed) " if typed.stubbed else ""
+                self._line("   → ", (whose + stubbed + clip(text, 160), style or "dim"))
+            case RequestFailed() | CallRetried() if typed.retry_in is not None:
+                wait = duration(typed.retry_in * 1000)
+                self._line("   ", (f"{clip(typed.error, 160)} Trying again in {wait}.", "yellow"))
+            case MemoriesRecalled():
+                for memory in typed.memories:
                     self._line("   ", (f"Recalled: {clip(memory['text'], 160)}", "dim"))
-            case "notice":
-                self._line("   ", (f"Told the model: {body['text']}", "yellow"))
+            case NoticeSent():
+                self._line("   ", (f"Told the model: {typed.text}", "yellow"))
 
     def _line(self, label: Piece, *pieces: Piece) -> None:
         margin = "   │ " * self._depth
@@ -146,15 +163,10 @@ class LiveView:
         show(page.text())
 
 
-Work = Callable[[Listener | None], Coroutine[Any, Any, Run]]
-
-_HOW_FAR = "`tellwhy why last` tells how far the run came."
-
-
-def agent_of(
+def load_agent(
     journal: Journal, run: RunState, target: str | None, model: list[str] | None = None
-) -> "Agent":
-    """Today's code under the name that the run gives, loaded in the folder where the run began."""
+) -> Agent:
+    """Load today's code for a run's agent, in the folder where the run began."""
     check_not_imported(run)
     check_not_a_child(run)
     if not (known_as := absolute(target) if target else run.launch.get("target")):
@@ -172,21 +184,19 @@ def agent_of(
         raise UsageError(f"{str(error).rstrip('.')}.{moved}") from None
 
 
-def carry_out(agent: "Agent", work: Work, as_json: bool) -> None:
+def run_and_report(agent: Agent, work: Work, as_json: bool) -> None:
     live = sys.stdout.isatty() and not as_json
-    report(see_through(agent, work, live=live), as_json, answer_shown=live)
+    report(run_interactively(agent, work, live=live), as_json, answer_shown=live)
 
 
-def see_through(agent: "Agent", work: Work, *, live: bool) -> Run:
+def run_interactively(agent: Agent, work: Work, *, live: bool) -> Run:
     done = _watch(work) if live else _await(work)
-    while (
-        live and sys.stdin.isatty() and ask_on_the_spot(Journal(agent._runner.store.location), done)
-    ):
+    while live and sys.stdin.isatty() and ask_user(Journal(agent._runner.store.location), done):
         done = _watch(partial(agent._runner.resume, done.id, False))
     return done
 
 
-def in_short(run: Run) -> Json:
+def run_summary(run: Run) -> Json:
     return {"id": run.id, "status": run.status, "answer": run._answer}
 
 
@@ -206,14 +216,14 @@ def _watch(work: Work) -> Run:
 def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
     state = run._state
     if as_json:
-        show_json(in_short(run))
+        show_json(run_summary(run))
     elif state.status == "done" and not answer_shown:
         show_answer(run._answer)
     if state.status == "waiting":
         approval = run.approval
         next_steps = next_commands(run.id, asdict(approval) if approval else None)
-        show(styled((f"Run {state.id} is waiting. ", "yellow"), str(state.cause)), to_stderr=True)
-        show(styled(("\n".join(f"  {line}" for line in next_steps), "cyan")), to_stderr=True)
+        say((f"Run {state.id} is waiting. ", "yellow"), str(state.cause), to_stderr=True)
+        say(("\n".join(f"  {line}" for line in next_steps), "cyan"), to_stderr=True)
         raise typer.Exit(3)
     if state.status != "done":
         complain(f"Run {state.id} {state.status}. {state.cause} See why: tellwhy why {state.id}")

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.options import AsJson, By, Db, Note, span
-from tellwhy.cli.output import complain, show, show_json
-from tellwhy.explain.layout import styled
+from tellwhy.cli.options import AsJson, By, Db, Note, parse_span
+from tellwhy.cli.output import complain, say, show_json
 from tellwhy.journal import Journal
 from tellwhy.text.display import count
 from tellwhy.text.json_text import Json
@@ -42,17 +41,17 @@ def verify(
         show_json({"ok": found.ok, **asdict(found)})
     elif found.damage:
         for damage in found.damage[:_MOST_DAMAGE]:
-            show(styled(("Damaged. ", "bold red"), damage.message))
-        listed = min(len(found.damage), _MOST_DAMAGE)
-        more = f" --json lists {len(found.damage) - listed:,} more." * (listed < len(found.damage))
-        show(styled((f"Checked {checked}.{more}", "dim")))
+            say(("Damaged. ", "bold red"), damage.message)
+        unlisted = len(found.damage) - _MOST_DAMAGE
+        more = f" --json lists {unlisted:,} more." if unlisted > 0 else ""
+        say((f"Checked {checked}.{more}", "dim"))
     else:
-        show(styled(("Intact. ", "bold green"), f"The chains of {checked} hold."))
+        say(("Intact. ", "bold green"), f"The chains of {checked} hold.")
         if against:
-            show(styled(f"The receipt vouches for {found.covered:,} of those events."))
+            say(f"The receipt vouches for {found.covered:,} of those events.")
         else:
             limit = "Only --against a receipt shows a cut tail, a deleted run or a rebuilt chain."
-            show(styled((limit, "dim")))
+            say((limit, "dim"))
     if found.damage:
         raise typer.Exit(1)
 
@@ -90,7 +89,10 @@ def erase(
         _show_erasure(journal.erase(*named, **settings, dry_run=True))
         typer.confirm("This cannot be undone. Erase?", abort=True)
     done = journal.erase(*named, **settings, dry_run=dry_run)
-    show_json(done) if as_json else _show_erasure(done)
+    if as_json:
+        show_json(done)
+    else:
+        _show_erasure(done)
     if not (dry_run or done["purged"]):
         # An erased conversation can no longer be found by its name.
         again = f"`tellwhy erase {next(iter(done['runs']))}`" if done["runs"] else "this"
@@ -118,7 +120,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Drop the detail of old runs. Failed, slow, flagged and approved ones stay whole."""
-    age, long = span(older_than, "--older-than"), span(slow, "--slow")
+    age, long = parse_span(older_than, "--older-than"), parse_span(slow, "--slow")
     done = Journal(db).prune(
         age, keep=keep, slow=long, by=by, dry_run=dry_run, shrink=not no_shrink
     )
@@ -128,25 +130,18 @@ def prune(
     reasons = ", ".join(f"{number:,} {why}" for why, number in done["kept"].items())
     verbs = ("Would drop", "keep") if dry_run else ("Dropped", "kept")
     dropped, kept = count(len(done["dropped"]), "run"), sum(done["kept"].values())
-    show(
-        styled(
-            f"{verbs[0]} the detail of {dropped}, and {verbs[1]} that of {kept:,} older ones",
-            reasons and f" ({reasons})",
-            ".",
-        )
-    )
+    summary = f"{verbs[0]} the detail of {dropped}, and {verbs[1]} that of {kept:,} older ones"
+    say(f"{summary} ({reasons})." if reasons else f"{summary}.")
     if not dry_run:
         before, after = (f"{done[name] / 1e6:,.1f} MB" for name in ("bytes_before", "bytes_after"))
-        show(styled((f"The journal went from {before} to {after}.", "dim")))
+        say((f"The journal went from {before} to {after}.", "dim"))
 
 
 def _show_erasure(erasure: Json) -> None:
     verb = "Would erase" if erasure["dry_run"] else "Erased"
     runs, memories = count(len(erasure["runs"]), "run"), count(len(erasure["memories"]), "memory")
-    show(styled((f"{verb} {runs} and {memories}.", "bold")))
+    say((f"{verb} {runs} and {memories}.", "bold"))
     for id, why in erasure["runs"].items():
-        show(styled("  ", (id, "cyan"), (f"  {why}" * (why != "named"), "dim")))
+        say("  ", (id, "cyan"), ("" if why == "named" else f"  {why}", "dim"))
     for id in erasure["recalled_by"]:
-        show(
-            styled("  ", (id, "cyan"), ("  only its prompts, and what it recalled of those", "dim"))
-        )
+        say("  ", (id, "cyan"), ("  only its prompts, and what it recalled of those", "dim"))

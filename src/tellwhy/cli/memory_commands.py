@@ -1,21 +1,19 @@
 """The commands that look into long-term and working memory."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import tellwhy
 from tellwhy.cli.options import AsJson, Db, Limit, RunName
-from tellwhy.cli.output import page_width, show, show_json, show_table
+from tellwhy.cli.output import page_width, say, show, show_json, show_table
 from tellwhy.events.memories import DEFAULT_SCOPE, Entry, Kind, Trust
-from tellwhy.explain.layout import Piece, styled
+from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_lines import Lines, local_time, writer_of
 from tellwhy.journal import Journal
 from tellwhy.text.display import call_text, clip, count
 from tellwhy.text.json_text import Json, dumps
-
-if TYPE_CHECKING:
-    from tellwhy.memory.memory import Memory
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy memory list` shows it.")]
 Scope = Annotated[str, typer.Option(metavar="S", help="Whose memories, such as a user's id.")]
@@ -24,7 +22,10 @@ OfKind = Annotated[
     typer.Option(case_sensitive=False, metavar="K", help="Only conversation, entity or skill."),
 ]
 
+memory = typer.Typer(name="memory", no_args_is_help=True, help="Look into what agents remember.")
 
+
+@memory.command("list")
 def memory_list(
     scope: Annotated[
         str | None, typer.Option(metavar="S", help="Whose memories. Default: everyone's.")
@@ -44,11 +45,12 @@ def memory_list(
     elif entries:
         show_table(["MEMORY", "SCOPE", "KIND", "TRUST", "USED", "TEXT"], [*map(_row, entries)])
     else:
-        show(styled("No memories."))
+        say("No memories.")
 
 
+@memory.command("search")
 def memory_search(
-    query: Annotated[str, typer.Argument(help="A question, or some words.")],
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="A question, or some words.")],
     scope: Scope = DEFAULT_SCOPE,
     limit: Limit = 5,
     kind: OfKind = None,
@@ -62,8 +64,10 @@ def memory_search(
     as_json: AsJson = False,
 ) -> None:
     """Search as an agent would, and explain each score. It does not count as an access."""
-    memory = _memory(db, by_keywords=keywords, scope=scope)
-    hits = memory._search(query, scope, limit, kind, None, rerank=True, threshold=not no_threshold)
+    memories = _memory(db, by_keywords=keywords, scope=scope)
+    hits = memories._search(
+        query, scope, limit, kind, None, rerank=True, threshold=not no_threshold
+    )
     if as_json:
         show_json([*map(asdict, hits)])
         return
@@ -74,14 +78,15 @@ def memory_search(
         lines.line("From", writer_of(asdict(hit)))
     if hits:
         show(lines.text())
-    elif memory.entries(scope, kind=kind, limit=1):
-        show(styled(f"Nothing in the scope {scope} is relevant. --no-threshold shows the nearest."))
+    elif memories.entries(scope, kind=kind, limit=1):
+        say(f"Nothing in the scope {scope} is relevant. --no-threshold shows the nearest.")
     else:
-        show(styled(f"The scope {scope} has nothing to search. See: tellwhy memory list"))
+        say(f"The scope {scope} has nothing to search. See: tellwhy memory list")
 
 
+@memory.command("add")
 def memory_add(
-    text: Annotated[str, typer.Argument(help="What to remember.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What to remember.")],
     scope: Scope = DEFAULT_SCOPE,
     about: Annotated[
         str | None,
@@ -102,23 +107,25 @@ def memory_add(
     as_json: AsJson = False,
 ) -> None:
     """Store a memory, and print its id."""
-    from tellwhy.memory.memory import Memory
+    id = tellwhy.Memory(db, embedder=None).add(text, scope, about=about, trust=trust)
+    if as_json:
+        show_json({"id": id})
+    else:
+        say(id)
 
-    id = Memory(db, embedder=None).add(text, scope, about=about, trust=trust)
-    show_json({"id": id}) if as_json else show(styled(id))
 
-
+@memory.command("show")
 def memory_show(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     """Show a memory, where it came from and which runs used it."""
-    memory = _memory(db)
-    entry = memory.get(id)
-    older, used = memory._table.superseded_by(entry), memory.uses(id)
+    memories = _memory(db)
+    entry = memories.get(id)
+    older, used = memories._table.superseded_by(entry), memories.uses(id)
     if as_json:
         show_json(asdict(entry) | {"supersedes": [*map(asdict, older)], "uses": used})
         return
     lines = Lines(page_width(), whole=True)
     lines.page.add("", (f"Memory {entry.id}", "bold"), f" · {entry.kind} · scope {entry.scope}")
-    told: dict[str, Any] = {
+    fields: dict[str, Any] = {
         "Text": entry.text,
         "Forgotten": entry.forgotten_at and local_time(entry.forgotten_at),
         "From": writer_of(asdict(entry)),
@@ -130,30 +137,39 @@ def memory_show(id: Id, db: Db = None, as_json: AsJson = False) -> None:
         "Accessed": count(entry.access_count, "time"),
         "Hash": entry.content_hash,
     }
-    for label, text in told.items():
+    for label, text in fields.items():
         if text:
             lines.line(label, text)
     lines.page.gap()
-    _tell_uses(lines, used)
+    _add_uses(lines, used)
     show(lines.text())
 
 
+@memory.command("uses")
 def memory_uses(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     """List the runs and calls that drew on a memory."""
     used, lines = _memory(db).uses(id), Lines(page_width(), whole=True)
-    _tell_uses(lines, used)
-    show_json(used) if as_json else show(lines.text())
+    _add_uses(lines, used)
+    if as_json:
+        show_json(used)
+    else:
+        show(lines.text())
 
 
+@memory.command("forget")
 def memory_forget(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     """Forget a memory for good. Runs that were shown it keep what they were shown."""
-    memory = _memory(db)
-    memory.forget(id)
-    runs = list(dict.fromkeys(use["run_id"] for use in memory.uses(id)))
-    kept = f" {count(len(runs), 'run')} had recalled it: tellwhy memory uses {id}" * bool(runs)
-    show_json({"id": id, "recalled_by": runs}) if as_json else show(styled(f"Forgot {id}.{kept}"))
+    memories = _memory(db)
+    memories.forget(id)
+    runs = list(dict.fromkeys(use["run_id"] for use in memories.uses(id)))
+    if as_json:
+        show_json({"id": id, "recalled_by": runs})
+        return
+    kept = f" {count(len(runs), 'run')} had recalled it: tellwhy memory uses {id}" if runs else ""
+    say(f"Forgot {id}.{kept}")
 
 
+@memory.command("working")
 def memory_working(run: RunName = "last", db: Db = None, as_json: AsJson = False) -> None:
     """Show a run's working memory, its changes and where it drifted."""
     found = Journal(db).working_memory(run)
@@ -165,30 +181,36 @@ def memory_working(run: RunName = "last", db: Db = None, as_json: AsJson = False
         if change["run_id"] != latest:
             lines.page.add("", (f"Run {(latest := change['run_id'])}", "bold"))
         label = f"{change['step'] or '':<6}{change['what'].capitalize():<11}"
-        text = (lines.short(change["text"], 400), "red" * (change["what"] == "drift"))
+        text = (lines.short(change["text"], 400), "red" if change["what"] == "drift" else "")
         lines.page.add((label, "dim"), text)
     lines.page.gap()
     lines.banner("Shown", found["shown"] or ("Nothing, as no history has been cut.", "dim"))
     show(lines.text())
 
 
-def _memory(db: str | None, *, by_keywords: bool = True, scope: str = "") -> "Memory":
-    """With the embedder that the scope already has, so that looking changes nothing."""
-    from tellwhy.memory.memory import Memory
-    from tellwhy.memory.model_cache import EMBEDDER
+def _memory(db: str | None, *, by_keywords: bool = True, scope: str = "") -> "tellwhy.Memory":
+    """Open the memory with the embedder that the scope has, so that looking changes nothing."""
+    from tellwhy.memory.model_cache import EMBEDDER  # it loads numpy
 
-    plain = Memory(db, embedder=None)
+    plain = tellwhy.Memory(db, embedder=None)
     plain._table.size()  # a mistyped path is an error, not an empty memory
-    return plain if by_keywords else Memory(db, embedder=plain._table.embedder(scope) or EMBEDDER)
+    return (
+        plain
+        if by_keywords
+        else tellwhy.Memory(db, embedder=plain._table.embedder(scope) or EMBEDDER)
+    )
 
 
 def _row(entry: Entry) -> list[Piece]:
-    state = "(forgotten) " if entry.forgotten_at else "(superseded) " * bool(entry.superseded_by)
-    text = (state + clip(entry.text, 100), "dim" * bool(state))
+    text: Piece = clip(entry.text, 100)
+    if entry.forgotten_at:
+        text = (f"(forgotten) {text}", "dim")
+    elif entry.superseded_by:
+        text = (f"(superseded) {text}", "dim")
     return [(entry.id, "cyan"), entry.scope, entry.kind, entry.trust, str(entry.access_count), text]
 
 
-def _tell_uses(lines: Lines, used: list[Json]) -> None:
+def _add_uses(lines: Lines, used: list[Json]) -> None:
     if not used:
         lines.page.add("", "No run has recalled it.")
     for use in used:

@@ -76,24 +76,24 @@ _SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
 
 
 def checked_agent(store: Store, agent: str | None) -> str | None:
-    """With a warning for a misspelt one, as an empty report would look like good news."""
+    """Warn of a misspelt agent, as an empty report would look like good news."""
     if agent is not None and checked_name(agent, "--agent") not in (known := store.agents()):
         warn(f"No run is of an agent named {agent}. {suggest(agent, known)}")
     return agent
 
 
-def moment(text: str | None) -> datetime | None:
+def parse_since(text: str | None) -> datetime | None:
     if not text:
         return None
     try:
         if _SPAN.fullmatch(text.strip().lower()):
-            return datetime.now().astimezone() - span(text, "--since")
+            return datetime.now().astimezone() - parse_span(text, "--since")
         return datetime.fromisoformat(text.strip()).astimezone()
     except (ValueError, OverflowError):
         raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
 
 
-def span(text: str, option: str) -> timedelta:
+def parse_span(text: str, option: str) -> timedelta:
     if not (match := _SPAN.fullmatch(text.strip().lower())):
         raise UsageError(f"{option} is like 30s, 12h or 7d, not {text!r}.")
     return timedelta(**{_UNITS[match[2]]: float(match[1])})
@@ -111,7 +111,7 @@ def attributes_of(given: list[str] | None) -> Json:
 
 
 def _attribute(given: str) -> tuple[str, Any]:
-    """A value that reads as JSON, such as 3 or true, is that. Any other is a text."""
+    """Parse KEY=VALUE. A value that reads as JSON, such as 3 or true, is that, and else a text."""
     key, sign, value = given.partition("=")
     if not sign or not key.strip():
         raise UsageError(f"--user is KEY=VALUE, as in role=support, not {given!r}.")
@@ -122,7 +122,7 @@ def _attribute(given: str) -> tuple[str, Any]:
 
 
 def _json(text: str) -> Any:
-    """Python would also read NaN, Infinity and 1e999, which the journal cannot hold as numbers."""
+    """Parse JSON, but not NaN, Infinity or 1e999, which the journal cannot hold as numbers."""
     try:
         json.dumps(value := json.loads(text), allow_nan=False)
     except RecursionError as error:

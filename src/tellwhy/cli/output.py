@@ -12,6 +12,7 @@ from typing import Any
 import typer
 from rich.cells import cell_len
 from rich.console import Console, OverflowMethod
+from rich.progress import Progress
 from rich.text import Text
 
 from tellwhy.errors import UsageError
@@ -32,8 +33,13 @@ def show(text: Text, *, end: str = "\n", to_stderr: bool = False) -> None:
     Console(stderr=to_stderr).print(text, end=end, soft_wrap=True)
 
 
+def say(*pieces: Piece, to_stderr: bool = False) -> None:
+    """Print one line of texts, each plain or with a style."""
+    show(styled(*pieces), to_stderr=to_stderr)
+
+
 def show_answer(answer: Any) -> None:
-    """With its tabs, as it may be piped into a file."""
+    """Print an answer with its tabs, as it may be piped into a file."""
     print("\t".join(map(safe, as_text(answer).split("\t"))), flush=True)
 
 
@@ -42,11 +48,11 @@ def show_json(value: Any) -> None:
 
 
 def show_json_list(items: Iterable[Any]) -> None:
-    """Item by item, so that a long list is never held whole."""
+    """Print a JSON list item by item, so that a long list is never held whole."""
     sys.stdout.write("[")
     try:
         for index, item in enumerate(items):
-            sys.stdout.write(",\n" * bool(index) + _printable(item))
+            sys.stdout.write(f",\n{_printable(item)}" if index else _printable(item))
     finally:
         print("]")
 
@@ -56,23 +62,21 @@ def progress_bar(doing: str, total: int, *, wanted: bool = True) -> Iterator[Cal
     if not (wanted and sys.stderr.isatty()):
         yield lambda _: None
         return
-    from rich.progress import Progress
-
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(doing, total=total or None)
         yield lambda amount: bar.advance(task, amount)
 
 
 def hint(message: str) -> None:
-    show(styled((message, "dim")), to_stderr=True)
+    say((message, "dim"), to_stderr=True)
 
 
 def warn(message: str) -> None:
-    show(styled((message, "yellow")), to_stderr=True)
+    say((message, "yellow"), to_stderr=True)
 
 
 def complain(message: str) -> None:
-    show(styled(("error: ", "bold red"), " ".join(message.split())), to_stderr=True)
+    say(("error: ", "bold red"), " ".join(message.split()), to_stderr=True)
 
 
 def exit_if_damaged(problems: Sequence[str]) -> None:
@@ -84,7 +88,7 @@ def exit_if_damaged(problems: Sequence[str]) -> None:
 
 
 def show_table(columns: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
-    """One line a row. On a terminal, the widest columns are shortened until it fits."""
+    """Print a table. On a terminal, the widest columns are shortened until it fits."""
     table = [[_cell(piece) for piece in row] for row in ([(c, "bold") for c in columns], *rows)]
     widths = [max(cell_len(row[at].plain) for row in table) for at in range(len(columns))]
     if sys.stdout.isatty():

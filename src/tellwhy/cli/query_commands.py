@@ -11,12 +11,22 @@ from typing import Annotated, get_args
 import typer
 
 from tellwhy.cli.options import AsJson, Db, Limit, OfAgent, RunName, checked_agent
-from tellwhy.cli.output import complain, hint, page_width, show, show_json, show_table, write_file
+from tellwhy.cli.output import (
+    complain,
+    hint,
+    page_width,
+    say,
+    show,
+    show_json,
+    show_table,
+    write_file,
+)
 from tellwhy.errors import UsageError
 from tellwhy.events.event import BaseEvent
 from tellwhy.events.kinds import Status
 from tellwhy.events.state import RunState
-from tellwhy.explain.layout import Piece, styled
+from tellwhy.explain.layout import Piece
+from tellwhy.explain.report import run_report
 from tellwhy.explain.terminal import STATUS_STYLES, render_report
 from tellwhy.explain.terminal_lines import local_time
 from tellwhy.storage.db.database import reading
@@ -28,6 +38,7 @@ from tellwhy.storage.store import Store
 from tellwhy.text.display import clip, count
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json
+from tellwhy.web.run_page import offline_page
 
 
 def why(
@@ -55,8 +66,6 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Tell what a run did, why, and how that is known."""
-    from tellwhy.explain.report import run_report  # `runs` starts quicker without it
-
     if (html or out) and (sent or as_json or step is not None):
         raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
     store = Store(locate(db))
@@ -65,7 +74,7 @@ def why(
     if html or out:
         _write_page(state, events, out)
         return
-    story = run_report(state, step)
+    report = run_report(state, step)
     if sent and step:
         show_json(request_of(events, step))
     elif sent and state.side_requests:
@@ -73,9 +82,9 @@ def why(
     elif sent:
         raise UsageError("--sent needs --step N: no summary, cause or review is on record.")
     elif as_json:
-        show_json(story)
+        show_json(report)
     else:
-        show(render_report(story, width=page_width(), whole=step is not None))
+        show(render_report(report, width=page_width(), whole=step is not None))
 
 
 def runs(
@@ -106,7 +115,7 @@ def runs(
             [*map(_row, rows)],
         )
     else:
-        show(styled("No runs."))
+        say("No runs.")
     if not as_json and any(row["findings"] is None for row in rows):
         hint("Findings are counted when a run ends or waits. `tellwhy why RUN` shows those so far.")
     if len(found) > limit:
@@ -114,7 +123,7 @@ def runs(
 
 
 def sql(
-    query: Annotated[str, typer.Argument(help="One SELECT statement.")],
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One SELECT statement.")],
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="When to give up.")] = 10,
     db: Db = None,
     as_json: AsJson = False,
@@ -130,7 +139,7 @@ def sql(
     """
     if not 0 < timeout <= 86_400:
         raise UsageError(f"--timeout is a number of seconds, up to a day, not {timeout:g}.")
-    with reading(locate(db)) as connection, _no_longer_than(timeout):
+    with reading(locate(db)) as connection, _watchdog(timeout):
         columns, rows = connection.guarded(query, timeout)
     if as_json:
         show_json(rows)
@@ -141,40 +150,36 @@ def sql(
 
 
 @contextmanager
-def _no_longer_than(seconds: float) -> Iterator[None]:
-    """SQLite cannot be interrupted inside one function, such as a search of a huge text."""
+def _watchdog(seconds: float) -> Iterator[None]:
+    """Exit if the block takes too long, as SQLite cannot be interrupted inside one function."""
 
     def give_up() -> None:
         complain(too_slow(seconds))
         os._exit(2)
 
-    watchdog = threading.Timer(seconds + 1, give_up)
-    watchdog.start()
+    timer = threading.Timer(seconds + 1, give_up)
+    timer.start()
     try:
         yield
     finally:
-        watchdog.cancel()
+        timer.cancel()
 
 
 def _write_page(run: RunState, events: list[BaseEvent], out: Path | None) -> None:
-    from tellwhy.web.run_page import offline_page
-
     page = offline_page(run, events)
     if not (out or sys.stdout.isatty()):
         sys.stdout.buffer.write(page.encode())
         return
     file = path_of(out or f"{run.id}.html")
     write_file(file, page)
-    show(
-        styled(f"Wrote {file}. ", ("It holds the run's texts and prompts.", "dim")), to_stderr=True
-    )
+    say(f"Wrote {file}. ", ("It holds the run's texts and prompts.", "dim"), to_stderr=True)
 
 
 def _row(run: Json) -> list[Piece]:
     return [
         (run["id"], "cyan"),
         local_time(run["started_at"]) if run["started_at"] else ("imported", "dim"),
-        "↳ " * bool(run["parent_step"]) + run["agent"],
+        f"↳ {run['agent']}" if run["parent_step"] else run["agent"],
         (run["status"], STATUS_STYLES[run["status"]]),
         str(run["steps"]),
         ("?", "dim") if run["findings"] is None else (str(run["findings"] or ""), "red"),

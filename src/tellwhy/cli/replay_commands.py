@@ -1,5 +1,8 @@
 """The commands that replay, fork, compare and backtest recorded runs."""
 
+from tellwhy.replay import forks
+from tellwhy.replay.offline_replay import Replay, described
+from tellwhy.replay.to_test import fixture_of, pytest_file
 import os
 import sys
 from collections import Counter
@@ -51,6 +54,8 @@ from tellwhy.text.display import call_text, clip, count
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, as_text
 from tellwhy.threads import BackgroundTask
+
+_LISTED = 30  # calls
 
 Which = Annotated[
     str | None,
@@ -105,7 +110,9 @@ def fork(
         str | None,
         typer.Option(metavar="JSON", help="Keep the step's call, and give it this result."),
     ] = None,
-    call: Which = None,
+    call: _LISTED = 30  # calls
+
+Which = None,
     instructions: Annotated[
         str | None,
         typer.Option(
@@ -123,8 +130,6 @@ def fork(
     Reading tools run for real, writing ones are stubbed, and no approval carries over.
     `tellwhy diff RUN last` then shows where the two part.
     """
-    from tellwhy.replay import forks
-
     journal = Journal(db)
     record = journal._store.load_whole(run)
     record.step(step)
@@ -137,7 +142,9 @@ def fork(
 def rerun(
     run: RunName,
     step: Step,
-    call: Which = None,
+    call: _LISTED = 30  # calls
+
+Which = None,
     run_writes: RunWrites = False,
     target: Moved = None,
     db: Db = None,
@@ -186,15 +193,13 @@ def to_test(
     The test holds the agent to what it does today with the recorded replies, and needs no journal,
     key or network. With TELLWHY_LIVE=1 it also asks a real model.
     """
-    from tellwhy.replay.offline_replay import Replay, described
-    from tellwhy.replay.to_test import fixture_of, pytest_file
-
     journal, file = Journal(db), path_of(out).absolute()
     if file.suffix != ".py":
         raise UsageError(f"--out is a Python file, such as tests/test_refund.py, not {out}.")
     fixture = file.with_suffix(".json")
-    for taken in (path for path in (file, fixture) if path.exists() and not force):
-        raise UsageError(f"{taken} exists. Choose another name, or add --force.")
+    for path in (file, fixture):
+        if path.exists() and not force:
+            raise UsageError(f"{path} exists. Choose another name, or add --force.")
     record = journal._store.load_whole(run)
     events = [
         decode_row(row)
@@ -205,12 +210,12 @@ def to_test(
     agent = agent_of(journal, record, target)
     for one in _with_children(record):
         one.originals.clear()  # as the test will have none
-    playback = Replay(record, agent._runner.config_for(record), ignore_prompt=True)
-    found = BackgroundTask(playback.play()).result()
+    replayer = Replay(record, agent._runner.config_for(record), ignore_prompt=True)
+    found = BackgroundTask(replayer.play()).result()
     # Relative, so that the test works in any checkout.
     known_as = relative(str(agent._runner.target))
     folder = Path(os.path.relpath(Path.cwd(), file.parent.resolve())).as_posix()
-    write_file(file, pytest_file(record, playback.state, wrong, target=known_as, folder=folder))
+    write_file(file, pytest_file(record, replayer.state, wrong, target=known_as, folder=folder))
     write_file(fixture, fixture_of(events))
     if as_json:
         show_json({"test": str(file), "fixture": str(fixture), "difference": found})
@@ -229,7 +234,7 @@ def _with_children(run: RunState) -> list[RunState]:
 def _compare(before: Call, after: Call) -> None:
     lines = Lines(page_width(), whole=False)
     lines.page.add("", (clip(call_text(after.tool, after.arguments, 80), 400), "bold"))
-    values = [call.result and call.result.body.get("value") for call in (before, after)]
+    values = [call.result.value if call.result else None for call in (before, after)]
     for label, call, value in zip(("Then", "Now"), (before, after), values, strict=True):
         failure = failure_of(call)
         text = failure or (as_text(value) if call.result else f"none: it was {call.status}")
@@ -252,9 +257,6 @@ def _meaning(before: Call, after: Call, same: bool) -> str:
     if same:
         return "The tool answers as it did. If that is right, look at the decision: tellwhy cause."
     return "The tool answers otherwise now: its code or its data have changed."
-
-
-_LISTED = 30  # calls
 
 
 def diff(first: RunName, second: RunName, db: Db = None, as_json: AsJson = False) -> None:
@@ -324,28 +326,22 @@ def _differences(lines: Lines, lead: str, differences: list[Json]) -> None:
         tell_difference(lines, difference, ("A", "B"))
 
 
-def _show_changes(changes: Iterator[Json], tally: Counter[str], runs: int) -> None:
+def _show_changes(changes: Iterator[Json], counts: Counter[str], runs: int) -> None:
     kinds: Counter[tuple[str | None, str, str | None, str]] = Counter()
     listed: list[list[Piece]] = []
     for one in changes:
         kinds[one["before"], one["after"], one["rule"], one["tool"]] += 1
         if len(listed) < _LISTED:
             call = clip(call_text(one["tool"], one["arguments"], 40), 120)
-            listed.append(
-                [
-                    (one["run_id"], "cyan"),
-                    str(one["step"]),
-                    _turn(one["before"], one["after"]),
-                    call,
-                ]
-            )
-    judged = f"{count(tally['judged'], 'call')} in {count(runs, 'run')}"
+            change = _verdict_change(one["before"], one["after"])
+            listed.append([(one["run_id"], "cyan"), str(one["step"]), change, call])
+    judged = f"{count(counts['judged'], 'call')} in {count(runs, 'run')}"
     show(styled((f"{count(kinds.total(), 'verdict')} would change", "bold"), f", of {judged}."))
     if not kinds:
         return
     show(styled())
     rows: list[list[Piece]] = [
-        [f"{number:,}", _turn(before, after), tool, rule or ("the default", "dim")]
+        [f"{number:,}", _verdict_change(before, after), tool, rule or ("the default", "dim")]
         for (before, after, rule, tool), number in kinds.most_common()
     ]
     show_table(["CALLS", "CHANGE", "TOOL", "RULE"], rows)
@@ -355,5 +351,5 @@ def _show_changes(changes: Iterator[Json], tally: Counter[str], runs: int) -> No
         show(styled((f"These are the first {len(listed)}. --json lists them all.", "dim")))
 
 
-def _turn(before: str | None, after: str) -> Piece:
+def _verdict_change(before: str | None, after: str) -> Piece:
     return f"{before or 'unjudged'} → {after}", VERDICT_STYLES[after]

@@ -9,7 +9,13 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.interactive import agent_of, carry_out, in_short, report, see_through
+from tellwhy.cli.interactive import (
+    load_agent,
+    report,
+    run_and_report,
+    run_interactively,
+    run_summary,
+)
 from tellwhy.cli.options import (
     AsJson,
     By,
@@ -52,7 +58,7 @@ def run(
     with stdout_reserved():
         agent = load(target, model, db)
     opening = agent._runner.opening(prompt, attributes_of(user), conversation, scope)
-    carry_out(agent, lambda listener: agent._runner.run(opening, listener), as_json)
+    run_and_report(agent, lambda listener: agent._runner.run(opening, listener), as_json)
 
 
 def chat(
@@ -74,7 +80,7 @@ def chat(
     try:
         for line in _lines():
             opening = agent._runner.opening(line, attributes, name, scope)
-            runs.append(see_through(agent, partial(agent._runner.run, opening), live=live))
+            runs.append(run_interactively(agent, partial(agent._runner.run, opening), live=live))
             if runs[-1].status == "waiting":
                 break
             if runs[-1].status != "done":
@@ -83,10 +89,9 @@ def chat(
                 show_answer(runs[-1]._answer)
     finally:
         if as_json:
-            show_json([*map(in_short, runs)])
+            show_json([*map(run_summary, runs)])
     if runs and runs[-1].status == "waiting":
-        ended = "The chat ends here, and reads no further line, until that run has ended."
-        hint(ended)
+        hint("The chat ends here, and reads no further line, until that run has ended.")
         report(runs[-1], False, answer_shown=True)
     if any(one.status != "done" for one in runs):
         raise typer.Exit(1)
@@ -116,9 +121,9 @@ def resume(
     if not record.resumable and reply is None:
         report(Run(record), as_json, answer_shown=False)
         return
-    agent = agent_of(journal, record, target, model or record.launch.get("models"))
+    agent = load_agent(journal, record, target, model or record.launch.get("models"))
     agent._runner.reply(record.id, reply, by)
-    carry_out(
+    run_and_report(
         agent, lambda listener: agent._runner.resume(record.id, accept_changes, listener), as_json
     )
 
@@ -127,7 +132,7 @@ def _lines() -> Iterator[str]:
     if sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401  (it gives `input` editing, also of wide characters)
-    prompt = "> " * (sys.stdin.isatty() and sys.stdout.isatty())
+    prompt = "> " if sys.stdin.isatty() and sys.stdout.isatty() else ""
     try:
         with suppress(EOFError, KeyboardInterrupt):
             while (line := input(prompt).removeprefix("\ufeff").strip()) != "/exit":

@@ -1,5 +1,6 @@
 """The commands that serve, export, queue and work on runs, and migrate the journal."""
 
+import asyncio
 import os
 import signal
 import sys
@@ -23,15 +24,22 @@ from tellwhy.cli.options import (
     Target,
     User,
     attributes_of,
-    moment,
-    span,
+    parse_since,
+    parse_span,
 )
-from tellwhy.cli.output import complain, exit_if_damaged, hint, show, show_json, stdout_reserved
+from tellwhy.cli.output import (
+    complain,
+    exit_if_damaged,
+    hint,
+    say,
+    show_json,
+    stdout_reserved,
+)
 from tellwhy.errors import Undelivered, UsageError
 from tellwhy.events.event import timestamp
 from tellwhy.events.state import RunState
-from tellwhy.explain.layout import styled
 from tellwhy.journal import Journal
+from tellwhy.monitoring.export import Exporter, appending, posting
 from tellwhy.storage.db.location import locate
 from tellwhy.targets import load
 from tellwhy.text.display import count
@@ -102,23 +110,22 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Export runs as OTLP traces, or as JSON lines for a log index."""
-    from tellwhy.monitoring.export import Exporter, appending, posting
-
     remote, store = "://" in to, Journal(db)._store
     file = None if remote or to == "-" else path_of(to).absolute()
     binary = remote or to.endswith((".pb", ".binpb", ".otlp"))
     format = (format or ("otlp" if binary else "jsonl")).lower()
     exporter = Exporter(store, format, content=content)
-    began = timestamp(moment(since)) if since else ""
-    for wrong, problem in (
-        (remote and format != "otlp", "A collector takes otlp. Write jsonl to a file."),
-        (follow and runs, "--follow sends every run that ends. Name no runs with it."),
-        (since and runs, "--since chooses runs by their time. Name no runs with it."),
-        (as_json and (to == "-" or follow), "--json needs --to, and no --follow."),
-        (file and file.exists() and not follow, f"{to} exists. Choose another name."),
-    ):
-        if wrong:
-            raise UsageError(problem)
+    began = timestamp(parse_since(since)) if since else ""
+    if remote and format != "otlp":
+        raise UsageError("A collector takes otlp. Write jsonl to a file.")
+    if follow and runs:
+        raise UsageError("--follow sends every run that ends. Name no runs with it.")
+    if since and runs:
+        raise UsageError("--since chooses runs by their time. Name no runs with it.")
+    if as_json and (to == "-" or follow):
+        raise UsageError("--json needs --to, and no --follow.")
+    if file and file.exists() and not follow:
+        raise UsageError(f"{to} exists. Choose another name.")
     send = posting(to) if remote else appending(file) if file else _to_stdout
     wait = _POLL_SECONDS
     while follow:
@@ -136,7 +143,7 @@ def export(
         show_json({"runs": ids, "format": format, "content": content})
     else:
         bare = "" if content else " --content adds what was said."
-        show(styled(f"Exported {count(len(ids), 'run')}.", (bare, "dim")), to_stderr=True)
+        say(f"Exported {count(len(ids), 'run')}.", (bare, "dim"), to_stderr=True)
     exit_if_damaged(damaged)
 
 
@@ -187,7 +194,7 @@ def submit(
     if as_json:
         show_json({"id": run.id, "status": run.status})
     else:
-        show(styled(run.id))
+        say(run.id)
         hint(f"It is {run.status}. Follow it with: tellwhy why {run.id}")
 
 
@@ -210,12 +217,10 @@ def worker(
     as_json: AsJson = False,
 ) -> None:
     """Advance submitted runs until stopped. On Ctrl-C or SIGTERM it hands them to other workers."""
-    import asyncio
-
     fleet.check_installed()
     from tellwhy.fleet.worker import Worker
 
-    seconds = span(grace, "--grace").total_seconds()
+    seconds = parse_span(grace, "--grace").total_seconds()
     with stdout_reserved():
         agents = [load(target, model, db)._runner for target in dict.fromkeys(targets)]
         for agent in agents:
@@ -223,18 +228,21 @@ def worker(
 
         def ready(address: str) -> None:
             names = ", ".join(agent.name for agent in agents)
-            _say(f"Working for {names}, {concurrency} at once. Temporal: {address}.")
+            _log(f"Working for {names}, {concurrency} at once. Temporal: {address}.")
 
-        working = Worker(agents, temporal, concurrency, ready, _tell_of)
+        working = Worker(agents, temporal, concurrency, ready, _log_run)
         _stop_on_signals(working.stopping, seconds)
         asyncio.run(working.work())
-    _say("Stopped.")
+    _log("Stopped.")
     if as_json:
         show_json({"status": "stopped"})
 
 
 def migrate(
-    url: Annotated[str, typer.Argument(help="postgresql://USER@HOST/DATABASE, with no runs yet.")],
+    url: Annotated[
+        str,
+        typer.Argument(metavar="URL", help="postgresql://USER@HOST/DATABASE, with no runs yet."),
+    ],
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -244,10 +252,10 @@ def migrate(
         show_json({"ok": copy.ok, **asdict(copy)})
     elif copy.ok:
         copied = f"{count(copy.runs, 'run')} and {count(copy.events, 'event')}"
-        show(styled(f"Copied {copied} to {locate(url)}, and verified them there."))
+        say(f"Copied {copied} to {locate(url)}, and verified them there.")
         hint("Set TELLWHY_DB to that URL to use it.")
-    for damage in copy.damage:
-        complain(f"The copy differs. {damage.message}")
+    if copy.damage:
+        complain(f"The copy differs. {copy.damage[0].message}")
         raise typer.Exit(1)
 
 
@@ -261,7 +269,7 @@ def _stop_on_signals(stopping: threading.Event, grace: float) -> None:
         if stopping.is_set():
             return
         stopping.set()
-        _say(f"Stopping once each run's step has ended, within {grace:g} s.")
+        _log(f"Stopping once each run's step has ended, within {grace:g} s.")
         timer = threading.Timer(grace, give_up)
         timer.daemon = True
         timer.start()
@@ -270,9 +278,9 @@ def _stop_on_signals(stopping: threading.Event, grace: float) -> None:
         signal.signal(number, stop)
 
 
-def _tell_of(run: RunState) -> None:
-    _say(f"{run.id}  {run.start.facts['agent']}  {run.status}")
+def _log_run(run: RunState) -> None:
+    _log(f"{run.id}  {run.start.agent}  {run.status}")
 
 
-def _say(line: str) -> None:
-    show(styled((f"{datetime.now():%H:%M:%S}  ", "dim"), line), to_stderr=True)
+def _log(line: str) -> None:
+    say((f"{datetime.now():%H:%M:%S}  ", "dim"), line, to_stderr=True)

@@ -1,13 +1,12 @@
 """The command that sums runs up."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from tellwhy.cli.options import AsJson, Db, OfAgent, Since, checked_agent, moment
-from tellwhy.cli.output import show, show_json, show_table
-from tellwhy.explain.layout import Piece, styled
+from tellwhy.cli.options import AsJson, Db, OfAgent, Since, checked_agent, parse_since
+from tellwhy.cli.output import say, show_json, show_table
+from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_lines import local_time
 from tellwhy.journal import Journal
 from tellwhy.storage.stats import Period
@@ -36,15 +35,15 @@ def stats(
     Verdicts are also given over time, and for each version of the instructions and the policy.
     """
     journal = Journal(db)
-    figures = journal.stats(since=moment(since), agent=checked_agent(journal._store, agent), by=by)
+    figures = journal.stats(
+        since=parse_since(since), agent=checked_agent(journal._store, agent), by=by
+    )
     if as_json:
         show_json(figures)
         return
     statuses = ", ".join(f"{number:,} {status}" for status, number in figures["runs"].items())
-    show(
-        styled((count(sum(figures["runs"].values()), "run"), "bold"), statuses and f": {statuses}")
-    )
-    show(styled((count(figures["calls"], "call"), "bold"), _verdicts(figures)))
+    say((count(sum(figures["runs"].values()), "run"), "bold"), f": {statuses}" if statuses else "")
+    say((count(figures["calls"], "call"), "bold"), _verdicts(figures))
     _section(
         [figures["period"].upper(), "CALLS", "ASKED", "BLOCKED", ""],
         [[row["period"], *_counts(row), _bar(row)] for row in figures["over_time"]],
@@ -59,59 +58,44 @@ def stats(
             when = (
                 f"when its {' and '.join(row['changed'])} changed, {local_time(row['first_call'])}"
             )
-            show(styled((f"▲ Blocked calls of {row['agent']} rose {rise} {when}.", "bold red")))
+            say((f"▲ Blocked calls of {row['agent']} rose {rise} {when}.", "bold red"))
     _section(["AGENT", "RULE", "VERDICT", "CALLS"], [_rule(row) for row in figures["rules"]])
     _patterns(figures)
 
 
 def _patterns(figures: Json) -> None:
-    def rows(name: str, row: Callable[[Json], list[Piece]]) -> list[list[Piece]]:
-        return [row(one) for one in figures[name]]
-
     if len(figures["agents"]) > 1:
-        _section(
-            ["AGENT", "RUNS", "FAILED", "TOKENS", "COST", "OUTPUT USED"], rows("agents", _agent)
-        )
-    _section(
-        ["FINDING", "TIMES", "RUNS"],
-        rows("findings", lambda r: [r["kind"], f"{r['findings']:,}", f"{r['runs']:,}"]),
-    )
-    _section(["TOOL", "CALLS", "FAILED", "MEDIAN", "P95"], rows("tools", _tool))
-    _section(
-        ["FAILED IN", "CALLS", "RUNS", "LATEST", "RECURRING ERROR"],
-        rows(
-            "recurring_failures",
-            lambda r: [
-                r["tool"],
-                f"{r['calls']:,}",
-                f"{r['runs']:,}",
-                (r["run_id"], "cyan"),
-                r["error"],
-            ],
-        ),
-    )
-    _section(
-        ["WEAKEST ACTION", "STEPS", "MEAN", "LEAST", "METHOD"],
-        rows(
-            "weakest_actions",
-            lambda r: [
-                r["action"],
-                f"{r['steps']:,}",
-                percent(r["mean"]),
-                percent(r["least"]),
-                r["confidence_method"],
-            ],
-        ),
-    )
-    counted = [_model(row) for row in figures["models"] if row["input_tokens"]]
-    _section(["MODEL", "REQUESTS", "TOKENS IN", "OUT", "COST", "FOR EXPLAINING"], counted)
+        agents = [*map(_agent, figures["agents"])]
+        _section(["AGENT", "RUNS", "FAILED", "TOKENS", "COST", "OUTPUT USED"], agents)
+    _section(["FINDING", "TIMES", "RUNS"], [*map(_finding, figures["findings"])])
+    _section(["TOOL", "CALLS", "FAILED", "MEDIAN", "P95"], [*map(_tool, figures["tools"])])
+    failures = [*map(_failure, figures["recurring_failures"])]
+    _section(["FAILED IN", "CALLS", "RUNS", "LATEST", "RECURRING ERROR"], failures)
+    actions = [*map(_action, figures["weakest_actions"])]
+    _section(["WEAKEST ACTION", "STEPS", "MEAN", "LEAST", "METHOD"], actions)
+    models = [_model(row) for row in figures["models"] if row["input_tokens"]]
+    _section(["MODEL", "REQUESTS", "TOKENS IN", "OUT", "COST", "FOR EXPLAINING"], models)
+
+
+def _finding(row: Json) -> list[Piece]:
+    return [row["kind"], f"{row['findings']:,}", f"{row['runs']:,}"]
+
+
+def _failure(row: Json) -> list[Piece]:
+    latest = (row["run_id"], "cyan")
+    return [row["tool"], f"{row['calls']:,}", f"{row['runs']:,}", latest, row["error"]]
+
+
+def _action(row: Json) -> list[Piece]:
+    mean, least = percent(row["mean"]), percent(row["least"])
+    return [row["action"], f"{row['steps']:,}", mean, least, row["confidence_method"]]
 
 
 def _agent(row: Json) -> list[Piece]:
     return [
         row["agent"],
         f"{row['runs']:,}",
-        (f"{row['failures']:,}", "red" * bool(row["failures"])),
+        (f"{row['failures']:,}", "red" if row["failures"] else ""),
         f"{row['tokens']:,}" if row["tokens"] else "",
         dollars(row["cost"]) if row["cost"] else "",
         f"{row['used']:,} of {row['as_child']:,}" if row["as_child"] else "",
@@ -121,33 +105,18 @@ def _agent(row: Json) -> list[Piece]:
 def _tool(row: Json) -> list[Piece]:
     failed = f"{row['failures']:,} ({percent(row['failure_rate'])})" if row["failures"] else "0"
     times = ["" if row[name] is None else duration(row[name]) for name in ("median_ms", "p95_ms")]
-    return [row["tool"], f"{row['calls']:,}", (failed, "red" * bool(row["failures"])), *times]
+    return [row["tool"], f"{row['calls']:,}", (failed, "red" if row["failures"] else ""), *times]
 
 
 def _model(row: Json) -> list[Piece]:
-    given, written, explaining = (
-        row["input_tokens"],
-        row["output_tokens"] or 0,
-        row["explain_tokens"],
-    )
-    cost = (
-        "unknown"
-        if row["cost"] is None
-        else "at least " * bool(row["unpriced"]) + dollars(row["cost"])
-    )
-    share = (
-        f"about {explaining:,} ({percent(min(explaining / (given + written), 1))})"
-        if explaining
-        else ""
-    )
-    return [
-        row["model"] or "unknown",
-        f"{row['requests']:,}",
-        f"{given:,}",
-        f"{written:,}",
-        cost,
-        share,
-    ]
+    given, written = row["input_tokens"], row["output_tokens"] or 0
+    cost, share = "unknown", ""
+    if row["cost"] is not None:
+        cost = f"at least {dollars(row['cost'])}" if row["unpriced"] else dollars(row["cost"])
+    if explaining := row["explain_tokens"]:
+        share = f"about {explaining:,} ({percent(min(explaining / (given + written), 1))})"
+    model = row["model"] or "unknown"
+    return [model, f"{row['requests']:,}", f"{given:,}", f"{written:,}", cost, share]
 
 
 def _verdicts(totals: Json) -> str:
@@ -175,7 +144,8 @@ def _counts(row: Json) -> list[Piece]:
 
 
 def _bar(row: Json) -> Piece:
-    return "█" * max(round((row["blocked_ratio"] or 0) * _BAR), bool(row["block"])), "red"
+    length = round((row["blocked_ratio"] or 0) * _BAR)
+    return "█" * max(length, 1 if row["block"] else 0), "red"
 
 
 def _version(row: Json) -> list[Piece]:
@@ -187,11 +157,11 @@ def _version(row: Json) -> list[Piece]:
 
 
 def _rule(row: Json) -> list[Piece]:
-    verdict = row["verdict"] + " (log only)" * row["log_only"]
+    verdict = f"{row['verdict']} (log only)" if row["log_only"] else row["verdict"]
     return [row["agent"], row["rule"] or ("no rule", "dim"), verdict, f"{row['calls']:,}"]
 
 
 def _section(columns: list[str], rows: list[list[Piece]]) -> None:
     if rows:
-        show(styled())
+        say()
         show_table(columns, rows)

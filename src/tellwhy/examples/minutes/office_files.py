@@ -6,9 +6,21 @@ import re
 import unicodedata
 from pathlib import Path
 
+import chardet
+
 from tellwhy import ToolError
 
 MOST_BYTES = 5_000_000
+ENCODINGS = [
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "gb18030",
+    "cp1252",
+]
 NAME = re.compile(r"(full|display|contact)?name|contact|姓名|名字|联系人")
 EMAIL = re.compile(r"e?mail(address)?|(电子)?(邮箱|邮件)(地址)?")
 
@@ -17,8 +29,9 @@ def read(file: Path) -> str:
     if file.stat().st_size > MOST_BYTES:
         raise ToolError(f"{file} is over 5 MB. Is it the right file?")
     data = file.read_bytes()
+    found = chardet.detect(data, max_bytes=MOST_BYTES, include_encodings=ENCODINGS)
     try:
-        text = data.decode(encoding_of(data))
+        text = data.decode(found["encoding"] or "utf-8")  # it names none for control characters
     except UnicodeDecodeError:
         raise ToolError(f"{file} is not plain text. Save it as UTF-8 text or CSV.") from None
     if "\0" in text:
@@ -26,22 +39,8 @@ def read(file: Path) -> str:
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff"))
 
 
-def encoding_of(data: bytes) -> str:
-    if data[:4] in (b"\xff\xfe\0\0", b"\0\0\xfe\xff"):
-        return "utf-32"
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return "utf-16"
-    if b"\0" in data:
-        return "utf-16-be" if data[::2].count(0) > data[1::2].count(0) else "utf-16-le"
-    if "\ufffd" not in data.replace("\ufffd".encode(), b"").decode(errors="replace"):
-        return "utf-8"
-    # Chinese takes two high bytes a character, and a Western accent takes one.
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    return "gb18030" if sum(len(run) > 1 for run in runs) * 2 > len(runs) else "cp1252"
-
-
 def contacts_in(file: Path) -> list[tuple[str, str]]:
-    """Each name with its address. Whatever stands above the header row is a title."""
+    """Return each name with its address. Whatever stands above the header row is a title."""
     text = read(file)
     for separator in ",;\t|，":
         try:
@@ -61,5 +60,5 @@ def contacts_in(file: Path) -> list[tuple[str, str]]:
 
 
 def key(name: str) -> str:
-    """Letter case, width and spaces do not make another name."""
+    """Normalize a name: letter case, width and spaces do not make another one."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -109,7 +109,9 @@ def meant(reply: str, offered: list[list[str]], book: list[tuple[str, str]]) -> 
 def question(todo: Todo, alike: list[tuple[str, str]]) -> str:
     who = f"Who is “{todo.owner}”, the owner of" if todo.owner.strip() else "Who owns"
     choices = "".join(f" {n}: {name} <{mail}>." for n, (name, mail) in enumerate(alike, 1))
-    ways = "a number, " * bool(alike) + "a contact's name, an address, or skip"
+    ways = "a contact's name, an address, or skip"
+    if alike:
+        ways = f"a number, {ways}"
     return f"{who} “{todo.task}”?{choices} Reply with {ways}."
 
 
