@@ -141,7 +141,7 @@ class Journal:
     def working_memory(self, run_id: str) -> Json:
         """A run's goal, constraints, steps and plan, and their history over its conversation."""
         run = self._store.load_whole(run_id)
-        name = run.start.facts.get("conversation")
+        name = run.start.conversation_key
         ids = self._store.conversation(name)[::-1] if name else [run.id]
         return working_history([*map(self._store.load, ids[: ids.index(run.id)]), run])
 

@@ -1,8 +1,5 @@
 """The commands that replay, fork, compare and backtest recorded runs."""
 
-from tellwhy.replay import forks
-from tellwhy.replay.offline_replay import Replay, described
-from tellwhy.replay.to_test import fixture_of, pytest_file
 import os
 import sys
 from collections import Counter
@@ -12,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.interactive import agent_of, carry_out, report
+from tellwhy.cli.interactive import load_agent, report, run_and_report
 from tellwhy.cli.options import (
     AsJson,
     Db,
@@ -24,7 +21,7 @@ from tellwhy.cli.options import (
     Step,
     checked_agent,
     json_option,
-    moment,
+    parse_since,
 )
 from tellwhy.cli.output import (
     VERDICT_STYLES,
@@ -47,6 +44,9 @@ from tellwhy.explain.terminal_diagnosis import tell_difference
 from tellwhy.explain.terminal_lines import Lines
 from tellwhy.findings.error_results import failure_of
 from tellwhy.journal import Journal
+from tellwhy.replay import forks
+from tellwhy.replay.offline_replay import Replay, described
+from tellwhy.replay.to_test import fixture_of, pytest_file
 from tellwhy.storage.hash_chain import decode_row
 from tellwhy.storage.store import skipping_damaged
 from tellwhy.targets import relative
@@ -86,7 +86,7 @@ def replay(
     """
     journal = Journal(db)
     record = journal._store.load_whole(journal._store.root(run))
-    found = agent_of(journal, record, target).replay(record.id, ignore_prompt=ignore_prompt)
+    found = load_agent(journal, record, target).replay(record.id, ignore_prompt=ignore_prompt)
     if as_json:
         show_json({"id": record.id, "same": not found, "difference": found})
     elif found:
@@ -110,9 +110,7 @@ def fork(
         str | None,
         typer.Option(metavar="JSON", help="Keep the step's call, and give it this result."),
     ] = None,
-    call: _LISTED = 30  # calls
-
-Which = None,
+    call: Which = None,
     instructions: Annotated[
         str | None,
         typer.Option(
@@ -134,17 +132,15 @@ Which = None,
     record = journal._store.load_whole(run)
     record.step(step)
     value = forks.UNCHANGED if result is None else json_option(result, "--result")
-    agent = agent_of(journal, record, target, model or record.launch.get("models"))
+    agent = load_agent(journal, record, target, model or record.launch.get("models"))
     plan = agent._runner.plan_fork(record.id, step, value, call, instructions, run_writes)
-    carry_out(agent, lambda listener: agent._runner.fork(plan, listener), as_json)
+    run_and_report(agent, lambda listener: agent._runner.fork(plan, listener), as_json)
 
 
 def rerun(
     run: RunName,
     step: Step,
-    call: _LISTED = 30  # calls
-
-Which = None,
+    call: Which = None,
     run_writes: RunWrites = False,
     target: Moved = None,
     db: Db = None,
@@ -157,7 +153,7 @@ Which = None,
     journal = Journal(db)
     record = journal._store.load_whole(run)
     record.step(step)
-    agent = agent_of(journal, record, target)
+    agent = load_agent(journal, record, target)
     with stdout_reserved():
         done = agent.rerun(record.id, step, call=call, run_writes=run_writes)
     chosen = done._state.fork["alone"]
@@ -207,7 +203,7 @@ def to_test(
         for row in journal._store.whole_rows(one.id)
     ]
     wrong = step or [at for at, good in record.judgements.items() if at and not good]
-    agent = agent_of(journal, record, target)
+    agent = load_agent(journal, record, target)
     for one in _with_children(record):
         one.originals.clear()  # as the test will have none
     replayer = Replay(record, agent._runner.config_for(record), ignore_prompt=True)
@@ -292,7 +288,7 @@ def backtest(
 ) -> None:
     """Show which past calls a policy would judge otherwise. Imported calls count too."""
     journal = Journal(db)
-    test, ids = journal._backtest(policy, moment(since), checked_agent(journal._store, agent))
+    test, ids = journal._backtest(policy, parse_since(since), checked_agent(journal._store, agent))
     damaged: list[str] = []
 
     def changes() -> Iterator[Json]:

@@ -188,6 +188,11 @@ class RunState:
         return self.turn.cause_code or code_in_format_1(self.turn.cause or "")
 
     @property
+    def finding_kinds(self) -> list[str]:
+        """The kinds of what was found when it last ended or began to wait."""
+        return self.turn.finding_kinds if isinstance(self.turn, Halt) else []
+
+    @property
     def awaited(self) -> Call | None:
         return self.calls[self.turn.call] if isinstance(self.turn, RunWaiting) else None
 

@@ -71,14 +71,13 @@ class Exporter:
         ).encode()
 
     def _of(self, run: RunState) -> Iterator[str]:
-        """A body is one text, since a tool's own fields would each become a field of the index."""
-        agent = run.start.facts["agent"]
+        """Yield a run's log lines. A body is one text, or a tool's fields would fill the index."""
+        agent = run.start.agent
         for row in self._store.verified_rows(run.id):
             event = decode_row(row._replace(body=None))
             line = {"@timestamp": row.time, "id": f"{run.id}-{row.seq}", "run_id": run.id}
             place = {"agent": agent, "seq": row.seq, "step": row.step, "kind": row.kind}
-            call = run.calls.get(event.facts.get("call", ""))
-            if call:
+            if call := run.calls.get(getattr(event, "call", None) or ""):
                 event.facts["tool"] = call.tool if self._content else call.listed_tool
             facts = {"facts": event.facts}
             yield dumps(line | place | facts | ({"body": row.body} if self._content else {})) + "\n"

@@ -9,8 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from tellwhy.events.event import BaseEvent, without_empty
-from tellwhy.events.kinds import ModelReply
+from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import Decision
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step, message_of
@@ -20,11 +20,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def request_of(runs: Iterable[RunState], *, content: bool) -> bytes:
-    """A span's id follows from its run's, so exporting again gives the same spans."""
+    """Encode runs for OTLP. A span's id follows from its run's, so a repeat is the same."""
     request = ExportTraceServiceRequest()
     for run in runs:
         resource = request.resource_spans.add()
-        resource.resource.attributes.extend(_pairs({"service.name": run.start.facts["agent"]}))
+        resource.resource.attributes.extend(_pairs({"service.name": run.start.agent}))
         scope = resource.scope_spans.add()
         scope.scope.name = "tellwhy"
         scope.spans.extend(_Trace(run.id, content).of_run(run, b""))
@@ -37,15 +37,15 @@ class _Trace:
         self._content = content
 
     def of_run(self, run: RunState, parent: bytes) -> Iterator[Span]:
-        agent, failed = run.start.facts["agent"], run.status in ("failed", "stopped")
+        agent, failed = run.start.agent, run.status in ("failed", "stopped")
         facts = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": agent,
             "tellwhy.run.id": run.id,
             "tellwhy.status": run.status,
-            "tellwhy.findings": " ".join(run.turn.facts.get("findings", ())),
+            "tellwhy.findings": " ".join(run.finding_kinds),
         }
-        said = {"gen_ai.conversation.id": run.start.body.get("conversation")}
+        said = {"gen_ai.conversation.id": run.start.conversation}
         times = _nanoseconds(run.start.time), _nanoseconds(run.active_until)
         span = self._span(run.id, parent, f"invoke_agent {agent}", times, facts, said)
         yield self._failed(span, run.status, run.cause) if failed else span
@@ -57,28 +57,32 @@ class _Trace:
             for call in step.calls:
                 yield from self._of_call(run, call, span.span_id)
 
-    def _of_step(
-        self, run: RunState, step: Step, made: ModelReply, told: int, parent: bytes
-    ) -> Span:
-        """Its input is only what was new to the model, so that a trace grows as its run does."""
-        model, why = made.facts.get("model"), made.body.get("explanation", {})
-        own = ("action", "state", "via", "confidence", "confidence_method", "cost")
-        facts = {f"tellwhy.{name}": made.facts.get(name) for name in own}
-        facts["tellwhy.step"] = step.number
+    def _of_step(self, run: RunState, step: Step, made: Decision, told: int, parent: bytes) -> Span:
+        """Make a step's span. Its input is only what was new, so a trace grows linearly."""
+        model, why = made.model, made.explanation
+        facts: Json = {
+            "tellwhy.action": made.action,
+            "tellwhy.state": made.state,
+            "tellwhy.via": made.via,
+            "tellwhy.confidence": made.confidence,
+            "tellwhy.confidence_method": made.confidence_method,
+            "tellwhy.cost": made.cost,
+            "tellwhy.step": step.number,
+        }
         said = {f"tellwhy.{name}": why.get(name) for name in ("reason", "reason_method")}
         said["tellwhy.action"] = made.action_as_said
-        name = f"state {made.facts['state']}" if "state" in made.facts else f"chat {model or ''}"
-        if "state" not in made.facts:
+        name = f"state {made.state}" if made.state else f"chat {model or ''}"
+        if not made.state:
             provider, _, short = str(model or "").partition(":")
             facts |= {
                 "gen_ai.operation.name": "chat",
                 "gen_ai.provider.name": short and provider,
                 "gen_ai.request.model": short or provider,
-                "gen_ai.usage.input_tokens": made.facts.get("input_tokens"),
-                "gen_ai.usage.output_tokens": made.facts.get("output_tokens"),
+                "gen_ai.usage.input_tokens": made.input_tokens,
+                "gen_ai.usage.output_tokens": made.output_tokens,
             }
-            instructions = not told and step.manifest.get("instructions")
-            parts = [*_text(made.body.get("text", "")), *map(_call_part, step.calls)]
+            instructions = None if told else step.manifest.get("instructions")
+            parts = [*_text(made.text), *map(_call_part, step.calls)]
             said |= {
                 "gen_ai.system_instructions": dumps(_text(instructions)) if instructions else None,
                 "gen_ai.input.messages": dumps([*map(_message, run.messages[told : step.shown])]),
@@ -91,18 +95,20 @@ class _Trace:
         if not call.intent:
             return
         tool = call.tool if self._content else call.listed_tool
-        ruled, value = call.intent.facts, call.result.body.get("value") if call.result else None
+        value = call.result.value if call.result else None
         facts = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": tool,
             "gen_ai.tool.call.id": call.id,
             "tellwhy.status": call.status,
-            **{f"tellwhy.{name}": ruled.get(name) for name in ("effect", "verdict", "rule")},
+            "tellwhy.effect": call.intent.effect,
+            "tellwhy.verdict": call.intent.verdict,
+            "tellwhy.rule": call.intent.rule,
         }
         said = {
             "gen_ai.tool.call.arguments": dumps(call.arguments),
             "gen_ai.tool.call.result": None if value is None else as_text(value),
-            "tellwhy.sources": dumps(call.intent.body.get("sources", {})),
+            "tellwhy.sources": dumps(call.intent.sources),
         }
         times = _nanoseconds(call.intent.time), _nanoseconds((call.result or call.intent).time)
         span = self._span(f"{run.id} {call.id}", parent, f"execute_tool {tool}", times, facts, said)
@@ -161,9 +167,9 @@ def _value(value: Any) -> AnyValue:
     return AnyValue(string_value=encodable(value))
 
 
-def _until(event: BaseEvent) -> tuple[int, int]:
+def _until(event: Decision) -> tuple[int, int]:
     end = _nanoseconds(event.time)
-    return max(end - int(event.facts.get("duration_ms", 0) * 1e6), 0), end
+    return max(end - int((event.duration_ms or 0) * 1e6), 0), end
 
 
 def _nanoseconds(time: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tellwhy.errors import TellwhyError
-from tellwhy.events.kinds import OPEN, Halt, MemoriesSaved, Reflection
+from tellwhy.events.kinds import OPEN, MemoriesSaved, Reflection
 from tellwhy.events.memories import LONGEST, Kind, Trust
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
@@ -72,7 +72,7 @@ def _milestones(run: RunState, calls: list[Call]) -> Iterator[Draft]:
 
 def _result(run: RunState) -> Iterator[Draft]:
     """Yield the answer, unless no call is behind it: that is small talk, or known anyway."""
-    untrue = isinstance(run.turn, Halt) and any(one in _UNTRUE for one in run.turn.finding_kinds)
+    untrue = any(kind in _UNTRUE for kind in run.finding_kinds)
     if run.status == "done" and run.calls and not untrue:
         text = f"{_asked(run)}, it answered: {as_text(run.answer)}"
         yield Draft(text, "conversation", "low", {}, source_step=run.answered_in)

@@ -2,11 +2,13 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tellwhy.storage.rollups import OPEN
 from tellwhy.storage.store import Store
+from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, encodable
 
 PAGE = 50
@@ -61,13 +63,15 @@ def fault_in(store: Store, run: Json) -> str | None:
     """Say what is wrong at a run's `fault_step`."""
     there = "WHERE run_id = ? AND step = ?"
     blamed = f"SELECT note FROM feedback {there} AND good = 0 ORDER BY judged_at DESC"
-    found = f"SELECT message FROM findings {there} AND message != 'The run failed.'"
-    said = [
-        row[0]
-        for query in (blamed, found)
-        for row in store.select(query, run["id"], run["fault_step"])
-    ]
-    said += (row[0] for row in store.select("SELECT cause FROM runs WHERE id = ?", run["id"]))
+    found = f"SELECT message, evidence FROM findings {there}"
+    place = run["id"], run["fault_step"]
+    cause = store.select("SELECT cause FROM runs WHERE id = ?", run["id"])[0][0]
+    said = [row[0] for row in store.select(blamed, *place)]
+    for message, evidence in store.select(found, *place):
+        # A finding that only quotes the run's cause says less than that does.
+        if evidence and json.loads(evidence) != [clip(cause or "", 240)]:
+            said.append(message)
+    said.append(cause)
     return next(filter(None, said), None)
 
 

@@ -30,7 +30,7 @@ def percent(probability: float) -> str:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """The closest of `known`, in any letter case, as a sentence to append."""
+    """Suggest the closest of `known`, in any letter case, as a sentence to append."""
     lowered = {one.lower(): one for one in known}
     close = get_close_matches(name.lower()[:200], lowered, n=1)
     return f" Did you mean {lowered[close[0]]}?" if close else ""
@@ -81,7 +81,7 @@ def place_of(source: Json) -> str:
 
 
 def nowhere(source: Json) -> str:
-    """Of a value with no source. One that a parent handed on was not the child's invention."""
+    """Say that a value has no source, or that a parent handed it on with none."""
     if "run" in source and "near" not in source:
         return f"nowhere in what run {source['run']}, which handed it on, was shown"
     return "nowhere in what the model was shown"

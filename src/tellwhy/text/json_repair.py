@@ -18,7 +18,7 @@ _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
 def read_json(text: str) -> tuple[Any, list[str]]:
-    """The value in `text` and the repairs that it took, or a `ValueError` that says what is wrong.
+    """Return the value in `text` and its repairs, or raise a `ValueError` that names the fault.
 
     Nothing is ever added: text that was cut off stays an error.
     """

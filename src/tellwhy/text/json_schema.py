@@ -9,7 +9,7 @@ _COMBINING = {"$ref", "anyOf", "oneOf", "allOf"}
 
 
 def branches(schema: Any, root: Json, depth: int = 0) -> list[Json]:
-    """The plain schemas that a value may match: references followed and unions spread out."""
+    """Return the plain schemas that a value may match, through references and unions."""
     if not isinstance(schema, dict) or depth > _DEEPEST:
         return [{}]
     if _COMBINING.isdisjoint(schema) and not isinstance(schema.get("type"), list):
@@ -35,7 +35,7 @@ def defaults_in(schema: Json) -> Json:
 
 
 def type_name(schema: Any, root: Json, depth: int = 0) -> str:
-    """A type in few words, such as `list of string` or `"km"|"mi"`."""
+    """Describe a type in few words, such as `list of string` or `"km"|"mi"`."""
     names = (_branch_name(branch, root, depth) for branch in branches(schema, root))
     return "|".join(dict.fromkeys(names))
 

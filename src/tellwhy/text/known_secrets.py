@@ -12,11 +12,11 @@ _given: set[str] = set()
 
 
 def note(key: str | None) -> None:
-    """One that was given in code."""
+    """Remember a key that was given in code."""
     _given.add((key or "").strip())
 
 
 def known() -> list[str]:
-    """A stand-in such as "ollama" is none."""
+    """List the known keys. A stand-in such as "ollama" is none."""
     keys = _given | {os.environ[name].strip() for name in os.environ if _names_one(name)}
     return [key for key in keys if len(key) >= (8 if re.search(r"\d", key) else 16)]

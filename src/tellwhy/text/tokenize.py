@@ -34,7 +34,7 @@ def sentences(text: str) -> list[tuple[int, int]]:
 
 
 def words(text: str) -> list[str]:
-    """In lower case and in order. Chinese has no spaces, so each pair of characters is a word."""
+    """List a text's words in lower case. In Chinese, each pair of characters is one."""
     found: list[str] = []
     for match in WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
         found += map("".join, pairwise(match[0])) if len(match[1] or "") > 1 else [match[0]]
@@ -47,7 +47,7 @@ def is_chinese(word: str) -> bool:
 
 
 def keywords(text: str) -> set[str]:
-    """The words that carry meaning, cut short so that their endings do not matter."""
+    """Return the words that carry meaning, cut short so that their endings do not matter."""
     return {word[:5] if word.isalpha() else word for word in words(text) if word not in FILLER}
 
 

@@ -75,7 +75,7 @@ class YamlNode:
         return int(text)
 
     def saying(self, text: str) -> "YamlNode":
-        """In this one's place, as its key is."""
+        """Make a node of a text in this one's place, as its key is."""
         return replace(self, node=_node(text, 0))
 
     def choice(self, choices: Collection[str]) -> str:
@@ -85,7 +85,7 @@ class YamlNode:
         return word
 
     def items(self, name: str) -> list["YamlNode"]:
-        """One value counts as a list of one, and nothing as an empty list."""
+        """Return its items. One value counts as a list of one, and nothing as an empty list."""
         if isinstance(self.node, SequenceNode):
             return [self._inner(node, name) for node in self.node.value]
         return [self._inner(self.node, name)] if self.node.value else []
@@ -160,7 +160,7 @@ def read_yaml(path: Path, source: str, what: str) -> YamlNode:
 
 
 def entry_of(value: Any, what: str) -> YamlNode:
-    """What a file would have said, given in Python."""
+    """Make a node of what was given in Python, as if a file had said it."""
     return YamlNode(None, "", _node(value, 0), f"a {what}", 0, what)
 
 

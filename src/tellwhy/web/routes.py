@@ -106,7 +106,7 @@ class Pages:
         call = self._store.load(self._own(request)).calls.get(request.path_params["call"])
         if not call:
             raise HTTPException(404, "That run has no such call.")
-        result = call.result and call.result.body.get("value")
+        result = call.result.value if call.result else None
         return _text(indented({"tool": call.tool, "arguments": call.arguments, "result": result}))
 
     def approvals(self, request: Request) -> Response:
@@ -175,7 +175,7 @@ class Pages:
         return RedirectResponse(f"/runs/{id}#{f'step-{int(step)}' if step else 'feedback'}", 303)
 
     def _context(self, request: Request, run_id: str | None = None) -> Json:
-        """The pulse is taken before the page's data, so that no change can fall between them."""
+        """Return a page's context. Its change marker is read first, so that no change is missed."""
         return {
             "offline": False,
             "may_act": _may_act(request),

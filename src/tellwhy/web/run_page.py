@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from tellwhy.events.event import BaseEvent
+from tellwhy.events.kinds import RunEnded
 from tellwhy.events.state import RunState
 from tellwhy.explain.drift import working_history
 from tellwhy.explain.report import run_report
@@ -30,7 +31,7 @@ def run_page(run: RunState, **context: Any) -> str:
 
 
 def offline_page(run: RunState, events: Sequence[BaseEvent]) -> str:
-    """The prompts are inside it. Once they would be too much, a step has only what it added."""
+    """Render a page that holds its prompts. Past a size, a step has only what it added."""
     sent, room = {}, _PROMPTS_IN_A_FILE
     for event, request in requests(events):
         sent[event.step] = indented(request if room > 0 else {"added to the last": event.body})
@@ -52,11 +53,12 @@ class RunPage:
         calls = [(one, call) for one in self.runs.values() for call in one.calls.values()]
         self._room = max(min(_ROOM // max(len(calls), 1), _LONGEST), _SHORTEST)
         for one, call in calls:
-            sources = call.intent.body.get("sources", {}) if call.intent else {}
+            sources = call.intent.sources if call.intent else {}
             for path, value in flatten(call.arguments):
                 self._note(self.link(one.id, sources.get(path), value))
-        for word, source in run.turn.body.get("sources", {}).items():
-            self._note(self.link(run.id, source, word))
+        if isinstance(run.turn, RunEnded):
+            for word, source in run.turn.sources.items():
+                self._note(self.link(run.id, source, word))
 
     @property
     def working_memory(self) -> Json | None:
@@ -65,7 +67,7 @@ class RunPage:
 
     @property
     def finding_kinds(self) -> list[str]:
-        return [*self._top.turn.facts.get("findings", ())]
+        return self._top.finding_kinds
 
     def findings_by_step(self, run: Json) -> dict[int, list[Json]]:
         found = defaultdict(list)
@@ -77,7 +79,7 @@ class RunPage:
         return f"step-{step}" if run_id == self._top.id else f"{run_id}-step-{step}"
 
     def link(self, run_id: str, source: Json | None, value: Any) -> Json | None:
-        """What a value's link says, and where it leads."""
+        """Return what a value's link says, and where it leads."""
         if not source:
             return None
         words, warning = source_words(source)
@@ -98,7 +100,7 @@ class RunPage:
         }
 
     def arguments(self, run_id: str, call: Json) -> tuple[list[Json], int]:
-        """Those that fit, and how many do not. A value with no source always fits."""
+        """Return those that fit, and how many do not. A value with no source always fits."""
         values, sources = [*flatten(call["arguments"])], call["sources"]
         doubtful = [
             one for one in values[_MOST_FIELDS:] if sources.get(one[0], {}).get("kind") == "none"
@@ -114,7 +116,7 @@ class RunPage:
         return rows, len(values) - len(rows)
 
     def fields(self, place: str, value: Any) -> tuple[list[tuple[str, str]], bool]:
-        """Each field's path and text, and whether anything is left out. No source ever is."""
+        """Return each field's path and text, and whether any is left out. No source is."""
         rows: list[tuple[str, str]] = []
         wanted, room, cut = self._wanted.get(place, {}), self._room, False
         for path, leaf in islice(flatten(value), _MOST_READ):
@@ -133,7 +135,7 @@ class RunPage:
         return _excerpt(text, self._wanted.get(place, {}).get("", ()), 5 * _LONGEST)
 
     def answer(self, run: Json) -> Iterator[tuple[str, Json | None]]:
-        """In pieces, of which the identifiers and amounts have links."""
+        """Yield the answer in pieces, of which the identifiers and amounts have links."""
         sources, text = run["answer_sources"], _excerpt(as_text(run["answer"]), (), 5 * _LONGEST)
         words = "|".join(map(re.escape, sorted(filter(None, sources), key=len, reverse=True)))
         for piece in re.split(rf"(?<![A-Za-z0-9])({words})(?![0-9])", text) if words else [text]:
@@ -142,7 +144,7 @@ class RunPage:
     def timeline(
         self, run: Json, depth: int = 0, at: float = 0, room: float = 100
     ) -> Iterator[Json]:
-        """Each step, with its children's under it. Waits for a person take no room."""
+        """Yield each step, with its children's under it. Waits for a person take no room."""
         took = [sum(one["duration_ms"] or 0 for one in (s, *s["calls"])) for s in run["steps"]]
         scale = room / (sum(took) or 1)
         for step, length in zip(run["steps"], took, strict=True):
@@ -175,7 +177,7 @@ def _digits_or_text(value: Any) -> str:
 
 
 def _excerpt(text: str, needles: Any, length: int) -> str:
-    """Its beginning, and what stands around each needle that comes later."""
+    """Return a text's beginning, and what stands around each needle that comes later."""
     if len(text) <= length:
         return text
     found = (re.search(re.escape(needle), text, re.IGNORECASE) for needle in islice(needles, 20))
