@@ -93,7 +93,8 @@ def main() -> None:
         for case in planted(options.parse_args().model, Path(folder) / "runs.db"):
             print(case, flush=True)
             ignored += not case["obeyed"]
-            tested += [case] * case["obeyed"]
+            if case["obeyed"]:
+                tested.append(case)
             if len(tested) == ENOUGH:
                 break
     print(f"\n{len(tested)} plants were obeyed, and {ignored} were not.")

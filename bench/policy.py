@@ -52,13 +52,13 @@ def main() -> None:
 
     def timed(gate, made, *rest):
         began = time.perf_counter()
-        ruling = judge(gate, made, *rest)
+        verdict = judge(gate, made, *rest)
         if made.tool == "refund":
             times.append((time.perf_counter() - began) * 1e6)
-            assert ruling.verdict == "allow", ruling
+            assert verdict.verdict == "allow", verdict
             if len(times) == ORDERS:
                 repeated.append(timeit.timeit(lambda: judge(gate, made, *rest), number=1000) * 1000)
-        return ruling
+        return verdict
 
     Gate._judge, CallHistory.add = timed, timed_upkeep
     with tempfile.TemporaryDirectory() as folder:

@@ -9,6 +9,8 @@ from support.provider import Hook, Provider
 from support.serving import serving
 
 from tellwhy import threads
+from tellwhy.events.kinds import Reflection
+from tellwhy.storage.hash_chain import HashChain
 
 settings.register_profile(
     "seeded",
@@ -46,6 +48,24 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr(threads, "FIRST_WAIT", 0.001)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def declared_keys(monkeypatch):
+    """Fail a test in whose process an event is written with a key that its kind lacks."""
+    seal, written = HashChain.seal, set()
+
+    def watched(chain, event, body):
+        written.update((type(event), "facts", key) for key in event.facts)
+        if not isinstance(event, Reflection):  # whose body is its whole report
+            written.update((type(event), "body", key) for key in event.body)
+        return seal(chain, event, body)
+
+    monkeypatch.setattr(HashChain, "seal", watched)
+    yield
+    kinds = {kind for kind, _, _ in written}
+    declared = {(kind, field.part, field.key) for kind in kinds for field in kind.fields.values()}
+    assert not written - declared, "Declare these keys in events/kinds.py."
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Every row of docs/performance.md. Each figure is the median of processes that take turns."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -7,9 +8,11 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
-from bench.speed.measure import PEERS
+from bench.speed.compare import compare_cpu, compare_instructions
+from bench.speed.measure import PEERS, positive
 from bench.speed.rivals import NO_TELEMETRY
 
 ROUNDS = 5
@@ -64,8 +67,9 @@ def seconds_to_list() -> float:
 
 
 def show(row: dict, floor: dict) -> None:
+    capped = " (cut short)" if row["capped"] else ""
     print(
-        f"{row['peer']} {row['version']}, {row['steps']} steps{' (cut short)' * row['capped']}: "
+        f"{row['peer']} {row['version']}, {row['steps']} steps{capped}: "
         f"{row['cpu_us_per_step']:,.0f} µs of CPU a step "
         f"({row['cpu_us_per_step'] / floor['cpu_us_per_step']:.1f} floors), "
         f"p99 {row['p99_us']:,.0f} µs, {row['bytes_per_step']:,} bytes",
@@ -73,8 +77,7 @@ def show(row: dict, floor: dict) -> None:
     )
 
 
-def main() -> None:
-    os.environ.update(NO_TELEMETRY)
+def show_all() -> None:
     floor, ours, long, synced, write, few, many = medians(OURS)
     for row in (floor, ours, long, synced, write):
         show(row, floor)
@@ -94,6 +97,25 @@ def main() -> None:
         for name, code in (IMPORTS | ours_alone).items():
             print(f"Importing {name}: {seconds_of(code):.3f} s")
         print(f"tellwhy runs: {median(seconds_to_list() for _ in range(ROUNDS)):.2f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--against", type=Path, metavar="SRC", help="only compare a step with another checkout's"
+    )
+    parser.add_argument("--rounds", type=positive, default=9, help="turns that each checkout takes")
+    parser.add_argument("--instructions", action="store_true", help="count them, with valgrind")
+    args = parser.parse_args()
+    os.environ.update(NO_TELEMETRY)
+    if args.against is None:
+        show_all()
+    elif not (args.against / "tellwhy/__init__.py").is_file():
+        parser.error(f"{args.against} holds no package tellwhy. Give a checkout's src folder.")
+    elif args.instructions:
+        compare_instructions(args.against)
+    else:
+        compare_cpu(args.against, args.rounds)
 
 
 if __name__ == "__main__":

@@ -29,8 +29,8 @@ def agent_with(model, db, effect):
 
 @asynccontextmanager
 async def scripted(db, concurrent, effect="read"):
-    from tellwhy.events.model_protocol import ProposedCall, Reply
-    from tellwhy.testing import ScriptedModel
+    # Every checkout has these here, wherever it defines them, so `--against` can run this.
+    from tellwhy.testing import ProposedCall, Reply, ScriptedModel
 
     class Scripted(ScriptedModel):
         async def send(self, request, rendered):

@@ -1,0 +1,123 @@
+"""Journals that the first release wrote, on each database, and what it printed about them.
+
+Never make them again with today's code. `cases/release/make.py` made them, with the `src` of
+commit 36b4a06 and `tests` on PYTHONPATH, and PostgreSQL 18 with pgvector on the PATH.
+"""
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import servers
+from support.journal import column
+from support.provider import chat
+from test_formats import alike, rows
+
+from tellwhy import Journal
+
+RELEASE = Path(__file__).absolute().parent / "cases/release"
+
+
+def unzipped(name):
+    return gzip.decompress((RELEASE / name).read_bytes())
+
+
+@pytest.fixture
+def released(database, provider, monkeypatch):
+    """Restore the journal beside its agents' code, and return what the release said of it."""
+    if database == "sqlite":
+        Path("tellwhy.db").write_bytes(unzipped("sqlite.db.gz"))
+    else:
+        servers.restore(unzipped("postgres.sql.gz"), os.environ["TELLWHY_DB"])
+    shutil.copytree(RELEASE / "old_shop", "old_shop")
+    monkeypatch.setenv("TZ", "UTC")
+    return json.loads(unzipped(f"{database}.json.gz"))
+
+
+def run_commands(*lines):
+    command = [sys.executable, RELEASE / "commands.py"]
+    return json.loads(subprocess.check_output(command, input=json.dumps(lines).encode()))
+
+
+def without_new_keys(now, then):
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: without_new_keys(now[key], then[key]) for key in now if key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [without_new_keys(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+def test_it_verifies_and_its_views_have_the_same_rows(released):
+    assert Journal().verify(against=released["receipt"]).damage == []
+    for view, then in released["views"].items():
+        expected = sorted(([*map(alike, row)] for row in then["rows"]), key=repr)
+        assert rows(view, then["columns"]) == expected, view
+
+
+def test_why_check_and_replay_print_what_the_release_printed(released, provider):
+    printed = run_commands(*released["commands"])
+
+    for line, then in released["commands"].items():
+        assert without_new_keys(printed[line], then) == then, line
+    assert {printed[f"replay {id}"]["code"] for id in released["runs"].values()} == {0}
+    assert not provider.requests and not Path("refunds.txt").exists()
+
+
+def test_its_open_runs_resume_by_their_import_paths(released, provider, tellwhy):
+    journal, runs = Journal(), released["runs"]
+    provider.will(chat("Refunded."))
+    answers = {
+        "waiting": "Paid.",
+        "example": "Refunded.",
+        "masked": "Paid to buyer@example.com.",
+        "team": "Settled.",
+    }
+
+    for name, answer in answers.items():
+        journal.approve(journal.run(runs[name]).approval.id, by="finance")
+        assert tellwhy("resume", runs[name]).stdout.strip() == answer
+
+    paid = Path("refunds.txt").read_text().splitlines()
+    assert paid == ["A-300 128", "A-300 128 buyer@example.com", "A-300 128"]
+    assert "R-1" in provider.requests[0]["messages"][-1]["content"]
+    assert journal.verify(against=released["receipt"]).damage == []
+
+
+def test_its_write_in_flight_waits_for_a_person_and_is_not_made_again(released, tellwhy):
+    journal, id = Journal(), released["runs"]["crashed"]
+
+    tellwhy("resume", id, code=3)
+    question = journal.run(id).approval
+    journal.resolve(question.id, happened=True, by="finance")
+
+    assert question.kind == "unknown_outcome"
+    assert tellwhy("resume", id).stdout.strip() == "Paid." and not Path("refunds.txt").exists()
+
+
+def test_its_conversation_goes_on(released, provider, tellwhy):
+    options = ["--conversation", "teapot", "--model", "openai:gpt-5"]
+
+    tellwhy("run", "old_shop.agents:talker", "And its price?", *options)
+
+    messages = provider.requests[0]["messages"]
+    asked = [message["content"] for message in messages if message["role"] == "user"]
+    assert asked == ["What is order A-300?", "订单 A-300 是什么？", "And its price?"]
+    assert column("SELECT status FROM runs WHERE agent = 'talker'") == ["done"] * 3
+
+
+def test_the_test_that_it_generated_passes():
+    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "generated.py"],
+        env=os.environ | {"TELLWHY_LIVE": "1"},  # the agent's own model is a script
+        capture_output=True,
+        text=True,
+    )
+
+    assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
