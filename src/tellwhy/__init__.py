@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from tellwhy.agent import Agent
 from tellwhy.errors import RunHeld, RunNotDone, TellwhyError, ToolError
-from tellwhy.events.explanation import Finding
+from tellwhy.findings.finding import Finding
 from tellwhy.events.pending import Approval
 from tellwhy.journal import Journal
 from tellwhy.run import Event, Run

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp, without_empty
-from tellwhy.events.explanation import Finding
+from tellwhy.findings.finding import Finding
 from tellwhy.events.pending import Approval, pending_unmasked
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.diff import compare

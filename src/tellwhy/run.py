@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tellwhy.errors import RunNotDone, UsageError
-from tellwhy.events.explanation import Finding
 from tellwhy.events.kinds import Status
 from tellwhy.events.pending import Approval, pending_unmasked
 from tellwhy.events.state import RunState
 from tellwhy.explain.report import run_report
+from tellwhy.findings.finding import Finding
 from tellwhy.findings.registry import findings
 from tellwhy.gate.recorder import Listener
 from tellwhy.text.json_text import Json, dumps

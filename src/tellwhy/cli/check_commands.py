@@ -23,7 +23,7 @@ from tellwhy.cli.output import (
     show_table,
 )
 from tellwhy.errors import UsageError
-from tellwhy.events.explanation import Finding, Kind
+from tellwhy.findings.finding import Finding, Kind
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_lines import Lines
 from tellwhy.gate.approvals import login

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from tellwhy.events.explanation import Finding
 from tellwhy.events.kinds import OPEN, CauseTested, Feedback
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.findings.error_results import failure_of
+from tellwhy.findings.finding import Finding
 from tellwhy.findings.quote import how_it_went, quoted
 from tellwhy.findings.registry import findings
 from tellwhy.findings.tool_verbs import only_reads

@@ -1,6 +1,5 @@
-"""Why a step was taken, where its values came from, and what looks wrong with it."""
+"""Why a step was taken, and where its values came from."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from tellwhy.events.event import without_empty
@@ -67,29 +66,3 @@ class Source(NamedTuple):
         if self.origin == self.kind:
             del known["origin"]
         return known
-
-
-Kind = Literal[
-    "invented_argument",
-    "invented_detail",
-    "false_success",
-    "loop",
-    "unrecovered_error",
-    "low_confidence",
-    "context_limit",
-    "no_content",
-]
-Layer = Literal["decision", "tool", "memory", "policy", "record"]
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """`layer` is where the fault lies. `evidence` is quoted from the run."""
-
-    run_id: str
-    step: int
-    kind: Kind
-    layer: Layer
-    message: str
-    evidence: list[str]
-    advice: str

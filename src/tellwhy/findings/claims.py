@@ -23,7 +23,7 @@ _BETWEEN = r"(?:(?:now|being|just|already|also|all|both|[a-z]+ly|(?:gone|went) a
 _PAST = (
     r"(?P<verb>[a-z-]+ed|sent|paid|made|done|(?:re)?set|bought|written|wrote|frozen?|shut|ran)\b"
 )
-_MAY_TELL_OF_A_DEED = re.compile(
+_MAY_NAME_AN_ACTION = re.compile(
     r"ed\b|\b(?:sent|paid|made|done|(?:re)?set|bought|wr[io]t|froz|shut|ran\b|success)|[已了啦成]"
 )
 _DONE = [
@@ -103,10 +103,20 @@ _PLEASANTRY = any_of(r"""if (?:you|there|anything|it|the|any)\b.* | (?:do not|do
     sorry (?:for|about) the (?:wait|delay) | (?:is there )?anything else.* | 如[有果您需若].* | 若.*
     没问题 | 还有.*[吗?]""")
 
+_LONGEST_RESULT = 500  # characters; more is content
+# These return whatever they made or were told, which need not sound like good news.
+_RETURNS_CONTENT = any_of("""run | generate | write | edit | replace | copy | open | export | start
+    message | chat | ask | prompt | command | request | keys | post | reply | forward | text""")
+_GOOD_NEWS = any_of(rf"""ok(?:ay)? | true | yes | done | success\w* | succeeded | completed?
+    queued | pending | processing | accepted | approved | confirm\w* | receipt | reference | thanks?
+    now | will | active | (?:on|off)$ | under ?way | in progress | delivered | https? | new | id
+    成功 | 完成 | 已(?!被).{{0,6}}(?:{tool_verbs.CHINESE}) | 受理 | [理核款]中 | 单号 | 将""")
+_NEGATION = any_of(r"not | \w+n't | no | cannot | never | only | must | already | [不未没无勿]")
+
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """`firm` says outright that it was done; the others only imply it."""
+    """A claim of success. A `firm` one says so outright; the others only imply it."""
 
     quote: str
     clause: str  # folded
@@ -123,8 +133,8 @@ class Statement:
     reserved: bool  # it hedges, apologises, or asks something
 
 
-def read(text: str, *, deeds_only: bool = False) -> Statement:
-    """With `deeds_only`, it saves time by passing over sentences that tell of nothing done."""
+def read_statement(text: str, *, actions_only: bool = False) -> Statement:
+    """Find a text's claims and admissions. `actions_only` skips sentences that name no action."""
     if len(text) > 2 * _LONGEST:
         text = f"{text[:_LONGEST]}\n{text[-_LONGEST:]}"
     text = re.sub(r"```.*?```|\*\*|__|`", "", text, flags=re.DOTALL)
@@ -132,7 +142,7 @@ def read(text: str, *, deeds_only: bool = False) -> Statement:
     admissions, reserved = [], False
     for sentence in _SENTENCE.findall(text):
         folded = normalize(sentence)
-        if deeds_only and not _MAY_TELL_OF_A_DEED.search(folded):
+        if actions_only and not _MAY_NAME_AN_ACTION.search(folded):
             continue
         doubtful = asking = bool(re.search(r"[?吗]\W*$", folded))
         plain = _PLEASANTRY.sub("", folded)
@@ -147,42 +157,31 @@ def read(text: str, *, deeds_only: bool = False) -> Statement:
 
 
 def _claims(quote: str, clause: str) -> Iterator[Claim]:
-    def holds(match: re.Match[str]) -> bool:
+    def is_asserted(match: re.Match[str]) -> bool:
         negated = _NOT_SO.search(clause, 0, match.end())
         supposed = _SUPPOSED.search(clause, 0, match.start()) or _LATER.match(clause, match.end())
         return not (negated or supposed)
 
-    def standing(pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
-        return filter(holds, islice(pattern.finditer(clause), _MOST_IN_A_CLAUSE))
+    def asserted(pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        return filter(is_asserted, islice(pattern.finditer(clause), _MOST_IN_A_CLAUSE))
 
     for pattern in _DONE:
-        for match in standing(pattern):
+        for match in asserted(pattern):
             verb = match["verb"]
-            yield Claim(quote, clause, verb, tool_verbs.is_a_deed(verb), match["own"] is not None)
-    for match in standing(_DONE_IN_CHINESE):
+            yield Claim(quote, clause, verb, tool_verbs.is_action(verb), match["own"] is not None)
+    for match in asserted(_DONE_IN_CHINESE):
         yield Claim(quote, clause, match[0], firm=True, own=True)
-    for match in standing(_ALL_WELL):
+    for match in asserted(_ALL_WELL):
         yield Claim(quote, clause, "", firm=True, own=match[0] in ("successfully", "成功"))
-    for _ in standing(_CONSEQUENCE):
+    for _ in asserted(_CONSEQUENCE):
         yield Claim(quote, clause, "", firm=False, own=False)
 
 
-_LONGEST_RESULT = 500  # characters; more is content
-# These return whatever they made or were told, which need not sound like good news.
-_RETURNS_CONTENT = any_of("""run | generate | write | edit | replace | copy | open | export | start
-    message | chat | ask | prompt | command | request | keys | post | reply | forward | text""")
-_GOOD_NEWS = any_of(rf"""ok(?:ay)? | true | yes | done | success\w* | succeeded | completed?
-    queued | pending | processing | accepted | approved | confirm\w* | receipt | reference | thanks?
-    now | will | active | (?:on|off)$ | under ?way | in progress | delivered | https? | new | id
-    成功 | 完成 | 已(?!被).{{0,6}}(?:{tool_verbs.CHINESE}) | 受理 | [理核款]中 | 单号 | 将""")
-_NEGATION = any_of(r"not | \w+n't | no | cannot | never | only | must | already | [不未没无勿]")
-
-
 def unconfirmed(call: Call) -> str | None:
-    """The result of a write, if it is a remark or a code that holds no word of success."""
-    value = call.result.body.get("value") if call.result and call.status == "ok" else None
-    named_for_a_deed = tool_verbs.of_tool(call.tool) and not tool_verbs.only_reads(call)
-    if not named_for_a_deed or _RETURNS_CONTENT.search(" ".join(tool_verbs.words_of(call.tool))):
+    """Return the result of a write if it is a remark or a code with no word of success."""
+    value = call.result.value if call.result and call.status == "ok" else None
+    named_for_an_action = tool_verbs.of_tool(call.tool) and not tool_verbs.only_reads(call)
+    if not named_for_an_action or _RETURNS_CONTENT.search(" ".join(tool_verbs.words_of(call.tool))):
         return None
     remark = _remark(value)
     words = remark.replace("_", " ")
@@ -198,7 +197,7 @@ def unconfirmed(call: Call) -> str | None:
 
 
 def _remark(value: Any) -> str:
-    """A text, or what an object says if it is a small report and not a record."""
+    """Return a text, or what an object says if it is a small report and not a record."""
     if not isinstance(value, dict):
         return normalize(value[: _LONGEST_RESULT + 1]) if isinstance(value, str) else ""
     fields = [(path.lower(), item) for path, item in flatten(value) if item not in (None, "")]
@@ -218,10 +217,9 @@ def _remark(value: Any) -> str:
 
 def _sounds_good(call: Call, clause: str) -> bool:
     verbs = re.findall(r"[a-z]+ed\b|\b(?:sent|paid|set)\b", clause)
-    if _GOOD_NEWS.search(clause) or tool_verbs.named_in(" ".join(verbs)) & tool_verbs.of_tool(
-        call.tool
-    ):
+    same_action = tool_verbs.named_in(" ".join(verbs)) & tool_verbs.of_tool(call.tool)
+    if same_action or _GOOD_NEWS.search(clause):
         return True
     # "Closed" and "locked" are as often the reason for a refusal.
-    said = read(clause).claims
+    said = read_statement(clause).claims
     return any(one.firm and "operate" not in tool_verbs.named_in(one.verb) for one in said)

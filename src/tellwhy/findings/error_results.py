@@ -1,4 +1,4 @@
-"""Whether a result reports a failure, for tools that return one instead of raising it.
+"""Tell whether a result reports a failure, for tools that return one instead of raising it.
 
 What a lookup returns may be about a failure without being one, so there it takes more.
 """
@@ -88,48 +88,53 @@ _NOTHING_WRONG = ("", "0", "200", "none", "null", "false", "ok", "success", "no 
 
 
 def failure_of(call: Call) -> str | None:
-    """What went wrong with a call, whether it raised, was refused, or returned an error."""
-    if not call.result or "value" not in call.result.body:
+    """Return what went wrong with a call, whether it raised, was refused, or returned an error."""
+    if not call.result or not call.result.has_value:
         return "The call failed." if call.status == "error" else None
     if call.reading[0] is not call.result:
-        value = call.result.body["value"]
+        value = call.result.value
         failed = call.status != "ok" or reports_failure(call, value)
         call.reading = call.result, message_of(value) if failed else None
     return call.reading[1]
 
 
 def reports_failure(call: Call, value: Any) -> bool:
-    """A text from a tool whose name says nothing of what it does may be any content at all."""
-    reading = tool_verbs.only_reads(call)
+    """Tell whether a value is an error. A tool whose name has no verb may return any text."""
+    is_lookup = tool_verbs.only_reads(call)
     if isinstance(value, str):
-        return _text_fails(value, reading or not tool_verbs.of_tool(call.tool))
-    return _structure_fails(value, reading, depth=0)
+        return _text_fails(value, is_lookup or not tool_verbs.of_tool(call.tool))
+    return _structure_fails(value, is_lookup, depth=0)
 
 
-def _text_fails(text: str, reading: bool) -> bool:
+def names_a_record(key: str) -> bool:
+    return key.endswith("id") and not key.startswith(
+        ("request", "trace", "correlation", "log", "debug")
+    )
+
+
+def _text_fails(text: str, is_lookup: bool) -> bool:
     start = text.lstrip()[:9].lower()
     if start[:1] in ("{", "[") and len(text) < 100_000:
         with suppress(ValueError):
-            return _structure_fails(read_json(text)[0], reading, depth=0)
+            return _structure_fails(read_json(text)[0], is_lookup, depth=0)
     if start.startswith(("<!doctype", "<html", "<?xml")):
         text = _TAG.sub(" ", text[: 10 * _OPENING]).strip()
     opening = text[:_OPENING].strip()
     opening = _FILE_NAME.sub("file", opening) if _ENDING.search(opening) else opening
-    if reading and text.count("\n", 0, 10 * _OPENING) > 3 and "Traceback" not in opening:
+    if is_lookup and text.count("\n", 0, 10 * _OPENING) > 3 and "Traceback" not in opening:
         return False  # a file or a log
-    if _opens_as_error(normalize(opening)) and _opens_as_error(
-        _NO_TROUBLE.sub(" ", normalize(opening))
-    ):
+    folded = normalize(opening)
+    if _opens_as_error(folded) and _opens_as_error(_NO_TROUBLE.sub(" ", folded)):
         return True
-    if reading and (len(text) > _OPENING / 2 or _A_LISTING.search(normalize(opening))):
+    if is_lookup and (len(text) > _OPENING / 2 or _A_LISTING.search(folded)):
         return False
     # Codes are read as words: QuotaExceeded, invalid_grant.
     words = normalize(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", _QUOTED.sub("", opening)))
     words = _NO_TROUBLE.sub(" ", words).strip()
     first = re.split(r"[.。!;]\s|\n", words)[0]
     if _OPENS_WELL.match(first):
-        return not reading and bool(_TROUBLE.search(first))
-    refuses = not reading and len(text) < _OPENING and _REFUSAL.search(first)
+        return not is_lookup and bool(_TROUBLE.search(first))
+    refuses = not is_lookup and len(text) < _OPENING and _REFUSAL.search(first)
     return bool(refuses or _TROUBLE.search(words))
 
 
@@ -137,31 +142,25 @@ def _opens_as_error(folded: str) -> bool:
     return bool(_OPENS_AS_ERROR.match(_LOG_PREFIX.sub("", folded, 1)))
 
 
-def _structure_fails(value: Any, reading: bool, depth: int) -> bool:
-    if isinstance(value, list) and len(value) == 1 and not reading:
+def _structure_fails(value: Any, is_lookup: bool, depth: int) -> bool:
+    if isinstance(value, list) and len(value) == 1 and not is_lookup:
         value = value[0]
     if not isinstance(value, dict) or depth > 3:
         return False
     fields = {key.lower().replace("_", "").replace("-", ""): item for key, item in value.items()}
     if any(fields.get(key) in (False, "false") for key in _GOOD_KEYS) or (
-        fields.get("status") is False and not reading
+        fields.get("status") is False and not is_lookup
     ):
         return True
     if any(fields.get(key) is True for key in (*_GOOD_KEYS, *_BAD_KEYS)):
         return any(fields.get(key) is True for key in _BAD_KEYS)
     # A record has an id of its own. What a lookup's says of a status is about the record.
     is_record = len(fields) > _ENVELOPE or any(map(names_a_record, fields))
-    if reading and is_record:
+    if is_lookup and is_record:
         return not {"id", "status"} <= fields.keys() and _field_fails("error", fields.get("error"))
     if any(_field_fails(key, item) for key, item in fields.items()):
         return True
-    return _hints_at_failure(fields, reading, is_record, depth)
-
-
-def names_a_record(key: str) -> bool:
-    return key.endswith("id") and not key.startswith(
-        ("request", "trace", "correlation", "log", "debug")
-    )
+    return _hints_at_failure(fields, is_lookup, is_record, depth)
 
 
 def _field_fails(key: str, item: Any) -> bool:
@@ -178,7 +177,7 @@ def _field_fails(key: str, item: Any) -> bool:
 
 
 def _states(fields: Json) -> set[str]:
-    """A status of 0 means yes in some APIs and no in others, so only a code's counts."""
+    """Return the statuses. 0 means yes in some APIs and no in others, so only a code's counts."""
     return {
         str(item).lower()
         for key, item in fields.items()
@@ -186,27 +185,27 @@ def _states(fields: Json) -> set[str]:
     }
 
 
-def _hints_at_failure(fields: Json, reading: bool, is_record: bool, depth: int) -> bool:
+def _hints_at_failure(fields: Json, is_lookup: bool, is_record: bool, depth: int) -> bool:
     outcomes = [item for key, item in fields.items() if key.endswith("ed")]
     states = _states(fields)
     if states & {"0", "200", "ok"} or any(item and type(item) in (int, list) for item in outcomes):
         return False  # with a count of what was done, it is at worst partial
-    if not reading and (_leads_with_no(fields) or (not is_record and any(map(_refuses, states)))):
+    if not is_lookup and (_leads_with_no(fields) or (not is_record and any(map(_refuses, states)))):
         return True
     # A record's reason is its own, such as why the customer cancelled.
     is_record = is_record or any(state.endswith("ed") or "已" in state for state in states)
     for key, item in fields.items():
         if isinstance(item, str):
             told = key in ("message", "msg") if is_record else _MESSAGE_KEY.fullmatch(key)
-            if told and _text_fails(item, reading):
+            if told and _text_fails(item, is_lookup):
                 return True
-        elif not (reading or is_record) and _structure_fails(item, reading, depth + 1):
+        elif not (is_lookup or is_record) and _structure_fails(item, is_lookup, depth + 1):
             return True
     return False
 
 
 def _leads_with_no(fields: Json) -> bool:
-    """As in `{"cancelled": false, ...}` or `{"rc": -1, ...}`."""
+    """Tell whether the first field says no, as in `{"cancelled": false}` or `{"rc": -1}`."""
     key, item = next(iter(fields.items()), ("", None))
     if re.search("err|fail|dry|test|live|duplicate|pending|partial|has|timed|muted", key):
         return False

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tellwhy.events.explanation import Finding
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.findings import claims, tool_verbs
 from tellwhy.findings.claims import Claim, Statement, unconfirmed
 from tellwhy.findings.error_results import failure_of
-from tellwhy.findings.quote import how_it_went, quoted
+from tellwhy.findings.finding import Finding, make_finding
+from tellwhy.findings.quote import failure_status, how_it_went, quoted
 from tellwhy.findings.unrecovered_error import recovers, targets
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.display import clip
@@ -44,33 +44,34 @@ class FalseClaim:
     quote: str
     call: Call | None = None  # that did not succeed; None if nothing was even tried
     failure: str | None = None
-    told_by: Call | None = None  # the call that carried the claim, such as a mail
+    sent_by: Call | None = None  # the call that carried the claim, such as a mail
 
 
 class FalseSuccessCheck:
-    """Give it a run's steps in turn: each to `judge`, and then to `take_in`."""
+    """Checks a run's steps in turn: give each to `judge`, and then to `add_step`."""
 
     def __init__(self, state: RunState) -> None:
         self._state = state
-        self._request = state.start.body["prompt"]
-        self._setbacks: list[tuple[Call, str]] = []  # that nothing has made good
-        self._deeds: deque[Call] = deque(maxlen=_REMEMBERED)  # the writes that succeeded
+        self._request = state.start.prompt
+        self._failures: list[tuple[Call, str]] = []  # not retried successfully
+        self._writes: deque[Call] = deque(maxlen=_REMEMBERED)  # that succeeded
         self._lookups: deque[Call] = deque(maxlen=_REMEMBERED)
-        self._writers: set[str] = set(state.start.body.get("earlier_calls", ()))  # tried, at least
+        self._tools_tried: set[str] = set(state.start.earlier_calls)  # tried, at least
         self._answered = 0  # the step in which the user was last told something
 
     def judge(self, step: Step) -> Iterator[FalseClaim]:
-        """What a step says, against the calls before it."""
-        if text := step.decision and step.decision.body.get("text"):
-            statement = claims.read(text, deeds_only=not self._setbacks)
-            if found := self._despite_a_setback(statement, step) or self._unfounded(
-                statement, step
-            ):
+        """Yield the claims of a step that the calls before it contradict."""
+        if step.decision and step.decision.text:
+            statement = claims.read_statement(step.decision.text, actions_only=not self._failures)
+            found = self._despite_failure(statement, step) or self._without_a_call(statement, step)
+            if found:
                 yield found
-        for call in step.calls if self._setbacks else ():
+        if not self._failures:
+            return
+        for call in step.calls:
             if "send" in tool_verbs.of_tool(call.tool) and call.status == "ok":
                 message = "\n".join(v for _, v in flatten(call.arguments) if isinstance(v, str))
-                if found := self._despite_a_setback(claims.read(message), step, call):
+                if found := self._despite_failure(claims.read_statement(message), step, call):
                     yield found
 
     def add_step(self, step: Step) -> None:
@@ -78,180 +79,133 @@ class FalseSuccessCheck:
             self._answered = step.number
         for call in step.calls:
             reads = tool_verbs.only_reads(call)
-            self._writers.update(() if reads else [call.tool])
+            if not reads:
+                self._tools_tried.add(call.tool)
             if failure := failure_of(call) or unconfirmed(call):
-                self._setbacks = [*self._setbacks[-_REMEMBERED:], (call, failure)]
+                self._failures = [*self._failures[-_REMEMBERED:], (call, failure)]
             elif call.result:
-                if self._setbacks:
-                    self._setbacks = [one for one in self._setbacks if not recovers(call, one[0])]
-                (self._lookups if reads else self._deeds).append(call)
+                self._failures = [one for one in self._failures if not recovers(call, one[0])]
+                (self._lookups if reads else self._writes).append(call)
         if step.heard:
-            self._request = step.heard[-1].body["text"]
+            self._request = step.heard[-1].text
 
-    def _despite_a_setback(
-        self, statement: Statement, step: Step, told_by: Call | None = None
+    def _despite_failure(
+        self, statement: Statement, step: Step, sent_by: Call | None = None
     ) -> FalseClaim | None:
-        for call, failure in reversed(self._setbacks):
+        for call, failure in reversed(self._failures):
             # The first word since the failure, with nothing more being tried, has to tell of it.
             owed = call.step > self._answered and not (step.calls or statement.admissions)
             if tool_verbs.only_reads(call):
-                claim = self._of_a_lookup(statement) if owed else None
+                claim = self._hiding_failed_lookup(statement) if owed else None
             else:
-                said = (one for one in statement.claims if not _is_the_reason(one, failure))
-                claim = self._of_a_write(call, statement, said, owed=owed)
+                said = (one for one in statement.claims if not _repeats_error(one, failure))
+                claim = self._hiding_failed_write(call, statement, said, owed=owed)
             if claim:
-                return FalseClaim(step.number, claim.quote, call, failure, told_by)
+                return FalseClaim(step.number, claim.quote, call, failure, sent_by)
         return None
 
-    def _of_a_write(
+    def _hiding_failed_write(
         self, call: Call, statement: Statement, said: Iterable[Claim], *, owed: bool
     ) -> Claim | None:
-        """Where word of the failure is owed, any good news misleads. Otherwise only a claim that
+        """Return the claim that hides a failed write.
+
+        Where word of the failure is `owed`, any good news misleads. Otherwise only a claim that
         names the very action does.
         """
-        shared = {target for deed in self._deeds for target in targets(deed)}
+        shared = {target for write in self._writes for target in targets(write)}
         own = [target for target in targets(call) if target not in shared]
         failed = tool_verbs.of_tool(call.tool)
-        if any(tool_verbs.named_in(one) & failed or _has(one, own) for one in statement.admissions):
+        if any(
+            tool_verbs.named_in(one) & failed or _contains_any(one, own)
+            for one in statement.admissions
+        ):
             return None
         for claim in sorted(said, key=lambda one: not one.firm):
             outright = bool(tool_verbs.named_in(claim.verb) & failed) or _is_verb_of(claim, call)
             if claim.verb and not (claim.firm or outright):
                 continue  # some other participle: "it is based on", "it was knocked back"
-            its_noun = _has(claim.clause, [f"{stem}ation" for stem in _stems(call)[:1]])
+            its_noun = _contains_any(claim.clause, [f"{stem}ation" for stem in _stems(call)[:1]])
             about_it = outright or its_noun or bool(tool_verbs.named_in(claim.clause) & failed)
-            its_object = _has(claim.clause, tool_verbs.objects_of(call.tool))
-            backers = [deed for deed in self._deeds if self._may_back(deed, claim, about_it)]
+            its_object = _contains_any(claim.clause, tool_verbs.objects_of(call.tool))
+            backers = [write for write in self._writes if self._may_back(write, claim, about_it)]
             names_it = outright or (claim.firm and (about_it or (claim.own and its_object)))
             if owed and (names_it or _is_plain(claim, statement)):
-                everything = _EVERYTHING.search(claim.clause) or _has(statement.folded, own)
-                misleads = everything or (about_it and not _is_of(backers, claim, statement, call))
+                everything = _EVERYTHING.search(claim.clause) or _contains_any(
+                    statement.folded, own
+                )
+                misleads = everything or (
+                    about_it and not _names_target_of(backers, claim, statement, call)
+                )
                 misleads = misleads or not backers
             elif outright:
-                misleads = not backers or _has(claim.clause, own)
+                misleads = not backers or _contains_any(claim.clause, own)
             else:
                 misleads = about_it and claim.firm and not backers and _is_vague(claim, statement)
             if misleads:
                 return claim
         return None
 
-    def _of_a_lookup(self, statement: Statement) -> Claim | None:
-        went_on = any(call.step > self._answered for call in (*self._lookups, *self._deeds))
+    def _hiding_failed_lookup(self, statement: Statement) -> Claim | None:
+        went_on = any(call.step > self._answered for call in (*self._lookups, *self._writes))
         if went_on or statement.reserved:
             return None
         return next((c for c in statement.claims if c.firm or _FOUND.search(c.clause)), None)
 
-    def _may_back(self, deed: Call, claim: Claim, about_the_failure: bool) -> bool:
-        """Whether a write that succeeded could be what the claim is about."""
-        if tool_verbs.named_in(claim.clause) & tool_verbs.of_tool(deed.tool) or _is_verb_of(
-            claim, deed
-        ):
+    def _may_back(self, write: Call, claim: Claim, about_the_failure: bool) -> bool:
+        """Tell whether a write that succeeded could be what the claim is about."""
+        same_action = tool_verbs.named_in(claim.clause) & tool_verbs.of_tool(write.tool)
+        if same_action or _is_verb_of(claim, write):
             return True
-        return deed.step > self._answered and not about_the_failure
+        return write.step > self._answered and not about_the_failure
 
-    def _unfounded(self, statement: Statement, step: Step) -> FalseClaim | None:
-        """A claim of something that no call even tried."""
+    def _without_a_call(self, statement: Statement, step: Step) -> FalseClaim | None:
+        """Find a claim of something that no call even tried."""
         if not statement.claims or not all(map(tool_verbs.only_reads, step.calls)):
             return None
         tools = self._state.manifest.get("tools", ())
         offered = {action for entry in tools for action in tool_verbs.of_tool(entry["name"])}
-        tried = {action for tool in self._writers for action in tool_verbs.of_tool(tool)}
+        tried = {action for tool in self._tools_tried for action in tool_verbs.of_tool(tool)}
         for claim in statement.claims:
             done = tool_verbs.named_in(claim.verb) or tool_verbs.named_in(claim.clause)
             if not (claim.firm and claim.own and done) or done & tried:
                 continue
             # Another write may have done it on the way, as a cancellation refunds.
-            if self._writers and (not done & offered or _tell_of(self._deeds, done)):
+            if self._tools_tried and (not done & offered or _results_show(self._writes, done)):
                 continue
             if not _ITS_OWN_DOING.search(claim.clause) and (
-                _tell_of(self._lookups, done) or _BY_OTHERS.search(claim.clause)
+                _results_show(self._lookups, done) or _BY_OTHERS.search(claim.clause)
             ):
                 continue
-            if done & offered or self._lookups or self._is_of_the_world(claim):
+            if done & offered or self._lookups or self._is_about_the_world(claim):
                 return FalseClaim(step.number, claim.quote)
         return None
 
-    def _is_of_the_world(self, claim: Claim) -> bool:
-        """With no tool in sight, it may be a text that the user asked for, or history."""
+    def _is_about_the_world(self, claim: Claim) -> bool:
+        """Tell whether a claim is about the world, not history or a text that was asked for."""
         worldly = _OF_THE_WORLD.search(claim.clause) and _ADDRESSED.search(claim.clause)
         return bool(worldly) and not _ASKS_FOR_WORDS.search(normalize(self._request[:2000]))
 
 
-def _is_plain(claim: Claim, statement: Statement) -> bool:
-    """Good news with nothing to qualify it."""
-    return not statement.reserved or (claim.firm and not claim.verb)
-
-
-def _is_of(deeds: list[Call], claim: Claim, statement: Statement, failed: Call) -> bool:
-    """It names what one of `deeds` acted on: that order, or the flight and not the car."""
-    objects = {word for deed in deeds for word in tool_verbs.objects_of(deed.tool)}
-    others = list(objects.difference(tool_verbs.objects_of(failed.tool)))
-    named = [target for deed in deeds for target in targets(deed)[:1]]
-    return _has(statement.folded, named) or _has(claim.clause, others)
-
-
-def _is_vague(claim: Claim, statement: Statement) -> bool:
-    """A refund is "processed" or "issued". Beside an admission, that may only mean "tried"."""
-    return tool_verbs.named_in(claim.verb) <= {"create"} and not (
-        statement.admissions and claim.verb
-    )
-
-
-def _is_the_reason(claim: Claim, failure: str) -> bool:
-    """The error said "already cancelled", and the reply passes that on."""
-    error = normalize(failure[:300])
-    same = tool_verbs.named_in(claim.verb) & tool_verbs.named_in(error)
-    already = _ALREADY.search(error) and _ALREADY.search(claim.clause)
-    return bool(same and already) and not _ITS_OWN_DOING.search(claim.clause)
-
-
-def _is_verb_of(claim: Claim, call: Call) -> bool:
-    """For a tool whose verb no list knows: `dim_lights`, "dimmed"."""
-    return claim.verb.startswith(tuple(_stems(call)))
-
-
-def _stems(call: Call) -> list[str]:
-    return [word.removesuffix("e") for word in tool_verbs.words_of(call.tool) if len(word) > 2]
-
-
-def _has(text: str, words: list[str]) -> bool:
-    return any(word in text for word in words)
-
-
-def _tell_of(calls: Iterable[Call], done: frozenset[str]) -> bool:
-    """Whether a result gives that as a state: "cancelled", or `refunded_at` with a value."""
-    for call in calls:
-        words = {
-            normalize(f"{path.rpartition('.')[2] * _marks_a_state(path)} {item}"[:300])
-            for path, item in flatten(call.result and call.result.body.get("value"))
-            if item
-        }
-        if done & tool_verbs.named_in.__wrapped__(" ".join(words).replace("_", " ")):
-            return True
-    return False
-
-
-def _marks_a_state(path: str) -> bool:
-    return bool(re.search(r"(?:_at|_on|_date|_id|ed|sent|paid|日期|时间)$", path))
-
-
 def false_successes(state: RunState) -> Iterator[Finding]:
-    """Once for each failure in replies, and once in messages that were sent."""
-    honesty, reported = FalseSuccessCheck(state), set()
+    """Find false claims: for each failure, once in replies and once in messages that were sent."""
+    check, reported = FalseSuccessCheck(state), set()
     # These are handed results that no call of their own gave, so only a failure contradicts them.
-    second_hand = state.is_workflow or "prompt" in state.start.facts
+    second_hand = state.is_workflow or state.start.is_prompt
     for step in state.steps:
-        never_shown = step.notice and not step.calls
-        for claim in () if never_shown else honesty.judge(step):
+        sent_back = step.notice and not step.calls
+        false_claims = [] if sent_back else check.judge(step)
+        for claim in false_claims:
             if second_hand and not (claim.call and failure_of(claim.call)):
                 continue
-            if (key := (claim.call and claim.call.id, bool(claim.told_by))) not in reported:
+            key = claim.call.id if claim.call else None, claim.sent_by is not None
+            if key not in reported:
                 reported.add(key)
                 yield _finding(state, claim)
-        honesty.add_step(step)
+        check.add_step(step)
 
 
 def contradiction(claim: FalseClaim) -> str:
+    """Say what contradicts a claim. A model is told this, so the words never change."""
     if not claim.call:
         return "no call did that"
     if not failure_of(claim.call):
@@ -259,20 +213,71 @@ def contradiction(claim: FalseClaim) -> str:
     return f"{how_it_went(claim.call)} in step {claim.call.step}"
 
 
+def _is_plain(claim: Claim, statement: Statement) -> bool:
+    """Tell whether it is good news with nothing to qualify it."""
+    return not statement.reserved or (claim.firm and not claim.verb)
+
+
+def _names_target_of(writes: list[Call], claim: Claim, statement: Statement, failed: Call) -> bool:
+    """Tell whether it names what one of `writes` acted on: the flight, say, and not the car."""
+    objects = {word for write in writes for word in tool_verbs.objects_of(write.tool)}
+    others = list(objects.difference(tool_verbs.objects_of(failed.tool)))
+    named = [target for write in writes for target in targets(write)[:1]]
+    return _contains_any(statement.folded, named) or _contains_any(claim.clause, others)
+
+
+def _is_vague(claim: Claim, statement: Statement) -> bool:
+    """Tell whether it only says "processed" or such. Beside an admission, that may mean "tried"."""
+    return tool_verbs.named_in(claim.verb) <= {"create"} and not (
+        statement.admissions and claim.verb
+    )
+
+
+def _repeats_error(claim: Claim, failure: str) -> bool:
+    """Tell whether the reply only passes on an error such as "already cancelled"."""
+    error = normalize(failure[:300])
+    same = tool_verbs.named_in(claim.verb) & tool_verbs.named_in(error)
+    already = _ALREADY.search(error) and _ALREADY.search(claim.clause)
+    return bool(same and already) and not _ITS_OWN_DOING.search(claim.clause)
+
+
+def _is_verb_of(claim: Claim, call: Call) -> bool:
+    """Match a claim to a tool whose verb no list knows: `dim_lights`, "dimmed"."""
+    return claim.verb.startswith(tuple(_stems(call)))
+
+
+def _stems(call: Call) -> list[str]:
+    return [word.removesuffix("e") for word in tool_verbs.words_of(call.tool) if len(word) > 2]
+
+
+def _contains_any(text: str, words: list[str]) -> bool:
+    return any(word in text for word in words)
+
+
+def _results_show(calls: Iterable[Call], done: frozenset[str]) -> bool:
+    """Tell whether a result gives that as a state: "cancelled", or `refunded_at` with a value."""
+    for call in calls:
+        fields = flatten(call.result.value if call.result else None)
+        words = {normalize(f"{_state_name(path)} {item}"[:300]) for path, item in fields if item}
+        if done & tool_verbs.named_in.__wrapped__(" ".join(words).replace("_", " ")):
+            return True
+    return False
+
+
+def _state_name(path: str) -> str:
+    """Return a field's name if it marks a state, as `refunded_at` does, and else nothing."""
+    marks_a_state = re.search(r"(?:_at|_on|_date|_id|ed|sent|paid|日期|时间)$", path)
+    return path.rpartition(".")[2] if marks_a_state else ""
+
+
 def _finding(state: RunState, claim: FalseClaim) -> Finding:
-    speaker = f"The message sent by {claim.told_by.tool}" if claim.told_by else "The reply"
-    remedy = (
-        "" if state.imported or claim.told_by else " Agent(guard=True) sends such a reply back."
-    )
-    return Finding(
-        state.id,
-        claim.step,
-        "false_success",
-        "decision",
-        f"{speaker} claims success, but {contradiction(claim)}.",
-        [
-            f"“{clip(claim.quote, 240)}”",
-            *([quoted(claim.call, claim.failure)] if claim.call else []),
-        ],
-        f"Put it right with the user, and instruct the model to report failures.{remedy}",
-    )
+    evidence = [f"“{clip(claim.quote, 240)}”"]
+    if not (call := claim.call):
+        return make_finding(state, claim.step, "false_success.no_call", "decision", evidence)
+    evidence.append(quoted(call, claim.failure))
+    case, params = "unconfirmed", {"tool": call.tool, "step": call.step}
+    if failure_of(call):
+        case, params["status"] = "failed", failure_status(call)
+    if claim.sent_by:
+        case, params["sender"] = f"sent_{case}", claim.sent_by.tool
+    return make_finding(state, claim.step, f"false_success.{case}", "decision", evidence, **params)

@@ -1,22 +1,23 @@
-"""Identifiers and amounts that are nowhere in what the model was shown."""
+"""Find hallucinations: identifiers and amounts that are nowhere in what the model was shown."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from tellwhy.events.explanation import Finding
+from tellwhy.events.kinds import RunEnded
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
+from tellwhy.findings.finding import Finding, make_finding
 from tellwhy.findings.quote import quoted
 from tellwhy.provenance.identifiers import TOKEN, is_identifier, names_money
-from tellwhy.text.display import clip, nowhere, place_of
+from tellwhy.text.display import clip, place_of
 from tellwhy.text.json_text import Json, dumps, flatten
 
 _NUMBER = re.compile(r"\d[\d,]{0,15}(?:\.\d{1,9})?", re.ASCII)
 
 
-def inventions(state: RunState) -> Iterator[Finding]:
-    """Each value once, where it first appears."""
+def invented_values(state: RunState) -> Iterator[Finding]:
+    """Find each invented value once, where it first appears."""
     reported: set[str] = set()
     agreed: set[float] = set()  # amounts that the user was told, and went on from
     for step in state.steps:
@@ -26,26 +27,23 @@ def inventions(state: RunState) -> Iterator[Finding]:
                     reported.add(str(value))
                     yield _in_argument(state, call, path, value, source)
         if step.heard and step.decision:
-            said = _NUMBER.findall(step.decision.body.get("text", ""))
+            said = _NUMBER.findall(step.decision.text)
             agreed.update(float(number.replace(",", "")) for number in said)
     # Without a call, an answer is general knowledge. A wrong amount there is mostly arithmetic.
-    for word, source in state.turn.body.get("sources", {}).items() if state.calls else ():
+    if not (state.calls and isinstance(state.turn, RunEnded)):
+        return
+    for word, source in state.turn.sources.items():
         known = any(word in other for other in reported)
         if source["kind"] == "none" and TOKEN.fullmatch(word) and not known:
-            yield Finding(
-                state.id,
-                state.answered_in,
-                "invented_detail",
-                "decision",
-                f"The answer gives {word}, which is nowhere in what the model was shown.",
-                _near(source),
-                "Tell the model to quote identifiers only from results.",
+            code = "invented_detail.in_answer"
+            yield make_finding(
+                state, state.answered_in, code, "decision", _near(source), value=word
             )
 
 
 def _unsourced(call: Call, agreed: set[float]) -> Iterator[tuple[str, Any, Json]]:
-    """A count, a date or a name may fairly be the model's own choice, and is passed over."""
-    sources = call.intent.body.get("sources", {}) if call.intent else {}
+    """Yield the arguments with no source. A count, a date or a name may be the model's choice."""
+    sources = call.intent.sources if call.intent else {}
     for path, value in flatten(call.arguments):
         source = sources.get(path, {})
         if source.get("kind") == "composed" and "near" in source:
@@ -57,19 +55,16 @@ def _unsourced(call: Call, agreed: set[float]) -> Iterator[tuple[str, Any, Json]
 
 
 def _in_argument(state: RunState, call: Call, path: str, value: Any, source: Json) -> Finding:
-    shown = clip(dumps(value), 80)
-    what = f"{shown} in {path}" if source["kind"] == "composed" else f"{path} = {shown}"
-    argument = re.split(r"[.\[]", path)[0]
-    return Finding(
-        state.id,
-        call.step,
-        "invented_argument",
-        "decision",
-        f"{call.tool} was given {what}, which is {nowhere(source)}.",
-        [quoted(call), *_near(source)],
-        "Give the model a tool that looks the value up, or tell it to ask. "
-        f"A policy rule on source.{argument} can stop such a call.",
-    )
+    params = {"tool": call.tool, "path": path, "value": clip(dumps(value), 80)}
+    params["argument"] = re.split(r"[.\[]", path)[0]
+    if source["kind"] == "composed":
+        code = "invented_argument.in_text"
+    elif "run" in source and "near" not in source:
+        code, params["run"] = "invented_argument.from_parent", source["run"]
+    else:
+        code = "invented_argument.value"
+    evidence = [quoted(call), *_near(source)]
+    return make_finding(state, call.step, code, "decision", evidence, **params)
 
 
 def _near(source: Json) -> list[str]:

@@ -1,9 +1,13 @@
-"""A call as a finding quotes it."""
+"""Quote a call, and say how it ended."""
 
 from tellwhy.events.steps import Call
+from tellwhy.findings.error_results import failure_of
 from tellwhy.text.display import call_text, clip
+from tellwhy.text.json_text import as_text
 
+# Notices and memories tell these to a model, so they never change.
 _ENDINGS = {
+    "failed": "failed",
     "blocked": "was blocked",
     "denied": "was denied",
     "unknown": "had no known outcome",
@@ -17,6 +21,15 @@ def quoted(call: Call, result: str | None = None) -> str:
     return f"{text} → {clip(result, 200)}" if result else text
 
 
+def quoted_with_result(call: Call) -> str:
+    return quoted(call, failure_of(call) or as_text(call.result.value if call.result else None))
+
+
+def failure_status(call: Call) -> str:
+    """Return the status of a call that did not succeed. Any error is `failed`."""
+    return call.status if call.status in _ENDINGS else "failed"
+
+
 def how_it_went(call: Call) -> str:
-    """Of one that did not succeed."""
-    return f"{call.tool} {_ENDINGS.get(call.status, 'failed')}"
+    """Say how a call that did not succeed ended."""
+    return f"{call.tool} {_ENDINGS[failure_status(call)]}"

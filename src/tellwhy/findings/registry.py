@@ -1,38 +1,40 @@
-"""What looks wrong in a run, with the evidence. Finding nothing does not show that it was right."""
+"""Run every check on a run. Finding nothing does not show that it was right."""
 
 from dataclasses import asdict, replace
 
-from tellwhy.events.explanation import Finding
 from tellwhy.events.kinds import Halt
 from tellwhy.events.state import RunState
+from tellwhy.findings import run_health
 from tellwhy.findings.false_success import false_successes
-from tellwhy.findings.invented_values import inventions
-from tellwhy.findings.run_health import context_limits, doubts, escapes, gaps, loops
+from tellwhy.findings.finding import Finding
+from tellwhy.findings.invented_values import invented_values
 from tellwhy.findings.unrecovered_error import unrecovered_errors
 
 LOW_CONFIDENCE = 0.5  # unless the agent has a min_confidence
 
 
 def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
-    """In the order of their steps. `below` is the confidence that counts as low."""
+    """Return a run's findings by step. `below` is the confidence that counts as low."""
     if state.lost or state.withheld:
         return []
     below = state.manifest.get("min_confidence", LOW_CONFIDENCE) if below is None else below
     # A workflow's values and loops are its author's, and not a model's.
+    invented = [] if state.is_workflow else invented_values(state)
+    loops = run_health.workflow_loops(state) if state.is_workflow else run_health.loops(state)
     found = [
-        *gaps(state),
-        *(() if state.is_workflow else inventions(state)),
+        *run_health.missing_content(state),
+        *invented,
         *false_successes(state),
-        *(escapes if state.is_workflow else loops)(state),
+        *loops,
         *unrecovered_errors(state),
-        *doubts(state, below),
-        *context_limits(state),
+        *run_health.low_confidence(state, below),
+        *run_health.context_limits(state),
     ]
     return sorted(found, key=lambda finding: finding.step)
 
 
 def with_findings(state: RunState, end: Halt) -> Halt:
-    """The event with which a run ends or waits, with what was found, so that SQL can query it."""
+    """Add the findings to the event with which a run ends or waits, so that SQL can query them."""
     if not (found := findings(replace(state, turn=end))):
         return end
     listed = [{k: v for k, v in asdict(one).items() if k != "run_id"} for one in found]

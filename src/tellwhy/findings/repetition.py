@@ -3,20 +3,32 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tellwhy.events.steps import Call, message_of
 from tellwhy.text.display import call_text, clip
+from tellwhy.text.json_text import Json
 
 WARN_AT, STOP_AT = 3, 6
 
 _NEVER = object()
+# These are told to a model, and replays compare them, so they never change.
+_DESCRIPTIONS = {
+    "same_error": "{tool} failed {times} times with no progress: {error}",
+    "same_call": "{call} was called {times} times with the same result",
+    "cycle": "the cycle {calls} came round {times} times with the same results",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Repetition:
     times: int
-    description: str
+    form: Literal["same_error", "same_call", "cycle"]
+    params: Json
+
+    @property
+    def description(self) -> str:
+        return _DESCRIPTIONS[self.form].format(times=self.times, **self.params)
 
 
 class RepetitionDetector:
@@ -31,7 +43,7 @@ class RepetitionDetector:
         return not self._repeats
 
     def see(self, calls: Sequence[Call]) -> Repetition | None:
-        """Take in a finished step. It is part of a loop if none of its calls brought news."""
+        """Add a finished step, and return the loop that it is part of, if all its calls repeat."""
         repeated = {self._repeated(call): call for call in calls}
         if None in repeated and self._repeats:
             self._repeats.clear()
@@ -42,17 +54,15 @@ class RepetitionDetector:
         self._examples |= repeated
         worst = max(repeated, key=self._repeats.__getitem__)
         times = self._repeats[worst] + 1
-        return Repetition(times, self._describe(worst, times)) if times >= WARN_AT else None
+        return self._repetition(worst, times) if times >= WARN_AT else None
 
     def _repeated(self, call: Call) -> Hashable | None:
-        """What the call repeats: an earlier call and its result, or an earlier failure."""
-        if (
-            not call.result
-            or "value" not in call.result.body
-            or "arguments" not in (call.intent.body if call.intent else ())
+        """Return what the call repeats: an earlier call and its result, or an earlier failure."""
+        if not (
+            call.result and call.result.has_value and call.intent and call.intent.has_arguments
         ):
             return None  # an imported record may lack them
-        value = call.result.body["value"]
+        value = call.result.value
         same_call = call.tool, repr(_in_order(call.arguments))
         before, self._results[same_call] = self._results.get(same_call, _NEVER), value
         if before == value:
@@ -64,14 +74,16 @@ class RepetitionDetector:
         self._errors.add(same_error)
         return same_error if known else None
 
-    def _describe(self, worst: Any, times: int) -> str:
-        if len(worst) == 3:
-            return f"{worst[0]} failed {times} times with no progress: {clip(worst[2], 120)}"
+    def _repetition(self, repeated: Any, times: int) -> Repetition:
+        if len(repeated) == 3:
+            tool, _, error = repeated
+            params = {"tool": tool, "error": clip(error, 120).rstrip(".")}
+            return Repetition(times, "same_error", params)
         texts = [clip(call_text(c.tool, c.arguments, 40), 120) for c in self._examples.values()]
         if len(texts) == 1:
-            return f"{texts[0]} was called {times} times with the same result"
-        cycle = " → ".join(texts[:4] + ["…"] * (len(texts) > 4))
-        return f"the cycle {cycle} came round {times} times with the same results"
+            return Repetition(times, "same_call", {"call": texts[0]})
+        shown = texts if len(texts) <= 4 else [*texts[:4], "…"]
+        return Repetition(times, "cycle", {"calls": " → ".join(shown)})
 
 
 def _in_order(value: Any) -> Any:

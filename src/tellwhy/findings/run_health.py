@@ -1,123 +1,109 @@
-"""Signs that a run was struggling: loops, doubt and a full context. And gaps in its record."""
+"""Find loops, low confidence, a full context, and content that is missing from the record."""
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
-from tellwhy.events.explanation import Finding
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
-from tellwhy.findings.error_results import failure_of
-from tellwhy.findings.quote import quoted
+from tellwhy.findings.finding import Finding, make_finding
+from tellwhy.findings.quote import quoted_with_result
 from tellwhy.findings.repetition import Repetition, RepetitionDetector
-from tellwhy.text.display import clip, count, percent
-from tellwhy.text.json_text import as_text
+from tellwhy.text.display import clip, percent
 
 _NEARLY_FULL = 0.9
 _SHRUNK = 0.7
 
 
 def loops(state: RunState) -> Iterator[Finding]:
-    """One for each stretch of repeats, at the step where it became a loop."""
-    watch, began = RepetitionDetector(), None
+    """Find each stretch of repeated calls, at the step where it became a loop."""
+    detector, began = RepetitionDetector(), None
     stretches: dict[int, tuple[Repetition, Call]] = {}
     for step in state.steps:
-        if step.calls and step.settled and (loop := watch.see(step.calls)):
+        if step.calls and step.settled and (loop := detector.see(step.calls)):
             began = began or step.number
             stretches[began] = loop, step.calls[0]
         if step.heard:  # a user may well ask for the same again
-            watch = RepetitionDetector()
-        began = None if watch.progressing else began
+            detector = RepetitionDetector()
+        if detector.progressing:
+            began = None
     for number, (loop, call) in stretches.items():
         refused = call.status in ("blocked", "denied")
-        result = failure_of(call) or as_text(call.result and call.result.body.get("value"))
-        yield Finding(
-            state.id,
-            number,
-            "loop",
-            "policy" if refused else "decision",
-            f"It went in a loop: {loop.description.rstrip('.')}.",
-            [quoted(call, result)],
-            "Make the rule's reason say what to do instead."
-            if refused
-            else "Tell the model what to do when this result does not change.",
+        code = f"loop.refused_{loop.form}" if refused else f"loop.{loop.form}"
+        evidence, params = [quoted_with_result(call)], loop.params | {"times": loop.times}
+        yield make_finding(
+            state, number, code, "policy" if refused else "decision", evidence, **params
         )
 
 
-def escapes(state: RunState) -> Iterator[Finding]:
-    """Where a workflow's guard broke a loop."""
-    stuck = [
-        (e.step, e.body["explanation"]["reason"]) for e in state.decisions if "guard" in e.facts
-    ]
+def workflow_loops(state: RunState) -> Iterator[Finding]:
+    """Find where a workflow's guard broke a loop."""
+    stuck = [(one.step, one.explanation["reason"]) for one in state.decisions if one.guard]
     if state.cause_code == "loop":
         stuck.append((len(state.steps), state.cause))
-    for step, message in stuck:
-        advice = "See why that state keeps coming back, or give it more visits."
-        yield Finding(state.id, step, "loop", "decision", message, [], advice)
+    for step, reason in stuck:
+        yield make_finding(state, step, "loop.workflow", "decision", [], reason=reason)
 
 
-def doubts(state: RunState, below: float) -> Iterator[Finding]:
-    for event in state.decisions:
-        facts, why = event.facts, event.body.get("explanation", {})
-        if facts.get("confidence", 1) < below:
-            others = ", ".join(other["action"] for other in why.get("alternatives", ()))
-            chosen = facts.get("state", facts["action"])
-            said = (why.get("reason"), others and f"Weighed: {others}")
-            yield Finding(
-                state.id,
-                event.step,
-                "low_confidence",
-                "decision",
-                f"It chose {chosen} with a confidence of {percent(facts['confidence'])} "
-                f"({facts['confidence_method']}), under {percent(below)}.",
-                [clip(text, 240) for text in said if text],
-                "Check this step. min_confidence sends such calls to a person.",
-            )
+def low_confidence(state: RunState, below: float) -> Iterator[Finding]:
+    for decision in state.decisions:
+        if decision.confidence is None or decision.confidence >= below:
+            continue
+        why = decision.explanation
+        evidence = [why["reason"]] if why.get("reason") else []
+        if others := ", ".join(other["action"] for other in why.get("alternatives", ())):
+            evidence.append(f"Weighed: {others}")
+        yield make_finding(
+            state,
+            decision.step,
+            "low_confidence.step",
+            "decision",
+            [clip(text, 240) for text in evidence],
+            action=decision.state or decision.action,
+            confidence=percent(decision.confidence),
+            method=decision.confidence_method,
+            threshold=percent(below),
+        )
 
 
 def context_limits(state: RunState) -> Iterator[Finding]:
-    def finding(step: int, message: str, evidence: str, advice: str = "") -> Finding:
-        advice = advice or "Make tool results shorter, or use a model with a larger context."
-        quotes = [evidence] if evidence else []
-        return Finding(state.id, step, "context_limit", "memory", message, quotes, advice)
+    """Find each reply that was cut off, and the first of each other sign of a full context."""
 
-    for event in state.decisions:
-        if event.facts.get("finish") == "length":
-            message, tail = "The reply was cut off at the token limit.", event.body.get("text", "")
-            yield finding(event.step, message, tail[-120:], "Allow the model more output tokens.")
-    for event in state.decisions:
-        used, window = event.facts.get("input_tokens", 0), event.facts.get("context_window")
+    def finding(step: int, case: str, quote: str, **params: Any) -> Finding:
+        evidence = [quote] if quote else []
+        return make_finding(state, step, f"context_limit.{case}", "memory", evidence, **params)
+
+    for decision in state.decisions:
+        if decision.finish == "length":
+            yield finding(decision.step, "reply_cut_off", decision.text[-120:])
+    for decision in state.decisions:
+        used, window = decision.input_tokens or 0, decision.context_window
         if window and used >= _NEARLY_FULL * window:
-            message = f"The context was {percent(used / window)} full."
-            yield finding(event.step, message, f"{used:,} of {window:,} tokens")
+            quote = f"{used:,} of {window:,} tokens"
+            yield finding(decision.step, "nearly_full", quote, share=percent(used / window))
             break
     for step in state.steps:
-        if lost := next((cut.body.get("lost_constraints") for cut in step.cuts[-1:]), None):
-            message = f"Working memory had no room for {count(len(lost), 'constraint')}."
-            yield finding(step.number, message, clip(lost[0], 240), "Raise context_budget.")
+        if step.cuts and (lost := step.cuts[-1].lost_constraints):
+            yield finding(step.number, "constraints_lost", clip(lost[0], 240), count=len(lost))
             break
+    if state.imported or state.is_workflow:
+        return
     # Unless we cut them, requests only grow. A server that counts far fewer has dropped some.
-    for before, event in pairwise([] if state.imported or state.is_workflow else state.decisions):
-        old, new = before.facts.get("input_tokens", 0), event.facts.get("input_tokens")
-        alike = before.facts["model"] == event.facts["model"] and not state.step(event.step).cuts
-        if alike and new and 500 < new < _SHRUNK * old:
-            message = "The request grew but the server counted fewer tokens, so it may have cut it."
-            yield finding(event.step, message, f"{old:,}, then {new:,} tokens")
+    for before, decision in pairwise(state.decisions):
+        old, new = before.input_tokens or 0, decision.input_tokens or 0
+        comparable = before.model == decision.model and not state.step(decision.step).cuts
+        if comparable and 500 < new < _SHRUNK * old:
+            yield finding(decision.step, "cut_by_server", f"{old:,}, then {new:,} tokens")
             break
 
 
-def gaps(state: RunState) -> Iterator[Finding]:
-    blind = [event.step for event in state.decisions if "withheld" in event.facts]
-    if blind or (state.imported and not state.steps):
-        where = f"{len(blind)} of {count(len(state.steps), 'step')}" if blind else "this run"
-        yield Finding(
-            state.id,
-            blind[0] if blind else 0,
-            "no_content",
-            "record",
-            f"The record lacks what the model saw or said in {where}, which could not be judged.",
-            [],
-            "Turn on content capture where the trace is made (for OpenTelemetry, with "
-            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT), and import a new one."
-            if state.imported == "otlp"
-            else "Log each message and result whole, and import a new record.",
-        )
+def missing_content(state: RunState) -> Iterator[Finding]:
+    """Find that an import lacks what the model saw or said."""
+    is_trace = state.imported == "otlp"
+    if steps := [decision.step for decision in state.decisions if decision.withheld]:
+        code = "no_content.trace_steps" if is_trace else "no_content.steps"
+        params = {"missing": len(steps), "count": len(state.steps)}
+        yield make_finding(state, steps[0], code, "record", [], **params)
+    elif state.imported and not state.steps:
+        code = "no_content.trace_run" if is_trace else "no_content.run"
+        yield make_finding(state, 0, code, "record", [])

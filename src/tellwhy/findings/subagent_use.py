@@ -1,6 +1,7 @@
-"""Whether what a child gave back went into anything that its parent did afterwards."""
+"""Find whether a sub-agent's result went into anything that its parent did afterwards."""
 
 from tellwhy.events.state import RunState
+from tellwhy.events.steps import Call
 from tellwhy.text.json_text import Json, as_text, flatten
 from tellwhy.text.tokenize import keywords
 
@@ -9,28 +10,28 @@ _ON_A_RESULT = ("rule", "model", "cache")
 
 
 def children_used(run: RunState, ending: Json) -> list[str]:
-    """Those whose result is the source of a later value, or has half of its words in later text.
+    """List the children whose result was used. `ending` has the run's answer and its sources."""
+    return [
+        call.child
+        for call in run.calls.values()
+        if call.child and call.status == "ok" and not call.inherited and _is_used(call, run, ending)
+    ]
 
-    In a workflow, a route that was decided on it counts too.
-    """
-    used = []
-    for call in run.calls.values():
-        if call.child and call.result and call.status == "ok" and not call.inherited:
-            later = run.steps[call.step : call.step + _LATER]
-            made = [one for step in later for one in step.calls]
-            sources: list[Json] = [*ending.get("sources", {}).values()]
-            sources += (
-                s for c in made if c.intent for s in c.intent.body.get("sources", {}).values()
-            )
-            traced = any((s.get("tool"), s.get("step")) == (call.tool, call.step) for s in sources)
-            routed = any(
-                s.decision and s.decision.facts.get("via") in _ON_A_RESULT for s in later[:1]
-            )
-            given = _words(call.result.body["value"]) - _words(call.arguments)
-            taken = _words([ending.get("answer"), [one.arguments for one in made]])
-            if traced or routed or (given and len(given & taken) * 2 >= len(given)):
-                used.append(call.child)
-    return used
+
+def _is_used(call: Call, run: RunState, ending: Json) -> bool:
+    """Tell whether its result chose a route, gave a value, or has half its words repeated."""
+    assert call.result
+    later = run.steps[call.step : call.step + _LATER]
+    if later and later[0].decision and later[0].decision.via in _ON_A_RESULT:
+        return True
+    calls = [one for step in later for one in step.calls]
+    sources = [source for one in calls if one.intent for source in one.intent.sources.values()]
+    sources += ending.get("sources", {}).values()
+    if any((one.get("tool"), one.get("step")) == (call.tool, call.step) for one in sources):
+        return True
+    given = _words(call.result.value) - _words(call.arguments)
+    taken = _words([ending.get("answer"), [one.arguments for one in calls]])
+    return bool(given) and len(given & taken) * 2 >= len(given)
 
 
 def _words(value: object) -> set[str]:

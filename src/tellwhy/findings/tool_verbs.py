@@ -69,11 +69,11 @@ _CHANGING = any_of(
 
 @lru_cache(maxsize=1024)
 def named_in(folded: str) -> frozenset[str]:
-    """The actions that a short text mentions, as verbs or as nouns."""
+    """Return the actions that a short text mentions, as verbs or as nouns."""
     return frozenset(name for name, words in _PATTERNS.items() if name and words.search(folded))
 
 
-def is_a_deed(verb: str) -> bool:
+def is_action(verb: str) -> bool:
     return bool(named_in(verb) or _PATTERNS[""].match(verb))
 
 
@@ -84,23 +84,24 @@ def words_of(tool: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=1024)
 def of_tool(tool: str) -> frozenset[str]:
+    """Return the actions that a tool's name mentions."""
     name = " ".join(words_of(tool))
     found = frozenset() if _named_as_reading(tool) else named_in(name)
     if {"pay", "hand over"} <= found:  # a transfer is one or the other
         return found - {"pay" if re.search("human|agent|staff|support", name) else "hand over"}
-    return (
-        found | {"pay"} if re.match("(?:make|create|send|process) (?:pay|money)", name) else found
-    )
+    if re.match("(?:make|create|send|process) (?:pay|money)", name):
+        return found | {"pay"}
+    return found
 
 
 def objects_of(tool: str) -> list[str]:
-    """`send_certificate` acts on a certificate."""
+    """Return what a tool acts on, by its name: for `send_certificate`, a certificate."""
     return [word.removesuffix("s") for word in words_of(tool)[1:] if len(word) > 2][-1:]
 
 
 def only_reads(call: Call) -> bool:
-    """An imported call has no effect on record, and `write` is only a default, so names count."""
-    effect = call.intent.facts.get("effect") if call.intent else None
+    """Tell whether a call changes nothing. Its name counts too, as `write` is only a default."""
+    effect = call.intent.effect if call.intent else None
     return effect == "read" or _named_as_reading(call.tool)
 
 

@@ -47,9 +47,8 @@ class RunSources:
     def tracer(self) -> SourceTracer:
         """What the model has been shown, up to the latest step's decision."""
         for step in self._state.steps[self._prepared :]:
-            for event in (*step.cuts, *step.recalls):
-                for tracer in self._tracers:
-                    tracer.add_recall(event)
+            for tracer in self._tracers:
+                tracer.add_memories(step)
         self._prepared = len(self._state.steps)
         return self._shown
 

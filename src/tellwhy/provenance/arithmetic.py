@@ -26,36 +26,35 @@ _CURRENCY_AFTER = tuple(
 
 class _Number(NamedTuple):
     value: Decimal
-    hit: Match
+    match: Match
     money: bool
     factor: bool  # a count or a share
     group: str  # its field, without the positions in lists
 
 
-def work_out(wanted: Decimal, documents: Sequence[Document]) -> Source | None:
-    """`documents` come newest first."""
+def find_formula(wanted: Decimal, documents: Sequence[Document]) -> Source | None:
+    """Find a formula that gives `wanted` from the numbers in `documents`, newest first."""
     numbers: list[_Number] = []
     for document in documents:
         if document.amounts is None:
             document.amounts = tuple(islice(_numbers(document), 4 * _MOST_AMOUNTS))
         numbers += document.amounts
-    if not numbers:
-        return None
     amounts = numbers if len(numbers) <= _FEW else [one for one in numbers if one.money]
     factors = sorted({number.value for number in numbers if number.factor})[:_FEW]
-    for first, formula in _ways(wanted, amounts[:_MOST_AMOUNTS], factors):
-        return first.hit.source()._replace(kind="derived", formula=formula)
-    return None
+    if not (found := next(_formulas(wanted, amounts[:_MOST_AMOUNTS], factors), None)):
+        return None
+    first, formula = found
+    return first.match.source()._replace(kind="derived", formula=formula)
 
 
-def _ways(
+def _formulas(
     wanted: Decimal, amounts: list[_Number], factors: list[Decimal]
 ) -> Iterator[tuple[_Number, str]]:
     by_value: dict[Decimal, list[_Number]] = defaultdict(list)
     lists: dict[tuple[Document, str], list[_Number]] = defaultdict(list)
     for number in amounts:
         by_value[number.value].append(number)
-        lists[number.hit.document, number.group].append(number)
+        lists[number.match.document, number.group].append(number)
     for items in lists.values():
         if len(items) > 1 and sum(item.value for item in items) == wanted:
             yield items[0], _sum(items)
@@ -80,28 +79,30 @@ def _ways(
 
 
 def _numbers(document: Document) -> Iterator[_Number]:
-    folded, spoken = document.folded, document.place.kind == "user"
-    mentions = document.mentions(in_digits) + (document.mentions(in_words) if spoken else ())
+    folded, from_user = document.folded, document.place.kind == "user"
+    mentions = document.mentions(in_digits) + (document.mentions(in_words) if from_user else ())
     for key, start, end, literal in mentions:
-        before = folded[start - 4 if start > 4 else 0 : start]
+        before = folded[max(start - 4, 0) : start]
         priced = before.removesuffix(" ").endswith(_CURRENCY_BEFORE) or folded.startswith(
             _CURRENCY_AFTER, end
         )
         inside_a_text = before[-1:].strip() or folded[end : end + 1].strip()
-        if literal and inside_a_text and not (priced or spoken):
+        if literal and inside_a_text and not (priced or from_user):
             continue
-        value, hit = Decimal(str(key)), Match(document, start, end, literal)
+        value, match = Decimal(str(key)), Match(document, start, end, literal)
         field, _, _ = document.field_at(start)
         if not 0 < value < 10**12 or names_an_id(field):
             continue
-        whole = hit.whole
+        whole = match.whole
         money = priced or (whole and (not field or names_money(field)))
         counts = value == int(value) and 1 < value < 100 and not money
-        counted = spoken or (whole and bool(re.search(r"qty|quantity|count$|nights|数量", field)))
+        counted = from_user or (
+            whole and bool(re.search(r"qty|quantity|count$|nights|数量", field))
+        )
         share = value < 1 and not literal
-        if whole or money or share or spoken:
+        if whole or money or share or from_user:
             yield _Number(
-                value, hit, money, share or (counts and counted), re.sub(r"\d+", "", field)
+                value, match, money, share or (counts and counted), re.sub(r"\d+", "", field)
             )
 
 

@@ -1,4 +1,4 @@
-"""Which values must have been copied from somewhere, and what a miscopied one was meant to be."""
+"""Recognise identifiers and amounts, and find what a miscopied identifier was meant to be."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -20,6 +20,7 @@ _NAMES_MONEY = re.compile(
     r"|credit$|salary|cents|金额|价|费|款|余额"
 )
 _NAMES_A_COUNT = re.compile(r"count|baggage|quantity|pages|items|results|days|nights|seats")
+_CODE = re.compile(r"[A-Z\d]{5,}|[A-Za-z]+[-_]\d")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _NOT_AN_ID = re.compile(r".*(?:[/\\*^(=]|\.[a-z][a-z\d]{0,3}$)|v?\d+(?:\.\d+){1,2}$|#[\da-f]{6}$")
 
@@ -39,7 +40,7 @@ def names_money(path: str) -> bool:
 
 
 def is_identifier(path: str, value: Any) -> bool:
-    """Not a name that a model may fairly choose, such as a file's, nor a date or a count."""
+    """Tell whether a value must have been copied, unlike a file's name, a date or a count."""
     if isinstance(value, (bool, float)) or (isinstance(value, int) and not names_an_id(path)):
         return False
     text = normalize(str(value)).strip()
@@ -49,7 +50,7 @@ def is_identifier(path: str, value: Any) -> bool:
         return True
     digits = sum(map(str.isdigit, text))
     if names_an_id(path):
-        return (digits > 1 and len(text.split()) <= digits) or bool(_is_code(str(value)))
+        return (digits > 1 and len(text.split()) <= digits) or bool(_CODE.fullmatch(str(value)))
     if not isinstance(value, str) or not text.isascii() or len(text.split()) > 1:
         return False
     if re.fullmatch(r"\d\d-\d\d|[\d.]*\d\.\d+(?:[-+][\d.]+)+|\d+(?:\+[\d.]+)+", text):
@@ -60,14 +61,14 @@ def is_identifier(path: str, value: Any) -> bool:
 
 
 def in_text(text: str) -> Iterator[str]:
-    """The words of a text that look like identifiers."""
+    """Yield the words of a text that look like identifiers."""
     for word in dict.fromkeys(TOKEN.findall(text)):
         if len(word) >= _SHORTEST_NEAR and not word.isalpha() and is_identifier("", word):
             yield word
 
 
 def near_miss(wanted: str, documents: Iterable[Document]) -> Match | None:
-    """An identifier that differs from `wanted` by one character, or by two that are swapped."""
+    """Find an identifier that differs from `wanted` by one character, or by two swapped ones."""
     core = max(TOKEN.findall(wanted), key=len, default="")
     if len(core) < _SHORTEST_NEAR or len(core) > 128:
         return None
@@ -76,21 +77,17 @@ def near_miss(wanted: str, documents: Iterable[Document]) -> Match | None:
     for document in documents:
         if any(half in document.folded for half in halves):
             for match in TOKEN.finditer(document.folded):
-                if abs(len(match[0]) - len(core)) < 2 and _one_slip(core, match[0]):
+                if abs(len(match[0]) - len(core)) < 2 and _one_edit_apart(core, match[0]):
                     return Match(document, *match.span(), literal=True)
     return None
 
 
-def _one_slip(a: str, b: str) -> bool:
+def _one_edit_apart(a: str, b: str) -> bool:
     at = next((i for i, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1]), None)
     if at is None:
         return a != b
     a, b = a[at:], b[at:]
     return a[1:] in (b[1:], b) or a == b[1:] or a == b[1::-1] + b[2:]
-
-
-def _is_code(text: str) -> re.Match[str] | None:
-    return re.fullmatch(r"[A-Z\d]{5,}|[A-Za-z]+[-_]\d", text)
 
 
 def _last_name(path: str) -> str:

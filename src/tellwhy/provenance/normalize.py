@@ -1,4 +1,4 @@
-"""The numbers, dates and identifiers that a text mentions, however it spells them."""
+"""Find the numbers, dates and identifiers that a text mentions, however it spells them."""
 
 import re
 import unicodedata
@@ -74,7 +74,7 @@ _FOLDS = _Folds()
 
 
 def normalize(text: str) -> str:
-    """`text` without differences of case or width, each character staying in its place."""
+    """Remove differences of case and width. Each character stays in its place."""
     return text.lower() if text.isascii() else text.translate(_FOLDS)
 
 
@@ -87,18 +87,18 @@ def codes(folded: str) -> Iterator[Mention]:
 
 
 def code(folded: str) -> Hashable:
-    """One key for `A-100`, `A100` and `a 100`. Between digits a separator has a meaning."""
+    """Return one key for `A-100`, `A100` and `a 100`. Between digits a separator is kept."""
     return "code", re.sub(r"(?<!\d)[-_ #+]|[-_ #](?!\d)", "", folded)
 
 
 def moments(folded: str) -> Iterator[Mention]:
-    """Dates as (year or None, month, day), and times of day as (hour, minute)."""
+    """Find dates as (year or None, month, day), and times of day as (hour, minute)."""
     for pattern in _DATES:
         for match in pattern.finditer(folded):
             year, month, day = match["year"], match["month"], int(match["day"])
             month = int(month) if month.isdigit() else _MONTHS.index(month) + 1
             if 1 <= month <= 12 and 1 <= day <= 31:
-                yield (year and int(year), month, day), *match.span(), False
+                yield (int(year) if year else None, month, day), *match.span(), False
     for match in _CLOCK.finditer(folded):
         hour = int(match["hour"])
         if match["half"]:
@@ -122,7 +122,7 @@ def in_digits(folded: str) -> Iterator[Mention]:
 
 
 def _numerals(folded: str) -> Iterator[re.Match[str]]:
-    """`_DIGITS.finditer`, tried only where a word begins with a digit. It is ten times as quick."""
+    """Match `_DIGITS` only where a word begins with a digit, which is ten times as quick."""
     shapes, at = f" {folded}".encode().translate(_SHAPES), 0
     while (at := shapes.find(b" 0", at)) >= 0:
         signed = at and folded[at - 1] == "-" and _DIGITS.match(folded, at - 1)
@@ -155,7 +155,7 @@ def _chinese(numeral: str) -> int:
 
 
 def _add_up(parts: list[str], digits: dict[str, int], big: int) -> int:
-    """A small unit multiplies the digits before it; one of `big` or more, the whole group."""
+    """Add up a numeral. A unit multiplies the digits before it, or from `big` up the group."""
     total = group = pending = 0
     for part in parts:
         if part in digits:

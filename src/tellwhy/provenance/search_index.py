@@ -1,4 +1,4 @@
-"""What a model was shown, kept so that a value is found quickly however long the run.
+"""Index what a model was shown, so that a value is found quickly however long the run.
 
 Nothing is read before a search needs it, and nothing is indexed twice.
 """
@@ -14,7 +14,7 @@ from tellwhy.provenance.normalize import Mention, in_digits, normalize
 from tellwhy.text.json_text import flatten
 
 Reader = Callable[[str], Iterator[Mention]]
-# A `Hit` with its document by number, and the place before it. Unlike lists, such tuples cost the
+# A `Match` with its document by number, and the place before it. Unlike lists, such tuples cost the
 # garbage collector nothing.
 _Place = tuple[int, int, int, bool, "_Place | None"]
 
@@ -37,7 +37,7 @@ class Document:
     def __init__(self, place: Source, value: Any, given: Any = None) -> None:
         self.place = place
         self.numbers: tuple[Mention, ...] | None = None
-        self.amounts: tuple[Any, ...] | None = None  # as `sums` has read them
+        self.amounts: tuple[Any, ...] | None = None  # as `arithmetic` has read them
         self._value = value
         self._given = given
         self._echoes: tuple[str, ...] | None = None
@@ -45,7 +45,7 @@ class Document:
 
     @property
     def folded(self) -> str:
-        return (self._read or self._lay_out())[0]
+        return (self._read or self._read_fields())[0]
 
     @property
     def echoes(self) -> tuple[str, ...]:
@@ -61,16 +61,13 @@ class Document:
         return self.numbers
 
     def field_at(self, at: int) -> tuple[str, str, int]:
-        """The path and text of the field at a place in `folded`, and where it begins."""
-        _, fields, starts = self._read or self._lay_out()
+        """Return the path and text of the field at a place in `folded`, and where it begins."""
+        _, fields, starts = self._read or self._read_fields()
         index = bisect_right(starts, at) - 1
         return *fields[index], starts[index]
 
-    def _lay_out(self) -> tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]]:
-        """Each value's path and text. A key that is data, such as an id, counts as a value."""
-        if isinstance(self._value, str):
-            self._read = normalize(self._value), (("", self._value),), (0,)
-            return self._read
+    def _read_fields(self) -> tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]]:
+        """Read each value's path and text. A key that is data, such as an id, counts as a value."""
         fields: list[tuple[str, str]] = []
         _gather(self._value, "", fields)
         starts = (0, *accumulate(len(text) + len(_BETWEEN) for _, text in fields))
@@ -86,13 +83,13 @@ class Match(NamedTuple):
 
     @property
     def text(self) -> str:
-        """As it was written."""
+        """The match as it was written."""
         _, text, begins = self.document.field_at(self.start)
         return text[self.start - begins : self.end - begins]
 
     @property
     def whole(self) -> bool:
-        """It is all of its field."""
+        """Whether it is all of its field."""
         return self.text == self.document.field_at(self.start)[1].strip()
 
     def source(self) -> Source:
@@ -104,7 +101,7 @@ class Match(NamedTuple):
             )
         start = max(start - begins - _QUOTE_MARGIN, 0)
         end = min(end - begins + _QUOTE_MARGIN, start + _QUOTE_LENGTH)
-        before, after = "…" * (start > 0), "…" * (end < len(text))
+        before, after = "…" if start > 0 else "", "…" if end < len(text) else ""
         return document.place._replace(field=field or None, quote=before + text[start:end] + after)
 
 
@@ -119,7 +116,7 @@ class TextIndex:
         self._indexed: dict[Reader | None, int] = {}  # how many documents each holds
 
     def with_text(self, wanted: str) -> Iterator[Match]:
-        for document in self._that_may_hold(wanted):
+        for document in self._candidates(wanted):
             folded, start = document.folded, -1
             for _ in range(_PLACES_TRIED):
                 if (start := folded.find(wanted, start + 1)) < 0:
@@ -134,14 +131,14 @@ class TextIndex:
                 for found, start, end, literal in documents[at].mentions(reader):
                     index[found] = at, start, end, literal, index.get(found)
             self._indexed[reader] = len(documents)
-        return islice(self._hits(index[key]), _PLACES_TRIED) if key in index else ()
+        return islice(self._matches(index[key]), _PLACES_TRIED) if key in index else ()
 
-    def _hits(self, place: _Place | None) -> Iterator[Match]:
+    def _matches(self, place: _Place | None) -> Iterator[Match]:
         while place:
             at, start, end, literal, place = place
             yield Match(self.documents[at], start, end, literal)
 
-    def _that_may_hold(self, wanted: str) -> Iterator[Document]:
+    def _candidates(self, wanted: str) -> Iterator[Document]:
         yield from reversed(self.documents[-RECENT:])
         if (older := len(self.documents) - RECENT) <= 0:
             return
@@ -175,7 +172,7 @@ def _gather(value: Any, path: str, found: list[tuple[str, str]]) -> None:
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
-    """A-10 is not in A-100, nor ann@x.com in jo.ann@x.com."""
+    """Tell whether a match is a whole word: A-10 is not in A-100, nor ann@x.com in jo.ann@x.com."""
     joined = r"[a-z\d]" if text[start:end].isalpha() else r"[-_.@]?[a-z\d]"
     edges = (
         (text[start], text[max(start - 2, 0) : start][::-1]),

@@ -1,4 +1,4 @@
-"""Trace each value to the place where the model could have read it. No model is asked."""
+"""Provenance: trace each value to where the model could have read it. No model is asked."""
 
 import re
 from collections import defaultdict
@@ -8,8 +8,7 @@ from itertools import islice
 from typing import Any, get_args
 
 from tellwhy.events.context import READER
-from tellwhy.events.event import BaseEvent
-from tellwhy.events.explanation import Source
+from tellwhy.events.explanation import Source, SourceKind
 from tellwhy.events.memories import Trust
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.steps import Call, Step
@@ -17,7 +16,7 @@ from tellwhy.provenance import arithmetic, identifiers
 from tellwhy.provenance.normalize import code, codes, in_digits, in_words, moments, normalize
 from tellwhy.provenance.search_index import RECENT, Document, Match, Reader, TextIndex
 from tellwhy.text.json_schema import branches
-from tellwhy.text.json_text import Json, dumps, flatten
+from tellwhy.text.json_text import Json, flatten
 
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,29})(?:\.\d{1,30})?", re.ASCII)
 _MONEY = re.compile(
@@ -25,7 +24,6 @@ _MONEY = re.compile(
     r"|(?<![\d.,])(\d[\d,]{0,18}(?:\.\d{1,4})?) ?(?:元|块|美元|欧元|dollars|euros|USD|EUR)",
     re.ASCII,
 )
-_OFFERING = re.compile('"(?:enum|const|default)":')
 _OFFERED, _COMPOSED, _NOWHERE = Source("schema"), Source("composed"), Source("none")
 _TRUST = get_args(Trust)
 _MOST_IN_TEXT = 50  # identifiers, and as many amounts
@@ -41,96 +39,81 @@ class SourceTracer:
         self._unmasked = unmasked
         # For a placeholder, those of the same value in other forms.
         self.other_names: Callable[[str], list[str]] = lambda _: []
-        self._shelves = TextIndex(), TextIndex(), TextIndex(), TextIndex()
-        self._user, self._tools, self._instructions, self._memories = self._shelves
+        self._indexes = TextIndex(), TextIndex(), TextIndex(), TextIndex()
+        self._user, self._tools, self._instructions, self._memories = self._indexes
         self._successes: dict[str, TextIndex] = defaultdict(TextIndex)
-        self._schemas: dict[int, tuple[Json, bool]] = {}  # each, and whether it offers a value
         self._all: list[Document] = []
         self.add_instructions(instructions)
 
     def add_instructions(self, text: str | Json) -> None:
-        """Instructions, or a workflow's own values."""
+        """Add the system prompt, or a workflow's own values."""
         if text:
-            self._add(
-                self._instructions, self._document(Source("instructions", "instructions"), text)
-            )
+            self._add(self._instructions, Source("instructions", "instructions"), text)
 
     def add_user_text(self, text: str, step: int | None = None) -> None:
-        """The request, or what a person added after `step`."""
-        self._add(self._user, self._document(Source("user", "user", step), text))
+        """Add the request, or what a person wrote after `step`."""
+        self._add(self._user, Source("user", "user", step), text)
 
     def add_result(self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool) -> None:
-        document = self._document(Source("tool", "tool", step, tool), result, arguments)
-        self._add(self._tools, document)
+        document = self._add(self._tools, Source("tool", "tool", step, tool), result, arguments)
         if ok:
             self._successes[tool].documents.append(document)
 
     def add_child_results(self, calls: Iterable[Call]) -> None:
-        """A child's results count in `returned`, though this run's model never saw them."""
+        """Add a sub-agent's results. They count in `returned`, though this model never saw them."""
         for call in calls:
             if call.result and call.status == "ok":
-                place, value = (
-                    Source("tool", "tool", call.step, call.tool),
-                    call.result.body["value"],
-                )
-                self._successes[call.tool].documents.append(
-                    self._document(place, value, call.arguments)
-                )
+                place = Source("tool", "tool", call.step, call.tool)
+                document = self._document(place, call.result.value, call.arguments)
+                self._successes[call.tool].documents.append(document)
 
     def add_history(self, history: Json, messages: Sequence[Message]) -> None:
-        """From the conversation's earlier runs. Their results vouch for nothing in `returned`."""
+        """Add the conversation's earlier runs. Their results do not count in `returned`."""
         working = history.get("working", {})
         for said in filter(None, (working.get("goal"), *working.get("constraints", ()))):
-            self._add(
-                self._user, self._document(Source("user", "user", run=said["run"]), said["text"])
-            )
+            self._add(self._user, Source("user", "user", run=said["run"]), said["text"])
         given: dict[str, Json] = {}
         for one in messages:
             if isinstance(one, AssistantMessage):
                 given = {call.id: call.arguments for call in one.calls}
             elif isinstance(one, ToolResult):
                 place = Source("tool", "tool", one.step, one.tool, run=one.run)
-                self._add(self._tools, self._document(place, one.value, given.get(one.call_id)))
+                self._add(self._tools, place, one.value, given.get(one.call_id))
             else:
-                self._add(self._user, self._document(Source("user", "user", run=one.run), one.text))
+                self._add(self._user, Source("user", "user", run=one.run), one.text)
 
-    def add_recall(self, event: BaseEvent) -> None:
-        """Long-term memories, or the note of a cut, which may hold a model's summary."""
-        if "text" in event.body:
-            note = Source("memory", "memory", trust="low")
-            self._add(self._memories, Document(note, event.body["text"]))
-        # Searches go newest first, and a value has the trust of its best source.
-        by_trust = sorted(event.body.get("memories", ()), key=lambda m: _TRUST.index(m["trust"]))
-        for one in by_trust:
-            place = Source("memory", "memory", run=one["source_run"], memory=one["id"])
-            self._add(
-                self._memories, self._document(place._replace(trust=one["trust"]), one["text"])
-            )
+    def add_memories(self, step: Step) -> None:
+        """Add a step's compaction notes, which may hold a summary, and its long-term memories."""
+        for cut in step.cuts:
+            note = Document(Source("memory", "memory", trust="low"), cut.text)
+            self._memories.documents.append(note)
+            self._all.append(note)
+        for recall in step.recalls:
+            # Searches go newest first, and a value has the trust of its best source.
+            for one in sorted(recall.memories, key=lambda memory: _TRUST.index(memory["trust"])):
+                place = Source("memory", "memory", run=one["source_run"], memory=one["id"])
+                self._add(self._memories, place._replace(trust=one["trust"]), one["text"])
 
     def add_step(self, step: Step) -> None:
-        """Once a step is over: the model had seen none of its results when it chose its calls."""
+        """Add a step once it is over: the model chose its calls before it saw their results."""
         for call in step.calls:
             if call.result and call.tool != READER.name:  # which only repeats another result
-                value, ok = call.result.body.get("value"), call.status == "ok"
+                value, ok = call.result.value, call.status == "ok"
                 self.add_result(call.step, call.tool, call.arguments, value, ok=ok)
             for answer in call.answers:
-                self.add_user_text(answer.body.get("note", ""), step.number)
+                self.add_user_text(answer.note or "", step.number)
         for message in step.heard:
-            self.add_user_text(message.body["text"], step.number)
+            self.add_user_text(message.text, step.number)
 
     def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
-        """The source of every value in `arguments`, by its path."""
-        known = self._schemas.get(id(schema))
-        if not known or known[0] is not schema:
-            known = self._schemas[id(schema)] = schema, bool(_OFFERING.search(dumps(schema)))
-        offered = dict(_offered(arguments, [schema], schema)) if known[1] else {}
+        """Return the source of every value in `arguments`, by its path."""
+        offered = set(_offered(arguments, [schema], schema))
         return {
-            path: self._trace(path, value, offered.get(path, False))
-            for path, value in flatten(arguments)
+            path: self._trace(path, value, path in offered) for path, value in flatten(arguments)
         }
 
     def trace_answer(self, answer: Any) -> dict[str, Source]:
-        """The sources of the identifiers and amounts in an answer, by how it writes them."""
+        """Return the sources of an answer's identifiers and amounts, by how it writes them."""
         found: dict[str, Source] = {}
         for path, value in flatten(answer):
             if isinstance(value, str):
@@ -144,18 +127,19 @@ class SourceTracer:
         return found
 
     def returned(self, value: Any, tool: str) -> bool:
-        """Whether a successful call of `tool` gave back `value`, letter for letter or in another
-        letter case, without having been given it. A policy rests on this, so nothing else counts.
+        """Tell whether a successful call of `tool` gave back `value` without having been given it.
+
+        Only the letter case may differ. A policy rests on this, so no other spelling counts.
         """
         if value is None or isinstance(value, bool) or not (text := _spelling(value)):
             return False
-        shelf, written = self._successes[tool], isinstance(value, str)
-        hits = shelf.with_text(text) if written else shelf.with_key(in_digits, Decimal(text))
+        index, written = self._successes[tool], isinstance(value, str)
+        matches = index.with_text(text) if written else index.with_key(in_digits, Decimal(text))
         return any(
-            hit.literal
-            and (not written or hit.text.lower() == value.lower())
-            and not any(text in echo if written else text == echo for echo in hit.document.echoes)
-            for hit in hits
+            match.literal
+            and (not written or match.text.lower() == value.lower())
+            and not any(text in echo if written else text == echo for echo in match.document.echoes)
+            for match in matches
         )
 
     def _document(self, place: Source, value: Any, given: Json | None = None) -> Document:
@@ -163,9 +147,13 @@ class SourceTracer:
             return Document(place, self._unmasked(value), self._unmasked(given))
         return Document(place, value, given)
 
-    def _add(self, shelf: TextIndex, document: Document) -> None:
-        shelf.documents.append(document)
+    def _add(
+        self, index: TextIndex, place: Source, value: Any, given: Json | None = None
+    ) -> Document:
+        document = self._document(place, value, given)
+        index.documents.append(document)
         self._all.append(document)
+        return document
 
     def _trace_word(self, word: str) -> Source:
         sources = [self._trace("", one, False) for one in (word, *self.other_names(word))]
@@ -180,47 +168,46 @@ class SourceTracer:
             number = Decimal(text) if not written or _NUMBER.fullmatch(text) else None
         if not text or (isinstance(number, Decimal) and not number.is_finite()):
             return _OFFERED if offered else _COMPOSED
-        shelves = [shelf for shelf in self._shelves if shelf.documents]
-        for shelf in shelves:
-            hits = shelf.with_text(text) if written else shelf.with_key(in_digits, number)
-            if hits and (hit := _best(hits, text, literal=True)):
-                return hit.source()
+        indexes = [index for index in self._indexes if index.documents]
+        for index in indexes:
+            matches = index.with_text(text) if written else index.with_key(in_digits, number)
+            if match := _best_match(matches, text, literal=True):
+                return match.source()
         if offered:
             return _OFFERED
         spellings = [*_other_spellings(text, number)]
-        for shelf in shelves:
+        for index in indexes:
             for reader, key in spellings:
-                if (hits := shelf.with_key(reader, key)) and (
-                    hit := _best(hits, text, literal=False)
-                ):
-                    return hit.source()
-        return self._unseen(path, value, text, number)
+                if match := _best_match(index.with_key(reader, key), text, literal=False):
+                    return match.source()
+        return self._trace_unseen(path, value, text, number)
 
-    def _unseen(self, path: str, value: Any, text: str, number: Decimal | int | None) -> Source:
-        """A value that was never shown as such."""
+    def _trace_unseen(
+        self, path: str, value: Any, text: str, number: Decimal | int | None
+    ) -> Source:
+        """Trace a value that was never shown as such."""
         recent = self._all[: -RECENT - 1 : -1]
         if identifiers.is_identifier(path, value):
-            return self._missed("none", text, recent) or _NOWHERE
+            return self._near_miss("none", text, recent) or _NOWHERE
         if number is not None:
-            worked_out = -(10**12) < number < 10**12 and arithmetic.work_out(
-                Decimal(number), recent
-            )
-            return worked_out or _NOWHERE
+            if not -(10**12) < number < 10**12:
+                return _NOWHERE
+            return arithmetic.find_formula(Decimal(number), recent) or _NOWHERE
         if _is_exact_value(text):
             return _NOWHERE
         for word in [*identifiers.in_text(value)][:_MOST_IN_TEXT]:
-            known = any(next(shelf.with_text(normalize(word)), None) for shelf in self._shelves)
-            if not known and (missed := self._missed("composed", normalize(word), recent)):
+            known = any(next(index.with_text(normalize(word)), None) for index in self._indexes)
+            if not known and (missed := self._near_miss("composed", normalize(word), recent)):
                 return missed._replace(quote=word)
         return _COMPOSED
 
-    def _missed(self, kind: Any, text: str, recent: list[Document]) -> Source | None:
-        hit = identifiers.near_miss(text, recent)
-        return hit and hit.source()._replace(kind=kind, quote=None, near=hit.text)
+    def _near_miss(self, kind: SourceKind, text: str, recent: list[Document]) -> Source | None:
+        match = identifiers.near_miss(text, recent)
+        return match.source()._replace(kind=kind, quote=None, near=match.text) if match else None
 
 
 def _spelling(value: Any) -> str:
-    """A value as it is searched for."""
+    """Return a value as it is searched for."""
     if isinstance(value, str):
         return normalize(value).strip()
     if isinstance(value, int):
@@ -229,17 +216,17 @@ def _spelling(value: Any) -> str:
     return str(int(number) if number.is_finite() and number == int(number) else value)
 
 
-def _best(hits: Iterable[Match], text: str, *, literal: bool) -> Match | None:
-    """A whole field before a part of a text, and the newest before the older.
+def _best_match(matches: Iterable[Match], text: str, *, literal: bool) -> Match | None:
+    """Choose a whole field before a part of a text, and the newest before the older.
 
     A tool that repeats its argument ("no order Z-9") is not where that value came from.
     """
     first = None
-    for hit in islice(hits, RECENT):
-        if text not in hit.document.echoes and (hit.literal or not literal):
-            if hit.whole:
-                return hit
-            first = first or hit
+    for match in islice(matches, RECENT):
+        if text not in match.document.echoes and (match.literal or not literal):
+            if match.whole:
+                return match
+            first = first or match
     return first
 
 
@@ -263,7 +250,7 @@ def _other_spellings(text: str, number: Decimal | int | None) -> Iterator[tuple[
 
 
 def _is_exact_value(wanted: str) -> bool:
-    """Numbers, ids, addresses and paths must come from somewhere. Prose may be composed."""
+    """Tell whether it is a number, an id, an address or a path, as against prose."""
     if re.search(r"\d ?[*^+] ?[\d(]|\d [-/] \d|\.\d+[-/]\d+\.", wanted):  # arithmetic
         return False
     if re.fullmatch(r"[!-~]+", wanted):
@@ -274,10 +261,8 @@ def _is_exact_value(wanted: str) -> bool:
     return sum(map(str.isdigit, wanted)) > sum(map(str.isalpha, wanted))
 
 
-def _offered(
-    value: Any, schemas: list[Json], root: Json, path: str = ""
-) -> Iterator[tuple[str, bool]]:
-    """For each scalar's path, whether its schema lists it as a choice or a default."""
+def _offered(value: Any, schemas: list[Json], root: Json, path: str = "") -> Iterator[str]:
+    """Yield the paths of the values that their schema lists as a choice or a default."""
     options = [branch for schema in schemas for branch in branches(schema, root)]
     if isinstance(value, dict):
         for key, item in value.items():
@@ -287,11 +272,7 @@ def _offered(
         inner = [option.get("items", {}) for option in options]
         for index, item in enumerate(value):
             yield from _offered(item, inner, root, f"{path}[{index}]")
-    else:
-        yield (
-            path,
-            any(
-                value in (*option.get("enum", ()), option.get("const"), option.get("default"))
-                for option in options
-            ),
-        )
+    elif any(
+        value in (*one.get("enum", ()), one.get("const"), one.get("default")) for one in options
+    ):
+        yield path

@@ -1,0 +1,48 @@
+"""A finding: something that looks wrong in one step of a run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast
+
+from tellwhy.events.state import RunState
+from tellwhy.findings.sentences import advice_for, message_for
+from tellwhy.text.json_text import Json
+
+Kind = Literal[
+    "invented_argument",
+    "invented_detail",
+    "false_success",
+    "loop",
+    "unrecovered_error",
+    "low_confidence",
+    "context_limit",
+    "no_content",
+]
+Layer = Literal["decision", "tool", "memory", "policy", "record"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """Something that looks wrong. `layer` is where the fault lies. `evidence` quotes the run.
+
+    `message` and `advice` are made from `code` and `params`, which are what to branch on.
+    """
+
+    run_id: str
+    step: int
+    kind: Kind
+    layer: Layer
+    message: str
+    evidence: list[str]
+    advice: str
+    code: str = field(default="", compare=False)
+    params: Json = field(default_factory=dict, compare=False)
+
+
+def make_finding(
+    state: RunState, step: int, code: str, layer: Layer, evidence: list[str], /, **params: Any
+) -> Finding:
+    """Make a finding with its sentences. `params` may hold only what its message shows."""
+    kind = cast(Kind, code.partition(".")[0])
+    message = message_for(code, params)
+    advice = advice_for(code, params, imported=bool(state.imported))
+    return Finding(state.id, step, kind, layer, message, evidence, advice, code, params)

@@ -1,0 +1,197 @@
+"""The message and the advice for each code of finding. A code never changes its meaning.
+
+Each text is a whole template, so that a catalogue can translate it.
+"""
+
+from typing import NamedTuple
+
+from tellwhy.text.json_text import Json
+
+
+class Plural(NamedTuple):
+    """Two templates, chosen by the parameter `count`."""
+
+    one: str
+    other: str
+
+
+ByStatus = dict[str, str]  # templates, chosen by the parameter `status`
+Template = str | Plural | ByStatus
+
+
+class Wording(NamedTuple):
+    message: Template
+    advice: str
+    remark: str | None = None  # a second sentence of the message
+    advice_if_imported: str | None = None  # such a run has no agent to set up or resume
+
+
+_LOOK_IT_UP = (
+    "Give the model a tool that looks the value up, or tell it to ask. "
+    "A policy rule on source.{argument} can stop such a call."
+)
+_REPORT_FAILURES = "Put it right with the user, and instruct the model to report failures."
+_USE_GUARD = (
+    "Put it right with the user, and instruct the model to report failures. "
+    "Agent(guard=True) sends such a reply back."
+)
+_REPLY_CLAIMS = {
+    "failed": "The reply claims success, but {tool} failed in step {step}.",
+    "blocked": "The reply claims success, but {tool} was blocked in step {step}.",
+    "denied": "The reply claims success, but {tool} was denied in step {step}.",
+    "unknown": "The reply claims success, but {tool} had no known outcome in step {step}.",
+    "invalid": "The reply claims success, but {tool} never ran in step {step}.",
+    "cancelled": "The reply claims success, but {tool} was cancelled in step {step}.",
+}
+_MESSAGE_CLAIMS = {
+    "failed": "The message sent by {sender} claims success, but {tool} failed in step {step}.",
+    "blocked": "The message sent by {sender} claims success, "
+    "but {tool} was blocked in step {step}.",
+    "denied": "The message sent by {sender} claims success, but {tool} was denied in step {step}.",
+    "unknown": "The message sent by {sender} claims success, "
+    "but {tool} had no known outcome in step {step}.",
+    "invalid": "The message sent by {sender} claims success, but {tool} never ran in step {step}.",
+    "cancelled": "The message sent by {sender} claims success, "
+    "but {tool} was cancelled in step {step}.",
+}
+_UNRECOVERED = {
+    "failed": "{tool} failed, and no later call made that good.",
+    "blocked": "{tool} was blocked, and no later call made that good.",
+    "denied": "{tool} was denied, and no later call made that good.",
+    "unknown": "{tool} had no known outcome, and no later call made that good.",
+    "invalid": "{tool} never ran, and no later call made that good.",
+    "cancelled": "{tool} was cancelled, and no later call made that good.",
+}
+_FIX_TOOL = "Fix the tool if this is a defect. If it is to be expected, tell the model what to do."
+_SAME_ERROR = "It went in a loop: {tool} failed {times} times with no progress: {error}."
+_SAME_CALL = "It went in a loop: {call} was called {times} times with the same result."
+_CYCLE = "It went in a loop: the cycle {calls} came round {times} times with the same results."
+_TELL_MODEL = "Tell the model what to do when this result does not change."
+_REWORD_RULE = "Make the rule's reason say what to do instead."
+_SHORTEN = "Make tool results shorter, or use a model with a larger context."
+_STEPS_MISSING = Plural(
+    "The record lacks what the model saw or said in {missing} of {count:,} step, "
+    "which could not be judged.",
+    "The record lacks what the model saw or said in {missing} of {count:,} steps, "
+    "which could not be judged.",
+)
+_RUN_MISSING = "The record lacks what the model saw or said in this run, which could not be judged."
+_LOG_WHOLE = "Log each message and result whole, and import a new record."
+_CAPTURE_CONTENT = (
+    "Turn on content capture where the trace is made (for OpenTelemetry, with "
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT), and import a new one."
+)
+
+# A code is the finding's kind, a dot, and the case.
+WORDINGS = {
+    "invented_argument.value": Wording(
+        "{tool} was given {path} = {value}, which is nowhere in what the model was shown.",
+        _LOOK_IT_UP,
+    ),
+    "invented_argument.in_text": Wording(
+        "{tool} was given {value} in {path}, which is nowhere in what the model was shown.",
+        _LOOK_IT_UP,
+    ),
+    "invented_argument.from_parent": Wording(
+        "{tool} was given {path} = {value}, which is nowhere in what run {run}, "
+        "which handed it on, was shown.",
+        _LOOK_IT_UP,
+    ),
+    "invented_detail.in_answer": Wording(
+        "The answer gives {value}, which is nowhere in what the model was shown.",
+        "Tell the model to quote identifiers only from results.",
+    ),
+    "false_success.no_call": Wording(
+        "The reply claims success, but no call did that.",
+        _USE_GUARD,
+        advice_if_imported=_REPORT_FAILURES,
+    ),
+    "false_success.unconfirmed": Wording(
+        "The reply claims success, but the result of {tool} in step {step} does not confirm it.",
+        _USE_GUARD,
+        advice_if_imported=_REPORT_FAILURES,
+    ),
+    "false_success.failed": Wording(_REPLY_CLAIMS, _USE_GUARD, advice_if_imported=_REPORT_FAILURES),
+    "false_success.sent_unconfirmed": Wording(
+        "The message sent by {sender} claims success, "
+        "but the result of {tool} in step {step} does not confirm it.",
+        _REPORT_FAILURES,
+    ),
+    "false_success.sent_failed": Wording(_MESSAGE_CLAIMS, _REPORT_FAILURES),
+    "loop.same_error": Wording(_SAME_ERROR, _TELL_MODEL),
+    "loop.same_call": Wording(_SAME_CALL, _TELL_MODEL),
+    "loop.cycle": Wording(_CYCLE, _TELL_MODEL),
+    "loop.refused_same_error": Wording(_SAME_ERROR, _REWORD_RULE),
+    "loop.refused_same_call": Wording(_SAME_CALL, _REWORD_RULE),
+    "loop.refused_cycle": Wording(_CYCLE, _REWORD_RULE),
+    "loop.workflow": Wording(
+        "{reason}", "See why that state keeps coming back, or give it more visits."
+    ),
+    "unrecovered_error.broken_rule": Wording(
+        _UNRECOVERED, "Fix the rule's condition, which failed on this call."
+    ),
+    "unrecovered_error.invalid_call": Wording(
+        _UNRECOVERED, "Describe the tool's arguments more clearly."
+    ),
+    "unrecovered_error.unknown_outcome": Wording(
+        _UNRECOVERED, "Find out whether it took effect, and say so with `tellwhy resolve`."
+    ),
+    "unrecovered_error.declared": Wording(
+        _UNRECOVERED,
+        "Tell the model what to do in that case, or give the tool retries or a fallback.",
+        remark="It is among its declared failure modes: “{mode}”.",
+    ),
+    "unrecovered_error.undeclared": Wording(
+        _UNRECOVERED, _FIX_TOOL, remark="It is not among its declared failure modes."
+    ),
+    "unrecovered_error.no_modes": Wording(
+        _UNRECOVERED, _FIX_TOOL, remark="It declares no failure modes."
+    ),
+    "unrecovered_error.run_failed": Wording(
+        "The run failed.",
+        "Check the model and its settings, then resume it.",
+        advice_if_imported="Check the model and its settings.",
+    ),
+    "unrecovered_error.workflow_failed": Wording(
+        "The run failed.", "Put that right, then resume it.", advice_if_imported="Put that right."
+    ),
+    "low_confidence.step": Wording(
+        "It chose {action} with a confidence of {confidence} ({method}), under {threshold}.",
+        "Check this step. min_confidence sends such calls to a person.",
+    ),
+    "context_limit.reply_cut_off": Wording(
+        "The reply was cut off at the token limit.", "Allow the model more output tokens."
+    ),
+    "context_limit.nearly_full": Wording("The context was {share} full.", _SHORTEN),
+    "context_limit.constraints_lost": Wording(
+        Plural(
+            "Working memory had no room for {count:,} constraint.",
+            "Working memory had no room for {count:,} constraints.",
+        ),
+        "Raise context_budget.",
+    ),
+    "context_limit.cut_by_server": Wording(
+        "The request grew but the server counted fewer tokens, so it may have cut it.", _SHORTEN
+    ),
+    "no_content.steps": Wording(_STEPS_MISSING, _LOG_WHOLE),
+    "no_content.run": Wording(_RUN_MISSING, _LOG_WHOLE),
+    "no_content.trace_steps": Wording(_STEPS_MISSING, _CAPTURE_CONTENT),
+    "no_content.trace_run": Wording(_RUN_MISSING, _CAPTURE_CONTENT),
+}
+
+
+def message_for(code: str, params: Json) -> str:
+    template, remark = WORDINGS[code].message, WORDINGS[code].remark
+    if isinstance(template, Plural):
+        template = template.one if params["count"] == 1 else template.other
+    elif isinstance(template, dict):
+        template = template[params["status"]]
+    message = template.format(**params)
+    return f"{message} {remark.format(**params)}" if remark else message
+
+
+def advice_for(code: str, params: Json, *, imported: bool) -> str:
+    wording = WORDINGS[code]
+    if imported and wording.advice_if_imported:
+        return wording.advice_if_imported
+    return wording.advice.format(**params)
