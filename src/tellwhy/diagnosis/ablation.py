@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tellwhy.diagnosis.context_parts import Context, Part, halves
 from tellwhy.errors import ModelError, RunHeld
+from tellwhy.events.kinds import Decision, ModelReply
 from tellwhy.events.messages import AssistantMessage
 from tellwhy.events.model_protocol import Model, Request, Scorer
 from tellwhy.runtime.model_calls import SideCaller, SideLog, as_model_error
@@ -36,11 +37,11 @@ class Trials:
         model: Model,
         context: Context,
         made: AssistantMessage,
-        decision: Json,
+        decision: Decision,
         budget: int,
         log: SideLog,
     ) -> None:
-        self.consultant = SideCaller([model], log)
+        self.caller = SideCaller([model], log)
         self._log = log
         self.scored = isinstance(model, Scorer)
         self._model = model
@@ -61,12 +62,12 @@ class Trials:
         return max(control) - min(control) < 0.1
 
     async def control(self) -> float:
-        """With nothing removed."""
+        """Measure the score with nothing removed."""
         await self._sample((), _SURE)
         return fmean(await self._sample((), _SURE if self.steady else min(_DOUBTFUL, self._budget)))
 
     async def matters(self, parts: Sequence[Part], *, sure: bool = False) -> bool:
-        """A group gets a quick look. What is to be reported is made `sure` of."""
+        """Tell whether removing these changes the decision. `sure` takes more samples."""
         quick, thorough = (1, _SURE) if self.steady else (2, _DOUBTFUL)
         if self._dropped(await self._sample(parts, quick)) and sure:
             await self._sample(parts, thorough)
@@ -112,25 +113,23 @@ class Trials:
             except ModelError as error:
                 await self._log.failed({"model": self._model.name}, str(error))
                 raise
-        made = read_decision(*await self.consultant.ask(request), request).decision
-        if choice(made.body) != choice(self._decision):
+        made = read_decision(*await self.caller.ask(request), request).decision
+        if choice(made.body) != choice(self._decision.body):
             self._instead.setdefault(key, named(made))
             return 0
-        return _likeness(_prose(self._decision), _prose(made.body))
+        return _likeness(_prose(self._decision), _prose(made))
 
 
-def _prose(decision: Json) -> str:
-    """An answer, or the free text in calls. It has many right wordings, unlike other values."""
-    if not (calls := decision.get("calls")):
-        return str(decision.get("text", ""))
-    values: list[tuple[str, Any]] = [
-        v for call in calls for v in flatten(call.get("arguments", {}))
-    ]
+def _prose(reply: ModelReply) -> str:
+    """Return an answer, or the free text in calls, which has many right wordings."""
+    if not reply.calls:
+        return reply.text
+    values = [one for call in reply.calls for one in flatten(call.get("arguments", {}))]
     return "\n".join(sorted(value for path, value in values if is_free_text(path, value)))
 
 
 def _likeness(one: str, other: str) -> float:
-    """The share of words in common, and half of that if their numbers differ."""
+    """Return the share of words in common, halved if their numbers differ."""
     shared = SequenceMatcher(None, words(one)[:_LONGEST], words(other)[:_LONGEST], False).ratio()
     return shared if {*re.findall(r"\d+", one)} == {*re.findall(r"\d+", other)} else shared / 2
 
@@ -184,7 +183,7 @@ class Search:
         return [(half, half) for half, hit in ((first, in_first), (second, in_second)) if hit]
 
     async def _needed_together(self) -> None:
-        """A fact that is stated twice survives the removal of either."""
+        """Find parts that only matter together, as a fact that is stated twice does."""
         found = {part for cause in self._found for part in cause.parts}
         rest = [part for part in self._parts if part not in found]
         if len(rest) > 1 and await self._trials.matters(rest):
@@ -193,7 +192,7 @@ class Search:
                 await self._confirm([part], together)
 
     async def _fewest(self, gone: Parts, group: Parts) -> list[Part]:
-        """Of `group`, those that must go besides `gone`, given that all of them would do."""
+        """Return those of `group` that must go besides `gone`, given that all would do."""
         if len(group) == 1:
             return list(group)
         first, second = halves(group)
@@ -204,8 +203,10 @@ class Search:
         return await self._fewest([*gone, *later], first) + later
 
     async def _hidden_by_others(self) -> None:
-        """A rule and its exception cancel out when they are removed together."""
-        for part in () if self._found else self._parts:
+        """Try each part alone, as a rule and its exception cancel out when both are removed."""
+        if self._found:
+            return
+        for part in self._parts:
             await self._confirm([part], [part])
 
     async def _confirm(self, parts: Parts, removed: Parts) -> None:

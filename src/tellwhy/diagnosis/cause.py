@@ -1,4 +1,4 @@
-"""One test of one step: what it will cost, what it finds, and whether the stated reason holds."""
+"""Test what caused a step: estimate the cost, find the causes, and check the stated reason."""
 
 import logging
 import math
@@ -14,7 +14,7 @@ from tellwhy.events.messages import AssistantMessage
 from tellwhy.events.model_protocol import Model, Request, Scorer
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Step
-from tellwhy.explain.report import tested
+from tellwhy.explain.report import cause_report
 from tellwhy.gate.approvals import add_annotation
 from tellwhy.models.names import resolve
 from tellwhy.provenance.tracer import SourceTracer
@@ -44,12 +44,12 @@ class CauseTest:
         self._made = made
 
     def estimate(self) -> Json:
-        """For a step with two causes. Each request costs about what the step did."""
-        parts, facts = len(self._context.parts), self._decision.facts
+        """Estimate the cost for a step with two causes. A request costs about what the step did."""
+        parts = len(self._context.parts)
         searching = math.ceil(3 * math.log2(max(parts, 1)))
         scored = isinstance(self._model, Scorer)
         expected = min(searching + (2 if scored else 8), self._budget)
-        price = facts.get("cost") if facts["model"] == self._model.name else None
+        price = self._decision.cost if self._decision.model == self._model.name else None
         return {
             "model": self._model.name,
             "method": "logprob" if scored else "resampling",
@@ -63,9 +63,7 @@ class CauseTest:
     async def carry_out(self, store: Store) -> Json:
         run, number = self._decision.run_id, self._step.number
         log = await SideLog.about(store, run, "cause", number)
-        trials = Trials(
-            self._model, self._context, self._made, self._decision.body, self._budget, log
-        )
+        trials = Trials(self._model, self._context, self._made, self._decision, self._budget, log)
         search = Search(trials, self._context.parts)
         try:
             control = await trials.control()
@@ -82,21 +80,20 @@ class CauseTest:
             control=float(f"{control:.4g}"),
             outcome="complete" if search.complete else "out_of_budget" if repeats else "unrepeated",
             agrees=self._agrees(causes),
-            **trials.consultant.spent,
+            **trials.caller.spent,
         )
+        event = CauseTested.of(facts, {"causes": causes})
         try:
-            await in_thread(
-                lambda: add_annotation(
-                    store, run, number, CauseTested.of(facts, {"causes": causes})
-                )
-            )
+            await in_thread(lambda: add_annotation(store, run, number, event))
         except RunHeld as held:  # the requests have been paid for, so their result is not dropped
             logging.getLogger("tellwhy").warning("The tested cause was not recorded. %s", held)
-        return tested(facts, {"causes": causes})
+        return cause_report(event)
 
     def _ranked(self, trials: Trials, causes: Sequence[Cause]) -> list[Json]:
-        """Among equals, news comes first. That the user asked for the tool is none, nor is where
-        a value came from, which `why` tells anyway.
+        """Rank causes by their effect.
+
+        Among equals, the obvious come last: that the user asked for the tool, or where a value
+        came from, which `why` tells anyway.
         """
         calls = self._step.calls
         values = [str(value) for call in calls for _, value in flatten(call.arguments)]
@@ -125,47 +122,47 @@ class CauseTest:
         }
 
     def _agrees(self, causes: list[Json]) -> bool | None:
-        """Whether the stated reason speaks of the strongest cause, going by shared words."""
-        stated = self._decision.body.get("explanation", {})
+        """Tell whether the stated reason speaks of the strongest cause, by shared words."""
+        stated = self._decision.explanation
         if stated.get("reason_method") != "stated" or not causes or not causes[0]["narrowed"]:
             return None
         said, cause = keywords(stated["reason"]), keywords(causes[0]["text"])
         # Any reason and any cause are likely to name the call itself.
         call = keywords(dumps([[call.tool, call.arguments] for call in self._step.calls]))
-        telling = cause - call or cause
-        return len(said & telling) >= min(2, math.ceil(len(telling) / 3)) > 0
+        distinctive = cause - call or cause
+        return len(said & distinctive) >= min(2, math.ceil(len(distinctive) / 3)) > 0
 
 
 def decided_step(state: RunState, number: int) -> Step:
+    """Return a step that can be tested, or raise."""
     step = state.step(number)
-    body = step.decision.body if step.decision else {}
     if state.is_workflow:
         child = next((call.child for call in step.calls if call.child), None)
         inside = (
             f" For what {step.calls[0].tool} did there, name its run: {child}." if child else ""
         )
         raise UsageError(f"Step {number} is a workflow's, and `why` tells what decided it.{inside}")
-    if not (body.get("calls") or body.get("text")):
+    if not (step.decision and (step.decision.calls or step.decision.text)):
         raise UsageError(f"Step {number} of run {state.id} has no decision on record to test.")
-    if step.decision and "withheld" in step.decision.facts:
+    if step.decision.withheld:
         raise UsageError(f"The record of run {state.id} lacks what the model saw in step {number}.")
     return step
 
 
 def decider(state: RunState, number: int, known: Sequence[Model]) -> Model:
-    """The model that decided a step, from among `known` or else by its name."""
+    """Find the model that decided a step, among `known` or else by its name."""
     decision = decided_step(state, number).decision
-    name = decision.facts["model"] if decision else None
+    name = decision.model if decision else None
     return next((model for model in known if model.name == name), None) or resolve(str(name))[0]
 
 
 def _request(state: RunState, step: Step) -> Request:
-    """As it stood then, whatever has become of the agent since."""
+    """Rebuild a step's request as it was, whatever has become of the agent since."""
     manifest = step.manifest
     # An imported run may have no schemas, and then its calls are all that is known of its tools.
     called = dict.fromkeys(call.tool for call in state.calls.values() if state.imported)
     tools = [*map(spec_of, manifest.get("tools") or [{"name": name} for name in called])]
-    clipped = any("call" in cut.facts for one in state.steps[: step.number] for cut in one.cuts)
+    clipped = any(cut.call for one in state.steps[: step.number] for cut in one.cuts)
     return Request(
         step=step.number,
         instructions=manifest.get("instructions", ""),

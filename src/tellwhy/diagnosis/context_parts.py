@@ -56,33 +56,34 @@ class Context:
         gone = {part.path for part in parts}
         touched = {path[0] for path in gone}
         left = {
-            at: _left(self._contents[at], (at,), gone) for at in self._contents if at in touched
+            at: _remainder(self._contents[at], (at,), gone)
+            for at in self._contents
+            if at in touched
         }
         instructions = left.get(_INSTRUCTIONS, self._request.instructions)
         return replace(
             self._request,
             instructions="" if instructions is _GONE else instructions,
             messages=[
-                _holding(message, left[at]) if at in left else message
+                _with_content(message, left[at]) if at in left else message
                 for at, message in enumerate(self._request.messages)
             ],
         )
 
     def place(self, parts: Sequence[Part]) -> Json:
-        """Where these stand, if that is one place."""
+        """Return where these parts stand, if that is one place."""
         first, *others = (part.path for part in parts)
         if any(path[0] != first[0] for path in others):
             return {"kind": "several"}
         keys = (key for key in first[1:] if not isinstance(key, tuple))
         field = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
         assert isinstance(first[0], int)
-        return self._places[first[0]] | without_empty(
-            field=(not others and field.lstrip(".")) or None
-        )
+        place = self._places[first[0]]
+        return place if others else place | without_empty(field=field.lstrip("."))
 
 
 def halves(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
-    """Parted between messages if there are several, else between fields, else between sentences."""
+    """Split parts between messages if there are several, else between fields, else sentences."""
     first, last = parts[0].path, parts[-1].path
     depth = next(at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
     edges = [
@@ -105,11 +106,11 @@ def _parts(value: Any, path: Path) -> Iterator[Part]:
         yield Part(path, name + dumps(value))
 
 
-def _left(value: Any, path: Path, gone: set[Path]) -> Any:
+def _remainder(value: Any, path: Path, gone: set[Path]) -> Any:
     if path in gone:
         return _GONE
     if isinstance(value, dict | list) and value:
-        left = ((key, _left(item, (*path, key), gone)) for key, item in _items(value))
+        left = ((key, _remainder(item, (*path, key), gone)) for key, item in _items(value))
         kept = {key: item for key, item in left if item is not _GONE}
         return (kept if isinstance(value, dict) else list(kept.values())) or _GONE
     if isinstance(value, str) and (cuts := [s for s in sentences(value) if (*path, s) in gone]):
@@ -123,7 +124,7 @@ def _items(value: dict[str, Any] | list[Any]) -> Iterator[tuple[str | int, Any]]
     yield from value.items() if isinstance(value, dict) else enumerate(value)
 
 
-def _holding(message: Message, content: Any) -> Message:
+def _with_content(message: Message, content: Any) -> Message:
     if isinstance(message, Recollection):
         left = (one for one in message.memories if content is not _GONE and one["id"] in content)
         return replace(message, memories=tuple(left))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tellwhy.diagnosis.model_review import COMPONENTS, OUTCOMES, Review, review
 from tellwhy.diagnosis.rule_report import report_of
 from tellwhy.errors import ModelError, UsageError
-from tellwhy.events.event import BaseEvent, without_empty
+from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import Correction, Reflection
 from tellwhy.events.model_protocol import Model
 from tellwhy.events.state import RunState
@@ -24,15 +24,17 @@ _UNREVIEWED: Json = {"model": None, "model_error": None, "dropped": 0, "preceden
 
 
 async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
-    """A model that fails costs the report its review, and nothing else."""
+    """Make a report on a run and record it. If the model fails, only its review is missing."""
     others = await in_thread(lambda: _corrected_runs(store, run))
-    others.sort(key=lambda other: _like(run, other) is None)
+    others.sort(key=lambda other: _similar_step(run, other) is None)
     report = report_of(run) | _UNREVIEWED
     report["precedents"] = [
-        {"run_id": other.id, "step": step} for other in others if (step := _like(run, other))
+        {"run_id": other.id, "step": step}
+        for other in others
+        if (step := _similar_step(run, other))
     ][:_EXAMPLES]
     log = await SideLog.about(store, run.id, "reflection", 0)
-    consultant = SideCaller(models, log)
+    caller = SideCaller(models, log)
     if models:
         report["model"] = models[0].name
         examples = [dumps(_example(other)) for other in others[:_EXAMPLES]]
@@ -42,21 +44,21 @@ async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
             for example, other in zip(examples, others, strict=False)
         }
         try:
-            report |= _added(report, await review(consultant, models[0], run, report, examples))
+            report |= _from_review(report, await review(caller, models[0], run, report, examples))
         except ModelError as error:
             report["model_error"] = str(error)
-    await in_thread(lambda: _record(store, run, report, consultant.spent))
+    await in_thread(lambda: _record(store, run, report, caller.spent))
     return {"run_id": run.id, **_corrected(report, run)}
 
 
 def _corrected_runs(store: Store, run: RunState) -> list[RunState]:
-    corrected = store.corrected(run.start.facts["agent"], _CONSIDERED)
+    corrected = store.corrected(run.start.agent, _CONSIDERED)
     states = skipping_damaged(store.load, (other for other in corrected if other != run.id))
     return [other for other in states if not other.lost]  # an erased run teaches nothing
 
 
 async def reflect_at_the_end(store: Store, run: RunState, models: Sequence[Model]) -> RunState:
-    """Once for each ending. Whatever goes wrong here, the run is none the worse."""
+    """Reflect once for each ending. An error here is logged, and does not harm the run."""
     if any(event.seq > run.turn.seq for event in run.noted(Reflection)):
         return run
     try:
@@ -77,6 +79,7 @@ def correct(
     outcome: str | None,
     by: str,
 ) -> Json:
+    """Record a person's root cause, and return the corrected report."""
     run.step(step)
     approvals.check_signature(by, because)
     if not because.strip():
@@ -84,17 +87,17 @@ def correct(
     for given, known in ((component, COMPONENTS), (outcome or OUTCOMES[0], OUTCOMES)):
         if given not in known:
             raise UsageError(f"There is no {given!r}. {suggest(str(given), known)}")
-    facts, body = without_empty(component=component, outcome=outcome), {"by": by, "note": because}
-    run = approvals.add_annotation(store, run.id, step, Correction.of(facts, body))
+    correction = Correction(component=component, outcome=outcome, by=by, note=because)
+    run = approvals.add_annotation(store, run.id, step, correction)
     earlier = run.noted(Reflection)
-    report = earlier[-1].body if earlier else report_of(run) | _UNREVIEWED
+    report = earlier[-1].report if earlier else report_of(run) | _UNREVIEWED
     _record(store, run, report, {})
     return {"run_id": run.id, **_corrected(report, run)}
 
 
 def _record(store: Store, run: RunState, report: Json, spent: Json) -> None:
     report, earlier = _corrected(report, run), run.noted(Reflection)
-    if spent or not earlier or earlier[-1].body != report:
+    if spent or not earlier or earlier[-1].report != report:
         scores = {
             key: report[key] for key in ("outcome", "goal_score", "efficiency_score", "model")
         }
@@ -103,8 +106,8 @@ def _record(store: Store, run: RunState, report: Json, spent: Json) -> None:
         approvals.add_annotation(store, run.id, 0, Reflection.of(facts | spent, report))
 
 
-def _added(report: Json, said: Review) -> Json:
-    """A model may find a run worse than its record shows, and may not talk a fault away."""
+def _from_review(report: Json, said: Review) -> Json:
+    """Return what a review adds. It may find a run worse than its record, and never better."""
     added = {
         "evidence": report["evidence"] + said.evidence,
         "issues": sorted(report["issues"] + said.issues, key=lambda issue: issue["steps"][0]),
@@ -126,22 +129,21 @@ def _added(report: Json, said: Review) -> Json:
 def _corrected(report: Json, run: RunState) -> Json:
     if not (correction := _correction(run)):
         return report
-    said, facts = correction.body, correction.facts
-    root = {"step": correction.step, "description": f"{said['note']} ({said['by']})"}
-    report = report | {"root_cause": root | {"component": facts["component"], "method": "person"}}
-    if "outcome" in facts:
+    root = {"step": correction.step, "description": f"{correction.note} ({correction.by})"}
+    report = report | {"root_cause": root | {"component": correction.component, "method": "person"}}
+    if correction.outcome:
         partial = min(report["goal_score"], 0.5)
-        goal = {"succeeded": 1.0, "partial": partial, "failed": 0.0}[facts["outcome"]]
-        report |= {"outcome": facts["outcome"], "outcome_method": "person", "goal_score": goal}
+        goal = {"succeeded": 1.0, "partial": partial, "failed": 0.0}[correction.outcome]
+        report |= {"outcome": correction.outcome, "outcome_method": "person", "goal_score": goal}
     return report
 
 
-def _correction(run: RunState) -> BaseEvent | None:
+def _correction(run: RunState) -> Correction | None:
     return next(reversed(run.noted(Correction)), None)
 
 
-def _like(run: RunState, other: RunState) -> int | None:
-    """The step of `run` that calls the same tools, with the same ends, as `other`'s root cause."""
+def _similar_step(run: RunState, other: RunState) -> int | None:
+    """Find a step with the same tools and statuses as `other`'s root cause."""
     correction = _correction(other)
     blamed = [(c.tool, c.status) for c in other.step(correction.step).calls] if correction else []
     alike = (s.number for s in run.steps if [(c.tool, c.status) for c in s.calls] == blamed)
@@ -152,8 +154,9 @@ def _example(run: RunState) -> Json:
     correction = _correction(run)
     assert correction
     return without_empty(
-        request=clip(run.start.body["prompt"], 200),
+        request=clip(run.start.prompt, 200),
         step_at_fault=clip(decided(run.step(correction.step)), 200),
-        root_cause=clip(correction.body["note"], 400),
-        **correction.facts,
+        root_cause=clip(correction.note or "", 400),
+        component=correction.component,
+        outcome=correction.outcome,
     )

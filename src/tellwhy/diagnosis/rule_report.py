@@ -1,4 +1,4 @@
-"""What a run's record says by itself. No model is asked."""
+"""Report on a run by rules, from its record alone. No model is asked."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -8,7 +8,7 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.findings.error_results import failure_of
 from tellwhy.findings.finding import Finding
-from tellwhy.findings.quote import how_it_went, quoted
+from tellwhy.findings.quote import how_it_went, quoted, quoted_with_result
 from tellwhy.findings.registry import findings
 from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.findings.unrecovered_error import recovers
@@ -28,15 +28,17 @@ _OBJECTION = any_of("""that'?s (?:not|wrong|incorrect) | that is (?:not|wrong|in
 def report_of(run: RunState) -> Json:
     found = findings(run)
     calls = list(run.calls.values())
-    unmet = [call for at, call in enumerate(calls) if _stays_failed(calls, at)]
-    faults = sorted(_faults(run, found, unmet), key=lambda issue: issue["steps"][0])
+    unrecovered = [call for at, call in enumerate(calls) if _stays_failed(calls, at)]
+    faults = sorted(_faults(run, found, unrecovered), key=lambda issue: issue["steps"][0])
     judged_bad = False in run.judgements.values()
-    goal, wasted = _goal(run, found, unmet), [*_wasted(run)]
+    goal, wasted = _goal(run, found, unrecovered), [*_wasted(run)]
     return {
         **_outcome(run, found, goal),
         "efficiency_score": round(1 - len(wasted) / len(run.steps), 2) if run.steps else None,
-        "evidence": [*_evidence(run, unmet, wasted)],
-        "issues": sorted([*faults, *_lesser(run, found, unmet)], key=lambda one: one["steps"][0]),
+        "evidence": [*_evidence(run, unrecovered, wasted)],
+        "issues": sorted(
+            [*faults, *_minor_issues(run, found, unrecovered)], key=lambda one: one["steps"][0]
+        ),
         "root_cause": _root_cause(run, faults) or (_guess(run) if judged_bad else None),
     }
 
@@ -53,12 +55,12 @@ def _stays_failed(calls: list[Call], at: int) -> bool:
     return not any(o.result and not failure_of(o) and recovers(o, call) for o in later)
 
 
-def _goal(run: RunState, found: list[Finding], unmet: list[Call]) -> float:
-    """Of the changes that it tried and the answer that it owed, the share that came off."""
+def _goal(run: RunState, found: list[Finding], unrecovered: list[Call]) -> float:
+    """Return the share that succeeded, of the changes that it tried and the answer that it owed."""
     invented = {finding.step for finding in found if finding.kind == "invented_argument"}
     met = [call.step not in invented for call in _changes(run)]
     misled = any(finding.kind in ("false_success", "invented_detail") for finding in found)
-    tried = len(met) + len({(call.tool, failure_of(call)) for call in unmet}) + 1
+    tried = len(met) + len({(call.tool, failure_of(call)) for call in unrecovered}) + 1
     return round((sum(met) + (run.status == "done" and not misled)) / tried, 2)
 
 
@@ -80,7 +82,7 @@ def _changes(run: RunState) -> list[Call]:
 
 
 def _wasted(run: RunState) -> Iterator[int]:
-    """Steps that brought nothing: a reply that was sent back, or only failures and repeats."""
+    """Yield the steps with only a reply that was sent back, or only failures and repeats."""
     seen: set[str] = set()
     for step in run.steps:
         made = {dumps([c.tool, c.arguments, c.result and c.result.body]): c for c in step.calls}
@@ -90,14 +92,14 @@ def _wasted(run: RunState) -> Iterator[int]:
             yield step.number
 
 
-def _evidence(run: RunState, unmet: list[Call], wasted: list[int]) -> Iterator[Json]:
+def _evidence(run: RunState, unrecovered: list[Call], wasted: list[int]) -> Iterator[Json]:
     def fact(steps: list[int], text: str) -> Json:
         return {"steps": steps, "text": text, "method": "recorded"}
 
-    telling = [*unmet, *_changes(run)] or [call for call in run.calls.values() if call.result]
-    for call in sorted(telling[:_MOST_EVIDENCE], key=lambda call: call.step):
-        result = failure_of(call) or as_text(call.result and call.result.body.get("value"))
-        yield fact([call.step], quoted(call, result) + " (stubbed)" * call.stubbed)
+    notable = [*unrecovered, *_changes(run)] or [call for call in run.calls.values() if call.result]
+    for call in sorted(notable[:_MOST_EVIDENCE], key=lambda call: call.step):
+        text = quoted_with_result(call)
+        yield fact([call.step], f"{text} (stubbed)" if call.stubbed else text)
     if wasted:
         yield fact(wasted, f"{len(wasted):,} of {count(len(run.steps), 'step')} brought nothing.")
     if run.steps and run.status == "done":
@@ -106,12 +108,12 @@ def _evidence(run: RunState, unmet: list[Call], wasted: list[int]) -> Iterator[J
         yield fact([len(run.steps)], clip(run.cause, 240))
 
 
-def _faults(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[Json]:
+def _faults(run: RunState, found: list[Finding], unrecovered: list[Call]) -> Iterator[Json]:
     for finding in found:
         if finding.step and finding.kind not in _NO_FAULT:
             yield _of_finding(finding)
     flagged = {finding.step for finding in found if finding.kind in ("unrecovered_error", "loop")}
-    for call in unmet:
+    for call in unrecovered:
         if call.status in ("blocked", "denied") and call.step not in flagged:
             description = f"{how_it_went(call)}: {quoted(call, failure_of(call))}"
             suggestion = (
@@ -124,10 +126,10 @@ def _faults(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[
         yield _issue(len(run.steps), str(run.cause), suggestion, "decision", "recorded")
 
 
-def _lesser(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[Json]:
-    """Worth mending, though the run got past them."""
+def _minor_issues(run: RunState, found: list[Finding], unrecovered: list[Call]) -> Iterator[Json]:
+    """Yield the issues that the run got past."""
     yield from (_of_finding(one) for one in found if one.step and one.kind in _NO_FAULT)
-    left = {call.id for call in unmet}
+    left = {call.id for call in unrecovered}
     for call in run.calls.values():
         if call.id not in left and (failure := failure_of(call)):
             description = f"A later call made up for {quoted(call, failure)}"
@@ -137,10 +139,10 @@ def _lesser(run: RunState, found: list[Finding], unmet: list[Call]) -> Iterator[
                 call.step, description, suggestion, "tool" if tool else "prompt", "recorded"
             )
     for step in run.steps:
-        if (cause := _tested(run, step.number)) and cause["agrees"] is False:
+        if (cause := _strongest_cause(run, step.number)) and cause["agrees"] is False:
             description = f"Its stated reason is not what decided it, which was “{cause['text']}”"
             suggestion = "Check that this text should have such a say."
-            yield _issue(step.number, description, suggestion, _home(cause), "tested")
+            yield _issue(step.number, description, suggestion, _component_of(cause), "tested")
 
 
 def _of_finding(finding: Finding) -> Json:
@@ -148,24 +150,24 @@ def _of_finding(finding: Finding) -> Json:
 
 
 def _root_cause(run: RunState, faults: list[Json]) -> Json | None:
-    """The first step that a person found bad, or else the first fault."""
+    """Return the first step that a person found bad, or else the first fault."""
     marked = [e for e in run.noted(Feedback) if e.step and run.judgements[e.step] is False]
     if first := min(reversed(marked), key=lambda event: event.step, default=None):
-        note = f": {first.body['note']}" if "note" in first.body else "."
-        description = f"{first.body['by']} found this step bad{note}"
+        note = f": {first.note}" if first.note else "."
+        description = f"{first.by} found this step bad{note}"
         root = _issue(first.step, description, "", "decision", "person")
     elif not (root := next((f for f in faults if not run.judgements.get(f["steps"][0])), {})):
         return None
     step = root["steps"][0]
     found = {key: root[key] for key in ("description", "component", "method")}
-    if cause := _tested(run, step):
+    if cause := _strongest_cause(run, step):
         description = f"“{cause['text']}” decided this step. {root['description']}"
-        found = {"description": description, "component": _home(cause), "method": "tested"}
+        found = {"description": description, "component": _component_of(cause), "method": "tested"}
     return {"step": step, **found}
 
 
 def _guess(run: RunState) -> Json | None:
-    """A run is known to be bad, and its record shows no fault. This is where to look first."""
+    """Guess where to look first in a bad run whose record shows no fault."""
 
     def guess(step: int, description: str) -> Json:
         return {
@@ -181,27 +183,24 @@ def _guess(run: RunState) -> Json | None:
             return guess(acted.number, f"The user then objected: “{clip(objection, 160)}”")
     if changes := _changes(run):
         return guess(changes[0].step, f"Its first change: {quoted(changes[0])}")
-    return (
-        guess(run.answered_in, "It changed nothing, so look at its answer.") if run.steps else None
-    )
+    if not run.steps:
+        return None
+    return guess(run.answered_in, "It changed nothing, so look at its answer.")
 
 
 def _objection(step: Step) -> str | None:
-    said = (event.body["text"] for event in step.heard if event.facts["role"] == "user")
+    said = (event.text for event in step.heard if event.role == "user")
     return next((text for text in said if _OBJECTION.search(normalize(text))), None)
 
 
-def _tested(run: RunState, step: int) -> Json | None:
+def _strongest_cause(run: RunState, step: int) -> Json | None:
     tests = [event for event in run.noted(CauseTested) if event.step == step]
-    if not tests or not tests[-1].body["causes"]:
+    if not tests or not tests[-1].causes:
         return None
-    strongest: Json = tests[-1].body["causes"][0]
-    return strongest | {
-        "text": clip(strongest["text"], 200),
-        "agrees": tests[-1].facts.get("agrees"),
-    }
+    strongest: Json = tests[-1].causes[0]
+    return strongest | {"text": clip(strongest["text"], 200), "agrees": tests[-1].agrees}
 
 
-def _home(cause: Json) -> str:
+def _component_of(cause: Json) -> str:
     homes = {"instructions": "prompt", "user": "user", "tool": "tool", "memory": "memory"}
     return homes.get(cause["kind"], "decision")

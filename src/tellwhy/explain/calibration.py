@@ -27,9 +27,8 @@ def calibrate(states: Iterable[RunState], error_rate: float) -> Json:
     for state in states:
         for method, label in _labels(state):
             by_method[method].append(label)
-        unplaced += (
-            state.judgements.get(0) is False and sum(not v for v in state.judgements.values()) == 1
-        )
+        if [step for step, good in state.judgements.items() if not good] == [0]:
+            unplaced += 1
     return {
         "error_rate": error_rate,
         "fewest_labels": FEWEST_LABELS,
@@ -41,26 +40,26 @@ def calibrate(states: Iterable[RunState], error_rate: float) -> Json:
 
 
 def auroc(scored: Sequence[tuple[float, bool]]) -> float | None:
-    """How often a true case scores above a false one, ties counting half."""
-    tally: dict[float, list[int]] = defaultdict(lambda: [0, 0])
+    """Return how often a true case scores above a false one, ties counting half."""
+    counts: dict[float, list[int]] = defaultdict(lambda: [0, 0])
     for score, truth in scored:
-        tally[score][truth] += 1
+        counts[score][truth] += 1
     wins, below = 0.0, 0
-    for _, (false, true) in sorted(tally.items()):
+    for _, (false, true) in sorted(counts.items()):
         wins, below = wins + true * (below + false / 2), below + false
     pairs = below * (len(scored) - below)
     return wins / pairs if pairs else None
 
 
 def _labels(state: RunState) -> Iterator[tuple[str, _Label]]:
-    """A good run vouches for its steps. A bad run does not say which step was wrong."""
+    """Label steps. A good run vouches for all; a bad run does not say which was wrong."""
     judgements = state.judgements
     for step in state.steps:
         right = judgements.get(step.number, judgements.get(0) or None)
-        if right is not None and step.decision and "confidence" in (facts := step.decision.facts):
-            scores = facts.get("other_confidence", {}) | {
-                facts["confidence_method"]: facts["confidence"]
-            }
+        decision = step.decision
+        if right is not None and decision and decision.confidence is not None:
+            assert decision.confidence_method
+            scores = decision.other_confidence | {decision.confidence_method: decision.confidence}
             for method, confidence in scores.items():
                 yield method, _Label(confidence, right, bool(step.calls))
 
@@ -95,12 +94,13 @@ def _method(name: str, labels: list[_Label], error_rate: float) -> Json:
 
 
 def _threshold(calls: list[_Label], error_rate: float) -> Json | None:
-    """The lowest at which the calls let through are wrong no more often than wanted, at 95%."""
+    """Find the lowest threshold whose calls are wrong no more often than wanted, at 95%."""
     ranked, best, wrong = sorted(calls, reverse=True), None, 0
     for through, label in enumerate(ranked, 1):
-        wrong += not label.right
+        if not label.right:
+            wrong += 1
         is_edge = through == len(ranked) or ranked[through].confidence < label.confidence
-        if is_edge and through >= FEWEST_LABELS and _at_most(wrong, through) <= error_rate:
+        if is_edge and through >= FEWEST_LABELS and _upper_bound(wrong, through) <= error_rate:
             best = {
                 "min_confidence": label.confidence,
                 "through": through,
@@ -110,7 +110,7 @@ def _threshold(calls: list[_Label], error_rate: float) -> Json | None:
     return best
 
 
-def _at_most(wrong: int, total: int) -> float:
-    """The upper end of Wilson's interval."""
+def _upper_bound(wrong: int, total: int) -> float:
+    """Return the upper end of Wilson's interval."""
     spread = _Z * math.sqrt(wrong * (total - wrong) / total + _Z**2 / 4)
     return (wrong + _Z**2 / 2 + spread) / (total + _Z**2)

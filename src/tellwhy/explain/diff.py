@@ -1,4 +1,4 @@
-"""Where two runs part: in what the model was asked, in a step, or in how they ended."""
+"""Find where two runs differ: in what the model was asked, in a step, or in how they ended."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from tellwhy.events.context import is_governed, schema_in
+from tellwhy.events.kinds import CallChecked
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step, message_of
 from tellwhy.text.display import call_text
@@ -15,9 +16,9 @@ from tellwhy.text.placeholders import alike
 
 
 def compare(first: RunState, second: RunState) -> Json:
-    """Steps are paired by what they do, so one more step does not shift the rest."""
-    pairs = [_pair(*pair) for pair in _aligned(first.steps, second.steps, [_gist, _tools])]
-    then, now = _circumstances(first), _circumstances(second)
+    """Compare two runs. Steps are paired by what they do, so one more does not shift the rest."""
+    pairs = [_pair(*pair) for pair in _aligned(first.steps, second.steps, [_decision_key, _tools])]
+    then, now = _setup(first), _setup(second)
     config = [one for what in then for one in _changed(what, then[what], now[what])]
     config += in_prompt(first.manifest, second.manifest)
     ending = [*in_ending(first, second)]
@@ -33,7 +34,7 @@ def compare(first: RunState, second: RunState) -> Json:
 
 
 def in_prompt(before: Json, after: Json) -> Iterator[Json]:
-    """What two manifests ask of a model, besides the conversation."""
+    """Yield the differences in what two manifests ask of a model, besides the conversation."""
     for key, what in (("instructions", ""), ("explain", ""), ("output", "answer's schema")):
         yield from _changed(what or key, before.get(key), after.get(key))
     old, new = ({tool["name"]: tool for tool in of.get("tools", ())} for of in (before, after))
@@ -46,11 +47,13 @@ def in_prompt(before: Json, after: Json) -> Iterator[Json]:
 
 
 def in_step(before: Step, after: Step, originals: Mapping[str, str] = {}) -> Iterator[Json]:
-    """With `originals`, masking makes no difference. A replay may hide more than its run did."""
+    """Yield the differences between two steps. With `originals`, masking makes none."""
     yield from _changed("recalled memory", _recalled(before), _recalled(after))
     yield from _changed("cut of the context", _cuts(before), _cuts(after))
     yield from _changed("state", _state(before), _state(after))
-    if _gist(before) != _gist(after) and not alike(_said(before), _said(after), originals):
+    if _decision_key(before) != _decision_key(after) and not alike(
+        _said(before), _said(after), originals
+    ):
         yield from _changed("decision", decided(before), decided(after))
         return
     calls = {call.id[6:]: call for call in after.calls}  # an id begins with its step
@@ -71,35 +74,37 @@ def in_ending(
 
 
 def decided(step: Step, order: Callable[[Json], Json] = dict) -> str:
-    """The calls as the model gave them, or its reply."""
-    body = step.decision.body if step.decision else {}
-    calls = (call_text(c["tool"], order(c.get("arguments", {}))) for c in body.get("calls", ()))
-    return ", ".join(calls) or (f"“{body['text']}”" if "text" in body else "no reply")
+    """Describe a step's calls as the model gave them, or its reply."""
+    if not (decision := step.decision):
+        return "no reply"
+    calls = (call_text(c["tool"], order(c.get("arguments", {}))) for c in decision.calls)
+    return ", ".join(calls) or (f"“{decision.text}”" if decision.text else "no reply")
 
 
 def _state(step: Step) -> str | None:
-    return step.decision.facts.get("state") if step.decision else None
+    return step.decision.state if step.decision else None
 
 
 def _said(step: Step) -> list[Any]:
-    body = step.decision.body if step.decision else {}
-    return [body.get("text"), *([c["tool"], c.get("arguments")] for c in body.get("calls", ()))]
+    if not (decision := step.decision):
+        return [""]
+    return [decision.text, *([c["tool"], c.get("arguments")] for c in decision.calls)]
 
 
-def _gist(step: Step) -> Hashable:
+def _decision_key(step: Step) -> Hashable:
     return decided(step, _by_name)
 
 
 def _aligned(
-    ours: list[Step], theirs: list[Step], readings: Sequence[Callable[[Step], Hashable]]
+    ours: list[Step], theirs: list[Step], keys: Sequence[Callable[[Step], Hashable]]
 ) -> Iterator[tuple[Step | None, Step | None]]:
-    """By the first reading, and what that leaves unpaired by the next."""
-    if not readings:
+    """Pair steps by the first key, and what that leaves unpaired by the next."""
+    if not keys:
         yield from zip_longest(ours, theirs)
         return
-    old, new = ([*map(readings[0], steps)] for steps in (ours, theirs))
+    old, new = ([*map(keys[0], steps)] for steps in (ours, theirs))
     for change, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        yield from _aligned(ours[a:b], theirs[c:d], () if change == "equal" else readings[1:])
+        yield from _aligned(ours[a:b], theirs[c:d], () if change == "equal" else keys[1:])
 
 
 def _tools(step: Step) -> Hashable:
@@ -108,19 +113,19 @@ def _tools(step: Step) -> Hashable:
 
 def _pair(first: Step | None, second: Step | None) -> Json:
     steps = (first, second)
-    actions = [step and decided(step) for step in steps]
+    actions = [decided(step) if step else None for step in steps]
     differences = in_step(first, second) if first and second else _changed("decision", *actions)
     return {
-        "steps": [step and step.number for step in steps],
+        "steps": [step.number if step else None for step in steps],
         "actions": actions,
         "differences": [*differences],
     }
 
 
-def _circumstances(run: RunState) -> Json:
+def _setup(run: RunState) -> Json:
     return {
-        "request": run.start.body["prompt"],
-        "user": run.start.body.get("user"),
+        "request": run.start.prompt,
+        "user": run.start.user or None,
         "model": ", ".join(run.manifest.get("models", ())) or None,
         "policy": run.versions.policy_version,
     }
@@ -131,12 +136,12 @@ def _in_call(
 ) -> Iterator[Json]:
     if not (before.intent and after.intent):
         return
-    then, now, tool = before.intent.facts, after.intent.facts, before.tool
-    if "verdict" in then and "verdict" in now:
-        if then["verdict"] != now["verdict"]:
-            yield from _changed(f"verdict on {tool}", _verdict(before), _verdict(after))
+    then, now, tool = before.intent, after.intent, before.tool
+    if then.verdict and now.verdict:
+        if then.verdict != now.verdict:
+            yield from _changed(f"verdict on {tool}", _verdict(then), _verdict(now))
             return
-        yield from _changed(f"effect of {tool}", then["effect"], now["effect"])
+        yield from _changed(f"effect of {tool}", then.effect, now.effect)
         judged = is_governed(old) and is_governed(new)
         taken = _taken(before, old, judged), _taken(after, new, judged)
         if not alike(*taken, originals):
@@ -152,23 +157,22 @@ def _taken(call: Call, manifest: Json, judged: bool) -> Json:
 
 
 def _by_name(arguments: Json) -> Json:
-    """In no model's order, and with 80.0 as 80."""
+    """Sort arguments by name, with 80.0 as 80."""
     return {
         name: int(value) if isinstance(value, float) and value.is_integer() else value
         for name, value in sorted(arguments.items())
     }
 
 
-def _verdict(call: Call) -> str:
-    assert call.intent
-    facts, reason = call.intent.facts, call.intent.body.get("reason")
-    rule = f" (rule {facts['rule']})" if "rule" in facts else ""
-    return f"{facts['verdict']}{rule}{f': {reason}' if reason else ''}"
+def _verdict(check: CallChecked) -> str:
+    rule = f" (rule {check.rule})" if check.rule else ""
+    reason = f": {check.reason}" if check.reason else ""
+    return f"{check.verdict}{rule}{reason}"
 
 
 def _result(call: Call) -> Any:
     assert call.result
-    value = call.result.body.get("value")
+    value = call.result.value
     if call.status == "ok":
         return value
     instead = f" Then {call.fallback.tool} stood in." if call.fallback else ""
@@ -176,15 +180,15 @@ def _result(call: Call) -> Any:
 
 
 def _recalled(step: Step) -> str | None:
-    return "\n".join(one["text"] for e in step.recalls for one in e.body["memories"]) or None
+    return "\n".join(one["text"] for e in step.recalls for one in e.memories) or None
 
 
 def _cuts(step: Step) -> str | None:
-    return "\n".join(cut.body["text"].strip() for cut in step.cuts) or None
+    return "\n".join(cut.text.strip() for cut in step.cuts) or None
 
 
 def _told(step: Step) -> str | None:
-    return step.notice.body["text"] if step.notice else None
+    return step.notice.text if step.notice else None
 
 
 def _ending(run: RunState) -> str:

@@ -11,14 +11,12 @@ from tellwhy.text.tokenize import keywords
 
 
 def working_history(runs: Sequence[RunState]) -> Json:
-    """`runs` are oldest first. Drift is judged by shared words, so it is a hint and no finding."""
+    """List the changes to working memory over runs, oldest first. Drift is only a hint."""
     changes: list[Json] = []
     for run in runs:
         working = WorkingMemory(run)
-        wanted = keywords(f"{working.goal['text']} {run.start.body['prompt']}")
-        found = [
-            (0, "goal" if working.goal["run"] == run.id else "request", run.start.body["prompt"])
-        ]
+        wanted = keywords(f"{working.goal['text']} {run.start.prompt}")
+        found = [(0, "goal" if working.goal["run"] == run.id else "request", run.start.prompt)]
         found += ((0, "constraint", c["text"]) for c in working.constraints if c["run"] == run.id)
         understood = None
         for step in run.steps:
@@ -29,7 +27,7 @@ def working_history(runs: Sequence[RunState]) -> Json:
     latest = runs[-1].window
     return working.carried() | {
         "plan": working.plan,
-        "shown": latest and latest.body["text"],
+        "shown": latest.text if latest else None,
         "history": changes,
     }
 
@@ -38,9 +36,9 @@ def _in_step(
     step: Step, working: WorkingMemory, understood: str | None, wanted: set[str]
 ) -> Iterator[tuple[str, str]]:
     for cut in step.cuts:
-        if "left_out" in cut.facts:
-            yield "cut", f"{count(cut.facts['left_out'], 'message')} left out"
-        for text in cut.body.get("lost_constraints", ()):
+        if not cut.call:
+            yield "cut", f"{count(cut.left_out, 'message')} left out"
+        for text in cut.lost_constraints:
             yield "drift", f"There was no room for the constraint “{text}”"
     stated = _stated(step)
     if (understanding := stated.get("understanding")) and understanding != understood:
@@ -57,5 +55,4 @@ def _in_step(
 
 
 def _stated(step: Step) -> Json:
-    stated: Json = step.decision.body.get("explanation", {}) if step.decision else {}
-    return stated
+    return step.decision.explanation if step.decision else {}

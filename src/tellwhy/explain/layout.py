@@ -20,7 +20,7 @@ _UNBREAKABLE = re.compile(
 
 
 def safe(text: str) -> str:
-    """Recorded text stays text: nothing in it can move the cursor or recolour the screen."""
+    """Escape whatever in a text could move the cursor or recolour the screen."""
     shown = text.replace("\r\n", "\n").replace("\t", "    ")
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], shown)
 
@@ -35,7 +35,7 @@ class Page:
         self._lines: list[Text] = []
 
     def add(self, label: Piece, *pieces: Piece) -> None:
-        """A line that begins with `label`. Whatever wraps is indented to clear it."""
+        """Add a line that begins with `label`. Whatever wraps is indented to clear it."""
         margin = styled(label)
         for line in _wrap(styled(*pieces), max(self.width - margin.cell_len, 16)):
             whole = Text.assemble(margin, line)

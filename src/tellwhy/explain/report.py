@@ -1,8 +1,19 @@
-"""A run's story as plain data: what `why --json` prints, and what `why` puts into words."""
+"""Report a run as plain data: what `why --json` prints, and what `why` puts into words."""
 
 from dataclasses import asdict
 
-from tellwhy.events.kinds import CauseTested, Feedback, MemoriesSaved, Reflection
+from tellwhy.events.kinds import (
+    CallChecked,
+    CallResult,
+    CauseTested,
+    Decision,
+    Feedback,
+    MemoriesSaved,
+    Reflection,
+    RunEnded,
+    Spending,
+    Tombstone,
+)
 from tellwhy.events.memories import DEFAULT_SCOPE
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
@@ -28,80 +39,67 @@ _EXPLANATION = (
 
 
 def run_report(state: RunState, step: int | None = None) -> Json:
-    """Every key is always present. What was not recorded is null. Totals include its children."""
+    """Report a run. Every key is present, null if not recorded. Totals include its children."""
     if step is not None:
         state.step(step)
-    tests = {event.step: tested(event.facts, event.body) for event in state.noted(CauseTested)}
+    tests = {event.step: cause_report(event) for event in state.noted(CauseTested)}
     steps = [_step(one, state) | {"tested": tests.get(one.number)} for one in state.steps]
     reflections = state.noted(Reflection)
-    lost = state.lost
-    approval, timed = pending(state), "untimed" not in state.start.facts
+    approval, timed = pending(state), not state.start.untimed
     found = [asdict(one) for one in findings(state) if step in (None, one.step)]
     team = [one for run in state.team() for one in run.steps]
-    spent = [e.facts for one in team for e in (*one.votes, one.decision) if e]
-    spent += (cut.facts for one in team for cut in one.cuts if "model" in cut.facts)
+    spent: list[Spending] = [e for one in team for e in (*one.votes, one.decision) if e]
+    spent += (cut for one in team for cut in one.cuts if cut.model)
     return {
         "id": state.id,
-        "agent": state.start.facts["agent"],
+        "agent": state.start.agent,
         "status": state.status,
-        "prompt": state.start.body["prompt"],
+        "prompt": state.start.prompt,
         "answer": state.answer,
         "cause": state.cause,
-        "answer_sources": state.turn.body.get("sources", {}),
+        "answer_sources": state.turn.sources if isinstance(state.turn, RunEnded) else {},
         "findings": found,
         "confidence": state.confidence,
         "weakest_steps": [{"step": n, "confidence": p} for n, p in state.confidences.items()][:3],
         "feedback": [
-            {
-                "step": e.step or None,
-                "good": e.facts["good"],
-                "note": None,
-                **e.body,
-                "time": e.time,
-            }
+            {"step": e.step or None, "good": e.good, "note": None, **e.body, "time": e.time}
             for e in state.noted(Feedback)
         ],
-        "reflection": reflections[-1].body if reflections else None,
-        "conversation": state.start.body.get("conversation"),
-        "turn": state.start.facts.get("turn"),
+        "reflection": reflections[-1].report if reflections else None,
+        "conversation": state.start.conversation,
+        "turn": state.start.turn,
         "earlier_messages": state.opening,
-        "scope": state.start.body.get("scope", DEFAULT_SCOPE)
-        if "memory" in state.manifest
-        else None,
-        "lost": lost
-        and {
-            "how": lost.kind,
-            "whole": "through" in lost.facts,
-            "time": lost.time,
-            "by": None,
-            "note": None,
-        }
-        | lost.body,
-        "remembered": [one for e in state.noted(MemoriesSaved) for one in e.facts["memories"]],
-        "parent_id": state.start.facts.get("parent_id"),
-        "parent_step": state.start.facts.get("parent_step"),
+        "scope": (state.start.scope or DEFAULT_SCOPE) if "memory" in state.manifest else None,
+        "lost": _lost(state.lost) if state.lost else None,
+        "remembered": [one for e in state.noted(MemoriesSaved) for one in e.memories],
+        "parent_id": state.start.parent_id,
+        "parent_step": state.start.parent_step,
         "workflow": state.is_workflow,
         "fork": _fork(state.fork) if "step" in state.fork else None,
         "imported": state.imported,
-        "origin": state.start.body.get("origin"),
-        "external_id": state.start.body.get("external_id"),
+        "origin": state.start.origin,
+        "external_id": state.start.external_id,
         "started_at": state.start.time if timed else None,
         "duration_ms": round(state.seconds_worked * 1000, 2) if timed else None,
         "explain": state.manifest.get("explain"),
         "expired": bool(state.awaited and state.awaited.question and not approval),
         "instructions_version": state.versions.instructions_version,
         "policy_version": state.versions.policy_version,
-        "approval": approval and asdict(approval),
-        "models": list(dict.fromkeys(facts["model"] for facts in spent if facts.get("model"))),
-        **{name: _total([facts.get(name) for facts in spent]) for name in _MEASURES},
+        "approval": asdict(approval) if approval else None,
+        "models": list(dict.fromkeys(event.model for event in spent if event.model)),
+        **{name: _total([getattr(event, name) for event in spent]) for name in _MEASURES},
         "step_count": len(steps),
         "steps": steps if step is None else [steps[step - 1]],
     }
 
 
-def tested(facts: Json, body: Json) -> Json:
-    """Of a `cause` event."""
-    return {"agrees": None, "cost": None} | facts | body
+def cause_report(test: CauseTested) -> Json:
+    return {"agrees": None, "cost": None} | test.facts | test.body
+
+
+def _lost(event: Tombstone) -> Json:
+    lost = {"how": event.kind, "whole": event.through is not None, "time": event.time}
+    return lost | {"by": None, "note": None} | event.body
 
 
 def _fork(fork: Json) -> Json:
@@ -114,29 +112,24 @@ def _total(values: list[float | None]) -> float | None:
 
 
 def _step(step: Step, run: RunState) -> Json:
-    facts, body = (step.decision.facts, step.decision.body) if step.decision else ({}, {})
-    notice = step.notice and step.notice.body["text"]
+    decision = step.decision or Decision.of({}, {})  # with none, every field reads as its default
+    notice = step.notice.text if step.notice else None
     return {
         "step": step.number,
-        "action": step.decision and step.decision.action_as_said,
-        **{name: facts.get(name) for name in _DECISION_FACTS},
-        **{name: body.get("explanation", {}).get(name) for name in _EXPLANATION},
-        "text": body.get("text"),
-        "repairs": body.get("repairs", []),
+        "action": decision.action_as_said if step.decision else None,
+        **{name: getattr(decision, name) for name in _DECISION_FACTS},
+        **{name: decision.explanation.get(name) for name in _EXPLANATION},
+        "text": decision.text or None,
+        "repairs": decision.repairs,
         "failed_requests": [
-            {
-                "model": e.facts["model"],
-                "error": e.body["error"],
-                "retry_in": e.facts.get("retry_in"),
-            }
-            for e in step.failures
+            {"model": e.model, "error": e.error, "retry_in": e.retry_in} for e in step.failures
         ],
         "calls": [_call(call) | _child(call, run) for call in step.calls],
-        "inherited": "inherited" in facts,
-        "recalls": [{"tool": event.facts.get("tool"), **event.body} for event in step.recalls],
+        "inherited": decision.inherited,
+        "recalls": [{"tool": event.tool, **event.body} for event in step.recalls],
         "cuts": [event.facts | event.body for event in step.cuts],
-        "voters": facts.get("voters"),
-        "heard": [{"role": e.facts["role"], "text": e.body["text"]} for e in step.heard],
+        "voters": decision.voters,
+        "heard": [{"role": e.role, "text": e.text} for e in step.heard],
         "sent_back": notice if not step.calls else None,
         "warned": notice if step.calls else None,
     }
@@ -148,34 +141,32 @@ def _child(call: Call, run: RunState) -> Json:
 
 
 def _call(call: Call) -> Json:
-    ruled, checked = (call.intent.facts, call.intent.body) if call.intent else ({}, {})
-    asked = call.asked
-    facts, body = (call.result.facts, call.result.body) if call.result else ({}, {})
+    check, asked = call.intent or CallChecked.of({}, {}), call.asked
+    result = call.result or CallResult.of({}, {})
     return {
         "id": call.id,
         "tool": call.tool,
         "arguments": call.arguments,
         "received": call.received,
         "explanation": call.decided.get("explanation"),  # its own, if the step has several calls
-        "sources": checked.get("sources", {}),
-        "repairs": call.decided.get("repairs", []) + checked.get("repairs", []),
+        "sources": check.sources,
+        "repairs": call.decided.get("repairs", []) + check.repairs,
         "instead_of": call.decided.get("instead_of"),
-        **{name: ruled.get(name) for name in ("verdict", "rule", "would_be", "would_rule")},
-        "rule_reason": checked.get("reason"),
-        "would_reason": checked.get("would_reason"),
-        "asked": asked and {"rule": asked.facts.get("rule"), "reason": asked.body["reason"]},
+        **{name: getattr(check, name) for name in ("verdict", "rule", "would_be", "would_rule")},
+        "rule_reason": check.reason,
+        "would_reason": check.would_reason,
+        "asked": {"rule": asked.rule, "reason": asked.reason} if asked else None,
         "answers": [
-            {"answer": e.facts["answer"], "note": None, **e.body, "time": e.time}
-            for e in call.answers
+            {"answer": e.answer, "note": None, **e.body, "time": e.time} for e in call.answers
         ],
-        "retries": [{**e.body, "retry_in": e.facts["retry_in"]} for e in call.retries],
+        "retries": [{**e.body, "retry_in": e.retry_in} for e in call.retries],
         "status": call.status if call.intent else "pending",
         "question": call.is_question,
-        "inferred": "inferred" in facts,
+        "inferred": result.inferred,
         "stubbed": call.stubbed,
-        "replaced": "replaced" in facts,
-        "result_recorded": "value" in body,
-        "result": body.get("value"),
-        "traceback": body.get("traceback"),
-        "duration_ms": facts.get("duration_ms"),
+        "replaced": result.replaced,
+        "result_recorded": result.has_value,
+        "result": result.value,
+        "traceback": result.traceback,
+        "duration_ms": result.duration_ms,
     }

@@ -1,4 +1,4 @@
-"""Put a run's account into words."""
+"""Render a run's report for a terminal."""
 
 from rich.text import Text
 
@@ -48,9 +48,9 @@ CHOSEN = {
 }
 
 
-def render_report(account: Json, *, width: int, whole: bool = False) -> Text:
-    """Long values are shortened, unless `whole`."""
-    return _Telling(account, width, whole).told()
+def render_report(report: Json, *, width: int, whole: bool = False) -> Text:
+    """Render a report. Long values are shortened, unless `whole`."""
+    return _RunLines(report, width, whole).render()
 
 
 def loss(lost: Json) -> str:
@@ -61,24 +61,24 @@ def loss(lost: Json) -> str:
 
 
 def outcome(status: str, value: Json) -> tuple[str, str, str]:
-    """A label, a sentence and a style for a call's result."""
+    """Return a label, a sentence and a style for a call's result."""
     if status in _UNFINISHED:
         return "Result", _UNFINISHED[status], "yellow"
     if status == "ok":
         return "Result", as_text(value) or "(empty)", ""
     label, style = _OUTCOMES[status]
     error = value.get("error") if isinstance(value, dict) else None
-    hopeful = status == "error" and isinstance(error, dict) and error.get("retryable") is True
-    return label, message_of(value) + " (a retry may help)" * hopeful, style
+    retryable = status == "error" and isinstance(error, dict) and error.get("retryable") is True
+    return label, message_of(value) + (" (a retry may help)" if retryable else ""), style
 
 
-class _Telling(Lines):
-    def __init__(self, account: Json, width: int, whole: bool) -> None:
-        super().__init__(width, whole=whole, indent=max(len(str(account["step_count"])) + 2, 3))
-        self._run = account
-        self._expects_reasons = account["explain"] in ("full", "brief")
+class _RunLines(Lines):
+    def __init__(self, report: Json, width: int, whole: bool) -> None:
+        super().__init__(width, whole=whole, indent=max(len(str(report["step_count"])) + 2, 3))
+        self._run = report
+        self._expects_reasons = report["explain"] in ("full", "brief")
 
-    def told(self) -> Text:
+    def render(self) -> Text:
         self._heading()
         for step in self._run["steps"]:
             self.page.gap()
@@ -91,7 +91,10 @@ class _Telling(Lines):
     def _heading(self) -> None:
         run = self._run
         status = (run["status"], f"bold {STATUS_STYLES[run['status']]}")
-        found = (f" · {count(len(run['findings']), 'finding')}" * bool(run["findings"]), "bold red")
+        found = (
+            f" · {count(len(run['findings']), 'finding')}" if run["findings"] else "",
+            "bold red",
+        )
         self.page.add("", (f"Run {run['id']}", "bold"), f" · {run['agent']} · ", status, found)
         when = [local_time(run["started_at"])] if run["started_at"] else []
         facts = [*when, count(run["step_count"], "step"), *_measures(run), *run["models"]]
@@ -99,7 +102,9 @@ class _Telling(Lines):
         if run["imported"]:
             self.page.add("", (f"Imported ({run['imported']}) from {run['origin']}", "dim"))
         if run["conversation"]:
-            earlier = f", after {count(run['earlier_messages'], 'message')}" * (run["turn"] > 1)
+            earlier = (
+                f", after {count(run['earlier_messages'], 'message')}" if run["turn"] > 1 else ""
+            )
             turn = f"Turn {run['turn']} of the conversation {run['conversation']}{earlier}"
             self.page.add("", (turn, "dim"))
         if run["lost"]:
@@ -109,7 +114,7 @@ class _Telling(Lines):
             self.page.add("", (place, "dim"))
         if fork := run["fork"]:
             made = "One call, alone, from" if fork["alone"] else "Forked at"
-            stubs = ", with writes stubbed" * (fork["stubs_writes"] and not fork["alone"])
+            stubs = ", with writes stubbed" if fork["stubs_writes"] and not fork["alone"] else ""
             self.page.add(
                 "", (f"{made} step {fork['step']} of {run['parent_id']}{stubs}", "yellow")
             )
@@ -117,7 +122,7 @@ class _Telling(Lines):
         self.banner("Request", self.short(run["prompt"], 600) or ("not recorded", "dim"))
 
     def _verdicts(self) -> None:
-        """What tellwhy and people made of the run."""
+        """Add what tellwhy and people made of the run."""
         run = self._run
         if len(run["weakest_steps"]) > 1 and not self.whole:
             weakest, *others = (
@@ -160,7 +165,9 @@ class _Telling(Lines):
             cause = f"{went}, and it can go on."
         self.banner(status.capitalize(), (cause, STATUS_STYLES[status]))
         next_steps = next_commands(run["id"], run["approval"])
-        for command in next_steps if status in OPEN else next_steps[:-1]:
+        if status not in OPEN:
+            next_steps = next_steps[:-1]
+        for command in next_steps:
             self.banner("", (command, "cyan"))
 
     def _step(self, step: Json) -> None:
@@ -169,7 +176,7 @@ class _Telling(Lines):
         several = sum(not call["instead_of"] for call in calls) > 1
         title = self.signature(calls[0]) if calls and not several else [(_title(step), "bold")]
         state: Piece = (f"{step['state']}: " if step["state"] else "", "bold magenta")
-        self.page.add(number, state, *title, (" (inherited)" * step["inherited"], "dim"))
+        self.page.add(number, state, *title, (" (inherited)" if step["inherited"] else "", "dim"))
         if step["via"] in CHOSEN:
             self.line("Chosen", CHOSEN[step["via"]].format(**step))
         for recall in step["recalls"]:
@@ -178,7 +185,7 @@ class _Telling(Lines):
             self.cut(cut)
         for failure in step["failed_requests"]:
             error = f"{failure['model'] or 'The model'}: {self.short(failure['error'], 160)}"
-            self.line("No reply", (error, "yellow"), _then(failure))
+            self.line("No reply", (error, "yellow"), _retry_note(failure))
         midway = self._run["imported"] and step["text"] != self._run["answer"]
         if step["text"] and (calls or step["sent_back"] or midway):
             self.line("Said", self.short(step["text"], 240))
@@ -210,18 +217,18 @@ class _Telling(Lines):
             self.sources(call)
         if call["repairs"]:
             self.line("Repaired", self.short("; ".join(call["repairs"]), 240))
-        self._oversight(call)
+        self._policy_and_answers(call)
         if call["child"]:
             self._child(call["child"])
         for retry in call["retries"]:
-            self.line("Failed", (self.short(retry["error"], 160), "yellow"), _then(retry))
+            self.line("Failed", (self.short(retry["error"], 160), "yellow"), _retry_note(retry))
         if call["status"] == "blocked":
             self.line("Blocked", (call["rule_reason"] or "", "red"), by_rule(call["rule"]))
         elif not _was_answered(call) and not (call["child"] and call["status"] == "running"):
             self._result(call)
 
     def _child(self, child: Json) -> None:
-        inner = _Telling(child, max(self.page.width - self.indent - 2, 40), self.whole)
+        inner = _RunLines(child, max(self.page.width - self.indent - 2, 40), self.whole)
         facts = [f"run {child['id']}", child["status"], *_measures(child)]
         inner.page.add("", (child["agent"], "bold"), (f" · {' · '.join(facts)}", "dim"))
         for step in child["steps"]:
@@ -230,7 +237,7 @@ class _Telling(Lines):
             inner.finding(finding, label="Finding")
         self.nest(inner)
 
-    def _oversight(self, call: Json) -> None:
+    def _policy_and_answers(self, call: Json) -> None:
         if call["would_be"]:
             logged = f"would {call['would_be']}: {call['would_reason']}"
             self.line("Log only", (logged, "yellow"), by_rule(call["would_rule"]))
@@ -265,11 +272,11 @@ class _Telling(Lines):
 
 
 def _was_answered(call: Json) -> bool:
-    """By a person, whose words are its result."""
+    """Tell whether a person's words are its result."""
     return any(answer["answer"] in ("denied", "replied") for answer in call["answers"])
 
 
-def _then(failure: Json) -> Piece:
+def _retry_note(failure: Json) -> Piece:
     wait = failure["retry_in"]
     return " (gave up)" if wait is None else f" (tried again after {duration(wait * 1000)})", "dim"
 

@@ -1,4 +1,4 @@
-"""In words, what was found out after a run: a tested cause, a reflection, and differences."""
+"""Render for a terminal a tested cause, a reflection, and the differences between runs."""
 
 from difflib import SequenceMatcher
 
@@ -81,9 +81,9 @@ def tell_reflection(lines: Lines, report: Json) -> None:
         notes.append(f"Dropped: {count(report['dropped'], 'statement')} that cited no real step.")
     if report["model_error"]:
         notes.append(f"No review: {report['model_error']}")
-    for index, note in enumerate(notes):
-        if not index:
-            lines.page.gap()
+    if notes:
+        lines.page.gap()
+    for note in notes:
         lines.page.add("", (note, "yellow"))
 
 
@@ -96,16 +96,17 @@ def tell_difference(lines: Lines, difference: Json, labels: tuple[str, str]) -> 
 
 
 def _marked(text: str, other: str, style: str) -> list[Piece]:
-    """`text` around its changes, so that one word in a page of instructions can be seen."""
+    """Show `text` around its changes, so that one word in a page of instructions can be seen."""
     ours, theirs = text[:20_000].split(" "), other[:20_000].split(" ")
     pieces: list[Piece] = []
     for change, start, end, _, _ in SequenceMatcher(None, ours, theirs).get_opcodes():
-        piece, space = " ".join(ours[start:end]), " " * (start < end < len(ours))
+        piece, space = " ".join(ours[start:end]), " " if start < end < len(ours) else ""
         if change != "equal":
             pieces.append((shorten(piece, 600) + space, style))
         elif len(piece) > 3 * _MARGIN:
-            head, tail = piece[:_MARGIN] * bool(start), piece[-_MARGIN:] * bool(space)
-            pieces.append(f"{head or piece[:_MARGIN] * (not tail)}…{tail}{space}")
+            head = piece[:_MARGIN] if start or not space else ""
+            tail = piece[-_MARGIN:] if space else ""
+            pieces.append(f"{head}…{tail}{space}")
         else:
             pieces.append(piece + space)
     return pieces[:40]

@@ -58,13 +58,13 @@ def writer_of(memory: Json) -> str:
 
 
 def source_words(source: Json) -> tuple[str, str]:
-    """What follows a value: where it is from, and what is wrong with that."""
+    """Return the words that follow a value: where it is from, and what is wrong with that."""
     kind, quote = source["kind"], " ".join(source.get("quote", "").split())
     near = f"one character from {source['near']}, in {place_of(source)}" if "near" in source else ""
     if kind == "none":
         return "", f"has no source: it is {near or nowhere(source)}"
     if kind == "composed":
-        return f"is free text{',' * bool(near)}", near and f"and its {quote} is {near}"
+        return ("is free text,", f"and its {quote} is {near}") if near else ("is free text", "")
     if kind == "schema":
         return "is a choice that the tool offers", ""
     if "formula" in source:
@@ -165,7 +165,7 @@ class Lines:
         self._tags |= inner._tags
 
     def text(self) -> Text:
-        """The page, and under it the meaning of each tag that was used."""
+        """Return the page, and under it the meaning of each tag that was used."""
         if self._tags:
             self.page.gap()
         for tag in filter(self._tags.__contains__, MEANINGS):
@@ -174,12 +174,15 @@ class Lines:
 
     def _source(self, source: Json) -> list[Piece]:
         words, warning = source_words(source)
-        told: list[Piece] = [words and f" {words}", (warning and f" {warning}", "red")]
+        told: list[Piece] = [
+            f" {words}" if words else "",
+            (f" {warning}" if warning else "", "red"),
+        ]
         if source["kind"] in ("none", "composed", "schema"):
             return told
         quote = " ".join(source.get("quote", "").split())
         literal = self.whole and source["kind"] != "derived" and "formula" not in source
-        return [*told, (f": “{quote}”" * literal, "dim"), self.tag("traced")]
+        return [*told, (f": “{quote}”" if literal else "", "dim"), self.tag("traced")]
 
     def tag(self, method: str) -> Piece:
         self._tags.add(TAGS[method])
@@ -197,8 +200,9 @@ def tell_approvals(approvals: Sequence[Approval], *, width: int, with_commands: 
         if index:
             lines.page.gap()
         _card(lines, approval)
-        for at, command in enumerate(commands(asdict(approval)) if with_commands else ()):
-            lines.line("" if at else "Answer", (command, "cyan"))
+        if with_commands:
+            for at, command in enumerate(commands(asdict(approval))):
+                lines.line("" if at else "Answer", (command, "cyan"))
     return lines.text()
 
 
