@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from tellwhy.agent import Agent
 from tellwhy.errors import RunHeld, RunNotDone, TellwhyError, ToolError
-from tellwhy.findings.finding import Finding
 from tellwhy.events.pending import Approval
+from tellwhy.findings.finding import Finding
 from tellwhy.journal import Journal
 from tellwhy.run import Event, Run
 from tellwhy.tools.mcp import MCP

@@ -9,11 +9,11 @@ from typing import Any, get_args
 from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp, without_empty
-from tellwhy.findings.finding import Finding
 from tellwhy.events.pending import Approval, pending_unmasked
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.diff import compare
 from tellwhy.explain.drift import working_history
+from tellwhy.findings.finding import Finding
 from tellwhy.findings.registry import findings
 from tellwhy.gate import approvals
 from tellwhy.importers.importer import Imported, Importer, files_in

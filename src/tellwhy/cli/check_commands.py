@@ -23,9 +23,9 @@ from tellwhy.cli.output import (
     show_table,
 )
 from tellwhy.errors import UsageError
-from tellwhy.findings.finding import Finding, Kind
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_lines import Lines
+from tellwhy.findings.finding import Finding, Kind
 from tellwhy.gate.approvals import login
 from tellwhy.importers.importer import Importer, files_in
 from tellwhy.journal import Journal
