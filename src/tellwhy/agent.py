@@ -227,7 +227,7 @@ class Agent:
 
     def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:
         """Test what in its context decided a step, in at most `budget` requests. No tool runs."""
-        record = self._runner.store.load_whole(run_id)
+        record = self._runner.store.load_complete(run_id)
         test = CauseTest(
             record, step, decider(record, step, self._runner.config.all_models), budget
         )
@@ -235,7 +235,7 @@ class Agent:
 
     def replay(self, run_id: str, *, ignore_prompt: bool = False) -> Json | None:
         """Return the first difference between a run and this agent in its place, all offline."""
-        record = self._runner.store.load_whole(self._runner.store.root(run_id))
+        record = self._runner.store.load_complete(self._runner.store.root(run_id))
         replay = Replay(record, self._runner.config_for(record), ignore_prompt=ignore_prompt)
         return self._runner.finish(replay.play())
 

@@ -20,16 +20,16 @@ from tellwhy.importers.importer import Imported, Importer, files_in
 from tellwhy.models.names import Models, resolve
 from tellwhy.policy.loader import PolicyFile
 from tellwhy.replay.backtest import Backtest
-from tellwhy.retention.erasure import erase, erasure_of
-from tellwhy.retention.prune import prune, pruning_of
+from tellwhy.retention.erasure import erase, plan_erasure
+from tellwhy.retention.prune import plan_prune, prune
 from tellwhy.run import Run
 from tellwhy.runtime.save_memories import remember
 from tellwhy.storage import conversation_keys, stats, verification
-from tellwhy.storage.copy_to_server import move
-from tellwhy.storage.db.database import reading
+from tellwhy.storage.copy_to_server import copy_to_server
+from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.stats import patterns
-from tellwhy.storage.store import Store, skipping_damaged
+from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.display import checked_name
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, plain
@@ -104,7 +104,7 @@ class Journal:
 
     def diff(self, first: str, second: str) -> Json:
         """Two runs' steps in pairs, with their differences and where they part."""
-        return compare(self._store.load_whole(first), self._store.load_whole(second))
+        return compare(self._store.load_complete(first), self._store.load_complete(second))
 
     def backtest(
         self,
@@ -119,7 +119,7 @@ class Journal:
 
     def reflect(self, run_id: str, *, model: Models | None = None) -> Json:
         """Report on a run from its record, and record that. A `model` adds its review."""
-        run = self._store.load_whole(run_id)
+        run = self._store.load_complete(run_id)
         return self._learnt(
             BackgroundTask(reflect(self._store, run, resolve(model) if model else [])).result()
         )
@@ -135,19 +135,19 @@ class Journal:
         outcome: str | None = None,
     ) -> Json:
         """Name a run's true root cause. The report becomes an example for later ones."""
-        run = self._store.load_whole(run_id)
+        run = self._store.load_complete(run_id)
         return self._learnt(correct(self._store, run, step, because, component, outcome, by))
 
     def working_memory(self, run_id: str) -> Json:
         """A run's goal, constraints, steps and plan, and their history over its conversation."""
-        run = self._store.load_whole(run_id)
+        run = self._store.load_complete(run_id)
         name = run.start.conversation_key
         ids = self._store.conversation(name)[::-1] if name else [run.id]
         return working_history([*map(self._store.load, ids[: ids.index(run.id)]), run])
 
     def receipt(self) -> Json:
         """Keep this where the journal's writers cannot change it, for `verify`."""
-        with reading(self._store.location) as connection:
+        with own_connection(self._store.location) as connection:
             return verification.receipt(connection)
 
     def verify(
@@ -160,7 +160,7 @@ class Journal:
 
     def migrate(self, url: str) -> verification.Verification:
         """Copy this SQLite journal into an empty PostgreSQL database, and verify the copy."""
-        return move(self._store.location, locate(url))
+        return copy_to_server(self._store.location, locate(url))
 
     def stats(
         self,
@@ -191,7 +191,7 @@ class Journal:
             conversation = checked_name(conversation, "conversation")
             if key := conversation_keys.find(store, conversation):
                 named += store.conversation(key)
-        erasure = erasure_of(store, named, conversation)
+        erasure = plan_erasure(store, named, conversation)
         if not (erasure.runs or erasure.memories):
             unknown = f"There is no conversation {conversation}, or no longer"
             problem = "Name a run" if conversation is None else unknown
@@ -218,7 +218,7 @@ class Journal:
             raise UsageError("The age is a span such as 7 days, and keep a share from 0 to 1.")
         store, signed = self._store, _signature(by, "")
         before = timestamp(datetime.now(UTC) - min(older_than, timedelta(days=365_000)))
-        pruning, size = pruning_of(store, before, keep, slow.total_seconds()), store.size()
+        pruning, size = plan_prune(store, before, keep, slow.total_seconds()), store.size()
         if not dry_run:
             prune(store, pruning, signed)
             store.purge(rewrite=shrink)
@@ -229,7 +229,7 @@ class Journal:
         return f"Journal({str(self._store.location)!r})"
 
     def _approvals(self, damaged: list[str] | None) -> list[Approval]:
-        runs = skipping_damaged(self._store.load, self._store.needing_a_person(), damaged)
+        runs = skip_damaged(self._store.load, self._store.awaiting_human(), damaged)
         # A parent waits for what its child does.
         once = {one.id: one for one in map(pending_unmasked, runs) if one}
         return sorted(once.values(), key=lambda approval: approval.asked_at)

@@ -155,7 +155,7 @@ class Runner:
     def reply(self, name: str, text: str | None, by: str) -> None:
         agent_locator.stop_if_loading()
         if text is not None:
-            run = self.store.load_whole(self.store.root(name))
+            run = self.store.load_complete(self.store.root(name))
             resume.check_owner(run, self.config)
             approvals.reply(self.store, resume.question_of(run), text, by or login())
 
@@ -216,13 +216,13 @@ class Runner:
         run_writes: bool,
     ) -> forks.Fork:
         agent_locator.stop_if_loading()
-        record = self.store.load_whole(name)
+        record = self.store.load_complete(name)
         self.config_for(record)
         return forks.fork(record, step, result, call, instructions, run_writes=run_writes)
 
     def plan_rerun(self, name: str, step: int, call: int | str | None, writes: bool) -> forks.Fork:
         agent_locator.stop_if_loading()
-        record = self.store.load_whole(name)
+        record = self.store.load_complete(name)
         return forks.alone(record, step, call, self.config_for(record), run_write=writes)
 
     def config_for(self, run: RunState) -> AgentConfig:

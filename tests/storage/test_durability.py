@@ -74,7 +74,7 @@ def test_reading_the_files_in_the_middle_of_a_commit_lets_no_second_writer_in():
         "except Exception as error: print(error)"
     )
 
-    with Journal()._store.writing():
+    with Journal()._store.transaction():
         search.function()
         assert "database is locked" in elsewhere(intruder)
 
@@ -347,5 +347,5 @@ def test_a_jump_of_this_machines_clock_does_not_move_the_servers(postgres, monke
     store.setting("name", default="value")
     monkeypatch.setattr(time, "time", lambda: true() + 3600)
 
-    with store.writing() as connection:
+    with store.transaction() as connection:
         assert connection.now() == pytest.approx(true(), abs=600)

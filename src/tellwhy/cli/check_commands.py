@@ -29,7 +29,7 @@ from tellwhy.findings.finding import Finding, Kind
 from tellwhy.gate.approvals import login
 from tellwhy.importers.importer import Importer, files_in
 from tellwhy.journal import Journal
-from tellwhy.storage.store import skipping_damaged
+from tellwhy.storage.store import skip_damaged
 from tellwhy.text.display import clip, count, percent, suggest
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json
@@ -106,7 +106,7 @@ def check(
     def found() -> Iterator[Finding]:
         nonlocal checked
         with progress_bar("Checking", len(ids), wanted=not sys.stdout.isatty()) as advance:
-            for of_run in skipping_damaged(lambda id: journal._check(id, below), ids, damaged):
+            for of_run in skip_damaged(lambda id: journal._check(id, below), ids, damaged):
                 checked += 1
                 for finding in of_run:
                     if finding.kind in kinds:

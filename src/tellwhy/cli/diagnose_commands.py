@@ -54,7 +54,7 @@ def cause(
     recorded, so `why` shows it.
     """
     journal = Journal(db)
-    record = journal._store.load_whole(run)
+    record = journal._store.load_complete(run)
     chosen = decided_step(record, step)
     cause_test = CauseTest(record, step, _decider(journal, record, step, model, target), budget)
     estimate = cause_test.estimate()

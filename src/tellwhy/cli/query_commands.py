@@ -29,7 +29,7 @@ from tellwhy.explain.layout import Piece
 from tellwhy.explain.report import run_report
 from tellwhy.explain.terminal import STATUS_STYLES, render_report
 from tellwhy.explain.terminal_lines import local_time
-from tellwhy.storage.db.database import reading
+from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import locate
 from tellwhy.storage.db.user_queries import too_slow
 from tellwhy.storage.hash_chain import decode_rows
@@ -70,7 +70,7 @@ def why(
         raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
     store = Store(locate(db))
     events = decode_rows(store.verified_rows(store.find(run)))
-    state = store.attach_outside(RunState.fold(events))
+    state = store.attach_children_and_originals(RunState.fold(events))
     if html or out:
         _write_page(state, events, out)
         return
@@ -139,8 +139,8 @@ def sql(
     """
     if not 0 < timeout <= 86_400:
         raise UsageError(f"--timeout is a number of seconds, up to a day, not {timeout:g}.")
-    with reading(locate(db)) as connection, _watchdog(timeout):
-        columns, rows = connection.guarded(query, timeout)
+    with own_connection(locate(db)) as connection, _watchdog(timeout):
+        columns, rows = connection.user_query(query, timeout)
     if as_json:
         show_json(rows)
     else:

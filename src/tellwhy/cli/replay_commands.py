@@ -48,7 +48,7 @@ from tellwhy.replay import forks
 from tellwhy.replay.offline_replay import Replay, described
 from tellwhy.replay.to_test import fixture_of, pytest_file
 from tellwhy.storage.hash_chain import decode_row
-from tellwhy.storage.store import skipping_damaged
+from tellwhy.storage.store import skip_damaged
 from tellwhy.targets import relative
 from tellwhy.text.display import call_text, clip, count
 from tellwhy.text.files import path_of
@@ -85,7 +85,7 @@ def replay(
     at the first difference.
     """
     journal = Journal(db)
-    record = journal._store.load_whole(journal._store.root(run))
+    record = journal._store.load_complete(journal._store.root(run))
     found = load_agent(journal, record, target).replay(record.id, ignore_prompt=ignore_prompt)
     if as_json:
         show_json({"id": record.id, "same": not found, "difference": found})
@@ -129,7 +129,7 @@ def fork(
     `tellwhy diff RUN last` then shows where the two part.
     """
     journal = Journal(db)
-    record = journal._store.load_whole(run)
+    record = journal._store.load_complete(run)
     record.step(step)
     value = forks.UNCHANGED if result is None else json_option(result, "--result")
     agent = load_agent(journal, record, target, model or record.launch.get("models"))
@@ -151,7 +151,7 @@ def rerun(
     It passes today's policy, and is recorded as a run of its own. No model is asked.
     """
     journal = Journal(db)
-    record = journal._store.load_whole(run)
+    record = journal._store.load_complete(run)
     record.step(step)
     agent = load_agent(journal, record, target)
     with stdout_reserved():
@@ -196,11 +196,11 @@ def to_test(
     for path in (file, fixture):
         if path.exists() and not force:
             raise UsageError(f"{path} exists. Choose another name, or add --force.")
-    record = journal._store.load_whole(run)
+    record = journal._store.load_complete(run)
     events = [
         decode_row(row)
         for one in _with_children(record)
-        for row in journal._store.whole_rows(one.id)
+        for row in journal._store.complete_rows(one.id)
     ]
     wrong = step or [at for at, good in record.judgements.items() if at and not good]
     agent = load_agent(journal, record, target)
@@ -295,7 +295,7 @@ def backtest(
         with progress_bar(
             "Judging", len(ids), wanted=not as_json or not sys.stdout.isatty()
         ) as tick:
-            for run in skipping_damaged(journal._store.load, ids, damaged):
+            for run in skip_damaged(journal._store.load, ids, damaged):
                 yield from test.changes(run)
                 tick(1)
 

@@ -116,7 +116,7 @@ def resume(
     It loads the code that the run names, in the folder where the run began.
     """
     journal = Journal(db)
-    record = journal._store.load_whole(journal._store.root(run))
+    record = journal._store.load_complete(journal._store.root(run))
     check_not_imported(record)
     if not record.resumable and reply is None:
         report(Run(record), as_json, answer_shown=False)

@@ -13,7 +13,7 @@ from tellwhy.events.state import RunState
 from tellwhy.explain.diff import decided
 from tellwhy.gate import approvals
 from tellwhy.runtime.model_calls import SideCaller, SideLog
-from tellwhy.storage.store import Store, skipping_damaged
+from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.display import clip, describe_error, suggest
 from tellwhy.text.json_text import Json, dumps
 from tellwhy.threads import in_thread
@@ -53,7 +53,7 @@ async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
 
 def _corrected_runs(store: Store, run: RunState) -> list[RunState]:
     corrected = store.corrected(run.start.agent, _CONSIDERED)
-    states = skipping_damaged(store.load, (other for other in corrected if other != run.id))
+    states = skip_damaged(store.load, (other for other in corrected if other != run.id))
     return [other for other in states if not other.lost]  # an erased run teaches nothing
 
 

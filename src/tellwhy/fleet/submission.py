@@ -42,4 +42,4 @@ async def submit(agent: Runner, opening: Json, key: str | None, address: str | N
 async def tell(temporal: Temporal, store: Store, queue: str, tokens: dict[str, str]) -> None:
     await temporal.client()
     await asyncio.gather(*(temporal.wake(queue, run_id) for run_id in tokens))
-    await asyncio.to_thread(wakeups.told, store, tokens)
+    await asyncio.to_thread(wakeups.mark_notified, store, tokens)

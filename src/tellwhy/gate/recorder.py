@@ -76,9 +76,9 @@ class Recorder(EventWriter):
         """Become a stored run's writer, or raise `RunHeld`."""
         lease = store.claim(id)
         try:
-            rows = store.whole_rows(id)
+            rows = store.complete_rows(id)
             past = [*map(hash_chain.decode_row, rows)]
-            state = store.attach_outside(RunState.fold(past))
+            state = store.attach_children_and_originals(RunState.fold(past))
             recorder = cls(store, lease, state.originals)
             recorder.follow(state, rows[-1].hash)
             recorder.past = past
@@ -108,7 +108,7 @@ class Recorder(EventWriter):
                 await asyncio.sleep(0.05)
 
     @classmethod
-    def reading(cls, state: RunState) -> Self:
+    def read_only(cls, state: RunState) -> Self:
         """Stand on a past run with no store, so that nothing can be added to it."""
         recorder = cls(None, Lease(state.id), state.originals)
         recorder.state = state
@@ -204,7 +204,7 @@ class Recorder(EventWriter):
         if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self.events:
             append.derived = Rollup.of(self.state, self.events)
         if originals and self.store and (kept := self._for_the_vault()):
-            append.sealed = self.store.vault.sealed(self.state.id, kept.items())
+            append.sealed = self.store.vault.encrypt(self.state.id, kept.items())
         append.drops_secrets = last and bool(originals) and not self.state.resumable
         self._originals_sent = len(originals)
         return append

@@ -41,7 +41,7 @@ class SpanReceiver:
         check_depth([[one.attributes, one.events] for one in spans], DEEPEST)
         masker, now = Masker({}), timestamp()
         rows = [(one.trace, one.id, now, dumps(masker.mask(one))) for one in spans]
-        with self._store.writing(create=True) as connection:
+        with self._store.transaction(create=True) as connection:
             insert = "INSERT INTO spans VALUES (?, ?, ?, 0, ?) ON CONFLICT DO NOTHING"
             connection.executemany(insert, rows)
         rooted = {one.trace for one in spans if not one.parent}
@@ -77,7 +77,7 @@ class SpanReceiver:
             # Even one of the same id, since a span may add only how a call went.
             before = self._store.select("SELECT run_id FROM trace_runs WHERE trace = ?", trace)
             outdated = [self._reversal(id) for (id,) in before if runs]
-            with self._store.writing() as connection:
+            with self._store.transaction() as connection:
                 connection.lock(f"trace {trace}")
                 if connection.select(_TAKEN, (trace,))[0][0] != len(stored) - len(new):
                     continue
@@ -100,7 +100,7 @@ class SpanReceiver:
         return id, [one._replace(times=-one.times, total=-one.total) for one in counted]
 
     def _close(self, trace: str) -> None:
-        with self._store.writing() as connection:
+        with self._store.transaction() as connection:
             for table in ("spans", "trace_runs"):
                 connection.execute(f"DELETE FROM {table} WHERE trace = ?", (trace,))
 

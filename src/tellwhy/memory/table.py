@@ -12,7 +12,7 @@ from tellwhy.events.memories import Entry, Kind, Trust
 from tellwhy.memory import extract
 from tellwhy.storage.db import pgvector
 from tellwhy.storage.db.connection import Connection, Record, Vector
-from tellwhy.storage.db.database import Database, reading
+from tellwhy.storage.db.database import Database, own_connection
 from tellwhy.storage.db.location import Server
 from tellwhy.text.json_text import Json, dumps, encodable
 
@@ -41,7 +41,7 @@ class Table(Database):
         """Whether the database does, with pgvector, so that no worker has to hold them."""
         if not isinstance(self.location, Server):
             return False
-        with reading(self.location) as connection:
+        with own_connection(self.location) as connection:
             return pgvector.in_use(connection)
 
     def add(self, scope: str, draft: Draft, embedder: str | None, vector: bytes | None) -> str:
@@ -60,7 +60,7 @@ class Table(Database):
             "terms": extract.packed_terms(draft.text),
             "embedder": embedder,
         }
-        with self.writing(create=True) as connection:
+        with self.transaction(create=True) as connection:
             row["vector"] = self._storable(vector)  # only now is there surely a table to ask about
             connection.lock(f"memories of {scope}")  # so that revisions are seen in their order
             if not _merge(connection, row):
@@ -84,7 +84,7 @@ class Table(Database):
         rows = [
             {"id": one.id, "scope": one.scope, "now": timestamp(), "none": b""} for one in entries
         ]
-        with self.writing(durable=True) as connection:
+        with self.transaction(durable=True) as connection:
             for scope in sorted({one.scope for one in entries}):
                 connection.lock(f"memories of {scope}")
             connection.executemany(
@@ -97,12 +97,12 @@ class Table(Database):
         self.purge(rewrite=False)
 
     def count_access(self, ids: Sequence[str]) -> None:
-        with self.writing() as connection:
+        with self.transaction() as connection:
             query = "UPDATE memories SET access_count = access_count + 1 WHERE id = ?"
             connection.executemany(query, [(id,) for id in sorted(ids)])
 
     def set_vectors(self, embedder: str, vectors: dict[int, bytes | None]) -> None:
-        with self.writing() as connection:
+        with self.transaction() as connection:
             connection.executemany(
                 f"UPDATE memories SET embedder = ?, vector = ? WHERE seq = ? AND {_CURRENT}",
                 [(embedder, self._storable(vector), seq) for seq, vector in vectors.items()],

@@ -12,7 +12,7 @@ from tellwhy.events.event import timestamp
 from tellwhy.events.state import RunState
 from tellwhy.storage.hash_chain import decode_row
 from tellwhy.storage.rollups import OPEN
-from tellwhy.storage.store import Store, skipping_damaged
+from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.files import host_of
 from tellwhy.text.json_text import dumps
 
@@ -40,7 +40,7 @@ class Exporter:
         """Send those that are intact, and return their ids."""
         sent: list[str] = []
         for at in range(0, len(ids), _BATCH):
-            if runs := [*skipping_damaged(self._store.load, ids[at : at + _BATCH], damaged)]:
+            if runs := [*skip_damaged(self._store.load, ids[at : at + _BATCH], damaged)]:
                 send(self._encode(runs))
                 sent += (run.id for run in runs)
         return sent

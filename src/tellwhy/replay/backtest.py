@@ -29,7 +29,7 @@ class Backtest:
     def changes(self, run: RunState) -> Iterator[Json]:
         """Yield each changed verdict. `run` is left as it would have gone, budgets included."""
         config = GateConfig(name=run.start.agent, attributes={}, policy=self._policy)
-        session = Session(config, Recorder.reading(run))
+        session = Session(config, Recorder.read_only(run))
         for step in run.steps:
             for call in step.calls:
                 check = call.intent

@@ -71,7 +71,7 @@ def is_erased(store: Store, run_id: str) -> bool:
     return bool(store.select(query, run_id))
 
 
-def erasure_of(store: Store, named: Iterable[str], conversation: str | None) -> Erasure:
+def plan_erasure(store: Store, named: Iterable[str], conversation: str | None) -> Erasure:
     """Find all that holds the text of the named runs: other runs, and memories."""
     runs: dict[str, str] = {}
     memories: dict[str, None] = {}  # an ordered set

@@ -24,7 +24,7 @@ _LATEST_TURNS = """SELECT run_id, json_extract(facts, '$.conversation') FROM eve
 
 
 @dataclass(frozen=True)
-class Pruning:
+class PrunePlan:
     dropped: list[str]
     kept: dict[str, str]  # of the old ones, and why
 
@@ -33,7 +33,7 @@ class Pruning:
         return dict(Counter(self.kept.values()).most_common())
 
 
-def pruning_of(store: Store, before: str, share: float, slow: float) -> Pruning:
+def plan_prune(store: Store, before: str, share: float, slow: float) -> PrunePlan:
     """Choose which old runs to drop and which to keep. A team goes or stays as one."""
     runs = {row["id"]: dict(row) for row in store.select(_RUNS)}
     latest_turns = {*{name: id for id, name in store.select(_LATEST_TURNS)}.values()}
@@ -43,7 +43,7 @@ def pruning_of(store: Store, before: str, share: float, slow: float) -> Pruning:
         while (top["is_child"] or top["imported"]) and top["parent_id"] in runs:
             top = runs[top["parent_id"]]
         teams[top["id"]].append(run)
-    pruning = Pruning([], {})
+    plan = PrunePlan([], {})
     for top, team in teams.items():
         if max(run["active_at"] for run in team) >= before:
             continue
@@ -52,34 +52,34 @@ def pruning_of(store: Store, before: str, share: float, slow: float) -> Pruning:
             reasons.append("sampled")
         whole = [run["id"] for run in team if _has_content(store, run)]
         if reasons:
-            pruning.kept.update(dict.fromkeys(whole, reasons[0]))
+            plan.kept.update(dict.fromkeys(whole, reasons[0]))
         else:
-            pruning.dropped.extend(whole)
-    return pruning
+            plan.dropped.extend(whole)
+    return plan
 
 
-def prune(store: Store, pruning: Pruning, signed: Json) -> None:
-    """Carry out a pruning, and move to `kept` each run that turns out to be held or damaged."""
-    SpanReceiver(store).discard(pruning.dropped)
+def prune(store: Store, plan: PrunePlan, signed: Json) -> None:
+    """Carry out a plan, and move to `kept` each run that turns out to be held or damaged."""
+    SpanReceiver(store).discard(plan.dropped)
     remembered = {row[0] for row in store.select("SELECT DISTINCT source_run FROM memories")}
-    for id in [*pruning.dropped]:
+    for id in [*plan.dropped]:
         try:  # its memories stay, and so do the originals of their placeholders
             clean = signatures.clean(signed, [store.load(id)])
             drop(store, id, Pruned, clean, placeholders=[] if id in remembered else None)
         except (RunHeld, RunDamaged) as error:
-            pruning.dropped.remove(id)
-            _keep(pruning, id, error)
-    for id in [id for id, why in pruning.kept.items() if why not in ("unfinished", "damaged")]:
+            plan.dropped.remove(id)
+            _keep(plan, id, error)
+    for id in [id for id, why in plan.kept.items() if why not in ("unfinished", "damaged")]:
         try:
             with suppress(RunHeld):
                 _compress(store, id)
         except RunDamaged as error:
-            _keep(pruning, id, error)
+            _keep(plan, id, error)
 
 
-def _keep(pruning: Pruning, id: str, error: RunHeld | RunDamaged) -> None:
+def _keep(plan: PrunePlan, id: str, error: RunHeld | RunDamaged) -> None:
     """Keep a run that could not be pruned. A damaged one is evidence, and holds up no other."""
-    pruning.kept[id] = "unfinished" if isinstance(error, RunHeld) else "damaged"
+    plan.kept[id] = "unfinished" if isinstance(error, RunHeld) else "damaged"
     if isinstance(error, RunDamaged):
         logging.getLogger("tellwhy").warning("%s", error)
 

@@ -92,7 +92,7 @@ class SideLog:
             return run.last.seq
 
         log = cls(purpose, commit)
-        rows = await in_thread(lambda: store.whole_rows(run_id)) if step else []
+        rows = await in_thread(lambda: store.complete_rows(run_id)) if step else []
         for event, request in requests(map(decode_row, rows)):
             if event.step == step:
                 log._bases[event.model] = event.seq, request

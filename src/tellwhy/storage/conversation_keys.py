@@ -49,7 +49,7 @@ def find_or_add(store: Store, name: str, *, masked: bool) -> str:
     rows = store.select(_FIND, plain, keyed)
     if rows and (rows[0][1] or not (masked and secret_id)):
         return str(rows[0][0])
-    with store.writing() as connection:
+    with store.transaction() as connection:
         connection.lock(plain)
         key = _stored_or_new_key(connection, plain, keyed, secret_id)
         if masked and secret_id:
@@ -62,7 +62,7 @@ def find_or_add(store: Store, name: str, *, masked: bool) -> str:
 
 def forget(store: Store, keys: Iterable[str]) -> None:
     """Unlink from its name each of these conversations that has nothing left to erase."""
-    with store.writing(durable=True) as connection:
+    with store.transaction(durable=True) as connection:
         connection.executemany(_FORGET, [(key, key, key) for key in sorted(keys)])
 
 

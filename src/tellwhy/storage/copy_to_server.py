@@ -7,12 +7,12 @@ from tellwhy.errors import JournalError, RunHeld, UsageError
 from tellwhy.storage import leases, liveness, verification
 from tellwhy.storage.db import pgvector
 from tellwhy.storage.db.connection import Connection, Vector
-from tellwhy.storage.db.database import reading, require_psycopg
+from tellwhy.storage.db.database import own_connection, require_psycopg
 from tellwhy.storage.db.location import Location, Server
 from tellwhy.storage.db.migrations import names
 
 
-def move(source: Location, target: Location) -> verification.Verification:
+def copy_to_server(source: Location, target: Location) -> verification.Verification:
     """Copy a journal, all or nothing, and verify the copy. The source stays as it is."""
     if not (isinstance(source, Path) and isinstance(target, Server)):
         raise UsageError("migrate copies a SQLite file (--db) to a postgresql:// URL.")
@@ -21,7 +21,7 @@ def move(source: Location, target: Location) -> verification.Verification:
 
     if damage := verification.verify(source, None).damage:
         raise JournalError(f"Nothing was copied, since the journal is damaged. {damage[0].message}")
-    with reading(source) as old, closing(connect(target, create=True)) as new:
+    with own_connection(source) as old, closing(connect(target, create=True)) as new:
         old.snapshot()
         _check_no_run_is_held(old)
         receipt = verification.receipt(old)

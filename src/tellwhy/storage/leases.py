@@ -165,7 +165,7 @@ class Heartbeat:
             return
         _alert_interrupted(database, held)
         if any(lease.due for lease in held):
-            with database.writing() as connection:
+            with database.transaction() as connection:
                 for lease in held:
                     renew(connection, lease)
 
@@ -175,7 +175,7 @@ def give_up(database: Database, lease: Lease) -> None:
 
     def released() -> bool:
         try:
-            with database.writing() as connection:
+            with database.transaction() as connection:
                 release(connection, lease, keep_cancel=True)
         except JournalError as error:
             return isinstance(error, NoJournal)

@@ -83,7 +83,7 @@ class RunQueries(Database):
         )
         return [row[0] for row in self.select(query, agent, limit)]
 
-    def needing_a_person(self) -> list[str]:
+    def awaiting_human(self) -> list[str]:
         """Return the runs that wait, and those that ended with a write of unknown outcome."""
         query = (
             f"SELECT id FROM summaries WHERE {rollups.OPEN} AND status = 'waiting' UNION"

@@ -75,14 +75,17 @@ def fault_in(store: Store, run: Json) -> str | None:
     return next(filter(None, said), None)
 
 
-def pulse(store: Store, run_id: str | None) -> str:
+def change_marker(store: Store, run_id: str | None) -> str:
     """Return a text that changes whenever the page of a run, or of all runs, would."""
     if not run_id:
         return str(store.select("SELECT max(changed_at) FROM summaries")[0][0])
     query = "SELECT max(seq) FROM events WHERE run_id = ?"
     children = store.select(f"SELECT id FROM summaries WHERE parent_id = ? AND {OPEN}", run_id)
     return "-".join(
-        [str(store.select(query, run_id)[0][0]), *(pulse(store, row[0]) for row in children)]
+        [
+            str(store.select(query, run_id)[0][0]),
+            *(change_marker(store, row[0]) for row in children),
+        ]
     )
 
 

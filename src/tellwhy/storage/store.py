@@ -42,7 +42,7 @@ class Store(RunQueries):
     def claim(self, run_id: str) -> Lease:
         """Become the run's one writer, or raise `RunHeld`."""
         lease = Lease(run_id)
-        with self.writing() as connection:
+        with self.transaction() as connection:
             leases.claim(connection, lease)
         self._heartbeat.add(lease)
         return lease
@@ -53,7 +53,7 @@ class Store(RunQueries):
             return
         try:
             create = all(one.first for one in appends)
-            with self.writing(durable=durable, create=create, wait=wait) as connection:
+            with self.transaction(durable=durable, create=create, wait=wait) as connection:
                 write(connection, appends)
         except Duplicate as error:
             if not _TURN_INDEXES.search(str(error)):
@@ -71,7 +71,7 @@ class Store(RunQueries):
 
     def add(self, runs: Sequence[ImportedRun]) -> None:
         """Save imported runs, and create the journal if there is none."""
-        with self.writing(create=True) as connection:
+        with self.transaction(create=True) as connection:
             for run in runs:
                 run.save(connection)
 
@@ -86,7 +86,7 @@ class Store(RunQueries):
         """Delete the bodies that are `gone`, and these of the run's originals, or all."""
         id = lease.run_id
         names = self.vault.placeholders(id) if placeholders is None else placeholders
-        with self.writing() as connection:
+        with self.transaction() as connection:
             leases.check(connection, lease)
             query = "UPDATE events SET body = NULL, salt = NULL WHERE run_id = ? AND seq = ?"
             connection.executemany(query, [(id, seq) for seq in gone])
@@ -99,7 +99,7 @@ class Store(RunQueries):
 
     def replace_bodies(self, lease: Lease, rows: Sequence[Row]) -> None:
         """Store these rows' bodies, which are the same content compressed."""
-        with self.writing() as connection:
+        with self.transaction() as connection:
             leases.check(connection, lease)
             query = "UPDATE events SET body = ? WHERE run_id = ? AND seq = ?"
             connection.executemany(query, [(row.body, row.run_id, row.seq) for row in rows])
@@ -110,7 +110,7 @@ class Store(RunQueries):
 
     def ask_to_cancel(self, run_id: str, request: Json) -> bool:
         """Ask the process that holds a run to cancel it. Return False if none holds it."""
-        with self.writing(durable=True) as connection:
+        with self.transaction(durable=True) as connection:
             return leases.ask_to_cancel(connection, run_id, request)
 
     def load(self, run_id: str) -> RunState:
@@ -123,11 +123,13 @@ class Store(RunQueries):
             run = RunState.fold(decode_rows(rows))
         except (LookupError, TypeError, ValueError):
             raise RunDamaged(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
-        return self.attach_outside(run)
+        return self.attach_children_and_originals(run)
 
-    def load_whole(self, name: str) -> RunState:
-        """Load the run that a user names, to resume, replay or fork it. See `whole_rows`."""
-        return self.attach_outside(RunState.fold(map(decode_row, self.whole_rows(self.find(name)))))
+    def load_complete(self, name: str) -> RunState:
+        """Load the run that a user names, to resume, replay or fork it. See `complete_rows`."""
+        return self.attach_children_and_originals(
+            RunState.fold(map(decode_row, self.complete_rows(self.find(name))))
+        )
 
     def load_facts(self, run_id: str) -> RunState:
         """Load a run from its facts alone, for a reader who may not see what was said."""
@@ -137,7 +139,7 @@ class Store(RunQueries):
         run.children.update((id, self.load_facts(id)) for id in self._children(run))
         return run
 
-    def attach_outside(self, run: RunState) -> RunState:
+    def attach_children_and_originals(self, run: RunState) -> RunState:
         """Add to a folded run its children, and the originals of its masked values."""
         run.children.update((id, self.load(id)) for id in self._children(run))
         if "mask" in run.manifest or "mask" in run.start.manifest or run.history or run.resumable:
@@ -159,7 +161,7 @@ class Store(RunQueries):
             )
         return rows
 
-    def whole_rows(self, run_id: str) -> list[Row]:
+    def complete_rows(self, run_id: str) -> list[Row]:
         """Return a run's verified rows, or raise if it is erased, pruned or of a later release."""
         rows = self.verified_rows(run_id)
         if any(row.kind not in KINDS or row.version > VERSION for row in rows):
@@ -177,7 +179,7 @@ class Store(RunQueries):
         if not found:
             return None
         run_id, seq, _ = found[0]
-        rows = next(skipping_damaged(self.verified_rows, [run_id]), [])
+        rows = next(skip_damaged(self.verified_rows, [run_id]), [])
         events = (decode_row(row) for row in rows if row.seq == seq and row.body)
         return next((event for event in events if isinstance(event, Decision)), None)
 
@@ -186,7 +188,7 @@ class Store(RunQueries):
         return [call.child for call in run.calls.values() if call.child and self.has(call.child)]
 
 
-def skipping_damaged(
+def skip_damaged(
     read: Callable[[str], T], run_ids: Iterable[str], problems: list[str] | None = None
 ) -> Iterator[T]:
     """Read each run that is intact. The others are named in `problems`, or else in the log."""

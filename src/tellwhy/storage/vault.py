@@ -24,7 +24,9 @@ class Vault:
         """The key for making placeholders, which are then the same in every run."""
         return hashlib.sha256(b"placeholders" + self.keys[0]).digest()
 
-    def sealed(self, run_id: str, originals: Iterable[tuple[str, str]]) -> list[tuple[object, ...]]:
+    def encrypt(
+        self, run_id: str, originals: Iterable[tuple[str, str]]
+    ) -> list[tuple[object, ...]]:
         """Encrypt a run's originals, and return them as rows for the table."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 

@@ -15,7 +15,7 @@ from typing import Any
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp
 from tellwhy.storage.db.connection import Connection, Unreadable
-from tellwhy.storage.db.database import reading
+from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import Location
 from tellwhy.storage.hash_chain import COLUMNS, Row, first_damage, unpack
 from tellwhy.text.display import count
@@ -75,7 +75,7 @@ def verify(location: Location, against: Mapping[str, Any] | None) -> Verificatio
     covered = sum(seq for seq, _ in heads.values())
     runs, events, damage = 0, 0, list[Damage]()
     try:
-        with reading(location) as connection:
+        with own_connection(location) as connection:
             connection.snapshot()  # while runs go on
             # An edited view would show what the events do not say, and a trigger could drop one.
             damage += (Damage(None, None, problem) for problem in connection.schema_damage())

@@ -37,12 +37,12 @@ def due(database: Database, queue: str) -> dict[str, str]:
     return {row[0]: row[1] for row in database.select(_DUE, queue, time.time())}
 
 
-def told(database: Database, tokens: dict[str, str]) -> None:
+def mark_notified(database: Database, tokens: dict[str, str]) -> None:
     """Note that workers were told. Each run is due again after as long as it has waited."""
     query = """UPDATE wakeups SET due = :now + :least + (:now - since)
         WHERE run_id = :id AND token = :token AND due <= :now"""
     times = {"now": time.time(), "least": REPEAT_SECONDS}
-    with database.writing() as connection:
+    with database.transaction() as connection:
         rows = [{"id": id, "token": token, **times} for id, token in sorted(tokens.items())]
         connection.executemany(query, rows)
 
@@ -51,10 +51,10 @@ def rest(database: Database, run_id: str, token: str, until: float | None) -> No
     """Let a run rest until its wait expires, unless it was woken meanwhile."""
     query = "UPDATE wakeups SET since = ?, due = ? WHERE run_id = ? AND token = ?"
     due_at = until + REPEAT_SECONDS if until else None
-    with database.writing() as connection:
+    with database.transaction() as connection:
         connection.execute(query, (until or 0, due_at, run_id, token))
 
 
 def remove(database: Database, run_id: str) -> None:
-    with database.writing() as connection:
+    with database.transaction() as connection:
         connection.execute("DELETE FROM wakeups WHERE run_id = ?", (run_id,))

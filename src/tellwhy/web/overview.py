@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from tellwhy.explain.calibration import calibrate
 from tellwhy.storage.rollups import BOUNDS, UNTIMED
-from tellwhy.storage.store import Store, skipping_damaged
+from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.json_text import Json
 
 SPANS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24), "1y": (52, 168)}  # bars, and hours a bar
@@ -42,7 +42,7 @@ def overview(store: Store, span: str, agent: str | None) -> Json:
         totals.update(bar)
     used = range(min(steps, default=0), max(steps, default=-1) + 1)
     damaged: list[str] = []
-    judged = skipping_damaged(store.load, store.judged(agent)[-_MOST_JUDGED:], damaged)
+    judged = skip_damaged(store.load, store.judged(agent)[-_MOST_JUDGED:], damaged)
     return {
         "starts": [start.isoformat() for start in starts],
         "bars": bars,

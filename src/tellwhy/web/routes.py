@@ -33,7 +33,7 @@ from tellwhy.monitoring.prometheus import exposition
 from tellwhy.storage import run_lists
 from tellwhy.storage.hash_chain import decode_rows
 from tellwhy.storage.request_diffs import request_of, side_attempts
-from tellwhy.storage.store import skipping_damaged
+from tellwhy.storage.store import skip_damaged
 from tellwhy.text.json_text import Json, encodable
 from tellwhy.web.overview import SPANS, overview
 from tellwhy.web.render import render
@@ -115,7 +115,7 @@ class Pages:
         if context["may_act"]:
             waiting = self._journal._approvals(damaged)
         else:
-            outlines = skipping_damaged(store.load_facts, store.needing_a_person(), damaged)
+            outlines = skip_damaged(store.load_facts, store.awaiting_human(), damaged)
             waiting = [*{one.id: one for one in map(pending, outlines) if one}.values()]
         shown, more = [*map(asdict, waiting[:_MOST_WAITING])], len(waiting[_MOST_WAITING:])
         return HTMLResponse(
@@ -141,7 +141,7 @@ class Pages:
 
     def pulse(self, request: Request) -> Response:
         name = request.query_params.get("run")
-        return _text(run_lists.pulse(self._store, name and self._find(name)))
+        return _text(run_lists.change_marker(self._store, name and self._find(name)))
 
     def metrics(self, request: Request) -> Response:
         return Response(exposition(self._store), media_type="text/plain; version=0.0.4")
@@ -182,7 +182,7 @@ class Pages:
             "asked": {key: value for key, value in request.query_params.items() if key != "token"},
             "agents": self._store.agents(),
             "waiting": run_lists.waiting(self._store),
-            "pulse": run_lists.pulse(self._store, run_id),
+            "pulse": run_lists.change_marker(self._store, run_id),
         }
 
     def _listed(

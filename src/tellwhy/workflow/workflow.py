@@ -78,7 +78,7 @@ class Workflow(Agent):
 
     def graph(self, run_id: str | None = None) -> str:
         """Return it as a Mermaid flowchart, with the path of a run if one is named."""
-        run = self._runner.store.load_whole(run_id) if run_id else None
+        run = self._runner.store.load_complete(run_id) if run_id else None
         if run and (run.start.agent != self.name or not run.is_workflow):
             raise UsageError(f"Run {run.id} is not one of the workflow {self.name}.")
         return mermaid(self._definition, run)

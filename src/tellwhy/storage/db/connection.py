@@ -94,7 +94,7 @@ class Connection(Protocol):
     def schema_damage(self) -> Iterator[str]:
         """Yield what is wrong with the database itself, such as a view that was edited."""
 
-    def guarded(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
+    def user_query(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
         """Run a user's query, which may only read. The connection is of no use afterwards."""
 
     def size(self) -> int:

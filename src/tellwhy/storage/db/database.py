@@ -45,13 +45,13 @@ class Database:
         """Return a setting. The first to ask for it decides its value."""
         query = "SELECT value FROM settings WHERE name = ?"
         if not (self.exists() and self.select(query, name)):
-            with self.writing(durable=True, create=True) as connection:
+            with self.transaction(durable=True, create=True) as connection:
                 insert = "INSERT INTO settings VALUES (?, ?) ON CONFLICT DO NOTHING"
                 connection.execute(insert, (name, default))
         return str(self.select(query, name)[0][0])
 
     def set(self, name: str, value: str) -> None:
-        with self.writing() as connection:
+        with self.transaction() as connection:
             connection.execute("UPDATE settings SET value = ? WHERE name = ?", (value, name))
 
     def size(self) -> int:
@@ -61,7 +61,7 @@ class Database:
         return self._writer.use(lambda connection: connection.purge(rewrite=rewrite))
 
     @contextmanager
-    def writing(
+    def transaction(
         self, *, durable: bool = False, create: bool = False, wait: bool = True
     ) -> Iterator[Connection]:
         with ExitStack() as stack:
@@ -129,7 +129,7 @@ class _Slot:
 
 
 @contextmanager
-def reading(location: Location) -> Iterator[Connection]:
+def own_connection(location: Location) -> Iterator[Connection]:
     """Open a connection of its own, for work that takes long or leaves it changed."""
     slot = _Slot(location, write=False)
     # Out of its slot, a fork neither waits for it nor closes it.

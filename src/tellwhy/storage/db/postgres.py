@@ -69,7 +69,7 @@ class Postgres(ReconnectingConnection):
                 yield f"The {kind} {name} has been added."
             yield from _redefined(raw)
 
-    def guarded(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
+    def user_query(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
         with self.direct() as raw:
             return _user_query(raw, query, seconds)
 

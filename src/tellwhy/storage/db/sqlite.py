@@ -120,7 +120,7 @@ class SQLite(sqlite3.Connection):
         if finding != "ok":
             yield f"The file is damaged: {' '.join(finding.split())}."
 
-    def guarded(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
+    def user_query(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
         deadline = time.monotonic() + seconds
         # Loading a table-valued function looks like a write to the authorizer, so that is first.
         self.execute("SELECT 1 FROM json_each('0'), json_tree('0'), pragma_table_info('events')")
