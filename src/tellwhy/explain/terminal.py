@@ -157,8 +157,10 @@ class _RunLines(Lines):
             )
             self.traced(run["answer_sources"])
             return
-        cause = run["cause"] or "It has not ended: it is still at work, or its process has died."
-        if status == "queued":
+        cause = run["cause"] or "Its cause is not recorded."
+        if status == "running":
+            cause = "It has not ended: it is still at work, or its process has died."
+        elif status == "queued":
             cause = "No worker has it yet. `tellwhy worker` starts one, or run it here:"
         elif status == "waiting" and not run["approval"]:
             went = "Nobody answered in time" if run["expired"] else "Its question has been answered"
