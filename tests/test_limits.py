@@ -13,7 +13,7 @@ from support.shop import lookup_order, scripted
 
 from tellwhy import Agent, Journal, TellwhyError, Tool, ToolError, tool
 from tellwhy.events import event
-from tellwhy.gate import recorder
+from tellwhy.gate import writer
 from tellwhy.testing import call
 
 LOOK = call("lookup_order", order_id="A-100")
@@ -67,7 +67,7 @@ def test_waiting_for_a_person_uses_no_time_and_a_resume_refills_no_limit(monkeyp
     agent = governed(ASK_LARGE, large, LOOK, LOOK, max_steps=2, max_seconds=600)
     with monkeypatch.context() as yesterday:
         moment = datetime.now(UTC) - timedelta(days=1)
-        yesterday.setattr(recorder, "stamp", lambda: event.timestamp(moment))
+        yesterday.setattr(writer, "timestamp", lambda: event.timestamp(moment))
         run = agent.run("Go")
     Journal().approve(run.approval.id, by="finance")
 

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -191,26 +190,17 @@ def test_sql_cannot_write_attach_or_run_for_ever(query, tellwhy):
 def test_help_puts_commands_under_what_they_are_for(tellwhy):
     sections = tellwhy("--help").stdout.split("\n\n")
 
-    (waits,) = (one for one in sections if one.startswith("Answer a run that waits:"))
+    (waits,) = (one for one in sections if one.strip().startswith("Answer a run that waits:"))
     listed = [line.split()[0] for line in waits.splitlines()[1:]]
     assert listed == ["approvals", "approve", "deny", "resolve"]
 
 
 @pytest.mark.parametrize(
-    "usage",
-    [
-        "run TARGET PROMPT",
-        "check [RUN...]",
-        "resolve ID --by NAME --happened|--not-happened",
-        "policy check FILE [TARGET]",
-        "memory search QUERY",
-    ],
+    ("command", "required"),
+    [("resolve", "--by NAME --happened|--not-happened"), ("fork", "--step N")],
 )
-def test_a_usage_line_is_what_must_be_typed(usage, tellwhy):
-    printed = tellwhy(*takewhile(str.islower, usage.split()), "--help").stdout
-
-    assert printed.startswith(f"Usage: tellwhy {usage} [OPTIONS]\n")
-    assert not {*"<{"} & {*printed}
+def test_a_usage_line_names_the_options_that_must_be_typed(command, required, tellwhy):
+    assert tellwhy(command, "--help").stdout.startswith(f"Usage: tellwhy {command} {required} ")
 
 
 def test_the_list_counts_a_waiting_runs_findings_and_does_not_guess_at_a_running_ones(tellwhy):

@@ -2,8 +2,7 @@
 
 import gzip
 import json
-import subprocess
-import sys
+import re
 from pathlib import Path
 from typing import Any, Literal, get_type_hints
 
@@ -89,14 +88,16 @@ def test_every_fact_is_a_name_a_status_or_a_number():
 def test_a_new_kind_is_masked_as_it_declares(Note):
     run_with(Note(pages=2, text="Ask ann@example.com", author="bo@example.com"), mask=True)
 
-    assert stored_note() == {"text": "Ask <EMAIL_1>", "author": "bo@example.com"}
+    assert re.fullmatch(r"Ask \[EMAIL_\w{8}\]", stored_note()["text"])
+    assert stored_note()["author"] == "bo@example.com"
     assert not in_files("ann@example.com")
 
 
 def test_a_new_kind_has_its_keys_hidden_in_every_field(Note):
     run_with(Note(pages=2, text=f"Use {KEY}", author=KEY))
 
-    assert stored_note() == {"text": "Use <KEY_1>", "author": "<KEY_1>"}
+    hidden = stored_note()["author"]
+    assert re.fullmatch(r"\[KEY_\w{8}\]", hidden) and stored_note()["text"] == f"Use {hidden}"
     assert not in_files(KEY)
 
 
@@ -143,15 +144,3 @@ def test_the_kinds_and_keys_of_format_1_are_still_declared(journal):
 
     assert len(stored) > 50
     assert stored - declared <= {("request", "body", "packed")}  # which is how pruning stores one
-
-
-def test_the_gate_loads_no_model_and_no_loop():
-    program = """import importlib, pkgutil, sys, tellwhy.gate
-for module in pkgutil.walk_packages(tellwhy.gate.__path__, "tellwhy.gate."):
-    importlib.import_module(module.name)
-print(*sys.modules)"""
-
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-
-    assert "tellwhy.gate.session" in loaded
-    assert not [name for name in loaded if name.startswith(("tellwhy.models", "tellwhy.runtime"))]

@@ -33,7 +33,7 @@ def filled(**models):
 
 def test_the_networks_give_what_their_makers_published():
     # The figures are those of its model card.
-    odds = model_cache.reranker(ENGLISH["reranker"]).judge(
+    odds = model_cache.reranker(ENGLISH["reranker"]).score(
         "How many people live in Berlin?",
         [
             "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 "
@@ -96,7 +96,7 @@ def test_the_end_of_a_long_memory_is_read_too():
 
     question = "What is the code of the vault?"
     hit = memory.search(question)[0]
-    whole, start = model_cache.reranker(model_cache.RERANKER).judge(
+    whole, start = model_cache.reranker(model_cache.RERANKER).score(
         question, [hit.text, hit.text[:3000]]
     )
 

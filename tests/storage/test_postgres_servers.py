@@ -19,7 +19,7 @@ class Letters:
     """An embedder that needs no download: a text's vector counts its letters."""
 
     size = 26
-    unrelated = (0.3, 0.1)
+    baseline = (0.3, 0.1)
 
     def __init__(self, name):
         self.name = name

@@ -1,4 +1,4 @@
-"""Made from run h3qpdy63y1pn. No tool runs, and no journal is needed."""
+"""Made from run kqjngcd55f4j. No tool runs, and no journal is needed."""
 
 import os
 from pathlib import Path

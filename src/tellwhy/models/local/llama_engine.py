@@ -23,6 +23,8 @@ from tellwhy.threads import after_fork
 
 CONTEXT_TOKENS = 8192
 LONGEST_LINE = 512  # tokens
+
+_abandoned: list["Engine"] = []  # those that this process inherited
 _CANDIDATES = 40  # next tokens to look at when scoring choices
 _NEGLIGIBLE = 0.002  # a branch less likely than this is not worth another pass
 _SAVED_PREFIXES = 8
@@ -65,6 +67,8 @@ class Engine:
             ) from error
         self._address = urlsplit(self._server.listening_address).netloc
         after_fork(self, Engine._abandon)
+        if _abandoned:  # its clean-up would free what it shares with the parent's engine
+            _never_free(self._server)
 
     def warm(self, prefixes: Sequence[str]) -> None:
         """Load ever longer `prefixes` of the coming prompt, from disk if they were read before."""
@@ -128,7 +132,8 @@ class Engine:
     def _abandon(self) -> None:
         """Keep a forked child from llama.cpp's destructors, which wait for the parent's threads."""
         self.inherited = True
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._server))
+        _abandoned.append(self)
+        _never_free(self._server)
         libc = ctypes.CDLL(None)
         if hasattr(libc, "on_exit"):  # glibc: end after Python's own clean-up, before that of C++
             libc.on_exit(libc._exit, None)
@@ -186,6 +191,10 @@ class Engine:
         if response.status != 200:
             raise _engine_error(json.load(response))
         return response
+
+
+def _never_free(server: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(server))
 
 
 def _engine_error(reply: dict[str, Any]) -> ModelError:

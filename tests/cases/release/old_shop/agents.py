@@ -1,6 +1,7 @@
 """The agents of the stored runs. A replay compares their instructions and tools."""
 
 import os
+import re
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -48,11 +49,20 @@ def ask_courier() -> str:
     raise ToolError("The courier is busy.", retryable=True)
 
 
-def scripted(name, *replies, tools=(lookup_order, refund), **settings):
+class ByMail(ScriptedModel):
+    """Pays to the placeholder that it is shown."""
+
+    async def send(self, request, rendered):
+        (email,) = re.findall(r"\[EMAIL_\w+\]", request.messages[0].text)
+        paying = call("refund", order_id="A-300", amount=128, email=email)
+        return await ScriptedModel([look, paying, f"Paid to {email}."]).send(request, rendered)
+
+
+def scripted(name, *replies, model=None, tools=(lookup_order, refund), **settings):
     return Agent(
         name=name,
         instructions="You work for a small shop.",
-        model=ScriptedModel(replies),
+        model=model or ScriptedModel(replies),
         tools=tools,
         policy=Path(__file__).with_name("policy.yaml") if refund in tools else None,
         approval_expiry=timedelta(days=36_500),
@@ -63,11 +73,10 @@ def scripted(name, *replies, tools=(lookup_order, refund), **settings):
 why = {"reason": "The pot arrived broken.", "confidence": 0.9, "alternatives": ["send another"]}
 look = call("lookup_order", order_id="A-300")
 pay = call("refund", order_id="A-300", amount=128, _why=why)
-pay_by_mail = call("refund", order_id="A-300", amount=128, email="<EMAIL_1>")
 pages = [call("read_page", page=page) for page in range(1, 9)]
 
 clerk = scripted("clerk", look, pay, "Paid.")
-masked = scripted("masked", look, pay_by_mail, "Paid to <EMAIL_1>.", mask=True)
+masked = scripted("masked", model=ByMail([]), mask=True)
 crashing = scripted("crashing", look, call("refund", order_id="A-300", amount=28), "Paid.")
 talker = scripted("talker", look, "It is a teapot.")
 lead = scripted("lead", call("clerk", task="Refund order A-300."), "Settled.", tools=[clerk])
