@@ -60,6 +60,7 @@ class Source(NamedTuple):
     run: str | None = None  # an earlier one of the conversation, or the one that wrote the memory
     memory: str | None = None
     trust: str | None = None
+    turn: int | None = None  # of `run` in the conversation
 
     def recorded(self) -> dict[str, Any]:
         known = without_empty(**self._asdict())

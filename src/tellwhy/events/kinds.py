@@ -15,7 +15,7 @@ CallStatus = Literal[
     "ok", "error", "invalid", "blocked", "denied", "waiting", "running", "cancelled", "unknown"
 ]
 Effect = Literal["read", "idempotent", "write"]
-Verdict = Literal["allow", "ask", "block"]
+Verdict = Literal["allow", "confirm", "ask", "block"]
 Answer = Literal["approved", "denied", "replied", "happened", "not_happened"]
 
 OPEN = ("queued", "running", "waiting")
@@ -25,6 +25,8 @@ UNKNOWN_TOOL = "(unknown)"  # stands in the facts for a name that a model made u
 _REASONS = ("reason", "understanding", "plan")
 _IN_CALLS = ("arguments", "why", "problem", "repairs", *_REASONS)
 _IN_MESSAGES = ("text", "value", "summary", *_IN_CALLS)
+_IN_MATCHES = ("value", "error")
+_IN_ANSWERS = ("arguments", *_IN_MATCHES)
 
 
 # What several kinds share
@@ -82,7 +84,8 @@ class Launch(StatusChange):
     instructions_version: Name | None = fact("a version", default=None, key="instructions")
     policy_version: Name | None = fact("a version", default=None, key="policy")
     process: Name | None = fact(default=None, replayed=False)
-    follows: Name | None = fact("the failure that it comes after", default=None)
+    follows: Name | None = fact("the halt in its conversation that it comes after", default=None)
+    after: dict[Name, int] = fact("the runs that it goes on from, each up to a seq", default={})
     launch: Json = content("how to load its agent", default={}, masked=False, replayed=False)
 
 
@@ -319,12 +322,16 @@ class CallChecked(Timed, NamesTool, kind="call"):
     expires_in: float | None = fact(default=None)
     would_be: Verdict | None = fact(default=None)
     would_rule: Name | None = fact(default=None)
+    charged: bool = fact("it counts towards a limit", default=False)
     arguments: Json = content(default={}, keep_empty=True)
     judged: Json | None = content("as the function takes them, if that differs", default=None)
     sources: Json = content(default={}, masked=False, replayed=False)
     repairs: list[str] = content(default=[])
     reason: str | None = content(default=None, erased="")
     would_reason: str | None = content(default=None)
+    matched: list[Json] = content("each rule, with its values", default=[], masked=_IN_MATCHES)
+    limits: list[Json] = content("the sums that were read", default=[], masked=False)
+    functions: list[Json] = content("the application's answers", default=[], masked=_IN_ANSWERS)
 
     @property
     def has_arguments(self) -> bool:
@@ -369,6 +376,8 @@ class AnswerGiven(Signed, kind="answer"):
     tool: Name = fact()
     to: int = fact("the seq of the question", sql="bigint")
     answer: Answer = fact()
+    private_note: str | None = content("no model is sent it", default=None, replayed=False)
+    arguments: Json | None = content("if the approver changed them", default=None)
 
 
 # About a run, afterwards

@@ -48,7 +48,7 @@ class Gate:
         self._denied: list[tuple[str, Json]] = []
 
     def add_step(self, step: Step) -> None:
-        self._history.add([*step.calls, *self._state.below(step.calls)])
+        self._history.add([*step.calls, *self._state.below(step.calls)], {})
         for call in step.calls:
             if call.status == "denied":
                 self._denied.append((call.tool, self._unmasked(call.arguments)))
@@ -83,7 +83,7 @@ class Gate:
         judgement, least, call = ALLOWED, self._config.min_confidence, proposal.call
         if self._config.policy:
             below = [one for one in self._state.below(earlier) if one is not call]
-            self._history.meanwhile(earlier + below)
+            self._history.meanwhile(earlier + below, {})
             judgement = self._config.policy.judge(facts)
         if judgement.verdict != "allow":
             return judgement
