@@ -8,6 +8,7 @@ from tellwhy.events.pending import Approval
 from tellwhy.findings.finding import Finding
 from tellwhy.journal import Journal
 from tellwhy.run import Event, Run
+from tellwhy.tools.context import Context
 from tellwhy.tools.mcp import MCP
 from tellwhy.tools.tool import Tool, tool
 from tellwhy.workflow.workflow import Workflow
@@ -16,6 +17,7 @@ __all__ = [
     "MCP",
     "Agent",
     "Approval",
+    "Context",
     "Event",
     "Finding",
     "Journal",

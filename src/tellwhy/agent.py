@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
 from tellwhy import fleet
 from tellwhy.diagnosis.cause import CauseTest, decider
 from tellwhy.events.explanation import Detail
+from tellwhy.gate.recorder import Listener
 from tellwhy.models.names import Models, resolve
 from tellwhy.replay.offline_replay import Replay
 from tellwhy.run import Run, Stream
@@ -44,6 +45,9 @@ class Agent:
         policy: A policy file, read again for each run and resume. With none, all is allowed.
         attributes: What a policy can know about this agent, as in `agent.team`.
         min_confidence: A call decided below it, or with no confidence, waits for a person.
+        when_unsure: Who that is: "ask" an operator, or have the user "confirm" the call.
+        ask_user: Give it a tool with which to put a question to its user, and wait for the reply.
+        deps: What tools get as `Context.deps`, unless a run is given its own.
         approval_expiry: How long a person has to answer, and how long their approval holds.
         notify: A webhook that is told when a run waits. Default: `TELLWHY_NOTIFY`.
         guard: Send a false claim of success back for correction, once, before the user sees it.
@@ -78,6 +82,9 @@ class Agent:
         policy: str | os.PathLike[str] | None = None,
         attributes: Mapping[str, Any] | None = None,
         min_confidence: float | None = None,
+        when_unsure: Literal["ask", "confirm"] = "ask",
+        ask_user: bool = False,
+        deps: Any = None,
         approval_expiry: timedelta = timedelta(days=7),
         notify: str | None = None,
         guard: bool = False,
@@ -92,7 +99,7 @@ class Agent:
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        toolset, models = Toolset(tools, policy), resolve(model)
+        toolset, models = Toolset(tools, policy, ask_user=ask_user), resolve(model)
         config = AgentConfig(
             name=checked.name(name),
             attributes=plain_mapping(attributes, "attributes") | {"name": name},
@@ -102,6 +109,8 @@ class Agent:
             explain=checked.explain(explain),
             output=checked.shape(output, "output"),
             min_confidence=checked.min_confidence(min_confidence),
+            when_unsure=checked.when_unsure(when_unsure),
+            deps=deps,
             approval_expiry=checked.approval_expiry(approval_expiry),
             mask=checked.mask(mask),
             guard=bool(guard),
@@ -133,14 +142,15 @@ class Agent:
         user: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         scope: str | None = None,
+        deps: Any = None,
     ) -> Run:
         """Run until it ends or waits, and return either way.
 
         `user` says for whom. Runs of one `conversation` go on from each other. `scope` says whose
-        memories it has; by default, those of `user["id"]`.
+        memories it has; by default, those of `user["id"]`. Tools get `deps` in their `Context`.
         """
         opening = self._runner.opening(prompt, user, conversation, scope)
-        return self._runner.finish(self._runner.run(opening, None))
+        return self._runner.finish(self._runner.run(opening, None, deps))
 
     async def arun(
         self,
@@ -149,9 +159,11 @@ class Agent:
         user: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         scope: str | None = None,
+        deps: Any = None,
     ) -> Run:
         """`run`, on the caller's event loop."""
-        return await self._runner.run(self._runner.opening(prompt, user, conversation, scope), None)
+        opening = self._runner.opening(prompt, user, conversation, scope)
+        return await self._runner.run(opening, None, deps)
 
     def stream(
         self,
@@ -160,10 +172,15 @@ class Agent:
         user: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         scope: str | None = None,
+        deps: Any = None,
+        detach: bool = False,
     ) -> Stream:
-        """`run`, as events and pieces of text while they happen. Use `for` or `async for`."""
+        """`run`, as events and pieces of text while they happen. Use `for` or `async for`.
+
+        The run is cancelled if its reader leaves. With `detach` it goes on to its end.
+        """
         opening = self._runner.opening(prompt, user, conversation, scope)
-        return Stream(lambda listener: self._runner.run(opening, listener))
+        return Stream(lambda listener: self._runner.run(opening, listener, deps), detach=detach)
 
     def submit(
         self,
@@ -208,22 +225,51 @@ class Agent:
             self._runner, self._runner.opening(prompt, user, conversation, scope), key, temporal
         )
 
-    def resume(self, run_id: str, *, reply: str | None = None, accept_changes: bool = False) -> Run:
+    def resume(
+        self,
+        run_id: str,
+        *,
+        reply: str | None = None,
+        accept_changes: bool = False,
+        deps: Any = None,
+    ) -> Run:
         """Carry on a run that waits, has failed, or lost its process. Nothing is done twice.
 
         Raises `RunHeld` if another process is working on it. A tool that has changed since the
-        model chose to call it is refused without `accept_changes`. `reply` answers a workflow's
-        question first.
+        model chose to call it is refused without `accept_changes`. `reply` answers its question
+        first.
         """
         self._runner.reply(run_id, reply, "")
-        return self._runner.finish(self._runner.resume(run_id, accept_changes, None))
+        return self._runner.finish(self._runner.resume(run_id, accept_changes, None, deps))
 
     async def aresume(
-        self, run_id: str, *, reply: str | None = None, accept_changes: bool = False
+        self,
+        run_id: str,
+        *,
+        reply: str | None = None,
+        accept_changes: bool = False,
+        deps: Any = None,
     ) -> Run:
         """`resume`, on the caller's event loop."""
         await off_loop(lambda: self._runner.reply(run_id, reply, ""))
-        return await self._runner.resume(run_id, accept_changes, None)
+        return await self._runner.resume(run_id, accept_changes, None, deps)
+
+    def stream_resume(
+        self,
+        run_id: str,
+        *,
+        reply: str | None = None,
+        accept_changes: bool = False,
+        deps: Any = None,
+        detach: bool = False,
+    ) -> Stream:
+        """`resume`, as a stream. See `stream`."""
+
+        async def resume(listener: Listener) -> Run:
+            await off_loop(lambda: self._runner.reply(run_id, reply, ""))
+            return await self._runner.resume(run_id, accept_changes, listener, deps)
+
+        return Stream(resume, detach=detach)
 
     def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:
         """Test what in its context decided a step, in at most `budget` requests. No tool runs."""

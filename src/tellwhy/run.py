@@ -105,7 +105,10 @@ class Stream:
     The run starts with the iteration, and is cancelled if that is abandoned.
     """
 
-    def __init__(self, start: Callable[[Listener], Coroutine[Any, Any, Run]]) -> None:
+    def __init__(
+        self, start: Callable[[Listener], Coroutine[Any, Any, Run]], *, detach: bool = False
+    ) -> None:
+        self._detach = detach
         self._start: Callable[[Listener], Coroutine[Any, Any, Run]] | None = start
         self._run: Run | None = None
 

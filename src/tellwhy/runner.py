@@ -81,7 +81,7 @@ class Runner:
     def finish(work: Coroutine[Any, Any, T]) -> T:
         return BackgroundTask(work).result()
 
-    async def run(self, opening: Json, listener: Listener | None) -> Run:
+    async def run(self, opening: Json, listener: Listener | None, deps: Any = None) -> Run:
         config = self.today()
 
         def begin() -> Recorder:
@@ -90,7 +90,7 @@ class Runner:
 
         reads_journal = "conversation" in opening or config.mask is not None
         async with await off_loop(begin) if reads_journal else begin() as recorder:
-            recorder.listener = listener
+            recorder.listener, recorder.deps = listener, deps
             await Loop(config, recorder).run()
         return await self.outcome(recorder.state)
 
@@ -134,12 +134,14 @@ class Runner:
             await Loop(config, recorder).run()
         return await self.outcome(recorder.state)
 
-    async def resume(self, name: str, accept_changes: bool, listener: Listener | None) -> Run:
+    async def resume(
+        self, name: str, accept_changes: bool, listener: Listener | None, deps: Any = None
+    ) -> Run:
         self.today()  # a broken policy is refused before the run is claimed
         root = await off_loop(lambda: self.store.root(name))
         async with await Recorder.areopen(self.store, root) as recorder:
             if recorder.state.resumable:
-                recorder.listener = listener
+                recorder.listener, recorder.deps = listener, deps
                 await (await self.reopened(recorder, accept_changes)).run()
         return await self.outcome(recorder.state)
 

@@ -31,6 +31,7 @@ class Request:
     trace: Callable[[Json, Json], Mapping[str, Source]]  # (arguments, their schema) -> sources
     on_text: Callable[[str], None] | None  # set only when the caller wants a stream
     steady: bool = False  # the same request should get the same reply
+    turn: int = 1  # of its conversation
 
 
 @dataclass(slots=True)

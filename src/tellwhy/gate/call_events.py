@@ -40,10 +40,13 @@ def refuse(recorder: Recorder, call: Call, outcome: Outcome) -> None:
     finish(recorder, call, outcome)
 
 
-def answer(recorder: Recorder, call: Call, word: Answer, by: str, note: str = "") -> None:
+def answer(
+    recorder: Recorder, call: Call, word: Answer, by: str, note: str = "", **more: Any
+) -> None:
+    """Record a person's answer. `more` are other fields of `AnswerGiven`."""
     assert call.question
     event = AnswerGiven(
-        call=call.id, tool=call.tool, to=call.question.seq, answer=word, by=by, note=note
+        call=call.id, tool=call.tool, to=call.question.seq, answer=word, by=by, note=note, **more
     )
     recorder.record(call.step, event)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 from tellwhy.errors import RunHeld
 from tellwhy.events.event import BaseEvent, run_id, timestamp
@@ -48,6 +48,7 @@ class Recorder(EventWriter):
         self.past: list[BaseEvent] = []
         self.listener: Listener | None = None
         self.stopping: threading.Event | None = None  # set when its worker is to hand it over
+        self.deps: Any = None  # as its caller gave them
         self._sure_at = 0.0  # when the run was last known to be ours
         self._held = False
         self._resumption: RunResumed | None = None

@@ -6,10 +6,12 @@ Every call is validated, traced and judged in `check`, each time that it would s
 """
 
 import asyncio
+import copy
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 
 from tellwhy.events.causes import Cause, CauseCode
 from tellwhy.events.context import is_governed, schema_in
@@ -41,6 +43,7 @@ from tellwhy.text.json_text import Json, dumps
 from tellwhy.text.placeholders import PLACEHOLDER
 from tellwhy.tools.approved_values import as_approved, matched
 from tellwhy.tools.coercion import coerce
+from tellwhy.tools.context import Context
 from tellwhy.tools.signature import InvalidArguments
 from tellwhy.tools.tool import Tool, as_received, bind
 
@@ -58,12 +61,25 @@ class Session:
         self._config = config
         self._recorder = recorder
         self._state = recorder.state
+        self._parent = parent[0] if parent else None
         told: list[str | Json] = [config.instructions, workflow_values or {}]
         self.sources: RunSources = RunSources(
             self._state, recorder.masker, told, parent[0].sources if parent else None
         )
         above = [(parent[0]._gate, parent[1]), *parent[0]._gate.above] if parent else []
         self._gate: Gate = Gate(config, self._state, self.sources, above)
+
+    @cached_property
+    def context(self) -> Context:
+        """What the application's functions are told of this run."""
+        start, above = self._state.start, self._parent.context if self._parent else Context()
+        deps = (self._recorder.deps, self._config.deps, above.deps)
+        return Context(
+            user=copy.deepcopy(self._state.unmasked(start.user)),
+            deps=next((one for one in deps if one is not None), None),
+            run_id=self._state.id,
+            conversation=self._state.unmasked(start.conversation) or above.conversation,
+        )
 
     def add_step(self, step: Step) -> None:
         """Take in a step that is over, for later calls to be traced and judged against."""

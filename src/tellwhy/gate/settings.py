@@ -23,7 +23,9 @@ class GateConfig:
     all_tools: Mapping[str, Tool] = field(default_factory=dict)  # with their fallbacks
     policy: Policy | None = None
     min_confidence: float | None = None
+    when_unsure: Literal["ask", "confirm"] = "ask"
     approval_expiry: float = 0  # seconds
+    deps: Any = None  # unless a run is given its own
 
     @property
     def governed(self) -> bool:

@@ -13,6 +13,7 @@ from tellwhy.runtime.environment import LiveEnvironment
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
 from tellwhy.text.json_text import Json
+from tellwhy.tools.context import Context
 
 
 class LiveReplay(LiveEnvironment):
@@ -52,7 +53,7 @@ class LiveReplay(LiveEnvironment):
         opening, config = tool.opening(parent, allowed.keywords), tool.config_under(self._config)
         return outcome_of(await LiveReplay(self._record, config, parent, opening).play())
 
-    async def perform(self, allowed: Allowed) -> Outcome:
+    async def perform(self, allowed: Allowed, context: Context) -> Outcome:
         call, tool = allowed.call, allowed.tool
         same = [
             k for k in self._known if (k["tool"], k["arguments"]) == (call.tool, call.arguments)

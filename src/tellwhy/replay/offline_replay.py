@@ -25,6 +25,7 @@ from tellwhy.runtime.votes import Candidate
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, dumps
 from tellwhy.text.placeholders import alike
+from tellwhy.tools.context import Context
 from tellwhy.tools.tool import Tool
 
 UNRECORDED = failure("error", "unrecorded", "The recording has no result for this call.")
@@ -108,9 +109,9 @@ class Replay:
                 return await self._replay_child(child, tool, parent)
             if old.ran and _cut_short(self._record):
                 raise Stop(_ENDS_HERE)
-        return await self.perform(allowed)
+        return await self.perform(allowed, parent.session.context)
 
-    async def perform(self, allowed: Allowed) -> Outcome:
+    async def perform(self, allowed: Allowed, context: Context) -> Outcome:
         call, tool = allowed.call, allowed.tool
         old = self.recorded(call)
         if not (old and old.ran):
@@ -121,7 +122,7 @@ class Replay:
             return call_events.NEVER_BEGAN
         return Outcome(old.result.status, old.result.value, sure=not old.result.unsure)
 
-    async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
+    async def reconcile(self, tool: Tool, call: Call, context: Context) -> tuple[bool | None, Any]:
         return None, None  # what it found is on record as an answer
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:

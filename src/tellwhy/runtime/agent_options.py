@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import BaseModel, PydanticUserError
 
@@ -19,6 +19,7 @@ from tellwhy.models.names import Models, resolve
 from tellwhy.policy.loader import PolicyFile
 from tellwhy.policy.policy import Policy
 from tellwhy.runtime.config import AgentConfig
+from tellwhy.runtime.subagents import ASK_USER
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, encodable
@@ -57,6 +58,12 @@ def explain(given: Detail) -> Detail:
 def min_confidence(given: float | None) -> float | None:
     if given is not None and not (type(given) in (int, float) and 0 <= given <= 1):
         raise UsageError(f"min_confidence is a number from 0 to 1, not {given!r}.")
+    return given
+
+
+def when_unsure(given: Literal["ask", "confirm"]) -> Literal["ask", "confirm"]:
+    if given not in ("ask", "confirm"):
+        raise UsageError(f"when_unsure is ask or confirm, not {given!r}.")
     return given
 
 
@@ -167,11 +174,15 @@ def _name_taken(by: Tool) -> UsageError:
 
 
 class Toolset:
-    def __init__(self, tools: Iterable[Any], policy: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self, tools: Iterable[Any], policy: str | os.PathLike[str] | None, *, ask_user: bool
+    ) -> None:
         if not isinstance(tools, Iterable) or isinstance(tools, str):
             name = getattr(tools, "__name__", "...")
             raise UsageError(f"tools is a list, even of one: tools=[{name}].")
         given = [one._runner.as_tool() if hasattr(type(one), "_is_agent") else one for one in tools]
+        if ask_user:
+            given.append(ASK_USER)
         self.servers = [one for one in given if isinstance(one, MCP)]
         self._own = named_tools(one for one in given if not isinstance(one, MCP))
         self._file = None if policy is None else policy_path(policy)

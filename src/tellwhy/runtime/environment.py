@@ -31,6 +31,7 @@ from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import PLACEHOLDER
 from tellwhy.threads import backoff, in_thread, off_loop
 from tellwhy.tools.approved_values import with_defaults
+from tellwhy.tools.context import Context
 from tellwhy.tools.execute import reconcile, run_tool
 from tellwhy.tools.tool import Tool
 
@@ -47,7 +48,7 @@ _SUMMARISE = (
 class Environment(Router, Protocol):
     async def decide(self, request: Request) -> Candidate: ...
 
-    async def perform(self, allowed: Allowed) -> Outcome:
+    async def perform(self, allowed: Allowed, context: Context) -> Outcome:
         """Run a tool's function."""
 
     async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
@@ -56,7 +57,7 @@ class Environment(Router, Protocol):
     def approach(self, step: int) -> None:
         """Hear that a workflow is about to decide this step."""
 
-    async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
+    async def reconcile(self, tool: Tool, call: Call, context: Context) -> tuple[bool | None, Any]:
         """Tell whether a write of unknown outcome took effect, and its result if it did."""
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
@@ -94,12 +95,12 @@ class LiveEnvironment:
         self._recorder.masker.watch_for(child.originals)  # its answer may hold them, unmarked
         return outcome_of(child)
 
-    async def perform(self, allowed: Allowed) -> Outcome:
+    async def perform(self, allowed: Allowed, context: Context) -> Outcome:
         call, tool = allowed.call, allowed.tool
         sure = not allowed.repeated
         for attempt in count(1):
             await self._recorder.check_lease()
-            outcome = await run_tool(tool, allowed.keywords, self._key(call))
+            outcome = await run_tool(tool, allowed.keywords, self._key(call), context)
             if outcome.status == "ok":
                 return outcome
             sure &= outcome.sure
@@ -132,9 +133,10 @@ class LiveEnvironment:
         await self._recorder.checkpoint()
         await asyncio.sleep(seconds)
 
-    async def reconcile(self, tool: Tool, call: Call) -> tuple[bool | None, Any]:
+    async def reconcile(self, tool: Tool, call: Call, context: Context) -> tuple[bool | None, Any]:
         arguments, received = self._recorder.state.unmasked([call.arguments, call.received])
-        return await reconcile(tool, with_defaults(tool, arguments, received), self._key(call))
+        given = with_defaults(tool, arguments, received)
+        return await reconcile(tool, given, self._key(call), context)
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
         memory, scope, began = self._config.memory, self._recorder.state.scope, time.perf_counter()

@@ -192,6 +192,7 @@ class Loop:
             output=config.output_schema,
             trace=self._session.sources.tracer.trace,
             on_text=on_text,
+            turn=self._state.start.turn or 1,
         )
         return await self._environment.decide(request)
 

@@ -1,11 +1,11 @@
-"""An agent as another's tool, and a question to a person as a workflow's."""
+"""An agent as another's tool, and a question to a person as a tool."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tellwhy.events.event import without_empty
 from tellwhy.events.state import RunState
@@ -37,6 +37,7 @@ class Parent:
         assert self.call.child
         self.recorder.state.children[self.call.child] = child.state
         child.listener, child.stopping = self.recorder.listener, self.recorder.stopping
+        child.deps = self.recorder.deps
 
 
 class _Task(BaseModel):
@@ -51,7 +52,17 @@ class _Asked(BaseModel):
     question: str
 
 
+class _AskedOfUser(BaseModel):
+    question: str = Field(min_length=1)
+
+
 QUESTION = RuntimeTool("question", "ask_person", "", _Asked)
+ASK_USER = RuntimeTool(
+    "question",
+    "ask_user",
+    "Ask the user one question, and get their reply. Use it where you would otherwise guess.",
+    _AskedOfUser,
+)
 
 
 class AgentTool(RuntimeTool):

@@ -131,7 +131,7 @@ class ToolRunner:
         # process that is only slow. That is asked first, as it could act and then die.
         crashed = call.result.value["error"]["kind"] == "crash"
         final = crashed and self._recorder.state_of_caller(call) == "gone"
-        happened, result = await self._environment.reconcile(tool, call)
+        happened, result = await self._environment.reconcile(tool, call, self._session.context)
         if happened is None or not (happened or final):
             return False
         call_events.settle(self._recorder, call, happened, result, "its reconcile function", "")
@@ -167,7 +167,7 @@ class ToolRunner:
         if isinstance(tool, AgentTool):
             outcome = await self._environment.delegate(allowed, tool, self._as_parent(allowed.call))
         else:
-            outcome = await self._environment.perform(allowed)
+            outcome = await self._environment.perform(allowed, self._session.context)
         if outcome.status != "waiting":  # as a child may be
             self._session.finish(allowed, outcome, milliseconds_since(started))
         if commit:

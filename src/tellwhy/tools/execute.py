@@ -11,17 +11,19 @@ from tellwhy.events.steps import Outcome, failure, interrupted
 from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json
 from tellwhy.threads import in_thread
+from tellwhy.tools.context import Context
 from tellwhy.tools.exceptions import outcome_of_error
 from tellwhy.tools.results import NotData, ResultReader
-from tellwhy.tools.signature import KEY
+from tellwhy.tools.signature import KEY, context_parameters
 from tellwhy.tools.tool import Tool, bind
 
 _RECONCILE_SECONDS = 60  # for a tool with no timeout of its own
 
 
-async def run_tool(tool: Tool, keywords: Json, key: str) -> Outcome:
+async def run_tool(tool: Tool, keywords: Json, key: str, context: Context) -> Outcome:
     """Make one attempt. Reading the result is part of it, since a generator works only then."""
     keywords = keywords | {KEY: key} if tool._keyed else keywords
+    keywords = keywords | dict.fromkeys(tool._contexts, context)
     deadline, reader = asyncio.timeout(tool.timeout), ResultReader()
     try:
         async with deadline:
@@ -39,12 +41,15 @@ async def run_tool(tool: Tool, keywords: Json, key: str) -> Outcome:
     return Outcome("ok", value)
 
 
-async def reconcile(tool: Tool, arguments: Json, key: str) -> tuple[bool | None, Any]:
+async def reconcile(
+    tool: Tool, arguments: Json, key: str, context: Context
+) -> tuple[bool | None, Any]:
     """Return whether the call took effect, and its result if it did. None is "cannot tell"."""
     assert tool.reconcile
     reader = ResultReader()
     try:
         keywords = tool._defaults | bind(tool, arguments)[1] | {KEY: key}
+        keywords |= dict.fromkeys(context_parameters(tool.reconcile), context)
         parameters = inspect.signature(tool.reconcile).parameters
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
             keywords = {name: value for name, value in keywords.items() if name in parameters}

@@ -6,9 +6,10 @@ import json
 import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from types import GenericAlias, UnionType
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -20,9 +21,11 @@ from tellwhy.text.display import clip, suggest
 from tellwhy.text.json_schema import defaults_in
 from tellwhy.text.json_text import Json
 from tellwhy.tools.arguments import with_fresh_iterators
+from tellwhy.tools.context import Context
 
 KEY = "idempotency_key"  # a parameter that the runtime fills, and the model never sees
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
+_UNRESOLVED = (NameError, AttributeError, SyntaxError, TypeError)  # of an annotation in quotes
 
 
 class InvalidArguments(Exception):
@@ -41,6 +44,7 @@ class Parameters(ABC):
     schema: Json
     defaults: Json
     keyed: bool  # the function takes `KEY`
+    contexts: Sequence[str] = ()  # its parameters that take a `Context`
 
     @abstractmethod
     def validate(self, arguments: Json) -> Json:
@@ -83,13 +87,16 @@ class SchemaParameters(Parameters):
         self._function = function
         listed, taken = self.schema["properties"], _parameters(function)
         self.keyed = KEY in taken and KEY not in listed
+        self.contexts = context_parameters(function)
+        if shown := min(listed.keys() & self.contexts, default=None):
+            raise UsageError(f"Tool {tool}: {shown} is a Context, so leave it out of the schema.")
         own = _defaults_of(parameter for name, parameter in taken.items() if name in listed)
         self.defaults = defaults_in(self.schema) | own
 
     def validate(self, arguments: Json) -> Json:
         if errors := list(self._validator.iter_errors(arguments)):
             raise InvalidArguments.at((error.path, error.message) for error in errors)
-        given = arguments | {KEY: ""} if self.keyed else arguments
+        given = arguments | dict.fromkeys([*self.contexts, KEY] if self.keyed else self.contexts)
         if problem := _mismatch(self._function, given, complete=True):
             raise InvalidArguments(problem)
         return arguments
@@ -127,8 +134,9 @@ class Signature(Parameters):
         self.returns = _join_lines(docstring.returns.description if docstring.returns else None)
         notes = {note.arg_name: _join_lines(note.description) for note in docstring.params}
         taken = self._parameters_of(function)
-        self._parameters = [parameter for parameter in taken if parameter.name != KEY]
-        self.keyed = len(taken) > len(self._parameters)
+        self.contexts = context_parameters(function)
+        self._parameters = [one for one in taken if one.name not in (KEY, *self.contexts)]
+        self.keyed = any(parameter.name == KEY for parameter in taken)
         self.defaults = _defaults_of(self._parameters)
         # Aliases let a parameter have any name, even one that pydantic keeps for itself.
         fields: Json = {
@@ -190,12 +198,9 @@ class Signature(Parameters):
         if parameter.annotation is parameter.empty:
             simple = isinstance(parameter.default, str | int | float)
             return type(parameter.default) if simple else Any
-        # One at a time, since the return type or a fixed parameter's may not be importable.
-        holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
         try:
-            scope = getattr(inspect.unwrap(defined), "__globals__", {})
-            return get_type_hints(holder, scope, {}, include_extras=True)["value"]
-        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            return _type_of(parameter, defined)
+        except _UNRESOLVED as error:
             raise self._unsupported(
                 f"the type of {parameter.name} cannot be found ({error}). "
                 "Define or import it at the top of the module"
@@ -205,9 +210,20 @@ class Signature(Parameters):
         return UsageError(f"Tool {self.name}: {problem}.")
 
 
+def context_parameters(function: Callable[..., Any]) -> list[str]:
+    """Name the parameters whose type is `Context`, `Context[Deps]`, or that or None."""
+    fixed = function.keywords if isinstance(function, functools.partial) else {}
+    found = []
+    for name, parameter in _parameters(function).items():
+        with suppress(*_UNRESOLVED):
+            if name not in fixed and _is_context(_type_of(parameter, _definition(function))):
+                found.append(name)
+    return found
+
+
 def check_reconcile(tool: str, schema: Json, reconcile: Callable[..., Any]) -> None:
     """Check now that `reconcile` can be called, since it is needed only after a crash."""
-    known = [*schema["properties"], KEY]
+    known = [*schema["properties"], KEY, *context_parameters(reconcile)]
     for name, parameter in _parameters(reconcile).items():
         needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
         if needed and name not in known:
@@ -227,6 +243,20 @@ class _Untitled(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _type_of(parameter: inspect.Parameter, defined: Any) -> Any:
+    """Resolve one annotation alone, since another may not be importable."""
+    holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
+    scope = getattr(inspect.unwrap(defined), "__globals__", {})
+    return get_type_hints(holder, scope, {}, include_extras=True)["value"]
+
+
+def _is_context(annotation: Any) -> bool:
+    origin = get_origin(annotation)
+    if origin in (Union, UnionType, Annotated):
+        return any(map(_is_context, get_args(annotation)))
+    return (origin or annotation) is Context
 
 
 def _defaults_of(parameters: Iterable[inspect.Parameter]) -> Json:

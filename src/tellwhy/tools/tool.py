@@ -68,6 +68,7 @@ class Tool:
         self._validate = parameters.validate
         self._defaults = parameters.defaults
         self._keyed = parameters.keyed
+        self._contexts = parameters.contexts
         _check_recovery(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

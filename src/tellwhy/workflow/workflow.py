@@ -22,7 +22,10 @@ from tellwhy.workflow.parse import KEYS, Actions, read_definition
 
 _FILE_KEYS = (*KEYS, "description", "uses", "policy", "model", "max_steps")
 _NAMING = ("tool", "agent", "workflow", "output")  # keys whose value may be the object itself
-_NOT_FOR_WORKFLOWS = {"instructions", "output", "memory", "votes", "guard", "min_confidence"}
+_NOT_FOR_WORKFLOWS = {
+    *("instructions", "output", "memory", "votes", "guard"),
+    *("min_confidence", "when_unsure", "ask_user"),
+}
 _MAX_STEPS = 10_000
 
 _opened: ContextVar[tuple[Path, ...]] = ContextVar("opened", default=())
