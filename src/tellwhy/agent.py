@@ -1,7 +1,7 @@
 """`Agent`: instructions (a system prompt), a model, tools and a policy."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from tellwhy import fleet
 from tellwhy.diagnosis.cause import CauseTest, decider
 from tellwhy.events.explanation import Detail
+from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.gate.recorder import Listener
 from tellwhy.models.names import Models, resolve
 from tellwhy.replay.offline_replay import Replay
@@ -19,8 +20,10 @@ from tellwhy.runtime import agent_options as checked
 from tellwhy.runtime.agent_options import Patterns, Toolset
 from tellwhy.runtime.config import AgentConfig, Limits
 from tellwhy.storage.db.location import Db
+from tellwhy.storage.records import Records
 from tellwhy.text.json_text import Json, plain_mapping
 from tellwhy.threads import off_loop
+from tellwhy.tools.context import Context
 from tellwhy.tools.mcp import MCP
 from tellwhy.tools.tool import Tool
 
@@ -34,7 +37,8 @@ class Agent:
     Args:
         name: Names its runs in the journal.
         description: What another agent is told of it, where it is one of that one's tools.
-        instructions: What it is for and how it should work.
+        instructions: What it is for and how it should work, or a function of a run's `Context`
+            that says so.
         model: A name such as "openai:gpt-5" or a model object, or a list of them in which each
             stands in for the one before. Default: `TELLWHY_MODEL`, else "local".
         tools: Typed functions, sync or async, `Tool` objects, `MCP` servers and other agents.
@@ -42,13 +46,16 @@ class Agent:
         explain: How much each decision says about itself.
         input: A pydantic model: the arguments that it takes as a tool. Default: a `task`.
         output: A pydantic model. The answer is then an instance of it.
-        policy: A policy file, read again for each run and resume. With none, all is allowed.
+        policy: A policy file, read again for each run and resume, or its text or data. With none,
+            all is allowed.
+        policy_functions: The application's own functions, which its conditions may call.
         attributes: What a policy can know about this agent, as in `agent.team`.
         min_confidence: A call decided below it, or with no confidence, waits for a person.
         when_unsure: Who that is: "ask" an operator, or have the user "confirm" the call.
         ask_user: Give it a tool with which to put a question to its user, and wait for the reply.
         deps: What tools get as `Context.deps`, unless a run is given its own.
         approval_expiry: How long a person has to answer, and how long their approval holds.
+        talk_while_waiting: Let a conversation go on while one of its turns waits for an answer.
         notify: A webhook that is told when a run waits. Default: `TELLWHY_NOTIFY`.
         guard: Send a false claim of success back for correction, once, before the user sees it.
         mask: Replace personal data before the model and the journal see it: True, or patterns of
@@ -72,20 +79,22 @@ class Agent:
         *,
         name: str = "agent",
         description: str = "",
-        instructions: str = "",
+        instructions: str | Callable[[Context], str | Awaitable[str]] = "",
         model: Models | None = None,
         tools: Iterable["Tool | Callable[..., Any] | MCP | Agent"] = (),
         db: Db | None = None,
         explain: Detail = "brief",
         input: type[BaseModel] | None = None,
         output: type[BaseModel] | None = None,
-        policy: str | os.PathLike[str] | None = None,
+        policy: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        policy_functions: Iterable[Callable[..., Any]] = (),
         attributes: Mapping[str, Any] | None = None,
         min_confidence: float | None = None,
         when_unsure: Literal["ask", "confirm"] = "ask",
         ask_user: bool = False,
         deps: Any = None,
         approval_expiry: timedelta = timedelta(days=7),
+        talk_while_waiting: bool = False,
         notify: str | None = None,
         guard: bool = False,
         mask: bool | Patterns = False,
@@ -99,11 +108,18 @@ class Agent:
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        toolset, models = Toolset(tools, policy, ask_user=ask_user), resolve(model)
+        toolset, models = (
+            Toolset(tools, policy, policy_functions, ask_user=ask_user),
+            resolve(model),
+        )
         config = AgentConfig(
             name=checked.name(name),
             attributes=plain_mapping(attributes, "attributes") | {"name": name},
-            instructions=checked.text(instructions, "instructions"),
+            instructions=""
+            if callable(instructions)
+            else checked.text(instructions, "instructions"),
+            instructions_function=instructions if callable(instructions) else None,
+            talk_while_waiting=bool(talk_while_waiting),
             models=models,
             limits=Limits(max_steps, max_tokens, max_cost, max_seconds),
             explain=checked.explain(explain),
@@ -142,14 +158,16 @@ class Agent:
         user: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         scope: str | None = None,
+        history: Iterable[Mapping[str, Any]] | None = None,
         deps: Any = None,
     ) -> Run:
         """Run until it ends or waits, and return either way.
 
         `user` says for whom. Runs of one `conversation` go on from each other. `scope` says whose
         memories it has; by default, those of `user["id"]`. Tools get `deps` in their `Context`.
+        `history` is the application's own earlier messages, used unless there is an earlier turn.
         """
-        opening = self._runner.opening(prompt, user, conversation, scope)
+        opening = self._runner.opening(prompt, user, conversation, scope, history)
         return self._runner.finish(self._runner.run(opening, None, deps))
 
     async def arun(
@@ -159,10 +177,11 @@ class Agent:
         user: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         scope: str | None = None,
+        history: Iterable[Mapping[str, Any]] | None = None,
         deps: Any = None,
     ) -> Run:
         """`run`, on the caller's event loop."""
-        opening = self._runner.opening(prompt, user, conversation, scope)
+        opening = self._runner.opening(prompt, user, conversation, scope, history)
         return await self._runner.run(opening, None, deps)
 
     def stream(
@@ -172,6 +191,7 @@ class Agent:
         user: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         scope: str | None = None,
+        history: Iterable[Mapping[str, Any]] | None = None,
         deps: Any = None,
         detach: bool = False,
     ) -> Stream:
@@ -179,7 +199,7 @@ class Agent:
 
         The run is cancelled if its reader leaves. With `detach` it goes on to its end.
         """
-        opening = self._runner.opening(prompt, user, conversation, scope)
+        opening = self._runner.opening(prompt, user, conversation, scope, history)
         return Stream(lambda listener: self._runner.run(opening, listener, deps), detach=detach)
 
     def submit(
@@ -189,6 +209,7 @@ class Agent:
         user: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         scope: str | None = None,
+        history: Iterable[Mapping[str, Any]] | None = None,
         key: str | None = None,
         temporal: str | None = None,
     ) -> Run:
@@ -202,6 +223,7 @@ class Agent:
                 user=user,
                 conversation=conversation,
                 scope=scope,
+                history=history,
                 key=key,
                 temporal=temporal,
             )
@@ -214,6 +236,7 @@ class Agent:
         user: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         scope: str | None = None,
+        history: Iterable[Mapping[str, Any]] | None = None,
         key: str | None = None,
         temporal: str | None = None,
     ) -> Run:
@@ -221,9 +244,8 @@ class Agent:
         fleet.check_installed()
         from tellwhy.fleet.submission import submit
 
-        return await submit(
-            self._runner, self._runner.opening(prompt, user, conversation, scope), key, temporal
-        )
+        opening = self._runner.opening(prompt, user, conversation, scope, history)
+        return await submit(self._runner, opening, key, temporal)
 
     def resume(
         self,
@@ -273,7 +295,7 @@ class Agent:
 
     def cause(self, run_id: str, step: int, *, budget: int = 60) -> Json:
         """Test what in its context decided a step, in at most `budget` requests. No tool runs."""
-        record = self._runner.store.load_complete(run_id)
+        record = with_earlier_turns(self._runner.store, self._runner.store.load_complete(run_id))
         test = CauseTest(
             record, step, decider(record, step, self._runner.config.all_models), budget
         )
@@ -282,7 +304,8 @@ class Agent:
     def replay(self, run_id: str, *, ignore_prompt: bool = False) -> Json | None:
         """Return the first difference between a run and this agent in its place, all offline."""
         record = self._runner.store.load_complete(self._runner.store.root(run_id))
-        replay = Replay(record, self._runner.config_for(record), ignore_prompt=ignore_prompt)
+        config, records = self._runner.config_for(record), Records(self._runner.store)
+        replay = Replay(record, config, records, ignore_prompt=ignore_prompt)
         return self._runner.finish(replay.play())
 
     def fork(

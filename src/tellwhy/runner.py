@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import hashlib
+import logging
 import weakref
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -20,24 +21,28 @@ from tellwhy.events.model_protocol import Model
 from tellwhy.events.state import RunState
 from tellwhy.gate import approvals
 from tellwhy.gate.approvals import login
-from tellwhy.gate.recorder import Listener, Recorder
+from tellwhy.gate.conversation import Conversation
+from tellwhy.gate.recorder import Listener, Recorder, new_run_id
 from tellwhy.gate.webhook import announce
 from tellwhy.models.names import Models, resolve
+from tellwhy.policy.policy import Policy
 from tellwhy.replay import forks
 from tellwhy.run import Run
 from tellwhy.runtime import resume
 from tellwhy.runtime.agent_options import Toolset
 from tellwhy.runtime.config import AgentConfig
-from tellwhy.runtime.conversations import Turn, next_turn
+from tellwhy.runtime.conversations import Turn, given_history, next_turn
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.run_subagent import run_subagent
-from tellwhy.runtime.subagents import AgentTool, Parent
+from tellwhy.runtime.subagents import ASK_USER, AgentTool, Parent
 from tellwhy.storage.db.connection import Duplicate
 from tellwhy.storage.db.location import Db, locate
+from tellwhy.storage.records import Records
 from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name, clip
-from tellwhy.text.json_text import Json, plain_mapping
+from tellwhy.text.json_text import Json, plain, plain_mapping
 from tellwhy.threads import BackgroundTask, off_loop
+from tellwhy.tools.context import Context, first_given
 
 T = TypeVar("T")
 
@@ -64,6 +69,7 @@ class Runner:
         self._reviewers = reviewers
         self._names_its_model = names_its_model
         self._modules = agent_locator.modules_running()
+        self._warned: set[str] = set()  # of policies, by version
         self.target: str | None = None
         self._model_was_chosen = False  # on the command line
         if not self._toolset.servers:
@@ -82,11 +88,11 @@ class Runner:
         return BackgroundTask(work).result()
 
     async def run(self, opening: Json, listener: Listener | None, deps: Any = None) -> Run:
-        config = self.today()
+        id = new_run_id()
+        config = await self._instructed(self.today(), id, opening, deps)
 
         def begin() -> Recorder:
-            turn = self._turn(opening)
-            return self._begin(config, turn.facts, opening | turn.body, turn.originals)
+            return self._begin(config, self._turn(config, opening, id), id)
 
         reads_journal = "conversation" in opening or config.mask is not None
         async with await off_loop(begin) if reads_journal else begin() as recorder:
@@ -96,15 +102,15 @@ class Runner:
 
     def queue(self, opening: Json, key: str | None, queue: str) -> Run:
         """Queue a run for a worker. Its id follows from its `key`, so there is only one."""
-        id = None
+        id, config = new_run_id(), self.today()
         if key is not None:
             id = run_id(
                 hashlib.sha256(f"{self.name}\0{checked_name(key, 'key')}".encode()).digest()
             )
-        known = bool(id and self.store.has(id))
-        turn = Turn({}, {}, {}) if known else self._turn(opening)
-        facts, body = turn.facts | {"status": "queued"}, opening | turn.body
-        with self._begin(self.today(), facts, body, turn.originals, id) as recorder:
+        known = key is not None and self.store.has(id)
+        turn = Turn({}, opening) if known else self._turn(config, opening, id)
+        queued = turn._replace(facts=turn.facts | {"status": "queued"})
+        with self._begin(config, queued, id) as recorder:
             try:
                 if not known:
                     recorder.commit_to_queue(queue)
@@ -118,17 +124,48 @@ class Runner:
             raise UsageError(f"The key {key!r} was used for another request, in run {first.id}.")
         return Run(first, self.config.output, for_its_caller=True)
 
-    def _turn(self, opening: Json) -> Turn:
-        if "conversation" in opening:
-            return next_turn(self.store, opening, masked=self.config.mask is not None)
-        return Turn({}, {}, {})
+    def _turn(self, config: AgentConfig, opening: Json, id: str) -> Turn:
+        if "history" in opening:
+            given = given_history(opening["history"], id)
+            opening = {key: one for key, one in opening.items() if key != "history"} | given
+        if ("conversation" in opening or "history" in opening) and config.policy:
+            self._warn_if_it_sees_one_turn(config.policy)
+        return next_turn(self.store, config, opening)
+
+    def _warn_if_it_sees_one_turn(self, policy: Policy) -> None:
+        if policy.one_turn_warning and policy.version not in self._warned:
+            self._warned.add(policy.version)
+            logging.getLogger("tellwhy").warning("%s: %s", self.name, policy.one_turn_warning)
+
+    async def _instructed(
+        self, config: AgentConfig, id: str, opening: Json, deps: Any
+    ) -> AgentConfig:
+        if not config.instructions_function:
+            return config
+        context = Context(
+            user=copy.deepcopy(opening.get("user", {})),
+            deps=first_given(deps, config.deps),
+            run_id=id,
+            conversation=opening.get("conversation"),
+        )
+        return await config.instructed_for(context)
 
     async def fork(self, plan: forks.Fork, listener: Listener | None) -> Run:
-        config = forks.adapted(self.today(), plan.settings)
-        parent = plan.parent
-        async with await off_loop(
-            lambda: self._begin(config, {"parent_id": parent.id}, plan.opening, parent.originals)
-        ) as recorder:
+        parent, id, config = plan.parent, new_run_id(), self.today()
+        if "instructions" in plan.settings:
+            config = dataclasses.replace(config, instructions=plan.settings["instructions"])
+        else:
+            config = await self._instructed(config, id, parent.unmasked(plan.opening), None)
+
+        def begin() -> Recorder:
+            records = Records(self.store)
+            records.add_kept_by(parent.annotations)
+            after = records.before([parent.start])
+            earlier = Conversation.load(records, after, config.mask_settings) if after else None
+            facts = without_empty(parent_id=parent.id, after=parent.start.after)
+            return self._begin(config, Turn(facts, plan.opening, earlier), id, parent.originals)
+
+        async with await off_loop(begin) as recorder:
             recorder.listener = listener
             plan.seed(recorder)
             await Loop(config, recorder).run()
@@ -146,7 +183,12 @@ class Runner:
         return await self.outcome(recorder.state)
 
     async def reopened(self, recorder: Recorder, accept_changes: bool, **facts: int) -> Loop:
-        config = forks.adapted(self.config, recorder.state.fork)
+        state = recorder.state
+        if state.steps or not self.config.instructions_function:
+            config = self.config.instructed_as(state)
+        else:  # it was queued
+            opening = state.unmasked(state.start.body)
+            config = await self._instructed(self.config, state.id, opening, recorder.deps)
         accepted = accept_changes or not recorder.state.steps
         launched = self.launching()
         await off_loop(
@@ -159,7 +201,10 @@ class Runner:
         if text is not None:
             run = self.store.load_complete(self.store.root(name))
             resume.check_owner(run, self.config)
-            approvals.reply(self.store, resume.question_of(run), text, by or login())
+            question = resume.question_of(run)
+            if not by and (question.kind == "confirmation" or question.tool == ASK_USER.name):
+                by = str(run.start.user.get("id", "the user"))
+            approvals.reply(self.store, question.id, text, by or login())
 
     def as_tool(self, *, prompt: bool = False) -> AgentTool:
         about = self._description or clip(self.config.instructions, 400)
@@ -183,18 +228,13 @@ class Runner:
         return (await runner.outcome(state))._state if went_on else state
 
     def _begin(
-        self,
-        config: AgentConfig,
-        facts: Json,
-        opening: Json,
-        originals: Json,
-        id: str | None = None,
+        self, config: AgentConfig, turn: Turn, id: str, originals: Json | None = None
     ) -> Recorder:
-        facts, launched = {"agent": self.name, **config.versions, **facts}, self.launching()
+        facts, launched = {"agent": self.name, **config.versions, **turn.facts}, self.launching()
         if "status" in facts and not self._model_was_chosen:
             launched.pop("models", None)  # it is queued, and the worker's default applies
-        body = opening | {"manifest": config.manifest, "launch": launched}
-        return Recorder.begin(self.store, RunStarted.of(facts, body), id, originals)
+        body = turn.body | {"manifest": config.manifest, "launch": launched}
+        return Recorder.begin(self.store, RunStarted.of(facts, body), id, originals, turn.earlier)
 
     async def outcome(self, state: RunState) -> Run:
         if self.config.webhook:
@@ -238,6 +278,7 @@ class Runner:
         user: Mapping[str, Any] | None,
         conversation: str | None,
         scope: str | None,
+        history: Iterable[Mapping[str, Any]] | None = None,
     ) -> Json:
         agent_locator.stop_if_loading()
         if not isinstance(prompt, str) or not prompt.strip():
@@ -248,6 +289,10 @@ class Runner:
                 "reads such a text in parts."
             )
         opening = without_empty(prompt=prompt, user=plain_mapping(user, "user"))
+        if history is not None:
+            if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
+                raise UsageError("history is a list of messages, each with a role and content.")
+            opening |= without_empty(history=plain([*history], "history"))
         if scope is None and (self.config.memory or conversation is not None):
             scope = opening.get("user", {}).get("id")
         names = {"conversation": conversation, "scope": scope}

@@ -18,12 +18,12 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.explain.diff import in_prompt
 from tellwhy.models.names import Models
-from tellwhy.replay.forks import adapted
 from tellwhy.replay.live_replay import LiveReplay
 from tellwhy.replay.offline_replay import Replay
 from tellwhy.replay.to_test import outcomes_of, read_fixture
 from tellwhy.run import Run
 from tellwhy.runtime.config import AgentConfig
+from tellwhy.storage.records import Records
 from tellwhy.targets import load
 from tellwhy.text.display import call_text, count
 from tellwhy.text.json_text import Json, dumps
@@ -99,11 +99,11 @@ class Recording:
 
     def replay(self) -> Run:
         """Run it with the recorded replies, and stop it once it differs from the recording."""
-        with self._loaded(None) as (record, config):
+        with self._loaded(None) as (record, config, records):
             if changed := [one["what"] for one in in_prompt(record.manifest, config.manifest)]:
                 advice = "The recorded replies cannot show what a model makes of that."
                 warnings.warn(f"Changed: the {', the '.join(changed)}. {advice}", stacklevel=2)
-            replay = Replay(record, config, ignore_prompt=True)
+            replay = Replay(record, config, records, ignore_prompt=True)
             BackgroundTask(replay.play()).result()
         return Run(replay.state, None if "alone" in record.fork else config.output)
 
@@ -112,14 +112,17 @@ class Recording:
 
         A read that was not recorded fails, and such a write is stubbed.
         """
-        with self._loaded(model) as (record, config):
-            return Run(BackgroundTask(LiveReplay(record, config).play()).result(), config.output)
+        with self._loaded(model) as (record, config, records):
+            return Run(
+                BackgroundTask(LiveReplay(record, config, records).play()).result(), config.output
+            )
 
     @contextmanager
-    def _loaded(self, model: Models | None) -> Iterator[tuple[RunState, AgentConfig]]:
-        record = read_fixture(self._file)
+    def _loaded(self, model: Models | None) -> Iterator[tuple[RunState, AgentConfig, Records]]:
+        record, records = read_fixture(self._file)
         with chdir(self._folder):
-            yield record, adapted(load(self._target, model)._runner.config_for(record), record.fork)
+            config = load(self._target, model)._runner.config_for(record)
+            yield record, config.instructed_as(record), records
 
 
 def outcomes(run: Run) -> list[tuple[str, str | None, str]]:

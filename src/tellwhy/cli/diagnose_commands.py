@@ -24,6 +24,7 @@ from tellwhy.explain.report import run_report
 from tellwhy.explain.terminal_diagnosis import tell_reflection, tell_test
 from tellwhy.explain.terminal_lines import Lines
 from tellwhy.gate.approvals import login
+from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.journal import Journal
 from tellwhy.models.names import resolve
 from tellwhy.text.display import clip, count, dollars
@@ -56,6 +57,7 @@ def cause(
     journal = Journal(db)
     record = journal._store.load_complete(run)
     chosen = decided_step(record, step)
+    record = with_earlier_turns(journal._store, record)
     cause_test = CauseTest(record, step, _decider(journal, record, step, model, target), budget)
     estimate = cause_test.estimate()
     if dry_run and as_json:

@@ -32,7 +32,7 @@ from tellwhy.explain.terminal_lines import local_time
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import locate
 from tellwhy.storage.db.user_queries import too_slow
-from tellwhy.storage.hash_chain import decode_rows
+from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
 from tellwhy.storage.store import Store
 from tellwhy.text.display import clip, count
@@ -69,7 +69,8 @@ def why(
     if (html or out) and (sent or as_json or step is not None):
         raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
     store = Store(locate(db))
-    events = decode_rows(store.verified_rows(store.find(run)))
+    records, id = Records(store), store.find(run)
+    events = records.events_with_whole_requests(id) if sent or html or out else records.events(id)
     state = store.attach_children_and_originals(RunState.fold(events))
     if html or out:
         _write_page(state, events, out)

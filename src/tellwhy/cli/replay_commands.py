@@ -37,7 +37,6 @@ from tellwhy.cli.output import (
     write_file,
 )
 from tellwhy.errors import UsageError
-from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.explain.layout import Piece, styled
 from tellwhy.explain.terminal_diagnosis import tell_difference
@@ -46,8 +45,8 @@ from tellwhy.findings.error_results import failure_of
 from tellwhy.journal import Journal
 from tellwhy.replay import forks
 from tellwhy.replay.offline_replay import Replay, described
-from tellwhy.replay.to_test import fixture_of, pytest_file
-from tellwhy.storage.hash_chain import decode_row
+from tellwhy.replay.to_test import events_to_replay, fixture_of, parse_fixture, pytest_file
+from tellwhy.storage.records import Records
 from tellwhy.storage.store import skip_damaged
 from tellwhy.targets import relative
 from tellwhy.text.display import call_text, clip, count
@@ -197,22 +196,19 @@ def to_test(
         if path.exists() and not force:
             raise UsageError(f"{path} exists. Choose another name, or add --force.")
     record = journal._store.load_complete(run)
-    events = [
-        decode_row(row)
-        for one in _with_children(record)
-        for row in journal._store.complete_rows(one.id)
-    ]
+    for one in record.team():
+        journal._store.complete_rows(one.id)  # which raises if it was erased
+    recording = fixture_of(events_to_replay(Records(journal._store), record))
     wrong = step or [at for at, good in record.judgements.items() if at and not good]
     agent = load_agent(journal, record, target)
-    for one in _with_children(record):
-        one.originals.clear()  # as the test will have none
-    replayer = Replay(record, agent._runner.config_for(record), ignore_prompt=True)
+    as_tested, records = parse_fixture(recording, fixture)  # with no originals
+    replayer = Replay(as_tested, agent._runner.config_for(record), records, ignore_prompt=True)
     found = BackgroundTask(replayer.play()).result()
     # Relative, so that the test works in any checkout.
     known_as = relative(str(agent._runner.target))
     folder = Path(os.path.relpath(Path.cwd(), file.parent.resolve())).as_posix()
     write_file(file, pytest_file(record, replayer.state, wrong, target=known_as, folder=folder))
-    write_file(fixture, fixture_of(events))
+    write_file(fixture, recording)
     if as_json:
         show_json({"test": str(file), "fixture": str(fixture), "difference": found})
         return
@@ -221,10 +217,6 @@ def to_test(
         left = f"Today's agent leaves the record in step {found['step']}. The test expects that."
         show(styled((f"{left} {described(found)}", "yellow")))
     show(styled(("The fixture holds the run's texts. Read it before you commit it.", "dim")))
-
-
-def _with_children(run: RunState) -> list[RunState]:
-    return [run, *(one for child in run.children.values() for one in _with_children(child))]
 
 
 def _compare(before: Call, after: Call) -> None:

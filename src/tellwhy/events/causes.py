@@ -7,6 +7,7 @@ from tellwhy.text.json_text import Json
 
 CauseCode = Literal[
     "approval",
+    "confirmation",
     "question",
     "unknown_outcome",
     "child_waits",
@@ -30,6 +31,7 @@ CauseCode = Literal[
 # A parent's model is told its child's cause, and replays compare it, so these never change.
 _SENTENCES: dict[CauseCode, str] = {
     "approval": "{call} needs approval ({id}).",
+    "confirmation": "{call} needs its user's confirmation ({id}).",
     "question": "It asks: {question}",
     "unknown_outcome": "The outcome of {call} is unknown ({id}).",
     "child_waits": "{tool}: {cause}",

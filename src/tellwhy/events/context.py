@@ -30,6 +30,8 @@ def visible(
 ) -> Sequence[Message]:
     """Return what a model is shown. Working memory stands in for what was cut."""
     if not window:
+        if state.earlier.lead:
+            return [*state.earlier.lead, *state.messages[state.earlier.kept_from : end]]
         return state.messages if end is None else state.messages[:end]
     start = window.kept_from
     opening = state.messages[state.opening : min(start, state.opening + 2)]

@@ -84,7 +84,9 @@ class Launch(StatusChange):
     instructions_version: Name | None = fact("a version", default=None, key="instructions")
     policy_version: Name | None = fact("a version", default=None, key="policy")
     process: Name | None = fact(default=None, replayed=False)
-    follows: Name | None = fact("the halt in its conversation that it comes after", default=None)
+    follows: Name | None = fact(
+        "the start or resumption just before it in its conversation", default=None
+    )
     after: dict[Name, int] = fact("the runs that it goes on from, each up to a seq", default={})
     launch: Json = content("how to load its agent", default={}, masked=False, replayed=False)
 
@@ -98,6 +100,7 @@ class RunStarted(Launch, kind="run_started"):
     is_prompt: bool = fact("it is a workflow's prompt", default=False, key="prompt")
     conversation_key: Name | None = fact("a random key", default=None, key="conversation")
     turn: int | None = fact(default=None, sql="numeric")
+    earlier_messages: int = fact("how many the turns before it have", default=0)
     imported: Name | None = fact("its format", default=None)
     imported_at: Name | None = fact(default=None)
     prompt: str = content(erased="")
@@ -106,7 +109,7 @@ class RunStarted(Launch, kind="run_started"):
     user: Json = content(default={})
     scope: str | None = content(default=None)
     conversation: str | None = content(default=None)
-    history: Json = content(default={}, masked=_IN_MESSAGES)
+    history: Json = content("messages that no earlier turn holds", default={}, masked=_IN_MESSAGES)
     earlier_calls: list[str] = content(default=[], masked=False)
     fork: Json = content(default={}, masked=("instructions", "arguments", "value"))
     origin: str | None = content("if imported", default=None)
@@ -183,6 +186,7 @@ class RequestSent(Attempt, kind="request"):
     is_replayed, quotes_context, needs_body = False, True, True
     model: Name = fact()
     base: int | None = fact("an earlier request's seq", default=None)
+    base_run: Name | None = fact("that one's run, if it is an earlier turn", default=None)
     # A request is made of earlier events, which are masked already.
     set: Json = content(default={}, masked=False)
     extend: Json = content(default={}, masked=False)
@@ -431,6 +435,21 @@ class MemoriesSaved(Annotation, kind="remembered"):
     """The run wrote long-term memories."""
 
     memories: list[dict[Name, Name]] = fact("ids and kinds")
+
+
+class TurnsKept(Annotation, kind="turns_kept"):
+    """Earlier turns were pruned, and this one took over what their conversation needs of them."""
+
+    needs_body = True
+    events: list[Json] = content(masked=False)
+
+
+class RequestKept(Annotation, kind="request_kept"):
+    """A request, whole, since the one that it differed from was pruned."""
+
+    quotes_context, needs_body = True, True
+    request_seq: int = fact()
+    request: Json = content(masked=False)
 
 
 class Tombstone(Annotation, Signed):

@@ -14,6 +14,7 @@ class _Placed:
     run: str | None = None
     # The model that last rendered it, and the result. A long history is sent again in every step.
     rendered: Any = field(default=None, init=False, repr=False, compare=False)
+    size: int = field(default=0, init=False, repr=False, compare=False)  # in tokens, once measured
 
 
 @dataclass(slots=True)

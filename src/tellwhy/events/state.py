@@ -1,9 +1,9 @@
 """The fold: everything known about a run is computed from its events, here and nowhere else."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tellwhy.errors import UsageError
 from tellwhy.events.causes import code_in_format_1
@@ -53,6 +53,15 @@ from tellwhy.text.placeholders import unmasked
 E = TypeVar("E", bound=BaseEvent)
 
 
+class Earlier(NamedTuple):
+    """What a turn's model has from the turns before it."""
+
+    messages: Sequence[Message] = ()
+    kept_from: int = 0  # those before it were cut
+    lead: Sequence[Message] = ()  # which stand in for those
+    history: Json = {}  # working memory, the summary of what was cut, and the model's window
+
+
 @dataclass(slots=True)
 class RunState:
     start: RunStarted
@@ -65,6 +74,9 @@ class RunState:
     calls: dict[str, Call] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
     opening: int = 0  # where its request is among them, after those of earlier runs
+    earlier: Earlier = field(default_factory=Earlier)  # empty until `continue_from`
+    history: Json = field(default_factory=dict)  # what it took over from earlier runs
+    launches: list[Launch] = field(default_factory=list)  # its start, and each resumption
     window: ContextCut | None = None  # the latest cut of history
     clipped: dict[str, str] = field(default_factory=dict)  # each such result's name, and its call
     recalls: list[MemoriesRecalled] = field(default_factory=list)
@@ -86,7 +98,7 @@ class RunState:
         if not isinstance(start, RunStarted):
             raise ValueError("A run begins with run_started.")
         state = cls(start, start, start, start.manifest, start, start.launch)
-        state.active_until = start.time
+        state.active_until, state.history, state.launches = start.time, start.history, [start]
         state.messages += map(restored, state.history.get("messages", ()))
         state.opening = len(state.messages)
         state.context_window = state.history.get("context_window")
@@ -124,9 +136,9 @@ class RunState:
         return "workflow" in self.manifest
 
     @property
-    def history(self) -> Json:
-        """What it took over from the conversation's earlier runs."""
-        return self.start.history
+    def may_have_originals(self) -> bool:
+        masks = "mask" in self.manifest or "mask" in self.start.manifest
+        return masks or bool(self.start.history or self.start.after) or self.resumable
 
     @property
     def scope(self) -> str:
@@ -209,6 +221,15 @@ class RunState:
             return self.seconds
         since = datetime.fromisoformat(self.active_until) - datetime.fromisoformat(self.turn.time)
         return self.seconds + max(since.total_seconds(), 0)
+
+    def continue_from(self, earlier: Earlier) -> None:
+        """Put the messages of its conversation's earlier turns before its own."""
+        self.earlier, self.history = earlier, earlier.history
+        self.messages[:0] = earlier.messages
+        self.opening += len(earlier.messages)
+        self.context_window = self.context_window or earlier.history.get("context_window")
+        for step in self.steps:
+            step.shown += len(earlier.messages)
 
     def step(self, number: int) -> Step:
         """Return the step that a user has named, or raise."""
@@ -297,6 +318,7 @@ class RunState:
         if isinstance(event, RunResumed):
             self.versions, self.manifest = event, event.manifest or self.manifest
             self.launch = event.launch or self.launch
+            self.launches.append(event)
 
     def _add_spending(self, event: Spending) -> None:
         self.tokens = total([self.tokens, event.input_tokens, event.output_tokens])
@@ -347,10 +369,10 @@ class RunState:
             )
 
     def _add_check(self, call: Call, event: CallChecked) -> None:
-        call.intent, call.result = event, None
+        call.intent, call.result, call.checks = event, None, (*call.checks, event)
         if event.started:
             call.ran = True
-        elif event.question or (event.verdict == "ask" and not event.stubbed):
+        elif event.question or (event.verdict in ("ask", "confirm") and not event.stubbed):
             call.asked = event
 
     def _add_result(self, call: Call, event: CallResult) -> None:

@@ -20,7 +20,7 @@ from tellwhy.events.kinds import (
     Vote,
 )
 from tellwhy.events.messages import ToolResult
-from tellwhy.text.json_text import Json, as_text
+from tellwhy.text.json_text import Json, as_text, dumps
 
 
 @dataclass(slots=True)
@@ -36,6 +36,7 @@ class Call:
     result: CallResult | None = None  # since that check
     ran: bool = False  # the tool was started, however that went
     asked: CallChecked | None = None  # the latest check that sent it to a person
+    checks: tuple[CallChecked, ...] = ()
     retries: tuple[CallRetried, ...] = ()
     answers: tuple[AnswerGiven, ...] = ()
     fallback: "Call | None" = None
@@ -50,7 +51,9 @@ class Call:
     @property
     def arguments(self) -> Json:
         """The arguments as validated, or until then as the model gave them."""
-        return self.intent.arguments if self.intent else dict(self.decided.get("arguments", {}))
+        if self.intent and self.intent.has_arguments:
+            return self.intent.arguments
+        return dict(self.decided.get("arguments", {}))
 
     @property
     def listed_tool(self) -> str:
@@ -69,11 +72,19 @@ class Call:
         return "waiting" if self.asked and self.asked is self.intent else "running"
 
     @property
+    def last(self) -> "Call":
+        """The last call that stood in for it, or else itself."""
+        return self.fallback.last if self.fallback else self
+
+    @property
+    def edited(self) -> Json | None:
+        """The arguments that an approver put in place of the model's."""
+        return next((one.arguments for one in reversed(self.answers) if one.arguments), None)
+
+    @property
     def shown(self) -> ToolResult:
         """What the model is given for it: its own result, or that of a tool that stood in."""
-        last = self
-        while last.fallback:
-            last = last.fallback
+        last = self.last
         assert last.result
         value = last.result.value
         if last is not self and last.status == "ok":
@@ -157,13 +168,16 @@ class Step:
 
 
 def notes_in(step: Step) -> list[str]:
-    """List what people wrote when they let a call go on. A denial's note is in its result."""
-    return [
-        f"{answer.by} wrote about the call to {call.tool}: {answer.note}"
-        for call in step.calls
-        for answer in call.answers
-        if answer.note and answer.answer not in ("denied", "replied")
-    ]
+    """List what people wrote or changed when they let a call go on. A denial's result has its note."""
+    notes = []
+    for call in step.calls:
+        for answer in call.answers:
+            if answer.arguments:
+                changed = dumps(answer.arguments, spaced=True)
+                notes.append(f"{answer.by} changed the arguments of {call.tool} to: {changed}")
+            if answer.note and answer.answer not in ("denied", "replied"):
+                notes.append(f"{answer.by} wrote about the call to {call.tool}: {answer.note}")
+    return notes
 
 
 @dataclass(slots=True)

@@ -13,7 +13,10 @@ from tellwhy.text.tokenize import keywords
 def working_history(runs: Sequence[RunState]) -> Json:
     """List the changes to working memory over runs, oldest first. Drift is only a hint."""
     changes: list[Json] = []
+    working = None
     for run in runs:
+        if working and run.start.after:
+            run.history = {"working": working.carried()}
         working = WorkingMemory(run)
         wanted = keywords(f"{working.goal['text']} {run.start.prompt}")
         found = [(0, "goal" if working.goal["run"] == run.id else "request", run.start.prompt)]
@@ -24,7 +27,8 @@ def working_history(runs: Sequence[RunState]) -> Json:
             understood = _stated(step).get("understanding", understood)
             working.add_step(step)
         changes += ({"run_id": run.id, "step": n, "what": what, "text": t} for n, what, t in found)
-    latest = runs[-1].window
+    latest = next((run.window for run in reversed(runs) if run.window), None)
+    assert working
     return working.carried() | {
         "plan": working.plan,
         "shown": latest.text if latest else None,

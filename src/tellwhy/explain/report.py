@@ -68,7 +68,7 @@ def run_report(state: RunState, step: int | None = None) -> Json:
         "reflection": reflections[-1].report if reflections else None,
         "conversation": state.start.conversation,
         "turn": state.start.turn,
-        "earlier_messages": state.opening,
+        "earlier_messages": state.start.earlier_messages or state.opening,
         "scope": (state.start.scope or DEFAULT_SCOPE) if "memory" in state.manifest else None,
         "lost": _lost(state.lost) if state.lost else None,
         "remembered": [one for e in state.noted(MemoriesSaved) for one in e.memories],

@@ -87,7 +87,9 @@ def _end(recorder: Recorder, event: RunEnded) -> None:
         if call.intent and call.in_flight:
             # A child's writes are on its own record.
             effect = "read" if call.child else call.intent.effect or "write"
-            finish(recorder, call, interrupted(call.tool, effect, "cancelled", "was interrupted"))
+            outcome = interrupted(call.tool, effect, "cancelled", "was interrupted")
+            unsure = outcome.status != "unknown" and call.intent.effect != "read"
+            finish(recorder, call, outcome, unsure=unsure or None)
         elif call.intent and not call.result:
             finish(recorder, call, NEVER_BEGAN)
         elif not call.result:

@@ -1,20 +1,31 @@
-"""Judge a call by the policy, by what the run has done, and by the agents above it."""
+"""Judge a call by the policy, by what came before it, and by the agents above it."""
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
+from tellwhy.events.event import without_empty
+from tellwhy.events.kinds import Verdict
+from tellwhy.events.messages import AssistantMessage, ToolResult, UserMessage
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
+from tellwhy.gate.conversation import Conversation, call_key, copied_calls, refused_by
 from tellwhy.gate.settings import GateConfig
 from tellwhy.gate.sources import RunSources, Sources
 from tellwhy.policy.call_history import CallHistory, unmasked_in_team
-from tellwhy.policy.policy import ALLOWED, Judgement, strictest
+from tellwhy.policy.functions import PolicyFunction
+from tellwhy.policy.policy import ALLOWED, VERDICTS, Assessment, Charge, Judgement, strictest
 from tellwhy.policy.variables import PolicyInput
 from tellwhy.text.display import percent
 from tellwhy.text.json_text import Json
+
+OWN_RULES = ("min_confidence", "denied_before", "already_waiting")  # no policy has these
+
+Used = Callable[[Charge], Decimal]  # what other calls have spent of a limit
 
 
 class Proposal(NamedTuple):
@@ -29,6 +40,13 @@ class Proposal(NamedTuple):
     now: datetime
 
 
+class Assessed(NamedTuple):
+    """What one gate makes of a call before any limit's sum is read."""
+
+    policy: Assessment | None
+    least: Judgement | None  # by the gate's own rules
+
+
 class Gate:
     """It records nothing. `above` has the gate of each agent above, with its call that led here."""
 
@@ -38,26 +56,53 @@ class Gate:
         state: RunState,
         sources: RunSources,
         above: list[tuple["Gate", Call]],
+        earlier: Conversation | None,
     ) -> None:
         self.above = above
         self.governed: bool = config.governed or any(gate.governed for gate, _ in above)
         self._config = config
         self._state = state
+        self._sources = sources
+        self._earlier = earlier
         self._unmasked = partial(unmasked_in_team, state)
-        self._history = CallHistory(sources.returned, self._unmasked)
-        self._denied: list[tuple[str, Json]] = []
+        self._place = without_empty(run=state.start.turn and state.id, turn=state.start.turn)
+        self._in_turn = CallHistory(partial(sources.returned, since=0), self._unmasked)
+        self._in_conversation = CallHistory(
+            partial(sources.returned, since=None),
+            self._unmasked,
+            as_data=True,
+            earlier=earlier.calls if earlier else None,
+        )
+        if not earlier and (state.start.history or state.start.earlier):
+            self._in_conversation.add(copied := [*copied_calls(state.start)], {})
+            sources.add_copied(copied)
+        self._denied: dict[Hashable, Verdict] = {}
+        self._dialogue = _Dialogue(state)
 
     def add_step(self, step: Step) -> None:
-        self._history.add([*step.calls, *self._state.below(step.calls)], {})
+        calls = [*step.calls, *self._state.below(step.calls)]
+        self._in_turn.add(calls, self._place)
+        self._in_conversation.add(self._not_earlier(calls), self._place)
         for call in step.calls:
             if call.status == "denied":
-                self._denied.append((call.tool, self._unmasked(call.arguments)))
+                self._denied[call_key(call.tool, self._unmasked(call.arguments))] = refused_by(call)
+        if any(message.role == "user" for message in step.heard):  # an import has all its turns
+            returned = partial(self._sources.returned, since=step.number)
+            self._in_turn = CallHistory(returned, self._unmasked)
 
-    def judge(self, proposal: Proposal) -> Judgement:
-        """Return the strictest of this agent's judgement and that of each agent above it."""
-        if not (self.governed or self._denied or self.above):
-            return ALLOWED
+    def function(self, name: str) -> PolicyFunction:
+        """Return the application's function that a policy here or above has called."""
+        policies = (gate._config.policy for gate in (self, *(gate for gate, _ in self.above)))
+        return next(one.functions[name] for one in policies if one and name in one.functions)
+
+    def assess(self, proposal: Proposal, answers: Sequence[Json]) -> list[Assessed]:
+        """Put a call to this agent's rules and to those of each above. Raises `Unanswered`."""
+        if not (self.governed or self._denied or self.above or self._earlier):
+            return []
         state, call = self._state, proposal.call
+        line = [(self, call), *self.above]
+        top, its_call = line[-1]
+        user_said, agent_said = top._dialogue.before(its_call.step)
         facts = PolicyInput(
             tool=proposal.tool,
             arguments=proposal.received,
@@ -65,34 +110,127 @@ class Gate:
             confidence=state.explanation_of(call).get("confidence"),
             agent=proposal.agent,
             user=state.unmasked(state.start.user),
-            history=self._history,
+            history=self._in_turn,
             now=proposal.now,
+            user_said=user_said,
+            agent_said=agent_said,
+            instead_of=call.decided.get("instead_of"),
+            answers=answers,
         )
-        judgements = [self._judge(facts, proposal, self._before(call))]
-        for gate, theirs in self.above:
-            seen = facts._replace(agent=gate._config.attributes, history=gate._history)
-            judgements.append(gate._judge(seen, proposal, [*gate._before(theirs), theirs]))
-        return strictest(judgements)
+        found = []
+        for gate, theirs in line:
+            assessment = None
+            if policy := gate._config.policy:
+                whole = policy.history == "conversation"
+                history = (
+                    top._history(its_call, call, True)
+                    if whole
+                    else gate._history(theirs, call, False)
+                )
+                agent = proposal.agent if gate is self else gate._config.attributes
+                assessment = policy.assess(facts._replace(agent=agent, history=history))
+            found.append(Assessed(assessment, gate._least(proposal, facts.confidence)))
+        return found
 
-    def _before(self, call: Call) -> list[Call]:
-        calls = self._state.steps[call.step - 1].calls
-        return calls[: calls.index(call)]
+    def _history(self, own: Call, judged: Call, whole: bool) -> CallHistory:
+        """Return the calls before `judged`, which is `own` or was made by a sub-agent for it."""
+        calls = self._state.steps[own.step - 1].calls
+        before = calls[: calls.index(own) + (own is not judged)]
+        before += [one for one in self._state.below(before) if one is not judged]
+        history = self._in_conversation if whole else self._in_turn
+        history.meanwhile(self._not_earlier(before) if whole else before, self._place)
+        return history
 
-    def _judge(self, facts: PolicyInput, proposal: Proposal, earlier: list[Call]) -> Judgement:
+    def _not_earlier(self, calls: list[Call]) -> list[Call]:
+        if not (earlier := self._earlier):
+            return calls
+        return [call for call in calls if not earlier.has(self._state, call)]
+
+    def _least(self, proposal: Proposal, confidence: float | None) -> Judgement | None:
         """Confidence can send a call to a person. It never lets one through."""
-        judgement, least, call = ALLOWED, self._config.min_confidence, proposal.call
-        if self._config.policy:
-            below = [one for one in self._state.below(earlier) if one is not call]
-            self._history.meanwhile(earlier + below, {})
-            judgement = self._config.policy.judge(facts)
-        if judgement.verdict != "allow":
-            return judgement
-        if (call.tool, proposal.arguments) in self._denied:
-            reason = "Earlier in the run, this very call was denied or its request expired."
-            return replace(judgement, verdict="ask", rule="denied_before", reason=reason)
-        confidence = facts.confidence
-        if least is None or (confidence is not None and confidence >= least):
-            return judgement
-        had = "gave no confidence" if confidence is None else f"was {percent(confidence)} sure"
-        reason = f"The model {had}, and min_confidence is {percent(least)}."
-        return replace(judgement, verdict="ask", rule="min_confidence", reason=reason)
+        config, earlier, found = self._config, self._earlier, []
+        if self._denied or earlier:
+            key = call_key(proposal.call.tool, proposal.arguments)
+            remembers = config.policy and config.policy.history == "conversation"
+            if earlier and earlier.is_waiting(key, but_for=self._state.id):
+                reason = "This very call already waits for a person, from an earlier turn."
+                found.append(Judgement("block", "already_waiting", reason))
+            if verdict := self._denied.get(key):
+                reason = "Earlier in the run, this very call was denied or its request expired."
+                found.append(Judgement(verdict, "denied_before", reason))
+            elif earlier and remembers and (verdict := earlier.denied.get(key)):
+                reason = "In an earlier turn, this very call was denied or its request expired."
+                found.append(Judgement(verdict, "denied_before", reason))
+        least = config.min_confidence
+        if least is not None and (confidence is None or confidence < least):
+            had = "gave no confidence" if confidence is None else f"was {percent(confidence)} sure"
+            reason = f"The model {had}, and min_confidence is {percent(least)}."
+            found.append(Judgement(config.when_unsure, "min_confidence", reason))
+        return strictest(found) if found else None
+
+
+def charges_in(found: Sequence[Assessed]) -> dict[str, Decimal]:
+    """Return what a call adds to each counter. Rules that share one count it once."""
+    amounts: dict[str, Decimal] = {}
+    for one in found:
+        for charge in one.policy.charges if one.policy else ():
+            amounts[charge.counter] = max(charge.amount, amounts.get(charge.counter, charge.amount))
+    return amounts
+
+
+def judgement_of(found: Sequence[Assessed], used: Used) -> Judgement:
+    """Return the strictest judgement, with every rule that matched in any policy."""
+    judgements = []
+    for policy, least in found:
+        judgement = ALLOWED
+        if policy:
+            judgement = policy.judgement({one.rule: used(one) for one in policy.charges})
+        if least and VERDICTS.index(least.verdict) > VERDICTS.index(judgement.verdict):
+            judgement = replace(
+                judgement, verdict=least.verdict, rule=least.rule, reason=least.reason
+            )
+        judgements.append(judgement)
+    if len(judgements) < 2:
+        return judgements[0] if judgements else ALLOWED
+    return replace(
+        strictest(judgements),
+        matched=_distinct([one for judgement in judgements for one in judgement.matched]),
+        limits=_distinct([one for judgement in judgements for one in judgement.limits]),
+    )
+
+
+def _distinct(records: list[Json]) -> list[Json]:
+    return [one for at, one in enumerate(records) if one not in records[:at]]
+
+
+class _Dialogue:
+    """Follows what the user said last, and the reply before that. A question is a reply too."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._said = "", ""
+        self._reply = ""  # since then
+        asked = (
+            at
+            for at in range(state.opening - 1, 0, -1)
+            if isinstance(state.messages[at], UserMessage)
+        )
+        self._read = next(asked, 0)  # messages
+
+    def before(self, step: int) -> tuple[str, str]:
+        state = self._state
+        end = state.steps[step - 1].shown
+        for message in state.messages[self._read : end]:
+            if isinstance(message, UserMessage):
+                self._hear(message.text, self._reply)
+            elif isinstance(message, AssistantMessage):
+                self._reply = message.text or self._reply
+            elif isinstance(message, ToolResult) and (call := state.calls.get(message.call_id)):
+                if call.is_question and call.status == "ok":
+                    self._hear(message.text, call.arguments["question"])
+        self._read = max(self._read, end)
+        return self._said
+
+    def _hear(self, text: str, reply: str) -> None:
+        user, agent = self._state.unmasked([text, reply])
+        self._said, self._reply = (user, agent), ""

@@ -4,28 +4,34 @@ import asyncio
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from tellwhy.errors import RunHeld
 from tellwhy.events.event import BaseEvent, run_id, timestamp
-from tellwhy.events.kinds import Launch, RunResumed, RunStarted, TextPiece
-from tellwhy.events.state import RunState
+from tellwhy.events.kinds import CallResult, Launch, RunResumed, RunStarted, TextPiece
+from tellwhy.events.state import Earlier, RunState
 from tellwhy.events.steps import Call
 from tellwhy.gate.commit_queue import Commit, CommitQueue
+from tellwhy.gate.conversation import Conversation
 from tellwhy.gate.writer import EventWriter
 from tellwhy.masking.masker import Masker
+from tellwhy.policy.call_history import had_no_effect
 from tellwhy.storage import hash_chain, liveness
 from tellwhy.storage.append import Append, Rollup
-from tellwhy.storage.db.connection import Busy
+from tellwhy.storage.db.connection import Busy, Connection
+from tellwhy.storage.hash_chain import Row
 from tellwhy.storage.leases import Lease
+from tellwhy.storage.limits import Ledger
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json
+from tellwhy.text.placeholders import PLACEHOLDER
 from tellwhy.threads import Uninterruptible, off_loop
 
+T = TypeVar("T")
 Listener = Callable[[BaseEvent], None]
 
 _PATIENCE = 1.0  # seconds
@@ -43,6 +49,7 @@ class Recorder(EventWriter):
 
     def __init__(self, store: Store | None, lease: Lease, originals: dict[str, str]) -> None:
         super().__init__(Masker(originals))
+        self.earlier: Conversation | None = None  # the turns before this one
         self.store = store
         self.lease = lease
         self.past: list[BaseEvent] = []
@@ -53,6 +60,10 @@ class Recorder(EventWriter):
         self._held = False
         self._resumption: RunResumed | None = None
         self._originals_saved = self._originals_sent = 0
+        self._inherited: dict[
+            str, str
+        ] = {}  # earlier turns' originals, until this run's vault has them
+        self._released: list[str] = []  # calls that no longer count towards a limit
         self._queued = 0  # commits
         self._counted_at = float("-inf")
 
@@ -63,13 +74,20 @@ class Recorder(EventWriter):
         event: RunStarted,
         id: str | None = None,
         originals: Mapping[str, str] | None = None,
+        earlier: Conversation | None = None,
     ) -> Self:
-        """Begin a run. `originals` are those of the run that it goes on from."""
-        id = id or run_id(secrets.token_bytes(16))
-        recorder = cls(store, Lease(id), dict(originals or {}))
+        """Begin a run. `originals` are those of the run that it was made from."""
+        id = id or new_run_id()
+        recorder, facts = cls(store, Lease(id), {}), event.facts | {"process": liveness.mark()}
+        before = recorder._inherit(earlier, event)
+        if before:
+            facts["earlier_messages"] = len(before.messages)
+        recorder.masker.originals.update(originals or {})
         recorder.mask_as(event.manifest)
-        recorder.start(id, event.replace(event.facts | {"process": liveness.mark()}))
+        recorder.start(id, event.replace(facts))
         recorder.state.originals = recorder.masker.originals
+        if before:
+            recorder.state.continue_from(before)
         return recorder
 
     @classmethod
@@ -113,9 +131,19 @@ class Recorder(EventWriter):
         """Stand on a past run with no store, so that nothing can be added to it."""
         recorder = cls(None, Lease(state.id), state.originals)
         recorder.state = state
-        if state.originals:
+        if state.originals or "mask" in state.manifest:
             recorder.masker.enable({}, b"")
         return recorder
+
+    def continue_from(self, earlier: Conversation | None) -> None:
+        """Give a stored run the turns before it, and any that have overtaken it."""
+        state, own = self.state, self.masker.originals
+        before = self._inherit(earlier, state.start)
+        if before and not state.opening:
+            state.continue_from(before)
+        self.masker.originals.update(own)
+        state.originals, self._originals_saved = self.masker.originals, len(self.masker.originals)
+        self.mask_as(state.manifest)
 
     def __enter__(self) -> Self:
         return self
@@ -124,6 +152,7 @@ class Recorder(EventWriter):
         if self._held and self.store:
             self._held = False
             self.store.release(self.lease)
+        self._put_back()
 
     async def __aenter__(self) -> Self:
         return self
@@ -131,6 +160,7 @@ class Recorder(EventWriter):
     async def __aexit__(self, *_: object) -> None:
         if self._held and self.store:
             await off_loop(self.__exit__)
+        self._put_back()
 
     def resuming(self, event: RunResumed) -> None:
         """Record this once something follows it, so that polling a run leaves no trace."""
@@ -154,6 +184,10 @@ class Recorder(EventWriter):
     def record(self, step: int, event: BaseEvent, time: str | None = None) -> None:
         self.wake()
         super().record(step, event, time)
+        if isinstance(event, CallResult):
+            check = self.state.calls[event.call].intent
+            if check and check.charged and had_no_effect(event):
+                self._released.append(event.call)
 
     def mask_as(self, manifest: Json) -> None:
         if "mask" in manifest:
@@ -197,6 +231,30 @@ class Recorder(EventWriter):
         finally:
             self._queued -= 1
 
+    async def save_with_ledger(
+        self, call: Call, counters: Iterable[str], decide: Callable[[Ledger], T], *, durable: bool
+    ) -> T:
+        """Commit what `decide` records, in the transaction in which it reads and charges limits."""
+        store, done = self.store, list[tuple[T, Append]]()
+        assert store
+
+        def prepare(secret: bytes, connection: Connection) -> list[Append]:
+            outcome = decide(Ledger(connection, secret, (self.state.id, call.id), counters))
+            done.append((outcome, append := self.uncommitted()))
+            return [append]
+
+        def commit() -> None:
+            work = partial(prepare, store.vault.shared_secret)
+            store.append_after(work, durable=durable, create=True)
+
+        committing = off_loop(commit)
+        try:
+            await committing
+        finally:  # a cancel is heard only once that is over
+            if not committing.exception():
+                self.committed(done[0][1])
+        return done[0][0]
+
     def uncommitted(self, *, last: bool = False, wakes: str | None = None) -> Append:
         """Return what is to be stored. More may be recorded before that is `committed`."""
         rows, originals = [*self.rows], self.masker.originals
@@ -204,7 +262,8 @@ class Recorder(EventWriter):
         append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last, wakes=wakes)
         if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self.events:
             append.derived = Rollup.of(self.state, self.events)
-        if originals and self.store and (kept := self._for_the_vault()):
+        append.released = self._released[:]
+        if originals and self.store and (kept := self._for_the_vault(rows)):
             append.sealed = self.store.vault.encrypt(self.state.id, kept.items())
         append.drops_secrets = last and bool(originals) and not self.state.resumable
         self._originals_sent = len(originals)
@@ -212,6 +271,9 @@ class Recorder(EventWriter):
 
     def committed(self, append: Append) -> None:
         del self.rows[: len(append.rows)]
+        del self._released[: len(append.released)]
+        for _, name, _ in append.sealed:
+            self._inherited.pop(str(name), None)
         stored = len(self.events) - len(self.rows)
         events = self.events[stored - len(append.rows) : stored]
         self._held, self._originals_saved = not append.last, self._originals_sent
@@ -246,11 +308,29 @@ class Recorder(EventWriter):
             TextPiece(text=text).placed(self.state.id, 0, timestamp(), step)
         )
 
-    def _for_the_vault(self) -> dict[str, str]:
+    def _inherit(self, earlier: Conversation | None, start: RunStarted) -> Earlier | None:
+        """Take over earlier turns' originals, and return their messages unless it has a copy."""
+        self.earlier = earlier
+        if not earlier:
+            return None
+        self.masker = earlier.masker.copy()
+        self._inherited = dict(self.masker.originals)
+        self._originals_saved = len(self._inherited)
+        return None if start.history or not start.after else earlier.earlier_for(self.lease.run_id)
+
+    def _put_back(self) -> None:
+        earlier, self.earlier = self.earlier, None
+        if earlier and self.store and (key := self.state.start.conversation_key):
+            earlier.put_back(self.store, key)
+
+    def _for_the_vault(self, rows: list[Row]) -> dict[str, str]:
         """An API key is never stored. A password is, while a run that needs it is put aside."""
         state, originals = self.state, self.masker.originals
         new = islice(reversed(originals.items()), len(originals) - self._originals_saved)
         kept = {name: original for name, original in new if not name.startswith("KEY_")}
+        if self._inherited:  # so that the run can be read, approved and forked by itself
+            named = (name for row in rows for name in PLACEHOLDER.findall(row.body or ""))
+            kept |= {name: self._inherited[name] for name in named if name in self._inherited}
         if state.resumable and state.status != "running":
             pending = [[one.decided, one.received] for one in state.last_calls if not one.settled]
             kept |= self.masker.passwords_in([state.start.prompt, pending])
@@ -260,6 +340,10 @@ class Recorder(EventWriter):
         if self.store:
             self.store.append([append], durable=durable)
         self.committed(append)
+
+
+def new_run_id() -> str:
+    return run_id(secrets.token_bytes(16))
 
 
 def milliseconds_since(start: float) -> float:

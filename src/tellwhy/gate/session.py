@@ -8,10 +8,12 @@ Every call is validated, traced and judged in `check`, each time that it would s
 import asyncio
 import copy
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from decimal import Decimal
+from functools import cached_property, partial
+from typing import Any
 
 from tellwhy.events.causes import Cause, CauseCode
 from tellwhy.events.context import is_governed, schema_in
@@ -23,7 +25,7 @@ from tellwhy.events.pending import has_expired, question_id
 from tellwhy.events.steps import Call, Outcome, Step, failure, interrupted, stub
 from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.gate import call_events
-from tellwhy.gate.gate import Gate, Proposal
+from tellwhy.gate.gate import Assessed, Gate, Proposal, charges_in, judgement_of
 from tellwhy.gate.outcomes import (
     Allowed,
     AlreadyDone,
@@ -36,16 +38,22 @@ from tellwhy.gate.outcomes import (
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.settings import GateConfig, has_own_run, is_judged
 from tellwhy.gate.sources import RunSources
-from tellwhy.policy.policy import Judgement, not_finite
+from tellwhy.policy.functions import PolicyFunction, Unanswered
+from tellwhy.policy.policy import Charge, Judgement, not_finite
+from tellwhy.storage.limits import Ledger
 from tellwhy.text.display import call_text, clip, describe_error
 from tellwhy.text.json_schema import defaults_in
 from tellwhy.text.json_text import Json, dumps
 from tellwhy.text.placeholders import PLACEHOLDER
 from tellwhy.tools.approved_values import as_approved, matched
 from tellwhy.tools.coercion import coerce
-from tellwhy.tools.context import Context
+from tellwhy.tools.context import Context, first_given
 from tellwhy.tools.signature import InvalidArguments
 from tellwhy.tools.tool import Tool, as_received, bind
+
+Answer = Callable[[PolicyFunction, list[Any]], Json]  # gives a function's answer for its arguments
+
+_LONGEST_VALUE = 200  # characters that are recorded of a text that decided a rule
 
 
 class Session:
@@ -64,19 +72,18 @@ class Session:
         self._parent = parent[0] if parent else None
         told: list[str | Json] = [config.instructions, workflow_values or {}]
         self.sources: RunSources = RunSources(
-            self._state, recorder.masker, told, parent[0].sources if parent else None
+            self._state, recorder.masker, told, parent and parent[0].sources, recorder.earlier
         )
         above = [(parent[0]._gate, parent[1]), *parent[0]._gate.above] if parent else []
-        self._gate: Gate = Gate(config, self._state, self.sources, above)
+        self._gate: Gate = Gate(config, self._state, self.sources, above, recorder.earlier)
 
     @cached_property
     def context(self) -> Context:
         """What the application's functions are told of this run."""
         start, above = self._state.start, self._parent.context if self._parent else Context()
-        deps = (self._recorder.deps, self._config.deps, above.deps)
         return Context(
             user=copy.deepcopy(self._state.unmasked(start.user)),
-            deps=next((one for one in deps if one is not None), None),
+            deps=first_given(self._recorder.deps, self._config.deps, above.deps),
             run_id=self._state.id,
             conversation=self._state.unmasked(start.conversation) or above.conversation,
         )
@@ -86,7 +93,7 @@ class Session:
         self.sources.add_step(step)
         self._gate.add_step(step)
 
-    def check(self, call: Call, recorded: Call | None = None) -> CheckOutcome:
+    async def check(self, call: Call, recorded: Call | None = None) -> CheckOutcome:
         """Decide whether a call runs, and record that. A replay gives it as `recorded` too."""
         if call.in_flight and call.intent and call.intent.effect == "write" and not call.child:
             return self._unknown(call, "was running when its process died")
@@ -114,15 +121,16 @@ class Session:
             return Allowed(call, tool, keywords, repeated=True)
         if not is_judged(tool):
             return self._check_unjudged(call, tool, arguments, keywords)
-        return self._check_judged(call, tool, arguments, keywords, repairs, recorded)
+        return await self._check_judged(call, tool, arguments, keywords, repairs, recorded)
 
     async def start(self, allowed: Sequence[Allowed]) -> None:
         """Commit the calls' intent, to disk if they write. No tool may run if this raises."""
         try:
-            await self._recorder.checkpoint(durable=allowed[0].tool.effect != "read")
+            if self._recorder.rows or self._recorder.lease.cancel:  # else `check` has committed it
+                await self._recorder.checkpoint(durable=allowed[0].tool.effect != "read")
         except asyncio.CancelledError:
             for one in allowed:
-                call_events.finish(self._recorder, one.call, call_events.NEVER_BEGAN)
+                self._never_began(one.call, one.repeated)
             raise
 
     def finish(self, allowed: Allowed, outcome: Outcome, duration_ms: float) -> None:
@@ -154,8 +162,10 @@ class Session:
             self._recorder.record(call.step, waiting)
         await self._recorder.checkpoint(durable=True)
 
-    def judge_again(self, call: Call, check: CallChecked) -> Judgement:
-        """Judge a past call as `check` would have under this policy, and record nothing."""
+    def assess_again(
+        self, call: Call, check: CallChecked, now: datetime, answer: Answer
+    ) -> list[Assessed]:
+        """Assess a past call as `check` would under this policy, and record nothing."""
         state = self._state
         manifest = state.steps[call.step - 1].manifest
         if not (check.judged or is_governed(manifest)):
@@ -175,13 +185,18 @@ class Session:
             received=state.unmasked(call.received),
             sources={path: Source(**one) for path, one in state.unmasked(check.sources).items()},
             agent=manifest.get("attributes", {}) | {"name": state.start.agent},
-            now=datetime.fromisoformat(check.time),
+            now=now,
         )
-        return self._gate.judge(proposal)
+        answers = state.unmasked(check.functions)[:]
+        while True:
+            try:
+                return self._gate.assess(proposal, answers)
+            except Unanswered as asked:
+                answers.append(answer(self._gate.function(asked.function), asked.arguments))
 
     def _restored(self, call: Call) -> Json:
-        """Return the model's arguments with the originals in place of placeholders."""
-        written, masker = call.decided.get("arguments", {}), self._recorder.masker
+        """Return the model's or an approver's arguments, with originals for placeholders."""
+        written, masker = call.edited or call.decided.get("arguments", {}), self._recorder.masker
         masker.watch_for(masker.originals_of(written))  # the tool may repeat what it is handed
         return dict(self._state.unmasked(written))
 
@@ -217,7 +232,7 @@ class Session:
             call_events.check(self._recorder, call, facts, arguments, reason=arguments["question"])
         return NeedsApproval(call)
 
-    def _check_judged(
+    async def _check_judged(
         self,
         call: Call,
         tool: Tool,
@@ -232,39 +247,88 @@ class Session:
         # A reconcile function has to look for the very id that a default factory made.
         needed = self._gate.governed or tool.reconcile
         received = as_received(tool, keywords) if needed else arguments
+        if call.answers:
+            self.sources.add_edits(call)
         sources, for_the_record = self.sources.of(arguments, tool.parameters)
-        then = recorded.intent if recorded else None
+        then = _same_check(call, recorded) if recorded else None
         now = datetime.fromisoformat(then.time) if then else datetime.now(UTC)
         spec, agent = self._config.all_specs[call.tool], self._config.attributes
-        judgement = self._gate.judge(Proposal(call, spec, arguments, received, sources, agent, now))
+        proposal = Proposal(call, spec, arguments, received, sources, agent, now)
+        assessed, answers = await self._assess(proposal, then)
+        arguments, received = self.sources.masked([arguments, received | replayed])
+        details = {
+            "judged": received if received != arguments else None,
+            "sources": {path: source.recorded() for path, source in for_the_record.items()},
+            "repairs": repairs,
+            "functions": answers,
+        }
+        allowed = Allowed(call, tool, keywords, repeated=call.in_flight)
+        decide = partial(self._decide, allowed, arguments, details, unchanged)
+        charges = charges_in(assessed)
+        if not (charges and self._recorder.store):
+            return decide(judgement_of(assessed, partial(_recorded_sum, then)), False)
 
-        if call.question and unchanged and judgement.verdict != "block":
+        def within_limits(ledger: Ledger) -> CheckOutcome:
+            judgement = judgement_of(assessed, lambda one: ledger.used(one.counter, one.seconds))
+            if (outcome := decide(judgement, True)) is allowed:
+                ledger.charge(charges)
+            return outcome
+
+        before = call.intent
+        try:
+            return await self._recorder.save_with_ledger(
+                call, charges, within_limits, durable=tool.effect != "read"
+            )
+        except asyncio.CancelledError:
+            if call.in_flight and call.intent is not before:
+                self._never_began(call, allowed.repeated)
+            raise
+
+    async def _assess(
+        self, proposal: Proposal, then: CallChecked | None
+    ) -> tuple[list[Assessed], list[Json]]:
+        """Assess a call, asking the application's functions. A replay has their answers `then`."""
+        answers: list[Json] = []
+        while True:
+            try:
+                return self._gate.assess(proposal, answers), answers
+            except Unanswered as asked:
+                function = self._gate.function(asked.function)
+                if then:
+                    known = [] if answers else self._state.unmasked(then.functions)
+                    answers += known or [unrecorded(function, asked.arguments)]
+                else:
+                    answers.append(await function.answer(asked.arguments, self.context))
+
+    def _decide(
+        self,
+        allowed: Allowed,
+        arguments: Json,
+        details: Json,
+        unchanged: bool,
+        judgement: Judgement,
+        limited: bool,
+    ) -> CheckOutcome:
+        """Record a judgement, and say what follows from it and from any person's answer."""
+        call, tool, verdict = allowed.call, allowed.tool, judgement.verdict
+        if call.question and unchanged and verdict != "block":
             return NeedsApproval(call)  # a looser policy does not answer for whoever was asked
-        approved = unchanged and call.approval is not None and not has_expired(call)
-        runs = judgement.verdict == "allow" or (judgement.verdict == "ask" and approved)
-        repeated, writes = call.in_flight, tool.effect != "read"
-        if repeated and writes and not runs:
+        runs = verdict == "allow" or _is_approved(call, judgement, unchanged)
+        writes = tool.effect != "read"
+        if allowed.repeated and writes and not runs:
             what = "was running when its process died, and may not be repeated unasked"
             return self._unknown(call, what)
-        stubbed = runs and writes and "stubs" in self._state.fork and not has_own_run(tool)
-        arguments, received = self.sources.masked([arguments, received | replayed])
-        self._record_check(
-            call,
-            tool,
-            judgement,
-            arguments,
-            "stubbed" if stubbed else "started" if runs else None,
-            judged=received if received != arguments else None,
-            sources={path: source.recorded() for path, source in for_the_record.items()},
-            repairs=repairs,
-        )
-        if stubbed:
+        if runs and writes and "stubs" in self._state.fork and not has_own_run(tool):
+            self._record_check(call, tool, judgement, arguments, ["stubbed"], **details)
             outcome = stub(tool.name, arguments, self._state.fork["stubs"])
             call_events.finish(self._recorder, call, outcome, stubbed=True)
             return AlreadyDone(call)
         if runs:
-            return Allowed(call, tool, keywords, repeated)
-        return self._block(call, judgement) if judgement.verdict == "block" else NeedsApproval(call)
+            marks = ["started", "charged"] if limited else ["started"]
+            self._record_check(call, tool, judgement, arguments, marks, **details)
+            return allowed
+        self._record_check(call, tool, judgement, arguments, **details)
+        return self._block(call, judgement) if verdict == "block" else NeedsApproval(call)
 
     def _as_before(self, call: Call, tool: Tool, arguments: Json, keywords: Json) -> Json | None:
         """Return the keywords that a person was asked about, or that an earlier try was given.
@@ -296,15 +360,14 @@ class Session:
         tool: Tool,
         judgement: Judgement,
         arguments: Json,
-        goes: str | None = None,
+        marks: Sequence[str] = (),
         **body: object,
     ) -> None:
         facts: Json = {"effect": tool.effect, "verdict": judgement.verdict}
-        if goes:
-            facts[goes] = True
-        if goes and has_own_run(tool):
+        facts |= dict.fromkeys(marks, True)
+        if marks and has_own_run(tool):
             facts["child"] = self._child_id(call)
-        asks, logged = judgement.verdict == "ask" and not goes, judgement.would_be
+        asks, logged = judgement.verdict in ("ask", "confirm") and not marks, judgement.would_be
         facts |= without_empty(
             rule=judgement.rule,
             undecided=judgement.undecided or None,
@@ -313,7 +376,22 @@ class Session:
             would_rule=logged and logged.rule,
         )
         body |= {"reason": judgement.reason, "would_reason": logged and logged.reason}
+        if judgement.matched or judgement.limits:
+            body |= {"matched": [*map(self._short, judgement.matched)], "limits": judgement.limits}
         call_events.check(self._recorder, call, facts, arguments, **body)
+
+    def _short(self, match: Json) -> Json:
+        """Clip a rule's long values. They are masked first, as half of one would not be found."""
+        values = [
+            one | {"value": clip(self._recorder.masker.mask(one["value"]), _LONGEST_VALUE)}
+            if isinstance(one["value"], str) and len(one["value"]) > _LONGEST_VALUE
+            else one
+            for one in match.get("values", ())
+        ]
+        return match | {"values": values}
+
+    def _never_began(self, call: Call, repeated: bool) -> None:
+        call_events.finish(self._recorder, call, call_events.NEVER_BEGAN, unsure=repeated or None)
 
     def _block(self, call: Call, judgement: Judgement) -> Blocked:
         problem = f"Blocked by policy, so {call.tool} did not run: {judgement.reason}"
@@ -337,4 +415,42 @@ class Session:
             return Cause("question", question=call.arguments["question"])
         made = clip(call_text(call.tool, call.arguments, 40), 160)
         code: CauseCode = "unknown_outcome" if call.result else "approval"
+        if not call.result and call.asked and call.asked.verdict == "confirm":
+            code = "confirmation"
         return Cause(code, call=made, id=question_id(call.question))
+
+
+def unrecorded(function: PolicyFunction, arguments: list[Any]) -> Json:
+    """Stand in for a function that may not be called, which blocks the call."""
+    error = "Its answer is not on record."
+    return {"function": function.name, "arguments": arguments, "error": error}
+
+
+def _is_approved(call: Call, judgement: Judgement, unchanged: bool) -> bool:
+    """Tell whether a person has said yes to this very call, and was the right one to ask."""
+    asked, answer = call.asked, call.approval
+    if not (asked and answer) or has_expired(call) or judgement.verdict == "block":
+        return False
+    if asked.verdict == "confirm" and judgement.verdict == "ask":  # a user is no operator
+        return False
+    if answer.arguments:  # they are the approver's own, unless they bring in another rule
+        return _asking_rules(judgement.matched) <= _asking_rules(asked.matched) | {asked.rule}
+    return unchanged
+
+
+def _asking_rules(matched: Sequence[Json]) -> set[str | None]:
+    return {one["rule"] for one in matched if one["then"] == "ask" and "mode" not in one}
+
+
+def _same_check(call: Call, recorded: Call) -> CallChecked | None:
+    """Find the recorded check that came after as many answers as the call has had now."""
+    answered = len(call.answers)
+    if answered >= len(recorded.answers):
+        return recorded.intent
+    earlier = (one for one in reversed(recorded.checks) if one.seq < recorded.answers[answered].seq)
+    return next(earlier, recorded.intent)
+
+
+def _recorded_sum(then: CallChecked | None, charge: Charge) -> Decimal:
+    sums = (one["used"] for one in (then.limits if then else ()) if one["rule"] == charge.rule)
+    return Decimal(str(next(sums, 0)))

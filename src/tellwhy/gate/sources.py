@@ -5,7 +5,8 @@ from typing import Any
 
 from tellwhy.events.explanation import Source
 from tellwhy.events.state import RunState
-from tellwhy.events.steps import Step
+from tellwhy.events.steps import Call, Step
+from tellwhy.gate.conversation import Conversation
 from tellwhy.masking.masker import Masker
 from tellwhy.policy.call_history import unmasked_in_team
 from tellwhy.provenance.tracer import SourceTracer
@@ -24,19 +25,23 @@ class RunSources:
         masker: Masker,
         instructions: list[str | Json],
         parent: "RunSources | None",
+        earlier: Conversation | None,
     ) -> None:
         self._state = state
         self._masker = masker
         self._parent = parent
-        self._shown = self._clear = SourceTracer("")
+        self._shown = self._clear = SourceTracer("", None, earlier.shown if earlier else None)
         self._shown.other_names = masker.other_names
         if masker.masks:
-            self._clear = SourceTracer("", partial(unmasked_in_team, state))
+            self._clear = SourceTracer(
+                "", partial(unmasked_in_team, state), earlier and earlier.clear
+            )
         self._tracers = {self._shown, self._clear}
         for tracer in self._tracers:
             for told in instructions:
                 tracer.add_instructions(masker.mask(told))
-            tracer.add_history(state.history, state.messages[: state.opening])
+            if state.start.history:
+                tracer.add_history(state.start.history, state.messages[: state.opening])
             tracer.add_user_text(state.start.prompt)
         self._prepared = 0  # steps whose memories and cuts the tracers have
         self._latest_child: RunSources | None = None
@@ -57,6 +62,14 @@ class RunSources:
             tracer.add_step(step)
         self._clear.add_child_results(self._state.below(step.calls))
 
+    def add_copied(self, calls: list[Call]) -> None:
+        """Add calls from before the run, whose results its conversation has seen returned."""
+        self._clear.add_child_results(calls)
+
+    def add_edits(self, call: Call) -> None:
+        for tracer in self._tracers:
+            tracer.add_edits(call)
+
     def of(self, arguments: Json, schema: Json) -> tuple[Sources, Sources]:
         """Return the arguments' sources for the policy, and the same for the record."""
         masked = self._trace(arguments, schema, clear=False)
@@ -70,12 +83,12 @@ class RunSources:
         }
         return clear, recorded
 
-    def returned(self, value: object, tool: str) -> bool:
+    def returned(self, value: object, tool: str, since: int | None) -> bool:
         """Tell whether a tool gave this value back, in this run or in a child at work."""
         wanted = self.masked(value) if self._clear is self._shown else value
-        if self._clear.returned(wanted, tool):
+        if self._clear.returned(wanted, tool, since):
             return True
-        return self._latest_child is not None and self._latest_child.returned(value, tool)
+        return self._latest_child is not None and self._latest_child.returned(value, tool, 0)
 
     def masked(self, value: Any) -> Any:
         """Return a value as the record has it. With no originals, nothing was ever hidden."""

@@ -88,7 +88,7 @@ class _Writer(EventWriter):
             parent_id=parent,
             origin=origin,
             external_id=encodable(transcript.external_id or ""),
-            earlier=[{"role": turn.role, "text": turn.text} for turn in transcript.earlier],
+            earlier=[*map(_earlier, transcript.earlier)],
             earlier_calls=[imported.tool for turn in transcript.earlier for imported in turn.calls],
             **later,
             prompt=asked.text,
@@ -132,7 +132,7 @@ class _Writer(EventWriter):
                 self._tracer.add_result(
                     0,
                     imported.tool,
-                    _arguments(imported).get("arguments", {}),
+                    read_arguments(imported).get("arguments", {}),
                     imported.result,
                     ok=False,
                 )
@@ -144,7 +144,7 @@ class _Writer(EventWriter):
                 tool=_name(imported.tool) or "unnamed",
                 external_id=imported.id,
             )
-            | _arguments(imported)
+            | read_arguments(imported)
             for at, imported in enumerate(turn.calls, 1)
         ]
         action = ", ".join(call["tool"] for call in calls) or ("answer" if turn.text else "none")
@@ -195,6 +195,20 @@ class _Writer(EventWriter):
         self.record(step, _timed(event, time), time or self._now)
 
 
+def _earlier(turn: Turn) -> Json:
+    """Return a message from before the run, with its calls, which a policy may ask about."""
+    calls = [
+        {
+            "tool": one.tool,
+            "arguments": read_arguments(one).get("arguments", {}),
+            "result": one.result,
+            "failed": one.failed,
+        }
+        for one in turn.calls
+    ]
+    return {"role": turn.role, "text": turn.text} | without_empty(calls=calls)
+
+
 def _timed(event: E, time: str | None) -> E:
     """Mark an event whose own time is not on record."""
     return event if time else event.replace(event.facts | {"untimed": True})
@@ -237,7 +251,7 @@ def _usage(turn: Turn) -> Json:
     return turn.usage | {"model": _name(turn.usage.get("model")) or None}
 
 
-def _arguments(imported: ImportedCall) -> Json:
+def read_arguments(imported: ImportedCall) -> Json:
     value: Any = imported.arguments
     if value is None:
         return {}

@@ -29,18 +29,27 @@ class Masker:
     def __init__(self, originals: dict[str, str]) -> None:
         self.originals = originals
         self.masks = False
-        self._secret = b""
+        self.secret = b""
         self._patterns: dict[str, re.Pattern[str]] = {}
         self._known_keys = known_secrets.known()
         self._names: dict[str, str] = {}  # by stored original
-        self._forms: dict[str, list[str]] = {}  # the names of each value, by its text
+        self._forms: dict[str, tuple[str, ...]] = {}  # the names of each value, by its text
         self._watched = _Literals()
         self._indexed = 0  # of the originals, which others add to as well
 
     def enable(self, patterns: Mapping[str, str], secret: bytes) -> None:
         """Mask PII from now on. The `secret` keeps a placeholder from being found by guessing."""
-        self.masks, self._secret = True, secret
+        self.masks, self.secret = True, secret
         self._patterns = {kind: re.compile(pattern) for kind, pattern in patterns.items()}
+
+    def copy(self) -> "Masker":
+        """Return one that knows the same values, without indexing each again."""
+        self._index_originals()
+        other = Masker(dict(self.originals))
+        other.masks, other.secret, other._patterns = self.masks, self.secret, self._patterns
+        other._names, other._forms = dict(self._names), dict(self._forms)
+        other._watched, other._indexed = self._watched.copy(), self._indexed
+        return other
 
     def mask(self, value: Any) -> Any:
         """Return a JSON value with placeholders for its secrets, and for PII if that is on."""
@@ -96,7 +105,7 @@ class Masker:
         for name, stored in reversed(new):
             original, kind = Original.read(stored), name.partition("_")[0]
             self._names.setdefault(stored, name)
-            self._forms.setdefault(original.text, []).append(name)
+            self._forms[original.text] = (*self._forms.get(original.text, ()), name)
             common = kind == "KEY" and _COMMON_WORD.fullmatch(original.text)
             watched |= not common and self._watch(name, original)
         return watched
@@ -204,7 +213,7 @@ class Masker:
         stored = original.stored
         digest = stored.encode(errors="surrogatepass")
         while stored not in self._names:
-            secret = _PEPPER if kind == "KEY" and self._is_password(original) else self._secret
+            secret = _PEPPER if kind == "KEY" and self._is_password(original) else self.secret
             digest = hmac.digest(secret, digest, "sha256")
             name = f"{kind}_{digest[:4].hex()}"
             # Among 100,000 values two are likely to meet, and one would come back as the other.
@@ -218,11 +227,16 @@ class _Literals:
 
     def __init__(self) -> None:
         self.known: dict[str, tuple[int, str]] = {}  # each one's rank and kind
-        self._lengths: dict[str, set[int]] = {}  # by first letter
+        self._lengths: dict[str, frozenset[int]] = {}  # by first letter
 
     def add(self, wanted: str, kind: str) -> None:
         self.known.setdefault(wanted, (len(self.known), kind))
-        self._lengths.setdefault(wanted[:1], set()).add(len(wanted))
+        self._lengths[wanted[:1]] = self._lengths.get(wanted[:1], frozenset()) | {len(wanted)}
+
+    def copy(self) -> "_Literals":
+        other = _Literals()
+        other.known, other._lengths = dict(self.known), dict(self._lengths)
+        return other
 
     def found_in(self, text: str) -> Iterator[Span]:
         """Yield where the texts occur. Those that were added first come first."""

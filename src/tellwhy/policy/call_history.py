@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tellwhy.cel.parser import ConditionError
 from tellwhy.cel.values import hashable
 from tellwhy.events.event import BaseEvent, without_empty
+from tellwhy.events.kinds import CallResult
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.text.json_text import Json, flatten
@@ -179,6 +180,13 @@ def is_error(result: Any) -> bool:
     if isinstance(result, str):
         return bool(_ERROR_TEXT.match(result))
     return isinstance(result, dict) and result.keys() == {"error"} and bool(result["error"])
+
+
+def had_no_effect(result: CallResult) -> bool:
+    """Tell whether a call is known to have done nothing, and so spends no limit."""
+    if result.status == "ok" or result.inferred:
+        return is_error(parsed(result.value))
+    return result.status != "unknown" and not result.unsure
 
 
 def _objects(calls: list[Json], key: str) -> Iterator[tuple[Hashable, Found]]:

@@ -6,7 +6,7 @@ Nothing is read before a search needs it, and nothing is indexed twice.
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
 from tellwhy.events.explanation import Source
@@ -106,14 +106,18 @@ class Match(NamedTuple):
 
 
 class TextIndex:
-    """The documents of one origin. Searches go newest first."""
+    """The documents of one origin. Searches go newest first, and then through `earlier`."""
 
-    __slots__ = ("_indexed", "_indexes", "documents")
+    __slots__ = ("_earlier", "_indexed", "_indexes", "documents")
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: "TextIndex | None" = None) -> None:
+        self._earlier = earlier
         self.documents: list[Document] = []
         self._indexes: dict[Reader | None, dict[Hashable, Any]] = {}  # None is for words
         self._indexed: dict[Reader | None, int] = {}  # how many documents each holds
+
+    def __bool__(self) -> bool:
+        return bool(self.documents or self._earlier)
 
     def with_text(self, wanted: str) -> Iterator[Match]:
         for document in self._candidates(wanted):
@@ -123,6 +127,8 @@ class TextIndex:
                     break
                 if _stands_alone(folded, start, start + len(wanted)):
                     yield Match(document, start, start + len(wanted), literal=True)
+        if self._earlier:
+            yield from self._earlier.with_text(wanted)
 
     def with_key(self, reader: Reader, key: Hashable) -> Iterable[Match]:
         index, documents = self._indexes.setdefault(reader, {}), self.documents
@@ -131,7 +137,8 @@ class TextIndex:
                 for found, start, end, literal in documents[at].mentions(reader):
                     index[found] = at, start, end, literal, index.get(found)
             self._indexed[reader] = len(documents)
-        return islice(self._matches(index[key]), _PLACES_TRIED) if key in index else ()
+        own = islice(self._matches(index[key]), _PLACES_TRIED) if key in index else ()
+        return chain(own, self._earlier.with_key(reader, key)) if self._earlier else own
 
     def _matches(self, place: _Place | None) -> Iterator[Match]:
         while place:

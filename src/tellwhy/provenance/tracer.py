@@ -32,32 +32,54 @@ _MOST_IN_TEXT = 50  # identifiers, and as many amounts
 class SourceTracer:
     """Everything that a run's model has been shown.
 
-    With `unmasked`, it holds what the model would have been shown without masking.
+    With `unmasked`, it holds what the model would have been shown without masking. `earlier` has
+    the turns before, and is only read. Such a tracer is told each text's `run` and `turn`.
     """
 
-    def __init__(self, instructions: str, unmasked: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self,
+        instructions: str,
+        unmasked: Callable[[Any], Any] | None = None,
+        earlier: "SourceTracer | None" = None,
+    ) -> None:
+        self._earlier = earlier
         self._unmasked = unmasked
         # For a placeholder, those of the same value in other forms.
         self.other_names: Callable[[str], list[str]] = lambda _: []
-        self._indexes = TextIndex(), TextIndex(), TextIndex(), TextIndex()
-        self._user, self._tools, self._instructions, self._memories = self._indexes
+        self._user: TextIndex = TextIndex(earlier._user if earlier else None)
+        self._tools: TextIndex = TextIndex(earlier._tools if earlier else None)
+        self._instructions, self._memories = TextIndex(), TextIndex()
+        self._indexes = self._user, self._tools, self._instructions, self._memories
         self._successes: dict[str, TextIndex] = defaultdict(TextIndex)
         self._all: list[Document] = []
         self.add_instructions(instructions)
+        self._before: list[Document] = earlier._all[-RECENT:] if earlier else []
 
     def add_instructions(self, text: str | Json) -> None:
         """Add the system prompt, or a workflow's own values."""
         if text:
             self._add(self._instructions, Source("instructions", "instructions"), text)
 
-    def add_user_text(self, text: str, step: int | None = None) -> None:
+    def add_user_text(self, text: str, step: int | None = None, **place: Any) -> None:
         """Add the request, or what a person wrote after `step`."""
-        self._add(self._user, Source("user", "user", step), text)
+        self._add(self._user, Source("user", "user", step, **place), text)
 
-    def add_result(self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool) -> None:
-        document = self._add(self._tools, Source("tool", "tool", step, tool), result, arguments)
+    def add_result(
+        self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool, **place: Any
+    ) -> None:
+        source = Source("tool", "tool", step, tool, **place)
+        document = self._add(self._tools, source, result, arguments)
         if ok:
             self._successes[tool].documents.append(document)
+
+    def add_edits(self, call: Call, **place: Any) -> None:
+        """Add the values that an approver put into a call."""
+        written = dict(flatten(call.decided.get("arguments", {})))
+        changed = [
+            value for path, value in flatten(call.edited or {}) if written.get(path) != value
+        ]
+        if changed:
+            self._add(self._user, Source("user", "user", call.step, **place), changed)
 
     def add_child_results(self, calls: Iterable[Call]) -> None:
         """Add a sub-agent's results. They count in `returned`, though this model never saw them."""
@@ -68,7 +90,7 @@ class SourceTracer:
                 self._successes[call.tool].documents.append(document)
 
     def add_history(self, history: Json, messages: Sequence[Message]) -> None:
-        """Add the conversation's earlier runs. Their results do not count in `returned`."""
+        """Add the messages that a run's first event holds. Their results do not count in `returned`."""
         working = history.get("working", {})
         for said in filter(None, (working.get("goal"), *working.get("constraints", ()))):
             self._add(self._user, Source("user", "user", run=said["run"]), said["text"])
@@ -77,7 +99,7 @@ class SourceTracer:
             if isinstance(one, AssistantMessage):
                 given = {call.id: call.arguments for call in one.calls}
             elif isinstance(one, ToolResult):
-                place = Source("tool", "tool", one.step, one.tool, run=one.run)
+                place = Source("tool", "tool", one.step or None, one.tool, run=one.run)
                 self._add(self._tools, place, one.value, given.get(one.call_id))
             else:
                 self._add(self._user, Source("user", "user", run=one.run), one.text)
@@ -94,14 +116,16 @@ class SourceTracer:
                 place = Source("memory", "memory", run=one["source_run"], memory=one["id"])
                 self._add(self._memories, place._replace(trust=one["trust"]), one["text"])
 
-    def add_step(self, step: Step) -> None:
+    def add_step(self, step: Step, **place: Any) -> None:
         """Add a step once it is over: the model chose its calls before it saw their results."""
         for call in step.calls:
             if call.result and call.tool != READER.name:  # which only repeats another result
                 value, ok = call.result.value, call.status == "ok"
-                self.add_result(call.step, call.tool, call.arguments, value, ok=ok)
+                self.add_result(call.step, call.tool, call.arguments, value, ok=ok, **place)
             for answer in call.answers:
-                self.add_user_text(answer.note or "", step.number)
+                self.add_user_text(answer.note or "", step.number, **place)
+            if call.answers:
+                self.add_edits(call, **place)
         for message in step.heard:
             self.add_user_text(message.text, step.number)
 
@@ -126,21 +150,26 @@ class SourceTracer:
                 found[str(value)] = self._trace(path, value, False)
         return found
 
-    def returned(self, value: Any, tool: str) -> bool:
+    def returned(self, value: Any, tool: str, since: int | None) -> bool:
         """Tell whether a successful call of `tool` gave back `value` without having been given it.
 
         Only the letter case may differ. A policy rests on this, so no other spelling counts.
+        Only results after the step `since` count, or with None those of the whole conversation.
         """
         if value is None or isinstance(value, bool) or not (text := _spelling(value)):
             return False
         index, written = self._successes[tool], isinstance(value, str)
         matches = index.with_text(text) if written else index.with_key(in_digits, Decimal(text))
-        return any(
+        found = any(
             match.literal
+            and (since is None or (match.document.place.step or 0) > since)
             and (not written or match.text.lower() == value.lower())
             and not any(text in echo if written else text == echo for echo in match.document.echoes)
             for match in matches
         )
+        if found or since is not None or not self._earlier:
+            return found
+        return self._earlier.returned(value, tool, None)
 
     def _document(self, place: Source, value: Any, given: Json | None = None) -> Document:
         if self._unmasked:
@@ -168,7 +197,7 @@ class SourceTracer:
             number = Decimal(text) if not written or _NUMBER.fullmatch(text) else None
         if not text or (isinstance(number, Decimal) and not number.is_finite()):
             return _OFFERED if offered else _COMPOSED
-        indexes = [index for index in self._indexes if index.documents]
+        indexes = [index for index in self._indexes if index]
         for index in indexes:
             matches = index.with_text(text) if written else index.with_key(in_digits, number)
             if match := _best_match(matches, text, literal=True):
@@ -186,7 +215,7 @@ class SourceTracer:
         self, path: str, value: Any, text: str, number: Decimal | int | None
     ) -> Source:
         """Trace a value that was never shown as such."""
-        recent = self._all[: -RECENT - 1 : -1]
+        recent = (self._before + self._all[-RECENT:])[: -RECENT - 1 : -1]
         if identifiers.is_identifier(path, value):
             return self._near_miss("none", text, recent) or _NOWHERE
         if number is not None:

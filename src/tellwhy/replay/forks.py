@@ -14,6 +14,7 @@ from tellwhy.events.kinds import (
     MessageAdded,
     NamesTool,
     NoticeSent,
+    TurnsKept,
 )
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, Step, notes_in
@@ -50,6 +51,8 @@ class Fork:
 
     def seed(self, recorder: Recorder) -> None:
         recorder.state.children |= self.parent.children  # a policy still counts what they did
+        for kept in self.parent.noted(TurnsKept):  # which may be pruned before this run is
+            recorder.record(0, TurnsKept(events=kept.events))
         for step in self.parent.steps[: self.step.number - 1]:
             inherit(recorder, step, step.calls)
         if self.call and self.result is UNCHANGED:
@@ -108,11 +111,6 @@ def inputs_of(run: RunState) -> Json:
     """Copy from a run's first event what another run needs to stand in its place."""
     body = run.start.body
     return {name: body[name] for name in _INPUTS if name in body}
-
-
-def adapted(config: AgentConfig, fork: Json) -> AgentConfig:
-    """Give a config the fork's own instructions, also when it is resumed or replayed."""
-    return replace(config, instructions=fork["instructions"]) if "instructions" in fork else config
 
 
 def inherited_children(run: RunState) -> dict[str, RunState]:

@@ -1,5 +1,6 @@
 """A live model among recorded results. A call is known by its arguments, at any step."""
 
+from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import RunResumed, RunStarted
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, stub
@@ -7,11 +8,12 @@ from tellwhy.gate import call_events
 from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder
 from tellwhy.replay import forks
-from tellwhy.replay.offline_replay import UNRECORDED, recalled
+from tellwhy.replay.offline_replay import UNRECORDED, earlier_turns, recalled
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.environment import LiveEnvironment
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
+from tellwhy.storage.records import Records
 from tellwhy.text.json_text import Json
 from tellwhy.tools.context import Context
 
@@ -23,16 +25,19 @@ class LiveReplay(LiveEnvironment):
         self,
         record: RunState,
         config: AgentConfig,
+        records: Records,
         parent: Parent | None = None,
         opening: tuple[Json, Json] | None = None,
     ) -> None:
-        config = config if parent else forks.adapted(config, record.fork)
-        facts, body = opening or ({}, forks.inputs_of(record))
-        facts, body = facts | {"agent": config.name}, body | {"manifest": config.manifest}
-        super().__init__(
-            config,
-            Recorder.begin(None, RunStarted.of(facts, body), parent.call.child if parent else None),
-        )
+        alike = (run for run in record.team() if run.start.agent == config.name)
+        self._alike = next(alike, record)  # the recorded run of this agent
+        config = config.instructed_as(self._alike)
+        own = without_empty(after=record.start.after, turn=record.start.turn)
+        facts, body = opening or (own, forks.inputs_of(record))
+        start = RunStarted.of(facts | {"agent": config.name}, body | {"manifest": config.manifest})
+        id, earlier = parent and parent.call.child, earlier_turns(records, start.after, config)
+        super().__init__(config, Recorder.begin(None, start, id, None, earlier))
+        self._records = records
         self._record = record
         self._parent = parent
         self._calls = [call for run in record.team() for call in run.calls.values()]
@@ -51,7 +56,9 @@ class LiveReplay(LiveEnvironment):
 
     async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
         opening, config = tool.opening(parent, allowed.keywords), tool.config_under(self._config)
-        return outcome_of(await LiveReplay(self._record, config, parent, opening).play())
+        return outcome_of(
+            await LiveReplay(self._record, config, self._records, parent, opening).play()
+        )
 
     async def perform(self, allowed: Allowed, context: Context) -> Outcome:
         call, tool = allowed.call, allowed.tool
@@ -65,8 +72,7 @@ class LiveReplay(LiveEnvironment):
         return stub(call.tool, call.arguments, same)
 
     async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
-        alike = (run for run in self._record.team() if run.start.agent == self._config.name)
-        return recalled(next(alike, self._record), tool)
+        return recalled(self._alike, tool)
 
     async def pause(self, seconds: float) -> None:
         return None

@@ -15,6 +15,7 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, failure, interrupted, stub
 from tellwhy.explain.diff import in_ending, in_prompt, in_step
 from tellwhy.gate import call_events
+from tellwhy.gate.conversation import Conversation
 from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder
 from tellwhy.replay import forks
@@ -22,6 +23,7 @@ from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.loop import Loop, Stop
 from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
 from tellwhy.runtime.votes import Candidate
+from tellwhy.storage.records import After, Records
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, dumps
 from tellwhy.text.placeholders import alike
@@ -41,20 +43,26 @@ class Replay:
         self,
         record: RunState,
         config: AgentConfig,
+        records: Records,
         *,
         ignore_prompt: bool,
         parent: Parent | None = None,
     ) -> None:
         limits = replace(config.limits, max_seconds=None)
-        self._config = replace(forks.adapted(config, record.fork), limits=limits)
+        self._config = replace(config.instructed_as(record), limits=limits)
         self._record = record
         self._ignore_prompt = ignore_prompt
         self._parent = parent
         self._child_difference: Json | None = None
         opening = record.start.body | {"manifest": self._config.manifest}
-        self._recorder = Recorder.begin(
-            None, RunStarted.of(record.start.facts, opening), record.id, record.originals
+        self._records = records
+        records.add_kept_by(record.annotations)
+        start, self._after = (
+            RunStarted.of(record.start.facts, opening),
+            records.before([record.start]),
         )
+        earlier = earlier_turns(records, self._after, self._config)
+        self._recorder = Recorder.begin(None, start, record.id, record.originals, earlier)
         self.state = self._recorder.state
         if parent:
             parent.adopt(self._recorder)
@@ -71,8 +79,20 @@ class Replay:
             self._recorder.resuming(RunResumed())
             if not (self._answer_as_recorded() or self._was_resumed_after_failure(decided)):
                 break
+            self._take_in_later_turns()
         differences = map(self._difference, range(1, self.state.next_step + 1))
         return next(filter(None, differences), None) or self._in_ending()
+
+    def _take_in_later_turns(self) -> None:
+        """Where turns overtook the recorded run while it waited, judge by those too, as it did."""
+        answers = [one.seq for call in self._record.calls.values() for one in call.answers]
+        given = sum(len(call.answers) for call in self.state.calls.values())
+        until = sorted(answers)[given] if given < len(answers) else self._record.last.seq
+        steps = len(self.state.steps)
+        resumed = [one for one in self._record.launches if one.seq < until and one.step <= steps]
+        if (after := self._records.before(resumed)) != self._after:
+            self._after = after
+            self._recorder.continue_from(earlier_turns(self._records, after, self._config))
 
     def approach(self, step: int) -> None:
         self._stop_if_different(step - 1)
@@ -137,7 +157,9 @@ class Replay:
 
     async def _replay_child(self, child: RunState, tool: AgentTool, parent: Parent) -> Outcome:
         config = tool.config_under(self._config)
-        replay = Replay(child, config, ignore_prompt=self._ignore_prompt, parent=parent)
+        replay = Replay(
+            child, config, self._records, ignore_prompt=self._ignore_prompt, parent=parent
+        )
         if found := await replay.play():
             what = f"{found['what']} (step {found['step']} of {config.name})"
             self._child_difference = found | {"step": parent.call.step, "what": what}
@@ -179,7 +201,7 @@ class Replay:
             if word == "replied":
                 call_events.reply(recorder, call, note, by)
                 return True
-            call_events.answer(recorder, call, word, by, note)
+            call_events.answer(recorder, call, word, by, note, arguments=said.arguments)
         if old.result and old.status == "denied":  # by a person, or by expiry
             call_events.finish(recorder, call, Outcome("denied", old.result.value))
         return not call.question
@@ -215,6 +237,10 @@ class Replay:
         if not found and record.status == "stopped" and not _same_cause(record, played):
             found = {"what": "ending", "before": record.cause, "after": played.cause}
         return {"step": len(played.steps), **found} if found else None
+
+
+def earlier_turns(records: Records, after: After, config: AgentConfig) -> Conversation | None:
+    return Conversation.load(records, after, config.mask_settings) if after else None
 
 
 def recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:

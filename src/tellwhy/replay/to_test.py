@@ -3,18 +3,17 @@
 import json
 import keyword
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from textwrap import wrap
 from typing import Any
 
-from tellwhy.errors import UsageError
+from tellwhy.errors import RunDamaged, UsageError
 from tellwhy.events.event import BaseEvent
-from tellwhy.events.kinds import Attempt, decode
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.explain.layout import safe
+from tellwhy.storage.records import Records, entries_of
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.files import read_text
 from tellwhy.text.json_text import Json, dumps, encodable
@@ -52,28 +51,34 @@ def test_with_a_live_model():
 '''
 
 
-def fixture_of(events: Iterable[BaseEvent]) -> str:
-    """Write a recording with one event a line, for review. A child's events name their run."""
-    kept = [one for one in events if one.is_replayed and not _is_side_request(one)]
-    lines = ",\n".join(dumps(_entry(event, kept[0].run_id), spaced=True) for event in kept)
-    return f'{{"format": "{_FORMAT}", "run": "{kept[0].run_id}", "events": [\n{lines}\n]}}\n'
+def fixture_of(events: Sequence[BaseEvent]) -> str:
+    """Write a recording with one event a line, for review. Other runs' events name their run."""
+    id = events[0].run_id
+    lines = ",\n".join(dumps(entry, spaced=True) for entry in entries_of(events, id))
+    return f'{{"format": "{_FORMAT}", "run": "{id}", "events": [\n{lines}\n]}}\n'
 
 
-def read_fixture(path: Path) -> RunState:
-    text = read_text(path, "recording", most_megabytes=256)
+def events_to_replay(records: Records, run: RunState) -> list[BaseEvent]:
+    """Return the events of a run, of its children, and of the turns that it goes on from."""
+    own = [event for one in _with_children(run) for event in records.events(one.id)]
+    parts = (part for launch in run.launches for part in records.parts(launch.after))
+    earlier = dict.fromkeys(part.events[0].run_id for part in parts)
+    return own + records.to_keep(id for id in reversed(earlier) if id != run.id)
+
+
+def read_fixture(path: Path) -> tuple[RunState, Records]:
+    return parse_fixture(read_text(path, "recording", most_megabytes=256), path)
+
+
+def parse_fixture(text: str, path: Path) -> tuple[RunState, Records]:
     try:
-        found = json.loads(text)
+        found, records = json.loads(text), Records(None)
         if found["format"] == _FORMAT:
-            events = defaultdict(list)
-            for entry in found["events"]:
-                event = decode(entry["kind"], entry["facts"], entry["body"])
-                id = entry.get("run_id", found["run"])
-                event.placed(id, entry["seq"], entry["time"], entry["step"])
-                events[event.run_id].append(event)
-            return _folded(found["run"], events)
+            records.add_entries(found["events"], found["run"])
+            return records.fold(records.events(found["run"])), records
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}: {error.msg}.") from None
-    except (LookupError, TypeError, ValueError, RecursionError):
+    except (RunDamaged, LookupError, TypeError, ValueError, RecursionError):
         pass
     raise UsageError(f"{path} is not a recording that this tellwhy can read. `to-test` writes one.")
 
@@ -106,26 +111,8 @@ def pytest_file(
     )
 
 
-def _is_side_request(event: BaseEvent) -> bool:
-    return isinstance(event, Attempt) and event.purpose is not None
-
-
-def _folded(id: str, events: dict[str, list[BaseEvent]]) -> RunState:
-    run = RunState.fold(events[id])
-    named = (call.child for call in run.calls.values() if call.child in events)
-    run.children.update((child, _folded(child, events)) for child in filter(None, named))
-    return run
-
-
-def _entry(event: BaseEvent, root: str) -> Json:
-    unneeded = {field.key for field in event.fields.values() if not field.replayed}
-    facts, body = (
-        {key: value for key, value in part.items() if key not in unneeded}
-        for part in (event.facts, event.body)
-    )
-    place = {"seq": event.seq, "time": event.time}
-    place |= {} if event.run_id == root else {"run_id": event.run_id}
-    return {"step": event.step, "kind": event.kind, "facts": facts, "body": body, **place}
+def _with_children(run: RunState) -> list[RunState]:
+    return [run, *(one for child in run.children.values() for one in _with_children(child))]
 
 
 def _replay_assertions(played: RunState) -> Iterator[str]:

@@ -26,7 +26,7 @@ class ContextCompactor:
         self._recorder = recorder
         self._state = recorder.state
         self._environment = environment
-        self._sizes: list[int] = []  # of the messages that have been measured
+        self._measured = 0  # messages
         self._used = 0
         self._working: WorkingMemory | None = None
         self._taken_in = 0  # steps
@@ -54,17 +54,18 @@ class ContextCompactor:
 
     def _measure(self, step: int, budget: int) -> None:
         """Measure the new messages, after clipping the results among them that are too long."""
-        state, known = self._state, len(self._sizes)
+        state, known = self._state, self._measured
         made = state.steps[step - 2].calls if step > 1 else []
-        for message in state.messages[known:]:
-            if isinstance(message, ToolResult) and message.step == step - 1 and not message.run:
+        for message in state.messages[max(known, state.opening) :]:
+            if isinstance(message, ToolResult) and message.step == step - 1:
                 self._clip(step, message, _share(budget, len(made)))
-        self._sizes += (rough_tokens(transcribed(one)) + 4 for one in state.messages[known:])
-        self._used = self._used + sum(self._sizes[known:]) if known else self._shown()
+        self._used = (
+            self._used + sum(map(_size, state.messages[known:])) if known else self._shown()
+        )
+        self._measured = len(state.messages)
 
     def _shown(self) -> int:
-        shown = visible(self._state, self._state.window)
-        return sum(rough_tokens(transcribed(message)) + 4 for message in shown)
+        return sum(map(_size, visible(self._state, self._state.window)))
 
     def _clip(self, step: int, result: ToolResult, room: int) -> None:
         text = result.text
@@ -98,11 +99,13 @@ class ContextCompactor:
 
     async def _cut(self, step: int, budget: int) -> None:
         state, recorder = self._state, self._recorder
-        before = state.window.kept_from if state.window else 0
+        before = state.window.kept_from if state.window else state.earlier.kept_from
         start = self._first_kept(before, budget) if self._used > budget else before
         left_out = [m for m in state.messages[before:start] if not stays(m)]
         if not left_out and (state.window or not state.history.get("cut")):
             return
+        if not state.window:  # an earlier turn's request, which stayed only for that turn
+            left_out[:0] = (one for one in state.earlier.lead if isinstance(one, UserMessage))
         summary = state.window.summary if state.window else state.history.get("summary")
         facts: Json = {}
         error = None
@@ -120,7 +123,7 @@ class ContextCompactor:
         """Find the first message to keep. It is never a result, and the latest step stays."""
         messages, start, size = self._state.messages, None, 0
         for at in range(len(messages) - 1, before - 1, -1):
-            size += self._sizes[at]
+            size += _size(messages[at])
             if isinstance(messages[at], UserMessage | AssistantMessage):
                 if start is not None and size > budget * _KEPT:
                     break
@@ -133,6 +136,11 @@ class ContextCompactor:
             self._working.add_step(over)
         self._taken_in = step - 1
         return self._working
+
+
+def _size(message: Message) -> int:
+    message.size = message.size or rough_tokens(transcribed(message)) + 4
+    return message.size
 
 
 def _share(budget: int, calls: int) -> int:

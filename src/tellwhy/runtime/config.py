@@ -1,11 +1,12 @@
 """An agent's configuration and a run's limits, checked once and then fixed for the run."""
 
 import dataclasses
+import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 from pydantic import BaseModel
 
@@ -19,7 +20,10 @@ from tellwhy.events.state import RunState, total
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.settings import GateConfig
 from tellwhy.gate.webhook import Webhook
+from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json, fingerprint, rough_tokens
+from tellwhy.threads import in_thread
+from tellwhy.tools.context import Context
 from tellwhy.tools.signature import schema_of
 from tellwhy.tools.tool import catalogue_entry
 
@@ -103,10 +107,39 @@ class AgentConfig(GateConfig):
     webhook: Webhook | None
     mask: Mapping[str, str] | None  # the user's own patterns, by kind
     plan: WorkflowSpec | None = None
+    instructions_function: Callable[[Context], str | Awaitable[str]] | None = None
+    talk_while_waiting: bool = False
+
+    async def instructed_for(self, context: Context) -> Self:
+        """Return it with the instructions for a new run, if they are a function of its context."""
+        if not (function := self.instructions_function):
+            return self
+        try:
+            text = await in_thread(lambda: function(context))
+            text = await text if inspect.isawaitable(text) else text
+        except Exception as error:
+            raise UsageError(
+                f"The instructions function failed: {describe_error(error)}"
+            ) from error
+        if not isinstance(text, str):
+            raise UsageError(f"The instructions function gave a {type(text).__name__}, not a text.")
+        return dataclasses.replace(self, instructions=text)
+
+    def instructed_as(self, run: RunState) -> Self:
+        """Return it with a run's own instructions, if those were a fork's or a function's."""
+        if "instructions" in run.fork:
+            return dataclasses.replace(self, instructions=run.fork["instructions"])
+        if self.instructions_function:
+            return dataclasses.replace(self, instructions=run.manifest.get("instructions", ""))
+        return self
 
     @property
     def all_models(self) -> list[Model]:
         return [*self.models, *filter(None, self.voters)]
+
+    @property
+    def mask_settings(self) -> Json | None:
+        return None if self.mask is None else {"patterns": dict(self.mask)}
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
@@ -142,7 +175,8 @@ class AgentConfig(GateConfig):
             explain=self.explain,
             output=self.output_schema,
             min_confidence=self.min_confidence,
-            mask=None if self.mask is None else {"patterns": dict(self.mask)},
+            when_unsure=None if self.when_unsure == "ask" else self.when_unsure,
+            mask=self.mask_settings,
             guard=self.guard or None,
             voters=[model.name if model else "another sample" for model in self.voters],
             context_budget=self.context_budget,

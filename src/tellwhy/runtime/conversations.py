@@ -1,85 +1,171 @@
-"""Begin a run where the last one of its conversation ended, in whichever process that was."""
+"""Find where a conversation stands, in whichever process it was, and take its next turn.
 
-from dataclasses import replace
-from typing import NamedTuple
+Turns and resumptions form one line: each names the one that it `follows`, and a unique index
+lets only one do so.
+"""
+
+from typing import Any, NamedTuple
 
 from tellwhy.errors import RunHeld, UsageError
-from tellwhy.events.context import visible
 from tellwhy.events.event import without_empty
-from tellwhy.events.kinds import OPEN
+from tellwhy.events.kinds import OPEN, TurnsKept
 from tellwhy.events.messages import (
     AssistantMessage,
     Message,
-    Notice,
-    Recollection,
+    ToolCall,
     ToolResult,
+    UserMessage,
     kept,
 )
 from tellwhy.events.state import RunState
-from tellwhy.memory.working_memory import WorkingMemory
+from tellwhy.gate.conversation import Conversation
+from tellwhy.gate.recorder import Recorder
+from tellwhy.importers import chat_logs
+from tellwhy.importers.to_events import read_arguments
+from tellwhy.importers.transcript import Turn as ImportedTurn
+from tellwhy.runtime.config import AgentConfig
 from tellwhy.storage import conversation_keys
+from tellwhy.storage.records import Records
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json, fingerprint
 
+_SUCCESSOR = """SELECT run_id FROM events WHERE (kind = 'run_started' OR kind = 'resumed')
+    AND json_extract(facts, '$.follows') = ?"""
+
 
 class Turn(NamedTuple):
-    """What a run's first event adds to its facts and its body, and its vault."""
+    """A run's first event but for its agent, and what comes before it."""
 
     facts: Json
     body: Json
-    originals: Json
+    earlier: Conversation | None = None
 
 
-def next_turn(store: Store, opening: Json, *, masked: bool) -> Turn:
-    """Prepare the next turn. It copies the history, so it can be explained and replayed alone."""
-    conversation = opening["conversation"]
-    key = conversation_keys.find_or_add(store, conversation, masked=masked)
-    last = next(map(store.load, store.conversation(key, 1)), None)
-    facts: Json = {"conversation": key, "turn": (last.start.turn or 0) + 1 if last else 1}
-    if not last or not last.start.manifest:  # its opening was erased or pruned
-        return Turn(facts, {}, {})
-    if not _may_continue(opening, last):
+def next_turn(store: Store, config: AgentConfig, opening: Json) -> Turn:
+    """Prepare a run, which is the next turn if its `opening` names a conversation."""
+    if "conversation" not in opening:
+        return Turn({}, opening)
+    name = opening["conversation"]
+    key = conversation_keys.find_or_add(store, name, masked=config.mask is not None)
+    latest = next(map(store.load, store.conversation(key, 1)), None)
+    facts: Json = {"conversation": key, "turn": (latest.start.turn or 0) + 1 if latest else 1}
+    if not latest or not latest.start.manifest:  # its opening was erased or pruned
+        return Turn(facts, opening)
+    if not _may_continue(opening, latest):
         raise UsageError(
-            f"The conversation {conversation} belongs to another scope or user. Give the user "
+            f"The conversation {name} belongs to another scope or user. Give the user "
             "and the scope that it began with."
         )
-    facts |= _following(last)
-    if last.status in OPEN:
+    last = _last_to_work(store, latest)
+    if last.status in OPEN and not (config.talk_while_waiting and _awaits_an_answer(last)):
         raise RunHeld(
-            f"The conversation {conversation} cannot go on while its run {last.id} is "
+            f"The conversation {name} cannot go on while its run {last.id} is "
             f"{last.status}. Let that end, or resume or cancel it."
         )
-    working = WorkingMemory(last)
-    for step in last.steps:
-        working.add_step(step)
-    history = without_empty(
-        messages=[kept(_carried(message, last.id)) for message in _shown(last)],
-        working=working.carried(),
-        cut=bool(last.window or last.history.get("cut")) or None,
-        summary=last.window.summary if last.window else last.history.get("summary"),
-        context_window=last.context_window,
+    earlier = _up_to(store, key, last, config)
+    facts |= {"follows": _position(last), "after": earlier.after}
+    tried = [
+        *latest.start.earlier_calls,
+        *(c.tool for r in (latest, last) for c in r.calls.values()),
+    ]
+    body = without_empty(scope=latest.start.scope, earlier_calls=[*dict.fromkeys(tried)])
+    own = {key: value for key, value in opening.items() if key not in ("history", "earlier_calls")}
+    return Turn(facts, own | body, earlier)
+
+
+def resumed_turn(recorder: Recorder, config: AgentConfig) -> Json:
+    """Give a reopened run its conversation, and return the facts with which to resume it."""
+    store, run = recorder.store, recorder.state
+    assert store
+    records, key, facts = Records(store), run.start.conversation_key, Json()
+    if key and run.status in ("waiting", "failed"):
+        (latest,) = store.conversation(key, 1)
+        last = _last_to_work(store, run if latest == run.id else store.load(latest))
+        facts["follows"] = _position(last)
+        if last.id != run.id:
+            _check_may_go_on(run, last)
+            recorder.continue_from(earlier := _up_to(store, key, last, config))
+            return facts | {"after": earlier.after}
+    after, mask = records.before(recorder.past), config.mask_settings
+    if key and after and not run.noted(TurnsKept):
+        recorder.continue_from(Conversation.take(store, key, after, mask))
+    else:
+        records.add_kept_by(run.annotations)
+        recorder.continue_from(Conversation.load(records, after, mask) if after else None)
+    return facts
+
+
+def given_history(messages: list[Any], run_id: str) -> Json:
+    """Return what a run's first event holds of an application's own earlier messages."""
+    log = chat_logs.Conversation()
+    try:
+        log.add_all(messages)
+        read = [one for at, turn in enumerate(log.turns) for one in _messages(turn, at, run_id)]
+    except ValueError as error:
+        raise UsageError(f"history: {error}.") from None
+    return without_empty(
+        history=without_empty(messages=[*map(kept, read)]),
+        earlier_calls=[*dict.fromkeys(call.tool for call in log.calls)],
     )
-    tried = [*last.start.earlier_calls, *(c.tool for c in last.calls.values())]
-    body = without_empty(scope=last.start.scope, earlier_calls=[*dict.fromkeys(tried)])
-    return Turn(facts, body | {"history": history}, last.originals)
 
 
-def resumed_turn(store: Store, run: RunState) -> Json:
-    """Return the facts with which to resume a run, unless a later turn has overtaken it."""
-    if run.status != "failed" or not (key := run.start.conversation_key):
-        return {}
-    (latest,) = store.conversation(key, 1)
-    if latest != run.id:
+def _messages(turn: ImportedTurn, at: int, run: str) -> list[Message]:
+    if turn.withheld:
+        raise ValueError("a message holds something other than text and tool calls")
+    if turn.role == "tool":
+        raise ValueError("a tool's result answers no call")
+    if turn.role == "system" or not (turn.text or turn.calls):  # the agent has its instructions
+        return []
+    if turn.role == "user":
+        return [UserMessage(turn.text, run=run)]
+    calls, results = [], []
+    for number, call in enumerate(turn.calls):
+        if not call.ended:
+            raise ValueError(f"the call to {call.tool} has no result")
+        id = f"h{fingerprint([run, at, number])}"
+        calls.append(ToolCall(id, call.tool, read_arguments(call).get("arguments", {})))
+        results.append(ToolResult(id, call.tool, call.result, call.failed, run=run))
+    return [AssistantMessage(turn.text, tuple(calls), "", run=run), *results]
+
+
+def _position(run: RunState) -> str:
+    """Name a run's latest stretch of work."""
+    return f"{run.id}-{run.versions.seq}"
+
+
+def _last_to_work(store: Store, latest: RunState) -> RunState:
+    """Find the run that last began or was resumed, given the conversation's latest turn."""
+    run = latest
+    while rows := store.select(_SUCCESSOR, _position(run)):
+        run = store.load(rows[0][0])
+    return run
+
+
+def _up_to(store: Store, key: str, last: RunState, config: AgentConfig) -> Conversation:
+    """Fold the conversation up to a run, with any overtaken turn that was cancelled meanwhile."""
+    mask = config.mask_settings
+    conversation = Conversation.take(store, key, {last.id: last.last.seq}, mask)
+    conversation.add_cancelled(Records(store))
+    return conversation
+
+
+def _awaits_an_answer(run: RunState) -> bool:
+    """Tell whether it only waits. After a write of unknown outcome, nothing may go on."""
+    calls = (call for one in run.team() for call in one.last_calls)
+    return run.status == "waiting" and not any(call.status == "unknown" for call in calls)
+
+
+def _check_may_go_on(run: RunState, last: RunState) -> None:
+    if run.status == "failed":
         raise UsageError(
-            f"Run {run.id} cannot be resumed: its conversation has gone on in run {latest}, which "
+            f"Run {run.id} cannot be resumed: its conversation has gone on in run {last.id}, which "
             "may have done the same work. Ask again in a new turn."
         )
-    return _following(run)
-
-
-def _following(run: RunState) -> Json:
-    """A unique index lets only one event follow a failure: a resumption, or the next turn."""
-    return {"follows": f"{run.id}-{run.turn.seq}"} if run.status == "failed" else {}
+    if last.status in OPEN and not _awaits_an_answer(last):
+        raise RunHeld(
+            f"Run {run.id} cannot go on while run {last.id} of its conversation is {last.status}. "
+            "Try again once that has ended."
+        )
 
 
 def _may_continue(opening: Json, last: RunState) -> bool:
@@ -101,28 +187,3 @@ def _may_continue(opening: Json, last: RunState) -> bool:
 def _user_id(user: Json) -> str | None:
     id = user.get("id")
     return None if id is None else str(id)
-
-
-def _shown(run: RunState) -> list[Message]:
-    """List the messages to carry over. Memories are recalled anew, so a forgotten one is gone."""
-    shown = visible(run, run.window)
-    messages: list[Message] = [m for m in shown if not isinstance(m, Notice | Recollection)]
-    if run.steps and not run.steps[-1].settled:  # it ended on a write of unknown outcome
-        messages += run.steps[-1].results
-    return messages
-
-
-def _carried(message: Message, run: str) -> Message:
-    """Mark a message with its run, and make its call ids unique, as providers want."""
-    if message.run:
-        return message
-
-    def unique(id: str) -> str:
-        return f"h{fingerprint([run, id])}"
-
-    if isinstance(message, AssistantMessage):
-        calls = tuple(replace(call, id=unique(call.id)) for call in message.calls)
-        return replace(message, calls=calls, run=run)
-    if isinstance(message, ToolResult):
-        return replace(message, call_id=unique(message.call_id), run=run)
-    return replace(message, run=run)

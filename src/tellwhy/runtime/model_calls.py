@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from typing import Protocol, Self
 
@@ -15,8 +16,8 @@ from tellwhy.events.model_protocol import Model, Reply, Request
 from tellwhy.gate.approvals import add_annotation
 from tellwhy.gate.recorder import Recorder, milliseconds_since
 from tellwhy.provenance.tracer import SourceTracer
-from tellwhy.storage.hash_chain import decode_row
-from tellwhy.storage.request_diffs import difference, inner_difference, requests
+from tellwhy.storage.records import Records
+from tellwhy.storage.request_diffs import LastRequests, inner_difference, requests
 from tellwhy.storage.store import Store
 from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json
@@ -39,7 +40,9 @@ class StepLog:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._last_sent = {event.model: sent for event, sent in requests(recorder.past)}
+        self._sent = LastRequests(recorder.earlier.requests if recorder.earlier else None)
+        for event in recorder.past:
+            self._sent.add(event)
 
     @property
     def _step(self) -> int:
@@ -47,9 +50,9 @@ class StepLog:
         return self._recorder.state.next_step
 
     async def sending(self, model: str, rendered: Json) -> None:
-        change = difference(self._last_sent.get(model, {}), rendered)
-        self._recorder.record(self._step, RequestSent.of({"model": model}, change))
-        self._last_sent[model] = rendered
+        state = self._recorder.state
+        self._recorder.record(self._step, self._sent.event_for(state.id, model, rendered))
+        self._sent.add(state.last, rendered)
         await self._recorder.checkpoint()
 
     async def failed(self, facts: Json, error: str) -> None:
@@ -92,8 +95,8 @@ class SideLog:
             return run.last.seq
 
         log = cls(purpose, commit)
-        rows = await in_thread(lambda: store.complete_rows(run_id)) if step else []
-        for event, request in requests(map(decode_row, rows)):
+        read = partial(Records(store).events_with_whole_requests, run_id)
+        for event, request in requests(await in_thread(read) if step else []):
             if event.step == step:
                 log._bases[event.model] = event.seq, request
         return log

@@ -4,7 +4,7 @@ from tellwhy.errors import UsageError
 from tellwhy.events.context import tools_in
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import RunResumed
-from tellwhy.events.pending import pending
+from tellwhy.events.pending import Approval, pending
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
 from tellwhy.runtime.config import AgentConfig
@@ -24,7 +24,7 @@ def prepare(
             f"The masked values of run {state.id} cannot be read. Set TELLWHY_VAULT_KEY as it was."
         )
     if recorder.store:
-        facts = facts | resumed_turn(recorder.store, state)
+        facts = facts | resumed_turn(recorder, config)
     changed = _changes(state, config, accepted=accept_changes)
     recorder.mask_as(config.manifest)
     body = without_empty(
@@ -45,10 +45,10 @@ def _check_children(state: RunState, config: AgentConfig, *, accept_changes: boo
             _check_children(child, below, accept_changes=accept_changes)
 
 
-def question_of(run: RunState) -> str:
+def question_of(run: RunState) -> Approval:
     if not (approval := pending(run)):
         raise UsageError(f"Run {run.id} is {run.status}, with no open question to reply to.")
-    return approval.id
+    return approval
 
 
 def check_owner(state: RunState, config: AgentConfig) -> None:

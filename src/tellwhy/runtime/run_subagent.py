@@ -1,5 +1,7 @@
 """Run a child for its parent: begin it, or go on with the one that was begun."""
 
+from dataclasses import replace
+
 from tellwhy.events.kinds import RunStarted
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
@@ -10,6 +12,7 @@ from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.subagents import Parent
 from tellwhy.text.json_text import Json
 from tellwhy.threads import off_loop
+from tellwhy.tools.context import first_given
 
 
 async def run_subagent(
@@ -21,7 +24,11 @@ async def run_subagent(
     begun = id in parent.recorder.state.children
     if begun:
         recorder = await Recorder.areopen(store, id)
+        config = config.instructed_as(recorder.state)
     else:
+        above = parent.session.context
+        deps = first_given(parent.recorder.deps, config.deps, above.deps)
+        config = await config.instructed_for(replace(above, run_id=id, deps=deps))
         facts = {"agent": config.name, **config.versions, **facts}
         body = opening | {"manifest": config.manifest}
         originals = parent.recorder.masker.originals_of(opening)  # in a task, nothing may mark them

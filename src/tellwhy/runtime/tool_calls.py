@@ -116,9 +116,9 @@ class ToolRunner:
 
     async def _check(self, call: Call) -> CheckOutcome:
         recorded = self._environment.recorded(call)
-        outcome = self._session.check(call, recorded)
+        outcome = await self._session.check(call, recorded)
         if isinstance(outcome, OutcomeUnknown) and await self._reconcile(call):
-            return self._session.check(call, recorded)
+            return await self._session.check(call, recorded)
         return outcome
 
     async def _reconcile(self, call: Call) -> bool:

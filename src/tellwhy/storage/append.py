@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tellwhy.events.event import BaseEvent, timestamp
 from tellwhy.events.kinds import RunEnded
 from tellwhy.events.state import RunState
-from tellwhy.storage import leases, rollups, wakeups
+from tellwhy.storage import leases, limits, rollups, wakeups
 from tellwhy.storage.db.connection import Connection
 from tellwhy.storage.db.database import Database
 from tellwhy.storage.hash_chain import COLUMNS, Row
@@ -68,6 +68,7 @@ class Append:
     derived: Rollup | None = None
     sealed: Sequence[tuple[object, ...]] = ()  # for the vault
     drops_secrets: bool = False  # from the vault, as the run is over
+    released: Sequence[str] = ()  # calls that no longer count towards a limit
     queue: str | None = None  # of the workers that are to begin it
     wakes: str | None = None  # the run whose worker must hear of this
 
@@ -78,7 +79,7 @@ def write_at_once(database: Database, append: Append, *, durable: bool, wait: bo
     Return False if this one needs `write`, as it does once the run is cancelled or taken over.
     """
     rows, lease = append.rows, append.lease
-    more = append.first or append.last or append.derived or append.sealed
+    more = append.first or append.last or append.derived or append.sealed or append.released
     if more or lease.process != os.getpid() or not (query := _INSERT_IF_HELD.get(len(rows))):
         return False
     values = (*sum(rows, ()), lease.run_id, lease.token)
@@ -91,6 +92,7 @@ def write(connection: Connection, appends: Sequence[Append]) -> None:
     for lease in [one.lease for one in appends if one.first]:
         leases.claim(connection, lease)
     connection.executemany(INSERT, [row for one in appends for row in one.rows])
+    limits.release(connection, [(one.lease.run_id, id) for one in appends for id in one.released])
     tallies: list[rollups.Tally] = []
     for one in appends:
         if one.sealed:

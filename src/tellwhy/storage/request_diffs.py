@@ -1,19 +1,64 @@
 """Keep each model request as its difference from an earlier one, so the record stays linear.
 
-A run's own request differs from that model's last. A side request, which has a `purpose` such as
-a summary or a review, differs from the request that it names as its `base`.
+A run's own request differs from that model's last, which for a turn's first is in the earlier
+turn that it names as its `base_run`. With a `base` of 0 it is whole.
+
+A side request, which has a `purpose` such as a summary or a review, differs from the request that
+it names as its `base`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, TypeGuard
 
 from tellwhy.errors import UsageError
 from tellwhy.events.event import BaseEvent, without_empty
 from tellwhy.events.kinds import RequestFailed, RequestSent
 from tellwhy.text.json_text import Json
 
+_GAP = "it goes on from a request that was erased, of run"
+
 _Path = list[str | int]
 _Splice = tuple[_Path, int, int, Any]  # a list or text, a start and an end in it, and what is put
+
+
+class _Sent(NamedTuple):
+    run_id: str
+    seq: int
+    request: Json | None  # None if it goes on from one that was erased
+
+
+class LastRequests:
+    """Each model's last request, in a run or a conversation."""
+
+    def __init__(self, earlier: "LastRequests | None" = None) -> None:
+        self._sent: dict[str, _Sent] = dict(earlier._sent) if earlier else {}
+
+    def add(self, event: BaseEvent, request: Json | None = None) -> None:
+        """Take in an event, if it is a step's request. Without `request` it is worked out."""
+        if not _decides_a_step(event):
+            return
+        if request is None and (before := self._base_of(event)) is not None:
+            request = _patched(before, event)
+        self._sent[event.model] = _Sent(event.run_id, event.seq, request)
+
+    def event_for(self, run_id: str, model: str, request: Json) -> RequestSent:
+        """Make the event that records a run's next request."""
+        last, facts = self._sent.get(model), {"model": model}
+        if not last:
+            return RequestSent.of(facts, difference({}, request))
+        if last.request is None:
+            return RequestSent.of({**facts, "base": 0}, difference({}, request))
+        if last.run_id == run_id:
+            return RequestSent.of(facts, difference(last.request, request))
+        base = {"base_run": last.run_id, "base": last.seq}
+        return RequestSent.of({**facts, **base}, _difference_of_turns(last.request, request))
+
+    def _base_of(self, event: RequestSent) -> Json | None:
+        last = self._sent.get(event.model)
+        if event.base_run:
+            return last.request if last and last[:2] == (event.base_run, event.base) else None
+        return last.request if last and last.run_id == event.run_id and event.base != 0 else {}
 
 
 def difference(before: Json, after: Json) -> Json:
@@ -49,9 +94,28 @@ def requests(events: Iterable[BaseEvent]) -> Iterator[tuple[RequestSent, Json]]:
     """Yield each of a run's own request events, with the whole request as it was sent."""
     latest: dict[str, Json] = {}
     for event in events:
-        if isinstance(event, RequestSent) and not event.purpose:
-            latest[event.model] = _patched(latest.get(event.model, {}), event)
+        if _decides_a_step(event):
+            before = {} if event.base == 0 else latest.get(event.model, {})
+            gap = _GAP in before
+            latest[event.model] = (
+                _after_gap(before[_GAP], event) if gap else _patched(before, event)
+            )
             yield event, latest[event.model]
+
+
+def whole_request(event: RequestSent, events_of: Callable[[str], Sequence[BaseEvent]]) -> Json:
+    """Rebuild a request that goes on from earlier turns. If one was erased, say so."""
+    chain = [event]
+    while (last := chain[-1]).base != 0:
+        seq = last.base or last.seq - 1
+        earlier = (e for e in reversed(events_of(last.base_run or last.run_id)) if e.seq <= seq)
+        base = next((e for e in earlier if _decides_a_step(e) and e.model == last.model), None)
+        if last.base_run and not (base and base.seq == seq):
+            return _after_gap(last.base_run, event)
+        if not base:
+            break
+        chain.append(base)
+    return reduce(_patched, reversed(chain), {})
 
 
 def side_requests(events: Sequence[BaseEvent]) -> Iterator[tuple[RequestSent, Json]]:
@@ -94,6 +158,30 @@ def request_of(events: Iterable[BaseEvent], step: int) -> Json:
     if not attempts:
         raise UsageError(f"No request is on record for step {step}.")
     return attempts[-1]
+
+
+def _decides_a_step(event: BaseEvent) -> TypeGuard[RequestSent]:
+    return isinstance(event, RequestSent) and not event.purpose
+
+
+def _after_gap(run_id: str, event: RequestSent) -> Json:
+    return {_GAP: run_id, "added to it": event.body}
+
+
+def _difference_of_turns(before: Json, after: Json) -> Json:
+    """As `difference`, but a list may also differ in one early item, as in its system message."""
+    change = difference(before, after)
+    for key, new in after.items():
+        if not (isinstance(new, list) and isinstance(old := before.get(key), list)):
+            continue
+        at = _common_prefix_length(old, new)
+        if same := _common_prefix_length(old[at + 1 :], new[at + 1 :]):
+            end = at + 1 + same
+            for part in ("set", "extend"):
+                change.get(part, {}).pop(key, None)
+            splices = [[[key], at, at + 1, [new[at]]], [[key], end, len(old), new[end:]]]
+            change["splice"] = change.get("splice", []) + splices
+    return without_empty(**change)
 
 
 def _patched(before: Json, change: RequestSent) -> Json:

@@ -13,7 +13,7 @@ from tellwhy.events.kinds import TOMBSTONES, Decision, RequestSent
 from tellwhy.events.state import RunState
 from tellwhy.storage import leases
 from tellwhy.storage.append import INSERT, Append, ImportedRun, Rollup, write, write_at_once
-from tellwhy.storage.db.connection import Duplicate
+from tellwhy.storage.db.connection import Connection, Duplicate
 from tellwhy.storage.db.location import Location
 from tellwhy.storage.hash_chain import COLUMNS, Row, decode_row, decode_rows, first_damage, unpack
 from tellwhy.storage.leases import Lease
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 _TURN_INDEXES = re.compile("['\"](turns|successors)['\"]")  # as either database quotes them
 
+_NOTE_DROP = """INSERT INTO settings VALUES ('last drop', ?)
+    ON CONFLICT (name) DO UPDATE SET value = excluded.value"""
 _CHOICES = """SELECT run_id, seq, time FROM events WHERE kind = 'decision' AND time >= ?
     AND json_extract(facts, '$.inherited') IS NULL AND body IS NOT NULL"""
 # Format 1 kept the situation as a fact.
@@ -51,10 +53,21 @@ class Store(RunQueries):
         """Commit all or nothing. It survives a killed process, and if `durable` a power cut."""
         if len(appends) == 1 and write_at_once(self, appends[0], durable=durable, wait=wait):
             return
+        create = all(one.first for one in appends)
+        self.append_after(lambda _: appends, durable=durable, create=create, wait=wait)
+
+    def append_after(
+        self,
+        prepare: Callable[[Connection], Sequence[Append]],
+        *,
+        durable: bool,
+        create: bool = False,
+        wait: bool = True,
+    ) -> None:
+        """Commit what `prepare` returns, in one transaction with what it reads and writes."""
         try:
-            create = all(one.first for one in appends)
             with self.transaction(durable=durable, create=create, wait=wait) as connection:
-                write(connection, appends)
+                write(connection, appends := prepare(connection))
         except Duplicate as error:
             if not _TURN_INDEXES.search(str(error)):
                 raise
@@ -96,6 +109,12 @@ class Store(RunQueries):
             query = "DELETE FROM vault WHERE run_id = ? AND placeholder = ?"
             connection.executemany(query, [(id, name) for name in names])
             Rollup.of(remaining, ()).save(connection)
+            connection.execute(_NOTE_DROP, (tombstone.hash.hex(),))
+
+    def drops(self) -> str | None:
+        """Return a mark that changes whenever bodies are dropped, which outdates any copy."""
+        rows = self.select("SELECT value FROM settings WHERE name = 'last drop'")
+        return rows[0][0] if rows else None
 
     def replace_bodies(self, lease: Lease, rows: Sequence[Row]) -> None:
         """Store these rows' bodies, which are the same content compressed."""
@@ -142,7 +161,7 @@ class Store(RunQueries):
     def attach_children_and_originals(self, run: RunState) -> RunState:
         """Add to a folded run its children, and the originals of its masked values."""
         run.children.update((id, self.load(id)) for id in self._children(run))
-        if "mask" in run.manifest or "mask" in run.start.manifest or run.history or run.resumable:
+        if run.may_have_originals:
             run.originals.update(self.vault.originals(run.id))
         return run
 

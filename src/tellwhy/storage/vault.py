@@ -24,6 +24,11 @@ class Vault:
         """The key for making placeholders, which are then the same in every run."""
         return hashlib.sha256(b"placeholders" + self.keys[0]).digest()
 
+    @property
+    def shared_secret(self) -> bytes:
+        """A key that every process has, whatever its environment."""
+        return self._salt
+
     def encrypt(
         self, run_id: str, originals: Iterable[tuple[str, str]]
     ) -> list[tuple[object, ...]]:

@@ -26,3 +26,8 @@ class Context(Generic[Deps]):
     deps: Deps = field(default=None, repr=False)  # type: ignore[assignment]
     run_id: str = ""
     conversation: str | None = None
+
+
+def first_given(*deps: Any) -> Any:
+    """Choose a run's deps: its caller's, then its agent's own, then those of the agent above."""
+    return next((one for one in deps if one is not None), None)

@@ -31,7 +31,7 @@ from tellwhy.importers.otlp_receiver import SpanReceiver
 from tellwhy.journal import Journal
 from tellwhy.monitoring.prometheus import exposition
 from tellwhy.storage import run_lists
-from tellwhy.storage.hash_chain import decode_rows
+from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
 from tellwhy.storage.store import skip_damaged
 from tellwhy.text.json_text import Json, encodable
@@ -94,12 +94,14 @@ class Pages:
         )
 
     def sent(self, request: Request) -> Response:
-        events = decode_rows(self._store.verified_rows(self._own(request)))
+        events = Records(self._store).events_with_whole_requests(self._own(request))
         return _text(indented(request_of(events, request.path_params["step"])))
 
     def side_requests(self, request: Request) -> Response:
         return _text(
-            indented(side_attempts(decode_rows(self._store.verified_rows(self._own(request)))))
+            indented(
+                side_attempts(Records(self._store).events_with_whole_requests(self._own(request)))
+            )
         )
 
     def call(self, request: Request) -> Response:

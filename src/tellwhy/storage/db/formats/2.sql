@@ -7,7 +7,7 @@ CREATE TABLE conversation_keys (
 
 CREATE INDEX conversation_secrets ON conversation_keys (secret_id);
 
--- A failed turn is followed by its resumption or by the next turn, and never by both.
+-- A conversation's turns and resumptions form one line: only one may follow each.
 CREATE UNIQUE INDEX successors ON events (json_extract(facts, '$.follows'))
         WHERE (kind = 'run_started' OR kind = 'resumed')
         AND json_extract(facts, '$.follows') IS NOT NULL;
@@ -66,3 +66,16 @@ CREATE OR REPLACE VIEW tool_calls AS SELECT
         FROM events c LEFT JOIN events r
             ON r.run_id = c.run_id AND r.seq = (SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq AND l.kind = 'result' AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call'))
         WHERE c.kind = 'call' AND (SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq AND l.kind = 'call' AND json_extract(l.facts, '$.recheck') IS NOT NULL AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call')) IS NULL;
+
+-- What calls have spent of each limit. `total` runs over a counter's rows, so a sum reads two.
+CREATE TABLE limit_charges (
+        counter TEXT NOT NULL,
+        charged_at REAL NOT NULL,
+        amount TEXT NOT NULL,
+        total TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        call_id TEXT NOT NULL,
+        PRIMARY KEY (counter, charged_at)
+    ) WITHOUT ROWID;
+
+CREATE INDEX charges_of_calls ON limit_charges (run_id, call_id);
