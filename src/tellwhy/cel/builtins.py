@@ -22,7 +22,7 @@ _SPAN = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
 
 @dataclass(frozen=True)
 class Function:
-    """An operator or function. `signatures` reads "string, string -> bool; list -> number".
+    """An operator or function. `signatures` reads "string, map|null -> bool; list -> any".
 
     On load, `check` gets the arguments that are written out, and `...` for the others.
     A `scoped` function gets the condition's variables as its first argument.
@@ -44,9 +44,9 @@ class Function:
         found = set()
         for signature in self.signatures.split("; "):
             parameters, result = signature.split(" -> ")
-            wanted = parameters.split(", ")
+            wanted = parameters.split(", ") if parameters else []
             if len(wanted) == len(given) and all(
-                kind == other or "any" in (kind, other)
+                other in kind.split("|") or "any" in (kind, other)
                 for kind, other in zip(wanted, given, strict=True)
             ):
                 found.add(result)
@@ -213,6 +213,7 @@ STANDARD = {
     "sum": Function(lambda items: _exact(lambda *n: sum(n))(*_numbers(items)), "list -> number"),
     "min": Function(lambda items: min(_numbers(items)), "list -> number"),
     "max": Function(lambda items: max(_numbers(items)), "list -> number"),
+    "last": Function(lambda items: items[-1] if items else None, "list -> any", steps=None),
     "int": Function(int, "number -> number; string -> number"),
     "double": Function(lambda value: _finite(float(value)), "number -> number; string -> number"),
     "string": Function(

@@ -17,6 +17,7 @@ from tellwhy.cel.parser import ConditionError
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import encodable
 
+BUDGET = "@budget"  # a variable that no condition can spell
 MOST_STEPS = 10_000_000
 CHARACTERS_READ = 100  # in one step
 

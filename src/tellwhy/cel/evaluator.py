@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from tellwhy.cel.builtins import Function, signature_error
-from tellwhy.cel.cost import Budget, to_compare, to_read
+from tellwhy.cel.cost import BUDGET, Budget, to_compare, to_read
 from tellwhy.cel.parser import ConditionError, Node
 from tellwhy.cel.values import KINDS, Named
 from tellwhy.text.display import clip, did_you_mean
@@ -18,7 +18,7 @@ from tellwhy.text.json_text import Json
 Program = Callable[[Json], Any]  # from the variables to a value, or `ConditionError`
 Test = Callable[[Json], bool]
 
-_BUDGET = "@budget"  # a variable that no condition can spell
+LETS = "@lets"  # a variable that no condition can spell
 _STEPS_OF_AN_ITEM = 5  # besides those of a macro's expressions
 _FAILURES = (ConditionError, ArithmeticError, OSError, RecursionError, TypeError, ValueError)
 
@@ -33,21 +33,30 @@ def program(tree: Node, functions: Mapping[str, Function]) -> Program:
     return compiler.with_budget(compiler.value(tree))
 
 
+def inner_program(tree: Node, functions: Mapping[str, Function]) -> Program:
+    """Compile a part of a larger evaluation, whose scope has the budget."""
+    compiler = _Compiler(tree, functions)
+    return compiler.charged(compiler.value(tree))
+
+
 class _Compiler:
     def __init__(self, tree: Node, functions: Mapping[str, Function]) -> None:
         self._functions = functions
         # Any other condition does at most its length times its input, and so pays for no counting.
         self._counts = any(
-            node.kind == "macro" or (node.kind, node.value) == ("call", "replace")
+            node.kind in ("macro", "let") or (node.kind, node.value) == ("call", "replace")
             for node in tree.walk()
         )
 
     def with_budget(self, run: Program) -> Program:
+        charged = self.charged(run)
+        return (lambda scope: charged({**scope, BUDGET: Budget()})) if self._counts else run
+
+    def charged(self, run: Program) -> Program:
         def counted(scope: Json) -> Any:
-            budget = Budget()
-            value = run({**scope, _BUDGET: budget})
+            value = run(scope)
             if isinstance(value, list | dict):  # [x, x] is cheap until it is written out
-                budget.spend(to_read(value))
+                scope[BUDGET].spend(to_read(value))
             return value
 
         return counted if self._counts else run
@@ -74,6 +83,8 @@ class _Compiler:
                 return lambda _: value
             case "name":
                 return lambda scope: scope[value]
+            case "let":
+                return lambda scope: scope[LETS].value(value)
             case "field":
                 return _field(node, self.value(node.parts[0]))
             case "has":
@@ -112,7 +123,7 @@ class _Compiler:
                         raise ConditionError(signature_error(node.value, function, kinds))
                     accepted.add(types)
                 if cost:
-                    scope[_BUDGET].spend(cost(*values))
+                    scope[BUDGET].spend(cost(*values))
                 return run(scope, *values) if function.scoped else run(*values)
             except _FAILURES as error:
                 raise _failed(node, error) from None
@@ -143,7 +154,7 @@ class _Compiler:
         test = self.test(expressions[0]) if expressions else lambda _: True
 
         def scopes(scope: Json) -> Iterator[Json]:
-            items, spend, inner = collection(scope), scope[_BUDGET].spend, dict(scope)
+            items, spend, inner = collection(scope), scope[BUDGET].spend, dict(scope)
             if not isinstance(items, list | dict):
                 raise ConditionError(f"{target.text} is a {_kind(items)}, not a list")
             for item in items:

@@ -44,6 +44,10 @@ class ConditionError(Exception):
     """A condition is wrong, or cannot be decided for these values."""
 
 
+class Interruption(Exception):
+    """A function stops the whole evaluation, which `||` and `&&` cannot overrule."""
+
+
 def sentence(problem: object) -> str:
     """End a problem with a full stop, unless its advice has a last sign already."""
     return text if (text := str(problem)).endswith((".", "?")) else f"{text}."
@@ -51,13 +55,15 @@ def sentence(problem: object) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A node. `value` is a literal's, or the name of a variable, field, function or macro.
+    """A node. `value` is a literal's, or the name of a variable, let, field, function or macro.
 
     An operator is a call, and so is a method: its receiver comes first. A macro's parts are the
     collection, its variable's name and then its expressions.
     """
 
-    kind: Literal["literal", "name", "field", "has", "call", "macro", "list", "map", "logic", "if"]
+    kind: Literal[
+        "literal", "name", "let", "field", "has", "call", "macro", "list", "map", "logic", "if"
+    ]
     value: Any
     parts: tuple["Node", ...]
     text: str
@@ -82,6 +88,12 @@ def parse(text: str) -> Node:
     tree = parser.expression()
     parser.expect("")
     return tree
+
+
+def is_name(text: object) -> bool:
+    """Tell whether a condition can spell a variable or a function so."""
+    match = _TOKEN.fullmatch(text) if isinstance(text, str) else None
+    return bool(match and match.lastgroup == "name") and text not in (*_CONSTANTS, "in", "not")
 
 
 class _Parser:

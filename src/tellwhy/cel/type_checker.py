@@ -39,7 +39,7 @@ class Checker:
         match node.kind:
             case "literal":
                 return Type(KINDS[type(node.value)])
-            case "name":
+            case "name" | "let":
                 return self._variable(node.value)
             case "field":
                 return self._field(node)
@@ -125,7 +125,7 @@ class Checker:
                 function.check(*map(_literal_value, node.parts))
             except (ConditionError, ArithmeticError, ValueError) as error:
                 raise ConditionError(f"In {_quoted(node)}, {sentence(error)}") from None
-        if name == "[]":
+        if name in ("[]", "last"):
             return types[0].item or ANY
         return Type(results.pop()) if len(results) == 1 else ANY
 

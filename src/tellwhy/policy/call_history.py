@@ -19,6 +19,7 @@ from tellwhy.text.json_text import Json, flatten
 # Fields that no condition can name.
 _COUNTS_AS = "@counts as"
 _PLACE = "@place"
+HIDDEN_FIELDS = (_COUNTS_AS, _PLACE)
 _MAY_HAVE_HAPPENED = ("ok", "running", "unknown")
 _ERROR_TEXT = re.compile(r"\s*(?:error|错误)\s*[:：]", re.IGNORECASE)
 

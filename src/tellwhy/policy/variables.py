@@ -1,12 +1,12 @@
 """The variables and functions that a condition can name: their types and their values."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from operator import attrgetter
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 from tellwhy.cel.builtins import STANDARD, Function
-from tellwhy.cel.parser import ConditionError, Node
+from tellwhy.cel.parser import MACROS, ConditionError, Node
 from tellwhy.cel.values import ANY, KINDS, NUMBER, STRING, Named, Type, either, from_schema, one_of
 from tellwhy.events.explanation import Source, SourceKind
 from tellwhy.events.kinds import CallStatus, Effect
@@ -14,11 +14,15 @@ from tellwhy.events.memories import Trust
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.policy.builtin_rules import destructive_command, inside, protected_path
 from tellwhy.policy.call_history import CallHistory
+from tellwhy.policy.functions import ANSWERS, Answers, by_name
 from tellwhy.text.display import suggest
 from tellwhy.text.json_text import Json
 
 _TRUST = get_args(Trust)
-HISTORY = "@history"  # a variable that no condition can spell
+_OF_HISTORY = ("called", "came_from", "count", "latest", "total")
+# Variables that no condition can spell.
+HISTORY = "@history"
+FOUND = "@found"  # what `latest` has found in this judgement
 
 
 class PolicyInput(NamedTuple):
@@ -30,6 +34,10 @@ class PolicyInput(NamedTuple):
     user: Json
     history: CallHistory
     now: datetime
+    user_said: str = ""
+    agent_said: str = ""
+    instead_of: str | None = None  # the tool that a fallback stands in for
+    answers: Sequence[Json] = ()  # of the application's functions
 
 
 _VALUES: dict[str, Callable[[PolicyInput], Any]] = {
@@ -43,7 +51,10 @@ _VALUES: dict[str, Callable[[PolicyInput], Any]] = {
     "source": lambda call: _sources_of(call, ()),
     "calls": attrgetter("history.calls"),
     "now": attrgetter("now"),
+    "user_said": attrgetter("user_said"),
+    "agent_said": attrgetter("agent_said"),
 }
+VARIABLES = tuple(_VALUES)
 
 
 def readers(conditions: Sequence[Node]) -> dict[str, Callable[[PolicyInput], Any]]:
@@ -54,7 +65,29 @@ def readers(conditions: Sequence[Node]) -> dict[str, Callable[[PolicyInput], Any
     traced = [n.value for n in nodes if n.kind == "field" and n.parts[0].text == "source"]
     if traced and len(traced) == named.count("source"):
         found["source"] = lambda call: _sources_of(call, traced)
+    called = {node.value for node in nodes if node.kind == "call"}
+    if "latest" in called:
+        found[FOUND] = lambda _: {}
+    if called - STANDARD.keys() - {*_OF_HISTORY}:
+        found[ANSWERS] = lambda call: Answers(call.answers)
     return found | {HISTORY: attrgetter("history")}
+
+
+def reads_history(conditions: Sequence[Node]) -> bool:
+    return any(
+        (node.kind, node.value) == ("name", "calls")
+        or (node.kind == "call" and node.value in _OF_HISTORY)
+        for condition in conditions
+        for node in condition.walk()
+    )
+
+
+def _latest(scope: Json, key: str, value: Any) -> Json | None:
+    found = scope[HISTORY].latest(key, value)
+    if found is None:
+        return None
+    scope[FOUND][id(found.value)] = found
+    return cast(Json, found.value)
 
 
 def _sources_of(call: PolicyInput, names: Collection[str]) -> Json:
@@ -88,7 +121,9 @@ def _merged(sources: list[Source]) -> Named:
 class ConditionTypes:
     """The types and functions of conditions. Without an agent, `tools` and `agent` are None."""
 
-    def __init__(self, tools: Sequence[ToolSpec] | None, agent: Json | None) -> None:
+    def __init__(
+        self, tools: Sequence[ToolSpec] | None, agent: Json | None, functions: Iterable[Any] = ()
+    ) -> None:
         self._agent = agent
         self._arguments = None if tools is None else {t.name: _arguments(t) for t in tools}
         self._any_arguments = either((self._arguments or {}).values())
@@ -112,7 +147,10 @@ class ConditionTypes:
                 "string -> number",
                 self._check_total,
             ),
+            "latest": Function(_latest, "string, any -> map", scoped=True),
         }
+        self.own_functions = by_name(functions, [*self.functions, *MACROS, "has"])
+        self.functions |= {name: one.callable for name, one in self.own_functions.items()}
 
     @property
     def tools(self) -> list[str] | None:
@@ -151,6 +189,8 @@ class ConditionTypes:
             ),
             "calls": Type("list", item=Type("map", call)),
             "now": Type("timestamp"),
+            "user_said": STRING,
+            "agent_said": STRING,
         }
 
     def _tool_and_path(self, what: str) -> tuple[str, str]:

@@ -87,7 +87,8 @@ class YamlNode:
     def items(self, name: str) -> list["YamlNode"]:
         """Return its items. One value counts as a list of one, and nothing as an empty list."""
         if isinstance(self.node, SequenceNode):
-            return [self._inner(node, name) for node in self.node.value]
+            inner = enumerate(self._inner(node, name) for node in self.node.value)
+            return [replace(item, trail=f"{self.trail}[{index}]") for index, item in inner]
         return [self._inner(self.node, name)] if self.node.value else []
 
     def fields(self, known: Collection[str]) -> dict[str, "YamlNode"]:

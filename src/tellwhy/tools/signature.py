@@ -221,6 +221,19 @@ def context_parameters(function: Callable[..., Any]) -> list[str]:
     return found
 
 
+def types_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the type of each parameter, and of `return`. One that is not known is `Any`."""
+    signature = inspect.signature(function)
+    result = inspect.Parameter("_", inspect.Parameter.KEYWORD_ONLY)
+    named = {**signature.parameters, "return": result.replace(annotation=signature.return_annotation)}
+    types: dict[str, Any] = dict.fromkeys(named, Any)
+    for name, parameter in named.items():
+        if parameter.annotation is not parameter.empty:
+            with suppress(*_UNRESOLVED):
+                types[name] = _type_of(parameter, _definition(function))
+    return types
+
+
 def check_reconcile(tool: str, schema: Json, reconcile: Callable[..., Any]) -> None:
     """Check now that `reconcile` can be called, since it is needed only after a crash."""
     known = [*schema["properties"], KEY, *context_parameters(reconcile)]
