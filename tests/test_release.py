@@ -121,3 +121,11 @@ def test_the_test_that_it_generated_passes():
     )
 
     assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
+
+
+def test_its_runs_are_found_by_user_and_by_conversation(released):
+    (waiting,) = Journal().runs(user="u1")
+    turns = Journal().runs(conversation="teapot")
+
+    assert waiting.status == "waiting"
+    assert [run.messages[0]["content"][:4] for run in turns] == ["订单 A", "What"]

@@ -13,12 +13,12 @@ from tellwhy import models, testing
 from tellwhy.cli.app import application
 from tellwhy.events.memories import Entry, Hit
 from tellwhy.importers.importer import Imported
-from tellwhy.run import Stream
+from tellwhy.run import Call, Stream
 from tellwhy.storage.verification import Damage, Verification
 
 PROMISED = Path(__file__).parent / "cases/surface.txt"
 GIVEN_BACK = (tellwhy.Run, tellwhy.Approval, tellwhy.Event, tellwhy.Finding)
-GIVEN_BACK += (Stream, Verification, Damage, Entry, Hit, Imported)
+GIVEN_BACK += (Call, Stream, Verification, Damage, Entry, Hit, Imported)
 NOT_PUBLIC = ("render", "send", *dir(Exception))
 
 

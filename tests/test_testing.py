@@ -1,9 +1,12 @@
 import pytest
-from support.shop import scripted
+from support.governed import policy
+from support.shop import lookup_order, refund, scripted
 
-from tellwhy.testing import assert_called, assert_calls, assert_not_called, call
+from tellwhy import Agent, Journal, RunNotDone
+from tellwhy.testing import ScriptedModel, assert_called, assert_calls, assert_not_called, call
 
 LOOKUP = call("lookup_order", order_id="A-100")
+PAID = {"order_id": "A-100", "amount": 80}
 
 
 @pytest.fixture
@@ -42,3 +45,62 @@ def test_every_run_starts_at_the_top_of_the_script():
     agent = scripted(LOOKUP, "Found.")
 
     assert [agent.run("Go").answer for _ in range(2)] == ["Found.", "Found."]
+
+
+TURNS = ([LOOKUP, "It cost 80."], "Shall I refund it?", [call("refund", **PAID), "Paid."])
+
+
+def talker(*turns, **settings):
+    model = ScriptedModel.conversation(*turns)
+    return Agent(model=model, tools=[lookup_order, refund], **settings)
+
+
+def test_a_plain_script_starts_at_its_top_in_each_turn():
+    agent = scripted(LOOKUP, "Found.")
+
+    assert [agent.run("Go", conversation="c").answer for _ in range(2)] == ["Found.", "Found."]
+
+
+def test_each_conversation_has_its_own_place_in_the_script_whoever_runs_it():
+    answers = [talker(*TURNS).run("Go", conversation=name).answer for name in "aaba"]
+
+    assert answers == ["It cost 80.", "Shall I refund it?", "It cost 80.", "Paid."]
+
+
+def test_a_resumed_turn_goes_on_in_its_own_script():
+    asking = policy("- {tool: refund, then: ask}")
+    *_, waiting = [talker(*TURNS, policy=asking).run("Go", conversation="c") for _ in TURNS]
+    Journal().approve(waiting.approval.id, by="finance")
+
+    assert talker(*TURNS, policy=asking).resume(waiting.id).answer == "Paid."
+
+
+@pytest.mark.parametrize(
+    ("turns", "cause"),
+    [
+        (["Hello."], "The script has 1 turn, and this is turn 2."),
+        (["Hello.", [LOOKUP]], "Turn 2 of the script has 1 item and no answer."),
+    ],
+)
+def test_a_script_that_runs_out_says_where(turns, cause):
+    _, last = [talker(*turns).run("Go", conversation="c") for _ in range(2)]
+
+    with pytest.raises(RunNotDone, match=cause):
+        _ = last.answer
+
+
+@pytest.mark.parametrize("turns", [(), (LOOKUP, "Found.")])
+def test_a_turn_is_a_list(turns):
+    with pytest.raises(ValueError, match="each turn as a list"):
+        ScriptedModel.conversation(*turns)
+
+
+def test_assertions_cover_a_list_of_runs():
+    runs = [talker(*TURNS).run("Go", conversation="c") for _ in TURNS]
+
+    assert_calls(runs, [LOOKUP, call("refund", amount=80)])
+    assert_not_called(runs[:2], "refund")
+    with pytest.raises(AssertionError, match=rf"(?s){runs[1].id} \(done\) made 0.*step 1: refund"):
+        assert_not_called(runs, "refund")
+    with pytest.raises(ValueError, match="one or more"):
+        assert_not_called([], "refund")

@@ -13,6 +13,8 @@ from tellwhy.events.explanation import Detail
 from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.gate.recorder import Listener
 from tellwhy.models.names import Models, resolve
+from tellwhy.policy.functions import PolicyFunctions
+from tellwhy.policy.loader import PolicyGiven
 from tellwhy.replay.offline_replay import Replay
 from tellwhy.run import Run, Stream
 from tellwhy.runner import Runner
@@ -86,8 +88,8 @@ class Agent:
         explain: Detail = "brief",
         input: type[BaseModel] | None = None,
         output: type[BaseModel] | None = None,
-        policy: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-        policy_functions: Iterable[Callable[..., Any]] = (),
+        policy: PolicyGiven | None = None,
+        policy_functions: PolicyFunctions = (),
         attributes: Mapping[str, Any] | None = None,
         min_confidence: float | None = None,
         when_unsure: Literal["ask", "confirm"] = "ask",
@@ -108,10 +110,8 @@ class Agent:
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        toolset, models = (
-            Toolset(tools, policy, policy_functions, ask_user=ask_user),
-            resolve(model),
-        )
+        toolset = Toolset(tools, policy, policy_functions, ask_user=ask_user)
+        models = resolve(model)
         config = AgentConfig(
             name=checked.name(name),
             attributes=plain_mapping(attributes, "attributes") | {"name": name},

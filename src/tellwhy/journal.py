@@ -1,14 +1,17 @@
 """`Journal`: what operators and auditors do with recorded runs, from any process."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
+from uuid import UUID
 
 from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp, without_empty
+from tellwhy.events.kinds import Status
 from tellwhy.events.pending import Approval, pending_unmasked
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.diff import compare
@@ -18,7 +21,8 @@ from tellwhy.findings.registry import findings
 from tellwhy.gate import approvals
 from tellwhy.importers.importer import Imported, Importer, files_in
 from tellwhy.models.names import Models, resolve
-from tellwhy.policy.loader import PolicyFile
+from tellwhy.policy.functions import PolicyFunctions
+from tellwhy.policy.loader import PolicyGiven, PolicySource
 from tellwhy.replay.backtest import Backtest
 from tellwhy.retention.erasure import erase, plan_erasure
 from tellwhy.retention.prune import plan_prune, prune
@@ -28,6 +32,7 @@ from tellwhy.storage import conversation_keys, stats, verification
 from tellwhy.storage.copy_to_server import copy_to_server
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import Db, locate
+from tellwhy.storage.run_search import search
 from tellwhy.storage.stats import patterns
 from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.display import checked_name
@@ -49,6 +54,21 @@ class Journal:
     def run(self, run_id: str) -> Run:
         """By its id, the start of one, or "last". A typed answer comes as plain JSON."""
         return Run(self._store.load(self._store.find(run_id)))
+
+    def runs(
+        self,
+        *,
+        user: str | int | UUID | None = None,
+        conversation: str | None = None,
+        agent: str | None = None,
+        status: Status | None = None,
+        limit: int = 50,
+    ) -> list[Run]:
+        """The runs that match all that is given, newest first. `user` is a `user["id"]`."""
+        ids = search(
+            self._store, limit, user=user, conversation=conversation, agent=agent, status=status
+        )
+        return [Run(self._store.load(id)) for id in ids]
 
     def approvals(self) -> list[Approval]:
         """What runs are waiting for, oldest first. A damaged run is left out, with a warning."""
@@ -108,14 +128,23 @@ class Journal:
 
     def backtest(
         self,
-        policy: str | os.PathLike[str],
+        policy: PolicyGiven,
         *,
         since: datetime | None = None,
         agent: str | None = None,
+        now: datetime | None = None,
+        policy_functions: PolicyFunctions = (),
     ) -> list[Json]:
-        """The past calls on which this policy file gives another verdict."""
-        test, ids = self._backtest(policy, since, agent)
-        return [change for id in ids for change in test.changes(self._store.load(id))]
+        """The past calls on which this policy, had it been live, gives another verdict.
+
+        `now` is its clock, in place of each call's own time. One of the `policy_functions` is
+        called only where its answer is not on record.
+        """
+        test = self._backtest(policy, since, agent, now, policy_functions, None)
+        changes = [*test.changes()]
+        if test.one_turn_warning:
+            logging.getLogger("tellwhy").warning("%s", test.one_turn_warning)
+        return changes
 
     def reflect(self, run_id: str, *, model: Models | None = None) -> Json:
         """Report on a run from its record, and record that. A `model` adds its review."""
@@ -243,11 +272,25 @@ class Journal:
         return [*dict.fromkeys(one.id for run in runs for one in run.team())] or self._store.ids()
 
     def _backtest(
-        self, policy: str | os.PathLike[str], since: datetime | None, agent: str | None
-    ) -> tuple[Backtest, list[str]]:
+        self,
+        policy: PolicyGiven,
+        since: datetime | None,
+        agent: str | None,
+        now: datetime | None,
+        functions: Iterable[Any],
+        deps: Any,
+    ) -> Backtest:
         """The policy is read without schemas, since past runs may have had others, or none."""
-        rules = PolicyFile(path_of(policy), None, None).current()
-        return Backtest(rules), self._store.ids(timestamp(since) if since else "", agent)
+        if now is not None and not isinstance(now, datetime):
+            raise UsageError(f"now is a datetime, not {now!r}.")
+        return Backtest(
+            self._store,
+            PolicySource(policy, None, None, functions).current(),
+            since=timestamp(since) if since else "",
+            agent=agent,
+            now=now and now.astimezone(UTC),
+            deps=deps,
+        )
 
     def _check(self, run_id: str, below: float | None) -> list[Finding]:
         if below is not None and not 0 <= below <= 1:

@@ -1,25 +1,34 @@
 """What running an agent gives back: a `Run`, or a `Stream` that leads to one."""
 
 import asyncio
+import copy
+import logging
 import queue
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tellwhy.errors import RunNotDone, UsageError
-from tellwhy.events.kinds import Status
+from tellwhy.events.chat_messages import chat_messages
+from tellwhy.events.event import BaseEvent
+from tellwhy.events.kinds import CallStatus, Status, Verdict
 from tellwhy.events.pending import Approval, pending_unmasked
-from tellwhy.events.state import RunState
+from tellwhy.events.state import RunState, total
 from tellwhy.explain.report import run_report
 from tellwhy.findings.finding import Finding
 from tellwhy.findings.registry import findings
 from tellwhy.gate.recorder import Listener
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.placeholders import unmasked
 from tellwhy.threads import BackgroundTask
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+_log = logging.getLogger("tellwhy")
+_detached: set[object] = set()  # an event loop holds its tasks only weakly
 
 
 @dataclass(slots=True)
@@ -43,6 +52,24 @@ class Event:
         return str(self.body["text"]) if self.kind == "text" else ""
 
 
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call that the model chose, whether or not it ran.
+
+    `result` is None until it has one, and an `{"error": ...}` unless its `status` is "ok".
+    `verdict` and `rule` are those of its latest check. `run_id` and `step` say where it was made.
+    """
+
+    tool: str
+    arguments: Json
+    status: CallStatus
+    result: Any
+    verdict: Verdict | None
+    rule: str | None
+    run_id: str
+    step: int
+
+
 class Run:
     """One run of an agent, as its journal tells it."""
 
@@ -56,6 +83,7 @@ class Run:
         self._state = state
         self._answer = state.unmasked(state.answer) if for_its_caller else state.answer
         self._output = output
+        self._for_its_caller = for_its_caller
 
     @property
     def id(self) -> str:
@@ -89,6 +117,34 @@ class Run:
         """That of its weakest step, among those that have one."""
         return self._state.confidence
 
+    @property
+    def conversation(self) -> str | None:
+        """The name of its conversation, if it has one."""
+        name = self._state.start.conversation
+        return None if name is None else str(unmasked(name, self._originals(self._state)))
+
+    @property
+    def calls(self) -> list[Call]:
+        """Its calls in order, each followed by those that a sub-agent made for it."""
+        return [*self._calls_of(self._state)]
+
+    @property
+    def messages(self) -> list[Json]:
+        """What was said in this turn, as Chat Completions has it. `history=` takes that form."""
+        return chat_messages(self._state, self._originals(self._state))
+
+    @property
+    def tokens(self) -> int | None:
+        """Input and output tokens, with its children's. None if a model left any uncounted."""
+        tokens: int | None = total([run.tokens for run in self._state.team()])
+        return tokens
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, with its children's. None if any of it is unknown."""
+        cost: float | None = total([run.cost for run in self._state.team()])
+        return cost
+
     def why(self, step: int | None = None) -> str:
         """The account that `tellwhy why` prints, as plain text. One `step` is told in full."""
         from tellwhy.explain.terminal import render_report
@@ -98,11 +154,24 @@ class Run:
     def __repr__(self) -> str:
         return f"Run(id={self.id!r}, status={self.status!r})"
 
+    def _originals(self, run: RunState) -> dict[str, str]:
+        return run.originals if self._for_its_caller else {}
+
+    def _calls_of(self, run: RunState) -> Iterator[Call]:
+        for call in (call for step in run.steps for call in step.calls):
+            said = [call.arguments, call.result.value if call.result else None]
+            arguments, result = copy.deepcopy(unmasked(said, self._originals(run)))
+            verdict, rule = (call.intent.verdict, call.intent.rule) if call.intent else (None, None)
+            yield Call(call.tool, arguments, call.status, result, verdict, rule, run.id, call.step)
+            if child := run.children.get(call.child or ""):
+                yield from self._calls_of(child)
+
 
 class Stream:
     """A run's events as they are recorded, and its text as it is written.
 
-    The run starts with the iteration, and is cancelled if that is abandoned.
+    The run starts with the iteration. If that is abandoned it is cancelled, or with `detach` it
+    goes on to its end.
     """
 
     def __init__(
@@ -110,6 +179,7 @@ class Stream:
     ) -> None:
         self._detach = detach
         self._start: Callable[[Listener], Coroutine[Any, Any, Run]] | None = start
+        self._put: Callable[[Event], None] | None = None  # while it has a reader
         self._run: Run | None = None
 
     @property
@@ -125,9 +195,13 @@ class Stream:
         job.outcome.add_done_callback(lambda _: events.put(None))
         try:
             yield from iter(events.get, None)
-            self._run = job.result()
-        finally:
-            job.stop()
+        except BaseException:
+            if self._detach:
+                self._go_on_unread(job, job.outcome)
+            else:
+                job.stop()
+            raise
+        self._run = job.result()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         events: asyncio.Queue[Event | None] = asyncio.Queue()
@@ -136,13 +210,38 @@ class Stream:
         try:
             while event := await events.get():
                 yield event
-            self._run = task.result()
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
+        except BaseException:
+            if self._detach:
+                self._go_on_unread(task, task)
+            else:
+                task.cancel()
+                await asyncio.wait([task])
+            raise
+        self._run = task.result()
 
     def _begin(self, put: Callable[[Event], None]) -> Coroutine[Any, Any, Run]:
         start, self._start = self._start, None
         if start is None:  # reading it again would do everything again
             raise UsageError("A stream can be read once. Call agent.stream() for another run.")
-        return start(lambda e: put(Event(e.run_id, e.seq, e.kind, e.time, e.step, e.facts, e.body)))
+        self._put = put
+        return start(self._hear)
+
+    def _hear(self, e: BaseEvent) -> None:
+        if put := self._put:
+            put(Event(e.run_id, e.seq, e.kind, e.time, e.step, e.facts, e.body))
+
+    def _go_on_unread(self, task: object, outcome: "Future[Run] | asyncio.Task[Run]") -> None:
+        """Keep a run going whose reader has left. An error has nobody to be raised to."""
+
+        def ended(_: object) -> None:
+            _detached.discard(task)
+            try:
+                self._run = outcome.result()
+            except asyncio.CancelledError:
+                _log.warning("A detached run was cancelled, as happens when its event loop ends.")
+            except BaseException:
+                _log.exception("A detached run raised an error after its reader had left.")
+
+        self._put = None
+        _detached.add(task)
+        outcome.add_done_callback(ended)

@@ -38,9 +38,11 @@ from tellwhy.runtime.subagents import ASK_USER, AgentTool, Parent
 from tellwhy.storage.db.connection import Duplicate
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.records import Records
+from tellwhy.storage.run_search import user_key
 from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name, clip
 from tellwhy.text.json_text import Json, plain, plain_mapping
+from tellwhy.text.placeholders import unmasked
 from tellwhy.threads import BackgroundTask, off_loop
 from tellwhy.tools.context import Context, first_given
 
@@ -82,6 +84,10 @@ class Runner:
     @property
     def tool_names(self) -> list[str]:
         return self._toolset.names
+
+    @property
+    def policy_functions(self) -> Mapping[str, Any]:
+        return self._toolset.functions
 
     @staticmethod
     def finish(work: Coroutine[Any, Any, T]) -> T:
@@ -234,6 +240,8 @@ class Runner:
         if "status" in facts and not self._model_was_chosen:
             launched.pop("models", None)  # it is queued, and the worker's default applies
         body = turn.body | {"manifest": config.manifest, "launch": launched}
+        user = unmasked(body.get("user", {}), originals or {})
+        body |= without_empty(user_key=user_key(self.store, user, masked=config.mask is not None))
         return Recorder.begin(self.store, RunStarted.of(facts, body), id, originals, turn.earlier)
 
     async def outcome(self, state: RunState) -> Run:

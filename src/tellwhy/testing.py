@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -54,6 +54,10 @@ class _Call:
         return made.tool == self.tool and all(item in made.arguments.items() for item in given)
 
 
+_Script = Sequence[_Call | Sequence[_Call] | str | BaseModel]
+_Runs = Run | Sequence[Run]  # such as the turns of a conversation, in order
+
+
 def call(tool: str, /, **arguments: Any) -> _Call:
     """Describe a call, for a script or an assertion. In a script, `_why={...}` explains it."""
     return _Call(tool, {name: _as_json(value) for name, value in arguments.items()})
@@ -67,18 +71,38 @@ class ScriptedModel:
 
     name = "scripted"
 
-    def __init__(self, replies: Sequence[_Call | Sequence[_Call] | str | BaseModel]) -> None:
+    def __init__(self, replies: _Script) -> None:
         if isinstance(replies, str | _Call):
             raise UsageError(f"A script is a list of replies: ScriptedModel([{replies!r}]).")
-        self._replies = [replace(_reply(item), usage=Usage(0, 0, 0)) for item in replies]
+        self._replies = _replies(replies)
+        self._turns: list[list[Reply]] = []
+
+    @classmethod
+    def conversation(cls, *turns: _Script | str | BaseModel) -> Self:
+        """Script a conversation: for each turn a list of replies, or only its answer.
+
+        A run's place in its conversation picks the turn, so any process can take the next.
+        """
+        if not turns or any(isinstance(turn, _Call) for turn in turns):
+            example = 'ScriptedModel.conversation([call(...), "Found."], "Goodbye.")'
+            raise UsageError(f"Give each turn as a list of replies: {example}.")
+        model = cls([])
+        model._turns = [_replies([t] if isinstance(t, str | BaseModel) else t) for t in turns]
+        return model
 
     def render(self, request: Request) -> Json:
         return {}
 
     async def send(self, request: Request, rendered: Json) -> Reply:
-        if request.step > len(self._replies):
-            raise ModelError(f"The script has {count(len(self._replies), 'item')} and no answer.")
-        reply = self._replies[request.step - 1]
+        script, replies = "The script", self._replies
+        if request.turn > len(self._turns) > 0:
+            turns = count(len(self._turns), "turn")
+            raise ModelError(f"The script has {turns}, and this is turn {request.turn}.")
+        if self._turns:
+            script, replies = f"Turn {request.turn} of the script", self._turns[request.turn - 1]
+        if request.step > len(replies):
+            raise ModelError(f"{script} has {count(len(replies), 'item')} and no answer.")
+        reply = replies[request.step - 1]
         if request.on_text and reply.text:
             request.on_text(reply.text)
         return reply
@@ -125,12 +149,12 @@ class Recording:
             yield record, config.instructed_as(record), records
 
 
-def outcomes(run: Run) -> list[tuple[str, str | None, str]]:
+def outcomes(run: _Runs) -> list[tuple[str, str | None, str]]:
     """List each call in short, with its verdict and its status."""
-    return outcomes_of(run._state)
+    return [outcome for one in _each(run) for outcome in outcomes_of(one._state)]
 
 
-def assert_called(run: Run, tool: str, /, **arguments: Any) -> None:
+def assert_called(run: _Runs, tool: str, /, **arguments: Any) -> None:
     """Assert that the tool ran with at least these arguments. A refused call did not run."""
     __tracebackhide__ = True
     expected = call(tool, **arguments)
@@ -138,19 +162,19 @@ def assert_called(run: Run, tool: str, /, **arguments: Any) -> None:
         raise _mismatch(f"Expected {expected} to run.", run)
 
 
-def assert_not_called(run: Run, tool: str, /, **arguments: Any) -> None:
+def assert_not_called(run: _Runs, tool: str, /, **arguments: Any) -> None:
     """Assert that the tool never ran with these arguments, or at all if none are given."""
     __tracebackhide__ = True
     _assert_none(call(tool, **arguments), _ran(run), run, "run")
 
 
-def assert_not_tried(run: Run, tool: str, /, **arguments: Any) -> None:
+def assert_not_tried(run: _Runs, tool: str, /, **arguments: Any) -> None:
     """Assert that the model never chose this call, whether or not it was then refused."""
     __tracebackhide__ = True
     _assert_none(call(tool, **arguments), _made(run), run, "be tried")
 
 
-def assert_calls(run: Run, calls: Sequence[_Call]) -> None:
+def assert_calls(run: _Runs, calls: Sequence[_Call]) -> None:
     """Assert that just these calls ran, in this order, each with at least these arguments."""
     __tracebackhide__ = True
     ran = _ran(run)
@@ -158,34 +182,49 @@ def assert_calls(run: Run, calls: Sequence[_Call]) -> None:
         raise _mismatch(f"Expected exactly {list(calls)} to run.", run)
 
 
-def _assert_none(unwanted: _Call, calls: Iterable[Call], run: Run, verb: str) -> None:
+def _assert_none(unwanted: _Call, calls: Iterable[Call], run: _Runs, verb: str) -> None:
     __tracebackhide__ = True
-    tool, state = unwanted.tool, run._state
-    known = [entry["name"] for one in state.team() for entry in tools_in(one.manifest)]
-    known += state.manifest.get("tools_below", ())
+    tool, known = unwanted.tool, []
+    for state in (one._state for one in _each(run)):
+        known += [entry["name"] for one in state.team() for entry in tools_in(one.manifest)]
+        known += state.manifest.get("tools_below", ())
     if tool not in known and all(made.tool != tool for made in _made(run)):
         raise AssertionError(f"The agent has no tool named {tool}, so this check could never fail.")
     if any(map(unwanted.describes, calls)):
         raise _mismatch(f"Expected {unwanted} not to {verb}.", run)
 
 
-def _ran(run: Run) -> list[Call]:
+def _ran(run: _Runs) -> list[Call]:
     return [made for made in _made(run) if made.ran]
 
 
-def _made(run: Run) -> list[Call]:
-    """List a run's calls, each followed by those that its sub-agent made."""
-    state = run._state
-    return [one for call in state.calls.values() for one in (call, *state.below([call]))]
+def _made(run: _Runs) -> list[Call]:
+    """List the runs' calls, each followed by those that its sub-agent made."""
+    made = []
+    for state in (one._state for one in _each(run)):
+        made += [one for call in state.calls.values() for one in (call, *state.below([call]))]
+    return made
 
 
-def _mismatch(expectation: str, run: Run) -> AssertionError:
+def _each(run: _Runs) -> Sequence[Run]:
+    if isinstance(run, Run):
+        return [run]
+    if not (isinstance(run, Sequence) and run and all(isinstance(one, Run) for one in run)):
+        raise UsageError(f"Give a run, or a list of one or more, not {run!r}.")
+    return run
+
+
+def _mismatch(expectation: str, run: _Runs) -> AssertionError:
+    return AssertionError(f"{expectation} " + "\n".join(map(_account, _each(run))))
+
+
+def _account(run: Run) -> str:
     lines = [
         f"  step {made.step}: {call_text(made.tool, made.arguments)} -> {made.status}"
         for made in _made(run)
     ]
-    heading = f"{expectation} Run {run.id} ({run.status}) made {count(len(lines), 'call')}"
-    return AssertionError("\n".join([heading + (":" if lines else "."), *lines]))
+    heading = f"Run {run.id} ({run.status}) made {count(len(lines), 'call')}"
+    return "\n".join([heading + (":" if lines else "."), *lines])
 
 
 def _as_json(value: Any) -> Any:
@@ -194,6 +233,10 @@ def _as_json(value: Any) -> Any:
     except TypeError:  # a date, say, which a model would write as text
         return to_jsonable_python(value)
     return list(value) if isinstance(value, tuple) else value
+
+
+def _replies(script: _Script) -> list[Reply]:
+    return [replace(_reply(item), usage=Usage(0, 0, 0)) for item in script]
 
 
 def _reply(item: object) -> Reply:

@@ -15,7 +15,7 @@ from tellwhy.cli.output import (
 )
 from tellwhy.errors import UsageError
 from tellwhy.explain.layout import Page, Piece, styled
-from tellwhy.policy.loader import PolicyFile
+from tellwhy.policy.loader import PolicySource
 from tellwhy.targets import load
 from tellwhy.text.display import clip, count
 from tellwhy.text.files import path_of
@@ -40,12 +40,15 @@ def policy_check(
 ) -> None:
     """Check a policy as an agent would on loading it, and list its rules."""
     with stdout_reserved():
-        config = load(target)._runner.today() if target else None
-    specs = config.governed_specs if config else None
-    policy = PolicyFile(path_of(file), specs, config.attributes if config else None).current()
+        runner = load(target)._runner if target else None
+        config = runner.today() if runner else None
+    specs, attributes = (config.governed_specs, config.attributes) if config else (None, None)
+    functions = runner.policy_functions if runner else ()
+    policy = PolicySource(path_of(file), specs, attributes, functions).current()
+    warnings = [*policy.warnings, *filter(None, [policy.one_turn_warning])]
     uncovered = [t.name for t in specs or () if not any(r.covers(t.name) for r in policy.rules)]
     if as_json:
-        found = {"version": policy.version, "warnings": policy.warnings, "uncovered": uncovered}
+        found = {"version": policy.version, "warnings": warnings, "uncovered": uncovered}
         show_json({"rules": []} | policy.manifest | found)
         return
     summary = (
@@ -55,7 +58,7 @@ def policy_check(
     if policy.rules:
         show(styled())
         show_table(["RULE", "TOOL", "THEN", "WHEN"], [*map(_rule, policy.manifest["rules"])])
-    notes = [*policy.warnings]
+    notes = warnings
     if not policy.enforced:
         notes.append("The mode is log: verdicts are recorded, and nothing is stopped.")
     if uncovered:
@@ -69,7 +72,16 @@ def policy_check(
 def _rule(rule: Json) -> list[Piece]:
     verdict = f"{rule['then']} (log only)" if "mode" in rule else rule["then"]
     then = (verdict, VERDICT_STYLES[rule["then"]])
-    return [rule["name"], ", ".join(rule["tool"]), then, clip(rule.get("when", "always"), 200)]
+    when = [rule.get("when"), _limit(rule["limit"]) if "limit" in rule else None]
+    shown = ", and ".join(filter(None, when)) or "always"
+    return [rule["name"], ", ".join(rule["tool"]), then, clip(shown, 200)]
+
+
+def _limit(limit: Json) -> str:
+    over = f"over {limit['max']} of {limit['sum']}" if "sum" in limit else None
+    per = f"per {' and '.join(limit['per'])}" if "per" in limit else None
+    within = f"within {limit['within']}" if "within" in limit else None
+    return " ".join(filter(None, [over or f"over {count(limit['max'], 'call')}", per, within]))
 
 
 def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:

@@ -93,6 +93,13 @@ def parse_since(text: str | None) -> datetime | None:
         raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
 
 
+def parse_time(text: str | None, option: str) -> datetime | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise UsageError(f"{option} is like 2026-03-01T15:00-05:00, not {text!r}.") from None
+
+
 def parse_span(text: str, option: str) -> timedelta:
     if not (match := _SPAN.fullmatch(text.strip().lower())):
         raise UsageError(f"{option} is like 30s, 12h or 7d, not {text!r}.")

@@ -34,6 +34,7 @@ from tellwhy.storage.db.location import locate
 from tellwhy.storage.db.user_queries import too_slow
 from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
+from tellwhy.storage.run_search import search
 from tellwhy.storage.store import Store
 from tellwhy.text.display import clip, count
 from tellwhy.text.files import path_of
@@ -97,12 +98,25 @@ def runs(
     ] = None,
     db: Db = None,
     as_json: AsJson = False,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only the runs for the user with this id.")
+    ] = None,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this conversation's turns.")
+    ] = None,
 ) -> None:
     """List runs, newest first."""
     if status and status.lower() not in get_args(Status):
         raise UsageError(f"--status is one of {', '.join(get_args(Status))}, not {status!r}.")
     store = Store(locate(db))
-    found = store.runs(limit + 1, checked_agent(store, agent), status and status.lower())
+    agent, status = checked_agent(store, agent), status.lower() if status else None
+    if user is None and conversation is None:
+        found = store.runs(limit + 1, agent, status)
+    else:
+        ids = search(
+            store, limit + 1, user=user, conversation=conversation, agent=agent, status=status
+        )
+        found = [*map(store.run, ids)]
     # Finding those of a run that is at work would mean reading it whole.
     rows = [
         row | {"findings": None} if row["status"] in ("queued", "running") else row

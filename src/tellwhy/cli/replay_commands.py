@@ -22,6 +22,7 @@ from tellwhy.cli.options import (
     checked_agent,
     json_option,
     parse_since,
+    parse_time,
 )
 from tellwhy.cli.output import (
     VERDICT_STYLES,
@@ -277,30 +278,51 @@ def backtest(
     agent: OfAgent = None,
     db: Db = None,
     as_json: AsJson = False,
+    now: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="What conditions read as `now`. Default: each call's own time."
+        ),
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            "--target", metavar="TARGET", help="The agent whose functions the policy calls."
+        ),
+    ] = None,
 ) -> None:
     """Show which past calls a policy would judge otherwise. Imported calls count too."""
-    journal = Journal(db)
-    test, ids = journal._backtest(policy, parse_since(since), checked_agent(journal._store, agent))
-    damaged: list[str] = []
+    journal, damaged = Journal(db), list[str]()
+    with stdout_reserved():
+        runner = load(target)._runner if target else None
+    test = journal._backtest(
+        path_of(policy),
+        parse_since(since),
+        checked_agent(journal._store, agent),
+        parse_time(now, "--now"),
+        runner.policy_functions if runner else (),
+        runner and runner.config.deps,
+    )
 
     def changes() -> Iterator[Json]:
-        with progress_bar(
-            "Judging", len(ids), wanted=not as_json or not sys.stdout.isatty()
-        ) as tick:
-            for run in skip_damaged(journal._store.load, ids, damaged):
-                yield from test.changes(run)
-                tick(1)
+        wanted = not as_json or not sys.stdout.isatty()
+        with progress_bar("Judging", test.runs, wanted=wanted) as tick:
+            yield from test.changes(damaged, tick)
 
     if as_json:
         show_json_list(changes())
     else:
-        _show_changes(changes(), test.tally, len(ids))
+        _show_changes(changes(), test.tally, test.runs)
     notes = {
         "undecided": "A rule's condition failed on {}, which blocks. Check its names and types.",
         "log_only": "Rules in log-only mode would have said otherwise on {}.",
         "unrecorded": "{} could not be judged, as the record lacks the arguments.",
+        "untimed": "The record has no time for {}, so `now` was that of the import. Give --now.",
+        "asked_today": "The record lacks the answers to {} of functions, so they are today's.",
     }
     warnings = [text.format(count(n, "call")) for k, text in notes.items() if (n := test.tally[k])]
+    if test.one_turn_warning:
+        warnings.append(test.one_turn_warning)
     if test.idle_rules:
         warnings.append(f"No call was covered by: {', '.join(test.idle_rules)}. Check `tool`.")
     for warning in warnings:

@@ -107,6 +107,7 @@ class RunStarted(Launch, kind="run_started"):
     manifest: Json = content(masked=("instructions",), erased={})
     input: Any = content(default=None, keep_empty=True)
     user: Json = content(default={})
+    user_key: str | None = content("to find it by", default=None, masked=False, replayed=False)
     scope: str | None = content(default=None)
     conversation: str | None = content(default=None)
     history: Json = content("messages that no earlier turn holds", default={}, masked=_IN_MESSAGES)

@@ -1,8 +1,9 @@
 """The fold: everything known about a run is computed from its events, here and nowhere else."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from tellwhy.errors import UsageError
@@ -59,7 +60,7 @@ class Earlier(NamedTuple):
     messages: Sequence[Message] = ()
     kept_from: int = 0  # those before it were cut
     lead: Sequence[Message] = ()  # which stand in for those
-    history: Json = {}  # working memory, the summary of what was cut, and the model's window
+    history: Mapping[str, Any] = MappingProxyType({})  # working memory, a summary, the window
 
 
 @dataclass(slots=True)
@@ -75,7 +76,7 @@ class RunState:
     messages: list[Message] = field(default_factory=list)
     opening: int = 0  # where its request is among them, after those of earlier runs
     earlier: Earlier = field(default_factory=Earlier)  # empty until `continue_from`
-    history: Json = field(default_factory=dict)  # what it took over from earlier runs
+    history: Mapping[str, Any] = field(default_factory=dict)  # taken over from earlier runs
     launches: list[Launch] = field(default_factory=list)  # its start, and each resumption
     window: ContextCut | None = None  # the latest cut of history
     clipped: dict[str, str] = field(default_factory=dict)  # each such result's name, and its call

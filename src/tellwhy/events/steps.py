@@ -168,7 +168,7 @@ class Step:
 
 
 def notes_in(step: Step) -> list[str]:
-    """List what people wrote or changed when they let a call go on. A denial's result has its note."""
+    """List what people wrote or changed as they let a call go on."""
     notes = []
     for call in step.calls:
         for answer in call.answers:

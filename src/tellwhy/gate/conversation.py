@@ -64,7 +64,7 @@ class Conversation:
         self.calls = CallHistory(lambda *_: False, self.unmasked, as_data=True)
         self.denied: dict[Hashable, Verdict] = {}
         self.requests = LastRequests()
-        self._mask = mask
+        self.mask = mask
         self._originals: dict[str, str] = {}  # sub-agents' too, which no model of its own may open
         self._messages: list[Message] = []
         self._earlier = Earlier()
@@ -107,7 +107,7 @@ class Conversation:
                 break
         conversation = self
         if not (reached or self._is_empty):
-            conversation = Conversation(self._mask, self.masker.secret)
+            conversation = Conversation(self.mask, self.masker.secret)
         for events in reversed(parts):
             conversation._add(records, events)
         conversation.after = after
@@ -144,7 +144,7 @@ class Conversation:
     def _add(self, records: Records, events: Sequence[BaseEvent]) -> None:
         run = records.fold(events)
         self.masker.originals.update(_without_keys(run.originals))
-        if self._mask and run.start.manifest.get("mask") != self._mask:
+        if self.mask and run.start.manifest.get("mask") != self.mask:
             run = records.fold([one.replace(body=self.masker.mask_content(one)) for one in events])
         for child in [*run.team()][1:]:
             self._originals.update(_without_keys(child.originals))

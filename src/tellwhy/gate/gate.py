@@ -18,7 +18,8 @@ from tellwhy.gate.settings import GateConfig
 from tellwhy.gate.sources import RunSources, Sources
 from tellwhy.policy.call_history import CallHistory, unmasked_in_team
 from tellwhy.policy.functions import PolicyFunction
-from tellwhy.policy.policy import ALLOWED, VERDICTS, Assessment, Charge, Judgement, strictest
+from tellwhy.policy.limits import Charge
+from tellwhy.policy.policy import ALLOWED, VERDICTS, Assessment, Judgement, strictest
 from tellwhy.policy.variables import PolicyInput
 from tellwhy.text.display import percent
 from tellwhy.text.json_text import Json
@@ -225,8 +226,9 @@ class _Dialogue:
                 self._hear(message.text, self._reply)
             elif isinstance(message, AssistantMessage):
                 self._reply = message.text or self._reply
-            elif isinstance(message, ToolResult) and (call := state.calls.get(message.call_id)):
-                if call.is_question and call.status == "ok":
+            elif isinstance(message, ToolResult):
+                call = state.calls.get(message.call_id)
+                if call and call.is_question and call.status == "ok":
                     self._hear(message.text, call.arguments["question"])
         self._read = max(self._read, end)
         return self._said

@@ -39,7 +39,8 @@ from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.settings import GateConfig, has_own_run, is_judged
 from tellwhy.gate.sources import RunSources
 from tellwhy.policy.functions import PolicyFunction, Unanswered
-from tellwhy.policy.policy import Charge, Judgement, not_finite
+from tellwhy.policy.limits import Charge
+from tellwhy.policy.policy import Judgement, not_finite
 from tellwhy.storage.limits import Ledger
 from tellwhy.text.display import call_text, clip, describe_error
 from tellwhy.text.json_schema import defaults_in
@@ -192,7 +193,7 @@ class Session:
             try:
                 return self._gate.assess(proposal, answers)
             except Unanswered as asked:
-                answers.append(answer(self._gate.function(asked.function), asked.arguments))
+                answers.append(answer(self._gate.function(asked.function_name), asked.arguments))
 
     def _restored(self, call: Call) -> Json:
         """Return the model's or an approver's arguments, with originals for placeholders."""
@@ -266,7 +267,7 @@ class Session:
         decide = partial(self._decide, allowed, arguments, details, unchanged)
         charges = charges_in(assessed)
         if not (charges and self._recorder.store):
-            return decide(judgement_of(assessed, partial(_recorded_sum, then)), False)
+            return decide(judgement_of(assessed, partial(recorded_sum, then)), False)
 
         def within_limits(ledger: Ledger) -> CheckOutcome:
             judgement = judgement_of(assessed, lambda one: ledger.used(one.counter, one.seconds))
@@ -293,7 +294,7 @@ class Session:
             try:
                 return self._gate.assess(proposal, answers), answers
             except Unanswered as asked:
-                function = self._gate.function(asked.function)
+                function = self._gate.function(asked.function_name)
                 if then:
                     known = [] if answers else self._state.unmasked(then.functions)
                     answers += known or [unrecorded(function, asked.arguments)]
@@ -451,6 +452,6 @@ def _same_check(call: Call, recorded: Call) -> CallChecked | None:
     return next(earlier, recorded.intent)
 
 
-def _recorded_sum(then: CallChecked | None, charge: Charge) -> Decimal:
+def recorded_sum(then: CallChecked | None, charge: Charge) -> Decimal:
     sums = (one["used"] for one in (then.limits if then else ()) if one["rule"] == charge.rule)
     return Decimal(str(next(sums, 0)))

@@ -29,6 +29,8 @@ from tellwhy.threads import in_thread
 from tellwhy.tools.context import Context
 from tellwhy.tools.signature import context_parameters, types_of
 
+PolicyFunctions = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
+
 ANSWERS = "@answers"  # a variable that no condition can spell
 TIMEOUT = 5.0  # seconds
 MOST_CALLS = 100  # in one judgement

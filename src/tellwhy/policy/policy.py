@@ -129,6 +129,10 @@ class Policy:
             return []
         return [rule.name for rule in self.rules if reads_history(self._trees([rule]))]
 
+    @cached_property
+    def reads_clock(self) -> bool:
+        return "now" in readers(self._trees(self.rules))
+
     @property
     def one_turn_warning(self) -> str | None:
         if not (names := self.sees_one_turn):

@@ -16,8 +16,9 @@ from tellwhy.events.explanation import Detail
 from tellwhy.events.model_protocol import Model
 from tellwhy.gate.webhook import Webhook
 from tellwhy.models.names import Models, resolve
-from tellwhy.policy.loader import PolicyFile
+from tellwhy.policy.loader import PolicyGiven, PolicySource, file_of
 from tellwhy.policy.policy import Policy
+from tellwhy.policy.variables import ConditionTypes
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.subagents import ASK_USER
 from tellwhy.storage.db.location import Db, locate
@@ -163,19 +164,13 @@ def shape(given: type[BaseModel] | None, setting: str) -> type[BaseModel] | None
     return given
 
 
-def policy_path(given: str | os.PathLike[str]) -> Path:
-    if not isinstance(given, str | os.PathLike) or "\n" in os.fspath(given):
-        raise UsageError("policy is the path of a YAML file, not the rules themselves.")
-    return path_of(given).absolute()
-
-
 def _name_taken(by: Tool) -> UsageError:
     return UsageError(f"Two tools are named {by.name}. Rename one with tool(..., name=).")
 
 
 class Toolset:
     def __init__(
-        self, tools: Iterable[Any], policy: str | os.PathLike[str] | None, *, ask_user: bool
+        self, tools: Iterable[Any], policy: PolicyGiven | None, functions: Iterable[Any], *, ask_user: bool
     ) -> None:
         if not isinstance(tools, Iterable) or isinstance(tools, str):
             name = getattr(tools, "__name__", "...")
@@ -185,7 +180,9 @@ class Toolset:
             given.append(ASK_USER)
         self.servers = [one for one in given if isinstance(one, MCP)]
         self._own = named_tools(one for one in given if not isinstance(one, MCP))
-        self._file = None if policy is None else policy_path(policy)
+        file = None if policy is None else file_of(policy)
+        self._policy = file.absolute() if file else policy
+        self.functions = ConditionTypes(None, None, functions).own_functions
         self._ready: tuple[dict[str, Tool], Callable[[], Policy] | None] | None = None
 
     @property
@@ -209,10 +206,10 @@ class Toolset:
         self, config: AgentConfig, served: list[Tool]
     ) -> tuple[dict[str, Tool], Callable[[], Policy] | None]:
         tools = named_tools([*self._own.values(), *served])
-        if not self._file:
+        if self._policy is None:
             return tools, None
         specs = _equipped(config, tools, None).governed_specs
-        return tools, PolicyFile(self._file, specs, config.attributes).current
+        return tools, PolicySource(self._policy, specs, config.attributes, self.functions).current
 
 
 def _equipped(

@@ -59,6 +59,10 @@ class RunQueries(Database):
         )
         return [dict(row) for row in rows]
 
+    def run(self, run_id: str) -> Json:
+        """Return one row of the `runs` view."""
+        return dict(self.select("SELECT * FROM runs WHERE id = ?", run_id)[0])
+
     def ids(self, since: str = "", agent: str | None = None) -> list[str]:
         """Return the runs' ids, oldest first."""
         query = (

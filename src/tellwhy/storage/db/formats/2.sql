@@ -79,3 +79,14 @@ CREATE TABLE limit_charges (
     ) WITHOUT ROWID;
 
 CREATE INDEX charges_of_calls ON limit_charges (run_id, call_id);
+
+-- A user's runs. It is made from the body, so erasing leaves no name in it. A damaged body is left out.
+CREATE INDEX user_runs ON events ((CASE WHEN json_valid(body) THEN substr(coalesce(
+        json_extract(body, '$.user_key'), json_extract(body, '$.user.id')), 1, 513) END), time)
+        WHERE kind = 'run_started' AND json_extract(facts, '$.parent_step') IS NULL;
+
+-- The runs of format 1 whose user's id is masked, which only the vault can tell apart.
+CREATE INDEX masked_users ON events (run_id)
+        WHERE kind = 'run_started' AND json_extract(facts, '$.parent_step') IS NULL
+        AND instr(CASE WHEN json_valid(body) THEN substr(coalesce(
+        json_extract(body, '$.user_key'), json_extract(body, '$.user.id')), 1, 513) END, '[') > 0;
