@@ -1,6 +1,5 @@
 """`Agent`: instructions (a system prompt), a model, tools and a policy."""
 
-import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal

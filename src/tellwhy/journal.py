@@ -37,7 +37,7 @@ from tellwhy.storage.stats import patterns
 from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.display import checked_name
 from tellwhy.text.files import path_of
-from tellwhy.text.json_text import Json, plain
+from tellwhy.text.json_text import Json, plain, plain_mapping
 from tellwhy.threads import BackgroundTask
 
 
@@ -74,16 +74,30 @@ class Journal:
         """What runs are waiting for, oldest first. A damaged run is left out, with a warning."""
         return self._approvals(None)
 
-    def approve(self, approval_id: str, *, by: str, note: str = "") -> Run:
-        """Let that one call run, once. The model is given the note."""
-        return Run(approvals.decide(self._store, approval_id, True, by, note))
+    def approve(
+        self,
+        approval_id: str,
+        *,
+        by: str,
+        note: str = "",
+        private_note: str = "",
+        arguments: Mapping[str, Any] | None = None,
+    ) -> Run:
+        """Let that one call run, once. The model is given the `note`, and never a `private_note`.
 
-    def deny(self, approval_id: str, *, by: str, note: str = "") -> Run:
-        """Refuse the call. The model is told, with the note."""
-        return Run(approvals.decide(self._store, approval_id, False, by, note))
+        `arguments` replace those of the same names, and the policy judges the changed call.
+        """
+        changes = plain_mapping(arguments, "arguments")
+        return Run(
+            approvals.decide(self._store, approval_id, True, by, note, private_note, changes)
+        )
+
+    def deny(self, approval_id: str, *, by: str, note: str = "", private_note: str = "") -> Run:
+        """Refuse the call. The model is told, with the `note` and without the `private_note`."""
+        return Run(approvals.decide(self._store, approval_id, False, by, note, private_note))
 
     def reply(self, approval_id: str, text: str, *, by: str) -> Run:
-        """Answer a workflow's question."""
+        """Answer a question. In place of a confirmation, it declines the call."""
         return Run(approvals.reply(self._store, approval_id, text, by))
 
     def resolve(

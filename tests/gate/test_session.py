@@ -14,9 +14,8 @@ from tellwhy.gate import outcomes
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.session import Session
 from tellwhy.gate.settings import GateConfig
-from tellwhy.policy.loader import PolicyFile
+from tellwhy.policy.loader import PolicySource
 from tellwhy.testing import call
-from tellwhy.text.files import path_of
 
 RULES = """
 - {name: large, tool: refund, when: args.amount > 500, then: ask}
@@ -26,7 +25,7 @@ RULES = """
 
 @pytest.fixture
 def config():
-    tools, rules = {"refund": tool(refund)}, PolicyFile(path_of(policy(RULES)), None, None)
+    tools, rules = {"refund": tool(refund)}, PolicySource(policy(RULES), None, None)
     return GateConfig(
         name="own",
         attributes={"name": "own"},
@@ -39,6 +38,10 @@ def config():
 
 def begin():
     return Recorder.begin(Journal()._store, RunStarted(agent="own", prompt="Go", manifest={}))
+
+
+def check(session, made):
+    return asyncio.run(session.check(made))
 
 
 def propose(recorder, name="refund", **arguments):
@@ -63,7 +66,7 @@ def test_each_check_has_a_typed_outcome_and_is_on_record(config, proposed, outco
     with begin() as recorder:
         made = propose(recorder, **proposed)
 
-        assert type(Session(config, recorder).check(made)) is outcome
+        assert type(check(Session(config, recorder), made)) is outcome
         recorder.commit()
 
     assert column("SELECT status FROM tool_calls") == [status] and Journal().verify().ok
@@ -73,13 +76,13 @@ def test_a_call_is_allowed_once_and_counts_against_later_ones(config):
     with begin() as recorder:
         session = Session(config, recorder)
         for _ in range(2):
-            allowed = session.check(made := propose(recorder, amount=400))
+            allowed = check(session, made := propose(recorder, amount=400))
             asyncio.run(session.start([allowed]))
             session.finish(allowed, Outcome("ok", allowed.tool.function(**allowed.keywords)), 1)
-            assert session.check(made) == outcomes.AlreadyDone(made)
+            assert check(session, made) == outcomes.AlreadyDone(made)
             session.add_step(recorder.state.steps[-1])
 
-        assert type(session.check(propose(recorder, amount=400))) is outcomes.Blocked
+        assert type(check(session, propose(recorder, amount=400))) is outcomes.Blocked
 
     assert ledger() == ["A-100 400"] * 2
 
@@ -87,12 +90,12 @@ def test_a_call_is_allowed_once_and_counts_against_later_ones(config):
 def test_a_write_that_began_under_another_session_is_unknown(config):
     with begin() as recorder:
         session = Session(config, recorder)
-        asyncio.run(session.start([session.check(propose(recorder, amount=5))]))
+        asyncio.run(session.start([check(session, propose(recorder, amount=5))]))
 
     with Recorder.reopen(recorder.store, recorder.state.id) as again:
         session, (made,) = Session(config, again), again.state.last_calls
 
-        assert session.check(made) == session.check(made) == outcomes.OutcomeUnknown(made)
+        assert check(session, made) == check(session, made) == outcomes.OutcomeUnknown(made)
 
 
 @pytest.mark.parametrize(

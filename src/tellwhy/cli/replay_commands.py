@@ -48,8 +48,7 @@ from tellwhy.replay import forks
 from tellwhy.replay.offline_replay import Replay, described
 from tellwhy.replay.to_test import events_to_replay, fixture_of, parse_fixture, pytest_file
 from tellwhy.storage.records import Records
-from tellwhy.storage.store import skip_damaged
-from tellwhy.targets import relative
+from tellwhy.targets import load, relative
 from tellwhy.text.display import call_text, clip, count
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, as_text

@@ -10,16 +10,19 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.text.json_text import Json
 
+_Kind = Literal["approval", "confirmation", "unknown_outcome", "question"]
+
 
 @dataclass(frozen=True, slots=True)
 class Approval:
     """What waits for a person: a call to approve, an outcome to resolve or a question to reply to.
 
+    A "confirmation" is an approval that the run's own user gives.
     `cause` says why it waits. `reason`, `confidence` and `sources` explain the call itself.
     """
 
     id: str
-    kind: Literal["approval", "unknown_outcome", "question"]
+    kind: _Kind
     run_id: str
     agent: str
     user: Json
@@ -56,7 +59,7 @@ def pending(state: RunState) -> Approval | None:
         rule, cause = question.rule, question.reason
     return Approval(
         id=question_id(question),
-        kind="unknown_outcome" if unknown else "question" if call.is_question else "approval",
+        kind=kind_of(call),
         run_id=state.id,
         agent=state.start.agent,
         user=state.start.user,
@@ -77,6 +80,15 @@ def pending(state: RunState) -> Approval | None:
     )
 
 
+def kind_of(call: Call) -> _Kind:
+    """Say what a waiting call needs."""
+    if call.status == "unknown":
+        return "unknown_outcome"
+    if call.is_question:
+        return "question"
+    return "confirmation" if call.asked and call.asked.verdict == "confirm" else "approval"
+
+
 def pending_unmasked(state: RunState) -> Approval | None:
     """Return `pending` for the person who has to decide, who sees what masking hides."""
     if not (approval := pending(state)):
@@ -88,7 +100,7 @@ def pending_unmasked(state: RunState) -> Approval | None:
 
 def commands(approval: Json) -> list[str]:
     """List what a person can type to answer."""
-    if approval["kind"] == "approval":
+    if approval["kind"] in ("approval", "confirmation"):
         return [f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")]
     if approval["kind"] == "question":
         return [f"tellwhy resume {approval['run_id']} --reply TEXT"]

@@ -11,14 +11,19 @@ from typing import Any
 from tellwhy import agent_locator
 from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.causes import Cause
+from tellwhy.events.context import schema_in
 from tellwhy.events.event import BaseEvent, without_empty
-from tellwhy.events.kinds import OPEN, Feedback
-from tellwhy.events.pending import expiry, has_expired, question_id
+from tellwhy.events.kinds import OPEN, Answer, Feedback
+from tellwhy.events.pending import expiry, has_expired, kind_of, question_id
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, failure
 from tellwhy.gate import call_events
 from tellwhy.gate.recorder import Recorder
 from tellwhy.storage.store import Store
+from tellwhy.text.display import suggest
+from tellwhy.text.json_text import Json
+from tellwhy.tools.coercion import coerce
+from tellwhy.tools.signature import InvalidArguments
 
 PATIENCE = 5.0  # seconds to wait for another holder
 
@@ -31,7 +36,17 @@ _SAID = {
 }
 
 
-def decide(store: Store, approval: str, approved: bool, by: str, note: str) -> RunState:
+def decide(
+    store: Store,
+    approval: str,
+    approved: bool,
+    by: str,
+    note: str,
+    private_note: str = "",
+    changes: Json | None = None,
+) -> RunState:
+    """Approve or deny a call. `changes` replace some of its arguments."""
+    check_signature(by, private_note)
     with _holding(store, approval, by, note) as recorder:
         call = _asked_about(recorder.state, approval)
         if call.status == "unknown":
@@ -42,7 +57,11 @@ def decide(store: Store, approval: str, approved: bool, by: str, note: str) -> R
         if call.is_question and approved:
             command = f"tellwhy resume {recorder.state.id} --reply TEXT"
             raise UsageError(f"{approval} is a question. Reply with: {command}")
-        call_events.answer(recorder, call, "approved" if approved else "denied", by, note)
+        edited = _edited(recorder.state, call, changes) if changes else None
+        word: Answer = "approved" if approved else "denied"
+        call_events.answer(
+            recorder, call, word, by, note, private_note=private_note, arguments=edited
+        )
         if not approved:
             said = f" Their note: {note}" if note else ""
             problem = f"Denied by {by}, so {call.tool} did not run.{said}"
@@ -51,14 +70,36 @@ def decide(store: Store, approval: str, approved: bool, by: str, note: str) -> R
         return recorder.state
 
 
+def _edited(run: RunState, call: Call, changes: Json) -> Json | None:
+    """Return the call's arguments with these changes, or None if they change nothing."""
+    schema, asked = schema_in(run.manifest, call.tool), run.unmasked(call.arguments)
+    known = schema.get("properties", {})
+    for name in changes:
+        if name not in known and name not in asked and not schema.get("additionalProperties"):
+            raise UsageError(f"{call.tool} has no argument {name}. {suggest(name, known)}")
+    try:
+        edited = coerce(asked | changes, schema)[0]
+    except InvalidArguments as problem:
+        raise UsageError(f"{call.tool} cannot take that: {str(problem).rstrip('.')}.") from None
+    if edited == asked:
+        return None
+    return call.arguments | {name: edited[name] for name in changes if name in edited}
+
+
 def reply(store: Store, approval: str, text: str, by: str) -> RunState:
+    """Answer a question. Words in place of a confirmation are a no, and the model reads them."""
     if not isinstance(text, str) or not text.strip():
-        raise UsageError("The reply is empty or not a text. Say what the workflow asked for.")
+        raise UsageError("The reply is empty or not a text. Say what the run asked for.")
     with _holding(store, approval, by, "") as recorder:
         call = _asked_about(recorder.state, approval)
-        if not call.is_question:
+        if call.is_question:
+            call_events.reply(recorder, call, text.strip(), by)
+        elif kind_of(call) == "confirmation":
+            call_events.answer(recorder, call, "denied", by, text.strip())
+            problem = f"Not confirmed, so {call.tool} did not run. The user said: {text.strip()}"
+            call_events.finish(recorder, call, failure("denied", "denied", problem))
+        else:
             raise UsageError(f"{approval} is no question. `tellwhy approvals` says what it needs.")
-        call_events.reply(recorder, call, text.strip(), by)
         recorder.commit_and_wake()
         return recorder.state
 

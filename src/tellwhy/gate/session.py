@@ -15,13 +15,13 @@ from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
 
-from tellwhy.events.causes import Cause, CauseCode
+from tellwhy.events.causes import Cause
 from tellwhy.events.context import is_governed, schema_in
 from tellwhy.events.event import run_id, without_empty
 from tellwhy.events.explanation import Source
 from tellwhy.events.kinds import CallChecked, RunWaiting
 from tellwhy.events.model_protocol import ToolSpec
-from tellwhy.events.pending import has_expired, question_id
+from tellwhy.events.pending import has_expired, kind_of, question_id
 from tellwhy.events.steps import Call, Outcome, Step, failure, interrupted, stub
 from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.gate import call_events
@@ -415,10 +415,7 @@ class Session:
         if call.is_question:
             return Cause("question", question=call.arguments["question"])
         made = clip(call_text(call.tool, call.arguments, 40), 160)
-        code: CauseCode = "unknown_outcome" if call.result else "approval"
-        if not call.result and call.asked and call.asked.verdict == "confirm":
-            code = "confirmation"
-        return Cause(code, call=made, id=question_id(call.question))
+        return Cause(kind_of(call), call=made, id=question_id(call.question))
 
 
 def unrecorded(function: PolicyFunction, arguments: list[Any]) -> Json:

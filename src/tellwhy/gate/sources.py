@@ -34,7 +34,7 @@ class RunSources:
         self._shown.other_names = masker.other_names
         if masker.masks:
             self._clear = SourceTracer(
-                "", partial(unmasked_in_team, state), earlier and earlier.clear
+                "", partial(unmasked_in_team, state), earlier.clear if earlier else None
             )
         self._tracers = {self._shown, self._clear}
         for tracer in self._tracers:

@@ -178,7 +178,8 @@ class Policy:
         for rule in rules:
             try:
                 if rule.test(scope):
-                    matches.append(_Match(rule, rule.limit and rule.limit.charge(rule.name, scope)))
+                    charge = rule.limit.charge(rule.name, scope) if rule.limit else None
+                    matches.append(_Match(rule, charge))
             except (ConditionError, FunctionFailed, RecursionError, TypeError) as error:
                 matches.append(_Match(rule, error=sentence(error)))
         return Assessment(self, scope, matches)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
 from typing import Any, get_args
@@ -89,8 +89,8 @@ class SourceTracer:
                 document = self._document(place, call.result.value, call.arguments)
                 self._successes[call.tool].documents.append(document)
 
-    def add_history(self, history: Json, messages: Sequence[Message]) -> None:
-        """Add the messages that a run's first event holds. Their results do not count in `returned`."""
+    def add_history(self, history: Mapping[str, Any], messages: Sequence[Message]) -> None:
+        """Add the messages of a run's first event. `returned` does not count their results."""
         working = history.get("working", {})
         for said in filter(None, (working.get("goal"), *working.get("constraints", ()))):
             self._add(self._user, Source("user", "user", run=said["run"]), said["text"])

@@ -115,7 +115,7 @@ class Backtest:
         """List the chosen runs that work for nobody, and those that a chosen one worked for."""
         if not self._chosen:
             return []
-        starts = {id: began for id, began in self._store.select(_STARTS)}
+        starts = {row["id"]: row["began"] for row in self._store.select(_STARTS)}
         tops = {id if id in starts else self._store.root(id) for id in self._chosen}
         return [(id, began) for id, began in starts.items() if id in tops]
 

@@ -35,7 +35,8 @@ class LiveReplay(LiveEnvironment):
         own = without_empty(after=record.start.after, turn=record.start.turn)
         facts, body = opening or (own, forks.inputs_of(record))
         start = RunStarted.of(facts | {"agent": config.name}, body | {"manifest": config.manifest})
-        id, earlier = parent and parent.call.child, earlier_turns(records, start.after, config)
+        id = parent.call.child if parent else None
+        earlier = earlier_turns(records, start.after, config)
         super().__init__(config, Recorder.begin(None, start, id, None, earlier))
         self._records = records
         self._record = record

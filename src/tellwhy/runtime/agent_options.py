@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import BaseModel, PydanticUserError
@@ -22,7 +21,6 @@ from tellwhy.policy.variables import ConditionTypes
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.subagents import ASK_USER
 from tellwhy.storage.db.location import Db, locate
-from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, encodable
 from tellwhy.tools.mcp import MCP
 from tellwhy.tools.tool import Tool, tool
@@ -170,7 +168,12 @@ def _name_taken(by: Tool) -> UsageError:
 
 class Toolset:
     def __init__(
-        self, tools: Iterable[Any], policy: PolicyGiven | None, functions: Iterable[Any], *, ask_user: bool
+        self,
+        tools: Iterable[Any],
+        policy: PolicyGiven | None,
+        functions: Iterable[Any],
+        *,
+        ask_user: bool,
     ) -> None:
         if not isinstance(tools, Iterable) or isinstance(tools, str):
             name = getattr(tools, "__name__", "...")

@@ -26,9 +26,9 @@ async def run_subagent(
         recorder = await Recorder.areopen(store, id)
         config = config.instructed_as(recorder.state)
     else:
-        above = parent.session.context
-        deps = first_given(parent.recorder.deps, config.deps, above.deps)
-        config = await config.instructed_for(replace(above, run_id=id, deps=deps))
+        context = parent.session.context
+        deps = first_given(parent.recorder.deps, config.deps, context.deps)
+        config = await config.instructed_for(replace(context, run_id=id, deps=deps))
         facts = {"agent": config.name, **config.versions, **facts}
         body = opening | {"manifest": config.manifest}
         originals = parent.recorder.masker.originals_of(opening)  # in a task, nothing may mark them

@@ -57,8 +57,8 @@ class Ledger:
             digest = self._digests[counter]
             last, total = self._total(digest, _END_OF_TIME)
             at = max(self._now, math.nextafter(last, math.inf))  # even if the clock was set back
-            row = (digest, at, str(amount), str(_EXACT.add(total, amount)), *self._call)
-            self._connection.execute(_ADD, row)
+            charge = (digest, at, str(amount), str(_EXACT.add(total, amount)), *self._call)
+            self._connection.execute(_ADD, charge)
 
     def _total(self, digest: str, until: float) -> tuple[float, Decimal]:
         rows = self._connection.select(_UP_TO, (digest, until))

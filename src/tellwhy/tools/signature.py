@@ -225,7 +225,10 @@ def types_of(function: Callable[..., Any]) -> dict[str, Any]:
     """Return the type of each parameter, and of `return`. One that is not known is `Any`."""
     signature = inspect.signature(function)
     result = inspect.Parameter("_", inspect.Parameter.KEYWORD_ONLY)
-    named = {**signature.parameters, "return": result.replace(annotation=signature.return_annotation)}
+    named = {
+        **signature.parameters,
+        "return": result.replace(annotation=signature.return_annotation),
+    }
     types: dict[str, Any] = dict.fromkeys(named, Any)
     for name, parameter in named.items():
         if parameter.annotation is not parameter.empty:
