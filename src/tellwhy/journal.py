@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
-from uuid import UUID
 
 from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
@@ -58,7 +57,7 @@ class Journal:
     def runs(
         self,
         *,
-        user: str | int | UUID | None = None,
+        user: str | int | None = None,
         conversation: str | None = None,
         agent: str | None = None,
         status: Status | None = None,

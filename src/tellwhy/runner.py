@@ -18,6 +18,7 @@ from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.event import LONGEST_TEXT, run_id, without_empty
 from tellwhy.events.kinds import RunStarted
 from tellwhy.events.model_protocol import Model
+from tellwhy.events.pending import is_for_the_user
 from tellwhy.events.state import RunState
 from tellwhy.gate import approvals
 from tellwhy.gate.approvals import login
@@ -34,7 +35,7 @@ from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.conversations import Turn, given_history, next_turn
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.run_subagent import run_subagent
-from tellwhy.runtime.subagents import ASK_USER, AgentTool, Parent
+from tellwhy.runtime.subagents import AgentTool, Parent
 from tellwhy.storage.db.connection import Duplicate
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.records import Records
@@ -98,7 +99,9 @@ class Runner:
         config = await self._instructed(self.today(), id, opening, deps)
 
         def begin() -> Recorder:
-            return self._begin(config, self._turn(config, opening, id), id)
+            turn = self._turn(config, opening, id)
+            own = {} if deps is None else {"own_deps": True}
+            return self._begin(config, turn._replace(facts=turn.facts | own), id)
 
         reads_journal = "conversation" in opening or config.mask is not None
         async with await off_loop(begin) if reads_journal else begin() as recorder:
@@ -208,7 +211,7 @@ class Runner:
             run = self.store.load_complete(self.store.root(name))
             resume.check_owner(run, self.config)
             question = resume.question_of(run)
-            if not by and (question.kind == "confirmation" or question.tool == ASK_USER.name):
+            if not by and is_for_the_user(question):
                 by = str(run.start.user.get("id", "the user"))
             approvals.reply(self.store, question.id, text, by or login())
 

@@ -112,7 +112,9 @@ def test_a_write_of_unknown_outcome_is_told_to_the_next_turn():
 
 def test_two_runs_cannot_take_one_turn(monkeypatch):
     agent = scripted("Hi.")
-    turn = conversations.next_turn(agent._runner.store, {"conversation": "c"}, masked=False)
+    turn = conversations.next_turn(
+        agent._runner.store, agent._runner.config, {"conversation": "c", "prompt": "Hi"}
+    )
     agent.run("First", conversation="c")
     monkeypatch.setattr("tellwhy.runner.next_turn", lambda *_, **__: turn)
 

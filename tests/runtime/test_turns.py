@@ -78,7 +78,9 @@ def test_a_failed_turn_is_resumed_only_while_it_is_the_latest(database):
 
 def test_a_new_turn_that_a_resume_has_just_beaten_does_not_run(database, monkeypatch):
     agent, failed = paying(), failed_turn()
-    turn = conversations.next_turn(agent._runner.store, {"conversation": "c"}, masked=False)
+    turn = conversations.next_turn(
+        agent._runner.store, agent._runner.config, {"conversation": "c", "prompt": "Refund"}
+    )
     paying().resume(failed.id)
     monkeypatch.setattr("tellwhy.runner.next_turn", lambda *_, **__: turn)
 
@@ -89,7 +91,8 @@ def test_a_new_turn_that_a_resume_has_just_beaten_does_not_run(database, monkeyp
 
 def test_a_resume_that_a_new_turn_has_just_beaten_does_not_run(database, monkeypatch):
     agent, failed = paying(), failed_turn()
-    facts = conversations.resumed_turn(agent._runner.store, failed._state)
+    with Recorder.reopen(agent._runner.store, failed.id) as recorder:
+        facts = conversations.resumed_turn(recorder, agent._runner.config)
     paying().run("Refund", conversation="c")
     monkeypatch.setattr("tellwhy.runtime.resume.resumed_turn", lambda *_: facts)
 

@@ -1,7 +1,6 @@
 """A user's runs, and a conversation's."""
 
 import json
-import uuid
 
 import pytest
 from support.governed import governed
@@ -22,7 +21,7 @@ def found(**filters):
 
 @pytest.mark.parametrize("mask", MASKS)
 def test_each_kind_of_id_finds_its_own_runs_newest_first(mask, database):
-    ids = ["ann@example.com", "staff-1234", 42, 13800138000, 2**70, uuid.uuid4(), "张三", "[x]"]
+    ids = ["ann@example.com", "staff-1234", 42, 13800138000, 2**70, "张三", "[x]"]
     agent = scripted("Hello.", mask=mask)
     first = [agent.run("Hi", user={"id": id}).id for id in ids]
     second = [agent.run("Hi", user={"id": id}).id for id in ids]

@@ -7,6 +7,7 @@ import typer
 
 from tellwhy.cli.options import AsJson, By, Db, Note, RunName, json_option
 from tellwhy.cli.output import page_width, say, show, show_json, warn
+from tellwhy.errors import UsageError
 from tellwhy.explain.terminal_lines import tell_approvals
 from tellwhy.gate.approvals import login
 from tellwhy.journal import Journal
@@ -17,6 +18,9 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy approvals` li
 Approver = Annotated[str, typer.Option(metavar="NAME", help="Your name, for the record.")]
 ModelNote = Annotated[
     str, typer.Option(metavar="TEXT", help="Your reason, for the record and the model.")
+]
+PrivateNote = Annotated[
+    str, typer.Option(metavar="TEXT", help="For the record alone. No model is sent it.")
 ]
 
 
@@ -35,17 +39,43 @@ def approvals(db: Db = None, as_json: AsJson = False) -> None:
 
 
 def approve(
-    approval: Id, by: Approver, note: ModelNote = "", db: Db = None, as_json: AsJson = False
+    approval: Id,
+    by: Approver,
+    note: ModelNote = "",
+    db: Db = None,
+    as_json: AsJson = False,
+    private_note: PrivateNote = "",
+    changes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="ARG=VALUE",
+            help="Change an argument. The policy judges the changed call. Repeat it for more.",
+        ),
+    ] = None,
 ) -> None:
-    """Let a waiting call run, once. `resume` carries the run on."""
-    _confirm(Journal(db).approve(approval, by=by, note=note), approval, "Approved", as_json)
+    """Let a waiting call run, once. `resume` or `serve TARGET` carries the run on."""
+    pairs = [one.partition("=") for one in changes or ()]
+    if not all(name.strip() and sign for name, sign, _ in pairs):
+        raise UsageError("--set is ARG=VALUE, as in amount=50.")
+    arguments = {name.strip(): value for name, _, value in pairs}  # the schema gives their types
+    run = Journal(db).approve(
+        approval, by=by, note=note, private_note=private_note, arguments=arguments
+    )
+    _confirm(run, approval, "Approved", as_json)
 
 
 def deny(
-    approval: Id, by: Approver, note: ModelNote = "", db: Db = None, as_json: AsJson = False
+    approval: Id,
+    by: Approver,
+    note: ModelNote = "",
+    db: Db = None,
+    as_json: AsJson = False,
+    private_note: PrivateNote = "",
 ) -> None:
-    """Refuse a waiting call. `resume` carries the run on."""
-    _confirm(Journal(db).deny(approval, by=by, note=note), approval, "Denied", as_json)
+    """Refuse a waiting call. `resume` or `serve TARGET` carries the run on."""
+    run = Journal(db).deny(approval, by=by, note=note, private_note=private_note)
+    _confirm(run, approval, "Denied", as_json)
 
 
 def resolve(
@@ -104,6 +134,9 @@ def _confirm(run: Run, approval: str, verb: str, as_json: bool) -> None:
     if as_json:
         show_json({"id": approval, "run_id": run.id, "answer": answered.answer, "by": answered.by})
         return
-    say(f"{verb} {call_text(call.tool, call.arguments, 80)}.")
+    say(f"{verb} {call_text(call.tool, answered.arguments or call.arguments, 80)}.")
     if run.status == "waiting":
-        say(("To carry on: ", "dim"), (f"tellwhy resume {run.id}", "cyan"))
+        say(
+            ("To carry on, unless `serve` or a worker does: ", "dim"),
+            (f"tellwhy resume {run.id}", "cyan"),
+        )

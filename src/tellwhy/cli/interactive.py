@@ -54,6 +54,11 @@ from tellwhy.threads import BackgroundTask
 Work = Callable[[Listener | None], Coroutine[Any, Any, Run]]
 
 _HOW_FAR = "`tellwhy why last` tells how far the run came."
+_QUESTIONS = {
+    "approval": "Approve it?",
+    "confirmation": "Go ahead?",
+    "unknown_outcome": "Did it take effect?",
+}
 _WORDS = {"y": True, "yes": True, "是": True, "n": False, "no": False, "否": False, "": None}
 
 
@@ -76,14 +81,13 @@ def ask_user(journal: Journal, run: Run) -> bool:
 
 
 def _ask_yes_or_no(journal: Journal, approval: Approval) -> bool:
-    question = "Approve it?" if approval.kind == "approval" else "Did it take effect?"
-    prompt = f"\n{question} [y]es, [n]o, or Enter for later: "
+    prompt = f"\n{_QUESTIONS[approval.kind]} [y]es, [n]o, or Enter for later: "
     while (word := input(prompt).strip().lower()) not in _WORDS:
         continue
     if (yes := _WORDS[word]) is None:
         return False
     note = input("A note for the record and the model (optional): ").strip()
-    if approval.kind == "approval":
+    if approval.kind != "unknown_outcome":
         (journal.approve if yes else journal.deny)(approval.id, by=login(), note=note)
     else:
         journal.resolve(approval.id, happened=yes, by=login(), note=note)

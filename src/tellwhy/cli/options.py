@@ -39,7 +39,7 @@ Target = Annotated[
     str,
     typer.Argument(
         help="The agent: file.py, file.py:name, module:name, a workflow's YAML file, or one of the "
-        "examples refund, weather, minutes and copywriter."
+        "examples refund, support, weather, minutes and copywriter."
     ),
 ]
 Moved = Annotated[

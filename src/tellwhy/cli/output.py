@@ -19,7 +19,7 @@ from tellwhy.errors import UsageError
 from tellwhy.explain.layout import Piece, safe, styled
 from tellwhy.text.json_text import as_text, dumps
 
-VERDICT_STYLES = {"allow": "green", "ask": "yellow", "block": "red"}
+VERDICT_STYLES = {"allow": "green", "confirm": "yellow", "ask": "yellow", "block": "red"}
 
 _WIDEST_PAGE = 100
 _NARROWEST_COLUMN = 12

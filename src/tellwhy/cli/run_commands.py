@@ -82,8 +82,10 @@ def chat(
             opening = agent._runner.opening(line, attributes, name, scope)
             runs.append(run_interactively(agent, partial(agent._runner.run, opening), live=live))
             if runs[-1].status == "waiting":
-                break
-            if runs[-1].status != "done":
+                if not agent._runner.config.talk_while_waiting:
+                    break
+                hint(f"Run {runs[-1].id} is waiting. {runs[-1]._state.cause}")
+            elif runs[-1].status != "done":
                 complain(f"Run {runs[-1].id} {runs[-1].status}. {runs[-1]._state.cause}")
             elif not (live or as_json):
                 show_answer(runs[-1]._answer)
@@ -100,7 +102,7 @@ def chat(
 def resume(
     run: RunName,
     reply: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The answer to a workflow's question.")
+        str | None, typer.Option(metavar="TEXT", help="The answer to its question.")
     ] = None,
     by: By = "",
     target: Moved = None,

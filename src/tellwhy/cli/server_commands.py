@@ -38,17 +38,28 @@ from tellwhy.cli.output import (
 from tellwhy.errors import Undelivered, UsageError
 from tellwhy.events.event import timestamp
 from tellwhy.events.state import RunState
+from tellwhy.fleet.advancer import advancers_for
+from tellwhy.fleet.resumer import Resumer
 from tellwhy.journal import Journal
 from tellwhy.monitoring.export import Exporter, appending, posting
+from tellwhy.runner import Runner
 from tellwhy.storage.db.location import locate
 from tellwhy.targets import load
 from tellwhy.text.display import count
 from tellwhy.text.files import path_of
 
 _POLL_SECONDS, _LONGEST_WAIT = 2, 60
+_GRACE_SECONDS = 30
 
 
 def serve(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="TARGET",
+            help="Agents whose runs it carries on after an answer or a crash.",
+        ),
+    ] = None,
     port: Annotated[
         int,
         typer.Option(
@@ -78,7 +89,21 @@ def serve(
         raise UsageError(
             f"{error.name} is missing. Install tellwhy with the extra [serve]."
         ) from None
-    serve(Journal(db), host, port, allow_host or [])
+    if not targets:
+        return serve(Journal(db), host, port, allow_host or [])
+    agents, stopping = _ready(targets, None, db), threading.Event()
+    if len(journals := {str(agent.store.location) for agent in agents}) > 1:
+        raise UsageError(f"The targets have different journals: {', '.join(sorted(journals))}.")
+    resumer = Resumer(advancers_for(agents, stopping), stopping, _log_run)
+    _stop_on_signals(stopping, _GRACE_SECONDS)  # the server passes each on once it has stopped
+
+    def ready() -> None:
+        resumer.start()
+        _log(f"Carrying on the runs of {', '.join(agent.name for agent in agents)}.")
+
+    serve(Journal(agents[0].store.location), host, port, allow_host or [], ready)
+    stopping.set()
+    return resumer.join()
 
 
 def export(
@@ -216,15 +241,16 @@ def worker(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Advance submitted runs until stopped. On Ctrl-C or SIGTERM it hands them to other workers."""
+    """Advance submitted runs until stopped, and carry on these agents' others as `serve` does.
+
+    On Ctrl-C or SIGTERM it hands them to other workers.
+    """
     fleet.check_installed()
     from tellwhy.fleet.worker import Worker
 
     seconds = parse_span(grace, "--grace").total_seconds()
+    agents = _ready(targets, model, db)
     with stdout_reserved():
-        agents = [load(target, model, db)._runner for target in dict.fromkeys(targets)]
-        for agent in agents:
-            agent.today()  # which starts its MCP servers now, and not inside a run
 
         def ready(address: str) -> None:
             names = ", ".join(agent.name for agent in agents)
@@ -259,9 +285,17 @@ def migrate(
         raise typer.Exit(1)
 
 
+def _ready(targets: list[str], model: list[str] | None, db: str | None) -> list[Runner]:
+    with stdout_reserved():
+        agents = [load(target, model, db)._runner for target in dict.fromkeys(targets)]
+        for agent in agents:
+            agent.today()  # which starts its MCP servers now, and not inside a run
+    return agents
+
+
 def _stop_on_signals(stopping: threading.Event, grace: float) -> None:
     def give_up() -> None:
-        complain("Stopped in the middle of a step. Another worker will take its runs over.")
+        complain("Stopped in the middle of a step. The next to start will take its runs over.")
         sys.stderr.flush()
         os._exit(1)
 

@@ -124,6 +124,8 @@ def _verdicts(totals: Json) -> str:
         return ""
     denied = f" ({totals['denied']:,} denied)" if totals["denied"] else ""
     parts = [f"{totals['allow']:,} allowed", f"{totals['ask']:,} asked{denied}"]
+    if totals["confirm"]:
+        parts.insert(1, f"{totals['confirm']:,} put to the user")
     parts.append(f"{_blocked(totals)} blocked")
     if totals["not_judged"]:
         parts.append(f"{totals['not_judged']:,} never judged")
@@ -140,7 +142,7 @@ def _blocked(row: Json) -> str:
 
 
 def _counts(row: Json) -> list[Piece]:
-    return [f"{row['calls']:,}", f"{row['ask']:,}", _blocked(row)]
+    return [f"{row['calls']:,}", f"{row['ask'] + row['confirm']:,}", _blocked(row)]
 
 
 def _bar(row: Json) -> Piece:

@@ -11,6 +11,8 @@ from tellwhy.text.placeholders import unmasked, unmasked_text
 def chat_messages(run: RunState, originals: Mapping[str, str]) -> list[Json]:
     """List what the user, the model and the tools said, with these masked values restored."""
     messages: list[Json] = []
+    if not run.start.manifest:  # it was erased or pruned
+        return messages
     if run.start.prompt and not run.start.prompt_comes_later:
         messages.append({"role": "user", "content": unmasked_text(run.start.prompt, originals)})
     for step in run.steps:

@@ -10,6 +10,8 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.text.json_text import Json
 
+ASK_USER = "ask_user"  # the tool with which an agent puts a question
+
 _Kind = Literal["approval", "confirmation", "unknown_outcome", "question"]
 
 
@@ -40,6 +42,8 @@ class Approval:
     sources: Json
     asked_at: str
     expires_at: str | None
+    matched: list[Json]  # each rule, with the values that decided it
+    limits: list[Json]  # the sums that were read
 
 
 def pending(state: RunState) -> Approval | None:
@@ -77,6 +81,8 @@ def pending(state: RunState) -> Approval | None:
         sources=call.intent.sources,
         asked_at=question.time,
         expires_at=None if unknown else expiry(call),
+        matched=[] if unknown else call.intent.matched,
+        limits=[] if unknown else call.intent.limits,
     )
 
 
@@ -89,12 +95,18 @@ def kind_of(call: Call) -> _Kind:
     return "confirmation" if call.asked and call.asked.verdict == "confirm" else "approval"
 
 
+def is_for_the_user(approval: Approval) -> bool:
+    """Tell whether the run's own user is to answer, and not an operator."""
+    asks_user = approval.kind == "question" and approval.tool == ASK_USER
+    return asks_user or approval.kind == "confirmation"
+
+
 def pending_unmasked(state: RunState) -> Approval | None:
     """Return `pending` for the person who has to decide, who sees what masking hides."""
     if not (approval := pending(state)):
         return None
     run = next(one for one in state.team() if one.id == approval.run_id)
-    names = ("user", "prompt", "arguments", "received", "cause", "reason", "sources")
+    names = ("user", "prompt", "arguments", "received", "cause", "reason", "sources", "matched")
     return replace(approval, **{name: run.unmasked(getattr(approval, name)) for name in names})
 
 

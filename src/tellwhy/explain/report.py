@@ -22,6 +22,7 @@ from tellwhy.findings.registry import findings
 from tellwhy.text.json_text import Json
 
 _MEASURES = ("input_tokens", "output_tokens", "cost")
+_OF_ANSWERS = ("note", "private_note", "arguments")
 _OF_WORKFLOWS = ("state", "via", "cached_from")
 _DECISION_FACTS = (
     *("model", "confidence", "confidence_method", "duration_ms"),
@@ -140,6 +141,10 @@ def _child(call: Call, run: RunState) -> Json:
     return {"child": run_report(child) if child else None}
 
 
+def _grounds(check: CallChecked) -> Json:
+    return {"matched": check.matched, "limits": check.limits, "functions": check.functions}
+
+
 def _call(call: Call) -> Json:
     check, asked = call.intent or CallChecked.of({}, {}), call.asked
     result = call.result or CallResult.of({}, {})
@@ -148,6 +153,7 @@ def _call(call: Call) -> Json:
         "tool": call.tool,
         "arguments": call.arguments,
         "received": call.received,
+        "proposed": call.decided.get("arguments", {}) if call.edited else None,
         "explanation": call.decided.get("explanation"),  # its own, if the step has several calls
         "sources": check.sources,
         "repairs": call.decided.get("repairs", []) + check.repairs,
@@ -155,9 +161,12 @@ def _call(call: Call) -> Json:
         **{name: getattr(check, name) for name in ("verdict", "rule", "would_be", "would_rule")},
         "rule_reason": check.reason,
         "would_reason": check.would_reason,
+        **_grounds(check),
         "asked": {"rule": asked.rule, "reason": asked.reason} if asked else None,
+        "asked_on": {"verdict": asked.verdict, **_grounds(asked)} if asked else None,
         "answers": [
-            {"answer": e.answer, "note": None, **e.body, "time": e.time} for e in call.answers
+            {"answer": e.answer, **dict.fromkeys(_OF_ANSWERS), **e.body, "time": e.time}
+            for e in call.answers
         ],
         "retries": [{**e.body, "retry_in": e.retry_in} for e in call.retries],
         "status": call.status if call.intent else "pending",

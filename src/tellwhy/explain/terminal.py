@@ -5,9 +5,10 @@ from rich.text import Text
 from tellwhy.events.kinds import OPEN
 from tellwhy.events.pending import next_commands
 from tellwhy.events.steps import message_of
+from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
-from tellwhy.explain.terminal_lines import Lines, by_rule, local_time
+from tellwhy.explain.terminal_lines import Lines, by_rule, changes, local_time
 from tellwhy.text.display import count, dollars, duration, percent
 from tellwhy.text.json_text import Json, as_text
 
@@ -226,6 +227,7 @@ class _RunLines(Lines):
             self.line("Failed", (self.short(retry["error"], 160), "yellow"), _retry_note(retry))
         if call["status"] == "blocked":
             self.line("Blocked", (call["rule_reason"] or "", "red"), by_rule(call["rule"]))
+            self.grounds(grounds(call, call["rule"]))
         elif not _was_answered(call) and not (call["child"] and call["status"] == "running"):
             self._result(call)
 
@@ -243,8 +245,11 @@ class _RunLines(Lines):
         if call["would_be"]:
             logged = f"would {call['would_be']}: {call['would_reason']}"
             self.line("Log only", (logged, "yellow"), by_rule(call["would_rule"]))
+        told = []
         if (asked := call["asked"]) and not call["question"]:
-            self.line("Asked", (asked["reason"], "yellow"), by_rule(asked["rule"]))
+            label = "To confirm" if call["asked_on"]["verdict"] == "confirm" else "Asked"
+            self.line(label, (asked["reason"], "yellow"), by_rule(asked["rule"]))
+            self.grounds(told := grounds(call["asked_on"], asked["rule"]))
         elif call["verdict"] == "allow" and call["rule"]:
             self.line("Policy", "allowed", by_rule(call["rule"]))
         elif call["verdict"] == "allow" and self._run["policy_version"] and not call["would_be"]:
@@ -254,6 +259,12 @@ class _RunLines(Lines):
             note = f": “{self.short(answer['note'], 400)}”" if answer["note"] else ""
             when = (f" ({local_time(answer['time'])})", "dim")
             self.line(label, (f"{words} {answer['by']}{note}", style), when)
+            if answer["private_note"]:
+                self.line("In private", f"“{self.short(answer['private_note'], 400)}”")
+            if answer["arguments"]:
+                self.line("Changed", (changes(call["proposed"], answer["arguments"]), "yellow"))
+        if call["status"] != "blocked":
+            self.grounds([one for one in grounds(call, call["rule"]) if one not in told])
 
     def _result(self, call: Json) -> None:
         label, text, style = outcome(call["status"], call["result"])

@@ -7,6 +7,7 @@ from datetime import datetime
 from rich.text import Text
 
 from tellwhy.events.pending import Approval, commands
+from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Page, Piece
 from tellwhy.text.display import call_text, count, nowhere, percent, place_of, shorten
 from tellwhy.text.json_text import Json, dumps, flatten
@@ -112,6 +113,10 @@ class Lines:
             listed = self.short("; ".join(map(alternative, others)), 400)
             self.line("Weighed", listed, self.tag(why["alternatives_method"]))
 
+    def grounds(self, lines: list[tuple[str, str]]) -> None:
+        for label, text in lines:
+            self.line(label, self.short(text, 600))
+
     def sources(self, call: Json) -> None:
         values = dict(flatten(call["arguments"]))
         shown = {path: f"{path} = {shorten(dumps(values[path]), 40)}" for path in call["sources"]}
@@ -189,6 +194,15 @@ class Lines:
         return f" [{TAGS[method]}]", "dim"
 
 
+def changes(proposed: Json, approved: Json) -> str:
+    """Say which arguments an approver changed, and from what."""
+    return "; ".join(
+        f"{name} from {shorten(dumps(proposed.get(name)), 80)} to {shorten(dumps(value), 80)}"
+        for name, value in approved.items()
+        if proposed.get(name) != value
+    )
+
+
 def alternative(other: Json) -> str:
     odds = f" {percent(other['probability'])}" if "probability" in other else ""
     return f"{other['action']}{odds}{', passed over' if 'passed_over' in other else ''}"
@@ -217,8 +231,9 @@ def _card(lines: Lines, approval: Approval) -> None:
         lines.line("Request", shorten(approval.prompt, 600))
         return
     lines.page.add(" " * lines.indent, *lines.signature(call))
-    label = "Needs" if approval.kind == "approval" else "Unknown"
+    label = {"approval": "Needs", "confirmation": "To confirm"}.get(approval.kind, "Unknown")
     lines.line(label, (approval.cause, "yellow"), by_rule(approval.rule))
+    lines.grounds(grounds(call, approval.rule))
     lines.line("Request", shorten(approval.prompt, 600))
     if approval.user:
         lines.line("For", dumps(approval.user, spaced=True))

@@ -1,4 +1,4 @@
-"""Workers on many machines. Temporal says which run to advance, and the journal holds the rest."""
+"""Advance runs in the background: on one machine by the journal alone, on many with Temporal."""
 
 from importlib.util import find_spec
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tellwhy.errors import TellwhyError, UsageError
 from tellwhy.events.kinds import WebhookSent
-from tellwhy.events.pending import Approval, commands, pending
+from tellwhy.events.pending import Approval, commands, is_for_the_user, pending
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
 from tellwhy.storage.store import Store
@@ -42,9 +42,11 @@ class Webhook:
 
 
 async def announce(webhook: Webhook, store: Store, state: RunState) -> None:
-    """Post a wait once. If it was not delivered, the next resume tries again."""
+    """Post a wait for an operator once. If it was not delivered, the next resume tries again."""
     approval = pending(state)
-    if not approval or (state.announcement and state.announcement.delivered):
+    if not approval or is_for_the_user(approval):
+        return
+    if state.announcement and state.announcement.delivered:
         return
     error = await _deliver(webhook.url, _for_slack(approval) if webhook.slack else _plain(approval))
     if error:

@@ -16,7 +16,7 @@ from tellwhy.storage.store import Store
 _FROM_ZERO = {
     "start": ("run", ("done", "failed", "stopped", "cancelled")),
     "call": ("call", ("ok", "error", "unknown")),
-    "verdict": ("verdict", ("allow", "ask", "block")),
+    "verdict": ("verdict", ("allow", "confirm", "ask", "block")),
     "recall": ("recall", ("hit", "miss")),
 }
 # Each one's measure, the labels of its subject and its outcome, and its help.

@@ -146,6 +146,9 @@ def _holders(
     found += ((row[0], "child" if row[1] else "fork") for row in store.select(query, run.id))
     if (key := run.start.conversation_key) and (later := next_turns(key).get(run.id)):
         found.append((later, "later turn"))
+    if key:  # an earlier turn that was resumed after this one was judged by it too
+        successors = (store.successor(run.id, launch.seq) for launch in run.launches)
+        found += ((id, "later turn") for id in successors if id)
     return found
 
 

@@ -10,10 +10,10 @@ from hashlib import sha256
 from tellwhy.errors import RunDamaged, RunHeld
 from tellwhy.events.kinds import OPEN, Pruned
 from tellwhy.importers.otlp_receiver import SpanReceiver
-from tellwhy.retention import signatures
+from tellwhy.retention import kept_turns, signatures
 from tellwhy.retention.erasure import drop, is_erased
 from tellwhy.storage import hash_chain
-from tellwhy.storage.store import Store
+from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.json_text import Json
 
 _RUNS = """SELECT id, parent_id, is_child, imported, status, active_at, seconds, findings, judged,
@@ -60,10 +60,15 @@ def plan_prune(store: Store, before: str, share: float, slow: float) -> PrunePla
 
 def prune(store: Store, plan: PrunePlan, signed: Json) -> None:
     """Carry out a plan, and move to `kept` each run that turns out to be held or damaged."""
+    copied, needed = kept_turns.hand_over(store, plan.dropped)
+    needed |= {one.id for run in skip_damaged(store.load, needed, []) for one in run.team()}
+    plan.kept.update((id, "conversation") for id in plan.dropped if id in needed)
+    plan.dropped[:] = [id for id in plan.dropped if id not in needed]
     SpanReceiver(store).discard(plan.dropped)
     remembered = {row[0] for row in store.select("SELECT DISTINCT source_run FROM memories")}
+    remembered |= copied
     for id in [*plan.dropped]:
-        try:  # its memories stay, and so do the originals of their placeholders
+        try:  # its memories and its copy stay, and so do the originals of their placeholders
             clean = signatures.clean(signed, [store.load(id)])
             drop(store, id, Pruned, clean, placeholders=[] if id in remembered else None)
         except (RunHeld, RunDamaged) as error:

@@ -29,9 +29,6 @@ from tellwhy.storage.records import Records
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json, fingerprint
 
-_SUCCESSOR = """SELECT run_id FROM events WHERE (kind = 'run_started' OR kind = 'resumed')
-    AND json_extract(facts, '$.follows') = ?"""
-
 
 class Turn(NamedTuple):
     """A run's first event but for its agent, and what comes before it."""
@@ -136,8 +133,8 @@ def _position(run: RunState) -> str:
 def _last_to_work(store: Store, latest: RunState) -> RunState:
     """Find the run that last began or was resumed, given the conversation's latest turn."""
     run = latest
-    while rows := store.select(_SUCCESSOR, _position(run)):
-        run = store.load(rows[0][0])
+    while id := store.successor(run.id, run.versions.seq):
+        run = store.load(id)
     return run
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from tellwhy.events import pending
 from tellwhy.events.event import without_empty
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, failure
@@ -59,7 +60,7 @@ class _AskedOfUser(BaseModel):
 QUESTION = RuntimeTool("question", "ask_person", "", _Asked)
 ASK_USER = RuntimeTool(
     "question",
-    "ask_user",
+    pending.ASK_USER,
     "Ask the user one question, and get their reply. Use it where you would otherwise guess.",
     _AskedOfUser,
 )

@@ -71,6 +71,13 @@ class RunQueries(Database):
         )
         return [row[0] for row in self.select(query, since, agent)]
 
+    def successor(self, run_id: str, seq: int) -> str | None:
+        """Return the run that began or was resumed next in its conversation after this launch."""
+        query = """SELECT run_id FROM events WHERE (kind = 'run_started' OR kind = 'resumed')
+            AND json_extract(facts, '$.follows') = ?"""
+        rows = self.select(query, f"{run_id}-{seq}")
+        return rows[0][0] if rows else None
+
     def conversation(self, key: str, limit: int = 2**31) -> list[str]:
         """Return a conversation's runs, the latest first."""
         query = (

@@ -62,6 +62,9 @@ class Records:
             if isinstance(event, TurnsKept):
                 self.add_entries(event.events)
 
+    def is_kept(self, run_id: str) -> bool:
+        return run_id in self._kept
+
     def events(self, run_id: str) -> list[BaseEvent]:
         """Return a run's verified events, or none if there is no such run."""
         if run_id in self._kept or not self.store:

@@ -178,7 +178,7 @@ def _counts(run: RunState, event: BaseEvent) -> Iterator[_Count]:
         case Decision() if not run.steps[event.step - 1].calls:
             yield _timed("step", "", "", _step_seconds(run.steps[event.step - 1]))
         # A call that was approved is judged once more as it starts.
-        case CallChecked() if event.verdict and not (event.verdict == "ask" and event.started):
+        case CallChecked() if event.verdict and (event.verdict == "allow" or not event.started):
             yield "verdict", event.tool or UNKNOWN_TOOL, event.verdict, UNTIMED, 0
         case CallResult() if not run.calls[event.call].inherited:
             yield from _result_counts(run, event)

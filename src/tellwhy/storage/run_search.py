@@ -21,7 +21,7 @@ _USER = """CASE WHEN json_valid(body) THEN substr(coalesce(
     json_extract(body, '$.user_key'), json_extract(body, '$.user.id')), 1, 513) END"""
 _STARTS = "FROM events WHERE kind = 'run_started' AND json_extract(facts, '$.parent_step') IS NULL"
 _TURNS = f"{_STARTS} AND json_extract(facts, '$.conversation') = ? AND body IS NOT NULL"
-_MASKED = f"SELECT time, run_id, {_USER} {_STARTS} AND instr({_USER}, '[') > 0"
+_MASKED = f"SELECT time, run_id, {_USER} {_STARTS} AND instr({_USER}, '[') > 0 AND time > ''"
 _CHOSEN = "(SELECT 1 FROM runs WHERE id = events.run_id AND {} = ?)"
 
 

@@ -5,10 +5,10 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tellwhy.events.event import KINDS
-from tellwhy.events.kinds import Annotation, RequestFailed, Spending
+from tellwhy.events.kinds import Annotation, RequestFailed, Spending, Verdict
 from tellwhy.events.steps import message_of
 from tellwhy.storage.store import Store
 from tellwhy.text.display import clip
@@ -87,7 +87,7 @@ def stats(store: Store, since: str, agent: str | None, period: Period | None) ->
         start = group["minute"][: _LENGTHS[period]]
         over_time[f"{start}:00" if period == "hour" else start].append(group)
         by_version[group["agent"], group["instructions"], group["policy"]].append(group)
-        if group["verdict"] in ("ask", "block"):
+        if group["verdict"] in ("confirm", "ask", "block"):
             rules[group["agent"], group["rule"], group["verdict"], False] += group["calls"]
         if group["would_be"]:
             rules[group["agent"], group["would_rule"], group["would_be"], True] += group["calls"]
@@ -134,7 +134,7 @@ def _totals(groups: list[Json]) -> Json:
     def having(**wanted: str | None) -> int:
         return sum(g["calls"] for g in groups if wanted.items() <= g.items())
 
-    verdicts = {verdict: having(verdict=verdict) for verdict in ("allow", "ask", "block")}
+    verdicts = {verdict: having(verdict=verdict) for verdict in get_args(Verdict)}
     judged = sum(verdicts.values())
     return {
         "calls": having(),

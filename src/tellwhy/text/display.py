@@ -67,9 +67,9 @@ def call_text(tool: str, arguments: Json, longest: int | None = None) -> str:
 def place_of(source: Json) -> str:
     """Where a recorded source points."""
     origin, step = source.get("origin", source["kind"]), source.get("step")
-    run = f" of run {source['run']}" if "run" in source else ""
+    run = _of_run(source)
     if origin == "user":
-        return f"what a person wrote after step {step}" if step else f"the request{run}"
+        return f"what a person wrote after step {step}{run}" if step else f"the request{run}"
     if origin == "instructions":
         return f"the workflow's {source['field']}" if "field" in source else "the instructions"
     if origin == "memory":
@@ -78,6 +78,16 @@ def place_of(source: Json) -> str:
     what = f"the {source['field']}" if "field" in source else "the text"
     when = f"in step {step}{run}" if step else "earlier"
     return f"{what} that {source['tool']} returned {when}"
+
+
+def step_of(place: Json) -> str:
+    return f"step {place['step']}{_of_run(place)}"
+
+
+def _of_run(place: Json) -> str:
+    if "turn" in place:
+        return f" of turn {place['turn']}"
+    return f" of run {place['run']}" if "run" in place else ""
 
 
 def nowhere(source: Json) -> str:

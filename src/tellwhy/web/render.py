@@ -11,6 +11,7 @@ from markupsafe import Markup
 from tellwhy.events.pending import next_commands
 from tellwhy.events.steps import message_of
 from tellwhy.explain import terminal, terminal_diagnosis, terminal_lines
+from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import safe
 from tellwhy.text.display import clip, count, dollars, duration, percent, shorten
 from tellwhy.text.json_text import as_text, dumps
@@ -47,6 +48,8 @@ _environment.globals.update(
     style=Markup((_FOLDER / "viewer.css").read_text("utf-8")),
     content_policy=POLICY,
     next_commands=next_commands,
+    grounds=grounds,
+    changes=terminal_lines.changes,
     tags=terminal_lines.TAGS,
     meanings=terminal_lines.MEANINGS,
     writer_of=terminal_lines.writer_of,

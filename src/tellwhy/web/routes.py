@@ -155,9 +155,13 @@ class Pages:
     async def answer(self, request: Request) -> Response:
         form, journal, id = await form_of(request), self._journal, request.path_params["id"]
         word, signed = form.get("answer"), _signed(form)
+        private = form.get("private_note", "").strip()
+        changes = {key[4:]: text for key, text in form.items() if key.startswith("set ")}
         answers = {
-            "approve": lambda: journal.approve(id, **signed),
-            "deny": lambda: journal.deny(id, **signed),
+            "approve": lambda: journal.approve(
+                id, **signed, private_note=private, arguments=changes
+            ),
+            "deny": lambda: journal.deny(id, **signed, private_note=private),
             "reply": lambda: journal.reply(id, signed["note"], by=signed["by"]),
             "happened": lambda: journal.resolve(id, happened=True, **signed),
             "not_happened": lambda: journal.resolve(id, happened=False, **signed),

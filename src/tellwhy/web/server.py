@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Literal
 from urllib.parse import quote, urlsplit
@@ -92,7 +92,13 @@ _HEADERS = {
 }
 
 
-def serve(journal: Journal, host: str, port: int, names: list[str]) -> None:
+def serve(
+    journal: Journal,
+    host: str,
+    port: int,
+    names: list[str],
+    on_ready: Callable[[], None] = lambda: None,
+) -> None:
     listening = _listen(host, port)
     port = listening.getsockname()[1]
     access = Access([host, *names], port)
@@ -102,6 +108,7 @@ def serve(journal: Journal, host: str, port: int, names: list[str]) -> None:
         f"http://{shown}:{port}/?token={quote(one, '')}" for one in access.tokens.values()
     )
     print(f"{full}\nRead-only: {limited}", flush=True)
+    on_ready()
     # No access log: an address may hold a token.
     config = uvicorn.Config(
         application(journal, access),

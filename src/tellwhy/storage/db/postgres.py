@@ -33,7 +33,8 @@ _ADDITIONS = """
     UNION SELECT 'row policy of', relname FROM pg_class WHERE relrowsecurity AND oid = ANY(%(r)s)"""
 _DEFINITION = {
     "VIEW": "SELECT pg_get_viewdef(to_regclass(%s))",
-    "FUNCTION": "SELECT pg_get_function_sqlbody(to_regproc(%s))",
+    "FUNCTION": """SELECT max(coalesce(pg_get_function_sqlbody(oid), prosrc)) FROM pg_proc
+        WHERE oid = to_regproc(%s)""",
 }
 _EXISTS = """SELECT count(*) FROM pg_class
     WHERE relname = 'tellwhy_format' AND pg_table_is_visible(oid)"""

@@ -38,7 +38,7 @@ _FUNCTIONS = [
         END""",
 ]
 # Since format 2. `IS JSON` came only with PostgreSQL 16.
-_JSON_VALID = """CREATE FUNCTION json_valid(document text) RETURNS boolean
+_JSON_VALID = """CREATE OR REPLACE FUNCTION json_valid(document text) RETURNS boolean
     IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN document::json IS NOT NULL;
     EXCEPTION WHEN data_exception OR statement_too_complex THEN RETURN false; END $$"""
 _OWN_TABLES = [
@@ -66,12 +66,12 @@ def statements(version: int = 0) -> Iterator[str]:
     """Yield the statements that upgrade a journal from `version` to today's."""
     if not version:
         yield from (*_FUNCTIONS, *_OWN_TABLES)
-    if version < 2:
-        yield _JSON_VALID
     for statement in migrations(version):
         if statement.startswith("CREATE TABLE"):
             for ours, theirs in _COLUMN_TYPES.items():
                 statement = statement.replace(ours, theirs)
+        if "json_valid(" in statement:
+            yield _JSON_VALID
         yield _translate(statement)
 
 

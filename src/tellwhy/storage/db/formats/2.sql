@@ -86,7 +86,7 @@ CREATE INDEX user_runs ON events ((CASE WHEN json_valid(body) THEN substr(coales
         WHERE kind = 'run_started' AND json_extract(facts, '$.parent_step') IS NULL;
 
 -- The runs of format 1 whose user's id is masked, which only the vault can tell apart.
-CREATE INDEX masked_users ON events (run_id)
+CREATE INDEX masked_users ON events (time)
         WHERE kind = 'run_started' AND json_extract(facts, '$.parent_step') IS NULL
         AND instr(CASE WHEN json_valid(body) THEN substr(coalesce(
         json_extract(body, '$.user_key'), json_extract(body, '$.user.id')), 1, 513) END, '[') > 0;
