@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import expect, sync_playwright
 from support import needs, servers
 from support.provider import Hook, Provider
 from support.serving import serving
@@ -21,6 +22,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 SERVER_FIXTURES = ("postgres", "pgvector", "temporal")
 
 
@@ -139,3 +141,21 @@ def tellwhy():
 def site():
     with serving() as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = needs.program("chromium", "chromium-browser", "google-chrome")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+    yield page
+    page.context.close()
+    assert not faults

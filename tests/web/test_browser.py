@@ -2,36 +2,15 @@
 
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support.journal import sql
-from support.needs import program
 from support.shop import scripted
 from support.showcase import clerk, fill
 
 from tellwhy import Tool
 from tellwhy.testing import call
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 HOSTILE = "</script></span><img src=x onerror=\"document.title='ran'\">{{ 7*7 }}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium", "chromium-browser", "google-chrome")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    page, faults = browser.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-    yield page
-    page.context.close()
-    assert not faults
 
 
 def opened(page, site, run):

@@ -92,6 +92,9 @@ class Call:
                 "note": f"{self.tool} failed, so {last.tool} stood in for it.",
                 "result": value,
             }
+        if self.answers and (edited := self.edited):
+            note = f"An approver changed the arguments to {dumps(edited, spaced=True)}."
+            value = {"note": note, "result": value}
         return ToolResult(self.id, self.tool, value, last.status != "ok", step=self.step)
 
     @property
@@ -168,16 +171,13 @@ class Step:
 
 
 def notes_in(step: Step) -> list[str]:
-    """List what people wrote or changed as they let a call go on."""
-    notes = []
-    for call in step.calls:
-        for answer in call.answers:
-            if answer.arguments:
-                changed = dumps(answer.arguments, spaced=True)
-                notes.append(f"{answer.by} changed the arguments of {call.tool} to: {changed}")
-            if answer.note and answer.answer not in ("denied", "replied"):
-                notes.append(f"{answer.by} wrote about the call to {call.tool}: {answer.note}")
-    return notes
+    """List what people wrote when they let a call go on. A denial's result has its note."""
+    return [
+        f"{answer.by} wrote about the call to {call.tool}: {answer.note}"
+        for call in step.calls
+        for answer in call.answers
+        if answer.note and answer.answer not in ("denied", "replied")
+    ]
 
 
 @dataclass(slots=True)

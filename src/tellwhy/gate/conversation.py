@@ -49,6 +49,7 @@ class _Overtaken:
     messages: int = 0
     calls: set[tuple[str, str]] = field(default_factory=set)  # each by its run and its id
     waiting: list[Call] = field(default_factory=list)
+    requests: LastRequests = field(default_factory=LastRequests)
 
 
 class Conversation:
@@ -63,7 +64,7 @@ class Conversation:
         self.clear = SourceTracer("", self.unmasked) if mask else self.shown
         self.calls = CallHistory(lambda *_: False, self.unmasked, as_data=True)
         self.denied: dict[Hashable, Verdict] = {}
-        self.requests = LastRequests()
+        self._requests = LastRequests()
         self.mask = mask
         self._originals: dict[str, str] = {}  # sub-agents' too, which no model of its own may open
         self._messages: list[Message] = []
@@ -127,6 +128,13 @@ class Conversation:
             return known.earlier
         return self._earlier._replace(messages=self._messages[:])
 
+    def requests_for(self, run_id: str) -> tuple[LastRequests, int]:
+        """Return what a turn's next requests differ from, and up to which of its events."""
+        requests = LastRequests(self._requests)
+        if known := self._overtaken.get(run_id):
+            requests.update(known.requests)
+        return requests, known.seq if known else 0
+
     def has(self, run: RunState, call: Call) -> bool:
         """Tell whether a call of a turn that goes on after later ones is among `calls` already."""
         known = self._overtaken.get(run.id)
@@ -152,9 +160,11 @@ class Conversation:
         if not known:
             known = _Overtaken(self.earlier_for(run.id) if run.status == "waiting" else Earlier())
             self._add_opening(run)
+        self._requests.update(known.requests)
         for event in events:
             if event.seq > known.seq:
-                self.requests.add(event)
+                self._requests.add(event)
+        known.requests = self._requests.of_run(run.id)
         self._add_messages(run, known)
         self._add_steps(run, known)
         known.seq, self._is_empty = run.last.seq, False

@@ -40,8 +40,9 @@ class StepLog:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._sent = LastRequests(recorder.earlier.requests if recorder.earlier else None)
-        for event in recorder.past:
+        earlier, id = recorder.earlier, recorder.state.id
+        self._sent, known = earlier.requests_for(id) if earlier else (LastRequests(), 0)
+        for event in recorder.past[known:]:
             self._sent.add(event)
 
     @property

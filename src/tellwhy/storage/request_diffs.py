@@ -42,6 +42,15 @@ class LastRequests:
             request = _patched(before, event)
         self._sent[event.model] = _Sent(event.run_id, event.seq, request)
 
+    def of_run(self, run_id: str) -> "LastRequests":
+        """Return those that one run sent."""
+        own = LastRequests()
+        own._sent = {model: one for model, one in self._sent.items() if one.run_id == run_id}
+        return own
+
+    def update(self, later: "LastRequests") -> None:
+        self._sent |= later._sent
+
     def event_for(self, run_id: str, model: str, request: Json) -> RequestSent:
         """Make the event that records a run's next request."""
         last, facts = self._sent.get(model), {"model": model}
@@ -58,7 +67,9 @@ class LastRequests:
         last = self._sent.get(event.model)
         if event.base_run:
             return last.request if last and last[:2] == (event.base_run, event.base) else None
-        return last.request if last and last.run_id == event.run_id and event.base != 0 else {}
+        if event.base == 0 or not last:
+            return {}
+        return last.request if last.run_id == event.run_id else None
 
 
 def difference(before: Json, after: Json) -> Json:
