@@ -50,6 +50,9 @@ bench-crashes: $(VENV)/has-all
 bench-policy: $(VENV)/has-all
 	$(BIN)/python -m bench.policy
 
+bench-turns: $(VENV)/has-all install-servers
+	$(BIN)/python -m bench.turns $(ARGS)
+
 bench-findings: $(VENV)/has-all
 	$(BIN)/python -m bench.findings "$(DATA)" $(ARGS)
 

@@ -7,7 +7,7 @@ import timeit
 from pathlib import Path
 
 from tellwhy import Agent, tool
-from tellwhy.gate.gate import Gate
+from tellwhy.gate.gate import Gate, judgement_of
 from tellwhy.policy.call_history import CallHistory
 from tellwhy.testing import ScriptedModel, call
 
@@ -43,24 +43,27 @@ def main() -> None:
         details = {"amount": 80.5, "currency": "EUR", "email": "ann@example.com"}
         script.append(call("lookup_order", order_id=order))
         script.append(call("refund", order_id=order, **details, _why=why))
-    judge, add, upkeep, repeated = Gate._judge, CallHistory.add, [], []
+    assess, add, upkeep, repeated = Gate.assess, CallHistory.add, [], []
 
-    def timed_upkeep(history, calls):
+    def timed_upkeep(history, *calls):
         began = time.perf_counter()
-        add(history, calls)
+        add(history, *calls)
         upkeep.append((time.perf_counter() - began) * 1e6)
 
-    def timed(gate, made, *rest):
+    def timed(gate, proposal, answers):
+        def judge():
+            return judgement_of(assessed := assess(gate, proposal, answers), None), assessed
+
         began = time.perf_counter()
-        verdict = judge(gate, made, *rest)
-        if made.tool == "refund":
+        verdict, assessed = judge()
+        if proposal.call.tool == "refund":
             times.append((time.perf_counter() - began) * 1e6)
             assert verdict.verdict == "allow", verdict
             if len(times) == ORDERS:
-                repeated.append(timeit.timeit(lambda: judge(gate, made, *rest), number=1000) * 1000)
-        return verdict
+                repeated.append(timeit.timeit(judge, number=1000) * 1000)
+        return assessed
 
-    Gate._judge, CallHistory.add = timed, timed_upkeep
+    Gate.assess, CallHistory.add = timed, timed_upkeep
     with tempfile.TemporaryDirectory() as folder:
         rules = (f'  - {{tool: refund, when: "{text}", then: block}}' for text in CONDITIONS)
         policy = Path(folder, "policy.yaml")
@@ -75,7 +78,7 @@ def main() -> None:
         began = time.perf_counter()
         assert agent.run("Refund them all.", user={"role": "support"}).answer == "done"
         step = ((time.perf_counter() - began) * 1e6 - repeated[0] * 1000) / len(script)
-    times = [judging + kept for judging, kept in zip(times, upkeep[1::2], strict=True)]
+    times = [judging + kept for judging, kept in zip(times, upkeep[2::4], strict=True)]
     median, tenth = statistics.median(times), len(times) // 10
     print(f"{len(CONDITIONS)} rules, timed inside a run of {len(script):,} steps")
     print(f"median {median:.0f} µs a call, mean {statistics.mean(times):.0f} µs", end=", ")

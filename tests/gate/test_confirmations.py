@@ -201,6 +201,6 @@ def test_providers_accept_the_history_around_an_overtaken_turn(provider, tellwhy
 
     assert agent.run("And?", conversation="c").status == "done" and not provider.faults
     assert provider.requests[-1]["messages"][:6] == provider.requests[2]["messages"][:6]
-    shown = tellwhy("show", "last", "--step", "1", "--json").stdout
+    shown = tellwhy("why", "last", "--step", "1", "--sent").stdout
     assert json.loads(shown)["messages"] == provider.requests[-1]["messages"]
     assert len(sql("SELECT 1 FROM events WHERE kind = 'request' AND body LIKE '%\"Hi\"%'")) == 1

@@ -260,7 +260,7 @@ def test_pruning_leaves_a_conversation_able_to_go_on(mask, database, tellwhy):
         last = chat.say(f"Round {round}")
         assert len(Journal().prune(timedelta(0), keep=0)["dropped"]) == 2
 
-    assert "My first words" in tellwhy("show", last.id, "--step", "1").stdout
+    assert "My first words" in tellwhy("why", last.id, "--step", "1", "--sent").stdout
     assert chat.of(last).replay(last.id) is None and Journal().verify().ok
     assert verdicts(chat.say("Pay", pay(1), pay(2))) == [*ALLOWED, ("block", "r")]
     assert chat.last_heard.count("My first words") == 1

@@ -239,7 +239,8 @@ class Recorder(EventWriter):
         assert store
 
         def prepare(secret: bytes, connection: Connection) -> list[Append]:
-            outcome = decide(Ledger(connection, secret, (self.state.id, call.id), counters))
+            name = self.state.id, call.id
+            outcome = decide(Ledger(connection, secret, name, counters, again=call.ran))
             done.append((outcome, append := self.uncommitted()))
             return [append]
 

@@ -13,37 +13,47 @@ from tellwhy.storage.db.connection import Connection
 
 _EXACT = Context(prec=MAX_PREC)  # or one vast amount would swallow every later one
 
-_UP_TO = """SELECT charged_at, total FROM limit_charges WHERE counter = ? AND charged_at <= ?
-    ORDER BY charged_at DESC LIMIT 1"""
+_TOTALS = """SELECT charged_at, total, (
+        SELECT total FROM limit_charges WHERE counter = :counter AND charged_at <= :since
+        ORDER BY charged_at DESC LIMIT 1)
+    FROM limit_charges WHERE counter = :counter ORDER BY charged_at DESC LIMIT 1"""
 _OF_CALL = "SELECT counter, charged_at, amount FROM limit_charges WHERE run_id = ? AND call_id = ?"
 _LATER = "SELECT charged_at, total FROM limit_charges WHERE counter = ? AND charged_at > ?"
 _SET_TOTAL = "UPDATE limit_charges SET total = ? WHERE counter = ? AND charged_at = ?"
 _DELETE = "DELETE FROM limit_charges WHERE counter = ? AND charged_at = ?"
 _ADD = "INSERT INTO limit_charges VALUES (?, ?, ?, ?, ?, ?)"
-_END_OF_TIME = 1e18
 
 
 class Ledger:
-    """One call's counters, within a transaction. No other can change them until that ends."""
+    """One call's counters, within a transaction. No other can change them until that ends.
+
+    Args:
+        call: Its run's id, and its own.
+        again: It may have a charge already, as it does if a process died while running it.
+    """
 
     def __init__(
-        self, connection: Connection, secret: bytes, call: tuple[str, str], counters: Iterable[str]
+        self,
+        connection: Connection,
+        secret: bytes,
+        call: tuple[str, str],
+        counters: Iterable[str],
+        *,
+        again: bool,
     ) -> None:
         self._connection = connection
-        self._call = call  # its run's id, and its own
+        self._call = call
         self._digests = {counter: _digest(secret, counter) for counter in counters}
-        # It has a charge already if a process died while running it.
-        self._own = connection.select(_OF_CALL, call)
+        self._own = connection.select(_OF_CALL, call) if again else []
         _lock(connection, [*self._digests.values(), *(row[0] for row in self._own)])
         self._now = connection.now()
+        self._latest: dict[str, tuple[float, Decimal]] = {}  # each counter's time and total
 
     def used(self, counter: str, seconds: float | None) -> Decimal:
         """Return what other calls have spent in the last so many seconds, or ever."""
         digest = self._digests[counter]
         since = self._now - seconds if seconds else 0
-        used = self._total(digest, _END_OF_TIME)[1]
-        if seconds:
-            used = _EXACT.subtract(used, self._total(digest, since)[1])
+        used = self._spent_since(digest, since)
         for own, at, amount in self._own:
             if own == digest and at > since:
                 used = _EXACT.subtract(used, Decimal(amount))
@@ -53,16 +63,20 @@ class Ledger:
         """Count the call towards these counters, in place of what it counted before."""
         for row in self._own:
             _take_back(self._connection, *row)
+            self._latest.pop(row[0], None)
         for counter, amount in amounts.items():
-            digest = self._digests[counter]
-            last, total = self._total(digest, _END_OF_TIME)
+            if (digest := self._digests[counter]) not in self._latest:
+                self._spent_since(digest, 0)
+            last, total = self._latest[digest]
             at = max(self._now, math.nextafter(last, math.inf))  # even if the clock was set back
             charge = (digest, at, str(amount), str(_EXACT.add(total, amount)), *self._call)
             self._connection.execute(_ADD, charge)
 
-    def _total(self, digest: str, until: float) -> tuple[float, Decimal]:
-        rows = self._connection.select(_UP_TO, (digest, until))
-        return (rows[0][0], Decimal(rows[0][1])) if rows else (0, Decimal())
+    def _spent_since(self, digest: str, since: float) -> Decimal:
+        rows = self._connection.select(_TOTALS, {"counter": digest, "since": since})
+        at, total, before = rows[0] if rows else (0, 0, 0)
+        self._latest[digest] = at, Decimal(total)
+        return _EXACT.subtract(Decimal(total), Decimal(before or 0))
 
 
 def release(connection: Connection, calls: Iterable[tuple[str, str]]) -> None:

@@ -9,6 +9,8 @@ it names as its `base`.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import compress, count
+from operator import ne
 from typing import Any, NamedTuple, TypeGuard
 
 from tellwhy.errors import UsageError
@@ -182,11 +184,12 @@ def _after_gap(run_id: str, event: RequestSent) -> Json:
 def _difference_of_turns(before: Json, after: Json) -> Json:
     """As `difference`, but a list may also differ in one early item, as in its system message."""
     change = difference(before, after)
+    changed = {*change.get("set", ()), *change.get("extend", ())}
     for key, new in after.items():
         if not (isinstance(new, list) and isinstance(old := before.get(key), list)):
             continue
-        at = _common_prefix_length(old, new)
-        if same := _common_prefix_length(old[at + 1 :], new[at + 1 :]):
+        at = change.get("extend", {}).get(key, [0])[0]
+        if key in changed and (same := _common_prefix_length(old[at + 1 :], new[at + 1 :])):
             end = at + 1 + same
             for part in ("set", "extend"):
                 change.get(part, {}).pop(key, None)
@@ -241,4 +244,4 @@ def _spliced(value: Any, path: _Path, start: int, end: int, put: Any) -> Any:
 def _common_prefix_length(old: Sequence[object], new: Sequence[object]) -> int:
     if new[: len(old)] == old:
         return len(old)
-    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
+    return next(compress(count(), map(ne, old, new)), len(new))
