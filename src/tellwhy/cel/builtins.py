@@ -121,6 +121,13 @@ def _numbers(items: list[Any]) -> list[float]:
     return items
 
 
+def _zip(left: list[Any], right: list[Any]) -> list[list[Any]]:
+    """Pair two lists' items. Dropping the longer one's rest would let those go unjudged."""
+    if len(left) != len(right):
+        raise ConditionError(f"the lists differ in size: {len(left)} and {len(right)}")
+    return [[*pair] for pair in zip(left, right, strict=True)]
+
+
 def _timestamp(value: Any) -> datetime:
     moment = datetime.fromisoformat(value) if isinstance(value, str) else value
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -214,6 +221,7 @@ STANDARD = {
     "min": Function(lambda items: min(_numbers(items)), "list -> number"),
     "max": Function(lambda items: max(_numbers(items)), "list -> number"),
     "last": Function(lambda items: items[-1] if items else None, "list -> any", steps=None),
+    "zip": Function(_zip, "list, list -> list"),
     "int": Function(int, "number -> number; string -> number"),
     "double": Function(lambda value: _finite(float(value)), "number -> number; string -> number"),
     "string": Function(
