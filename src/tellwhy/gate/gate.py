@@ -115,6 +115,7 @@ class Gate:
             now=proposal.now,
             user_said=user_said,
             agent_said=agent_said,
+            user_messages=top._dialogue.user_messages,
             instead_of=call.decided.get("instead_of"),
             answers=answers,
         )
@@ -232,6 +233,11 @@ class _Dialogue:
                     self._hear(message.text, call.arguments["question"])
         self._read = max(self._read, end)
         return self._said
+
+    def user_messages(self) -> list[str]:
+        """Return the conversation's messages from the user, as far as `before` has read."""
+        read = self._state.messages[: self._read]
+        return [self._state.unmasked(one.text) for one in read if isinstance(one, UserMessage)]
 
     def _hear(self, text: str, reply: str) -> None:
         user, agent = self._state.unmasked([text, reply])

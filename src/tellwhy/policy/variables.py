@@ -36,6 +36,7 @@ class PolicyInput(NamedTuple):
     now: datetime
     user_said: str = ""
     agent_said: str = ""
+    user_messages: Callable[[], list[str]] = list  # it reads the whole conversation
     instead_of: str | None = None  # the tool that a fallback stands in for
     answers: Sequence[Json] = ()  # of the application's functions
 
@@ -53,6 +54,7 @@ _VALUES: dict[str, Callable[[PolicyInput], Any]] = {
     "now": attrgetter("now"),
     "user_said": attrgetter("user_said"),
     "agent_said": attrgetter("agent_said"),
+    "user_messages": lambda call: call.user_messages(),
 }
 VARIABLES = tuple(_VALUES)
 
@@ -191,6 +193,7 @@ class ConditionTypes:
             "now": Type("timestamp"),
             "user_said": STRING,
             "agent_said": STRING,
+            "user_messages": Type("list", item=STRING),
         }
 
     def _tool_and_path(self, what: str) -> tuple[str, str]:
