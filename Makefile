@@ -56,6 +56,9 @@ bench-turns: $(VENV)/has-all install-servers
 bench-findings: $(VENV)/has-all
 	$(BIN)/python -m bench.findings "$(DATA)" $(ARGS)
 
+bench-conversations: $(VENV)/has-all
+	$(BIN)/python -m bench.conversations "$(DATA)" $(ARGS)
+
 bench-cause: $(VENV)/has-all
 	$(BIN)/python -m bench.cause $(ARGS)
 
