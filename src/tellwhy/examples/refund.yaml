@@ -1,4 +1,5 @@
 default: allow
+history: conversation
 rules:
   - name: no-guessed-amounts
     tool: refund
