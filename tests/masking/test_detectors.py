@@ -1,6 +1,7 @@
 """What counts as a secret or as personal data, and what only looks like one. All are made up."""
 
 import json
+import random
 import re
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from support.governed import governed
 from support.journal import sql
 
 from tellwhy import Agent, Journal
-from tellwhy.masking import masker
+from tellwhy.masking import api_keys, masker
 from tellwhy.masking.api_keys import keys, may_hold_a_key
 from tellwhy.masking.pii import personal_data
 from tellwhy.testing import ScriptedModel, call
@@ -108,6 +109,59 @@ def test_a_secret_is_found_whole_as_it_stands_and_in_json_text(around, secret):
 )
 def test_a_field_may_name_a_secret(field, value, secret):
     assert secrets_in(value, field) == [secret]
+
+
+def made_up_texts(count):
+    """Yield fields and texts that hold a secret or nearly do, spelt and encoded in many ways."""
+    pick = random.Random(16).choice
+    starts = ["", "", "api", "api ", "the ", "db_", "X-", "--", "--api-", "MAPS_", "login ada "]
+    names = "key token secret pass password passwd passphrase passcode pwd credential auth cookie"
+    names = [*names.split(), "authorization", "密码", "密碼", "密钥", "密鑰", "口令", "令牌"]
+    ends = ["", "", "", "s", "2", "_2", "_maps", "-data", "Base", "Value", " value", "sValue"]
+    ends += ["Confirmation", " prod", "1Test", "[0]", "ring"]
+    signs = ["=", ": ", " ", "\t", " is ", '": "', " => ", "：", "是", ",\n value: ", " '", ">"]
+    shaped = ["AK" + "IA" + "Q7" * 8, "AS" + "IA" + "Q7" * 8, "AI" + "za" + RANDOM + "Qm7", JWT]
+    shaped += [f"ya29.{RANDOM}", f"SG.{RANDOM[:22]}.{(RANDOM * 2)[:43]}", f"bearer\t{RANDOM}"]
+    shaped += [f"hooks.slack.com/services/T1/B2/{RANDOM}", f"{LINES}\n{edge('END', '', ' BLOCK')}"]
+    shaped += [prefix + RANDOM for prefix in api_keys._PREFIXES]
+    shaped += [around.replace("@", secret, 1) for around, secret in SECRETS]
+    encodings = [
+        *(str, str, str, quote, quote_plus, repr, ascii, json.dumps),
+        lambda text: repr(text.encode()),
+        lambda text: quote(text, safe="").replace("-", "%2D").replace(".", "%2e"),
+        lambda text: json.dumps(text).replace("/", "\\/"),
+        lambda text: text.replace(one := pick(text), f"\\u{ord(one):04X}"),
+    ]
+    for _ in range(count):
+        name = pick([str, str.upper, str.title])(pick(starts) + pick(names)) + pick(ends)
+        value = pick([RANDOM, WEAK, "swordfish", f"session={RANDOM}"])
+        field, text = pick([(name, value), ("", name + pick(signs) + value), ("", pick(shaped))])
+        text = pick(["", "", " ", "a\n", "见"]) + text + pick(["", "", "'", "</b>", " ok"])
+        yield field, pick(encodings)(pick(encodings)(text))
+
+
+def test_the_quick_checks_never_rule_out_a_secret(monkeypatch):
+    texts = [*made_up_texts(10_000)]
+    found = [secrets_in(text, field) for field, text in texts]
+
+    monkeypatch.setattr(api_keys, "_shows_a_sign", lambda text, known: True)
+
+    assert sum(map(bool, found)) > 3000
+    for (field, text), secrets in zip(texts, found, strict=True):
+        assert secrets_in(text, field) == secrets, (field, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The key point is that the author will pass a token of thanks to the secretary.",
+        "Flights to Asia: /asia/fares-for-the-coming-summer-season, with cookies on board.",
+        "Qm7keY3xTpWd2vbEYJxAizaQ",
+        "请密切关注",
+    ],
+)
+def test_the_quick_check_rules_out_what_only_resembles_a_sign(text):
+    assert not may_hold_a_key(json.dumps({"value": text}, ensure_ascii=False), [])
 
 
 @pytest.mark.parametrize("encode", [str, quote, quote_plus, escaped, lambda key: quote(quote(key))])

@@ -4,8 +4,10 @@ An event is stored as two JSON objects. Its `facts` are names, statuses and numb
 erasure. Its `body` is its content: whatever a person, a model or a tool wrote.
 """
 
+import time
 from dataclasses import MISSING, dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -34,7 +36,7 @@ _LETTERS = "abcdefghjkmnpqrstvwxyz"  # none that looks like a digit; so no id be
 
 @dataclass
 class Field:
-    """One field of a kind. Reading it from an event reads that event's facts or body."""
+    """One field of a kind. An event has each field that it stores as a plain attribute."""
 
     part: Literal["facts", "body"]
     about: str
@@ -47,10 +49,10 @@ class Field:
     erased: Any
 
     def __get__(self, event: "BaseEvent", _: type) -> Any:
-        stored = event.facts if self.part == "facts" else event.body
-        if self.key in stored or self.default is MISSING:
-            return stored[self.key]
-        return self.default.copy() if type(self.default) in (dict, list) else self.default
+        """Read a field that the event does not store, and whose default is not a constant."""
+        if self.default is MISSING:
+            raise KeyError(self.key)
+        return self.default.copy()
 
 
 def fact(
@@ -99,6 +101,8 @@ class BaseEvent:
 
     kind: str
     fields: ClassVar[dict[str, Field]] = {}  # by attribute
+    _fact_names: ClassVar[dict[str, str]] = {}  # each key's attribute
+    _body_names: ClassVar[dict[str, str]] = {}
     is_replayed: ClassVar[bool] = True  # a recording for a test has it
     quotes_context: ClassVar[bool] = False  # it copies what a model was shown, memories included
     needs_body: ClassVar[bool] = False  # it is left out of the fold once it is erased
@@ -114,6 +118,11 @@ class BaseEvent:
         own = {name: _declared(cls, name, type) for name, type in cls.__annotations__.items()}
         inherited = (vars(base).get("fields", {}) for base in reversed(cls.__bases__))
         cls.fields = {name: one for fields in (*inherited, own) for name, one in fields.items()}
+        cls._fact_names = {f.key: name for name, f in cls.fields.items() if f.part == "facts"}
+        cls._body_names = {f.key: name for name, f in cls.fields.items() if f.part == "body"}
+        for name, one in own.items():
+            if one.default is not MISSING and not isinstance(one.default, dict | list):
+                setattr(cls, name, one.default)
         if kind:
             cls.kind, KINDS[kind] = kind, cls
 
@@ -124,12 +133,17 @@ class BaseEvent:
             field = self.fields[name]
             if value or field.keep_empty or value == 0:
                 (self.facts if field.part == "facts" else self.body)[field.key] = value
+                setattr(self, name, value)
 
     @classmethod
     def of(cls, facts: Json, body: Json) -> Self:
-        """Make one from its stored form."""
+        """Make one from its stored form. To change that afterwards, use `replace`."""
         event = cls.__new__(cls)
         event.facts, event.body = facts, body
+        for stored, names in ((facts, cls._fact_names), (body, cls._body_names)):
+            for key in stored:
+                if key in names:
+                    setattr(event, names[key], stored[key])
         return event
 
     def replace(self, facts: Json | None = None, body: Json | None = None) -> Self:
@@ -187,8 +201,15 @@ def run_id(seed: bytes) -> str:
 
 def timestamp(moment: datetime | None = None) -> str:
     """Write a time as events hold it, by default now. Such texts sort as their times do."""
-    moment = moment.astimezone(UTC) if moment else datetime.now(UTC)
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    if moment:
+        return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    second, microsecond = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{_whole_second(second)}.{microsecond:06}Z"
+
+
+@lru_cache(1)  # formatting a date is slow, and a run's events mostly share their second
+def _whole_second(second: int) -> str:
+    return f"{datetime.fromtimestamp(second, UTC):%Y-%m-%dT%H:%M:%S}"
 
 
 def without_empty(**fields: object) -> Json:

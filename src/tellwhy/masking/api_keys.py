@@ -6,13 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from tellwhy.masking.escapes import Span, readings
-from tellwhy.masking.named_secrets import (
-    NAME_END,
-    NAME_SIGNS,
-    is_words,
-    named_secrets,
-    stands_for_a_secret,
-)
+from tellwhy.masking.named_secrets import NAME_SIGNS, is_words, named_secrets, stands_for_a_secret
 
 _PREFIXES = (
     *("sk-", "sk_", "gsk_", "rk_live_", "rk_test_", "whsec_", "xai-", "pplx-", "tvly-", "nvapi-"),
@@ -54,29 +48,39 @@ _BLOCK_END = re.compile(
     rf"|{_BASE64}++"
 )
 
-_LONG_TAIL = re.compile(r"[-_.][\w-]{20}", re.ASCII)
-_TAILED_SIGNS = (*_PREFIXES, "SG.")
-_SIGNS = ("akia", "asia", "aiza", "eyj", "ya29", "bearer", "basic", "cookie", "curl", *NAME_SIGNS)
-_SIGNS_IN_PLACE = re.compile(
-    rf"a[ks]ia[a-z\d]{{16}}|aiza|eyj|ya29|bearer|basic(?: |%20)|cookie|curl "
-    rf"|{NAME_END}(?![a-z])"
-)
+# Every event is searched for these. Each pattern is tried only if its sign is in the text, and
+# begins with a literal: `re` finds that ten times as quickly as one of several.
+_SIGNS = {
+    "A": re.compile(r"A(?:[KS]IA[A-Z\d]{16}|Iza[\w-]{35})"),
+    ".": re.compile(r"\.(?:(?<=ya29\.)|(?<=SG\.)|(?<=hooks\.)slack)"),
+    "eyJ": re.compile(r"eyJ[\w-]{8}"),
+    "PRIVATE KEY": re.compile("PRIVATE KEY"),
+    "@": re.compile(r":\\*/\\*/"),
+    **{
+        end: re.compile(
+            rf"{end}(?=[\w-]{{20}})(?:{'|'.join(f'(?<={p})' for p in _PREFIXES if p[-1] == end)})"
+        )
+        for end in "-_"
+    },
+}
+_LOWER_CASE_SIGNS = NAME_SIGNS | {
+    "bearer": re.compile(r"bearer[ \t\\]"),
+    "basic ": re.compile(r"basic +[a-z\d+/\\]{6}"),
+    "cookie": re.compile(r"cookie[\\\"']*:"),
+    "curl ": re.compile(r"curl "),
+}
+# Escapes that may stand for part of a sign: of ASCII, and of 密 and 令.
+_BACKSLASH_IN_SIGN = re.compile(r"\\(?:x|u00[0-7]|u5bc6|u4ee4)")
+_PERCENT_IN_SIGN = re.compile(r"%(?:[02-7][\da-f]|e5%af%86|e4%bb%a4)")
 
 
 def may_hold_a_key(text: str, known: list[str]) -> bool:
     """Rule out quickly that `keys` finds anything in a text, or in any value of a JSON text."""
-    lower = text.lower()
-    if any(map(lower.__contains__, _SIGNS)) and _SIGNS_IN_PLACE.search(lower):
+    if "\\" in text and _BACKSLASH_IN_SIGN.search(text.lower()):
         return True
-    if _LONG_TAIL.search(text) and any(map(text.__contains__, _TAILED_SIGNS)):
+    if "%" in text and _PERCENT_IN_SIGN.search(text.lower()):
         return True
-    if "/" in text and (
-        ("@" in text and ("://" in text or ":\\" in text)) or "hooks.slack" in text
-    ):
-        return True
-    if "%" in text and "%2f%2f" in lower and "%40" in text:
-        return True
-    return bool(known) and any(map(text.__contains__, map(_never_escaped, known)))
+    return _shows_a_sign(text, known)
 
 
 def keys(text: str, known: list[str], field: str = "") -> Iterator[Span]:
@@ -87,6 +91,7 @@ def keys(text: str, known: list[str], field: str = "") -> Iterator[Span]:
     for start, end in sorted(
         (reading.place(start), reading.place(end))
         for reading in readings(text)
+        if _shows_a_sign(f"{field}:{reading.text}", known)
         for start, end in _secrets(reading.text, known, field)
     ):
         if merged and start < merged[-1][1]:
@@ -94,6 +99,14 @@ def keys(text: str, known: list[str], field: str = "") -> Iterator[Span]:
         else:
             merged.append((start, end, "KEY"))
     yield from merged
+
+
+def _shows_a_sign(text: str, known: list[str]) -> bool:
+    for form, signs in ((text, _SIGNS), (text.lower(), _LOWER_CASE_SIGNS)):
+        for sign in signs:
+            if sign in form and signs[sign].search(form):
+                return True
+    return bool(known) and any(_never_escaped(key) in text for key in known)
 
 
 @lru_cache(256)

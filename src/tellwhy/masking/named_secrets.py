@@ -12,14 +12,22 @@ from urllib.parse import unquote
 # A password may be short and plain. What is only perhaps a secret must look random.
 _Sort = Literal["password", "key", "perhaps"]
 
-# Each name that `_sort_of` knows holds one of these.
-NAME_SIGNS = ("key", "token", "secret", "pass", "pwd", "auth", "credential", "密", "口令", "令牌")
-NAME_END = (
+_LAST_WORDS = "base|data|value|prod|live|test|dev|confirmation"
+# Each name that `_sort_of` knows holds one of these signs, in a place that its pattern matches in
+# lower case: not within a longer word, and not as a plain word of a sentence.
+NAME_SIGNS = {
+    sign: re.compile(
+        rf"{sign}(?!(?<= {sign}) (?!is|{_LAST_WORDS})[a-z])"
+        rf"(?:word|wd|phrase|code|orization)?s?\d*+(?:{_LAST_WORDS})?\d*+(?![a-z])"
+    )
+    for sign in ("key", "token", "secret", "pass", "pwd", "auth", "credential")
+} | {sign: re.compile(sign) for sign in ("密码", "密碼", "密钥", "密鑰", "口令", "令牌")}
+_NAME_END = (
     r"(?:key(?:s|_base|-data)?|token|secrets?|pass(?:words?|wd|phrase|code)?|pwd|credentials?"
     r"|auth(?:orization)?|密[码碼钥鑰]|口令|令牌)(?:_?\d{1,2}|_?value|_[a-z]{2,12})?"
 )
 _NAMED = re.compile(
-    rf"""({NAME_END})(?:
+    rf"""({_NAME_END})(?:
         (?P<sign>["'`*]{{0,2}}\]?[ \t]{{0,40}}(?::[ ]str[ ]=|=>|:=|[:=：＝])(?![=:])(?:\*\*[ ])?
                 |["']?,?\s{{1,40}}"?value"?:|>(?=[^<>\s]{{1,200}}</))[ \t]{{0,40}}
         |(?P<prose>[ ]is:?[ ]|[是为][:：]?[ ]?)
@@ -28,7 +36,7 @@ _NAMED = re.compile(
 )
 _NAME_START = re.compile(r"(?:(?:api|access|secret|refresh|private) )?[\w.-]*\Z", re.I | re.ASCII)
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
-_NAME_TAIL = re.compile(r"(?:(?<!s)s|_(?:base|data|value|prod|live|test|dev|confirmation))$")
+_NAME_TAIL = re.compile(rf"(?:(?<!s)s|_(?:{_LAST_WORDS}))$")
 _PASSWORD = re.compile(
     r"(?:pass(?:word|wd|phrase|code)|pwd|secret|密[码碼]|口令"
     r"|(?:^|db|database|sql|pg|redis|mq|smtp|mail|ftp|ssh|admin|root|user|proxy|auth)_?pass)$"

@@ -46,10 +46,13 @@ _ERASED = (*_WHOLE[:7], type(None), type(None), bytes, bytes)
 class HashChain:
     def __init__(self, head: bytes) -> None:
         self._head = head
+        self._salts = b""  # drawn ahead, since each draw is a system call
 
     def seal(self, event: BaseEvent, body: str) -> Row:
         """Add an event to the chain. `body` is its body as JSON."""
-        facts, salt = encoded(event.facts).decode(), os.urandom(_SALT_BYTES)
+        salts = self._salts or os.urandom(16 * _SALT_BYTES)
+        salt, self._salts = salts[:_SALT_BYTES], salts[_SALT_BYTES:]
+        facts = encoded(event.facts).decode()
         envelope = (event.run_id, event.seq, event.kind, VERSION, event.time, event.step, facts)
         digest = _body_digest(salt, body)
         self._head = _link(self._head, digest, envelope)

@@ -4,6 +4,7 @@ Totals are kept by the hour and for all time. They hold nothing that was said, a
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -82,7 +83,8 @@ class Tally(NamedTuple):
     total: float  # seconds, tokens or dollars
 
 
-_Count = tuple[str, str, str, int, float]  # a tally's measure, subject, outcome, bucket and total
+_Row = tuple[str, str, str, int]  # a tally's measure, subject, outcome and bucket
+_Count = tuple[_Row, float]
 
 
 def summary_of(run: RunState) -> Summary:
@@ -121,12 +123,15 @@ def summary_of(run: RunState) -> Summary:
 
 def tallies(run: RunState, events: Iterable[BaseEvent]) -> list[Tally]:
     """Return what these events of a run add to the totals, by the hour and for all time."""
-    hourly = merged(
-        Tally(event.time[:13], run.start.agent, measure, subject, outcome, bucket, 1, float(total))
-        for event in events
-        if not getattr(event, "inherited", False)  # a fork's parent has counted it
-        for measure, subject, outcome, bucket, total in _counts(run, event)
-    )
+    totals: dict[tuple[str, _Row], list[float]] = defaultdict(list)
+    for event in events:
+        if not getattr(event, "inherited", False):  # a fork's parent has counted it
+            for row, total in _counts(run, event):
+                totals[event.time[:13], row].append(total)
+    hourly = [
+        Tally(hour, run.start.agent, *row, len(each), sum(each, 0.0))
+        for (hour, row), each in totals.items()
+    ]
     return merged([*hourly, *(one._replace(hour="") for one in hourly)])
 
 
@@ -169,24 +174,24 @@ def _counts(run: RunState, event: BaseEvent) -> Iterator[_Count]:
     if isinstance(event, Spending) and event.model:
         for direction, tokens in (("input", event.input_tokens), ("output", event.output_tokens)):
             if tokens:
-                yield "tokens", event.model, direction, UNTIMED, tokens
+                yield ("tokens", event.model, direction, UNTIMED), tokens
         if event.cost:
-            yield "cost", event.model, "", UNTIMED, event.cost
+            yield ("cost", event.model, "", UNTIMED), event.cost
     match event:
         case RunStarted():
-            yield "start", "", "", UNTIMED, 0
+            yield ("start", "", "", UNTIMED), 0
         case Decision() if not run.steps[event.step - 1].calls:
             yield _timed("step", "", "", _step_seconds(run.steps[event.step - 1]))
         # A call that was approved is judged once more as it starts.
         case CallChecked() if event.verdict and (event.verdict == "allow" or not event.started):
-            yield "verdict", event.tool or UNKNOWN_TOOL, event.verdict, UNTIMED, 0
+            yield ("verdict", event.tool or UNKNOWN_TOOL, event.verdict, UNTIMED), 0
         case CallResult() if not run.calls[event.call].inherited:
             yield from _result_counts(run, event)
         case MemoriesRecalled():
             yield _timed("recall", "", "hit" if event.hits else "miss", _seconds(event))
         case RunEnded():
             yield _timed("run", "", event.status, None if run.start.untimed else run.seconds_worked)
-            yield from (("finding", kind, "", UNTIMED, 0) for kind in event.finding_kinds)
+            yield from ((("finding", kind, "", UNTIMED), 0) for kind in event.finding_kinds)
 
 
 def _result_counts(run: RunState, event: CallResult) -> Iterator[_Count]:
@@ -202,9 +207,11 @@ def _result_counts(run: RunState, event: CallResult) -> Iterator[_Count]:
 
 def _step_seconds(step: Step) -> float | None:
     """Return the time of a step's decision and calls, without any wait for a person."""
-    events = (step.decision, *(call.result for call in step.calls))
-    known = [event.duration_ms for event in events if event and event.duration_ms is not None]
-    return sum(known) / 1000 if known else None
+    total = step.decision.duration_ms if step.decision else None
+    for call in step.calls:
+        if call.result and call.result.duration_ms is not None:
+            total = (total or 0) + call.result.duration_ms
+    return None if total is None else total / 1000
 
 
 def _seconds(event: CallResult | MemoriesRecalled) -> float | None:
@@ -213,4 +220,4 @@ def _seconds(event: CallResult | MemoriesRecalled) -> float | None:
 
 def _timed(measure: str, subject: str, outcome: str, seconds: float | None) -> _Count:
     bucket = UNTIMED if seconds is None else bisect_left(BOUNDS, seconds)
-    return measure, subject, outcome, bucket, seconds or 0
+    return (measure, subject, outcome, bucket), seconds or 0

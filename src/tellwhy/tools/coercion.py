@@ -44,9 +44,10 @@ class _Coercion:
 
     def visit(self, value: Any, schemas: list[Any], path: tuple[object, ...]) -> Any:
         options = [branch for schema in schemas for branch in branches(schema, self._root)]
+        matching = [option for option in options if _matches(value, option)]
         if isinstance(value, float) and not math.isfinite(value):
             self.problems.append((path, f"{value} is not a finite number"))
-        elif not any(_matches(value, option) for option in options):
+        elif not matching:
             conversions = (_convert(value, option) for option in options)
             converted = next((c for c in conversions if c is not _NO_MATCH), _NO_MATCH)
             if converted is _NO_MATCH:
@@ -55,13 +56,13 @@ class _Coercion:
                 return value
             self._note(path, f"read {_quote(value)} as {_quote(converted)}")
             value = converted
-        options = [option for option in options if _matches(value, option)]
+            matching = [option for option in options if _matches(value, option)]
         if isinstance(value, dict):
-            return self._visit_object(value, options, path)
+            return self._visit_object(value, matching, path)
         if isinstance(value, list):
             return [
                 self.visit(
-                    item, [_item_schema(option, index) for option in options], (*path, index)
+                    item, [_item_schema(option, index) for option in matching], (*path, index)
                 )
                 for index, item in enumerate(value)
             ]
@@ -72,15 +73,17 @@ class _Coercion:
         for key, item in value.items():
             listed = [o["properties"][key] for o in options if key in o.get("properties", {})]
             schemas = listed or [option.get("additionalProperties", {}) for option in options]
-            optional = listed and not any(key in option.get("required", ()) for option in options)
-            if item is None and optional and not self._accepts_null(schemas):
+            if item is None and listed and self._stands_for_absent(key, listed, options):
                 self._note((*path, key), "read null as left out")
             else:
                 result[key] = self.visit(item, schemas or [{}], (*path, key))
         return result
 
-    def _accepts_null(self, schemas: list[Any]) -> bool:
-        return any(_matches(None, option) for option in branches({"anyOf": schemas}, self._root))
+    def _stands_for_absent(self, key: str, schemas: list[Any], objects: list[Json]) -> bool:
+        """Tell whether a null means that its key is left out: that is optional, and takes none."""
+        if any(key in one.get("required", ()) for one in objects):
+            return False
+        return not any(_matches(None, one) for one in branches({"anyOf": schemas}, self._root))
 
     def _note(self, path: tuple[object, ...], change: str) -> None:
         self.notes.append(f"{'.'.join(map(str, path))}: {change}")

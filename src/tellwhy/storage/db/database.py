@@ -98,29 +98,40 @@ class _Slot:
             _slots.add(self)
 
     def use(self, work: Callable[[Connection], T], wait: bool = True) -> T:
-        def attempt() -> T:
-            with self.acquire(False, wait) as connection:
-                return work(connection)
+        return _retry_while_busy(lambda: self._use(work, True)) if wait else self._use(work, False)
 
-        return _retry_while_busy(attempt, wait)
-
-    @contextmanager
-    def acquire(self, create: bool, wait: bool) -> Iterator[Connection]:
-        """Lock and open the connection. Without `wait` only an open file will do: it is quick."""
-        if not self.lock.acquire(blocking=wait):
+    def _use(self, work: Callable[[Connection], T], wait: bool) -> T:
+        """Do as `with self.acquire` does, without a generator. Most commits come this way."""
+        if not self.lock.acquire(wait):
             raise Busy.at(self.location)
         try:
-            if self.connection and not self.connection.reusable:
-                self.close()
-            if not wait and not (self.connection and isinstance(self.location, Path)):
-                raise Busy.at(self.location)
-            if not self.connection:
-                self.connection = _connect(self.location, write=self._write, create=create)
-            yield self.connection
+            return work(self._open(False, wait))
         except sqlite.ERRORS as error:
             raise sqlite.journal_error(error, self.location) from error
         finally:
             self.lock.release()
+
+    @contextmanager
+    def acquire(self, create: bool, wait: bool) -> Iterator[Connection]:
+        """Lock and open the connection."""
+        if not self.lock.acquire(wait):
+            raise Busy.at(self.location)
+        try:
+            yield self._open(create, wait)
+        except sqlite.ERRORS as error:
+            raise sqlite.journal_error(error, self.location) from error
+        finally:
+            self.lock.release()
+
+    def _open(self, create: bool, wait: bool) -> Connection:
+        """Return the connection. Without `wait` only an open file will do: it is quick."""
+        if self.connection and not self.connection.reusable:
+            self.close()
+        if not wait and not (self.connection and isinstance(self.location, Path)):
+            raise Busy.at(self.location)
+        if not self.connection:
+            self.connection = _connect(self.location, write=self._write, create=create)
+        return self.connection
 
     def close(self) -> None:
         connection, self.connection = self.connection, None
@@ -160,7 +171,7 @@ def require_psycopg() -> None:
         ) from None
 
 
-def _retry_while_busy(work: Callable[[], T], wait: bool) -> T:
+def _retry_while_busy(work: Callable[[], T], wait: bool = True) -> T:
     """Wait for a locked file between attempts, so that no lock of ours is held meanwhile."""
     deadline, pause = time.monotonic() + PATIENCE, 0.001
     while True:

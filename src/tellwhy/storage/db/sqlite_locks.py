@@ -10,10 +10,14 @@ import os
 import struct
 import sys
 import threading
+from functools import cache
 from pathlib import Path
 
 from tellwhy.errors import JournalError
 from tellwhy.storage.db.connection import Busy
+
+if sys.platform == "linux":
+    import fcntl
 
 _SHARED = (0x40000002, 510)  # of the database: while held, nobody deletes its log
 _ATTACHED = (128, 1)  # of the log's index: while held, nobody truncates that
@@ -99,11 +103,8 @@ class FileLocks:
     def _lock(self, handle: int | None, mode: str, span: tuple[int, int]) -> None:
         if handle is None:
             return
-        import fcntl
-
-        kind = {"read": fcntl.F_RDLCK, "write": fcntl.F_WRLCK, "none": fcntl.F_UNLCK}[mode]
         try:
-            fcntl.fcntl(handle, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, 0, *span, 0))
+            fcntl.fcntl(handle, fcntl.F_OFD_SETLK, _flock(mode, span))
         except BlockingIOError:
             raise Busy.at(self.path) from None
 
@@ -125,6 +126,13 @@ def close_inherited() -> None:
     """Close a forked child's copies of the handles, which would keep a dead parent's locks."""
     while _open:
         _open.popitem()[1]._close()
+
+
+@cache
+def _flock(mode: str, span: tuple[int, int]) -> bytes:
+    """Pack a `struct flock`."""
+    kind = {"read": fcntl.F_RDLCK, "write": fcntl.F_WRLCK, "none": fcntl.F_UNLCK}[mode]
+    return struct.pack("hhqqi4x", kind, 0, *span, 0)
 
 
 def _close(handle: int | None) -> None:
