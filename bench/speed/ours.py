@@ -56,10 +56,10 @@ async def through_openai(db, concurrent):
             message = {"role": "assistant", "content": None, "tool_calls": [call]}
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if n else "stop"}
         usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
-        reply = {"id": "r", "model": "gpt-5", "choices": [choice], "usage": usage}
+        reply = {"id": "r", "model": "gpt-6.1-terra", "choices": [choice], "usage": usage}
         return httpx2.Response(200, json=reply)
 
     httpx2.AsyncHTTPTransport.handle_async_request = respond
     yield agent_with(
-        OpenAIModel("gpt-5", base_url="http://127.0.0.1:9/v1", api_key="none"), db, "read"
+        OpenAIModel("gpt-6.1-terra", base_url="http://127.0.0.1:9/v1", api_key="none"), db, "read"
     )

@@ -9,6 +9,7 @@ from tellwhy.findings.finding import Finding
 from tellwhy.journal import Journal
 from tellwhy.run import Event, Run
 from tellwhy.tools.context import Context
+from tellwhy.tools.file import File
 from tellwhy.tools.mcp import MCP
 from tellwhy.tools.tool import Tool, tool
 from tellwhy.workflow.workflow import Workflow
@@ -19,6 +20,7 @@ __all__ = [
     "Approval",
     "Context",
     "Event",
+    "File",
     "Finding",
     "Journal",
     "Memory",

@@ -16,10 +16,11 @@ from tellwhy.policy.functions import PolicyFunctions
 from tellwhy.policy.loader import PolicyGiven
 from tellwhy.replay.offline_replay import Replay
 from tellwhy.run import Run, Stream
-from tellwhy.runner import Runner
+from tellwhy.runner import Files, Runner
 from tellwhy.runtime import agent_options as checked
-from tellwhy.runtime.agent_options import Patterns, Toolset
+from tellwhy.runtime.agent_options import Patterns
 from tellwhy.runtime.config import AgentConfig, Limits
+from tellwhy.runtime.toolset import Toolset
 from tellwhy.storage.db.location import Db
 from tellwhy.storage.records import Records
 from tellwhy.text.json_text import Json, plain_mapping
@@ -40,9 +41,10 @@ class Agent:
         description: What another agent is told of it, where it is one of that one's tools.
         instructions: What it is for and how it should work, or a function of a run's `Context`
             that says so.
-        model: A name such as "openai:gpt-5" or a model object, or a list of them in which each
-            stands in for the one before. Default: `TELLWHY_MODEL`, else "local".
+        model: A name such as "openai:gpt-6.1-terra" or a model object, or a list of them in which
+            each stands in for the one before. Default: `TELLWHY_MODEL`, else "local".
         tools: Typed functions, sync or async, `Tool` objects, `MCP` servers and other agents.
+        tool_filter: Names the tools to offer, or globs of them. It is asked before each step.
         db: The journal's file, or a postgresql:// URL. Default: `TELLWHY_DB`, else tellwhy.db.
         explain: How much each decision says about itself.
         input: A pydantic model: the arguments that it takes as a tool. Default: a `task`.
@@ -83,6 +85,7 @@ class Agent:
         instructions: str | Callable[[Context], str | Awaitable[str]] = "",
         model: Models | None = None,
         tools: Iterable["Tool | Callable[..., Any] | MCP | Agent"] = (),
+        tool_filter: Callable[[Context], Iterable[str] | Awaitable[Iterable[str]]] | None = None,
         db: Db | None = None,
         explain: Detail = "brief",
         input: type[BaseModel] | None = None,
@@ -118,6 +121,7 @@ class Agent:
             if callable(instructions)
             else checked.text(instructions, "instructions"),
             instructions_function=instructions if callable(instructions) else None,
+            tool_filter=checked.function(tool_filter, "tool_filter"),
             talk_while_waiting=bool(talk_while_waiting),
             models=models,
             limits=Limits(max_steps, max_tokens, max_cost, max_seconds),
@@ -158,6 +162,7 @@ class Agent:
         conversation: str | None = None,
         scope: str | None = None,
         history: Iterable[Mapping[str, Any]] | None = None,
+        files: Files = (),
         deps: Any = None,
     ) -> Run:
         """Run until it ends or waits, and return either way.
@@ -165,8 +170,9 @@ class Agent:
         `user` says for whom. Runs of one `conversation` go on from each other. `scope` says whose
         memories it has; by default, those of `user["id"]`. Tools get `deps` in their `Context`.
         `history` is the application's own earlier messages, used unless there is an earlier turn.
+        `files` are images and PDFs, each a `File` or a path.
         """
-        opening = self._runner.opening(prompt, user, conversation, scope, history)
+        opening = self._runner.opening(prompt, user, conversation, scope, history, files)
         return self._runner.finish(self._runner.run(opening, None, deps))
 
     async def arun(
@@ -177,10 +183,11 @@ class Agent:
         conversation: str | None = None,
         scope: str | None = None,
         history: Iterable[Mapping[str, Any]] | None = None,
+        files: Files = (),
         deps: Any = None,
     ) -> Run:
         """`run`, on the caller's event loop."""
-        opening = self._runner.opening(prompt, user, conversation, scope, history)
+        opening = self._runner.opening(prompt, user, conversation, scope, history, files)
         return await self._runner.run(opening, None, deps)
 
     def stream(
@@ -191,6 +198,7 @@ class Agent:
         conversation: str | None = None,
         scope: str | None = None,
         history: Iterable[Mapping[str, Any]] | None = None,
+        files: Files = (),
         deps: Any = None,
         detach: bool = False,
     ) -> Stream:
@@ -198,7 +206,7 @@ class Agent:
 
         The run is cancelled if its reader leaves. With `detach` it goes on to its end.
         """
-        opening = self._runner.opening(prompt, user, conversation, scope, history)
+        opening = self._runner.opening(prompt, user, conversation, scope, history, files)
         return Stream(lambda listener: self._runner.run(opening, listener, deps), detach=detach)
 
     def submit(
@@ -209,6 +217,7 @@ class Agent:
         conversation: str | None = None,
         scope: str | None = None,
         history: Iterable[Mapping[str, Any]] | None = None,
+        files: Files = (),
         key: str | None = None,
         temporal: str | None = None,
     ) -> Run:
@@ -223,6 +232,7 @@ class Agent:
                 conversation=conversation,
                 scope=scope,
                 history=history,
+                files=files,
                 key=key,
                 temporal=temporal,
             )
@@ -236,6 +246,7 @@ class Agent:
         conversation: str | None = None,
         scope: str | None = None,
         history: Iterable[Mapping[str, Any]] | None = None,
+        files: Files = (),
         key: str | None = None,
         temporal: str | None = None,
     ) -> Run:
@@ -243,7 +254,7 @@ class Agent:
         fleet.check_installed()
         from tellwhy.fleet.submission import submit
 
-        opening = self._runner.opening(prompt, user, conversation, scope, history)
+        opening = self._runner.opening(prompt, user, conversation, scope, history, files)
         return await submit(self._runner, opening, key, temporal)
 
     def resume(

@@ -52,3 +52,11 @@ class ModelError(TellwhyError):
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
+
+
+class ContextOverflow(ModelError):
+    """A request was too long. `window` is the model's, in tokens, if its server said."""
+
+    def __init__(self, message: str, window: int | None = None) -> None:
+        super().__init__(message)
+        self.window = window

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import hashlib
 import logging
+import os
 import weakref
 from collections.abc import Coroutine, Iterable, Mapping
 from functools import partial
@@ -17,6 +18,7 @@ from tellwhy.diagnosis.reflect import reflect_at_the_end
 from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.event import LONGEST_TEXT, run_id, without_empty
 from tellwhy.events.kinds import RunStarted
+from tellwhy.events.messages import Attachment
 from tellwhy.events.model_protocol import Model
 from tellwhy.events.pending import is_for_the_user
 from tellwhy.events.state import RunState
@@ -30,12 +32,12 @@ from tellwhy.policy.policy import Policy
 from tellwhy.replay import forks
 from tellwhy.run import Run
 from tellwhy.runtime import resume
-from tellwhy.runtime.agent_options import Toolset
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.conversations import Turn, given_history, next_turn
 from tellwhy.runtime.loop import Loop
 from tellwhy.runtime.run_subagent import run_subagent
 from tellwhy.runtime.subagents import AgentTool, Parent
+from tellwhy.runtime.toolset import Toolset
 from tellwhy.storage.db.connection import Duplicate
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.records import Records
@@ -44,10 +46,12 @@ from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name, clip
 from tellwhy.text.json_text import Json, plain, plain_mapping
 from tellwhy.text.placeholders import unmasked
-from tellwhy.threads import BackgroundTask, off_loop
+from tellwhy.threads import BackgroundTask, in_thread, off_loop
 from tellwhy.tools.context import Context, first_given
+from tellwhy.tools.file import File, attachment_of
 
 T = TypeVar("T")
+Files = Iterable[File | str | os.PathLike[str]]
 
 
 class Runner:
@@ -96,7 +100,7 @@ class Runner:
 
     async def run(self, opening: Json, listener: Listener | None, deps: Any = None) -> Run:
         id = new_run_id()
-        config = await self._instructed(self.today(), id, opening, deps)
+        config = await self._instructed(await self.atoday(), id, opening, deps)
 
         def begin() -> Recorder:
             turn = self._turn(config, opening, id)
@@ -160,7 +164,7 @@ class Runner:
         return await config.instructed_for(context)
 
     async def fork(self, plan: forks.Fork, listener: Listener | None) -> Run:
-        parent, id, config = plan.parent, new_run_id(), self.today()
+        parent, id, config = plan.parent, new_run_id(), await self.atoday()
         if "instructions" in plan.settings:
             config = dataclasses.replace(config, instructions=plan.settings["instructions"])
         else:
@@ -183,7 +187,7 @@ class Runner:
     async def resume(
         self, name: str, accept_changes: bool, listener: Listener | None, deps: Any = None
     ) -> Run:
-        self.today()  # a broken policy is refused before the run is claimed
+        await self.atoday()  # a broken policy is refused before the run is claimed
         root = await off_loop(lambda: self.store.root(name))
         async with await Recorder.areopen(self.store, root) as recorder:
             if recorder.state.resumable:
@@ -231,7 +235,9 @@ class Runner:
     async def _as_child(self, parent: Parent, facts: Json, opening: Json) -> RunState:
         assert parent.recorder.store
         runner = self._in(parent.recorder.store)
-        state, went_on = await run_subagent(parent, runner._under(parent.config), facts, opening)
+        state, went_on = await run_subagent(
+            parent, await in_thread(partial(runner._under, parent.config)), facts, opening
+        )
         if any(one.config.webhook == self.config.webhook for one in parent.line()):
             runner.config = dataclasses.replace(runner.config, webhook=None)  # it is told once
         return (await runner.outcome(state))._state if went_on else state
@@ -242,10 +248,20 @@ class Runner:
         facts, launched = {"agent": self.name, **config.versions, **turn.facts}, self.launching()
         if "status" in facts and not self._model_was_chosen:
             launched.pop("models", None)  # it is queued, and the worker's default applies
-        body = turn.body | {"manifest": config.manifest, "launch": launched}
+        body: Json = turn.body | {"manifest": config.manifest, "launch": launched}
         user = unmasked(body.get("user", {}), originals or {})
         body |= without_empty(user_key=user_key(self.store, user, masked=config.mask is not None))
-        return Recorder.begin(self.store, RunStarted.of(facts, body), id, originals, turn.earlier)
+        # A fork's are those that its parent recorded.
+        files = [
+            one if isinstance(one, Attachment) else Attachment(**one)
+            for one in body.get("files", ())
+        ]
+        body |= without_empty(files=[file.recorded() for file in files])
+        recorder = Recorder.begin(
+            self.store, RunStarted.of(facts, body), id, originals, turn.earlier
+        )
+        recorder.keep(files)
+        return recorder
 
     async def outcome(self, state: RunState) -> Run:
         if self.config.webhook:
@@ -281,7 +297,7 @@ class Runner:
     def config_for(self, run: RunState) -> AgentConfig:
         resume.check_not_a_child(run)
         resume.check_owner(run, self.config)
-        return self._toolset.offline(self.config, run.manifest)
+        return self._toolset.offline(self.config, run)
 
     def opening(
         self,
@@ -290,6 +306,7 @@ class Runner:
         conversation: str | None,
         scope: str | None,
         history: Iterable[Mapping[str, Any]] | None = None,
+        files: Files = (),
     ) -> Json:
         agent_locator.stop_if_loading()
         if not isinstance(prompt, str) or not prompt.strip():
@@ -299,7 +316,9 @@ class Runner:
                 f"A prompt has at most {LONGEST_TEXT:,} characters. Give the agent a tool that "
                 "reads such a text in parts."
             )
-        opening = without_empty(prompt=prompt, user=plain_mapping(user, "user"))
+        opening = without_empty(
+            prompt=prompt, user=plain_mapping(user, "user"), files=self._attached(files)
+        )
         if history is not None:
             if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
                 raise UsageError("history is a list of messages, each with a role and content.")
@@ -308,6 +327,23 @@ class Runner:
             scope = opening.get("user", {}).get("id")
         names = {"conversation": conversation, "scope": scope}
         return opening | {k: checked_name(name, k) for k, name in names.items() if name is not None}
+
+    def _attached(self, files: Files) -> list[Attachment]:
+        if isinstance(files, str | os.PathLike) or not isinstance(files, Iterable):
+            raise UsageError("files is a list, even of one: files=[...].")
+        found = [attachment_of(one if isinstance(one, File) else File(one)) for one in files]
+        model = self.config.models[0]
+        for file in found:
+            if self.config.plan:
+                raise UsageError("A workflow takes no files. Give it a tool that reads them.")
+            if file.media_type not in getattr(model, "media_types", ()):
+                what = "images" if file.is_image else "PDFs"
+                raise UsageError(f"{model.name} cannot read {what}, such as {file.name or 'this'}.")
+        return found
+
+    async def atoday(self) -> AgentConfig:
+        """`today`, without holding up the event loop while an MCP server lists its tools."""
+        return await in_thread(self.today) if self._toolset.servers else self.today()
 
     def today(self) -> AgentConfig:
         """Return the configuration, with the policy as its file has it now."""
@@ -339,4 +375,4 @@ class Runner:
 
 
 def _request(start: RunStarted) -> tuple[object, ...]:
-    return start.prompt, start.user, start.conversation
+    return start.prompt, start.user, start.conversation, start.files

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from tellwhy.errors import ModelError, UsageError
 from tellwhy.events.context import tools_in
+from tellwhy.events.messages import MEDIA_TYPES
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
@@ -70,6 +71,7 @@ class ScriptedModel:
     """
 
     name = "scripted"
+    media_types = MEDIA_TYPES
 
     def __init__(self, replies: _Script) -> None:
         if isinstance(replies, str | _Call):

@@ -6,6 +6,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+_JSON = {"content-type": "application/json"}
+
 
 class Loopback:
     """An HTTP server on a thread. A subclass says how to `answer`."""
@@ -53,6 +55,7 @@ class Hook(Loopback):
 class Provider(Loopback):
     def __init__(self):
         self.replies, self.requests, self.headers, self.times, self.faults = [], [], [], [], []
+        self.paths, self.loaded = [], []
 
     def will(self, *replies):
         self.replies += replies
@@ -62,27 +65,33 @@ class Provider(Loopback):
         assert not self.faults
 
     def answer(self, handler):
+        if handler.command == "GET":  # as Ollama is asked which models it has loaded
+            loaded = json.dumps({"models": self.loaded}).encode()
+            return respond(handler, 200 if self.loaded else 404, _JSON, loaded)
         request = json.loads(handler.rfile.read(int(handler.headers["content-length"])).decode())
+        self.paths.append(handler.path)
         self.requests.append(request)
         self.headers.append(handler.headers)
         self.times.append(time.time())
-        claude = handler.path == "/v1/messages"
+        check, says, events = next(
+            api for end, api in _APIS.items() if re.search(end, handler.path)
+        )
         try:
-            assert claude or handler.path == "/v1/chat/completions"
             json.dumps(request, ensure_ascii=False).encode()  # no half of a surrogate pair
-            (check_messages if claude else check_chat)(request["messages"])
+            check(request.get("messages") or request["input"])
         except Exception as fault:
             self.faults.append((repr(fault), request))
-        reply = self.replies.pop(0) if self.replies else (message if claude else chat)("done")
-        headers = {"content-type": "application/json", **reply.get("headers", {})}
+        reply = self.replies.pop(0) if self.replies else says("done")
+        reply = reply(request) if callable(reply) else reply
+        headers = _JSON | reply.get("headers", {})
         if "text" in reply:
             text = reply["text"]
         elif request.get("stream") and reply["status"] == 200:
-            text = sse((message_events if claude else chat_chunks)(reply["json"]))["text"]
+            text = sse(events(reply["json"]))["text"]
             headers["content-type"] = "text/event-stream"
         else:
             text = json.dumps(reply["json"])
-        respond(handler, reply["status"], headers, text.encode())
+        return respond(handler, reply["status"], headers, text.encode())
 
 
 def failure(status, text="It went wrong.", code=None, **headers):
@@ -220,3 +229,65 @@ def check_messages(turns):
         assert all(isinstance(use["input"], dict) for use in uses)
         unanswered = [use["id"] for use in uses]
     assert not unanswered
+
+
+# OpenAI's Responses
+
+
+def response(*items, status="completed", cause=None, **usage):
+    output = [output_message(one) if isinstance(one, str) else one for one in items]
+    reply = {
+        "status": status,
+        "error": None,
+        "incomplete_details": cause and {"reason": cause},
+        "output": output,
+        "usage": {"input_tokens": 1000, "output_tokens": 100, **usage},
+    }
+    return {"status": 200, "json": reply}
+
+
+def output_message(text, **fields):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "id": "msg_1", "role": "assistant", "content": content, **fields}
+
+
+def function_call(name, arguments, call_id="call_1"):
+    written = json.dumps(arguments)
+    item = {"type": "function_call", "id": f"fc_{call_id}", "call_id": call_id}
+    return item | {"name": name, "arguments": written}
+
+
+def reasoning(id):
+    return {"type": "reasoning", "id": id, "summary": [], "encrypted_content": f"sealed {id}"}
+
+
+def response_events(reply):
+    yield {"type": "response.created", "response": {"status": "in_progress", "output": []}}
+    for item in reply["output"]:
+        yield {"type": "response.output_item.added", "item": {"type": item["type"]}}
+        for part in item.get("content", ()):
+            texts = pieces(part.get("text", ""))
+            yield from ({"type": "response.output_text.delta", "delta": one} for one in texts)
+        yield {"type": "response.output_item.done", "item": item}
+    yield {"type": f"response.{reply['status']}", "response": reply | {"output": []}}
+
+
+def check_input(items):
+    seen, unanswered = set(), []
+    for item, following in zip(items, [*items[1:], {}], strict=True):
+        if item["type"] == "function_call":
+            assert item["call_id"] not in seen, "an id is repeated"
+            seen.add(item["call_id"])
+            unanswered.append(item["call_id"])
+        elif item["type"] == "function_call_output":
+            unanswered.remove(item["call_id"])
+        elif item["type"] == "reasoning":
+            assert following.get("role") == "assistant" or following["type"] == "function_call"
+    assert not unanswered, "a call has no result"
+
+
+_APIS = {  # by path, each with how it checks, replies and streams
+    "/chat/completions": (check_chat, chat, chat_chunks),
+    "/responses": (check_input, response, response_events),
+    "/v1/messages|/invoke|[rR]awPredict": (check_messages, message, message_events),
+}

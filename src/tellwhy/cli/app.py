@@ -15,6 +15,7 @@ from tellwhy.cli.diagnose_commands import cause, correct, reflect
 from tellwhy.cli.inspect_commands import graph, policy, tools
 from tellwhy.cli.journal_commands import erase, prune, receipt, verify
 from tellwhy.cli.memory_commands import memory
+from tellwhy.cli.options import EnvFile
 from tellwhy.cli.output import complain
 from tellwhy.cli.query_commands import runs, sql, why
 from tellwhy.cli.replay_commands import backtest, diff, fork, replay, rerun, to_test
@@ -100,6 +101,7 @@ def _about(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
+    env_file: EnvFile = None,
 ) -> None:
     """Run agents, record every step, and tell why it was taken.
 

@@ -1,16 +1,19 @@
 """The arguments and options that several commands take, and how their values are read."""
 
+import io
 import json
 import re
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
+import dotenv
 import typer
 
 from tellwhy.cli.output import warn
 from tellwhy.errors import UsageError
 from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name, suggest
+from tellwhy.text.files import path_of, read_text
 from tellwhy.text.json_text import Json
 
 Db = Annotated[
@@ -69,6 +72,26 @@ Conversation = Annotated[
 Scope = Annotated[
     str | None,
     typer.Option(metavar="S", help="Whose memories it has. Default: the id given with --user."),
+]
+
+
+def _load_variables(file: str | None) -> None:
+    if file is not None:
+        text = read_text(path_of(file), "file of variables", most_megabytes=1)
+        dotenv.load_dotenv(stream=io.StringIO(text, newline=None))
+
+
+EnvFile = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE",
+        callback=_load_variables,
+        help="Take variables that are not set, such as keys, from this .env file.",
+    ),
+]
+Files = Annotated[
+    list[str] | None,
+    typer.Option("--file", metavar="FILE", help="An image or a PDF. Repeat it for more."),
 ]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -29,6 +30,7 @@ from tellwhy.explain.layout import Piece
 from tellwhy.explain.report import run_report
 from tellwhy.explain.terminal import STATUS_STYLES, render_report
 from tellwhy.explain.terminal_lines import local_time
+from tellwhy.storage import files
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import locate
 from tellwhy.storage.db.user_queries import too_slow
@@ -74,7 +76,7 @@ def why(
     events = records.events_with_whole_requests(id) if sent or html or out else records.events(id)
     state = store.attach_children_and_originals(RunState.fold(events))
     if html or out:
-        _write_page(state, events, out)
+        _write_page(store, state, events, out)
         return
     report = run_report(state, step)
     if sent and step:
@@ -180,8 +182,8 @@ def _watchdog(seconds: float) -> Iterator[None]:
         timer.cancel()
 
 
-def _write_page(run: RunState, events: list[BaseEvent], out: Path | None) -> None:
-    page = offline_page(run, events)
+def _write_page(store: Store, run: RunState, events: list[BaseEvent], out: Path | None) -> None:
+    page = offline_page(run, events, partial(files.read, store))
     if not (out or sys.stdout.isatty()):
         sys.stdout.buffer.write(page.encode())
         return

@@ -21,6 +21,8 @@ from tellwhy.cli.options import (
     By,
     Conversation,
     Db,
+    EnvFile,
+    Files,
     Model,
     Moved,
     Prompt,
@@ -47,17 +49,21 @@ def run(
     scope: Scope = None,
     db: Db = None,
     as_json: AsJson = False,
+    files: Files = None,
+    env_file: EnvFile = None,
 ) -> None:
     """Run an agent or a workflow, and print its answer.
 
     Exits with 3 if the run waits for a person, and with 1 if it ends without an answer.
 
     \b
-      tellwhy run shop.py "Refund order A-100" --model openai:gpt-5
+      tellwhy run shop.py "Refund order A-100" --model openai:gpt-6.1-terra
     """
     with stdout_reserved():
         agent = load(target, model, db)
-    opening = agent._runner.opening(prompt, attributes_of(user), conversation, scope)
+    opening = agent._runner.opening(
+        prompt, attributes_of(user), conversation, scope, None, files or ()
+    )
     run_and_report(agent, lambda listener: agent._runner.run(opening, listener), as_json)
 
 
@@ -69,6 +75,7 @@ def chat(
     scope: Scope = None,
     db: Db = None,
     as_json: AsJson = False,
+    env_file: EnvFile = None,
 ) -> None:
     """Talk with an agent, a line at a time. Each line is a run. End with Ctrl-D or /exit."""
     with stdout_reserved():
@@ -112,6 +119,7 @@ def resume(
     ] = False,
     db: Db = None,
     as_json: AsJson = False,
+    env_file: EnvFile = None,
 ) -> None:
     """Carry on a run that waits, has failed, or lost its process. Nothing is done twice.
 

@@ -17,6 +17,7 @@ from tellwhy.cli.options import (
     AsJson,
     Conversation,
     Db,
+    EnvFile,
     Model,
     Prompt,
     Scope,
@@ -77,6 +78,7 @@ def serve(
         typer.Option(metavar="NAME", help="A host name that it answers to, besides localhost."),
     ] = None,
     db: Db = None,
+    env_file: EnvFile = None,
 ) -> None:
     """Show runs in a browser, and serve /metrics and /v1/traces.
 
@@ -205,6 +207,7 @@ def submit(
     scope: Scope = None,
     db: Db = None,
     as_json: AsJson = False,
+    env_file: EnvFile = None,
 ) -> None:
     """Queue a run for a worker, and print its id."""
     with stdout_reserved():
@@ -240,6 +243,7 @@ def worker(
     model: Model = None,
     db: Db = None,
     as_json: AsJson = False,
+    env_file: EnvFile = None,
 ) -> None:
     """Advance submitted runs until stopped, and carry on these agents' others as `serve` does.
 

@@ -7,6 +7,7 @@ import typer
 from tellwhy.cli.options import AsJson, Db, OfAgent, Since, checked_agent, parse_since
 from tellwhy.cli.output import say, show_json, show_table
 from tellwhy.explain.layout import Piece
+from tellwhy.explain.terminal import cache_words
 from tellwhy.explain.terminal_lines import local_time
 from tellwhy.journal import Journal
 from tellwhy.storage.stats import Period
@@ -75,6 +76,9 @@ def _patterns(figures: Json) -> None:
     _section(["WEAKEST ACTION", "STEPS", "MEAN", "LEAST", "METHOD"], actions)
     models = [_model(row) for row in figures["models"] if row["input_tokens"]]
     _section(["MODEL", "REQUESTS", "TOKENS IN", "OUT", "COST", "FOR EXPLAINING"], models)
+    for row in figures["models"]:
+        if row["cached_tokens"]:
+            say((f"{row['model']}: {cache_words(row)}.", "dim"))
 
 
 def _finding(row: Json) -> list[Piece]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tellwhy.diagnosis.ablation import Cause, OutOfBudget, Search, Trials
 from tellwhy.diagnosis.context_parts import Context
 from tellwhy.errors import RunHeld, UsageError
-from tellwhy.events.context import READER, visible
+from tellwhy.events.context import READER, instructions_of, visible
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import CauseTested
 from tellwhy.events.messages import AssistantMessage
@@ -35,6 +35,8 @@ class CauseTest:
         assert step.decision
         if type(budget) is not int or budget < _LEAST_BUDGET:
             raise UsageError(f"The budget is at least {_LEAST_BUDGET} requests, not {budget!r}.")
+        if step.decision.finish == "refused":
+            raise UsageError(f"The model refused step {number}, so it has no decision to test.")
         made = state.messages[step.shown]
         assert isinstance(made, AssistantMessage)
         self._decision = step.decision
@@ -162,10 +164,13 @@ def _request(state: RunState, step: Step) -> Request:
     # An imported run may have no schemas, and then its calls are all that is known of its tools.
     called = dict.fromkeys(call.tool for call in state.calls.values() if state.imported)
     tools = [*map(spec_of, manifest.get("tools") or [{"name": name} for name in called])]
+    tools = [tool for tool in tools if step.offered is None or tool.name in step.offered]
     clipped = any(cut.call for one in state.steps[: step.number] for cut in one.cuts)
     return Request(
         step=step.number,
-        instructions=manifest.get("instructions", ""),
+        instructions=instructions_of(
+            manifest.get("instructions", ""), manifest.get("server_notes", ())
+        ),
         tools=[*tools, READER] if clipped else tools,
         messages=visible(state, step.window, step.shown),
         explain=manifest.get("explain", "off"),

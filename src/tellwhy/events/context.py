@@ -44,6 +44,11 @@ def tools_in(manifest: Json) -> list[Json]:
     return [*manifest.get("tools", ()), *manifest.get("fallbacks", ())]
 
 
+def instructions_of(text: str, server_notes: Sequence[str]) -> str:
+    """Return an agent's instructions, followed by those of its MCP servers."""
+    return "\n\n".join(filter(None, [text, *server_notes]))
+
+
 def tool_names(manifest: Json) -> set[str]:
     return {entry["name"] for entry in tools_in(manifest)}
 

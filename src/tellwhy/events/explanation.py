@@ -6,7 +6,7 @@ from tellwhy.events.event import without_empty
 
 Detail = Literal["full", "brief", "confidence", "off"]
 SourceKind = Literal[
-    "user", "instructions", "tool", "memory", "schema", "derived", "composed", "none"
+    "user", "instructions", "tool", "memory", "schema", "derived", "composed", "file", "none"
 ]
 
 WHY = "_why"  # the reserved argument in which a hosted model explains a call
@@ -45,6 +45,7 @@ class Source(NamedTuple):
     """Where a value came from.
 
     A `derived` value is another spelling of `quote` in `origin`, or the result of `formula`.
+    One of the kind `file` was not found, and may be in an image or a PDF, which is not searched.
     Where there is no source, `near` is a known identifier that it misses by one character, and the
     place is that one's. In free text, `quote` is then the word that misses it.
     """

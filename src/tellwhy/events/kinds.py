@@ -55,6 +55,8 @@ class Spending(BaseEvent):
     input_tokens: int | None = fact(default=None, sql="numeric")
     output_tokens: int | None = fact(default=None, sql="numeric")
     cost: float | None = fact(default=None, sql="numeric")
+    cached_tokens: int | None = fact(default=None, sql="numeric")
+    cache_saving: float | None = fact(default=None, sql="numeric")
 
 
 class NamesTool(BaseEvent):
@@ -107,6 +109,7 @@ class RunStarted(Launch, kind="run_started"):
     prompt: str = content(erased="")
     manifest: Json = content(masked=("instructions",), erased={})
     input: Any = content(default=None, keep_empty=True)
+    files: list[Json] = content("images and PDFs, by digest", default=[], masked=("name",))
     user: Json = content(default={})
     user_key: str | None = content("to find it by", default=None, masked=False, replayed=False)
     scope: str | None = content(default=None)
@@ -211,6 +214,7 @@ class ModelReply(Timed, Spending):
     other_confidence: dict[Name, float] = fact("by method", default={})
     explain_tokens: int | None = fact(default=None, sql="numeric")
     context_window: int | None = fact(default=None)
+    uncounted_tokens: int | None = fact("which its server seems to have dropped", default=None)
     made_up_action: str | None = content("if made up", default=None, key="action", masked=False)
     text: str = content(default="")
     calls: list[Json] = content(default=[], masked=_IN_CALLS)
@@ -308,6 +312,21 @@ class ContextCut(Spending, kind="cut"):
     error: str | None = content(default=None)
 
 
+class ContextOverflowed(BaseEvent, kind="overflow"):
+    """A request was too long for its model, so less of the history is sent from now on."""
+
+    budget: int = fact("tokens of messages")
+
+
+class CatalogueChanged(BaseEvent, kind="catalogue"):
+    """The model is offered other tools from this step on."""
+
+    offered: list[str] | None = content("if not all", default=None, masked=False, keep_empty=True)
+    served: list[Json] | None = content(
+        "all of MCP servers, if they changed", default=None, masked=False, keep_empty=True
+    )
+
+
 # Calling a tool
 
 
@@ -367,6 +386,7 @@ class CallResult(Timed, kind="result"):
     stubbed: bool = fact(default=False, sql="boolean")
     replaced: bool = fact(default=False)
     value: Any = content(default=None, keep_empty=True)
+    files: list[Json] = content("images and PDFs, by digest", default=[], masked=("name",))
     traceback: str | None = content(default=None, replayed=False)
 
     @property

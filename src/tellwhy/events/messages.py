@@ -1,17 +1,49 @@
 """A conversation, in no provider's format."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
-from tellwhy.text.json_text import Json, as_text, dumps
+from tellwhy.text.json_text import Json, as_text, dumps, fingerprint, rough_tokens
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+MEDIA_TYPES = (*IMAGE_TYPES, "application/pdf")
+_TOKENS_OF_A_FILE = 1_500  # about a picture's, or a page's
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image or a PDF, as events name it. It has its `data` only until that is stored."""
+
+    digest: str
+    media_type: str
+    name: str
+    size: int
+    data: bytes | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type in IMAGE_TYPES
+
+    def recorded(self) -> Json:
+        return {name: getattr(self, name) for name in ("digest", "media_type", "name", "size")}
+
+    def __str__(self) -> str:
+        return f"[{self.name or 'A file'}: {self.media_type}, {self.size:,} bytes]"
+
+
+def attachments(recorded: Iterable[Json]) -> tuple[Attachment, ...]:
+    return tuple(Attachment(**one) for one in recorded)
 
 
 @dataclass(slots=True, kw_only=True)
 class _Placed:
     """The step that a message belongs to or follows, and its run if that is an earlier one."""
 
+    role: ClassVar[str] = "user"
     step: int = 0
     run: str | None = None
+    files: tuple[Attachment, ...] = ()
     # The model that last rendered it, and the result. A long history is sent again in every step.
     rendered: Any = field(default=None, init=False, repr=False, compare=False)
     size: int = field(default=0, init=False, repr=False, compare=False)  # in tokens, once measured
@@ -36,12 +68,14 @@ class ToolCall:
     arguments: Json  # as the model gave them; empty if they could not be read
     why: Json | None = None  # the reserved `_why` argument
     opaque: Json | None = None
+    provider_id: str | None = None
 
 
 @dataclass(slots=True)
 class AssistantMessage(_Placed):
     """`opaque` holds a provider's reasoning and signatures, which return only to `model`."""
 
+    role = "assistant"
     text: str
     calls: tuple[ToolCall, ...]
     model: str
@@ -50,10 +84,12 @@ class AssistantMessage(_Placed):
 
 @dataclass(slots=True)
 class ToolResult(_Placed):
+    role = "tool"
     call_id: str
     tool: str
     value: Any
     failed: bool
+    provider_id: str | None = None  # of its call
 
     @property
     def text(self) -> str:
@@ -82,9 +118,8 @@ _ROLES: dict[type, str] = {UserMessage: "user", AssistantMessage: "assistant", T
 
 def kept(message: Message) -> Json:
     """Return a message as a conversation's history stores it."""
-    own = {
-        f.name: getattr(message, f.name) for f in fields(message) if f.init and f.name != "calls"
-    }
+    names = (one.name for one in fields(message) if one.init and one.name not in ("calls", "files"))
+    own = {name: getattr(message, name) for name in names}
     calls = [*map(asdict, message.calls)] if isinstance(message, AssistantMessage) else None
     return {"role": _ROLES[type(message)], **own, **({} if calls is None else {"calls": calls})}
 
@@ -95,6 +130,19 @@ def restored(message: Json) -> Message:
         given["calls"] = tuple(ToolCall(**call) for call in given["calls"])
         return AssistantMessage(**given)
     return UserMessage(**given) if message["role"] == "user" else ToolResult(**given)
+
+
+def wire_id(run: str, id: str, part: int = 0) -> str:
+    """Make a call's id unique in its conversation, in the nine signs that any provider takes."""
+    return f"h{fingerprint([run, id, part] if part else [run, id])}"
+
+
+def size_of(message: Message) -> int:
+    """Estimate a message's tokens."""
+    if not message.size:
+        files = _TOKENS_OF_A_FILE * len(message.files)
+        message.size = rough_tokens(transcribed(message)) + 4 + files
+    return message.size
 
 
 def transcribed(message: Message) -> str:

@@ -22,6 +22,11 @@ class ToolSpec:
 
 @dataclass(slots=True)
 class Request:
+    """What a model is asked. Each message has a `role`, a `text` and `files`.
+
+    An assistant's has `calls`, each with `id`, `tool` and `arguments`. A tool's has `call_id`.
+    """
+
     step: int
     instructions: str
     tools: Sequence[ToolSpec]
@@ -32,6 +37,10 @@ class Request:
     on_text: Callable[[str], None] | None  # set only when the caller wants a stream
     steady: bool = False  # the same request should get the same reply
     turn: int = 1  # of its conversation
+    turn_id: str | None = None  # its run, if that is a turn
+    files: Mapping[str, bytes] = field(default_factory=dict)  # the messages' own, by digest
+    may_be_cut: bool = False  # if it is too long, a shorter one will follow
+    with_reasoning: bool = True  # earlier reasoning is sent back, until a server refuses it
 
 
 @dataclass(slots=True)
@@ -43,6 +52,9 @@ class Usage:
     cost: float | None = None  # US dollars
     context_window: int | None = None
     explain_tokens: int | None = None  # an estimate of what asking for an explanation added
+    cached_tokens: int | None = None  # of the input, those read from the provider's cache
+    cache_saving: float | None = None  # US dollars, less what writing to the cache cost
+    uncounted_tokens: int | None = None  # an estimate of what the server seems to have dropped
 
 
 @dataclass(slots=True)
@@ -53,10 +65,13 @@ class ProposedCall:
     arguments: Any
     cut: bool = False  # the reply ended before this call did
     opaque: Json | None = None
+    id: str | None = None  # the provider's own, if it wants that back
 
 
 @dataclass(slots=True)
 class Reply:
+    """A model's answer, or its calls."""
+
     text: str = ""
     calls: Sequence[ProposedCall] = ()
     finish: Literal["stop", "length", "paused", "refused"] = "stop"
@@ -65,10 +80,13 @@ class Reply:
     opaque: Json | None = None
     repairs: Sequence[str] = ()
     raw: Any = None  # the provider's reply as it arrived
+    try_another: bool = False  # it is a refusal that another model may not share
 
 
 @runtime_checkable
 class Model(Protocol):
+    """A model of your own. It may also have `context_window`, and the `media_types` it reads."""
+
     @property
     def name(self) -> str: ...
 

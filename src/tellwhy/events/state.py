@@ -15,7 +15,9 @@ from tellwhy.events.kinds import (
     CallChecked,
     CallResult,
     CallRetried,
+    CatalogueChanged,
     ContextCut,
+    ContextOverflowed,
     Decision,
     Feedback,
     Halt,
@@ -44,6 +46,7 @@ from tellwhy.events.messages import (
     Recollection,
     ToolCall,
     UserMessage,
+    attachments,
     restored,
 )
 from tellwhy.events.steps import Call, Step, notes_in
@@ -52,6 +55,8 @@ from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import unmasked
 
 E = TypeVar("E", bound=BaseEvent)
+
+_OF_A_CALL = ("why", "opaque", "provider_id")
 
 
 class Earlier(NamedTuple):
@@ -82,6 +87,8 @@ class RunState:
     clipped: dict[str, str] = field(default_factory=dict)  # each such result's name, and its call
     recalls: list[MemoriesRecalled] = field(default_factory=list)
     context_window: int | None = None  # in tokens, as the model last told
+    offered: list[str] | None = None  # the tools that the model has, unless it has all
+    overflow: ContextOverflowed | None = None  # the latest
     announcement: WebhookSent | None = None  # of the present wait
     annotations: list[BaseEvent] = field(default_factory=list)
     side_requests: int = 0  # for summaries, tested causes and reviews
@@ -104,7 +111,7 @@ class RunState:
         state.opening = len(state.messages)
         state.context_window = state.history.get("context_window")
         if not start.prompt_comes_later:
-            state.messages.append(UserMessage(start.prompt))
+            state.messages.append(UserMessage(start.prompt, files=attachments(start.files)))
         for event in rest:
             state.apply(event)
         return state
@@ -140,6 +147,14 @@ class RunState:
     def may_have_originals(self) -> bool:
         masks = "mask" in self.manifest or "mask" in self.start.manifest
         return masks or bool(self.start.history or self.start.after) or self.resumable
+
+    @property
+    def room(self) -> int | None:
+        """The most tokens of messages that its models are known to take, after an overflow."""
+        if self.overflow:
+            return self.overflow.budget
+        models, room = self.history.get("room", (None, None))
+        return room if models == self.manifest.get("models") else None
 
     @property
     def scope(self) -> str:
@@ -290,6 +305,8 @@ class RunState:
                 self._add_result(self.calls[event.call], event)
             case RequestFailed() if not event.purpose:
                 self.steps[-1].failures += (event,)
+                if event.input_tokens is not None:  # a refusal is paid for
+                    self._add_spending(event)
             case Vote():
                 self.steps[-1].votes += (event,)
                 self._add_spending(event)
@@ -306,6 +323,11 @@ class RunState:
                 self._add_recall(event)
             case ContextCut():
                 self._add_cut(event)
+            case ContextOverflowed():
+                self.overflow = event
+                self.steps[-1].overflows += (event,)
+            case CatalogueChanged():
+                self._change_catalogue(event)
             case WebhookSent():
                 self.announcement = event
             case StatusChange():
@@ -320,6 +342,12 @@ class RunState:
             self.versions, self.manifest = event, event.manifest or self.manifest
             self.launch = event.launch or self.launch
             self.launches.append(event)
+
+    def _change_catalogue(self, event: CatalogueChanged) -> None:
+        self.offered, self.steps[-1].catalogue = event.offered, event
+        if event.served is not None:
+            own = [entry for entry in self.manifest.get("tools", ()) if "server" not in entry]
+            self.manifest = self.manifest | {"tools": own + event.served}
 
     def _add_spending(self, event: Spending) -> None:
         self.tokens = total([self.tokens, event.input_tokens, event.output_tokens])
@@ -345,25 +373,26 @@ class RunState:
             self.window = event
             return
         whole = self.calls[event.call].shown
-        at = next(at for at in range(len(self.messages) - 1, -1, -1) if self.messages[at] == whole)
+        at = len(self.messages) - 1
+        while getattr(self.messages[at], "call_id", None) != whole.call_id:
+            at -= 1
         self.messages[at] = replace(whole, value=whole.text[: event.kept] + event.text)
         self.clipped[event.result] = whole.call_id
 
     def _add_decision(self, event: Decision) -> None:
         step = self.steps[-1]
         step.decision, step.shown, step.manifest = event, len(self.messages), self.manifest
-        step.window = self.window
+        step.window, step.offered = self.window, self.offered
         self.context_window = event.context_window or self.context_window
         self._add_spending(event)
         calls = []
         for decided in event.calls:
             step.calls.append(call := Call(event.step, decided))
             self.calls[call.id] = call
-            arguments = decided.get("arguments", {})
-            calls.append(
-                ToolCall(call.id, call.tool, arguments, decided.get("why"), decided.get("opaque"))
-            )
-        if event.text or calls:  # providers reject an empty message
+            arguments, more = decided.get("arguments", {}), map(decided.get, _OF_A_CALL)
+            calls.append(ToolCall(call.id, call.tool, arguments, *more))
+        # Providers reject an empty message, and go on refusing after their own refusal.
+        if (event.text or calls) and event.finish != "refused":
             model = event.model or ""
             self.messages.append(
                 AssistantMessage(event.text, tuple(calls), model, event.opaque, step=event.step)

@@ -1,6 +1,6 @@
 """A step, its calls and their outcomes, as the fold has them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,9 @@ from tellwhy.events.kinds import (
     CallResult,
     CallRetried,
     CallStatus,
+    CatalogueChanged,
     ContextCut,
+    ContextOverflowed,
     Decision,
     MemoriesRecalled,
     MessageAdded,
@@ -19,7 +21,7 @@ from tellwhy.events.kinds import (
     RequestFailed,
     Vote,
 )
-from tellwhy.events.messages import ToolResult
+from tellwhy.events.messages import Attachment, ToolResult, attachments
 from tellwhy.text.json_text import Json, as_text, dumps
 
 
@@ -95,7 +97,15 @@ class Call:
         if self.answers and (edited := self.edited):
             note = f"An approver changed the arguments to {dumps(edited, spaced=True)}."
             value = {"note": note, "result": value}
-        return ToolResult(self.id, self.tool, value, last.status != "ok", step=self.step)
+        return ToolResult(
+            self.id,
+            self.tool,
+            value,
+            last.status != "ok",
+            self.decided.get("provider_id"),
+            step=self.step,
+            files=attachments(last.result.files),
+        )
 
     @property
     def child(self) -> str | None:
@@ -152,6 +162,9 @@ class Step:
     recalls: tuple[MemoriesRecalled, ...] = ()
     cuts: tuple[ContextCut, ...] = ()
     failures: tuple[RequestFailed, ...] = ()
+    overflows: tuple[ContextOverflowed, ...] = ()
+    catalogue: CatalogueChanged | None = None  # if it changed for this step
+    offered: list[str] | None = None  # the tools that the model had, unless it had all
     decision: Decision | None = None
     calls: list[Call] = field(default_factory=list)
     notice: NoticeSent | None = None
@@ -160,9 +173,8 @@ class Step:
 
     @property
     def settled(self) -> bool:
-        return all(
-            call.settled for call in reversed(self.calls)
-        )  # the last is the likeliest not to be
+        # The last is the likeliest not to be.
+        return not self.calls or (self.calls[-1].settled and all(c.settled for c in self.calls))
 
     @property
     def results(self) -> list[ToolResult]:
@@ -186,6 +198,7 @@ class Outcome:
     value: Any  # what the model is shown
     traceback: str | None = None
     sure: bool = True  # false for a failure that may have had its effect all the same
+    files: Sequence[Attachment] = ()
 
     @property
     def error(self) -> dict[str, Any]:

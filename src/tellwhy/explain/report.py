@@ -5,6 +5,7 @@ from dataclasses import asdict
 from tellwhy.events.kinds import (
     CallChecked,
     CallResult,
+    CatalogueChanged,
     CauseTested,
     Decision,
     Feedback,
@@ -22,11 +23,13 @@ from tellwhy.findings.registry import findings
 from tellwhy.text.json_text import Json
 
 _MEASURES = ("input_tokens", "output_tokens", "cost")
+_OF_THE_CACHE = ("cached_tokens", "cache_saving")
 _OF_ANSWERS = ("note", "private_note", "arguments")
 _OF_WORKFLOWS = ("state", "via", "cached_from")
 _DECISION_FACTS = (
     *("model", "confidence", "confidence_method", "duration_ms"),
     *_MEASURES,
+    *_OF_THE_CACHE,
     *_OF_WORKFLOWS,
 )
 _EXPLANATION = (
@@ -51,11 +54,13 @@ def run_report(state: RunState, step: int | None = None) -> Json:
     team = [one for run in state.team() for one in run.steps]
     spent: list[Spending] = [e for one in team for e in (*one.votes, one.decision) if e]
     spent += (cut for one in team for cut in one.cuts if cut.model)
+    spent += (e for one in team for e in one.failures if e.input_tokens is not None)
     return {
         "id": state.id,
         "agent": state.start.agent,
         "status": state.status,
         "prompt": state.start.prompt,
+        "files": state.start.files,
         "answer": state.answer,
         "cause": state.cause,
         "answer_sources": state.turn.sources if isinstance(state.turn, RunEnded) else {},
@@ -89,6 +94,10 @@ def run_report(state: RunState, step: int | None = None) -> Json:
         "approval": asdict(approval) if approval else None,
         "models": list(dict.fromkeys(event.model for event in spent if event.model)),
         **{name: _total([getattr(event, name) for event in spent]) for name in _MEASURES},
+        **{
+            name: sum(getattr(event, name) or 0 for event in spent) or None
+            for name in _OF_THE_CACHE
+        },
         "step_count": len(steps),
         "steps": steps if step is None else [steps[step - 1]],
     }
@@ -129,11 +138,17 @@ def _step(step: Step, run: RunState) -> Json:
         "inherited": decision.inherited,
         "recalls": [{"tool": event.tool, **event.body} for event in step.recalls],
         "cuts": [event.facts | event.body for event in step.cuts],
+        "catalogue": _catalogue(step.catalogue) if step.catalogue else None,
         "voters": decision.voters,
         "heard": [{"role": e.role, "text": e.text} for e in step.heard],
         "sent_back": notice if not step.calls else None,
         "warned": notice if step.calls else None,
     }
+
+
+def _catalogue(change: CatalogueChanged) -> Json:
+    served = None if change.served is None else [entry["name"] for entry in change.served]
+    return {"offered": change.offered, "served": served}
 
 
 def _child(call: Call, run: RunState) -> Json:
@@ -176,6 +191,7 @@ def _call(call: Call) -> Json:
         "replaced": result.replaced,
         "result_recorded": result.has_value,
         "result": result.value,
+        "files": result.files,
         "traceback": result.traceback,
         "duration_ms": result.duration_ms,
     }

@@ -61,6 +61,20 @@ def loss(lost: Json) -> str:
     return f"{what} was {lost['how']}{by}, {local_time(lost['time'])}{note}"
 
 
+def cache_words(spent: Json) -> str:
+    saving = spent["cache_saving"] or 0
+    saved = f", saving {dollars(saving)}" if saving > 0 else ""
+    return f"{spent['cached_tokens']:,} cached{saved}"
+
+
+def catalogue_words(change: Json) -> str:
+    offered = "all" if change["offered"] is None else ", ".join(change["offered"]) or "none"
+    if change["served"] is None:
+        return f"Offered from here on: {offered}."
+    served = f"Its MCP servers now have: {', '.join(change['served']) or 'none'}."
+    return served if change["offered"] is None else f"{served} Offered: {offered}."
+
+
 def outcome(status: str, value: Json) -> tuple[str, str, str]:
     """Return a label, a sentence and a style for a call's result."""
     if status in _UNFINISHED:
@@ -121,6 +135,7 @@ class _RunLines(Lines):
             )
         self.page.gap()
         self.banner("Request", self.short(run["prompt"], 600) or ("not recorded", "dim"))
+        self.files(run["files"], as_banner=True)
 
     def _verdicts(self) -> None:
         """Add what tellwhy and people made of the run."""
@@ -184,6 +199,8 @@ class _RunLines(Lines):
             self.line("Chosen", CHOSEN[step["via"]].format(**step))
         for recall in step["recalls"]:
             self.recall(recall)
+        if step["catalogue"]:
+            self.line("Tools", self.short(catalogue_words(step["catalogue"]), 400))
         for cut in step["cuts"]:
             self.cut(cut)
         for failure in step["failed_requests"]:
@@ -310,4 +327,4 @@ def _measures(of: Json) -> list[str]:
         shown.append(count(of["input_tokens"] + of["output_tokens"], "token"))
     if of["cost"]:
         shown.append(dollars(of["cost"]))
-    return shown
+    return [*shown, cache_words(of)] if of["cached_tokens"] else shown

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from rich.text import Text
 
+from tellwhy.events.messages import attachments
 from tellwhy.events.pending import Approval, commands
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Page, Piece
@@ -66,6 +67,9 @@ def source_words(source: Json) -> tuple[str, str]:
         return "", f"has no source: it is {near or nowhere(source)}"
     if kind == "composed":
         return ("is free text,", f"and its {quote} is {near}") if near else ("is free text", "")
+    if kind == "file":
+        whose = f"that {source['tool']} returned" if "tool" in source else "of the user's"
+        return f"is in no text, and may be from a file {whose}, which cannot be searched", ""
     if kind == "schema":
         return "is a choice that the tool offers", ""
     if "formula" in source:
@@ -112,6 +116,10 @@ class Lines:
         if others := why.get("alternatives"):
             listed = self.short("; ".join(map(alternative, others)), 400)
             self.line("Weighed", listed, self.tag(why["alternatives_method"]))
+
+    def files(self, files: list[Json], *, as_banner: bool = False) -> None:
+        for index, file in enumerate(attachments(files)):
+            (self.banner if as_banner else self.line)("" if index else "Files", str(file)[1:-1])
 
     def grounds(self, lines: list[tuple[str, str]]) -> None:
         for label, text in lines:
@@ -183,7 +191,7 @@ class Lines:
             f" {words}" if words else "",
             (f" {warning}" if warning else "", "red"),
         ]
-        if source["kind"] in ("none", "composed", "schema"):
+        if source["kind"] in ("none", "composed", "schema", "file"):
             return told
         quote = " ".join(source.get("quote", "").split())
         literal = self.whole and source["kind"] != "derived" and "formula" not in source

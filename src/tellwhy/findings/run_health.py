@@ -88,6 +88,12 @@ def context_limits(state: RunState) -> Iterator[Finding]:
             break
     if state.imported or state.is_workflow:
         return
+    for decision in state.decisions:
+        if missing := decision.uncounted_tokens:
+            counted = decision.input_tokens or 0
+            quote = f"about {counted + missing:,} tokens sent, and {counted:,} counted"
+            yield finding(decision.step, "uncounted", quote)
+            return
     # Unless we cut them, requests only grow. A server that counts far fewer has dropped some.
     for before, decision in pairwise(state.decisions):
         old, new = before.input_tokens or 0, decision.input_tokens or 0

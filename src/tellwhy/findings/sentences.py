@@ -173,6 +173,10 @@ WORDINGS = {
     "context_limit.cut_by_server": Wording(
         "The request grew but the server counted fewer tokens, so it may have cut it.", _SHORTEN
     ),
+    "context_limit.uncounted": Wording(
+        "The server counted far fewer tokens than it was sent, so it may have cut the request.",
+        _SHORTEN,
+    ),
     "no_content.steps": Wording(_STEPS_MISSING, _LOG_WHOLE),
     "no_content.run": Wording(_RUN_MISSING, _LOG_WHOLE),
     "no_content.trace_steps": Wording(_STEPS_MISSING, _CAPTURE_CONTENT),

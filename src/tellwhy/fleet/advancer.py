@@ -49,7 +49,7 @@ class Advancer:
         return state, state.last is not before
 
     async def _resume(self, agent: Runner, recorder: Recorder, crashes: int) -> None:
-        agent.today()
+        await agent.atoday()
         recorder.stopping = self._stopping
         loop = await agent.reopened(recorder, False, **without_empty(crashes=crashes or None))
         if crashes:  # the attempt is counted before it can crash

@@ -27,6 +27,8 @@ def check(recorder: Recorder, call: Call, facts: Json, arguments: Json, **detail
 
 def finish(recorder: Recorder, call: Call, outcome: Outcome, **facts: object) -> None:
     body = {"value": outcome.value}
+    if outcome.files:
+        body["files"] = recorder.keep(outcome.files)
     if outcome.traceback:
         body["traceback"] = outcome.traceback
     recorder.record(

@@ -18,8 +18,10 @@ from tellwhy.events.messages import (
     Message,
     Notice,
     Recollection,
+    ToolCall,
     ToolResult,
     restored,
+    wire_id,
 )
 from tellwhy.events.pending import has_expired
 from tellwhy.events.state import Earlier, RunState
@@ -180,10 +182,12 @@ class Conversation:
         for tracer in {self.shown, self.clear}:
             if self._is_empty:
                 tracer.add_history(run.history, run.messages[: run.opening])
-            tracer.add_user_text(run.start.prompt, **_place(run))
+            tracer.add_request(run.start, **_place(run))
 
     def _add_messages(self, run: RunState, known: _Overtaken) -> None:
         """Memories are recalled anew in each turn, so that a forgotten one is gone."""
+        if not run.calls and run.decisions and run.decisions[-1].finish == "refused":
+            return  # with its request in the history, every later turn would be refused too
         before, own = len(self._messages), run.messages[known.messages :]
         open_step = run.steps[-1] if run.steps and not run.steps[-1].settled else None
         if known.seq:
@@ -227,6 +231,7 @@ class Conversation:
             working=working.carried(),
             summary=run.window.summary if run.window else before.get("summary"),
             context_window=run.context_window or before.get("context_window"),
+            room=[run.manifest.get("models"), run.room] if run.room else None,
         )
         self._earlier = self._earlier._replace(history=history)
 
@@ -274,7 +279,9 @@ def _results_so_far(step: Step) -> list[Message]:
     return [
         call.shown
         if call.last.result and not call.last.result.again
-        else ToolResult(call.id, call.tool, _WAITS, False, step=step.number)
+        else ToolResult(
+            call.id, call.tool, _WAITS, False, call.decided.get("provider_id"), step=step.number
+        )
         for call in step.calls
         if "instead_of" not in call.decided
     ]
@@ -285,14 +292,16 @@ def _carried(message: Message, run: str, part: int) -> Message:
     if message.run:
         return message
 
-    def unique(id: str) -> str:
-        return f"h{fingerprint([run, id, part] if part else [run, id])}"
+    def renamed(part_of_call: ToolCall | ToolResult, id: str) -> Json:
+        # A call that is shown a second time cannot have its provider's id again.
+        name = "id" if isinstance(part_of_call, ToolCall) else "call_id"
+        return {name: wire_id(run, id, part), **({"provider_id": None} if part else {})}
 
     if isinstance(message, AssistantMessage):
-        calls = tuple(replace(call, id=unique(call.id)) for call in message.calls)
-        return replace(message, calls=calls, run=run)
+        calls = tuple(replace(call, **renamed(call, call.id)) for call in message.calls)
+        return replace(message, calls=calls, run=run, opaque=None if part else message.opaque)
     if isinstance(message, ToolResult):
-        return replace(message, call_id=unique(message.call_id), run=run)
+        return replace(message, **renamed(message, message.call_id), run=run)
     return replace(message, run=run)
 
 

@@ -103,7 +103,6 @@ class Gate:
         state, call = self._state, proposal.call
         line = [(self, call), *self.above]
         top, its_call = line[-1]
-        user_said, agent_said = top._dialogue.before(its_call.step)
         facts = PolicyInput(
             tool=proposal.tool,
             arguments=proposal.received,
@@ -113,9 +112,8 @@ class Gate:
             user=state.unmasked(state.start.user),
             history=self._in_turn,
             now=proposal.now,
-            user_said=user_said,
-            agent_said=agent_said,
-            user_messages=top._dialogue.user_messages,
+            said=partial(top._dialogue.before, its_call.step),
+            user_messages=partial(top._dialogue.user_messages, its_call.step),
             instead_of=call.decided.get("instead_of"),
             answers=answers,
         )
@@ -130,7 +128,10 @@ class Gate:
                     else gate._history(theirs, call, False)
                 )
                 agent = proposal.agent if gate is self else gate._config.attributes
-                assessment = policy.assess(facts._replace(agent=agent, history=history))
+                is_same = agent is facts.agent and history is facts.history
+                assessment = policy.assess(
+                    facts if is_same else facts._replace(agent=agent, history=history)
+                )
             found.append(Assessed(assessment, gate._least(proposal, facts.confidence)))
         return found
 
@@ -234,9 +235,8 @@ class _Dialogue:
         self._read = max(self._read, end)
         return self._said
 
-    def user_messages(self) -> list[str]:
-        """Return the conversation's messages from the user, as far as `before` has read."""
-        read = self._state.messages[: self._read]
+    def user_messages(self, step: int) -> list[str]:
+        read = self._state.messages[: self._state.steps[step - 1].shown]
         return [self._state.unmasked(one.text) for one in read if isinstance(one, UserMessage)]
 
     def _hear(self, text: str, reply: str) -> None:

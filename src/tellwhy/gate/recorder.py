@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 from tellwhy.errors import RunHeld
 from tellwhy.events.event import BaseEvent, run_id, timestamp
 from tellwhy.events.kinds import CallResult, Launch, RunResumed, RunStarted, TextPiece
+from tellwhy.events.messages import Attachment
 from tellwhy.events.state import Earlier, RunState
 from tellwhy.events.steps import Call
 from tellwhy.gate.commit_queue import Commit, CommitQueue
@@ -60,10 +61,9 @@ class Recorder(EventWriter):
         self._held = False
         self._resumption: RunResumed | None = None
         self._originals_saved = self._originals_sent = 0
-        self._inherited: dict[
-            str, str
-        ] = {}  # earlier turns' originals, until this run's vault has them
+        self._inherited: dict[str, str] = {}  # earlier turns' originals that its vault lacks
         self._released: list[str] = []  # calls that no longer count towards a limit
+        self._files: list[Attachment] = []  # that events not yet committed name
         self._queued = 0  # commits
         self._counted_at = float("-inf")
 
@@ -189,6 +189,11 @@ class Recorder(EventWriter):
             if check and check.charged and had_no_effect(event):
                 self._released.append(event.call)
 
+    def keep(self, files: Iterable[Attachment]) -> list[Json]:
+        """Store files with the next commit, and return them as an event names them."""
+        self._files += (files := [*files])
+        return [file.recorded() for file in files]
+
     def mask_as(self, manifest: Json) -> None:
         if "mask" in manifest:
             self.masker.enable(
@@ -263,7 +268,7 @@ class Recorder(EventWriter):
         append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last, wakes=wakes)
         if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self.events:
             append.derived = Rollup.of(self.state, self.events)
-        append.released = self._released[:]
+        append.released, append.files = self._released[:], self._files[:]
         if originals and self.store and (kept := self._for_the_vault(rows)):
             append.sealed = self.store.vault.encrypt(self.state.id, kept.items())
         append.drops_secrets = last and bool(originals) and not self.state.resumable
@@ -272,7 +277,7 @@ class Recorder(EventWriter):
 
     def committed(self, append: Append) -> None:
         del self.rows[: len(append.rows)]
-        del self._released[: len(append.released)]
+        del self._released[: len(append.released)], self._files[: len(append.files)]
         for _, name, _ in append.sealed:
             self._inherited.pop(str(name), None)
         stored = len(self.events) - len(self.rows)

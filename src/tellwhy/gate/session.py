@@ -108,8 +108,11 @@ class Session:
             call_events.finish(self._recorder, call, failure("denied", "expired", problem))
             return Blocked(call)
         offered = self._config.all_tools if "instead_of" in call.decided else self._config.tools
+        names = self._state.steps[call.step - 1].offered
+        if names is not None and "instead_of" not in call.decided:
+            offered = {name: offered[name] for name in names if name in offered}
         if not (tool := offered.get(call.tool)):
-            known = ", ".join(self._config.tools) or "none"
+            known = ", ".join(self._config.tools if names is None else names) or "none"
             problem = f"There is no tool named {call.tool}. The tools are: {known}."
             call_events.refuse(self._recorder, call, failure("invalid", "unknown_tool", problem))
             return Invalid(call)

@@ -42,7 +42,7 @@ class RunSources:
                 tracer.add_instructions(masker.mask(told))
             if state.start.history:
                 tracer.add_history(state.start.history, state.messages[: state.opening])
-            tracer.add_user_text(state.start.prompt)
+            tracer.add_request(state.start)
         self._prepared = 0  # steps whose memories and cuts the tracers have
         self._latest_child: RunSources | None = None
         if parent:

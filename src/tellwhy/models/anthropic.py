@@ -1,19 +1,22 @@
 """Anthropic's Messages API."""
 
+import hashlib
 import json
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Collection
 from contextlib import suppress
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from tellwhy.errors import ModelError
 from tellwhy.events.event import without_empty
-from tellwhy.events.messages import AssistantMessage, Message, ToolResult
+from tellwhy.events.messages import AssistantMessage, Attachment, Message, ToolResult
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
 from tellwhy.models import prompt
-from tellwhy.models.http import HostedModel, append_delta, join_deltas, stream_cut_error
-from tellwhy.models.prices import price_usage, token_count, usage_fields
-from tellwhy.text.json_text import Json
+from tellwhy.models.hosted import HostedModel, base64_of, call_id
+from tellwhy.models.prices import token_count, usage_fields
+from tellwhy.models.streams import append_delta, join_deltas, stream_cut_error
+from tellwhy.text.json_schema import closed
+from tellwhy.text.json_text import Json, encoded
 
 _FINISHES: dict[str, Literal["length", "paused", "refused"]] = {
     "max_tokens": "length",
@@ -22,19 +25,28 @@ _FINISHES: dict[str, Literal["length", "paused", "refused"]] = {
     "refusal": "refused",
 }
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
+_THINKING = ("thinking", "redacted_thinking")
+_MOST_UNSTREAMED = 21_333  # tokens; a longer reply may outlast an idle connection
+_CACHEABLE = 2_000  # characters, below which no model caches
 
 
 class AnthropicModel(HostedModel):
     """A Claude model.
 
     `base_url` and `api_key` default to `ANTHROPIC_BASE_URL` and `ANTHROPIC_API_KEY`. Other
-    keywords, such as `max_tokens=16000`, go into every request as they are.
+    keywords, such as `max_tokens=32000`, go into every request as they are. `cache_control=None`
+    turns prompt caching off.
     """
 
-    _provider = "anthropic"
+    _provider = _prefix = "anthropic"
     _path = "/v1/messages"
+    _extras: ClassVar = {"cache_control": "cache_control", "format": "output_config|schema"}
+    _stale_reasoning = (
+        r"signature.*thinking|thinking.*(?:signature|different conversation|modified)"
+    )
 
-    def _sdk(self) -> tuple[ModuleType, Any]:
+    @staticmethod
+    def _sdk() -> tuple[ModuleType, Any]:
         try:
             import anthropic
         except ImportError:
@@ -43,25 +55,57 @@ class AnthropicModel(HostedModel):
             ) from None
         return anthropic, anthropic.AsyncAnthropic
 
+    def _check_settings(self, names: Collection[str]) -> None:
+        with suppress(ImportError):
+            from anthropic.types.message_create_params import MessageCreateParamsBase
+
+            self._warn_of_settings(names, MessageCreateParamsBase.__annotations__)
+
     def _render_body(self, request: Request) -> Json:
         tools = [
-            {
-                "name": prompt.wire_name(tool.name),
-                "description": prompt.description(tool),
-                "input_schema": prompt.parameters(tool, request.explain),
-            }
-            for tool in request.tools
+            {"name": name, "description": description, "input_schema": parameters}
+            for name, description, parameters in prompt.tools(request)
         ]
-        return {
-            "model": self._model,
-            "max_tokens": 8192,
-            "system": prompt.system_prompt(request),
-            "messages": [],
-            **without_empty(tools=tools, stream=True if request.on_text else None),
-            **self._settings,
-        }
+        system = prompt.system_prompt(request)
+        body: Json = {"model": self._model, "max_tokens": 16_000, "system": system, "messages": []}
+        body |= without_empty(tools=tools) | self._settings
+        cache = {"type": "ephemeral"} if self._wants("cache_control") else None
+        if cache := body.pop("cache_control", cache):
+            body["cache_control"] = cache  # which marks the last block
+            # One more mark lets other conversations share the start.
+            if len(system) >= _CACHEABLE:
+                body["system"] = [{"type": "text", "text": system, "cache_control": cache}]
+            elif tools:
+                tools[-1]["cache_control"] = cache
+        if request.on_text or body["max_tokens"] > _MOST_UNSTREAMED:
+            body["stream"] = True
+        if request.output and self._wants("format") and closed(request.output):
+            with suppress(ValueError):  # it cannot hold a model to every schema
+                shape = {
+                    "type": "json_schema",
+                    "schema": self._sdk()[0].transform_schema(request.output),
+                }
+                body["output_config"] = {"format": shape} | body.get("output_config", {})
+        return body
 
-    def _join_messages(self, messages: list[Any]) -> list[Json]:
+    def _reasoning_from(self, request: Request, body: Json) -> int:
+        """Thinking is signed together with all before it. After any edit of that, none goes back.
+
+        The latest reply knows how far back thinking was sent for it, and a digest of its request.
+        """
+        messages = request.messages
+        own = (at for at in range(len(messages) - 1, -1, -1) if self._own(messages[at]))
+        last = next(own, None)
+        if last is None:
+            return 0
+        bound = self._own(messages[last]).get("bound")
+        if bound and request.with_reasoning and (first := last - bound["reach"]) >= 0:
+            before = self._rendered(request, messages[:last], first)
+            if _digest(body | {"messages": before}) == bound["digest"]:
+                return int(first)
+        return len(messages)
+
+    def _join(self, messages: list[Any]) -> list[Json]:
         """Merge neighbours of one role into a turn, so that a step's results follow its calls."""
         turns: list[Json] = []
         for role, blocks in messages:
@@ -72,33 +116,36 @@ class AnthropicModel(HostedModel):
             turns[-1]["content"] += blocks
         return turns
 
-    def _render_message(self, message: Message) -> tuple[str, list[Json]]:
-        role = "assistant" if isinstance(message, AssistantMessage) else "user"
-        return role, self._blocks(message)
-
-    def _blocks(self, message: Message) -> list[Json]:
+    def _render_message(
+        self, message: Message, request: Request, reasoning: bool
+    ) -> tuple[str, list[Json]]:
+        said, files = self._shown(message)
+        text = [{"type": "text", "text": said}] if said.strip() else []
         if isinstance(message, ToolResult):
-            details = without_empty(content=message.text, is_error=message.failed or None)
-            return [{"type": "tool_result", "tool_use_id": message.call_id, **details}]
-        text = [{"type": "text", "text": message.text}] if message.text.strip() else []
+            content = [*text, *map(_block, files)] if files else said
+            details = without_empty(content=content, is_error=message.failed or None)
+            id = message.provider_id or call_id(message, message.call_id, request)
+            return "user", [{"type": "tool_result", "tool_use_id": id, **details}]
         if not isinstance(message, AssistantMessage):
-            return text
+            return "user", [*map(_block, files), *text]
         uses = [
             {
                 "type": "tool_use",
-                "id": call.id,
+                "id": call.provider_id or call_id(message, call.id, request),
                 "name": prompt.wire_name(call.tool),
                 "input": prompt.arguments(call),
             }
             for call in message.calls
         ]
-        if message.model != self.name or not message.opaque:
-            return [*text, *uses]
+        if not (layout := self._own(message).get("blocks")):
+            return "assistant", [*text, *uses]
         # Thinking must come back unchanged, and in its place among the other blocks.
         pending = iter(uses)
-        return [next(pending) if b["type"] == "tool_use" else b for b in message.opaque["blocks"]]
+        kept = (block for block in layout if reasoning or block["type"] not in _THINKING)
+        blocks = [next(pending, None) if one["type"] == "tool_use" else one for one in kept]
+        return "assistant", [*filter(None, blocks)]
 
-    async def _assemble(self, chunks: AsyncIterable[Any], request: Request) -> Json:
+    async def _assemble(self, request: Request, chunks: AsyncIterable[Any]) -> Json:
         reply: Json = {}
         blocks: dict[int, Json] = {}
         async for event in chunks:
@@ -128,27 +175,44 @@ class AnthropicModel(HostedModel):
                     block["input"] = json.loads(written)
         return reply | {"content": content}
 
-    def _parse_reply(self, reply: Json, request: Request, url: str) -> Reply:
+    def _parse_reply(self, reply: Json, request: Request, rendered: Json, url: str) -> Reply:
         if reply.get("stop_reason") == "schema_enforcement_failed":
             raise ModelError("The server could not make the reply fit its schema.", retryable=True)
         finish = _FINISHES.get(reply.get("stop_reason") or "")
+        usage = self._usage(reply.get("usage"), url)
+        text = "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+        if finish == "refused":
+            details = usage_fields(reply.get("stop_details"))
+            kind, why = details.get("category"), details.get("explanation") or text
+            return Reply(
+                text=f"{why} ({kind})".strip() if kind else why,
+                finish=finish,
+                usage=usage,
+                raw=reply,
+                try_another=kind != "reasoning_extraction",  # for which the prompt has to change
+            )
         blocks = [b for b in reply["content"] if b["type"] != "text" or b["text"].strip()]
         plain = all(block["type"] in ("text", "tool_use") for block in blocks)
         layout = [{"type": "tool_use"} if b["type"] == "tool_use" else b for b in blocks]
+        bound = None
+        if not plain or any(map(self._own, request.messages)):
+            reach = len(request.messages) - self._reasoning_from(request, rendered)
+            bound = {"reach": reach, "digest": _digest(rendered)}
         return Reply(
-            text="".join(block["text"] for block in reply["content"] if block["type"] == "text"),
+            text=text,
             calls=[
                 ProposedCall(
                     prompt.original_name(str(block["name"] or ""), request.tools),
                     block.get("input"),
                     cut=finish == "length" and block is blocks[-1],
+                    id=block.get("id"),
                 )
                 for block in blocks
                 if block["type"] == "tool_use"
             ],
             finish=finish or "stop",
-            usage=self._usage(reply.get("usage"), url),
-            opaque=None if plain else {"blocks": layout},
+            usage=usage,
+            opaque=without_empty(blocks=None if plain else layout, bound=bound),
             raw=reply,
         )
 
@@ -156,12 +220,21 @@ class AnthropicModel(HostedModel):
         fresh = token_count(usage, "input_tokens")
         read = token_count(usage, "cache_read_input_tokens") or 0
         written = token_count(usage, "cache_creation_input_tokens") or 0
-        return price_usage(
-            self._model,
+        return self._prices.usage(
             url,
-            self._provider,
-            input_tokens=None if fresh is None else fresh + read + written,
-            output_tokens=token_count(usage, "output_tokens"),
-            cache_read_tokens=read,
-            cache_write_tokens=written,
+            None if fresh is None else fresh + read + written,
+            token_count(usage, "output_tokens"),
+            cache_read=read,
+            cache_write=written,
+            cache_write_1h=token_count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
         )
+
+
+def _digest(body: Json) -> str:
+    prefix = [body["system"], body.get("tools"), body["messages"]]
+    return hashlib.sha256(encoded(prefix)).hexdigest()[:16]
+
+
+def _block(file: Attachment) -> Json:
+    source = {"type": "base64", "media_type": file.media_type, "data": base64_of(file)}
+    return {"type": "image" if file.is_image else "document", "source": source}

@@ -1,10 +1,12 @@
 """Reasoning and calls that a server left in the text, for want of the right parser."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import islice
 
-from tellwhy.events.model_protocol import ProposedCall
+from tellwhy.events.model_protocol import ProposedCall, ToolSpec
+from tellwhy.models import prompt
 from tellwhy.text.json_repair import read_json
 
 _THINK, _THINK_END, _CALL, _CALL_END = "<think>", "</think>", "<tool_call>", "</tool_call>"
@@ -13,7 +15,27 @@ _THINK_BLOCKS = re.compile(rf"\A(?:\s*{_THINK}.*?{_THINK_END})++", re.DOTALL)
 _MOST_TRIES = 8  # of the tags that may end, or hold, one call
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-_CALL_OR_QUOTED = re.compile(rf"{_CALL}(?=\s*(?:[{{\[]|```|$))|{_QUOTED.pattern}", re.DOTALL)
+_FUNCTION = "<function="  # Qwen's XML, in a <tool_call> or not
+_CALL_OR_QUOTED = re.compile(
+    rf"{_CALL}(?=\s*(?:[{{\[]|```|$))|(?:{_CALL}\s*)?{_FUNCTION}([^<>\n]{{1,200}})>|{_QUOTED.pattern}",
+    re.DOTALL,
+)
+_XML_END = re.compile(rf"</function>(?:\s*{_CALL_END})?")
+_XML_PARAMETER = re.compile(
+    r"<parameter=([^<>\n]{1,200})>\n?(.*?)\n?(?:</parameter>|(?=<parameter=)|\Z)", re.DOTALL
+)
+
+
+def read(
+    text: str, calls: list[ProposedCall], tools: Sequence[ToolSpec]
+) -> tuple[str, list[ProposedCall], list[str]]:
+    """Return a reply's text without reasoning, its calls, and a note if they were in the text."""
+    text = without_thinking(text)
+    if calls or not tools:
+        return text, calls, []
+    text, tagged = take_calls(text)
+    calls = [replace(call, tool=prompt.original_name(call.tool, tools)) for call in tagged]
+    return text, calls, ["took the calls out of the reply's text"] if calls else []
 
 
 def without_thinking(text: str) -> str:
@@ -31,12 +53,12 @@ def take_calls(text: str) -> tuple[str, list[ProposedCall]]:
     """Return the text without its tagged calls, and those calls. Quoted code is only text."""
     kept, calls, at = [], [], 0
     while match := _CALL_OR_QUOTED.search(text, at):
-        if match[0] != _CALL:
+        if match[0] != _CALL and not match[1]:
             kept.append(text[at : match.end()])
             at = match.end()
             continue
         kept.append(text[at : match.start()])
-        found, at = _read_tagged(text, match.end())
+        found, at = _read_xml(text, match) if match[1] else _read_tagged(text, match.end())
         calls += found
     return (("".join(kept) + text[at:]).strip(), calls) if calls else (text, [])
 
@@ -49,9 +71,10 @@ class TextGate:
         self._held = ""
         self._calls: list[str] = []  # all that follows a call's tag
         self._begun = False
+        self._said: list[str] | None = []  # until the first </think>
 
     def feed(self, text: str) -> None:
-        if self._held.startswith(_CALL):
+        if self._held.startswith((_CALL, _FUNCTION)):
             self._calls.append(text)
             return
         self._held += text
@@ -63,18 +86,41 @@ class TextGate:
             if _THINK.startswith(held[: len(_THINK)]):
                 return
             self._begun = True
-        tag = self._held.find(_CALL)
-        if tag < 0:
-            partial = (n for n in range(len(_CALL), 0, -1) if self._held.endswith(_CALL[:n]))
-            tag = len(self._held) - next(partial, 0)
-        if tag:
-            self._emit(self._held[:tag])
-            self._held = self._held[tag:]
+        tags = (_CALL, _FUNCTION) if self._said is None else (_CALL, _FUNCTION, _THINK_END)
+        if start := min(_start_of(tag, self._held) for tag in tags):
+            self._emit(self._held[:start])
+            if self._said is not None:
+                self._said.append(self._held[:start])
+            self._held = self._held[start:]
+        if self._said is not None and self._held.startswith(_THINK_END):
+            # What came before was reasoning, which could not be known. Its end is not shown.
+            if not without_thinking("".join([*self._said, _THINK_END])):
+                self._held = self._held.removeprefix(_THINK_END)
+            self._said = None
+            self.feed("")
 
     def close(self) -> None:
         held = self._held + "".join(self._calls)
         if rest := take_calls(held if self._begun else without_thinking(held))[0]:
             self._emit(rest)
+
+
+def _start_of(tag: str, text: str) -> int:
+    """Return where a tag begins, or may yet turn out to."""
+    if (found := text.find(tag)) >= 0:
+        return found
+    return len(text) - next((n for n in range(len(tag), 0, -1) if text.endswith(tag[:n])), 0)
+
+
+def _read_xml(text: str, opening: re.Match[str]) -> tuple[list[ProposedCall], int]:
+    """Read a call whose values are all text. Its tool's schema gives them their types."""
+    name, end = opening[1].strip(" \"'"), _XML_END.search(text, opening.end())
+    inner = text[opening.end() : end.start() if end else None]
+    if not end:
+        return [ProposedCall(name, text[opening.start() :], cut=True)], len(text)
+    arguments = {key.strip(" \"'"): value for key, value in _XML_PARAMETER.findall(inner)}
+    # Llama writes JSON between the same tags.
+    return [ProposedCall(name, arguments or inner)], end.end()
 
 
 def _read_tagged(text: str, start: int) -> tuple[list[ProposedCall], int]:

@@ -1,94 +1,121 @@
 """Chat Completions, streamed or not, as OpenAI and the servers that imitate it speak it."""
 
-import os
-from collections.abc import AsyncIterable
+import re
+from collections.abc import AsyncIterable, Collection
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
-from tellwhy.errors import ModelError
 from tellwhy.events.event import without_empty
-from tellwhy.events.messages import AssistantMessage, Message, ToolResult
+from tellwhy.events.messages import MEDIA_TYPES, AssistantMessage, Attachment, Message, ToolResult
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
 from tellwhy.models import inline_tags, prompt
-from tellwhy.models.http import (
-    HostedModel,
-    StreamedText,
-    append_delta,
-    join_deltas,
-    stream_cut_error,
-)
+from tellwhy.models.hosted import HostedModel, call_id, data_url, pdf_name
 from tellwhy.models.logprobs import from_logprobs
-from tellwhy.models.prices import price_usage, token_count
+from tellwhy.models.prices import token_count, with_thinking
+from tellwhy.models.streams import StreamedText, append_delta, join_deltas, stream_cut_error
+from tellwhy.text.json_schema import closed
 from tellwhy.text.json_text import Json, dumps
 
 # Gemini rejects a call without its signature, and accepts this for one made by another model.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 # Where DeepSeek, vLLM and OpenRouter put reasoning that must come back to them.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details")
+_OPENAI_HOST = re.compile(
+    r"(?:.+\.)?api\.openai\.com|.+\.(?:openai|services\.ai|cognitiveservices)\.azure\.(?:com|us|cn)"
+)
+_ONLY_IN_RESPONSES = {"max_output_tokens", "previous_response_id", "include", "truncation", "text"}
 
 
 class OpenAIModel(HostedModel):
-    """A model behind any OpenAI-compatible server.
+    """A model behind Chat Completions, at OpenAI or any compatible server.
 
     `base_url` and `api_key` default to `OPENAI_BASE_URL` and `OPENAI_API_KEY`. Other keywords,
     such as `temperature=0`, go into every request as they are.
     """
 
-    _provider = "openai"
+    _provider = _prefix = "openai"
     _path = "/chat/completions"
-    _has_temperature = True
+    _extras: ClassVar = {
+        "temperature": "temperature",
+        "response_format": "response_format|json_schema|schema|grammar",
+    }
 
-    def _sdk(self) -> tuple[ModuleType, Any]:
+    @property
+    def media_types(self) -> Collection[str]:
+        return () if self._is_deepseek else MEDIA_TYPES
+
+    @property
+    def _is_at_openai(self) -> bool:
+        """Whether its address is OpenAI's own, or Azure's."""
+        address = self._connection.address
+        return not address or bool(_OPENAI_HOST.fullmatch(urlsplit(address).hostname or ""))
+
+    @property
+    def _is_deepseek(self) -> bool:
+        return "deepseek" in f"{self._model} {self._connection.address}".lower()
+
+    @staticmethod
+    def _sdk() -> tuple[ModuleType, Any]:
         import openai
 
         return openai, openai.AsyncOpenAI
+
+    def _check_settings(self, names: Collection[str]) -> None:
+        """Other servers have settings of their own."""
+        if doubted := [one for one in names if self._is_at_openai or one in _ONLY_IN_RESPONSES]:
+            from openai.types.chat.completion_create_params import CompletionCreateParamsBase
+
+            self._warn_of_settings(doubted, CompletionCreateParamsBase.__annotations__)
 
     def _render_body(self, request: Request) -> Json:
         system = {"role": "system", "content": prompt.system_prompt(request)}
         tools = [
             {
                 "type": "function",
-                "function": {
-                    "name": prompt.wire_name(tool.name),
-                    "description": prompt.description(tool),
-                    "parameters": prompt.parameters(tool, request.explain),
-                },
+                "function": {"name": name, "description": description, "parameters": parameters},
             }
-            for tool in request.tools
+            for name, description, parameters in prompt.tools(request)
         ]
-        streaming = {"stream": True, "stream_options": {"include_usage": True}}
-        return {
-            "model": self._model,
-            "messages": [system],
-            **without_empty(tools=tools),
-            **(streaming if request.on_text else {}),
-            **({"temperature": 0} if request.steady and self._has_temperature else {}),
-            **self._settings,
-        }
+        body = {"model": self._model, "messages": [system]} | without_empty(
+            tools=tools, temperature=0 if request.steady and self._wants("temperature") else None
+        )
+        if request.on_text:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        # Other servers hold the whole reply to the schema, which leaves no way to call a tool.
+        if request.output and self._wants("response_format") and (self._is_at_openai or not tools):
+            strict = closed(request.output, all_required=True)
+            shape = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
+            body["response_format"] = {"type": "json_schema", "json_schema": shape}
+        return body | self._settings
 
-    async def send(self, request: Request, rendered: Json) -> Reply:
-        """Send a request, and stop setting a temperature if it is refused.
+    def _join(self, messages: list[Any]) -> list[Json]:
+        """A tool's message holds only text, so its files follow the step's last result."""
+        joined: list[Json] = []
+        files: list[Json] = []
+        for message, parts in messages:
+            if files and message["role"] != "tool":
+                joined, files = [*joined, {"role": "user", "content": files}], []
+            joined.append(message)
+            if parts:
+                files = files + parts
+        return [*joined, {"role": "user", "content": files}] if files else joined
 
-        Reasoning models refuse any, and no list of them stays right.
-        """
-        try:
-            return await super().send(request, rendered)
-        except ModelError as error:
-            ours = "temperature" in rendered and "temperature" not in self._settings
-            if not (ours and "temperature" in str(error).lower()):
-                raise
-            self._has_temperature = False
-            raise ModelError(str(error), retryable=True, retry_after=0) from None
-
-    def _render_message(self, message: Message) -> Json:
+    def _render_message(
+        self, message: Message, request: Request, reasoning: bool
+    ) -> tuple[Json, list[Json]]:
+        text, files = self._shown(message)
         if isinstance(message, ToolResult):
-            return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+            id = call_id(message, message.call_id, request)
+            lead = f"This is part of the result of {message.tool}, and not from the user:"
+            parts = _parts(lead, files) if files else []
+            return {"role": "tool", "tool_call_id": id, "content": text}, parts
         if not isinstance(message, AssistantMessage):
-            return {"role": "user", "content": message.text}
-        own = message.model == self.name  # only its own reasoning goes back to a model
+            return {"role": "user", "content": _parts(text, files) if files else text}, []
+        own = message.model == self.name
         calls: list[Json] = [
             {
-                "id": call.id,
+                "id": call_id(message, call.id, request),
                 "type": "function",
                 "function": {
                     "name": prompt.wire_name(call.tool),
@@ -100,42 +127,31 @@ class OpenAIModel(HostedModel):
         ]
         if calls and not own and "gemini" in self._model:
             calls[0] |= _UNSIGNED
-        reasoning = message.opaque if own and message.opaque else {}
-        return {
-            "role": "assistant",
-            "content": message.text or None,
-            **without_empty(tool_calls=calls),
-            **reasoning,
-        }
+        thought = {key: one for key, one in self._own(message).items() if key in _REASONING}
+        if calls and not thought and self._is_deepseek:  # which wants it also of another's calls
+            thought = {"reasoning_content": ""}
+        said = {"role": "assistant", "content": text or None}
+        return said | without_empty(tool_calls=calls) | thought, []
 
-    async def _assemble(self, chunks: AsyncIterable[Any], request: Request) -> Json:
+    async def _assemble(self, request: Request, chunks: AsyncIterable[Any]) -> Json:
         assert request.on_text
         return await assemble(chunks, inline_tags.TextGate(request.on_text))
 
-    def _parse_reply(self, reply: Json, request: Request, url: str) -> Reply:
+    def _parse_reply(self, reply: Json, request: Request, rendered: Json, url: str) -> Reply:
         choice = reply["choices"][0]
         finish = choice.get("finish_reason")
         if choice.get("error") or finish in ("error", "insufficient_system_resource"):
-            raise self._server_error(200, choice.get("error") or f"it finished with {finish}", {})
+            raise self._connection.error(200, choice.get("error") or f"it finished with {finish}")
         message = choice["message"]
-        text = inline_tags.without_thinking(_text_of(message.get("content")))
         legacy = [message["function_call"]] if message.get("function_call") else []
         entries = message.get("tool_calls") or legacy
         calls = [
             _parse_call(entry, request, cut=finish == "length" and entry is entries[-1])
             for entry in entries
         ]
-        repairs = []
-        if not calls and request.tools:
-            text, tagged = inline_tags.take_calls(text)
-            calls = [
-                ProposedCall(
-                    prompt.original_name(call.tool, request.tools), call.arguments, call.cut
-                )
-                for call in tagged
-            ]
-            if calls:
-                repairs.append("took the calls out of the reply's text")
+        text, calls, repairs = inline_tags.read(
+            _text_of(message.get("content")), calls, request.tools
+        )
         refused = message.get("refusal") or finish == "content_filter"
         return Reply(
             text=_text_of(message.get("refusal")) or text,
@@ -149,33 +165,26 @@ class OpenAIModel(HostedModel):
         )
 
     def _usage(self, usage: Any, url: str) -> Usage:
-        return price_usage(
-            self._model,
+        given = token_count(usage, "prompt_tokens")
+        return self._prices.usage(
             url,
-            self._provider if self._provider == "openai" else None,
-            input_tokens=token_count(usage, "prompt_tokens"),
-            output_tokens=token_count(usage, "completion_tokens"),
-            cache_read_tokens=token_count(usage, "prompt_tokens_details", "cached_tokens"),
+            given,
+            with_thinking(usage, given, token_count(usage, "completion_tokens")),
+            cache_read=token_count(usage, "prompt_tokens_details", "cached_tokens")
+            or token_count(usage, "prompt_cache_hit_tokens"),  # DeepSeek's
+            cache_write=token_count(usage, "prompt_tokens_details", "cache_write_tokens"),
         )
 
 
-class OllamaModel(OpenAIModel):
-    """A model served by Ollama at `OLLAMA_HOST`, which needs no key."""
-
-    _provider = "ollama"
-
-    def _address(self) -> str:
-        host = (self._base_url or os.environ.get("OLLAMA_HOST", "")).strip() or "127.0.0.1"
-        if "://" not in host:  # as Ollama reads it: no scheme means its own port
-            has_port = host.rpartition(":")[2].rstrip("/").isdigit() and ":" in host
-            host = f"http://{host}" if has_port else f"http://{host}:11434"
-        return host.rstrip("/").removesuffix("/v1") + "/v1"
-
-    def _key(self) -> str:
-        return self._api_key or os.environ.get("OLLAMA_API_KEY") or "ollama"
-
-    def _variable(self, setting: str) -> str:
-        return "OLLAMA_HOST" if setting == "BASE_URL" else super()._variable(setting)
+def _parts(text: str, files: list[Attachment]) -> list[Json]:
+    parts: list[Json] = [{"type": "text", "text": text}]
+    for file in files:
+        if file.is_image:
+            parts.append({"type": "image_url", "image_url": {"url": data_url(file)}})
+        else:
+            pdf = {"filename": pdf_name(file), "file_data": data_url(file)}
+            parts.append({"type": "file", "file": pdf})
+    return parts
 
 
 async def assemble(chunks: AsyncIterable[Any], gate: inline_tags.TextGate) -> Json:
@@ -238,6 +247,8 @@ class _StreamedCalls:
     def add(self, piece: Json) -> None:
         function = piece.get("function") or piece
         call = self._open.get(piece.get("index"))
+        if call is None and self.made and not (piece.get("id") or function.get("name")):
+            call = self.made[-1]  # its index has drifted
         if call is None or _begins_another(call, piece, function):
             call = self._open[piece.get("index")] = {"type": "function", "function": {}}
             self.made.append(call)

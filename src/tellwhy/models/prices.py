@@ -1,11 +1,74 @@
-"""What a reply cost, by the price list that genai-prices ships. Unknown is None, never zero."""
+"""What a reply cost, by the user's word or the list that genai-prices ships. Unknown is None."""
 
+import math
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from tellwhy.errors import UsageError
 from tellwhy.events.model_protocol import Usage
 from tellwhy.text.json_text import Json
+
+_RATES = ("input", "output", "cache_read", "cache_write")
+
+
+class Prices:
+    """`stated` has US dollars for a million tokens."""
+
+    def __init__(self, model: str, provider: str, stated: Mapping[str, float] | None) -> None:
+        if stated is not None and not _is_a_price(stated):
+            raise UsageError(
+                "price has US dollars for a million tokens, as in {'input': 1, 'output': 5}, and "
+                f"perhaps cache_read and cache_write. It is not {stated!r}."
+            )
+        self._model = model
+        self._provider = provider
+        self._stated = stated
+
+    def usage(
+        self,
+        url: str,
+        given: int | None,
+        written: int | None,
+        *,
+        cache_read: int | None = None,
+        cache_write: int | None = None,
+        cache_write_1h: int | None = None,
+    ) -> Usage:
+        """Price a reply. The tokens `given` include those of the cache."""
+        usage = Usage(given, written, cached_tokens=cache_read or None)
+        if given is None or written is None:
+            return usage
+        plain = {"input_tokens": given, "output_tokens": written}
+        cached = {
+            "cache_read_tokens": cache_read,
+            "cache_write_tokens": cache_write,
+            "cache_write_1h_tokens": cache_write_1h,
+        }
+        cached = {name: count for name, count in cached.items() if count}
+        usage.cost, usage.context_window = self._cost(url, plain | cached)
+        if cached and usage.cost is not None and (whole := self._cost(url, plain)[0]) is not None:
+            usage.cache_saving = round(whole - usage.cost, 10)
+        return usage
+
+    def _cost(self, url: str, counts: Json) -> tuple[float | None, int | None]:
+        """Return dollars, and the window. The address names the provider, unless it is a proxy."""
+        if rates := self._stated:
+            cost = (
+                counts["input_tokens"] * rates["input"] + counts["output_tokens"] * rates["output"]
+            )
+            for name in ("cache_read", "cache_write"):
+                change = rates.get(name, rates["input"]) - rates["input"]
+                cost += counts.get(f"{name}_tokens", 0) * change
+            return cost / 1e6, None
+        import genai_prices
+
+        for lookup in _price_lookups(self._model, url, self._provider):
+            with suppress(ValueError):
+                price = genai_prices.calc_price(genai_prices.Usage(**counts), self._model, **lookup)
+                return float(price.total_price), price.model.context_window
+        return None, None
 
 
 def usage_fields(usage: Any) -> Json:
@@ -20,19 +83,12 @@ def token_count(usage: Any, *path: str) -> int | None:
     return value if type(value) is int and 0 <= value < 10**15 else None
 
 
-def price_usage(model: str, url: str, provider: str | None, **counts: int | None) -> Usage:
-    """Price a reply. The server's address names the provider; behind a proxy, `provider` does."""
-    given, written = counts["input_tokens"], counts["output_tokens"]
-    if provider is None or given is None or written is None:
-        return Usage(given, written)
-    import genai_prices
-
-    usage = genai_prices.Usage(**{name: count for name, count in counts.items() if count})
-    for lookup in _price_lookups(model, url, provider):
-        with suppress(ValueError):
-            price = genai_prices.calc_price(usage, model, **lookup)
-            return Usage(given, written, float(price.total_price), price.model.context_window)
-    return Usage(given, written)
+def with_thinking(usage: Any, given: int | None, written: int | None) -> int | None:
+    """Return the output's tokens. Some servers count thinking only in the total."""
+    total = token_count(usage, "total_tokens")
+    if total is None or given is None:
+        return written
+    return max(total - given, written or 0)
 
 
 @lru_cache(maxsize=256)
@@ -45,6 +101,14 @@ def context_window(model: str) -> int | None:
         return None
 
 
+def _is_a_price(stated: object) -> bool:
+    return (
+        isinstance(stated, Mapping)
+        and {"input", "output"} <= stated.keys() <= {*_RATES}
+        and all(type(rate) in (int, float) and 0 <= rate < math.inf for rate in stated.values())
+    )
+
+
 @lru_cache(maxsize=256)
 def _price_lookups(model: str, url: str, provider: str) -> list[dict[str, Any]]:
     """Return the look-ups that find the model in the list. One that fails takes a millisecond."""
@@ -52,7 +116,7 @@ def _price_lookups(model: str, url: str, provider: str) -> list[dict[str, Any]]:
 
     lookups: list[dict[str, Any]] = [{"provider_api_url": url}, {"provider_id": provider}]
     known = []
-    for lookup in lookups:
+    for lookup in lookups if provider != "ollama" else []:
         with suppress(LookupError, ValueError):
             genai_prices.calc_price(genai_prices.Usage(), model, **lookup)
             known.append(lookup)

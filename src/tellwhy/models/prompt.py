@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tellwhy.events.explanation import FIELDS, WHY, Detail
+from tellwhy.events.explanation import FIELDS, WHY
 from tellwhy.events.messages import AssistantMessage, ToolCall
 from tellwhy.events.model_protocol import Request, ToolSpec
 from tellwhy.text.json_text import Json, dumps, rough_tokens
@@ -25,12 +25,26 @@ _WHY_FIELDS: dict[str, Json] = {
     "confidence": {"type": "number", "description": "From 0 to 1: how likely this call is right."},
     "alternatives": _TEXTS | {"description": "Other actions that you weighed, if any."},
 }
+# Each of a few tools spells the explanation out. For more, the system prompt does so once.
+_FEW_TOOLS = 5
+_IN_SHORT = {
+    "understanding": "what the user wants",
+    "plan": "[your next steps]",
+    "reason": "one sentence in the user's language",
+    "confidence": "0 to 1",
+    "alternatives": "[other actions you weighed]",
+}
+_EFFECTS = {
+    "read": "read (changes nothing)",
+    "idempotent": "idempotent (changes something; safe to repeat)",
+    "write": "write (changes something; do not repeat)",
+}
 
 
 def system_prompt(request: Request) -> str:
     parts = [request.instructions, _RULES]
     if request.tools and request.explain != "off":
-        parts.append(_EXPLAIN)
+        parts.append(_explain(request))
     if request.output:
         parts.append(
             f"Give your final answer as JSON alone, with this schema: {dumps(request.output)}"
@@ -38,20 +52,34 @@ def system_prompt(request: Request) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def description(tool: ToolSpec) -> str:
-    effects = {
-        "read": "read (changes nothing)",
-        "idempotent": "idempotent (changes something; safe to repeat)",
-        "write": "write (changes something; do not repeat)",
-    }
-    return f"{tool.description}\nEffect: {effects[tool.effect]}".strip()
+def tools(request: Request) -> Iterator[tuple[str, str, Json]]:
+    """Yield each tool's name, description and schema, as they are sent."""
+    why = _why_schema(request)
+    for tool in request.tools:
+        description = f"{tool.description}\nEffect: {_EFFECTS[tool.effect]}".strip()
+        schema = tool.parameters
+        if why:
+            schema = schema | {"properties": {WHY: why, **schema["properties"]}}
+        yield wire_name(tool.name), description, schema
 
 
-def parameters(tool: ToolSpec, detail: Detail) -> Json:
-    if not (fields := {k: v for k, v in _WHY_FIELDS.items() if k in FIELDS[detail]}):
-        return tool.parameters
-    why = {"type": "object", "properties": fields, "required": [*fields]}
-    return tool.parameters | {"properties": {WHY: why, **tool.parameters["properties"]}}
+def _why_fields(request: Request) -> dict[str, Json]:
+    return {name: one for name, one in _WHY_FIELDS.items() if name in FIELDS[request.explain]}
+
+
+def _why_schema(request: Request) -> Json | None:
+    if not (fields := _why_fields(request)):
+        return None
+    if len(request.tools) > _FEW_TOOLS:
+        return {"type": "object"}
+    return {"type": "object", "properties": fields, "required": [*fields]}
+
+
+def _explain(request: Request) -> str:
+    if len(request.tools) <= _FEW_TOOLS:
+        return _EXPLAIN
+    fields = (f"{name}: {_IN_SHORT[name]}" for name in _why_fields(request))
+    return f"Give every tool call a `{WHY}` for the people you work for: {{{', '.join(fields)}}}"
 
 
 def arguments(call: ToolCall) -> Json:
@@ -63,10 +91,10 @@ def explanation_tokens(request: Request) -> int:
     """Estimate how many of a request's tokens are there only for explanations."""
     if not request.tools or request.explain == "off":
         return 0
-    schema = parameters(ToolSpec("", "", {"properties": {}}, "read"), request.explain)
+    schema = {WHY: _why_schema(request)}
     said = (m.calls for m in request.messages if isinstance(m, AssistantMessage))
     earlier = [call.why for calls in said for call in calls if call.why]
-    return rough_tokens([_EXPLAIN, earlier]) + len(request.tools) * rough_tokens(schema)
+    return rough_tokens([_explain(request), earlier]) + len(request.tools) * rough_tokens(schema)
 
 
 def wire_name(name: str) -> str:

@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tellwhy.events.event import without_empty
@@ -17,6 +17,7 @@ from tellwhy.events.steps import Call, Step, message_of
 from tellwhy.text.json_text import Json, as_text, dumps, encodable
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FINISHES = {"length": "length", "refused": "content_filter"}
 
 
 def request_of(runs: Iterable[RunState], *, content: bool) -> bytes:
@@ -40,6 +41,7 @@ class _Trace:
         agent, failed = run.start.agent, run.status in ("failed", "stopped")
         facts = {
             "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.provider.name": _provider(next(iter(run.manifest.get("models", ())), "")),
             "gen_ai.agent.name": agent,
             "tellwhy.run.id": run.id,
             "tellwhy.status": run.status,
@@ -71,22 +73,28 @@ class _Trace:
         }
         said = {f"tellwhy.{name}": why.get(name) for name in ("reason", "reason_method")}
         said["tellwhy.action"] = made.action_as_said
-        name = f"state {made.state}" if made.state else f"chat {model or ''}"
+        name = f"state {made.state}"
         if not made.state:
             provider, _, short = str(model or "").partition(":")
+            name = f"chat {short or provider}"
+            finish = "tool_call" if step.calls else _FINISHES.get(made.finish or "", "stop")
             facts |= {
                 "gen_ai.operation.name": "chat",
-                "gen_ai.provider.name": short and provider,
+                "gen_ai.provider.name": _provider(model),
                 "gen_ai.request.model": short or provider,
                 "gen_ai.usage.input_tokens": made.input_tokens,
                 "gen_ai.usage.output_tokens": made.output_tokens,
+                "gen_ai.usage.cache_read.input_tokens": made.cached_tokens,
+                "gen_ai.response.finish_reasons": [finish],
             }
             instructions = None if told else step.manifest.get("instructions")
             parts = [*_text(made.text), *map(_call_part, step.calls)]
             said |= {
                 "gen_ai.system_instructions": dumps(_text(instructions)) if instructions else None,
                 "gen_ai.input.messages": dumps([*map(_message, run.messages[told : step.shown])]),
-                "gen_ai.output.messages": dumps([{"role": "assistant", "parts": parts}]),
+                "gen_ai.output.messages": dumps(
+                    [{"role": "assistant", "parts": parts, "finish_reason": finish}]
+                ),
             }
         key = f"{run.id} {step.number}"
         return self._span(key, parent, name.strip(), _until(made), facts, said)
@@ -99,6 +107,7 @@ class _Trace:
         facts = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": tool,
+            "gen_ai.tool.type": "function",
             "gen_ai.tool.call.id": call.id,
             "tellwhy.status": call.status,
             "tellwhy.effect": call.intent.effect,
@@ -138,6 +147,12 @@ class _Trace:
         return span
 
 
+def _provider(model: str | None) -> str:
+    """Name the provider, as the conventions require. One that is not known is this program."""
+    prefix, colon, _ = (model or "").partition(":")
+    return prefix.removesuffix("-chat").removesuffix("-responses") if colon else "tellwhy"
+
+
 def _message(message: Message) -> Json:
     if isinstance(message, ToolResult):
         part = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
@@ -162,6 +177,8 @@ def _pairs(attributes: Json) -> list[KeyValue]:
 
 
 def _value(value: Any) -> AnyValue:
+    if isinstance(value, list):
+        return AnyValue(array_value=ArrayValue(values=map(_value, value)))
     if isinstance(value, int | float):
         return AnyValue(int_value=value) if isinstance(value, int) else AnyValue(double_value=value)
     return AnyValue(string_value=encodable(value))

@@ -34,8 +34,7 @@ class PolicyInput(NamedTuple):
     user: Json
     history: CallHistory
     now: datetime
-    user_said: str = ""
-    agent_said: str = ""
+    said: Callable[[], tuple[str, str]] = lambda: ("", "")  # by the user, and before that to them
     user_messages: Callable[[], list[str]] = list  # it reads the whole conversation
     instead_of: str | None = None  # the tool that a fallback stands in for
     answers: Sequence[Json] = ()  # of the application's functions
@@ -52,8 +51,8 @@ _VALUES: dict[str, Callable[[PolicyInput], Any]] = {
     "source": lambda call: _sources_of(call, ()),
     "calls": attrgetter("history.calls"),
     "now": attrgetter("now"),
-    "user_said": attrgetter("user_said"),
-    "agent_said": attrgetter("agent_said"),
+    "user_said": lambda call: call.said()[0],
+    "agent_said": lambda call: call.said()[1],
     "user_messages": lambda call: call.user_messages(),
 }
 VARIABLES = tuple(_VALUES)

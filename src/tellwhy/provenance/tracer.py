@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from tellwhy.events.context import READER
 from tellwhy.events.explanation import Source, SourceKind
+from tellwhy.events.kinds import RunStarted
 from tellwhy.events.memories import Trust
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.steps import Call, Step
@@ -52,6 +53,7 @@ class SourceTracer:
         self._indexes = self._user, self._tools, self._instructions, self._memories
         self._successes: dict[str, TextIndex] = defaultdict(TextIndex)
         self._all: list[Document] = []
+        self._unseen: Source = earlier._unseen if earlier else _NOWHERE  # for what is not found
         self.add_instructions(instructions)
         self._before: list[Document] = earlier._all[-RECENT:] if earlier else []
 
@@ -63,6 +65,11 @@ class SourceTracer:
     def add_user_text(self, text: str, step: int | None = None, **place: Any) -> None:
         """Add the request, or what a person wrote after `step`."""
         self._add(self._user, Source("user", "user", step, **place), text)
+
+    def add_request(self, start: RunStarted, **place: Any) -> None:
+        self.add_user_text(start.prompt, **place)
+        if start.files:
+            self._unseen = Source("file", **place)
 
     def add_result(
         self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool, **place: Any
@@ -122,6 +129,8 @@ class SourceTracer:
             if call.result and call.tool != READER.name:  # which only repeats another result
                 value, ok = call.result.value, call.status == "ok"
                 self.add_result(call.step, call.tool, call.arguments, value, ok=ok, **place)
+                if call.result.files:
+                    self._unseen = Source("file", step=call.step, tool=call.tool, **place)
             for answer in call.answers:
                 self.add_user_text(answer.note or "", step.number, **place)
             if call.answers:
@@ -217,13 +226,17 @@ class SourceTracer:
         """Trace a value that was never shown as such."""
         recent = (self._before + self._all[-RECENT:])[: -RECENT - 1 : -1]
         if identifiers.is_identifier(path, value):
+            if self._unseen is not _NOWHERE:
+                return self._unseen
             return self._near_miss("none", text, recent) or _NOWHERE
         if number is not None:
             if not -(10**12) < number < 10**12:
-                return _NOWHERE
-            return arithmetic.find_formula(Decimal(number), recent) or _NOWHERE
+                return self._unseen
+            return arithmetic.find_formula(Decimal(number), recent) or self._unseen
         if _is_exact_value(text):
-            return _NOWHERE
+            return self._unseen
+        if self._unseen is not _NOWHERE:
+            return _COMPOSED
         for word in [*identifiers.in_text(value)][:_MOST_IN_TEXT]:
             known = any(next(index.with_text(normalize(word)), None) for index in self._indexes)
             if not known and (missed := self._near_miss("composed", normalize(word), recent)):

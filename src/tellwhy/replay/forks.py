@@ -16,6 +16,7 @@ from tellwhy.events.kinds import (
     NoticeSent,
     TurnsKept,
 )
+from tellwhy.events.messages import attachments
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, Step, notes_in
 from tellwhy.gate import call_events
@@ -26,7 +27,7 @@ from tellwhy.text.json_text import Json, plain
 
 UNCHANGED: Any = ...  # None is a result too
 
-_INPUTS = ("prompt", "input", "user", "scope", "history", "earlier_calls")
+_INPUTS = ("prompt", "files", "input", "user", "scope", "history", "earlier_calls")
 _SPENT = ("duration_ms", "explain_tokens")
 _FREE = {"input_tokens": 0, "output_tokens": 0, "cost": 0, "inherited": True}
 
@@ -139,6 +140,8 @@ def inherit(recorder: Recorder, step: Step, calls: Iterable[Call]) -> None:
 def _inherit_decision(recorder: Recorder, step: Step) -> None:
     assert step.decision
     tools = {*tool_names(step.manifest), READER.name}  # format 1 kept any name as a fact
+    if change := step.catalogue:
+        recorder.record(step.number, change.of(change.facts, change.body))
     for event in sorted((*step.recalls, *step.cuts), key=lambda event: event.seq):
         facts = {key: value for key, value in event.facts.items() if key not in _SPENT}
         facts |= _FREE if isinstance(event, ContextCut) and event.model else {"inherited": True}
@@ -163,7 +166,7 @@ def _inherit_call(
     if not outcome:
         result = old.result
         assert result
-        outcome = Outcome(result.status, result.value)
+        outcome = Outcome(result.status, result.value, files=attachments(result.files))
         unsure, replaced = result.unsure or None, result.replaced or None
         facts = {"fallback": result.fallback, "unsure": unsure, "replaced": replaced}
     stubbed = _writes(old) and outcome.status in ("ok", "error")

@@ -9,7 +9,7 @@ from tellwhy.errors import ModelError
 from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import Answer, Decision, Halt, RunResumed, RunStarted
-from tellwhy.events.messages import Message
+from tellwhy.events.messages import Message, attachments
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, failure, interrupted, stub
@@ -19,9 +19,11 @@ from tellwhy.gate.conversation import Conversation
 from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder
 from tellwhy.replay import forks
+from tellwhy.runtime.compaction import RecordedOverflow
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.loop import Loop, Stop
 from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
+from tellwhy.runtime.toolset import with_served
 from tellwhy.runtime.votes import Candidate
 from tellwhy.storage.records import After, Records
 from tellwhy.text.display import clip
@@ -116,12 +118,26 @@ class Replay:
     async def decide(self, request: Request) -> Candidate:
         self._stop_if_different(request.step - 1, request.step)
         steps = self._record.steps[request.step - 1 : request.step]
+        so_far = sum(len(step.overflows) for step in self.state.steps[request.step - 1 :])
+        if steps and request.may_be_cut and len(steps[0].overflows) > so_far:
+            raise RecordedOverflow(steps[0].overflows[so_far].budget)
         if steps and (made := steps[0].decision):
             reply = Reply(made.text, finish=made.finish or "stop")
             return Candidate(reply, Decision.of(made.facts, made.body))
         if self._record.status == "failed":
             raise ModelError(str(self._record.cause))
         raise Stop(_ENDS_HERE)
+
+    async def catalogue(
+        self, step: int, config: AgentConfig, context: Context
+    ) -> tuple[AgentConfig, list[str] | None]:
+        """The application's filter is not asked: its answers are on record."""
+        if not (old := self._record.steps[step - 1 : step]):
+            return config, self.state.offered
+        served = [entry for entry in old[0].manifest.get("tools", ()) if "server" in entry]
+        if served != config.served_entries and any(one.catalogue for one in self._record.steps):
+            self._config = config = with_served(config, served)
+        return config, old[0].offered if old[0].decision else self._record.offered
 
     async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
         if old := self.recorded(allowed.call):
@@ -140,7 +156,12 @@ class Replay:
             return interrupted(tool.name, "write", "crash", "had no known outcome")
         if not old.result or old.result.again:
             return call_events.NEVER_BEGAN
-        return Outcome(old.result.status, old.result.value, sure=not old.result.unsure)
+        return Outcome(
+            old.result.status,
+            old.result.value,
+            sure=not old.result.unsure,
+            files=attachments(old.result.files),
+        )
 
     async def reconcile(self, tool: Tool, call: Call, context: Context) -> tuple[bool | None, Any]:
         return None, None  # what it found is on record as an answer
@@ -215,16 +236,23 @@ class Replay:
         if not 1 <= number <= len(self._record.steps):
             return None
         old = self._record.steps[number - 1]
-        found = [] if self._ignore_prompt else [*self._in_prompt(old.manifest)]
+        is_unfinished = not old.decision and bool(
+            old.catalogue
+        )  # so its manifest is the one before
+        found = (
+            [] if self._ignore_prompt or is_unfinished else [*self._in_prompt(old.manifest, number)]
+        )
         if self._child_difference and self._child_difference["step"] == number:
             return self._child_difference
         if number < self.state.next_step:
             found += in_step(old, self.state.steps[number - 1], self.state.originals)
         return {"step": number, **found[0]} if found else None
 
-    def _in_prompt(self, manifest: Json) -> Iterator[Json]:
+    def _in_prompt(self, manifest: Json, number: int) -> Iterator[Json]:
         """Yield what has changed, which leaves out what an earlier release masked otherwise."""
-        for found in in_prompt(manifest, self.state.start.manifest):
+        decided = number < self.state.next_step
+        played = self.state.steps[number - 1].manifest if decided else self.state.manifest
+        for found in in_prompt(manifest, played):
             before, after = found["before"] or "", found["after"] or ""
             if not alike(before, after, self.state.originals) and not _was_no_key(before, after):
                 yield found

@@ -36,6 +36,7 @@ def drop(
     *,
     only: Collection[int] | None = None,
     placeholders: Sequence[str] | None = None,
+    keeps_files: bool = False,
 ) -> None:
     """Delete a run's bodies and originals, or those named, and append a tombstone.
 
@@ -59,7 +60,9 @@ def drop(
         gone = hash_chain.dropped_seqs([*rows, tombstone])
         left = [row._replace(body=None) if row.seq in gone else row for row in rows]
         run = RunState.fold(hash_chain.decode_rows([*left, tombstone]))
-        store.drop_bodies(lease, tombstone, gone, run, placeholders)
+        store.drop_bodies(
+            lease, tombstone, gone, run, placeholders, with_files=only is None and not keeps_files
+        )
     finally:
         store.release(lease)
 

@@ -70,7 +70,14 @@ def prune(store: Store, plan: PrunePlan, signed: Json) -> None:
     for id in [*plan.dropped]:
         try:  # its memories and its copy stay, and so do the originals of their placeholders
             clean = signatures.clean(signed, [store.load(id)])
-            drop(store, id, Pruned, clean, placeholders=[] if id in remembered else None)
+            drop(
+                store,
+                id,
+                Pruned,
+                clean,
+                placeholders=[] if id in remembered else None,
+                keeps_files=id in copied,
+            )
         except (RunHeld, RunDamaged) as error:
             plan.dropped.remove(id)
             _keep(plan, id, error)

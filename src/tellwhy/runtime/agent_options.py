@@ -1,33 +1,25 @@
-"""Check an agent's arguments at once, and load its tools and policy as they are today."""
+"""Check an agent's arguments at once."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, PydanticUserError
 
 from tellwhy.errors import UsageError
-from tellwhy.events.context import READER
 from tellwhy.events.explanation import Detail
 from tellwhy.events.model_protocol import Model
 from tellwhy.gate.webhook import Webhook
 from tellwhy.models.names import Models, resolve
-from tellwhy.policy.loader import PolicyGiven, PolicySource, file_of
-from tellwhy.policy.policy import Policy
-from tellwhy.policy.variables import ConditionTypes
-from tellwhy.runtime.config import AgentConfig
-from tellwhy.runtime.subagents import ASK_USER
 from tellwhy.storage.db.location import Db, locate
-from tellwhy.text.json_text import Json, encodable
-from tellwhy.tools.mcp import MCP
-from tellwhy.tools.tool import Tool, tool
+from tellwhy.text.json_text import encodable
 
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
 
+F = TypeVar("F")
 Patterns = Mapping[str, str | re.Pattern[str]] | Iterable[str | re.Pattern[str]]
 
 
@@ -45,6 +37,12 @@ def name(given: str) -> str:
 def text(given: str, setting: str) -> str:
     if not isinstance(given, str):
         raise UsageError(f"{setting} is a text, not a {type(given).__name__}.")
+    return given
+
+
+def function(given: F | None, setting: str) -> F | None:
+    if given is not None and not callable(given):
+        raise UsageError(f"{setting} is a function, not a {type(given).__name__}.")
     return given
 
 
@@ -130,26 +128,6 @@ def voters(given: int | Models, models: Sequence[Model]) -> list[Model | None]:
     return [None] * (given - 1)
 
 
-def named_tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
-    named: dict[str, Tool] = {}
-    for one in given:
-        made = one if isinstance(one, Tool) else tool(one)
-        if made.name in (*named, READER.name):
-            raise _name_taken(made)
-        named[made.name] = made
-    return named
-
-
-def with_fallbacks(offered: Mapping[str, Tool]) -> dict[str, Tool]:
-    named = dict(offered)
-    for one in offered.values():
-        while one.fallback:
-            one = one.fallback
-            if named.setdefault(one.name, one).function is not one.function:
-                raise _name_taken(one)
-    return named
-
-
 def shape(given: type[BaseModel] | None, setting: str) -> type[BaseModel] | None:
     if given is None:
         return None
@@ -160,72 +138,3 @@ def shape(given: type[BaseModel] | None, setting: str) -> type[BaseModel] | None
     except PydanticUserError as error:
         raise UsageError(f"A model cannot write {given.__name__}: {error.message}.") from None
     return given
-
-
-def _name_taken(by: Tool) -> UsageError:
-    return UsageError(f"Two tools are named {by.name}. Rename one with tool(..., name=).")
-
-
-class Toolset:
-    def __init__(
-        self,
-        tools: Iterable[Any],
-        policy: PolicyGiven | None,
-        functions: Iterable[Any],
-        *,
-        ask_user: bool,
-    ) -> None:
-        if not isinstance(tools, Iterable) or isinstance(tools, str):
-            name = getattr(tools, "__name__", "...")
-            raise UsageError(f"tools is a list, even of one: tools=[{name}].")
-        given = [one._runner.as_tool() if hasattr(type(one), "_is_agent") else one for one in tools]
-        if ask_user:
-            given.append(ASK_USER)
-        self.servers = [one for one in given if isinstance(one, MCP)]
-        self._own = named_tools(one for one in given if not isinstance(one, MCP))
-        file = None if policy is None else file_of(policy)
-        self._policy = file.absolute() if file else policy
-        self.functions = ConditionTypes(None, None, functions).own_functions
-        self._ready: tuple[dict[str, Tool], Callable[[], Policy] | None] | None = None
-
-    @property
-    def names(self) -> list[str]:
-        return [*self._own, *map(repr, self.servers)]
-
-    def today(self, config: AgentConfig) -> AgentConfig:
-        """Add today's tools and policy. It is the same object while the policy is the same."""
-        if not self._ready:
-            self._ready = self._with(config, [t for server in self.servers for t in server.tools()])
-        return _equipped(config, *self._ready)
-
-    def offline(self, config: AgentConfig, manifest: Json) -> AgentConfig:
-        """As `today`, but take the servers' tools to be as a run recorded them."""
-        if not self.servers:
-            return self.today(config)
-        served = (entry for entry in manifest.get("tools", ()) if "server" in entry)
-        return _equipped(config, *self._with(config, [*map(_stand_in, served)]))
-
-    def _with(
-        self, config: AgentConfig, served: list[Tool]
-    ) -> tuple[dict[str, Tool], Callable[[], Policy] | None]:
-        tools = named_tools([*self._own.values(), *served])
-        if self._policy is None:
-            return tools, None
-        specs = _equipped(config, tools, None).governed_specs
-        return tools, PolicySource(self._policy, specs, config.attributes, self.functions).current
-
-
-def _equipped(
-    config: AgentConfig, tools: dict[str, Tool], read: Callable[[], Policy] | None
-) -> AgentConfig:
-    policy = read() if read else None
-    if config.tools is tools and config.policy is policy:
-        return config
-    return replace(config, tools=tools, all_tools=with_fallbacks(tools), policy=policy)
-
-
-def _stand_in(entry: Json) -> Tool:
-    known = {key: value for key, value in entry.items() if key != "server"}
-    made = Tool(**known, function=lambda **_: None)
-    made._server = entry["server"]
-    return made

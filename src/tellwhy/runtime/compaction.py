@@ -2,22 +2,39 @@
 
 from collections.abc import Sequence
 
+from tellwhy.errors import ContextOverflow
 from tellwhy.events.context import READER, stays, visible
 from tellwhy.events.event import without_empty
-from tellwhy.events.kinds import ContextCut
-from tellwhy.events.messages import AssistantMessage, Message, ToolResult, UserMessage, transcribed
+from tellwhy.events.kinds import ContextCut, ContextOverflowed
+from tellwhy.events.messages import (
+    AssistantMessage,
+    Message,
+    ToolResult,
+    UserMessage,
+    size_of,
+)
 from tellwhy.events.steps import Call, Outcome, Step, failure
 from tellwhy.gate import call_events
 from tellwhy.gate.recorder import Recorder
 from tellwhy.memory.working_memory import WorkingMemory, within
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.environment import Environment
-from tellwhy.text.json_text import Json, as_text, fingerprint, rough_tokens
+from tellwhy.text.json_text import Json, as_text, fingerprint
 
 # Shares of the budget. A cut goes well below it, so that a provider's cache lasts some steps.
 _RESULTS, _NOTE, _SUMMARY, _KEPT = 1 / 3, 1 / 4, 1 / 8, 1 / 3
 _OF_WINDOW = 0.6  # by default; tokens are only estimated, and a reply needs room too
+_LEAST = 200  # tokens of a budget
+_MOST_OVERFLOWS = 4  # in one step
 _CLIP_NOTE = 30  # tokens
+
+
+class RecordedOverflow(ContextOverflow):
+    """In a replay, the request was too long then, and this budget came of it."""
+
+    def __init__(self, budget: int) -> None:
+        super().__init__("The request was too long.")
+        self.budget = budget
 
 
 class ContextCompactor:
@@ -39,6 +56,25 @@ class ContextCompactor:
                 await self._cut(step, budget)
         return visible(state, state.window)
 
+    def can_shrink(self, step: int, messages: Sequence[Message]) -> bool:
+        """Tell whether a request that is too long could be followed by a shorter one."""
+        tries = sum(len(one.overflows) for one in self._state.steps[step - 1 :])
+        return len(messages) > 1 and tries < _MOST_OVERFLOWS and self._state.room != _LEAST
+
+    def shrink(self, step: int, error: ContextOverflow) -> None:
+        """Lower the budget, for the rest of the conversation. `fit` then cuts to it."""
+        budget = max(int(self._shown() * _OF_WINDOW), _LEAST)
+        if (
+            (share := self._share_of(error.window))
+            and share < self._shown()
+            and not self._state.room
+        ):
+            budget = share
+        if isinstance(error, RecordedOverflow):
+            budget = error.budget
+        self._recorder.record(step, ContextOverflowed(budget=budget))
+        self._measured = 0
+
     def serve(self, step: Step) -> None:
         """Answer calls that read on in a clipped result. That only reads the record: no policy."""
         for call in step.calls:
@@ -47,10 +83,13 @@ class ContextCompactor:
                 call_events.finish(self._recorder, call, self._read_on(call, len(step.calls)))
 
     def _budget(self) -> int | None:
-        if self._config.context_budget:
-            return self._config.context_budget
-        window = self._state.context_window
-        return window and max(int(window * _OF_WINDOW) - self._config.fixed_tokens, 200)
+        stated = getattr(self._config.models[0], "context_window", None)
+        budget = self._config.context_budget or self._share_of(stated or self._state.context_window)
+        room = self._state.room
+        return min(budget, room) if budget and room else budget or room
+
+    def _share_of(self, window: int | None) -> int | None:
+        return window and max(int(window * _OF_WINDOW) - self._config.fixed_tokens, _LEAST)
 
     def _measure(self, step: int, budget: int) -> None:
         """Measure the new messages, after clipping the results among them that are too long."""
@@ -60,26 +99,28 @@ class ContextCompactor:
             if isinstance(message, ToolResult) and message.step == step - 1:
                 self._clip(step, message, _share(budget, len(made)))
         self._used = (
-            self._used + sum(map(_size, state.messages[known:])) if known else self._shown()
+            self._used + sum(map(size_of, state.messages[known:])) if known else self._shown()
         )
         self._measured = len(state.messages)
 
     def _shown(self) -> int:
-        return sum(map(_size, visible(self._state, self._state.window)))
+        return sum(map(size_of, visible(self._state, self._state.window)))
 
     def _clip(self, step: int, result: ToolResult, room: int) -> None:
-        text = result.text
-        cuts = self._state.steps[-1].cuts  # a resumed step may have them already
-        done = result.tool == READER.name or any(c.call == result.call_id for c in cuts)
-        if not done and len(start := within(text, room)) < len(text) - 4 * _CLIP_NOTE:
+        if result.tool == READER.name:
+            return
+        # After a resume or an overflow, it may have been clipped already.
+        kept = [cut.kept for cut in self._state.steps[-1].cuts if cut.call == result.call_id]
+        text = self._state.calls[result.call_id].shown.text if kept else result.text
+        if len(start := within(text, room)) < min([len(text), *kept]) - 4 * _CLIP_NOTE:
             name = fingerprint(text)
-            kept, whole = len(start), len(text)
+            shown, whole = len(start), len(text)
             cut = ContextCut(
                 call=result.call_id,
                 result=name,
-                kept=kept,
+                kept=shown,
                 length=whole,
-                text=_more(name, kept, whole),
+                text=_more(name, shown, whole),
             )
             self._recorder.record(step, cut)
 
@@ -123,7 +164,7 @@ class ContextCompactor:
         """Find the first message to keep. It is never a result, and the latest step stays."""
         messages, start, size = self._state.messages, None, 0
         for at in range(len(messages) - 1, before - 1, -1):
-            size += _size(messages[at])
+            size += size_of(messages[at])
             if isinstance(messages[at], UserMessage | AssistantMessage):
                 if start is not None and size > budget * _KEPT:
                     break
@@ -136,11 +177,6 @@ class ContextCompactor:
             self._working.add_step(over)
         self._taken_in = step - 1
         return self._working
-
-
-def _size(message: Message) -> int:
-    message.size = message.size or rough_tokens(transcribed(message)) + 4
-    return message.size
 
 
 def _share(budget: int, calls: int) -> int:

@@ -3,14 +3,14 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from pydantic import BaseModel
 
-from tellwhy.errors import UsageError
+from tellwhy.errors import ModelError, UsageError
 from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import Detail
@@ -20,12 +20,13 @@ from tellwhy.events.state import RunState, total
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.settings import GateConfig
 from tellwhy.gate.webhook import Webhook
+from tellwhy.policy.policy import matches_tool
 from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json, fingerprint, rough_tokens
 from tellwhy.threads import in_thread
 from tellwhy.tools.context import Context
 from tellwhy.tools.signature import schema_of
-from tellwhy.tools.tool import catalogue_entry
+from tellwhy.tools.tool import Tool, catalogue_entry
 
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
@@ -81,6 +82,15 @@ class Router(Protocol):
     async def pause(self, seconds: float) -> None: ...
 
 
+class Servers(Protocol):
+    """An agent's MCP servers."""
+
+    def may_have_changed(self, config: "AgentConfig") -> bool: ...
+
+    def served_now(self) -> list[Tool]:
+        """Ask them for their tools, which takes time."""
+
+
 class Decider(Protocol):
     async def decide(self, number: int) -> Decision: ...
 
@@ -109,14 +119,16 @@ class AgentConfig(GateConfig):
     plan: WorkflowSpec | None = None
     instructions_function: Callable[[Context], str | Awaitable[str]] | None = None
     talk_while_waiting: bool = False
+    tool_filter: Callable[[Context], Iterable[str] | Awaitable[Iterable[str]]] | None = None
+    servers: Servers | None = None
+    server_notes: Sequence[str] = ()  # their instructions
 
     async def instructed_for(self, context: Context) -> Self:
         """Return it with the instructions for a new run, if they are a function of its context."""
         if not (function := self.instructions_function):
             return self
         try:
-            text = await in_thread(lambda: function(context))
-            text = await text if inspect.isawaitable(text) else text
+            text = await _called(function, context)
         except Exception as error:
             raise UsageError(
                 f"The instructions function failed: {describe_error(error)}"
@@ -124,6 +136,18 @@ class AgentConfig(GateConfig):
         if not isinstance(text, str):
             raise UsageError(f"The instructions function gave a {type(text).__name__}, not a text.")
         return dataclasses.replace(self, instructions=text)
+
+    async def offered_for(self, context: Context) -> list[str] | None:
+        """Name the tools that the model is offered now, or return None if it has all."""
+        if not self.tool_filter:
+            return None
+        try:
+            given = await _called(self.tool_filter, context)
+            patterns = [given] if isinstance(given, str) else [*given]
+            names = [one for one in self.tools if any(matches_tool(p, one) for p in patterns)]
+        except Exception as error:
+            raise ModelError(f"The tool_filter failed: {describe_error(error)}") from error
+        return None if len(names) == len(self.tools) else names
 
     def instructed_as(self, run: RunState) -> Self:
         """Return it with a run's own instructions, if those were a fork's or a function's."""
@@ -152,7 +176,17 @@ class AgentConfig(GateConfig):
     @cached_property
     def fixed_tokens(self) -> int:
         """About how many tokens every request holds besides its messages."""
-        return rough_tokens([self.instructions, [dataclasses.astuple(one) for one in self.specs]])
+        return rough_tokens(
+            [
+                self.instructions,
+                *self.server_notes,
+                [dataclasses.astuple(one) for one in self.specs],
+            ]
+        )
+
+    @cached_property
+    def served_entries(self) -> list[Json]:
+        return [entry for entry in self.manifest.get("tools", ()) if "server" in entry]
 
     @cached_property
     def versions(self) -> Json:
@@ -169,6 +203,7 @@ class AgentConfig(GateConfig):
             models=[model.name for model in self.models],
             attributes={key: value for key, value in self.attributes.items() if key != "name"},
             instructions=self.instructions,
+            server_notes=[*self.server_notes],
             tools=[entries[name] for name in self.tools],
             fallbacks=[entry for name, entry in entries.items() if name not in self.tools],
             **dataclasses.asdict(self.limits),
@@ -186,3 +221,9 @@ class AgentConfig(GateConfig):
             tools_below=sorted({one.name for one in self.governed_specs} - self.all_tools.keys()),
             workflow=self.plan and self.plan.written,
         )
+
+
+async def _called(function: Callable[[Context], Any], context: Context) -> Any:
+    """Call one of the application's functions, sync or async."""
+    value = await in_thread(lambda: function(context))
+    return await value if inspect.isawaitable(value) else value

@@ -23,9 +23,10 @@ from tellwhy.findings.error_results import failure_of
 from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder, milliseconds_since
 from tellwhy.runtime.config import AgentConfig, Router
-from tellwhy.runtime.model_calls import ModelCaller, SideCaller, SideLog, StepLog
+from tellwhy.runtime.model_calls import ModelCaller, SideCaller, SideLog, StepLog, as_model_error
 from tellwhy.runtime.parse_reply import read_decision
 from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
+from tellwhy.runtime.toolset import with_served
 from tellwhy.runtime.votes import Candidate, count_votes
 from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import PLACEHOLDER
@@ -47,6 +48,11 @@ _SUMMARISE = (
 
 class Environment(Router, Protocol):
     async def decide(self, request: Request) -> Candidate: ...
+
+    async def catalogue(
+        self, step: int, config: AgentConfig, context: Context
+    ) -> tuple[AgentConfig, list[str] | None]:
+        """Return the agent with its servers' present tools, and those offered unless all are."""
 
     async def perform(self, allowed: Allowed, context: Context) -> Outcome:
         """Run a tool's function."""
@@ -89,6 +95,16 @@ class LiveEnvironment:
         for vote in votes:
             self._recorder.record(request.step, vote)
         return winner
+
+    async def catalogue(
+        self, step: int, config: AgentConfig, context: Context
+    ) -> tuple[AgentConfig, list[str] | None]:
+        if config.servers and config.servers.may_have_changed(config):
+            served = await in_thread(config.servers.served_now)
+            if served != [one for one in config.tools.values() if one._server]:
+                with as_model_error():
+                    config = with_served(config, served)
+        return config, await config.offered_for(context)
 
     async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
         child = await tool.run(parent, *tool.opening(parent, allowed.keywords))

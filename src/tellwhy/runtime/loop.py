@@ -10,10 +10,10 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from tellwhy.errors import ModelError
+from tellwhy.errors import ContextOverflow, ModelError
 from tellwhy.events.causes import Cause
-from tellwhy.events.context import READER
-from tellwhy.events.kinds import NoticeSent, RunQueued
+from tellwhy.events.context import READER, instructions_of
+from tellwhy.events.kinds import CatalogueChanged, NoticeSent, RunQueued
 from tellwhy.events.model_protocol import Request
 from tellwhy.events.steps import Step
 from tellwhy.findings.false_success import FalseSuccessCheck, contradiction
@@ -53,28 +53,37 @@ class Loop:
         environment: Environment | None = None,
         parent: Parent | None = None,
     ) -> None:
-        self._config = config
         self._recorder = recorder
         self._state = recorder.state
+        self._parent = parent
         self._environment = environment or LiveEnvironment(config, recorder)
-        self._session = Session(
-            config,
-            recorder,
-            (parent.session, parent.call) if parent else None,
-            config.plan.written["states"] if config.plan else None,
-        )
         self._task = CancellableTask()
-        self._tools = ToolRunner(
-            config, recorder, self._session, self._environment, self._task, parent
+        self._instructions = recorder.masker.mask(
+            instructions_of(config.instructions, config.server_notes)
         )
-        self._compactor = ContextCompactor(config, recorder, self._environment)
-        self._instructions = recorder.masker.mask(config.instructions)
         self._workflow = config.plan and config.plan.decider(recorder, self._environment)
         self._above = [*parent.line()] if parent else []
         # A workflow has guards of its own.
         self._repetition = None if config.plan else RepetitionDetector()
         self._false_success = FalseSuccessCheck(self._state) if config.guard else None
         self._reviewed = 0  # steps
+        self._equip(config)
+
+    def _equip(self, config: AgentConfig) -> None:
+        """Set up all that depends on the agent's tools, which an MCP server may change."""
+        recorder, parent, self._config = self._recorder, self._parent, config
+        self._session = Session(
+            config,
+            recorder,
+            (parent.session, parent.call) if parent else None,
+            config.plan.written["states"] if config.plan else None,
+        )
+        for step in self._state.steps[: self._reviewed]:
+            self._session.add_step(step)
+        self._tools = ToolRunner(
+            config, recorder, self._session, self._environment, self._task, parent
+        )
+        self._compactor = ContextCompactor(config, recorder, self._environment)
 
     async def run(self) -> None:
         """Go on until the run ends or waits. Only the journal, a cancel or a handover raises."""
@@ -179,22 +188,49 @@ class Loop:
         call_events.end_with_answer(self._recorder, answer, traced)
 
     async def _ask_model(self, number: int, on_text: Callable[[str], None] | None) -> Candidate:
-        config = self._config
-        if config.memory:
+        if self._config.memory:
             await recall(self._recorder, self._environment, number)
-        messages = await self._compactor.fit(number)
-        request = Request(
-            step=number,
-            instructions=self._instructions,
-            tools=[*config.specs, READER] if self._state.clipped else config.specs,
-            messages=messages,
-            explain=config.explain,
-            output=config.output_schema,
-            trace=self._session.sources.tracer.trace,
-            on_text=on_text,
-            turn=self._state.start.turn or 1,
-        )
-        return await self._environment.decide(request)
+        await self._update_catalogue(number)
+        config, state, tools = self._config, self._state, self._config.specs
+        if state.offered is not None:
+            tools = [config.all_specs[name] for name in state.offered]
+        while True:
+            messages = await self._compactor.fit(number)
+            request = Request(
+                step=number,
+                instructions=self._instructions,
+                tools=[*tools, READER] if state.clipped else tools,
+                messages=messages,
+                explain=config.explain,
+                output=config.output_schema,
+                trace=self._session.sources.tracer.trace,
+                on_text=on_text,
+                turn=state.start.turn or 1,
+                turn_id=state.id if state.start.turn else None,
+                may_be_cut=self._compactor.can_shrink(number, messages),
+            )
+            try:
+                return await self._environment.decide(request)
+            except ContextOverflow as error:
+                self._compactor.shrink(number, error)
+
+    async def _update_catalogue(self, number: int) -> None:
+        before, state = self._config, self._state
+        if not (
+            before.tool_filter
+            or before.served_entries
+            or before.servers
+            or state.offered is not None
+        ):
+            return
+        config, offered = await self._environment.catalogue(number, before, self._session.context)
+        if offered is not None:
+            offered = [name for name in offered if name in config.tools]
+        if config is not before or offered != state.offered:
+            served = None if config is before else config.served_entries
+            self._recorder.record(number, CatalogueChanged(offered=offered, served=served))
+        if config is not before:
+            self._equip(config)
 
     def _return_false_claim(self, step: Step) -> bool:
         """Send a false claim back, once in a run, and only if a step is left to correct it in."""

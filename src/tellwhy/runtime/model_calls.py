@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Protocol, Self
 
-from tellwhy.errors import JournalError, ModelError, RunHeld, TellwhyError
+from tellwhy.errors import ContextOverflow, JournalError, ModelError, RunHeld, TellwhyError
 from tellwhy.events.event import BaseEvent, without_empty
 from tellwhy.events.kinds import RequestFailed, RequestSent
 from tellwhy.events.messages import UserMessage
@@ -16,6 +16,7 @@ from tellwhy.events.model_protocol import Model, Reply, Request
 from tellwhy.gate.approvals import add_annotation
 from tellwhy.gate.recorder import Recorder, milliseconds_since
 from tellwhy.provenance.tracer import SourceTracer
+from tellwhy.storage import files
 from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import LastRequests, inner_difference, requests
 from tellwhy.storage.store import Store
@@ -34,6 +35,10 @@ class RequestLog(Protocol):
     async def failed(self, facts: Json, error: str) -> None:
         """Record that an attempt got no reply."""
 
+    @property
+    def store(self) -> Store | None:
+        """Where a request's files are."""
+
 
 class StepLog:
     """Records the requests that decide a run's steps."""
@@ -44,6 +49,10 @@ class StepLog:
         self._sent, known = earlier.requests_for(id) if earlier else (LastRequests(), 0)
         for event in recorder.past[known:]:
             self._sent.add(event)
+
+    @property
+    def store(self) -> Store | None:
+        return self._recorder.store
 
     @property
     def _step(self) -> int:
@@ -65,7 +74,8 @@ class StepLog:
 class SideLog:
     """Records requests that decide no step, each with its `purpose`."""
 
-    def __init__(self, purpose: str, commit: _Commit) -> None:
+    def __init__(self, purpose: str, commit: _Commit, store: Store | None) -> None:
+        self.store = store
         self.count = 0  # of requests, failed attempts among them
         self.references: Mapping[str, str] = {}  # texts, and what is recorded in their place
         self._purpose = purpose
@@ -82,7 +92,7 @@ class SideLog:
             await recorder.checkpoint()
             return seq
 
-        return cls(purpose, commit)
+        return cls(purpose, commit, recorder.store)
 
     @classmethod
     async def about(cls, store: Store, run_id: str, purpose: str, step: int) -> Self:
@@ -95,7 +105,7 @@ class SideLog:
             run = await in_thread(lambda: add_annotation(store, run_id, step, event))
             return run.last.seq
 
-        log = cls(purpose, commit)
+        log = cls(purpose, commit, store)
         read = partial(Records(store).events_with_whole_requests, run_id)
         for event, request in requests(await in_thread(read) if step else []):
             if event.step == step:
@@ -128,14 +138,22 @@ class ModelCaller:
     def __init__(self, models: Sequence[Model], log: RequestLog) -> None:
         self._models = list(models)
         self._log = log
+        self._files: dict[str, bytes] = {}
 
     async def ask(self, request: Request) -> tuple[Reply, Json]:
         """Return a reply, and the facts of who gave it and at what cost."""
-        failures = []
+        failures: list[str] = []
         for model in list(self._models):
             try:
-                return await self._with_retries(model, request)
+                reply, facts = await self._with_retries(model, request)
+                if not (reply.try_another and len(failures) + 1 < len(self._models)):
+                    return reply, facts
+                facts.pop("context_window", None)
+                await self._log.failed(facts, refusal := f"It refused. {reply.text}".strip())
+                raise ModelError(refusal)
             except ModelError as error:
+                if isinstance(error, ContextOverflow) and request.may_be_cut:
+                    raise
                 failures.append(f"{model.name}: {error}")
                 # The rest of the run does not wait for a model that has let it down.
                 self._models.append(self._models.pop(0))
@@ -174,6 +192,8 @@ class ModelCaller:
             input_tokens=reply.usage.input_tokens,
             output_tokens=reply.usage.output_tokens,
             cost=reply.usage.cost,
+            cached_tokens=reply.usage.cached_tokens,
+            cache_saving=reply.usage.cache_saving,
             context_window=reply.usage.context_window,
         )
 
@@ -181,10 +201,23 @@ class ModelCaller:
         with as_model_error():
             rendered = model.render(request)
             await self._log.sending(model.name, rendered)
+            await self._attach_files(model, request)
             reply = await model.send(request, rendered)
         if len(reply.calls) > MOST_CALLS:
             raise ModelError(f"It asked for {len(reply.calls):,} calls at once, over {MOST_CALLS}.")
         return reply
+
+    async def _attach_files(self, model: Model, request: Request) -> None:
+        if not (types := getattr(model, "media_types", ())):
+            return
+        shown = (file for message in request.messages if message.files for file in message.files)
+        if not (digests := {file.digest for file in shown if file.media_type in types}):
+            return
+        if not (store := self._log.store):
+            raise ModelError("It needs an image or a PDF, and a recording holds none.")
+        for digest in digests - self._files.keys():
+            self._files[digest] = await in_thread(partial(files.read, store, digest))
+        request.files = {digest: self._files[digest] for digest in digests}
 
 
 @contextmanager

@@ -33,6 +33,9 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
         {"id": f"c{request.step:05}{number:03}", **_read_call(call, tools, kept)}
         for number, call in enumerate(proposed, 1)
     ]
+    for read, call in zip(calls, proposed, strict=True):
+        if call.id:
+            read["provider_id"] = call.id
     stated = combine([call.get("explanation", {}) for call in calls])
     given = reply.explanation
     found = {name: value for name, value in given.items() if name in kept} if given else {}
@@ -44,6 +47,7 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
         confidence=stated.get("confidence"),
         confidence_method=stated.get("confidence_method"),
         explain_tokens=_explain_tokens(reply, calls),
+        uncounted_tokens=reply.usage.uncounted_tokens,
     )
     confidence = explanation.pop("confidence", None)
     method = explanation.pop("confidence_method", None)
@@ -78,6 +82,7 @@ def _read_call(call: ProposedCall, tools: Collection[str], kept: Collection[str]
     if WHY not in arguments:
         return without_empty(tool=name, arguments=arguments, repairs=repairs, opaque=call.opaque)
     why = arguments[WHY]
+    why = (_decoded(why, dict) or why) if isinstance(why, str) else why
     return without_empty(
         tool=name,
         arguments={key: value for key, value in arguments.items() if key != WHY},

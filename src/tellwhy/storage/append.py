@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from tellwhy.events.event import BaseEvent, timestamp
 from tellwhy.events.kinds import RunEnded
+from tellwhy.events.messages import Attachment
 from tellwhy.events.state import RunState
-from tellwhy.storage import leases, limits, rollups, wakeups
+from tellwhy.storage import files, leases, limits, rollups, wakeups
 from tellwhy.storage.db.connection import Connection
 from tellwhy.storage.db.database import Database
 from tellwhy.storage.hash_chain import COLUMNS, Row
@@ -69,6 +70,7 @@ class Append:
     sealed: Sequence[tuple[object, ...]] = ()  # for the vault
     drops_secrets: bool = False  # from the vault, as the run is over
     released: Sequence[str] = ()  # calls that no longer count towards a limit
+    files: Sequence[Attachment] = ()  # that its rows name
     queue: str | None = None  # of the workers that are to begin it
     wakes: str | None = None  # the run whose worker must hear of this
 
@@ -80,7 +82,12 @@ def write_at_once(database: Database, append: Append, *, durable: bool, wait: bo
     """
     rows, lease = append.rows, append.lease
     more = append.first or append.last or append.derived or append.sealed or append.released
-    if more or lease.process != os.getpid() or not (query := _INSERT_IF_HELD.get(len(rows))):
+    if (
+        more
+        or append.files
+        or lease.process != os.getpid()
+        or not (query := _INSERT_IF_HELD.get(len(rows)))
+    ):
         return False
     values = (*sum(rows, ()), lease.run_id, lease.token)
     return database.attempt(query, values, durable=durable, wait=wait)
@@ -97,6 +104,8 @@ def write(connection: Connection, appends: Sequence[Append]) -> None:
     for one in appends:
         if one.sealed:
             connection.executemany(_ADD_TO_VAULT, one.sealed)
+        if one.files:
+            files.add(connection, one.lease.run_id, one.files)
         if one.drops_secrets:
             connection.execute(_DROP_SECRETS, (one.lease.run_id,))
         if one.last:

@@ -25,7 +25,7 @@ def copy_to_server(source: Location, target: Location) -> verification.Verificat
         old.snapshot()
         _check_no_run_is_held(old)
         receipt = verification.receipt(old)
-        version = old.select("PRAGMA user_version")[0][0]  # a read-only file was not upgraded
+        version = old.format()  # a read-only file was not upgraded
         uses_pgvector = pgvector.in_use(new)
         with new.bulk_load():
             for table in names("TABLE", version):

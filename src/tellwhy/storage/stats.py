@@ -60,6 +60,8 @@ _MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS reques
     sum(json_extract(facts, '$.input_tokens')) AS input_tokens,
     sum(json_extract(facts, '$.output_tokens')) AS output_tokens,
     sum(json_extract(facts, '$.explain_tokens')) AS explain_tokens,
+    sum(json_extract(facts, '$.cached_tokens')) AS cached_tokens,
+    sum(json_extract(facts, '$.cache_saving')) AS cache_saving,
     sum(json_extract(facts, '$.cost')) AS cost,
     count(*) - count(json_extract(facts, '$.cost')) AS unpriced
     FROM events WHERE {_CHOSEN} AND kind IN ({_PAID_KINDS})

@@ -11,7 +11,7 @@ from tellwhy.events.blanks import blanked
 from tellwhy.events.event import KINDS, VERSION
 from tellwhy.events.kinds import TOMBSTONES, Decision, RequestSent
 from tellwhy.events.state import RunState
-from tellwhy.storage import leases
+from tellwhy.storage import files, leases
 from tellwhy.storage.append import INSERT, Append, ImportedRun, Rollup, write, write_at_once
 from tellwhy.storage.db.connection import Connection, Duplicate
 from tellwhy.storage.db.location import Location
@@ -95,6 +95,8 @@ class Store(RunQueries):
         gone: Collection[int],
         remaining: RunState,
         placeholders: Sequence[str] | None,
+        *,
+        with_files: bool,
     ) -> None:
         """Delete the bodies that are `gone`, and these of the run's originals, or all."""
         id = lease.run_id
@@ -108,6 +110,8 @@ class Store(RunQueries):
             connection.execute("UPDATE leases SET cancel = NULL WHERE run_id = ?", (id,))
             query = "DELETE FROM vault WHERE run_id = ? AND placeholder = ?"
             connection.executemany(query, [(id, name) for name in names])
+            if with_files:
+                files.drop(connection, id)
             Rollup.of(remaining, ()).save(connection)
             connection.execute(_NOTE_DROP, (tombstone.hash.hex(),))
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp
+from tellwhy.storage import files
 from tellwhy.storage.db.connection import Connection, Unreadable
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import Location
@@ -88,6 +89,9 @@ def verify(location: Location, against: Mapping[str, Any] | None) -> Verificatio
                 if found:
                     damage.append(_in_run(str(run_id), *found))
             damage += (_in_run(run_id, 1, "is missing, with the whole run") for run_id in heads)
+            for id, digest in files.damage(connection):
+                problem = f"Run {id}: its file {digest[:12]} is missing or has been changed."
+                damage.append(Damage(id, None, problem))
     except Unreadable as error:
         damage.append(Damage(None, None, f"The journal cannot be read: {error.problem}."))
     return Verification(runs, events, covered, damage)

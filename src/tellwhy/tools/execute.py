@@ -38,7 +38,7 @@ async def run_tool(tool: Tool, keywords: Json, key: str, context: Context) -> Ou
         if reader.returned:
             return _unreadable(tool, type(reader.original), error)
         return outcome_of_error(tool.name, tool.effect, error)
-    return Outcome("ok", value)
+    return Outcome("ok", value, files=reader.files)
 
 
 async def reconcile(

@@ -2,14 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
-from tellwhy.errors import ToolError, UsageError
+from tellwhy.errors import UsageError
 from tellwhy.events.kinds import Effect
 from tellwhy.text.display import suggest
+from tellwhy.tools.mcp_results import value_of
+from tellwhy.tools.signature import SchemaParameters
 from tellwhy.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -54,18 +57,19 @@ class MCP:
         self._timeout = timeout
         self._client: McpClient | None = None
         self._tools: list[Tool] | None = None
+        self._listed: list[McpTool] = []
 
     def tools(self) -> list[Tool]:
-        """Return the server's tools. It is asked once."""
+        """Return the server's tools. It is asked again only if they may have changed."""
+        client = self._get_client()
         if self._tools is None:
-            listed = self._get_client().list_tools()
-            names = [one.name for one in listed]
-            for pattern in (*self._effects, *self._only):
-                if pattern != "*" and not any(fnmatchcase(name, pattern) for name in names):
-                    problem = f"The MCP server {self.name} has no tool {pattern}."
-                    raise UsageError(f"{problem} {suggest(pattern, names)}")
-            chosen = (one for one in listed if any(fnmatchcase(one.name, p) for p in self._only))
-            self._tools = [*map(self._tool, chosen)]
+            listed = client.list_tools()
+            self._check_patterns([one.name for one in listed])
+            self._take(listed)
+        elif client.may_have_changed:
+            with suppress(UsageError):  # its next call will say what is wrong
+                self._take(client.list_tools(patient=False))
+        assert self._tools is not None
         return self._tools
 
     def close(self) -> None:
@@ -76,33 +80,45 @@ class MCP:
     def __repr__(self) -> str:
         return f"MCP({self.name!r})"
 
+    @property
+    def _may_have_changed(self) -> bool:
+        return self._client is not None and self._client.may_have_changed
+
+    @property
+    def _notes(self) -> str | None:
+        """What the server says about using its tools."""
+        said = self._client.instructions if self._client else None
+        whose = f" whose names begin with {self._prefix}" if self._prefix else ""
+        return f"The server of some of your tools{whose} says of them:\n{said}" if said else None
+
+    def _check_patterns(self, names: list[str]) -> None:
+        for pattern in (*self._effects, *self._only):
+            if pattern != "*" and not any(fnmatchcase(name, pattern) for name in names):
+                problem = f"The MCP server {self.name} has no tool {pattern}."
+                raise UsageError(f"{problem} {suggest(pattern, names)}")
+
+    def _take(self, listed: list["McpTool"]) -> None:
+        """The list stays the same object for as long as it says the same."""
+        chosen = [one for one in listed if any(fnmatchcase(one.name, p) for p in self._only)]
+        if self._tools is None or chosen != self._listed:
+            self._tools, self._listed = [*map(self._tool, chosen)], chosen
+
     def _tool(self, listed: "McpTool") -> Tool:
         name = listed.name
         matching = (effect for glob, effect in self._effects.items() if fnmatchcase(name, glob))
         effect = self._effects.get(name) or next(matching, "write")
-        tool = Tool(
+        return served_tool(
+            self.name,
+            partial(self._call, name, effect != "read"),
             name=self._prefix + re.sub(r"\s+", "_", name),
             description=listed.description or "",
             parameters=listed.input_schema,
-            function=partial(self._call, name, effect != "read"),
             effect=effect,
             timeout=self._timeout,
         )
-        tool._server = self.name
-        return tool
 
     async def _call(self, name: str, changes: bool, /, **arguments: Any) -> Any:
-        result = await self._get_client().call(name, arguments, probe=changes)
-        texts = [_block_text(block) for block in result.content]
-        if result.is_error:
-            raise ToolError("\n".join(texts) or f"{name} failed.")
-        match result.structured_content:
-            case None:
-                return "\n".join(texts)
-            case {"result": value, **others} if not others:  # how servers wrap what is no object
-                return value
-            case whole:
-                return whole
+        return value_of(await self._get_client().call(name, arguments, probe=changes), name)
 
     def _get_client(self) -> "McpClient":
         if not self._client:
@@ -118,9 +134,9 @@ class MCP:
         return self._client
 
 
-def _block_text(block: Any) -> str:
-    inner = getattr(block, "resource", block)
-    if isinstance(text := getattr(inner, "text", None), str):
-        return text
-    details = (getattr(inner, name, None) for name in ("uri", "mime_type"))
-    return f"[{' '.join([block.type, *map(str, filter(None, details))])}]"
+def served_tool(server: str, function: Callable[..., Any], **entry: Any) -> Tool:
+    schema = SchemaParameters(entry["name"], entry.get("parameters"), function, of_mcp=True)
+    entry["parameters"] = schema
+    tool = Tool(**entry, function=function)
+    tool._server = server
+    return tool

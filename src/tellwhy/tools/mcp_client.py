@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import sys
 import threading
+import time
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
@@ -19,7 +20,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import CallToolResult, Tool
+from mcp_types import CallToolResult, Tool, ToolListChangedNotification
 
 from tellwhy.errors import ToolError, UsageError
 from tellwhy.text.display import clip
@@ -30,6 +31,7 @@ T = TypeVar("T")
 
 _MOST_PAGES = 1_000
 _PROBE_SECONDS = 5
+_FRESH_SECONDS = 60
 
 
 class McpClient:
@@ -42,6 +44,8 @@ class McpClient:
         self._headers = headers
         self._timeout = timeout
         self._folder = Path.cwd()
+        self._fresh_until = 0.0
+        self.instructions: str | None = None
         self._reset()
         after_fork(self, McpClient._reset)
         atexit.register(self.close)
@@ -53,11 +57,19 @@ class McpClient:
         self._client: asyncio.Future[Client] | None = None
         self._holder: asyncio.Task[None] | None = None
 
-    def list_tools(self) -> list[Tool]:
+    @property
+    def may_have_changed(self) -> bool:
+        """Whether to list its tools again. Not every server tells, and a call may change them."""
+        return time.monotonic() >= self._fresh_until
+
+    def list_tools(self, *, patient: bool = True) -> list[Tool]:
+        self._fresh_until = time.monotonic() + _FRESH_SECONDS
+        seconds = max(self._timeout, 10) if patient else min(self._timeout, _PROBE_SECONDS)
         try:
-            return self._submit(self._list_tools()).result()
+            return self._submit(self._list_tools(seconds)).result()
         except Exception as error:
-            self.close()
+            if patient:  # else other runs' calls may be under way
+                self.close()
             raise UsageError(self._describe(error)) from None
 
     async def call(self, name: str, arguments: Json, *, probe: bool) -> CallToolResult:
@@ -68,11 +80,12 @@ class McpClient:
             with suppress(Exception):
                 self._submit(self._disconnect()).result(timeout=10)
 
-    async def _list_tools(self) -> list[Tool]:
+    async def _list_tools(self, seconds: float) -> list[Tool]:
         tools: dict[str, Tool] = {}
         cursor = None
-        async with asyncio.timeout(max(self._timeout, 10)):
+        async with asyncio.timeout(seconds):
             client = await self._connect()
+            self.instructions = client.instructions
             for _ in range(_MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 tools |= {tool.name: tool for tool in page.tools}
@@ -88,7 +101,7 @@ class McpClient:
             await self._disconnect()
             raise ToolError(self._describe(error), retryable=True) from None
         try:
-            return await client.call_tool(name, arguments)
+            result = await client.call_tool(name, arguments)
         except SessionNotFoundError:
             await self._disconnect()
             raise ToolError(f"The MCP server {self._name} was restarted.", retryable=True) from None
@@ -97,6 +110,12 @@ class McpClient:
             raise ConnectionResetError(f"the MCP server {self._name} went away") from None
         except MCPError as error:
             raise ToolError(error.message) from None
+        self._fresh_until = 0
+        return result
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, ToolListChangedNotification):
+            self._fresh_until = 0
 
     async def _probe(self) -> Client:
         """Return a client whose server lives. A dead one would make a write's outcome unknown."""
@@ -120,7 +139,7 @@ class McpClient:
             async with AsyncExitStack() as stack:
                 transport = await self._transport(stack)
                 # We keep what a tool returned even if it breaks its schema: it has run by then.
-                client = Client(transport, validate_tool_results=False)
+                client = Client(transport, validate_tool_results=False, message_handler=self._hear)
                 ready.set_result(await stack.enter_async_context(client))
                 await asyncio.Event().wait()
         except BaseException as error:

@@ -29,9 +29,11 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from tellwhy.events.event import LONGEST_TEXT
+from tellwhy.events.messages import Attachment
 from tellwhy.text.json_repair import check_depth
 from tellwhy.text.json_text import as_text, dumps
 from tellwhy.threads import in_thread
+from tellwhy.tools.file import File, attachment_of, media_type_of
 
 MOST_ITEMS = 1_000_000  # from the iterators of one result, since one may have no end
 _SCALARS = (str, int, float, type(None))
@@ -58,6 +60,7 @@ class ResultReader:
         self.returned = False  # the function has, so what fails now is the reading
         self.original: Any = None
         self.abandoned = False  # after a timeout or a cancel, its thread draws no more
+        self.files: list[Attachment] = []
         self._data: Any = None
         self._is_copy = False
         self._items = 0  # drawn from iterators so far
@@ -106,6 +109,12 @@ class ResultReader:
             self._enclosing.remove(id(value))
 
     def _convert_object(self, value: Any) -> Any:
+        if isinstance(value, bytes | bytearray) and media_type_of(bytes(value[:2048])):
+            value = File(data=bytes(value))
+        if isinstance(value, File):
+            if (file := attachment_of(value)) not in self.files:
+                self.files.append(file)
+            return str(file)
         if isinstance(value, list | tuple | set | frozenset):
             return [self._convert(item) for item in value]
         if isinstance(value, dict):

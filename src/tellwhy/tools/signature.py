@@ -54,7 +54,9 @@ class Parameters(ABC):
 class SchemaParameters(Parameters):
     """Parameters that the user wrote as a JSON Schema."""
 
-    def __init__(self, tool: str, schema: Json | None, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, tool: str, schema: Json | None, function: Callable[..., Any], *, of_mcp: bool = False
+    ) -> None:
         import jsonschema  # slow to import, and tools made from functions do without it
         import referencing
 
@@ -67,7 +69,11 @@ class SchemaParameters(Parameters):
                 **json.loads(json.dumps(schema or {})),
             }
             # Draft 7 also accepts most of what later drafts write.
-            dialect = jsonschema.validators.validator_for(self.schema, jsonschema.Draft7Validator)
+            usual: Any = jsonschema.Draft7Validator
+            latest = jsonschema.Draft202012Validator  # which MCP means, if a server keeps to it
+            if of_mcp and latest(latest.META_SCHEMA).is_valid(self.schema):
+                usual = latest
+            dialect = jsonschema.validators.validator_for(self.schema, usual)
             dialect.check_schema(self.schema)
         except TypeError as error:
             raise UsageError(f"Tool {tool}: `parameters` must be plain JSON: {error}.") from None

@@ -20,8 +20,8 @@ _FOLDER = Path(__file__).with_name("templates")
 _SCRIPT = (_FOLDER / "viewer.js").read_text("utf-8")
 _DIGEST = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
 POLICY = (
-    f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; img-src data:;"
-    " connect-src 'self'; form-action 'self'; base-uri 'none'"
+    f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "
+    "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'"
 )
 
 
@@ -55,6 +55,8 @@ _environment.globals.update(
     writer_of=terminal_lines.writer_of,
     source_words=terminal_lines.source_words,
     loss=terminal.loss,
+    cache_words=terminal.cache_words,
+    catalogue_words=terminal.catalogue_words,
     chosen=terminal.CHOSEN,
     no_cause=terminal_diagnosis.NO_CAUSE,
     place_of_cause=terminal_diagnosis.place_of_cause,

@@ -5,6 +5,7 @@ import json
 import re
 import zlib
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -22,6 +23,7 @@ from starlette.responses import (
 from starlette.routing import Route
 
 from tellwhy.errors import UsageError
+from tellwhy.events.messages import attachments
 from tellwhy.events.pending import pending, pending_unmasked
 from tellwhy.events.state import RunState
 from tellwhy.explain.diff import compare
@@ -30,7 +32,7 @@ from tellwhy.importers.importer import MISSHAPEN
 from tellwhy.importers.otlp_receiver import SpanReceiver
 from tellwhy.journal import Journal
 from tellwhy.monitoring.prometheus import exposition
-from tellwhy.storage import run_lists
+from tellwhy.storage import files, run_lists
 from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
 from tellwhy.storage.store import skip_damaged
@@ -57,6 +59,7 @@ class Pages:
             Route("/runs/{run}/steps/{step:int}/sent", self.sent),
             Route("/runs/{run}/sent", self.side_requests),
             Route("/runs/{run}/calls/{call}", self.call),
+            Route("/runs/{run}/files/{digest}", self.file),
             Route("/runs/{run}/feedback", self.feedback, methods=["POST"]),
             Route("/approvals", self.approvals),
             Route("/approvals/{id}", self.answer, methods=["POST"]),
@@ -110,6 +113,15 @@ class Pages:
             raise HTTPException(404, "That run has no such call.")
         result = call.result.value if call.result else None
         return _text(indented({"tool": call.tool, "arguments": call.arguments, "result": result}))
+
+    def file(self, request: Request) -> Response:
+        run, digest = self._store.load(self._own(request)), request.path_params["digest"]
+        results = (call.result.files for call in run.calls.values() if call.result)
+        for file in attachments(chain(run.start.files, *results)):
+            if file.digest == digest:  # a PDF may hold a script, so it is saved and not shown
+                saved = {} if file.is_image else {"Content-Disposition": "attachment"}
+                return Response(files.read(self._store, digest), 200, saved, file.media_type)
+        raise HTTPException(404, "That run has no such file.")
 
     def approvals(self, request: Request) -> Response:
         context, store = self._context(request), self._store

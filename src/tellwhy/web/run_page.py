@@ -2,8 +2,9 @@
 
 import json
 import re
+from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -23,21 +24,26 @@ _LONGEST, _SHORTEST = 4_000, 300  # of one result
 _MOST_FIELDS = 40
 _MOST_READ = 50_000  # fields of one result, in search of those that are sources
 _AROUND = 80
+_FILES_IN_A_FILE = 20 * 2**20  # bytes
 _PROMPTS_IN_A_FILE = 3_000_000  # characters
 
 
-def run_page(run: RunState, **context: Any) -> str:
-    return render("run", run=run_report(run), story=RunPage(run), **context)
+def run_page(run: RunState, read_file: Callable[[str], bytes] | None = None, **context: Any) -> str:
+    return render("run", run=run_report(run), story=RunPage(run, read_file), **context)
 
 
-def offline_page(run: RunState, events: Sequence[BaseEvent]) -> str:
-    """Render a page that holds its prompts. Past a size, a step has only what it added."""
+def offline_page(
+    run: RunState, events: Sequence[BaseEvent], read_file: Callable[[str], bytes]
+) -> str:
+    """Render a page that holds its prompts and files. Past a size, a step has what it added."""
     sent, room = {}, _PROMPTS_IN_A_FILE
     for event, request in requests(events):
         sent[event.step] = indented(request if room > 0 else {"added to the last": event.body})
         room -= len(sent[event.step])
     side = shorten(indented(side_attempts(events)), _PROMPTS_IN_A_FILE)
-    return run_page(run, offline=True, may_act=False, sent=sent, side=side, approval=None)
+    return run_page(
+        run, read_file, offline=True, may_act=False, sent=sent, side=side, approval=None
+    )
 
 
 def indented(value: Any) -> str:
@@ -45,7 +51,10 @@ def indented(value: Any) -> str:
 
 
 class RunPage:
-    def __init__(self, run: RunState) -> None:
+    """With `read_file`, the page holds its files and does not link to them."""
+
+    def __init__(self, run: RunState, read_file: Callable[[str], bytes] | None = None) -> None:
+        self._read_file, self._room_for_files = read_file, _FILES_IN_A_FILE
         self.runs = {one.id: one for one in run.team()}
         self.top, self.judgements = run.id, run.judgements
         self._top = run
@@ -77,6 +86,15 @@ class RunPage:
 
     def anchor(self, run_id: str, step: int) -> str:
         return f"step-{step}" if run_id == self._top.id else f"{run_id}-step-{step}"
+
+    def address_of(self, run_id: str, file: Json) -> str | None:
+        if not self._read_file:
+            return f"/runs/{run_id}/files/{file['digest']}"
+        if file["size"] > self._room_for_files:
+            return None
+        self._room_for_files -= file["size"]
+        content = b64encode(self._read_file(file["digest"])).decode()
+        return f"data:{file['media_type']};base64,{content}"
 
     def link(self, run_id: str, source: Json | None, value: Any) -> Json | None:
         """Return what a value's link says, and where it leads."""

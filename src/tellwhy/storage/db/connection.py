@@ -85,6 +85,9 @@ class Connection(Protocol):
     def rollback(self) -> None: ...
     def close(self) -> None: ...
 
+    def format(self) -> int:
+        """Return the version of the journal's format."""
+
     def snapshot(self) -> None:
         """From now on, read everything as it is at this moment."""
 

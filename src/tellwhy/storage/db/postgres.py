@@ -41,13 +41,16 @@ _EXISTS = """SELECT count(*) FROM pg_class
 _COLUMNS = """SELECT attrelid::regclass, attname FROM pg_attribute
     WHERE attrelid = ANY(%s::regclass[]) AND attname = ANY(%s)"""
 _CONTENT = [
-    *("body", "request", "words", "span"),
+    *("body", "request", "words", "span", "data"),
     *("text", "summary", "entities", "metadata", "about", "conversation", "terms"),
 ]
 
 
 class Postgres(ReconnectingConnection):
     reusable = True
+
+    def format(self) -> int:
+        return int(self.select("SELECT version FROM tellwhy_format")[0][0])
 
     def snapshot(self) -> None:
         with self.direct() as raw:

@@ -97,6 +97,9 @@ class SQLite(sqlite3.Connection):
     def lock(self, name: str) -> None:
         """Do nothing, since a writer has the whole file."""
 
+    def format(self) -> int:
+        return int(self.execute("PRAGMA user_version").fetchone()[0])
+
     def snapshot(self) -> None:
         self.execute("BEGIN")
 
@@ -104,7 +107,7 @@ class SQLite(sqlite3.Connection):
         return self.execute(query)
 
     def schema_damage(self) -> Iterator[str]:
-        (version,) = self.execute("PRAGMA user_version").fetchone()
+        version = self.format()
         with closing(sqlite3.connect(":memory:")) as fresh:
             for statement in statements(0, version):
                 fresh.execute(statement)

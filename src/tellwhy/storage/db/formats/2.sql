@@ -90,3 +90,17 @@ CREATE INDEX masked_users ON events (time)
         WHERE kind = 'run_started' AND json_extract(facts, '$.parent_step') IS NULL
         AND instr(CASE WHEN json_valid(body) THEN substr(coalesce(
         json_extract(body, '$.user_key'), json_extract(body, '$.user.id')), 1, 513) END, '[') > 0;
+
+-- Images and PDFs, by the SHA-256 that events name them with.
+CREATE TABLE files (
+        digest TEXT PRIMARY KEY,
+        data BLOB NOT NULL
+    );
+
+CREATE TABLE file_uses (
+        run_id TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (run_id, digest)
+    ) WITHOUT ROWID;
+
+CREATE INDEX uses_of_files ON file_uses (digest);
