@@ -80,11 +80,15 @@ bench-viewer: $(VENV)/has-all
 servers: $(VENV)/has-all install-servers
 	@$(BIN)/python tests/support/servers.py
 
-install-servers: $(SERVERS)/bin/temporal
+install-servers: $(SERVERS)/bin/llama-server $(SERVERS)/bin/mcp-server-memory
 
-$(SERVERS)/bin/temporal:
+$(SERVERS)/bin/llama-server:
 	micromamba create --yes --quiet --prefix "$(SERVERS)" --override-channels --channel conda-forge \
-		postgresql=18 pgvector temporalio-cli
+		postgresql=18 pgvector temporalio-cli "llama.cpp=*=cpu*"
+
+$(SERVERS)/bin/mcp-server-memory: | $(SERVERS)/bin/llama-server
+	npm install --global --silent --prefix "$(SERVERS)" \
+		@modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/server-memory@2026.8.31
 
 clean:
 	rm -rf "$(VENV)"

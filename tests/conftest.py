@@ -9,8 +9,9 @@ from support import needs, servers
 from support.provider import Hook, Provider
 from support.serving import serving
 
-from tellwhy import threads
+from tellwhy import TellwhyError, threads
 from tellwhy.events.kinds import Reflection
+from tellwhy.models.local.find_weights import find_weights
 from tellwhy.storage.hash_chain import HashChain
 
 settings.register_profile(
@@ -159,3 +160,11 @@ def page(browser):
     yield page
     page.context.close()
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def weights():
+    try:
+        return find_weights(needs.SMALLEST)
+    except TellwhyError as error:
+        return needs.skip_outside_ci(f"{needs.SMALLEST} could not be fetched: {error}")

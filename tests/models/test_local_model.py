@@ -13,23 +13,12 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 from support.journal import column, sql
-from support.needs import skip_outside_ci
+from support.needs import SMALLEST
 
-from tellwhy import Agent, TellwhyError, tool
+from tellwhy import Agent, tool
 from tellwhy.models.local import decide
-from tellwhy.models.local.find_weights import find_weights
 from tellwhy.models.local.gguf_convert import q4_k
 from tellwhy.models.local.llama_engine import Engine
-
-SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-@pytest.fixture(scope="module")
-def weights():
-    try:
-        return find_weights(SMALLEST)
-    except TellwhyError as error:
-        return skip_outside_ci(f"{SMALLEST} could not be fetched: {error}")
 
 
 @tool(effect="read")

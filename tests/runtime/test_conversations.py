@@ -75,14 +75,14 @@ def test_a_conversation_goes_on_in_another_agent_object(provider, provided):
 
 
 def test_a_value_from_an_earlier_turn_keeps_its_origin():
-    first = scripted(LOOKUP, "It cost 80.").run("What is A-100?", conversation="c")
+    scripted(LOOKUP, "It cost 80.").run("What is A-100?", conversation="c")
     agent = scripted(PAY, "Refunded.")
 
     run = agent.run("Refund it", conversation="c")
 
     told = " ".join(run.why().split())
-    assert f"comes from the request of run {first.id}" in told and not run.findings
-    assert f"the total that lookup_order returned in step 1 of run {first.id}" in told
+    assert "comes from the request of turn 1" in told and not run.findings
+    assert "the total that lookup_order returned in step 1 of turn 1" in told
     assert not scripted("Your refund was processed.").run("Done?", conversation="c").findings
     assert agent.replay(run.id) is None
     assert agent.fork(run.id, 1)._state.messages == run._state.messages

@@ -8,6 +8,8 @@ import pytest
 from support.servers import postgres_programs
 from tellwhy.storage.db.postgres import OLDEST_SERVER
 
+SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 
 def skip_outside_ci(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

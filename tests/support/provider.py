@@ -1,9 +1,12 @@
 """A loopback stand-in for hosted models. It answers in turn, and is as strict as the real ones."""
 
+import base64
 import json
 import re
+import struct
 import threading
 import time
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 _JSON = {"content-type": "application/json"}
@@ -86,6 +89,9 @@ class Provider(Loopback):
         headers = _JSON | reply.get("headers", {})
         if "text" in reply:
             text = reply["text"]
+        elif handler.path.endswith("-response-stream") and reply["status"] == 200:
+            kind = {"content-type": "application/vnd.amazon.eventstream"}
+            return respond(handler, 200, kind, b"".join(map(aws_event, events(reply["json"]))))
         elif request.get("stream") and reply["status"] == 200:
             text = sse(events(reply["json"]))["text"]
             headers["content-type"] = "text/event-stream"
@@ -108,6 +114,19 @@ def sse(events):
         for event in events
     )
     return {"status": 200, "headers": {"content-type": "text/event-stream"}, "text": "".join(lines)}
+
+
+def aws_event(event):
+    """Frame an event as Bedrock streams it."""
+    names = {b":message-type": b"event", b":event-type": b"chunk"}
+    headers = b"".join(
+        bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value
+        for name, value in names.items()
+    )
+    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+    framed = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    framed += struct.pack(">I", zlib.crc32(framed)) + headers + payload
+    return framed + struct.pack(">I", zlib.crc32(framed))
 
 
 def pieces(text):

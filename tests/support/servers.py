@@ -1,4 +1,4 @@
-"""Real PostgreSQL and Temporal servers on loopback. Run this file to have both for development."""
+"""Real servers on loopback. Run this file to have PostgreSQL and Temporal for development."""
 
 import os
 import re
@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 import psycopg
 
@@ -87,6 +88,24 @@ class Server:
         while not self._answers():
             assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
+
+
+class LlamaServer(Server):
+    CRASH = signal.SIGKILL
+
+    def __init__(self, program, weights):
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        template = Path(__file__).with_name("tools.jinja")
+        self._command = [program, "--model", weights, "--jinja", "--chat-template-file", template]
+
+    def start(self):
+        options = ["--temp", "0", "--ctx-size", "1024", "--parallel", "1", "--threads", "1"]
+        self._launch([*self._command, *options, "--host", "127.0.0.1", "--port", str(self.port)])
+
+    def _answers(self):
+        with suppress(OSError):
+            return urlopen(f"{self.url}/health").status == 200
 
 
 class Postgres(Server):

@@ -71,7 +71,8 @@ class TextGate:
         self._held = ""
         self._calls: list[str] = []  # all that follows a call's tag
         self._begun = False
-        self._said: list[str] | None = []  # until the first </think>
+        self._said: list[str] = []
+        self._tags = [_CALL, _FUNCTION, _THINK_END]  # the last counts only once
 
     def feed(self, text: str) -> None:
         if self._held.startswith((_CALL, _FUNCTION)):
@@ -86,22 +87,22 @@ class TextGate:
             if _THINK.startswith(held[: len(_THINK)]):
                 return
             self._begun = True
-        tags = (_CALL, _FUNCTION) if self._said is None else (_CALL, _FUNCTION, _THINK_END)
-        if start := min(_start_of(tag, self._held) for tag in tags):
+        if start := min(_start_of(tag, self._held) for tag in self._tags):
             self._emit(self._held[:start])
-            if self._said is not None:
-                self._said.append(self._held[:start])
+            self._said.append(self._held[:start])
             self._held = self._held[start:]
-        if self._said is not None and self._held.startswith(_THINK_END):
+        if _THINK_END in self._tags and self._held.startswith(_THINK_END):
             # What came before was reasoning, which could not be known. Its end is not shown.
             if not without_thinking("".join([*self._said, _THINK_END])):
                 self._held = self._held.removeprefix(_THINK_END)
-            self._said = None
+            self._tags.remove(_THINK_END)
             self.feed("")
 
     def close(self) -> None:
         held = self._held + "".join(self._calls)
-        if rest := take_calls(held if self._begun else without_thinking(held))[0]:
+        held = held if self._begun else without_thinking(held)
+        was_a_call = take_calls("".join([*self._said, held]))[1]  # and not one that is quoted
+        if rest := take_calls(held)[0] if was_a_call else held:
             self._emit(rest)
 
 
