@@ -24,6 +24,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+NO_TELEMETRY = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
+}
 SERVER_FIXTURES = ("postgres", "pgvector", "temporal")
 
 
@@ -48,7 +54,8 @@ def workplace(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     for name in ("COLUMNS", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    for name, value in NO_TELEMETRY.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setattr(threads, "FIRST_WAIT", 0.001)
     monkeypatch.chdir(tmp_path)
 

@@ -30,7 +30,7 @@ def reader(request, provider, monkeypatch):
 
     def stand_in(model):
         real = resolve(model)
-        return Clerk(real.name) if isinstance(model, str) else real
+        return Clerk(real) if isinstance(model, str) else real
 
     monkeypatch.setattr(names, "_resolve", stand_in)
     monkeypatch.setattr(model_cache, "_load", lambda role, name: None)

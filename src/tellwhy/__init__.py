@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from tellwhy.agent import Agent
 from tellwhy.errors import RunHeld, RunNotDone, TellwhyError, ToolError
 from tellwhy.events.pending import Approval
+from tellwhy.external.gate import Gate
 from tellwhy.findings.finding import Finding
 from tellwhy.journal import Journal
 from tellwhy.run import Event, Run
@@ -22,6 +23,7 @@ __all__ = [
     "Event",
     "File",
     "Finding",
+    "Gate",
     "Journal",
     "Memory",
     "Run",

@@ -11,7 +11,7 @@ from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp, without_empty
 from tellwhy.events.kinds import Status
-from tellwhy.events.pending import Approval, pending_unmasked
+from tellwhy.events.pending import Approval, all_pending, unmasked_approval
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.diff import compare
 from tellwhy.explain.drift import working_history
@@ -273,7 +273,7 @@ class Journal:
     def _approvals(self, damaged: list[str] | None) -> list[Approval]:
         runs = skip_damaged(self._store.load, self._store.awaiting_human(), damaged)
         # A parent waits for what its child does.
-        once = {one.id: one for one in map(pending_unmasked, runs) if one}
+        once = {one.id: unmasked_approval(run, one) for run in runs for one in all_pending(run)}
         return sorted(once.values(), key=lambda approval: approval.asked_at)
 
     def _learnt(self, report: Json) -> Json:

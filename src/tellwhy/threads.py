@@ -100,6 +100,13 @@ if hasattr(os, "register_at_fork"):
 _starting = Lock()
 
 
+def on_shared_loop(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    """Begin work on the shared loop, to be awaited on any."""
+    with _starting:
+        loop, _ = _shared_loop(os.getpid())
+    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
 class BackgroundTask(Generic[T]):
     """Work that has been started on the shared loop."""
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -91,7 +92,8 @@ def test_a_failed_run_exits_with_1_and_one_line(provider, tellwhy):
 
 def test_ctrl_c_ends_the_run_on_record():
     command = [sys.executable, "-m", "tellwhy", "run", "greeter.py:slow", "Greet"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    heeds = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job would not
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeds) as process:
         assert "greeting\n" in iter(process.stderr.readline, "")
         process.send_signal(signal.SIGINT)
         assert "Interrupted" in process.stderr.read()

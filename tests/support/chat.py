@@ -42,7 +42,7 @@ class Listening(ScriptedModel):
         self._heard = heard
 
     def render(self, request):
-        self._heard.append([asdict(one) for one in request.messages])
+        self._heard.append([asdict(one) | {"size": 0} for one in request.messages])
         return {"system": request.instructions, "messages": self._heard[-1]}
 
 

@@ -143,8 +143,8 @@ _SHOWN_ID = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])(?:[a-z\d]{4}|[a-z\d]{12})(-\d+
 class Clerk:
     """Stands in for every model. It looks an order up, and refunds it as its note says or whole."""
 
-    def __init__(self, name):
-        self.name = name
+    def __init__(self, real):
+        self.name, self.media_types = real.name, getattr(real, "media_types", ())
 
     def render(self, request):
         return {}

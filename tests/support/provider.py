@@ -310,3 +310,42 @@ _APIS = {  # by path, each with how it checks, replies and streams
     "/responses": (check_input, response, response_events),
     "/v1/messages|/invoke|[rR]awPredict": (check_messages, message, message_events),
 }
+
+
+class Clerk(Loopback):
+    """Speaks Chat Completions, and keeps no state, so that any process may ask it at any point.
+
+    `scripts` has each request's steps, and a step is a list of calls. Its ids repeat in every turn.
+    """
+
+    def __init__(self, scripts):
+        self.scripts, self.requests = scripts, []
+
+    def answer(self, handler):
+        request = json.loads(handler.rfile.read(int(handler.headers["content-length"])))
+        self.requests.append(request)
+        reply = self.reply_to(request)
+        head = {"id": f"reply-{len(self.requests)}", "model": request["model"], "created": 1}
+        if not request.get("stream"):
+            whole = json.dumps(reply | head | {"object": "chat.completion"})
+            return respond(handler, 200, _JSON, whole.encode())
+        chunks = [delta(role="assistant"), *chat_chunks(reply)]
+        events = sse(one | head | {"object": "chat.completion.chunk"} for one in chunks)
+        return respond(handler, 200, events["headers"], events["text"].encode())
+
+    def reply_to(self, request):
+        messages = request["messages"]
+        at = max(at for at, one in enumerate(messages) if one["role"] == "user")
+        step = len(
+            {one["tool_call_id"].split("_")[1] for one in messages[at:] if one["role"] == "tool"}
+        )
+        calls = (self.scripts[messages[at]["content"]][step:] or [[]])[0]
+        made = (function(*one, id=f"call_{step}_{number}") for number, one in enumerate(calls))
+        reply = chat(None if calls else "That is all.", *made)["json"]
+        reply["choices"][0]["index"], reply["usage"]["total_tokens"] = 0, 1100
+        return reply
+
+    @property
+    def results(self):
+        """What it was last told of its calls."""
+        return [one["content"] for one in self.requests[-1]["messages"] if one["role"] == "tool"]

@@ -12,6 +12,7 @@ import typer
 from tellwhy.cli.approval_commands import approvals, approve, cancel, deny, resolve
 from tellwhy.cli.check_commands import calibrate, check, feedback, import_
 from tellwhy.cli.diagnose_commands import cause, correct, reflect
+from tellwhy.cli.gateway_command import gateway
 from tellwhy.cli.inspect_commands import graph, policy, tools
 from tellwhy.cli.journal_commands import erase, prune, receipt, verify
 from tellwhy.cli.memory_commands import memory
@@ -25,7 +26,7 @@ from tellwhy.cli.stats_commands import stats
 from tellwhy.errors import RunHeld, TellwhyError, Undelivered
 
 _SECTIONS: dict[str, list[Callable[..., None] | typer.Typer]] = {
-    "Run an agent": [run, chat, resume, cancel],
+    "Run an agent": [run, chat, resume, cancel, gateway],
     "Answer a run that waits": [approvals, approve, deny, resolve],
     "See what happened": [runs, why, sql, stats, serve, memory],
     "Find what went wrong": [check, import_, cause, reflect, rerun],
@@ -40,6 +41,7 @@ _REQUIRED_OPTIONS = {
     "approve": "--by NAME",
     "deny": "--by NAME",
     "resolve": "--by NAME --happened|--not-happened",
+    "gateway": "--policy FILE",
     "cause": "--step N",
     "rerun": "--step N",
     "fork": "--step N",

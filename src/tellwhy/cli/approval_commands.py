@@ -135,7 +135,9 @@ def _confirm(run: Run, approval: str, verb: str, as_json: bool) -> None:
         show_json({"id": approval, "run_id": run.id, "answer": answered.answer, "by": answered.by})
         return
     say(f"{verb} {call_text(call.tool, answered.arguments or call.arguments, 80)}.")
-    if run.status == "waiting":
+    if run.status == "waiting" and state.start.framework:
+        say(("It goes on when its own agent brings the call again.", "dim"))
+    elif run.status == "waiting":
         say(
             ("To carry on, unless `serve` or a worker does: ", "dim"),
             (f"tellwhy resume {run.id}", "cyan"),

@@ -6,6 +6,7 @@ from tellwhy.text.display import count, dollars
 from tellwhy.text.json_text import Json
 
 CauseCode = Literal[
+    "abandoned",
     "approval",
     "confirmation",
     "question",
@@ -30,6 +31,7 @@ CauseCode = Literal[
 
 # A parent's model is told its child's cause, and replays compare it, so these never change.
 _SENTENCES: dict[CauseCode, str] = {
+    "abandoned": "Its agent went on without ending it.",
     "approval": "{call} needs approval ({id}).",
     "confirmation": "{call} needs its user's confirmation ({id}).",
     "question": "It asks: {question}",

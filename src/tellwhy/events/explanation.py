@@ -6,7 +6,16 @@ from tellwhy.events.event import without_empty
 
 Detail = Literal["full", "brief", "confidence", "off"]
 SourceKind = Literal[
-    "user", "instructions", "tool", "memory", "schema", "derived", "composed", "file", "none"
+    "user",
+    "instructions",
+    "tool",
+    "memory",
+    "schema",
+    "derived",
+    "composed",
+    "file",
+    "unknown",
+    "none",
 ]
 
 WHY = "_why"  # the reserved argument in which a hosted model explains a call
@@ -46,6 +55,7 @@ class Source(NamedTuple):
 
     A `derived` value is another spelling of `quote` in `origin`, or the result of `formula`.
     One of the kind `file` was not found, and may be in an image or a PDF, which is not searched.
+    One that is `unknown` was not found by a gateway, which sees nothing that was said.
     Where there is no source, `near` is a known identifier that it misses by one character, and the
     place is that one's. In free text, `quote` is then the word that misses it.
     """

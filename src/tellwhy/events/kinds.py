@@ -103,6 +103,8 @@ class RunStarted(Launch, kind="run_started"):
     conversation_key: Name | None = fact("a random key", default=None, key="conversation")
     turn: int | None = fact(default=None, sql="numeric")
     earlier_messages: int = fact("how many the turns before it have", default=0)
+    framework: Name | None = fact("whose loop it is, if not ours", default=None)
+    sees_no_user: bool = fact("as a gateway does not", default=False)
     own_deps: bool = fact("its caller gave it deps", default=False)
     imported: Name | None = fact("its format", default=None)
     imported_at: Name | None = fact(default=None)

@@ -1,5 +1,6 @@
 """What a waiting run asks of a person, and when an approval expires."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
@@ -48,13 +49,23 @@ class Approval:
 
 def pending(state: RunState) -> Approval | None:
     """Return what a person has yet to answer. A write of unknown outcome outlasts its run."""
+    return next(all_pending(state), None)
+
+
+def all_pending(state: RunState) -> Iterator[Approval]:
+    """Our loop asks one thing at a time. Another framework's may bring a step's calls at once."""
     if state.lost:
-        return None
+        return
     if state.awaited and state.awaited.child:
-        child = state.children.get(state.awaited.child)
-        return pending(child) if child else None
-    call = state.awaited or next((one for one in state.last_calls if one.status == "unknown"), None)
-    if not (call and call.intent and (question := call.question)) or has_expired(call):
+        if child := state.children.get(state.awaited.child):
+            yield from all_pending(child)
+        return
+    calls = (call for call in state.last_calls if state.awaited or call.status == "unknown")
+    yield from filter(None, (approval_of(state, call) for call in calls))
+
+
+def approval_of(state: RunState, call: Call) -> Approval | None:
+    if not (call.intent and (question := call.question)) or has_expired(call):
         return None
     why, unknown = state.explanation_of(call), call.status == "unknown"
     if isinstance(question, CallResult):
@@ -103,8 +114,11 @@ def is_for_the_user(approval: Approval) -> bool:
 
 def pending_unmasked(state: RunState) -> Approval | None:
     """Return `pending` for the person who has to decide, who sees what masking hides."""
-    if not (approval := pending(state)):
-        return None
+    approval = pending(state)
+    return approval and unmasked_approval(state, approval)
+
+
+def unmasked_approval(state: RunState, approval: Approval) -> Approval:
     run = next(one for one in state.team() if one.id == approval.run_id)
     names = ("user", "prompt", "arguments", "received", "cause", "reason", "sources", "matched")
     return replace(approval, **{name: run.unmasked(getattr(approval, name)) for name in names})
@@ -120,11 +134,11 @@ def commands(approval: Json) -> list[str]:
     return [f"tellwhy resolve {approval['id']} {flag} --by NAME" for flag in flags]
 
 
-def next_commands(run_id: str, approval: Json | None) -> list[str]:
+def next_commands(run_id: str, approval: Json | None, *, resumable: bool = True) -> list[str]:
     """List what a person can type to get a run going again."""
     answering = commands(approval) if approval else []
     replying = bool(approval and approval["kind"] == "question")
-    return answering if replying else [*answering, f"tellwhy resume {run_id}"]
+    return [*answering, f"tellwhy resume {run_id}"] if resumable and not replying else answering
 
 
 def question_id(question: BaseEvent) -> str:

@@ -84,6 +84,7 @@ def run_report(state: RunState, step: int | None = None) -> Json:
         "fork": _fork(state.fork) if "step" in state.fork else None,
         "imported": state.imported,
         "origin": state.start.origin,
+        "framework": state.start.framework,
         "external_id": state.start.external_id,
         "started_at": state.start.time if timed else None,
         "duration_ms": round(state.seconds_worked * 1000, 2) if timed else None,

@@ -182,10 +182,8 @@ class _RunLines(Lines):
             went = "Nobody answered in time" if run["expired"] else "Its question has been answered"
             cause = f"{went}, and it can go on."
         self.banner(status.capitalize(), (cause, STATUS_STYLES[status]))
-        next_steps = next_commands(run["id"], run["approval"])
-        if status not in OPEN:
-            next_steps = next_steps[:-1]
-        for command in next_steps:
+        resumable = status in OPEN and not run["framework"]
+        for command in next_commands(run["id"], run["approval"], resumable=resumable):
             self.banner("", (command, "cyan"))
 
     def _step(self, step: Json) -> None:

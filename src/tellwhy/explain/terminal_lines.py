@@ -67,6 +67,8 @@ def source_words(source: Json) -> tuple[str, str]:
         return "", f"has no source: it is {near or nowhere(source)}"
     if kind == "composed":
         return ("is free text,", f"and its {quote} is {near}") if near else ("is free text", "")
+    if kind == "unknown":
+        return "is in no result, and what the user said is not known here", ""
     if kind == "file":
         whose = f"that {source['tool']} returned" if "tool" in source else "of the user's"
         return f"is in no text, and may be from a file {whose}, which cannot be searched", ""
@@ -191,7 +193,7 @@ class Lines:
             f" {words}" if words else "",
             (f" {warning}" if warning else "", "red"),
         ]
-        if source["kind"] in ("none", "composed", "schema", "file"):
+        if source["kind"] in ("none", "composed", "schema", "file", "unknown"):
             return told
         quote = " ".join(source.get("quote", "").split())
         literal = self.whole and source["kind"] != "derived" and "formula" not in source

@@ -98,6 +98,8 @@ class Resumer(threading.Thread):
     def _look_at(self, id: str, advancer: Advancer) -> None:
         try:
             run = advancer.agent.store.load(id)
+            if run.start.framework:
+                return self._put_off(id, math.inf)
             if run.status == "waiting" and pending(run):
                 return self._put_off(id, wait_ends(run) or math.inf)
             if run.start.own_deps and advancer.agent.config.deps is None:

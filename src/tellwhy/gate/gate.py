@@ -1,5 +1,6 @@
 """Judge a call by the policy, by what came before it, and by the agents above it."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -39,6 +40,7 @@ class Proposal(NamedTuple):
     sources: Sources
     agent: Json  # its attributes
     now: datetime
+    seq: float = math.inf  # of its check, if that is past
 
 
 class Assessed(NamedTuple):
@@ -123,9 +125,9 @@ class Gate:
             if policy := gate._config.policy:
                 whole = policy.history == "conversation"
                 history = (
-                    top._history(its_call, call, True)
+                    top._history(its_call, proposal, True)
                     if whole
-                    else gate._history(theirs, call, False)
+                    else gate._history(theirs, proposal, False)
                 )
                 agent = proposal.agent if gate is self else gate._config.attributes
                 is_same = agent is facts.agent and history is facts.history
@@ -135,10 +137,14 @@ class Gate:
             found.append(Assessed(assessment, gate._least(proposal, facts.confidence)))
         return found
 
-    def _history(self, own: Call, judged: Call, whole: bool) -> CallHistory:
-        """Return the calls before `judged`, which is `own` or was made by a sub-agent for it."""
-        calls = self._state.steps[own.step - 1].calls
-        before = calls[: calls.index(own) + (own is not judged)]
+    def _history(self, own: Call, proposal: Proposal, whole: bool) -> CallHistory:
+        """Return the calls before the proposed one, which is `own` or a sub-agent's for it."""
+        calls, judged = self._state.steps[own.step - 1].calls, proposal.call
+        at = calls.index(own) + (own is not judged)
+        before = calls[:at]
+        if self._state.start.framework:  # which may have brought a later call first
+            started = (one for one in calls[at + 1 :] if one.ran and one.intent)
+            before += [one for one in started if one.intent and one.intent.seq < proposal.seq]
         before += [one for one in self._state.below(before) if one is not judged]
         history = self._in_conversation if whole else self._in_turn
         history.meanwhile(self._not_earlier(before) if whole else before, self._place)

@@ -64,6 +64,7 @@ class Recorder(EventWriter):
         self._inherited: dict[str, str] = {}  # earlier turns' originals that its vault lacks
         self._released: list[str] = []  # calls that no longer count towards a limit
         self._files: list[Attachment] = []  # that events not yet committed name
+        self.aliases: list[tuple[str, str]] = []  # to be committed
         self._queued = 0  # commits
         self._counted_at = float("-inf")
 
@@ -269,6 +270,7 @@ class Recorder(EventWriter):
         if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self.events:
             append.derived = Rollup.of(self.state, self.events)
         append.released, append.files = self._released[:], self._files[:]
+        append.aliases = self.aliases[:]
         if originals and self.store and (kept := self._for_the_vault(rows)):
             append.sealed = self.store.vault.encrypt(self.state.id, kept.items())
         append.drops_secrets = last and bool(originals) and not self.state.resumable
@@ -278,6 +280,7 @@ class Recorder(EventWriter):
     def committed(self, append: Append) -> None:
         del self.rows[: len(append.rows)]
         del self._released[: len(append.released)], self._files[: len(append.files)]
+        del self.aliases[: len(append.aliases)]
         for _, name, _ in append.sealed:
             self._inherited.pop(str(name), None)
         stored = len(self.events) - len(self.rows)

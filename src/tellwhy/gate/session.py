@@ -94,8 +94,13 @@ class Session:
         self.sources.add_step(step)
         self._gate.add_step(step)
 
-    async def check(self, call: Call, recorded: Call | None = None) -> CheckOutcome:
-        """Decide whether a call runs, and record that. A replay gives it as `recorded` too."""
+    async def check(
+        self, call: Call, recorded: Call | None = None, *, start: bool = True
+    ) -> CheckOutcome:
+        """Decide whether a call runs, and record that. A replay gives it as `recorded` too.
+
+        Without `start`, a call that is allowed is not recorded, and has to be checked again.
+        """
         if call.in_flight and call.intent and call.intent.effect == "write" and not call.child:
             return self._unknown(call, "was running when its process died")
         if call.settled:
@@ -125,7 +130,7 @@ class Session:
             return Allowed(call, tool, keywords, repeated=True)
         if not is_judged(tool):
             return self._check_unjudged(call, tool, arguments, keywords)
-        return await self._check_judged(call, tool, arguments, keywords, repairs, recorded)
+        return await self._check_judged(call, tool, arguments, keywords, repairs, recorded, start)
 
     async def start(self, allowed: Sequence[Allowed]) -> None:
         """Commit the calls' intent, to disk if they write. No tool may run if this raises."""
@@ -190,6 +195,7 @@ class Session:
             sources={path: Source(**one) for path, one in state.unmasked(check.sources).items()},
             agent=manifest.get("attributes", {}) | {"name": state.start.agent},
             now=now,
+            seq=check.seq,
         )
         answers = state.unmasked(check.functions)[:]
         while True:
@@ -244,6 +250,7 @@ class Session:
         keywords: Json,
         repairs: list[str],
         recorded: Call | None,
+        start: bool,
     ) -> CheckOutcome:
         as_before = self._as_before(call, tool, arguments, keywords)
         unchanged = call.asked is not None and as_before is not None
@@ -267,14 +274,14 @@ class Session:
             "functions": answers,
         }
         allowed = Allowed(call, tool, keywords, repeated=call.in_flight)
-        decide = partial(self._decide, allowed, arguments, details, unchanged)
+        decide = partial(self._decide, allowed, arguments, details, unchanged, start)
         charges = charges_in(assessed)
         if not (charges and self._recorder.store):
             return decide(judgement_of(assessed, partial(recorded_sum, then)), False)
 
         def within_limits(ledger: Ledger) -> CheckOutcome:
             judgement = judgement_of(assessed, lambda one: ledger.used(one.counter, one.seconds))
-            if (outcome := decide(judgement, True)) is allowed:
+            if (outcome := decide(judgement, True)) is allowed and start:
                 ledger.charge(charges)
             return outcome
 
@@ -310,6 +317,7 @@ class Session:
         arguments: Json,
         details: Json,
         unchanged: bool,
+        start: bool,
         judgement: Judgement,
         limited: bool,
     ) -> CheckOutcome:
@@ -327,6 +335,8 @@ class Session:
             outcome = stub(tool.name, arguments, self._state.fork["stubs"])
             call_events.finish(self._recorder, call, outcome, stubbed=True)
             return AlreadyDone(call)
+        if runs and not start:
+            return allowed
         if runs:
             marks = ["started", "charged"] if limited else ["started"]
             self._record_check(call, tool, judgement, arguments, marks, **details)

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 
-from tellwhy.events.explanation import FIELDS, WHY
+from tellwhy.events.explanation import FIELDS, WHY, Detail
 from tellwhy.events.messages import AssistantMessage, ToolCall
 from tellwhy.events.model_protocol import Request, ToolSpec
 from tellwhy.text.json_text import Json, dumps, rough_tokens
@@ -63,22 +63,24 @@ def tools(request: Request) -> Iterator[tuple[str, str, Json]]:
         yield wire_name(tool.name), description, schema
 
 
-def _why_fields(request: Request) -> dict[str, Json]:
-    return {name: one for name, one in _WHY_FIELDS.items() if name in FIELDS[request.explain]}
+def why_schema(detail: Detail) -> Json | None:
+    fields = _why_fields(detail)
+    return {"type": "object", "properties": fields, "required": [*fields]} if fields else None
+
+
+def _why_fields(detail: Detail) -> dict[str, Json]:
+    return {name: one for name, one in _WHY_FIELDS.items() if name in FIELDS[detail]}
 
 
 def _why_schema(request: Request) -> Json | None:
-    if not (fields := _why_fields(request)):
-        return None
-    if len(request.tools) > _FEW_TOOLS:
-        return {"type": "object"}
-    return {"type": "object", "properties": fields, "required": [*fields]}
+    schema = why_schema(request.explain)
+    return {"type": "object"} if schema and len(request.tools) > _FEW_TOOLS else schema
 
 
 def _explain(request: Request) -> str:
     if len(request.tools) <= _FEW_TOOLS:
         return _EXPLAIN
-    fields = (f"{name}: {_IN_SHORT[name]}" for name in _why_fields(request))
+    fields = (f"{name}: {_IN_SHORT[name]}" for name in _why_fields(request.explain))
     return f"Give every tool call a `{WHY}` for the people you work for: {{{', '.join(fields)}}}"
 
 

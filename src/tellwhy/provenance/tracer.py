@@ -68,7 +68,9 @@ class SourceTracer:
 
     def add_request(self, start: RunStarted, **place: Any) -> None:
         self.add_user_text(start.prompt, **place)
-        if start.files:
+        if start.sees_no_user:
+            self._unseen = Source("unknown")
+        elif start.files:
             self._unseen = Source("file", **place)
 
     def add_result(
@@ -129,7 +131,7 @@ class SourceTracer:
             if call.result and call.tool != READER.name:  # which only repeats another result
                 value, ok = call.result.value, call.status == "ok"
                 self.add_result(call.step, call.tool, call.arguments, value, ok=ok, **place)
-                if call.result.files:
+                if call.result.files and self._unseen.kind != "unknown":
                     self._unseen = Source("file", step=call.step, tool=call.tool, **place)
             for answer in call.answers:
                 self.add_user_text(answer.note or "", step.number, **place)

@@ -108,12 +108,12 @@ class AgentConfig(GateConfig):
     models: Sequence[Model]
     limits: Limits
     explain: Detail
-    output: type[BaseModel] | None
-    guard: bool
-    voters: Sequence[Model | None]  # besides the model itself; None is another sample of it
-    context_budget: int | None
-    summarisers: Sequence[Model]
-    memory: "Memory | None"
+    output: type[BaseModel] | None = None
+    guard: bool = False
+    voters: Sequence[Model | None] = ()  # besides the model itself; None is another sample of it
+    context_budget: int | None = None
+    summarisers: Sequence[Model] = ()
+    memory: "Memory | None" = None
     webhook: Webhook | None
     mask: Mapping[str, str] | None  # the user's own patterns, by kind
     plan: WorkflowSpec | None = None

@@ -4,6 +4,7 @@ Turns and resumptions form one line: each names the one that it `follows`, and a
 lets only one do so.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tellwhy.errors import RunHeld, UsageError
@@ -92,18 +93,28 @@ def resumed_turn(recorder: Recorder, config: AgentConfig) -> Json:
     return facts
 
 
-def given_history(messages: list[Any], run_id: str) -> Json:
-    """Return what a run's first event holds of an application's own earlier messages."""
+def given_history(messages: list[Any], run_id: str, *, lenient: bool = False) -> Json:
+    """Return what a run's first event holds of an application's own earlier messages.
+
+    If `lenient`, no model of ours is to read them, and what cannot be sent is left out.
+    """
     log = chat_logs.Conversation()
     try:
         log.add_all(messages)
-        read = [one for at, turn in enumerate(log.turns) for one in _messages(turn, at, run_id)]
+        turns = [*map(_readable, log.turns)] if lenient else log.turns
+        read = [one for at, turn in enumerate(turns) for one in _messages(turn, at, run_id)]
     except ValueError as error:
         raise UsageError(f"history: {error}.") from None
     return without_empty(
         history=without_empty(messages=[*map(kept, read)]),
         earlier_calls=[*dict.fromkeys(call.tool for call in log.calls)],
     )
+
+
+def _readable(turn: ImportedTurn) -> ImportedTurn:
+    calls = [call for call in turn.calls if call.ended]
+    role = "system" if turn.role == "tool" else turn.role
+    return replace(turn, role=role, calls=calls, withheld=False)
 
 
 def _messages(turn: ImportedTurn, at: int, run: str) -> list[Message]:
@@ -123,6 +134,12 @@ def _messages(turn: ImportedTurn, at: int, run: str) -> list[Message]:
         calls.append(ToolCall(id, call.tool, read_arguments(call).get("arguments", {})))
         results.append(ToolResult(id, call.tool, call.result, call.failed, run=run))
     return [AssistantMessage(turn.text, tuple(calls), "", run=run), *results]
+
+
+def last_turn(store: Store, key: str) -> RunState | None:
+    """Return the run that last began or was resumed in a conversation."""
+    latest = next(map(store.load, store.conversation(key, 1)), None)
+    return latest and _last_to_work(store, latest)
 
 
 def _position(run: RunState) -> str:

@@ -69,6 +69,11 @@ def check_not_a_child(state: RunState) -> None:
 
 
 def check_not_imported(state: RunState) -> None:
+    if framework := state.start.framework:
+        raise UsageError(
+            f"Run {state.id} is of an agent that runs elsewhere ({framework}), and only that can "
+            "carry it on. Once a call is answered, resume the agent in its own way."
+        )
     if state.imported:
         raise UsageError(
             f"Run {state.id} was imported, so tellwhy has no agent to go on with it. "

@@ -9,7 +9,7 @@ from tellwhy.events.event import BaseEvent, timestamp
 from tellwhy.events.kinds import RunEnded
 from tellwhy.events.messages import Attachment
 from tellwhy.events.state import RunState
-from tellwhy.storage import files, leases, limits, rollups, wakeups
+from tellwhy.storage import aliases, files, leases, limits, rollups, wakeups
 from tellwhy.storage.db.connection import Connection
 from tellwhy.storage.db.database import Database
 from tellwhy.storage.hash_chain import COLUMNS, Row
@@ -71,6 +71,7 @@ class Append:
     drops_secrets: bool = False  # from the vault, as the run is over
     released: Sequence[str] = ()  # calls that no longer count towards a limit
     files: Sequence[Attachment] = ()  # that its rows name
+    aliases: Sequence[tuple[str, str]] = ()
     queue: str | None = None  # of the workers that are to begin it
     wakes: str | None = None  # the run whose worker must hear of this
 
@@ -81,13 +82,10 @@ def write_at_once(database: Database, append: Append, *, durable: bool, wait: bo
     Return False if this one needs `write`, as it does once the run is cancelled or taken over.
     """
     rows, lease = append.rows, append.lease
-    more = append.first or append.last or append.derived or append.sealed or append.released
-    if (
-        more
-        or append.files
-        or lease.process != os.getpid()
-        or not (query := _INSERT_IF_HELD.get(len(rows)))
-    ):
+    beside = append.derived or append.sealed or append.released or append.files or append.aliases
+    if append.first or append.last or beside or lease.process != os.getpid():
+        return False
+    if not (query := _INSERT_IF_HELD.get(len(rows))):
         return False
     values = (*sum(rows, ()), lease.run_id, lease.token)
     return database.attempt(query, values, durable=durable, wait=wait)
@@ -106,6 +104,8 @@ def write(connection: Connection, appends: Sequence[Append]) -> None:
             connection.executemany(_ADD_TO_VAULT, one.sealed)
         if one.files:
             files.add(connection, one.lease.run_id, one.files)
+        if one.aliases:
+            aliases.add(connection, one.lease.run_id, one.aliases)
         if one.drops_secrets:
             connection.execute(_DROP_SECRETS, (one.lease.run_id,))
         if one.last:

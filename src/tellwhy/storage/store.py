@@ -112,6 +112,7 @@ class Store(RunQueries):
             connection.executemany(query, [(id, name) for name in names])
             if with_files:
                 files.drop(connection, id)
+                connection.execute("DELETE FROM call_aliases WHERE run_id = ?", (id,))
             Rollup.of(remaining, ()).save(connection)
             connection.execute(_NOTE_DROP, (tombstone.hash.hex(),))
 

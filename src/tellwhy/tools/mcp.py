@@ -134,7 +134,7 @@ class MCP:
         return self._client
 
 
-def served_tool(server: str, function: Callable[..., Any], **entry: Any) -> Tool:
+def served_tool(server: str | None, function: Callable[..., Any], **entry: Any) -> Tool:
     schema = SchemaParameters(entry["name"], entry.get("parameters"), function, of_mcp=True)
     entry["parameters"] = schema
     tool = Tool(**entry, function=function)

@@ -9,7 +9,7 @@ import atexit
 import sys
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -74,6 +74,14 @@ class McpClient:
 
     async def call(self, name: str, arguments: Json, *, probe: bool) -> CallToolResult:
         return await asyncio.wrap_future(self._submit(self._call(name, arguments, probe)))
+
+    def ask(self, question: Callable[[Client], Awaitable[T]]) -> Future[T]:
+        """Make a request that is no call."""
+
+        async def ask() -> T:
+            return await question(await self._probe())
+
+        return self._submit(ask())
 
     def close(self) -> None:
         if self._loop:

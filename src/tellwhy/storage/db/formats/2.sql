@@ -104,3 +104,12 @@ CREATE TABLE file_uses (
     ) WITHOUT ROWID;
 
 CREATE INDEX uses_of_files ON file_uses (digest);
+
+-- Calls of another framework, by a keyed digest of what it knows of them when it resumes.
+CREATE TABLE call_aliases (
+        alias TEXT PRIMARY KEY,
+        run_id TEXT NOT NULL,
+        place TEXT NOT NULL
+    ) WITHOUT ROWID;
+
+CREATE INDEX aliases_of_runs ON call_aliases (run_id);

@@ -1,0 +1,1 @@
+"""Govern an agent whose loop is not ours."""
