@@ -19,6 +19,7 @@ from support.provider import Clerk
 from tellwhy import Gate, Journal
 
 POLICY = {
+    "history": "conversation",
     "default": "allow",
     "rules": [
         {"tool": "refund", "when": "args.amount > 100", "then": "ask"},

@@ -80,6 +80,39 @@ class Lock:
         self._lock = threading.Lock()
 
 
+class Monitor:
+    """An async lock for tasks of any event loop, whose holder can wait for a condition."""
+
+    def __init__(self) -> None:
+        self._guard, self._is_taken = threading.Lock(), False
+        self._waiting: list[Future[None]] = []
+
+    async def __aenter__(self, condition: Callable[[], bool] = lambda: True) -> None:
+        while True:
+            with self._guard:
+                if not self._is_taken and condition():
+                    self._is_taken = True
+                    return
+                self._waiting.append(freed := Future[None]())
+            await asyncio.wrap_future(freed)
+
+    async def __aexit__(self, *_: object) -> None:
+        with self._guard:
+            self._is_taken, waiting, self._waiting = False, self._waiting, []
+        for freed in waiting:
+            if freed.set_running_or_notify_cancel():
+                freed.set_result(None)
+
+    async def wait_for(self, condition: Callable[[], bool]) -> None:
+        if not condition():
+            await self.__aexit__()
+            try:
+                await self.__aenter__(condition)
+            except asyncio.CancelledError:
+                await self.__aenter__()
+                raise
+
+
 _resets: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
 
 
@@ -100,11 +133,9 @@ if hasattr(os, "register_at_fork"):
 _starting = Lock()
 
 
-def on_shared_loop(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-    """Begin work on the shared loop, to be awaited on any."""
-    with _starting:
-        loop, _ = _shared_loop(os.getpid())
-    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+def uninterrupted(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    """Begin work that goes on to its end even if whoever awaits it is cancelled."""
+    return asyncio.shield(asyncio.create_task(work))
 
 
 class BackgroundTask(Generic[T]):

@@ -94,7 +94,9 @@ def test_one_call_is_allowed_one_blocked_and_one_approved(files):
 
     asyncio.run(main())
     (asked,) = Journal().approvals()
-    assert os.listdir("shelf") == ["a.txt"] and asked.sources["path"]["kind"] == "unknown"
+    assert [*Path("shelf").iterdir()] == [Path("shelf/a.txt")] and asked.sources["path"][
+        "kind"
+    ] == "unknown"
     Journal().approve(asked.id, by="ops")
 
     assert not call(started_by([*GATEWAY, *files]), "write_file", write).is_error

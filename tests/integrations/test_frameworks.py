@@ -20,7 +20,7 @@ history: conversation
 default: allow
 rules:
   - {name: large, tool: refund, when: args.amount > 100, then: ask}
-  - {name: known-order, tool: refund, when: "args.order_id == 'A-7' && count('lookup_order') == 0", then: block}
+  - {tool: refund, when: "args.order_id == 'A-7' && count('lookup_order') == 0", then: block}
   - {name: no-mail, tool: send_mail, then: block}
 """
 LOOKUP, MAIL = ("lookup_order", {"order_id": "A-1"}), ("send_mail", {"to": "x@example.com"})
@@ -219,7 +219,7 @@ def test_the_policy_sees_earlier_turns(shop):
 
 
 def test_a_limit_holds_across_turns(shop):
-    rule = "{name: daily, tool: refund, limit: {sum: args.amount, max: 50, per: user.id, within: 1d}, then: block}"
+    rule = "{tool: refund, limit: {sum: args.amount, max: 50, per: user.id}, then: block}"
     Path("policy.yaml").write_text(f"{{default: allow, rules: [{rule}]}}")
 
     for text in ("Refund 20 of A-1.", "Refund 20 of A-1 twice."):

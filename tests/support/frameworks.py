@@ -60,7 +60,7 @@ class Visit:
 
 
 class Shop:
-    """`way` is sync, async or streamed. A pause is saved, and can be resumed any number of times."""
+    """`way` is sync, async or streamed. A pause is saved, and can be resumed again and again."""
 
     def __init__(self, way="sync", **settings):
         self.way = way

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-import hmac
+import hashlib
 import inspect
 import logging
 import secrets
@@ -38,7 +38,7 @@ from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name
 from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_text import Json, as_text, dumps, plain_mapping
-from tellwhy.threads import BackgroundTask, in_thread, on_shared_loop
+from tellwhy.threads import BackgroundTask, in_thread, uninterrupted
 from tellwhy.tools.exceptions import outcome_of_error
 from tellwhy.tools.mcp import served_tool
 from tellwhy.tools.results import NotData, ResultReader
@@ -239,9 +239,8 @@ class Gate:
         return served_tool(None, lambda **_: None, **entry, effect=effect)
 
     def _digest(self, *parts: object) -> str:
-        return hmac.digest(
-            self._secret, dumps([self.name, *parts]).encode(errors="surrogatepass"), "sha256"
-        )[:16].hex()
+        written = dumps([self.name, *parts]).encode(errors="surrogatepass")
+        return hashlib.blake2b(written, key=self._secret, digest_size=16).hexdigest()
 
     @cached_property
     def _secret(self) -> bytes:
@@ -283,7 +282,7 @@ class Turn:
     ) -> list[Proposal]:
         """`decide`, for an async loop."""
         proposals = self._proposals(self._steps + 1, calls, text, model, tokens)
-        await on_shared_loop(self._deciding(proposals))
+        await self._deciding(proposals)
         return proposals
 
     def call(self, proposal: Proposal, function: Callable[..., Any]) -> Result:
@@ -305,12 +304,12 @@ class Turn:
 
     async def acall(self, proposal: Proposal, function: Callable[..., Any]) -> Result:
         """`call`, for an async loop. A sync function runs in a thread."""
-        checking = on_shared_loop(self._checking(proposal, start=True))
+        checking = asyncio.create_task(self._checking(proposal, start=True))
         try:
             run, call, may_run = await asyncio.shield(checking)
         except asyncio.CancelledError:
             if (await checking)[2]:
-                await on_shared_loop(
+                await uninterrupted(
                     self._turns.finish(self._opening, proposal._key, NEVER_BEGAN, 0)
                 )
             raise
@@ -327,11 +326,10 @@ class Turn:
             )
             value = await value if inspect.isawaitable(value) else value
         except BaseException as error:
-            failing = on_shared_loop(self._failing(proposal, call, error, began))
-            return _raised(await asyncio.shield(failing), error)
+            return _raised(await uninterrupted(self._failing(proposal, call, error, began)), error)
         with suppress(Exception):
             reader.read(value)
-        return await asyncio.shield(on_shared_loop(self._finishing(proposal, reader, began)))
+        return await uninterrupted(self._finishing(proposal, reader, began))
 
     def answer(
         self, text: str, *, model: str | None = None, tokens: tuple[int, int] | None = None
@@ -343,7 +341,7 @@ class Turn:
         self, text: str, *, model: str | None = None, tokens: tuple[int, int] | None = None
     ) -> Run:
         """`answer`, for an async loop."""
-        return await on_shared_loop(self._answering(text, model, tokens))
+        return await uninterrupted(self._answering(text, model, tokens))
 
     def _proposals(
         self,
@@ -382,7 +380,7 @@ class Turn:
 
     async def _peek(self, proposal: Proposal) -> tuple[Result | None, Json]:
         """Return what a call has come to unless it may run, and its arguments. Nothing starts."""
-        run, call, may_run = await on_shared_loop(self._checking(proposal, start=False))
+        run, call, may_run = await self._checking(proposal, start=False)
         return None if may_run else _result(run, call), self._arguments(proposal, run, call)
 
     def _arguments(self, proposal: Proposal, run: RunState, call: Call) -> Json:

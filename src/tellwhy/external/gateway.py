@@ -26,7 +26,7 @@ from tellwhy.external.gate import Gate, Result, canonical
 from tellwhy.gate import approvals
 from tellwhy.storage import aliases
 from tellwhy.text.json_text import Json, dumps
-from tellwhy.threads import in_thread, on_shared_loop
+from tellwhy.threads import in_thread, uninterrupted
 from tellwhy.tools.mcp import MCP
 from tellwhy.tools.mcp_results import value_of
 
@@ -177,10 +177,10 @@ class Gateway:
             if begun := await in_thread(lambda: aliases.find(gate._store, alias)):
                 turn._opening = dataclasses.replace(turn._opening, key=begun[1])
             proposals = turn._proposals(1, [(tool, arguments)])
-            await on_shared_loop(turn._deciding(proposals, {alias: turn._opening.key}))
+            await turn._deciding(proposals, {alias: turn._opening.key})
             result = await turn.acall(proposals[0], run)
             if not result.approval:
-                await on_shared_loop(gate._turns.end(turn._opening, None, None))
+                await uninterrupted(gate._turns.end(turn._opening, None, None))
                 await in_thread(lambda: aliases.remove(gate._store, alias))
             with suppress(TellwhyError):  # its next listing will say so
                 await in_thread(self._list)

@@ -1,12 +1,13 @@
 """Keep the runs of a loop that is not ours, which may repeat itself, branch or move process.
 
 A turn's run id follows from its key, and a call's key from its place and arguments. So whoever
-brings a call again finds what came of it. All of this runs on the shared event loop.
+brings a call again finds what came of it. Any thread's event loop may bring one.
 """
 
 import asyncio
 import dataclasses
 import hashlib
+import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -36,7 +37,7 @@ from tellwhy.storage.db.connection import Duplicate
 from tellwhy.storage.run_search import user_key
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json
-from tellwhy.threads import after_fork, off_loop
+from tellwhy.threads import BackgroundTask, Monitor, after_fork, off_loop
 
 T = TypeVar("T")
 
@@ -68,7 +69,7 @@ class Decided:
 class _Held:
     """A turn in this process: its runs that are over, and the open one if there is any."""
 
-    changed: asyncio.Condition = field(default_factory=asyncio.Condition)
+    monitor: Monitor = field(default_factory=Monitor)
     users: int = 0
     is_read: bool = False
     over: list[RunState] = field(default_factory=list)
@@ -78,7 +79,8 @@ class _Held:
     taken_in: int = 0  # steps that the session has
     by_key: dict[str, tuple[RunState, Call]] = field(default_factory=dict)
     running: dict[str, Allowed] = field(default_factory=dict)  # by key
-    timer: asyncio.TimerHandle | None = None
+    heard_at: float = 0.0
+    is_watched: bool = False
 
     def note(self, run: RunState, calls: Sequence[Call]) -> None:
         self.by_key |= {call.decided["key"]: (run, call) for call in calls}
@@ -92,10 +94,13 @@ class Turns:
 
     def _forget(self) -> None:
         self._held: dict[str, _Held] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._counting = threading.Lock()
 
     async def decide(self, turn: Opening, decided: Decided, aliases: Mapping[str, str]) -> None:
-        """Record a reply that has calls, unless it only repeats what is on record."""
+        """Record a reply that has calls, unless it only repeats what is on record.
+
+        As in our own loop, it is committed with the first of them.
+        """
 
         async def decide(held: _Held) -> None:
             await self._record(held, turn, decided, decided.keys)
@@ -104,7 +109,10 @@ class Turns:
             elif aliases:
                 await off_loop(partial(self._add_aliases, turn, aliases))
 
-        await self._on(turn, decide)
+        await self._on(turn, decide, lazy=True)
+
+    async def flush(self, turn: Opening) -> None:
+        await self._on(turn, lambda _: asyncio.sleep(0))
 
     async def check(
         self, turn: Opening, decided: Decided, key: str, *, start: bool
@@ -112,7 +120,7 @@ class Turns:
         """Judge a call, and tell whether it may run. With `start`, its intent is then committed."""
 
         async def check(held: _Held) -> tuple[RunState, Call, bool]:
-            await held.changed.wait_for(lambda: key not in held.running)
+            await held.monitor.wait_for(lambda: key not in held.running)
             await self._read(held, turn)
             await self._record(held, turn, decided, [key])
             if key not in held.by_key:
@@ -126,7 +134,7 @@ class Turns:
                 held.running[key] = outcome
             return run, call, isinstance(outcome, Allowed)
 
-        return await self._on(turn, check)
+        return await self._on(turn, check, lazy=not start)
 
     async def finish(
         self, turn: Opening, key: str, outcome: Outcome, milliseconds: float, *, again: bool = False
@@ -135,7 +143,6 @@ class Turns:
 
         async def finish(held: _Held) -> tuple[RunState, Call]:
             allowed = held.running.pop(key)
-            held.changed.notify_all()
             if not (held.recorder and held.session):
                 raise JournalError(f"The result of {allowed.tool.name} could not be recorded.")
             if again:
@@ -153,7 +160,7 @@ class Turns:
             await self._read(held, turn)
             if held.over and not held.recorder:
                 return held.over[-1]
-            await held.changed.wait_for(lambda: not held.running)
+            await held.monitor.wait_for(lambda: not held.running)
             recorder, session = await self._ready_for_a_step(held, turn)
             if decided:
                 self._add_decision(held, decided, [])
@@ -168,18 +175,24 @@ class Turns:
         return run_id(hashlib.sha256(f"{turn.key} {branch}".encode()).digest())
 
     async def _on(
-        self, turn: Opening, work: Callable[[_Held], Awaitable[T]], *, patient: bool = True
+        self,
+        turn: Opening,
+        work: Callable[[_Held], Awaitable[T]],
+        *,
+        patient: bool = True,
+        lazy: bool = False,
     ) -> T:
-        """Do one thing to a turn, and commit it."""
-        held = self._held.setdefault(turn.key, _Held())
-        held.users += 1
+        """Do one thing to a turn, and commit it. If `lazy`, that may wait for the next."""
+        with self._counting:
+            held = self._held.get(turn.key) or self._held.setdefault(turn.key, _Held())
+            held.users += 1
         deadline = time.monotonic() + PATIENCE
         try:
-            async with held.changed:
+            async with held.monitor:
                 while True:
                     try:
                         done = await work(held)
-                        await self._commit(held, turn)
+                        await self._commit(held, turn, lazy)
                         return done
                     except BaseException as error:
                         is_cancelled = await self._let_go(held)
@@ -191,10 +204,9 @@ class Turns:
                             raise
                     await asyncio.sleep(0.05)
         finally:
-            held.users -= 1
-            self._rest(held, turn)
+            self._leave(held, turn)
 
-    async def _commit(self, held: _Held, turn: Opening) -> None:
+    async def _commit(self, held: _Held, turn: Opening, lazy: bool) -> None:
         recorder, session = held.recorder, held.session
         if not (recorder and session):
             return
@@ -203,7 +215,7 @@ class Turns:
         if asked and not held.running and run.status in OPEN:
             await session.wait(run.awaited if run.awaited and run.awaited.question else asked)
         if run.status == "running":
-            if recorder.rows:
+            if recorder.rows and not (lazy and recorder.rows[0].seq > 1):
                 await recorder.save()
             return
         await recorder.finish()
@@ -211,30 +223,30 @@ class Turns:
         if turn.config.webhook:
             await announce(turn.config.webhook, self._store, run)
 
-    def _rest(self, held: _Held, turn: Opening) -> None:
+    def _leave(self, held: _Held, turn: Opening) -> None:
+        with self._counting:
+            held.users, held.heard_at = held.users - 1, time.monotonic()
+            if not (held.users or held.running or held.recorder):
+                del self._held[turn.key]
+            if held.is_watched or not held.recorder:
+                return
+            held.is_watched = True
+        BackgroundTask(self._close_when_idle(held, turn))
+
+    async def _close_when_idle(self, held: _Held, turn: Opening) -> None:
         """Give a run up once its loop has been silent for a moment, as it may never come back."""
-        if held.timer:
-            held.timer.cancel()
-        if held.users or held.running:
-            return
-        if not held.recorder:
-            del self._held[turn.key]
-            return
 
         async def close(held: _Held) -> None:
+            held.is_watched = False
             if held.recorder and not held.running:
                 await held.recorder.finish()
                 await self._let_go(held)
 
-        async def close_quietly() -> None:
+        while (left := held.heard_at + IDLE_SECONDS - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        if self._held.get(turn.key) is held:
             with suppress(JournalError, RunHeld):
                 await self._on(turn, close, patient=False)
-
-        def begin_closing() -> None:
-            self._closing.add(task := asyncio.create_task(close_quietly()))
-            task.add_done_callback(self._closing.discard)
-
-        held.timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, begin_closing)
 
     async def _let_go(self, held: _Held) -> bool:
         """Forget all that was read. End the run if it was asked to, and tell whether it was."""
@@ -309,7 +321,7 @@ class Turns:
         if any(run.status == "cancelled" for run in held.over):
             return
         if not all(self._stands(held, key) for key in needed):
-            await held.changed.wait_for(lambda: not held.running)
+            await held.monitor.wait_for(lambda: not held.running)
             await self._read(held, turn)
             new = [at for at, key in enumerate(decided.keys) if not self._stands(held, key)]
             if new:

@@ -25,7 +25,7 @@ from langgraph.types import Command, interrupt
 
 from tellwhy.errors import ToolError
 from tellwhy.external.gate import Gate, Postponed, Proposal, Result, Schema, Turn
-from tellwhy.threads import BackgroundTask, on_shared_loop
+from tellwhy.threads import BackgroundTask
 
 __all__ = ["GateMiddleware"]
 
@@ -55,7 +55,7 @@ class GateMiddleware(AgentMiddleware):
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
         response = await handler(self._asking(request))
-        await on_shared_loop(self._recording(request, response))
+        await self._recording(request, response)
         return response
 
     def wrap_tool_call(

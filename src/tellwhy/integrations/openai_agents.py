@@ -30,7 +30,7 @@ from tellwhy.errors import RunHeld, UsageError
 from tellwhy.external.gate import Gate, Proposal, Turn, canonical
 from tellwhy.storage import aliases
 from tellwhy.text.json_text import Json, dumps
-from tellwhy.threads import in_thread, on_shared_loop
+from tellwhy.threads import in_thread, uninterrupted
 
 __all__ = ["govern"]
 
@@ -101,10 +101,10 @@ class _Governor:
         return [self._gated(one) if isinstance(one, FunctionTool) else one for one in tools]
 
     async def _withdraw_approvals(self, context: _Context) -> None:
-        """The SDK runs a call that it has approved, so one that still waits has to be taken back."""
+        """The SDK runs a call that it has approved, so take that back if the call still waits."""
         for name, record in context._approvals.items():
             for call_id in [*record.approved]:
-                tool = getattr(name, "tool_key", name)
+                tool = str(getattr(name, "tool_key", name))
                 if place := await self.place_of(context, call_id, tool, _PAUSED):
                     turn = self.turn(context, place[0])
                     result, _ = await turn._peek(turn._known(place[2], tool, None))
@@ -133,7 +133,8 @@ class _Governor:
                 await self._note_pause(context, call_id, tool.name, arguments)
             if result:
                 return result.approval is not None
-            own = tool.needs_approval
+            if own := tool.needs_approval:
+                await self.gate._turns.flush(turn._opening)
             return bool(await own(context, judged, call_id) if callable(own) else own)
 
         async def invoke(context: ToolContext[Any], written: str) -> Any:
@@ -247,11 +248,11 @@ class _Hooks(AgentHooks[Any]):
                 name: f"{turn_id} {step + 1} {one._key}"
                 for name, one in zip(names, proposals, strict=True)
             }
-            await on_shared_loop(turn._deciding(proposals, places))
+            await turn._deciding(proposals, places)
             for name, place in places.items():
                 governor.remember(context, name, place)
         elif not made:  # else it hands off
-            await on_shared_loop(turn._answering(text, model, tokens))
+            await uninterrupted(turn._answering(text, model, tokens))
         await self._own.on_llm_end(context, agent, response)
 
     async def _latest_step(self, context: _Context, items: list[Any]) -> tuple[str, int]:

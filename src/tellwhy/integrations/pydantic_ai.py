@@ -42,7 +42,7 @@ from tellwhy.errors import ToolError
 from tellwhy.events.explanation import WHY
 from tellwhy.external.gate import Gate, Postponed, Proposal, Turn
 from tellwhy.text.json_text import Json
-from tellwhy.threads import on_shared_loop
+from tellwhy.threads import uninterrupted
 
 __all__ = ["GateCapability"]
 
@@ -80,7 +80,7 @@ class GateCapability(AbstractCapability[Any]):
         ]:
             turn, step = self._turn(ctx, [one for one in ctx.messages if one is not response])
             proposals = turn._proposals(step + 1, calls, response.text or "", *_measures(response))
-            await on_shared_loop(turn._deciding(proposals))
+            await turn._deciding(proposals)
         return response
 
     async def before_tool_validate(
@@ -131,7 +131,7 @@ class GateCapability(AbstractCapability[Any]):
         if not isinstance(output := result.output, DeferredToolRequests):
             text = output if isinstance(output, str) else to_json(output, fallback=str).decode()
             turn = self._turn(ctx, result.all_messages())[0]
-            await on_shared_loop(turn._answering(text, *_measures(result.response)))
+            await uninterrupted(turn._answering(text, *_measures(result.response)))
         return result
 
     def _proposed(self, ctx: RunContext[Any], own: ToolCallPart) -> tuple[Turn, Proposal]:

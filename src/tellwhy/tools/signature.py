@@ -92,6 +92,7 @@ class SchemaParameters(Parameters):
         self._validator = dialect(checked, registry=referencing.Registry())
         self._function = function
         listed, taken = self.schema["properties"], _parameters(function)
+        self._takes_any = [one.kind for one in taken.values()] == [inspect.Parameter.VAR_KEYWORD]
         self.keyed = KEY in taken and KEY not in listed
         self.contexts = context_parameters(function)
         if shown := min(listed.keys() & self.contexts, default=None):
@@ -103,7 +104,7 @@ class SchemaParameters(Parameters):
         if errors := list(self._validator.iter_errors(arguments)):
             raise InvalidArguments.at((error.path, error.message) for error in errors)
         given = arguments | dict.fromkeys([*self.contexts, KEY] if self.keyed else self.contexts)
-        if problem := _mismatch(self._function, given, complete=True):
+        if not self._takes_any and (problem := _mismatch(self._function, given, complete=True)):
             raise InvalidArguments(problem)
         return arguments
 
