@@ -123,6 +123,7 @@ class RunStarted(Launch, kind="run_started"):
     external_id: str | None = content("if imported", default=None)
     earlier: list[Json] = content("imported messages before it", default=[])
     prompt_comes_later: bool = content("if imported", default=False)
+    unread: list[str] = content("what its import did not understand", default=[])
 
     @property
     def has_input(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.findings.finding import Finding, make_finding
-from tellwhy.findings.quote import quoted_with_result
+from tellwhy.findings.quote import quoted, quoted_with_result
 from tellwhy.findings.repetition import Repetition, RepetitionDetector
 from tellwhy.text.display import clip, percent
 
@@ -104,12 +104,24 @@ def context_limits(state: RunState) -> Iterator[Finding]:
 
 
 def missing_content(state: RunState) -> Iterator[Finding]:
-    """Find that an import lacks what the model saw or said."""
-    is_trace = state.imported == "otlp"
-    if steps := [decision.step for decision in state.decisions if decision.withheld]:
+    """Find that an import lacks what the model saw or said, or was not all understood."""
+    if not state.imported:
+        return
+    is_trace = state.imported in ("otlp", "jaeger")
+    steps = [decision.step for decision in state.decisions if decision.withheld]
+    # The last step's calls were merely still open when the record was made.
+    unanswered = [c for step in state.steps[:-1] for c in step.calls if c.status == "unknown"]
+    if state.start.unread:
+        step, parts = min(steps, default=0), ", ".join(state.start.unread)
+        yield make_finding(state, step, "no_content.unread", "record", [], parts=parts)
+    elif steps:
         code = "no_content.trace_steps" if is_trace else "no_content.steps"
         params = {"missing": len(steps), "count": len(state.steps)}
         yield make_finding(state, steps[0], code, "record", [], **params)
-    elif state.imported and not state.steps:
+    elif not state.steps:
         code = "no_content.trace_run" if is_trace else "no_content.run"
         yield make_finding(state, 0, code, "record", [])
+    elif unanswered:
+        step, evidence = unanswered[0].step, [*map(quoted, unanswered[:3])]
+        count = len(unanswered)
+        yield make_finding(state, step, "no_content.result", "record", evidence, count=count)

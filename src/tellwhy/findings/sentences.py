@@ -181,6 +181,19 @@ WORDINGS = {
     "no_content.run": Wording(_RUN_MISSING, _LOG_WHOLE),
     "no_content.trace_steps": Wording(_STEPS_MISSING, _CAPTURE_CONTENT),
     "no_content.trace_run": Wording(_RUN_MISSING, _CAPTURE_CONTENT),
+    "no_content.result": Wording(
+        Plural(
+            "The record has no result for {count:,} call. "
+            "The later steps were judged as if the model saw none.",
+            "The record has no result for {count:,} calls. "
+            "The later steps were judged as if the model saw none.",
+        ),
+        "If the model did see a result, log it, and import a new record.",
+    ),
+    "no_content.unread": Wording(
+        "Parts of the record were not understood, and could not be judged: {parts}.",
+        "Convert the record to OpenAI's messages, and import that.",
+    ),
 }
 
 

@@ -27,6 +27,8 @@ from tellwhy.text.display import clip
 from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_text import Json, as_text, dumps, encodable, fingerprint
 
+_MOST_UNREAD = 10
+
 
 def runs_of(
     transcript: Transcript | None, parent: str | None = None
@@ -69,13 +71,17 @@ class _Writer(EventWriter):
         system_turns = next(
             (at for at, turn in enumerate(turns) if turn.role != "system"), len(turns)
         )
-        instructions = "\n\n".join(turn.text for turn in turns[:system_turns])
+        beside = [transcript.instructions] if transcript.instructions else []
+        instructions = "\n\n".join(beside + [turn.text for turn in turns[:system_turns]])
         asked = next((turn for turn in turns if turn.role == "user"), Turn("user"))
         opens = system_turns < len(turns) and turns[system_turns] is asked
         self.opening = system_turns + 1 if opens else system_turns
         replies = [t for t in turns if t.role == "assistant" and (t.text.strip() or t.calls)]
         self._last_reply = next((t for t in reversed(replies) if t.text.strip()), None)
+        # Whether the model may have read something that the record lacks.
         self._has_gap = asked.withheld or not replies
+        self._has_gap |= any(turn.withheld or turn.after_gap for turn in turns[: self.opening])
+        self._logs_results = any(one.ended for turn in turns for one in turn.calls)
         self._tracer = SourceTracer(self.masker.mask(instructions))
         self._add_earlier(transcript.earlier)
         self._tracer.add_user_text(self.masker.mask(asked.text) if opens else "")
@@ -90,6 +96,7 @@ class _Writer(EventWriter):
             external_id=encodable(transcript.external_id or ""),
             earlier=[*map(_earlier, transcript.earlier)],
             earlier_calls=[imported.tool for turn in transcript.earlier for imported in turn.calls],
+            unread=[*map(_name, transcript.unread[:_MOST_UNREAD])],
             **later,
             prompt=asked.text,
             manifest=without_empty(instructions=instructions, tools=transcript.tools),
@@ -99,6 +106,7 @@ class _Writer(EventWriter):
 
     def add_turn(self, turn: Turn) -> None:
         state = self.state
+        self._has_gap |= turn.after_gap
         if turn.role != "assistant":
             self._has_gap |= turn.withheld
             self._add(len(state.steps), MessageAdded(role=turn.role, text=turn.text), turn.time)
@@ -117,6 +125,8 @@ class _Writer(EventWriter):
         error = transcript.error
         if state.steps and not state.steps[-1].decision:
             error = state.steps[-1].failures[-1].error
+        if transcript.answer is not None:
+            self._set_answer(transcript.answer, self._has_gap)
         if error is None:
             event = RunEnded(status="done", **self._answer)
         else:
@@ -162,16 +172,16 @@ class _Writer(EventWriter):
         decision = Decision.of(facts, without_empty(text=turn.text, calls=calls))
         self._add(number, decision.among(self._tools), turn.time)
         if turn is self._last_reply:
-            sources = _known(self._tracer.trace_answer(turn.text), withheld)
-            self._answer = {"answer": turn.text, "sources": sources}
+            self._set_answer(turn.text, withheld)
         step = self.state.steps[-1]
         for call, imported in zip(step.calls, turn.calls, strict=True):
             self._add_call(call, imported, withheld)
         self._tracer.add_step(step)
-        # From here on, the model may have read something that the record lacks.
-        self._has_gap |= any(
-            not imported.answered and imported.result is None for imported in turn.calls
-        )
+        self._has_gap |= any(not self._logs_results or _hides_result(one) for one in turn.calls)
+
+    def _set_answer(self, answer: Any, withheld: bool) -> None:
+        sources = _known(self._tracer.trace_answer(answer), withheld)
+        self._answer = {"answer": answer, "sources": sources}
 
     def _add_call(self, call: Call, imported: ImportedCall, withheld: bool) -> None:
         sources = self._tracer.trace(call.arguments, self._schemas.get(imported.tool, {}))
@@ -181,7 +191,9 @@ class _Writer(EventWriter):
         )
         self._add(call.step, checked.among(self._tools), imported.time)
         known = imported.answered or imported.result is not None
-        failed = imported.failed or (known and reports_failure(call, imported.result))
+        failed = imported.failed or (
+            known and not imported.stated and reports_failure(call, imported.result)
+        )
         facts = without_empty(
             call=call.id,
             status="error" if failed else "ok" if imported.ended else "unknown",
@@ -207,6 +219,11 @@ def _earlier(turn: Turn) -> Json:
         for one in turn.calls
     ]
     return {"role": turn.role, "text": turn.text} | without_empty(calls=calls)
+
+
+def _hides_result(call: ImportedCall) -> bool:
+    """Tell whether the model saw a result that the record lacks. An unanswered call had none."""
+    return call.withheld or (call.ended and not call.answered and call.result is None)
 
 
 def _timed(event: E, time: str | None) -> E:
@@ -237,6 +254,8 @@ def _real_tools(transcript: Transcript) -> set[str]:
 
 def _worked(imported: ImportedCall) -> bool:
     """Tell whether a tool ran. A framework that knows no such tool mostly answers with its name."""
+    if imported.stated and not imported.failed:
+        return True
     if imported.failed or not imported.ended or imported.tool in as_text(imported.result)[:200]:
         return False
     return not reports_failure(Call(0, {"id": "", "tool": imported.tool}), imported.result)
