@@ -10,7 +10,7 @@ from support.logs import conversation, imported
 
 from tellwhy import Journal
 from tellwhy.importers import json_stream
-from tellwhy.importers.chat_logs import read_log
+from tellwhy.importers.formats import messages as message_logs
 
 RUNS = [
     {
@@ -256,7 +256,7 @@ def test_every_result_finds_its_call_among_very_many(named):
     asked = {"role": "assistant", "tool_calls": [{"id": id, "name": "look"} for id in ids]}
     results = [{"role": "tool", "tool_call_id": id, "content": str(n)} for n, id in enumerate(ids)]
 
-    (turn,) = read_log([asked, *(results[::-1] if named else results)]).turns
+    (turn,) = message_logs.read([asked, *(results[::-1] if named else results)]).turns
 
     assert [call.result for call in turn.calls] == [*map(str, range(30_000))]
 

@@ -272,3 +272,31 @@ def test_a_late_span_that_only_says_that_a_call_failed_is_taken_in(database):
         received.receive([*from_json(as_request([one]))])
 
     assert column("SELECT status FROM tool_calls") == ["error"] and Journal().verify().ok
+
+
+@pytest.mark.parametrize("with_content", ["1", "2", "3", "13", "123"])
+def test_a_request_that_three_layers_traced_is_one_step(with_content):
+    counted = {"gen_ai__request__model": "m", "gen_ai__usage__input_tokens": "700"}
+    said = [("user", text("Go"))], [("assistant", text("Hi"))]
+    spans = [
+        chat(id, int(id), *said, parent=parent, **counted)
+        if id in with_content
+        else span(id, int(id), parent, **counted)
+        for id, parent in (("1", ""), ("2", "1"), ("3", "2"))
+    ]
+
+    imported(as_request(spans))
+
+    assert sql("SELECT steps, input_tokens, answer, findings FROM runs") == [(1, 700, "Hi", 0)]
+
+
+def test_a_model_span_around_several_requests_is_no_step():
+    asked = [("user", text("Go"))]
+    spans = [
+        chat(id, int(id), asked, [("assistant", text(id))], parent=parent)
+        for id, parent in (("1", ""), ("2", "1"), ("3", "1"))
+    ]
+
+    imported(as_request(spans))
+
+    assert sql("SELECT steps, answer FROM runs") == [(2, "3")]

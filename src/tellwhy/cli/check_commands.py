@@ -46,8 +46,10 @@ def import_(
 ) -> None:
     """Import other frameworks' runs, to check them too.
 
-    It reads OTLP traces, OpenAI or Anthropic message logs, and tau-bench files. Importing twice
-    adds nothing. If a record is broken, the others are kept and it exits with 2.
+    It reads traces (OTLP, Jaeger, Tempo, Langfuse, Phoenix), messages (OpenAI, Anthropic, Gemini,
+    Bedrock, LangChain, Pydantic AI, Vercel AI SDK), coding agents' logs (Claude Code, Codex, Gemini
+    CLI, OpenHands, SWE-agent, mini-swe-agent) and evaluations (Inspect, ATIF, tau-bench, ShareGPT).
+    Importing twice adds nothing. If a record is broken, the others are kept and it exits with 2.
     """
     found = files_in(path_of(file) for file in files)
     with progress_bar("Importing", sum(file.stat().st_size for file in found)) as advance:

@@ -1,13 +1,13 @@
-"""Read chat logs as OpenAI, Anthropic, tau-bench, GenAI and OpenInference write them."""
+"""Collect messages into turns. The common form is that of OpenAI, Anthropic and OpenTelemetry."""
 
 import re
 from collections.abc import Iterable, Mapping
-from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
-from tellwhy.events.event import timestamp, without_empty
-from tellwhy.events.steps import message_of
+from tellwhy.events.event import without_empty
+from tellwhy.importers.dialects import dialect_of
+from tellwhy.importers.tool_definitions import read_tools
 from tellwhy.importers.transcript import (
     REDACTED,
     ImportedCall,
@@ -19,44 +19,41 @@ from tellwhy.importers.transcript import (
     count_or_none,
     finish_of,
     first,
+    has,
     structured,
     text_or_none,
+    time_or_none,
 )
-from tellwhy.text.json_text import Json, as_text
+from tellwhy.text.json_text import Json, as_text, flatten
 
-_ROLES: Json = {
+ROLES: Json = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "ai", "model"), "assistant"),
     **dict.fromkeys(("tool", "function"), "tool"),
 }
-_ITEM = re.compile(r"reasoning|\w+_call(?:_output)?")  # of the Responses API
 _TEXTS = ("text", "input_text", "output_text", "refusal")
-_CALLS = ("tool_use", "tool_call", "server_tool_use", "mcp_tool_use")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+_CALLS = ("tool_use", "tool_call", "function_call")
+_PROVIDERS_CALLS = ("server_tool_use", "server_tool_call", "mcp_tool_use")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+_PICTURES = ("image", "image_url", "input_image")
+_MEDIA = re.compile(r"(?:input_)?(?:image|audio|video|file|document|media|blob|uri)(?:_url)?")
+_NAMES_CALLS = re.compile(r"(?:tool|function)_?(?:call|use|invocation|request)s?|actions?", re.I)
 _ENDED = attrgetter("ended")
+
+# Items of the Responses API
+_ITEM = re.compile(r"\w+_call(?:_output)?|tool_definition")
+_SILENT_ITEMS = ("reasoning", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response")
+_HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation")
+_NOT_APPROVED = "Tool execution was not approved."  # the Agents SDK's only sign of a denial
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and (
-        "role" in value or bool(_ITEM.fullmatch(str(value.get("type"))))
-    )
-
-
-def read_tools(definitions: Any) -> list[Json]:
-    if not isinstance(definitions, list):
-        return []
-    tools = []
-    for given in map(structured, definitions):
-        entry = given.get("function", given) if isinstance(given, dict) else None
-        if isinstance(entry, dict) and isinstance(entry.get("name"), str):
-            schema = entry.get("parameters") or entry.get("input_schema")
-            details = without_empty(
-                description=text_or_none(entry.get("description")),
-                parameters=schema if isinstance(schema, dict) else None,
-            )
-            tools.append({"name": entry["name"], **details})
-    return tools
+    if not isinstance(value, dict):
+        return False
+    if "role" in value or (kind := str(value.get("type"))) in _SILENT_ITEMS:
+        return True
+    return bool(_ITEM.fullmatch(kind) or dialect_of(value))
 
 
 class Conversation:
@@ -68,80 +65,149 @@ class Conversation:
     def __init__(self, awaited: Mapping[str | None, str] | None = None) -> None:
         self.turns: list[Turn] = []
         self.calls: list[ImportedCall] = []
+        self.tools: list[Json] = []  # those that were defined among the messages
+        self.unread: set[str] = set()  # the kinds of what was not understood
+        self.dialect: str | None = None  # the first that was met
         self._awaited = awaited or {}
         self._by_id = OpenCalls(_ENDED)
         self._step = OpenCalls(_ENDED)  # the calls of the latest turn that made any
         self._answered = False  # a result has come since the latest turn began
+        self._skipped = False  # something was left out since then
 
-    def add_all(self, messages: Iterable[Any]) -> None:
+    def add_all(self, messages: Iterable[Any], *, skipping: bool = False) -> None:
+        """Add messages. With `skipping`, what is no message is noted in `unread`, not refused."""
         for number, message in enumerate(messages, 1):
             try:
-                self.add(message)
+                if skipping and not is_message(message):
+                    self.skip(message)
+                else:
+                    self.add(message)
             except ValueError as error:
                 raise ValueError(f"message {number} {error}") from None
 
     def add(self, message: Any) -> None:
         if not is_message(message):
             raise ValueError("has no role")
-        if "role" not in message:
-            return self._add_item(message)
-        role = _ROLES.get(str(message["role"]).strip().lower())
+        if dialect := dialect_of(message):
+            self.dialect = self.dialect or dialect.name
+            for translated in dialect.translate(message):
+                self.add(translated)
+        elif "role" in message:
+            self._add_message(message)
+        else:
+            self._add_item(message)
+
+    def add_result(self, message: Json, content: Any) -> ImportedCall | None:
+        """Give a result to the call that `message` names, and return that call."""
+        self._answered = True
+        error = message.get("error") if isinstance(message.get("error"), str | dict) else None
+        value = result_of(content or error or content)
+        if not (call := self._call_of(message)):
+            self._append(Turn("tool", as_text(value)))
+            return None
+        call.ended, call.answered = True, value != REDACTED
+        call.result = value if call.answered else None
+        call.withheld = isinstance(content, list) and any(_kind(p) in _PICTURES for p in content)
+        call.failed = any(map(message.get, ("is_error", "error"))) or (
+            message.get("status") in ("error", "failed")
+        )
+        return call
+
+    def skip(self, entry: Any) -> None:
+        """Note something that is not understood. None stands for a broken line."""
+        kind = first(entry, "type", "kind") if isinstance(entry, dict) else None
+        self.unread.add(text_or_none(kind) or ("a broken line" if entry is None else "an entry"))
+        self._skipped = True
+
+    def transcript(self, format: str, external_id: Any = None, **fields: Any) -> Transcript:
+        named = None if external_id is None else as_text(external_id)
+        return Transcript(format, self.turns, named, unread=sorted(self.unread), **fields)
+
+    def _add_message(self, message: Json) -> None:
+        role = ROLES.get(str(message["role"]).strip().lower())
         if role is None:
             raise ValueError(f"has the unknown role {as_text(message['role'])[:40]}")
         content = first(message, "content", "parts", "contents")
         if role == "tool" and not any(map(_is_result, _parts(content))):
             for result in message.get("tool_messages") or [message]:
                 if result.get("requestor") != "user":  # tau2's users have tools of their own
-                    self._add_result(result, first(result, "content", "parts", "contents"))
-            return None
-        turn = Turn(role, time=_time(message.get("timestamp")))
-        answers = self._answered = self._read_parts(turn, _parts(content))
+                    self.add_result(result, first(result, "content", "parts", "contents"))
+            return
+        turn = Turn(role, time=time_or_none(message.get("timestamp")))
+        answers = self._answered = self._read_parts(turn, content)
         if role == "assistant":
-            legacy = [message["function_call"]] if message.get("function_call") else []
-            for call in as_list(message.get("tool_calls")) or legacy:
-                self._add_call(turn, call)
-            turn.text = turn.text or text_or_none(message.get("refusal")) or ""
-            turn.usage = _usage(message)
-            self.calls += turn.calls
+            self._read_reply(turn, message)
         self._expect(turn.calls, anew=True)
-        if turn.text or turn.withheld or not (answers or role == "tool"):
-            self.turns.append(turn)
-        return None
+        if turn.text or turn.calls or turn.withheld or not (answers or role == "tool"):
+            self._append(turn)
 
-    def _read_parts(self, turn: Turn, parts: list[Any]) -> bool:
+    def _read_parts(self, turn: Turn, content: Any) -> bool:
         """Read a message's parts into `turn`, and tell whether any was a tool's result."""
         texts, answers = [], False
-        for part in parts:
-            kind = part.get("type", "text") if isinstance(part, dict) else "text"
+        for part in _parts(content):
+            kind = _kind(part)
             if _is_result(part):  # a provider's own tool is answered in the same message
-                self._add_result(part, first(part, "content", "result", "response"))
+                self.add_result(part, first(part, "content", "result", "response", "output"))
                 answers = True
-            elif kind in _CALLS:
-                self._add_call(turn, part)
+            elif kind in _CALLS or kind in _PROVIDERS_CALLS:
+                self._add_call(turn, _read_call(part))
             elif kind in _TEXTS:
                 texts.append(_text(part))
+                if isinstance(content, list) and _is_bare_data(part):
+                    self.unread.add(next(iter(part)))
             elif kind not in _THOUGHTS:
                 turn.withheld = True  # a picture or a file may be where a value came from
+                if not _MEDIA.fullmatch(kind):
+                    self.unread.add(kind)
         turn.text = "\n".join(filter(None, texts))
         if turn.text == REDACTED:
             turn.text, turn.withheld = "", True
         return answers
 
-    def _add_item(self, item: Json) -> None:
-        if item["type"].endswith("_output"):
-            self._add_result(item, item.get("output"))
-        elif item["type"] != "reasoning":
-            last = self.turns[-1] if self.turns else None
-            if not last or last.role != "assistant" or self._answered:
-                self.turns.append(last := Turn("assistant"))
-                self._answered = False
-            named = {"name": item["type"].removesuffix("_call"), "arguments": item.get("action")}
-            self._add_call(last, item if "name" in item else item | named)
-            self.calls += last.calls[-1:]
-            self._expect(last.calls[-1:], anew=len(last.calls) == 1)
+    def _read_reply(self, turn: Turn, message: Json) -> None:
+        legacy = [message["function_call"]] if message.get("function_call") else []
+        in_parts = {call.id for call in turn.calls if call.id}  # LangChain gives them twice
+        for call in map(_read_call, as_list(message.get("tool_calls")) or legacy):
+            if call.id not in in_parts:
+                self._add_call(turn, call)
+        if not turn.calls:
+            held = (key for key, value in message.items() if value and type(value) in (list, dict))
+            self.unread.update(filter(_NAMES_CALLS.fullmatch, held))
+        turn.text = turn.text or text_or_none(message.get("refusal")) or ""
+        turn.usage = read_usage(message)
+        self.calls += turn.calls
 
-    def _add_call(self, turn: Turn, given: Any) -> None:
-        turn.calls.append(call := _read_call(given))
+    def _add_item(self, item: Json) -> None:
+        if item["type"] == "tool_definition":
+            self.tools += read_tools([item.get("tool")])
+        elif item["type"].endswith("_output"):
+            if call := self.add_result(item, item.get("output")):
+                call.failed |= call.result == _NOT_APPROVED
+                if item["type"] == "shell_call_output":
+                    _judge_by_exit_codes(call)
+        elif item["type"] not in _SILENT_ITEMS:
+            self._add_call_item(item)
+
+    def _add_call_item(self, item: Json) -> None:
+        last = self.turns[-1] if self.turns else None
+        if not last or last.role != "assistant" or self._answered:
+            self._append(last := Turn("assistant"))
+            self._answered = False
+        kind = item["type"].removesuffix("_call")
+        named = {"name": kind, "arguments": first(item, "action", "operation")}
+        self._add_call(last, call := _read_call(item if "name" in item else item | named))
+        self.calls.append(call)
+        self._expect([call], anew=len(last.calls) == 1)
+        call.withheld = kind in _HOSTED
+        if kind == "mcp" and first(item, "output", "error") is not None:
+            self.add_result(item, item.get("output"))
+
+    def _append(self, turn: Turn) -> None:
+        turn.after_gap, self._skipped = self._skipped, False
+        self.turns.append(turn)
+
+    def _add_call(self, turn: Turn, call: ImportedCall) -> None:
+        turn.calls.append(call)
         self._by_id.add(call, [call.id])
 
     def _expect(self, calls: list[ImportedCall], *, anew: bool) -> None:
@@ -160,19 +226,6 @@ class Conversation:
             self.calls.append(call := ImportedCall(self._awaited[id], id))
         return call or self._step.earliest(by_name, ("id", None))
 
-    def _add_result(self, message: Json, content: Any) -> None:
-        self._answered = True
-        error = message.get("error") if isinstance(message.get("error"), str | dict) else None
-        value = result_of(content or error or content)
-        if not (call := self._call_of(message)):
-            self.turns.append(Turn("tool", as_text(value)))
-            return
-        call.ended, call.answered = True, value != REDACTED
-        call.result = value if call.answered else None
-        call.failed = any(map(message.get, ("is_error", "error"))) or (
-            message.get("status") == "error"
-        )
-
 
 def result_of(content: Any) -> Any:
     parts = content if isinstance(content, list) else ()
@@ -186,9 +239,23 @@ def _parts(content: Any) -> list[Any]:
     return [p.get("message_content", p) if isinstance(p, dict) else p for p in as_list(content)]
 
 
+def _kind(part: Any) -> str:
+    return str(part["type"]) if has(part, "type") else "text"
+
+
 def _is_result(part: Any) -> bool:
-    kind = str(part.get("type")) if isinstance(part, dict) else ""
-    return kind.endswith(("tool_result", "tool_call_response"))
+    return _kind(part).endswith(("tool_result", "tool_call_response"))
+
+
+def _is_bare_data(part: Any) -> bool:
+    if not isinstance(part, dict) or not part or "type" in part:
+        return False
+    return first(part, "text", "content", "refusal") is None
+
+
+def _judge_by_exit_codes(call: ImportedCall) -> None:
+    codes = [code for path, code in flatten(call.result) if path.endswith(".exit_code")]
+    call.failed, call.stated = call.failed or any(codes), bool(codes)
 
 
 def _text(part: Any) -> str:
@@ -202,16 +269,14 @@ def _read_call(call: Any) -> ImportedCall:
     call = call.get("tool_call", call) if isinstance(call, dict) else {}
     inner = first(call, "function", "custom")
     function = inner if isinstance(inner, dict) else call
-    if not text_or_none(function.get("name")):
+    if not (name := text_or_none(function.get("name")) or text_or_none(inner)):
         raise ValueError("has a tool call without a name")
     arguments = first(function, "arguments", "input", "args")
     named = first(call, "call_id", "id")
-    return ImportedCall(
-        function["name"], str(named) if named else None, {} if arguments is None else arguments
-    )
+    return ImportedCall(name, str(named) if named else None, {} if arguments is None else arguments)
 
 
-def _usage(message: Json) -> Json:
+def read_usage(message: Json) -> Json:
     usage = message["usage"] if isinstance(message.get("usage"), dict) else {}
     given = count_or_none(first(usage, "prompt_tokens", "input_tokens"))
     if given:
@@ -224,71 +289,3 @@ def _usage(message: Json) -> Json:
         output_tokens=count_or_none(first(usage, "completion_tokens", "output_tokens")),
         cost=cost_or_none(message.get("cost")),
     )
-
-
-def _time(text: Any) -> str | None:
-    """Read a time. One without a zone could be any of 26 hours, so it is left out."""
-    try:
-        moment = datetime.fromisoformat(text)
-        return timestamp(moment) if moment.tzinfo else None
-    except (TypeError, ValueError, OverflowError):
-        return None
-
-
-def simulations(value: Any) -> list[Any] | None:
-    """Return the runs of a tau2-bench file, which keeps them all in one object."""
-    runs = value.get("simulations") if isinstance(value, dict) else None
-    return runs if isinstance(runs, list) else None
-
-
-def is_log(value: Any) -> bool:
-    if isinstance(value, list):
-        return bool(value) and is_message(value[0])
-    if not isinstance(value, dict):
-        return False
-    asked = value.get("request")
-    return (
-        "messages" in value
-        or "traj" in value
-        or (isinstance(asked, dict) and bool(asked.keys() & {"messages", "input"}))
-    )
-
-
-def read_log(record: Any) -> Transcript:
-    """Read one conversation. tau-bench's `info` holds the answers, and is not read."""
-    record = {"messages": record} if isinstance(record, list) else record
-    request = record if record.keys() & {"messages", "traj"} else record["request"]
-    response = record["response"] if isinstance(record.get("response"), dict) else {}
-    messages = first(request, "traj", "messages", "input")
-    if isinstance(messages, str) and "input" in request:
-        messages = [{"role": "user", "content": messages}]
-    if not isinstance(messages, list):
-        raise ValueError("its messages are not a list")
-    conversation = Conversation()
-    if instructions := first(request, "system", "instructions"):
-        conversation.add({"role": "system", "content": instructions})
-    conversation.add_all([*messages, *_reply_in(response)])
-    if response.get("error"):
-        conversation.turns.append(Turn("assistant", error=message_of(response)))
-    for turn in conversation.turns:
-        if turn.role == "assistant":
-            turn.usage = without_empty(model=text_or_none(request.get("model"))) | turn.usage
-    tau = "task_id" in record and ("traj" in record or "trial" in record)
-    named = first(record, "id") if "id" in record else response.get("id")
-    if named is None and tau:
-        named = "-".join(str(record[key]) for key in ("task_id", "trial") if key in record)
-    return Transcript(
-        "tau-bench" if tau else "messages",
-        conversation.turns,
-        external_id=None if named is None else as_text(named),
-        agent=text_or_none(record.get("agent")),
-        tools=read_tools(request.get("tools")),
-    )
-
-
-def _reply_in(response: Json) -> list[Any]:
-    if is_message(response):
-        return [response]
-    if choices := response.get("choices"):
-        return [response | choices[0] | choices[0]["message"]]
-    return as_list(response.get("output"))

@@ -5,12 +5,11 @@ import io
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
 from tellwhy.importers import otlp
-from tellwhy.importers.chat_logs import is_log, is_message, simulations
+from tellwhy.importers.formats.registry import is_known, is_line
 from tellwhy.importers.json_stream import Record, Records
 
 _BUFFER = 2**16
@@ -20,10 +19,6 @@ def records_in(file: Path, on_progress: Callable[[int], None]) -> Iterator[Recor
     """Yield a file's records. `on_progress` is given the size of each read."""
     with file.open("rb", buffering=0) as raw:
         yield from _records(io.BufferedReader(_ProgressReader(raw, on_progress), _BUFFER))
-
-
-def is_known(value: Any) -> bool:
-    return otlp.is_otlp(value) or is_log(value) or simulations(value) is not None
 
 
 class _ProgressReader(io.RawIOBase):
@@ -61,22 +56,39 @@ def _records(data: Any) -> Iterator[Record]:
     unzipped = _GzipReader(data) if data.peek(2)[:2] == b"\x1f\x8b" else None
     data = io.BufferedReader(unzipped, _BUFFER) if unzipped else data
     head = data.peek(4096)[:4096]
+    if head.startswith(b"PK\x03\x04"):
+        raise ValueError(
+            "it is a zip archive. Unpack it, or for an .eval log run: inspect log convert --to json"
+        )
     if otlp.is_protobuf(head):
         yield from (Record(0, request) for request in otlp.from_protobuf(data))
     else:
         encoding = json.detect_encoding(head)
         # A bad byte in UTF-8 spoils only its own record, which `Records` then names.
         errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
-        yield from _conversations(Records(io.TextIOWrapper(data, encoding, errors), is_known))
+        yield from _joined(Records(io.TextIOWrapper(data, encoding, errors), is_known))
     if unzipped and unzipped.damage:
         raise ValueError("it is cut off or damaged, and was read up to there")
 
 
-def _conversations(records: Iterable[Record]) -> Iterator[Record]:
-    """Join bare messages, in one array or one a line, into one conversation."""
-    for array, group in groupby(records, lambda r: r.array if is_message(r.value) else None):
-        if array is None:
-            yield from group
-        else:
-            messages = list(group)
-            yield Record(messages[0].line, [message.value for message in messages])
+def _joined(records: Iterable[Record]) -> Iterator[Record]:
+    """Join the lines of a run, such as bare messages, into one record that is a list of them.
+
+    What is broken or unknown among them does not end the run. A broken line is None in the list.
+    """
+    run: Record | None = None
+    for record in records:
+        value = record.value
+        if run and not record.problem:
+            is_whole = is_known(value) and not is_line(value)
+            if is_whole or record.array != run.array:
+                yield run
+                run = None
+        if run:
+            run.value.append(value)
+        elif is_line(value):
+            run = Record(record.line, [value], array=record.array)
+        if record.problem or not run:
+            yield record
+    if run:
+        yield run

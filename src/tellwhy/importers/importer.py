@@ -7,11 +7,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from tellwhy.errors import UsageError
 from tellwhy.importers import otlp
-from tellwhy.importers.chat_logs import is_log, read_log, simulations
-from tellwhy.importers.file_reader import is_known, records_in
+from tellwhy.importers.file_reader import records_in
+from tellwhy.importers.formats.registry import KNOWN, RunFormat, SpanFormat, format_of, is_known
 from tellwhy.importers.json_stream import Record
 from tellwhy.importers.to_events import runs_of, to_events
 from tellwhy.importers.traces import read_trace
@@ -20,8 +21,7 @@ from tellwhy.storage.append import ImportedRun
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json, dumps
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".pb", ".binpb", ".bin", ".otlp")
-_FORMATS = "OTLP traces, OpenAI or Anthropic messages, or tau-bench runs"
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".gz", ".pb", ".binpb", ".bin", ".otlp")
 _BATCH = 2000  # rows
 _MOST_PROBLEMS = 1000  # in one file, before the rest of it is given up
 MISSHAPEN = (AttributeError, LookupError, TypeError, RecursionError, ArithmeticError)
@@ -68,12 +68,10 @@ class Importer:
         self._outcome = Imported()
         self._runs: list[ImportedRun] = []
         self._seen: set[str] = set()
-        self._span_origin: str | None = (
-            None  # the origin of the latest batch of spans, even of none
-        )
+        self._span_origin: str | None = None  # of the latest batch of spans, even of none
         # A trace's spans may be spread over records and files, so they wait in a scratch database.
         self._spans = sqlite3.connect("")
-        self._spans.execute("CREATE TABLE spans (trace, id, origin, span, UNIQUE (trace, id))")
+        self._spans.execute("CREATE TABLE spans (trace, id, source, span, UNIQUE (trace, id))")
 
     def run(self, files: Iterable[Path]) -> Imported:
         self._store.add([])
@@ -94,7 +92,7 @@ class Importer:
                 if len(problems) - before >= _MOST_PROBLEMS:
                     raise ValueError("too many records were broken, so the rest was not read")
         except UnicodeError:
-            self._report(str(file), f"it is not whole UTF-8 or UTF-16 text of {_FORMATS}")
+            self._report(str(file), "it is not whole UTF-8 or UTF-16 text")
         except (OSError, ValueError) as error:
             self._report(str(file), getattr(error, "strerror", None) or str(error))
         if not read and len(problems) == before:
@@ -103,34 +101,39 @@ class Importer:
             problems[before:] = [f"{problems[before]} Nothing else in that file could be read."]
 
     def _import_record(self, item: Record, origin: str) -> None:
-        value = item.value
         if item.problem:
             self._report(origin, item.problem)
-        elif runs := simulations(value):
-            for number, run in enumerate(runs, 1):
-                self._import_record(Record(item.line, run), f"{origin}, simulation {number}")
-        elif otlp.is_otlp(value):
+        elif format := format_of(item.value):
             with self._report_errors(origin):
-                self._store_spans(list(otlp.from_json(value)), origin)
-        elif is_log(value):
-            with self._report_errors(origin):
-                self._add_runs(read_log(value), origin)
+                self._import_as(format, item.value, origin)
         else:
-            self._report(origin, f"it is none of {_FORMATS}")
+            self._report(origin, f"it is none of the known formats: {KNOWN}")
 
-    def _store_spans(self, spans: list[otlp.Span], origin: str) -> None:
-        self._span_origin = origin
-        rows = ((ascii(s.trace), ascii(s.id or s), dumps(origin), dumps(s)) for s in spans)
+    def _import_as(self, format: RunFormat | SpanFormat, record: Any, origin: str) -> None:
+        if isinstance(format, SpanFormat):
+            self._store_spans(list(format.read(record)), origin, format.name)
+            return
+        if not (runs := format.split(record)):
+            raise ValueError(f"it is of {format.title}, but holds no run")
+        for number, run in enumerate(runs, 1):
+            place = f"{origin}, run {number}" if len(runs) > 1 else origin
+            with self._report_errors(place):
+                self._add_runs(format.read(run), place)
+
+    def _store_spans(self, spans: list[otlp.Span], origin: str, format: str) -> None:
+        self._span_origin, source = origin, dumps([origin, format])
+        rows = ((ascii(s.trace), ascii(s.id or s), source, dumps(s)) for s in spans)
         self._spans.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?)", rows)
 
     def _join_traces(self) -> None:
-        rows = self._spans.execute("SELECT trace, origin, span FROM spans ORDER BY trace, id")
+        rows = self._spans.execute("SELECT trace, source, span FROM spans ORDER BY trace, id")
         origin, before = self._span_origin, len(self._outcome.runs) + len(self._outcome.problems)
         for _, group in groupby(rows, lambda row: row[0]):
             stored = list(group)
-            origin, spans = json.loads(stored[0][1]), [otlp.Span(*json.loads(r[2])) for r in stored]
+            origin, format = json.loads(stored[0][1])
+            spans = [otlp.Span(*json.loads(row[2])) for row in stored]
             with self._report_errors(f"{origin}, trace {spans[0].trace}"):
-                self._add_runs(read_trace(spans), origin)
+                self._add_runs(read_trace(spans, format), origin)
         if origin and len(self._outcome.runs) + len(self._outcome.problems) == before:
             self._report(origin, "no span is of a model or a tool, in GenAI or OpenInference terms")
 

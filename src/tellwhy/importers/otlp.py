@@ -1,14 +1,18 @@
-"""OTLP's two encodings, read into plain spans."""
+"""OTLP's two encodings, read into plain spans. Tempo exports the JSON under other names."""
 
 import base64
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from typing import IO, Any, NamedTuple
 
 from tellwhy.importers.json_stream import MOST_MEGABYTES
-from tellwhy.importers.transcript import first
+from tellwhy.importers.transcript import first, has, head
 from tellwhy.text.json_text import Json
 
 _RESOURCE_SPANS = b"\n"  # the tag of a request's only field
+_RESOURCES = ("resourceSpans", "resource_spans")
+_SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Span(NamedTuple):
@@ -25,7 +29,17 @@ class Span(NamedTuple):
 
 
 def is_otlp(value: Any) -> bool:
-    return isinstance(value, dict) and bool(value.keys() & {"resourceSpans", "resource_spans"})
+    if not isinstance(value, dict):
+        return False
+    if has(batch := head(value.get("batches"))):
+        return bool(batch.keys() & _SCOPES)
+    return bool(_unwrapped(value).keys() & _RESOURCES)
+
+
+def _unwrapped(record: Json) -> Json:
+    """Take a request out of the reply of Tempo's or Jaeger's HTTP API."""
+    inner = first(record, "trace", "result")
+    return inner if has(inner, "resourceSpans") and "messages" not in record else record
 
 
 def is_protobuf(head: bytes) -> bool:
@@ -35,9 +49,9 @@ def is_protobuf(head: bytes) -> bool:
 
 
 def from_json(request: Json) -> Iterator[Span]:
-    for resource in first(request, "resourceSpans", "resource_spans") or ():
+    for resource in first(_unwrapped(request), *_RESOURCES, "batches") or ():
         service = _attributes(resource.get("resource") or {}).get("service.name")
-        scopes = first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
+        scopes = first(resource, *_SCOPES)
         for span in (span for scope in scopes or () for span in scope.get("spans") or ()):
             status = span.get("status") or {}
             failed = str(status.get("code")) in ("2", "STATUS_CODE_ERROR")
@@ -48,8 +62,8 @@ def from_json(request: Json) -> Iterator[Span]:
                 _hex(first(span, "spanId", "span_id")),
                 _hex(first(span, "parentSpanId", "parent_span_id")),
                 str(span.get("name", "")),
-                _nanoseconds(first(span, "startTimeUnixNano", "start_time_unix_nano")),
-                _nanoseconds(first(span, "endTimeUnixNano", "end_time_unix_nano")),
+                nanoseconds(first(span, "startTimeUnixNano", "start_time_unix_nano")),
+                nanoseconds(first(span, "endTimeUnixNano", "end_time_unix_nano")),
                 str(status.get("message", "")) if failed else None,
                 _attributes(span),
                 [_attributes(e) | {"name": e.get("name")} for e in span.get("events") or ()],
@@ -97,7 +111,16 @@ def _hex(identifier: Any) -> str:
     return text.lower() if text.strip("0") else ""
 
 
-def _nanoseconds(value: Any) -> int:
+def nanoseconds_at(time: Any) -> int:
+    """Read the time of a trace store, which is in UTC: as text, or as pandas' milliseconds."""
+    if not isinstance(time, str):
+        return nanoseconds((time or 0) * 10**6)
+    moment = datetime.fromisoformat(time)
+    since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH
+    return nanoseconds(since // timedelta(microseconds=1) * 1000)
+
+
+def nanoseconds(value: Any) -> int:
     if not 0 <= (number := int(value or 0)) < 2**63:
         raise ValueError(f"a span has the impossible time {str(value)[:30]}")
     return number

@@ -1,11 +1,12 @@
 """What a span says, in OpenTelemetry's GenAI vocabulary, its older form, or OpenInference's."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any, Literal
 
 from tellwhy.events.event import timestamp, without_empty
-from tellwhy.importers.chat_logs import read_tools, result_of
-from tellwhy.importers.otlp import Span
+from tellwhy.importers.chat_logs import result_of
+from tellwhy.importers.otlp import EPOCH, Span
+from tellwhy.importers.tool_definitions import read_tools
 from tellwhy.importers.transcript import (
     REDACTED,
     cost_or_none,
@@ -24,7 +25,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
     **dict.fromkeys(("agent", "invoke_agent"), "agent"),
 }
-_KINDS = (
+KINDS = (
     "openinference.span.kind",
     "gen_ai.operation.name",
     "traceloop.span.kind",
@@ -40,7 +41,7 @@ _RESULTS = ("gen_ai.tool.call.result", "tool_response", "output.value", "tracelo
 
 
 def role_of(span: Span) -> Role | None:
-    if kind := first(span.attributes, *_KINDS):
+    if kind := first(span.attributes, *KINDS):
         return _ROLES.get(str(kind).lower())
     if "gen_ai.tool.name" in span.attributes:
         return "tool"
@@ -74,7 +75,7 @@ def outputs(span: Span) -> list[Any]:
 
 def usage(span: Span) -> Json:
     fields = span.attributes
-    reasons = first(fields, "gen_ai.response.finish_reasons", "llm.finish_reason")
+    reasons = structured(first(fields, "gen_ai.response.finish_reasons", "llm.finish_reason"))
     cost = first(fields, "operation.cost", "llm.cost.total", "gen_ai.usage.cost")
     model = first(fields, "gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
     given = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
@@ -112,7 +113,7 @@ def tool_name(span: Span) -> str:
 
 def call_id(span: Span) -> str | None:
     named = first(span.attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id")
-    return text_or_none(named or _tool_message(span).get("tool_call_id"))
+    return text_or_none(named or tool_message(span).get("tool_call_id"))
 
 
 def tool_arguments(span: Span) -> Any:
@@ -120,20 +121,20 @@ def tool_arguments(span: Span) -> Any:
 
 
 def tool_result(span: Span) -> Any:
-    return result_of(_tool_message(span).get("content", _content(span, *_RESULTS)))
+    return result_of(tool_message(span).get("content", _content(span, *_RESULTS)))
 
 
 def error_of(span: Span) -> str | None:
     """Return a span's error: None if it did not fail, and empty if it does not say how."""
     if span.error is None and "error.type" not in span.attributes:
-        return "" if _tool_message(span).get("status") == "error" else None
+        return "" if tool_message(span).get("status") == "error" else None
     raised = next((event for event in span.events if event["name"] == "exception"), {})
     said = raised.get("exception.message") or span.error or span.attributes.get("error.type")
     return str(said or "").partition("Traceback (most recent call last)")[0].strip()
 
 
 def time_of(nanoseconds: int) -> str | None:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=nanoseconds // 1000)
+    moment = EPOCH + timedelta(microseconds=nanoseconds // 1000)
     return timestamp(moment) if nanoseconds else None
 
 
@@ -141,7 +142,7 @@ def milliseconds(span: Span) -> float | None:
     return round((span.end - span.start) / 1e6, 2) if 0 < span.start <= span.end else None
 
 
-def _tool_message(span: Span) -> Json:
+def tool_message(span: Span) -> Json:
     """Return the message in which LangChain wraps a tool's result, if there is one."""
     output = _content(span, *_RESULTS) if role_of(span) == "tool" else None
     inner = first(output, "data", "kwargs") or output if isinstance(output, dict) else None

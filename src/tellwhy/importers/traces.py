@@ -10,8 +10,9 @@ from itertools import accumulate
 
 from tellwhy.cel.values import hashable
 from tellwhy.events.event import without_empty
-from tellwhy.importers import semconv
+from tellwhy.importers import adk_spans, semconv, smolagents_spans
 from tellwhy.importers.chat_logs import Conversation
+from tellwhy.importers.nested_spans import ancestors, without_repeats
 from tellwhy.importers.otlp import Span
 from tellwhy.importers.transcript import ImportedCall, OpenCalls, Transcript, Turn, structured
 from tellwhy.text.json_text import Json
@@ -19,24 +20,19 @@ from tellwhy.text.json_text import Json
 _NEVER = "9"  # after any time
 
 
-def read_trace(spans: list[Span]) -> Transcript | None:
+def read_trace(spans: list[Span], format: str = "otlp") -> Transcript | None:
     """Read one trace, unless no model or tool took part. A sub-agent becomes a child."""
-    spans = sorted(spans, key=lambda span: (span.start, span.end))
+    spans = [*map(smolagents_spans.translated, adk_spans.translated(spans))]
+    spans.sort(key=lambda span: (span.start, span.end))
     by_id = {span.id: span for span in spans}
     inside: dict[str, list[Span]] = defaultdict(list)
-    for span in spans:
-        above = _ancestors(span, by_id)
-        tool = next((one for one in above if semconv.role_of(one) == "tool"), None)
-        # Two instrumentations may both describe one request.
-        twice = semconv.role_of(span) == "model" and any(
-            semconv.role_of(one) == "model" and semconv.outputs(one) for one in above[:1]
-        )
-        if not twice:
-            inside[tool.id if tool else ""].append(span)
-    return _run(inside, "", spans[0].trace)
+    for span in without_repeats(spans):
+        tool = next((one for one in ancestors(span, by_id) if semconv.role_of(one) == "tool"), None)
+        inside[tool.id if tool else ""].append(span)
+    return _run(inside, "", spans[0].trace, format)
 
 
-def _run(inside: dict[str, list[Span]], owner: str, name: str) -> Transcript | None:
+def _run(inside: dict[str, list[Span]], owner: str, name: str, format: str) -> Transcript | None:
     spans = inside.pop(owner, [])
     roles = {semconv.role_of(span) for span in spans}
     acted = roles >= {"tool", "agent"} if owner else roles & {"tool", "agent"}
@@ -49,12 +45,11 @@ def _run(inside: dict[str, list[Span]], owner: str, name: str) -> Transcript | N
     acting = next((span for span in spans if semconv.role_of(span) in ("model", "tool")), spans[0])
     around = [span for span in spans if span.start <= acting.start and span.end >= acting.end]
     named = next(filter(None, map(semconv.agent_name, reversed(around))), None)
-    children = (_run(inside, span.id, f"{name}/{span.id}") for span in spans if span.id in inside)
+    tools = [span for span in spans if semconv.role_of(span) == "tool"]
+    children = (_run(inside, s.id, f"{name}/{s.id}", format) for s in spans if s.id in inside)
     return Transcript(
-        "otlp",
-        _with_tool_spans(
-            builder.turns, (span for span in spans if semconv.role_of(span) == "tool")
-        ),
+        format,
+        _with_tool_spans(builder.turns, tools),
         external_id=name,
         agent=named or acting.service,
         tools=list(builder.tools.values()),
@@ -63,6 +58,8 @@ def _run(inside: dict[str, list[Span]], owner: str, name: str) -> Transcript | N
         started=semconv.time_of(spans[0].start),
         ended=semconv.time_of(max(span.end for span in spans)),
         children=list(filter(None, children)),
+        answer=smolagents_spans.final_answer(tools),
+        unread=sorted(builder.unread),
     )
 
 
@@ -71,6 +68,7 @@ class _TurnBuilder:
         self.turns: list[Turn] = []
         self.earlier: list[Turn] = []
         self.tools: dict[str, Json] = {}
+        self.unread: set[str] = set()
         self._added: Counter[tuple[str, str]] = Counter()
         self._known: set[str | None] = set()  # the ids of calls
         # The calls without a result so far, by id and tool, and those tools by id.
@@ -78,11 +76,12 @@ class _TurnBuilder:
         self._awaited: dict[str | None, str] = {}
 
     def add_model_span(self, span: Span) -> None:
-        self.tools |= {tool["name"]: tool for tool in semconv.tools(span)}
         # A request that goes on from a stored response holds results without their calls.
         request, reply = Conversation(self._awaited), Conversation()
-        request.add_all(semconv.inputs(span))
-        reply.add_all(semconv.outputs(span))
+        request.add_all(semconv.inputs(span), skipping=True)
+        reply.add_all(semconv.outputs(span), skipping=True)
+        self.tools |= {tool["name"]: tool for tool in semconv.tools(span) + request.tools}
+        self.unread |= request.unread | reply.unread
         self._add_new_turns(request)
         said = [turn for turn in reply.turns if turn.role == "assistant"]
         turn = Turn(
@@ -95,9 +94,8 @@ class _TurnBuilder:
         )
         turn.usage |= without_empty(duration_ms=semconv.milliseconds(span))
         has_input = any(one.text or one.calls for one in request.turns) or bool(request.calls)
-        turn.withheld = not (has_input and (turn.text or turn.calls)) or any(
-            one.withheld for one in said
-        )
+        is_whole = has_input and (turn.text or turn.calls) and not request.unread
+        turn.withheld = not is_whole or any(one.withheld for one in said)
         self._add(turn)
 
     def _add(self, turn: Turn) -> None:
@@ -137,17 +135,10 @@ class _TurnBuilder:
             if answer.answered and (waiting := self._open.get((answer.id, answer.tool))):
                 call = waiting.pop()
                 call.result, call.failed = answer.result, answer.failed
+                call.stated, call.withheld = answer.stated, answer.withheld
                 call.answered = call.ended = True
                 if not waiting:
                     self._awaited.pop(call.id, None)
-
-
-def _ancestors(span: Span, by_id: dict[str, Span]) -> list[Span]:
-    """List a span's ancestors, nearest first."""
-    found: list[Span] = []
-    while span.parent and span.parent in by_id and len(found) < 200:
-        found.append(span := by_id[span.parent])
-    return found
 
 
 def _with_tool_spans(turns: list[Turn], spans: Iterable[Span]) -> list[Turn]:
@@ -157,6 +148,7 @@ def _with_tool_spans(turns: list[Turn], spans: Iterable[Span]) -> list[Turn]:
         error, result = semconv.error_of(span), semconv.tool_result(span)
         call.ended, call.failed = True, call.failed or error is not None
         call.time, call.duration_ms = semconv.time_of(span.start), semconv.milliseconds(span)
+        call.stated |= smolagents_spans.is_final_answer(span)  # which may well tell of a failure
         if not call.answered and (result is not None or error):
             call.result = error if result is None else result
     return timeline.all_turns()
@@ -200,7 +192,10 @@ class _Timeline:
             self._taken.add(id(call))
             return call
         call = ImportedCall(tool, named, given)
-        self._turn_for_unmatched(began).calls.append(call)
+        if self._last and smolagents_spans.CALLED_BY_CODE in span.attributes:
+            self._last.calls.append(call)
+        else:
+            self._turn_for_unmatched(began).calls.append(call)
         return call
 
     def _turn_for_unmatched(self, began: str | None) -> Turn:
