@@ -47,7 +47,10 @@ def test_each_shape_gives_its_true_runs_calls_and_answer(name):
 
     assert not done.problems and len(done.runs) == truth["runs"] and calls(done) == truth["calls"]
     assert column("SELECT answer FROM runs WHERE id = ?", done.runs[-1]["id"]) == [truth["answer"]]
-    assert {finding.kind for finding in Journal().check()} <= {"unrecovered_error"}
+    failed = set(
+        sql("SELECT run_id, step, 'unrecovered_error' FROM tool_calls WHERE status != 'ok'")
+    )
+    assert {(found.run_id, found.step, found.kind) for found in Journal().check()} <= failed
 
 
 @pytest.mark.parametrize("name", TRUTH)

@@ -386,6 +386,7 @@ class CallResult(Timed, kind="result"):
     again: bool = fact("it is to be made again", default=False)
     unsure: bool = fact("it may have had its effect", default=False)
     inferred: bool = fact(default=False)
+    stated: bool = fact("its import says how it went, whatever its value reads as", default=False)
     stubbed: bool = fact(default=False, sql="boolean")
     replaced: bool = fact(default=False)
     value: Any = content(default=None, keep_empty=True)

@@ -93,7 +93,7 @@ def failure_of(call: Call) -> str | None:
         return "The call failed." if call.status == "error" else None
     if call.reading[0] is not call.result:
         value = call.result.value
-        failed = call.status != "ok" or reports_failure(call, value)
+        failed = call.status != "ok" or (not call.result.stated and reports_failure(call, value))
         call.reading = call.result, message_of(value) if failed else None
     return call.reading[1]
 

@@ -198,6 +198,7 @@ class _Writer(EventWriter):
             call=call.id,
             status="error" if failed else "ok" if imported.ended else "unknown",
             inferred=(failed and not imported.failed) or None,
+            stated=imported.stated or None,
             duration_ms=imported.duration_ms,
         )
         body = {"value": imported.result} if known else {}
