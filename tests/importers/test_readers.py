@@ -167,13 +167,15 @@ def test_a_part_that_is_not_understood_is_marked(later, named):
     assert len(done.runs) == 1 and finding.code == "no_content.unread" and named in finding.message
 
 
-def test_a_broken_line_does_not_split_a_session():
+@pytest.mark.parametrize("broken", [0, 11])
+def test_a_broken_line_does_not_split_a_session(broken):
     written = lines(load("claude_code.jsonl")).splitlines()
-    written[11] = written[11][:60]
+    written[broken] = written[broken][:60]
 
     done = imported("\n".join(written))
 
-    assert len(done.runs) == len(done.problems) == 1 and "no_content.unread" in codes()
+    assert len(done.runs) == len(done.problems) == 1 and len(calls(done)) == 6
+    assert ("no_content.unread" in codes()) == bool(broken)
 
 
 def test_a_run_is_still_judged_after_an_unanswered_call():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tellwhy.importers import otlp
-from tellwhy.importers.formats.registry import is_known, is_line
+from tellwhy.importers.formats.registry import format_of, is_line
 from tellwhy.importers.json_stream import Record, Records
 
 _BUFFER = 2**16
@@ -66,7 +66,7 @@ def _records(data: Any) -> Iterator[Record]:
         encoding = json.detect_encoding(head)
         # A bad byte in UTF-8 spoils only its own record, which `Records` then names.
         errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
-        yield from _joined(Records(io.TextIOWrapper(data, encoding, errors), is_known))
+        yield from _joined(Records(io.TextIOWrapper(data, encoding, errors), format_of, is_line))
     if unzipped and unzipped.damage:
         raise ValueError("it is cut off or damaged, and was read up to there")
 
@@ -80,7 +80,7 @@ def _joined(records: Iterable[Record]) -> Iterator[Record]:
     for record in records:
         value = record.value
         if run and not record.problem:
-            is_whole = is_known(value) and not is_line(value)
+            is_whole = format_of(value) and not is_line(value)
             if is_whole or record.array != run.array:
                 yield run
                 run = None

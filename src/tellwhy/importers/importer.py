@@ -12,7 +12,7 @@ from typing import Any
 from tellwhy.errors import UsageError
 from tellwhy.importers import otlp
 from tellwhy.importers.file_reader import records_in
-from tellwhy.importers.formats.registry import KNOWN, RunFormat, SpanFormat, format_of, is_known
+from tellwhy.importers.formats.registry import KNOWN, RunFormat, SpanFormat, format_of
 from tellwhy.importers.json_stream import Record
 from tellwhy.importers.to_events import runs_of, to_events
 from tellwhy.importers.traces import read_trace
@@ -87,7 +87,7 @@ class Importer:
         before = len(problems)
         try:
             for item in records_in(file, self._on_progress):
-                read, known = read + 1, known or is_known(item.value)
+                read, known = read + 1, known or bool(format_of(item.value))
                 self._import_record(item, f"{file}, line {item.line}" if item.line else str(file))
                 if len(problems) - before >= _MOST_PROBLEMS:
                     raise ValueError("too many records were broken, so the rest was not read")

@@ -28,17 +28,23 @@ class Record:
 
 
 class Records:
-    """Iterates over a stream's records. After a broken one, it finds the next `wanted` one."""
+    """Iterates over a stream's records. After a broken one, it finds the next of a known format.
 
-    def __init__(self, stream: TextIO, wanted: Callable[[Any], bool]) -> None:
+    `is_whole` tells a record that stands alone, and `is_line` one that is a piece of a run.
+    """
+
+    def __init__(
+        self, stream: TextIO, is_whole: Callable[[Any], object], is_line: Callable[[Any], bool]
+    ) -> None:
         self._stream = stream
-        self._wanted = wanted
+        self._is_whole, self._is_line = is_whole, is_line
         self._text, self._at, self._line = "", 0, 1
         self._ended = False
         self._arrays, self._inside = 0, False
 
     def __iter__(self) -> Iterator[Record]:
         lost: tuple[str, bool] | None = None  # how records begin, and whether to look mid-line
+        last = None
         while char := self._peek():
             if char in "[]," and not lost and (char == "[") != self._inside:
                 if char == "[":
@@ -47,19 +53,22 @@ class Records:
                 self._advance(self._at + 1)
                 continue
             line, key = self._line, _FIRST_KEY.match(self._text, self._at)
+            starts_a_line = self._text[self._at - 1 : self._at] == "\n" and not self._inside
             try:
                 value = self._decode()
             except ValueError as error:
-                starts_a_line = self._text[self._at - 1 : self._at] == "\n" and not self._inside
                 if not lost or starts_a_line:
                     yield Record(line, problem=str(error))
                 lost = lost or (key[1] if key else "", self._inside)
                 self._find_next(*lost)
                 continue
-            if lost and not self._wanted(value):
-                self._find_next(*lost, skip=0)
-                continue
-            lost = None
+            if lost and not self._is_whole(value):
+                # A message may also be from within the broken record.
+                may_be_a_line = starts_a_line or self._is_line(last)
+                if not (may_be_a_line and self._is_line(value)):
+                    self._find_next(*lost, skip=0)
+                    continue
+            lost, last = None, value
             yield Record(line, value, array=self._arrays if self._inside else 0)
 
     def _decode(self) -> Any:

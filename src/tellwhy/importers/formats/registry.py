@@ -91,9 +91,5 @@ def is_line(value: Any) -> bool:
     return is_message(value) or (any(_begins(f, value) for f in FORMATS) and not format_of(value))
 
 
-def is_known(value: Any) -> bool:
-    return format_of(value) is not None or is_line(value)
-
-
 def _begins(format: RunFormat | SpanFormat, line: Any) -> bool:
     return isinstance(format, RunFormat) and format.is_line(line)

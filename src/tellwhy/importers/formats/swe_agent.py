@@ -25,14 +25,9 @@ def read(record: Json) -> Transcript:
         else:
             conversation.add(message)
     # The history ends before the last result, since no model was shown that.
-    steps, calls = record["trajectory"], conversation.calls
-    if (
-        steps
-        and calls
-        and not calls[-1].ended
-        and _last_action(record) == steps[-1]["action"].strip()
-    ):
-        conversation.add_result({"id": calls[-1].id}, steps[-1].get("observation") or "")
+    steps, action = record["trajectory"], record["history"][-1].get("action")
+    if steps and action and action.strip() == steps[-1]["action"].strip():
+        conversation.add_result({}, steps[-1].get("observation") or "")
     ending = str((record.get("info") or {}).get("exit_status"))
     gave_up = ending.startswith("exit_") and ending != "exit_command"
     return conversation.transcript(
@@ -46,7 +41,3 @@ def _reply(message: Json) -> Json:
         return message
     call = {"name": "bash", "args": {"command": message["action"].strip()}}
     return {"role": "assistant", "content": message.get("thought"), "tool_calls": [call]}
-
-
-def _last_action(record: Json) -> str:
-    return str(record["history"][-1].get("action")).strip()
