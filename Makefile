@@ -47,6 +47,9 @@ bench-crashes: $(VENV)/has-all
 	$(BIN)/python -m bench.crashes --every-moment
 	$(BIN)/python -m bench.crashes
 
+bench-frameworks: $(VENV)/has-dev
+	PYTHONPATH=tests $(BIN)/python -m bench.frameworks $(ARGS)
+
 bench-policy: $(VENV)/has-all
 	$(BIN)/python -m bench.policy
 

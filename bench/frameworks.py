@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from support.provider import Clerk
+from support.provider import Teller
 
 from tellwhy import Gate, Journal
 
@@ -41,17 +41,30 @@ def refund(order_id: str, amount: float) -> str:
     return f"Refunded {amount:g} for {order_id}."
 
 
-def langchain(gate):
+def langchain(gate, otherwise=()):
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
     from langgraph.checkpoint.memory import InMemorySaver
 
     from tellwhy.integrations.langchain import GateMiddleware
 
-    middleware = [GateMiddleware(gate)] if gate else []
+    middleware = [GateMiddleware(gate)] if gate else otherwise
     model, tools = ChatOpenAI(model="m"), [lookup_order, refund]
     agent = create_agent(model, tools, middleware=middleware, checkpointer=InMemorySaver())
     return lambda number: agent.ainvoke({"messages": PROMPT}, {"thread_id": str(number)})
+
+
+def hooked_langchain(gate):
+    """LangChain hands each hook of any middleware to a thread. This leaves that cost out."""
+    from langchain.agents.middleware import AgentMiddleware
+
+    class Idle(AgentMiddleware):
+        async def awrap_model_call(self, request, handler):
+            return await handler(request)
+
+        awrap_tool_call = awrap_model_call
+
+    return langchain(gate, [Idle()])
 
 
 def pydantic_ai(gate):
@@ -81,8 +94,8 @@ def serve(steps, addresses):
     for step in range(steps):
         order = {"order_id": f"A-{step // 2}"}
         script.append([("refund", order | {"amount": 20}) if step % 2 else ("lookup_order", order)])
-    with Clerk({PROMPT: script}) as clerk:
-        addresses.put(clerk.url)
+    with Teller({PROMPT: script}) as teller:
+        addresses.put(teller.url)
         time.sleep(3600)
 
 
@@ -120,7 +133,7 @@ def main():
         PYDANTIC_AI_NO_BANNER="1",
     )
     with tempfile.TemporaryDirectory() as folder:
-        for framework in (langchain, pydantic_ai, openai_agents):
+        for framework in (langchain, hooked_langchain, pydantic_ai, openai_agents):
             db = Path(folder, f"{framework.__name__}.db")
             print(json.dumps(asyncio.run(measure(framework, options.steps, options.rounds, db))))
 

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import pytest
 from support.docs import (
     PAGES,
+    ROOT,
     TELLWHY,
     Block,
     Clerk,
@@ -18,9 +19,12 @@ from support.docs import (
     prose,
     subcommand,
 )
+from support.provider import Teller
 
 from tellwhy.memory import model_cache
 from tellwhy.models import names
+
+ELSEWHERE = ("gate.md", "gateway.md", "langchain.md", "openai-agents.md", "pydantic-ai.md")
 
 
 @pytest.fixture
@@ -45,6 +49,17 @@ def reader(request, provider, monkeypatch):
         sys.modules["tellwhy"].examples = imported["tellwhy.examples"]
 
 
+@pytest.fixture
+def refunding_model(monkeypatch):
+    """For the pages whose agents are not ours, with the policy that the first of them gives."""
+    policy = next(block for block in blocks(ROOT / "docs/gate.md") if block.language == "yaml")
+    Path("policy.yaml").write_text(policy.text)
+    script = [[("refund", {"order_id": "A-1", "amount": 450})]]
+    with Teller({"Refund 450 for order A-1.": script}) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+        yield
+
+
 def forget_examples():
     loaded = [name for name in sys.modules if name.startswith("tellwhy.examples")]
     vars(sys.modules["tellwhy"]).pop("examples", None)
@@ -52,8 +67,10 @@ def forget_examples():
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda p: p.name)
-def test_the_examples_work(page, reader):
+def test_the_examples_work(page, reader, request):
     reading = reader(page)
+    if page.name in ELSEWHERE:
+        request.getfixturevalue("refunding_model")
 
     for block in blocks(page):
         try:

@@ -12,13 +12,14 @@ import tellwhy
 from tellwhy import models, testing
 from tellwhy.cli.app import application
 from tellwhy.events.memories import Entry, Hit
+from tellwhy.external.gate import Proposal, Result, Turn
 from tellwhy.importers.importer import Imported
 from tellwhy.run import Call, Stream
 from tellwhy.storage.verification import Damage, Verification
 
 PROMISED = Path(__file__).parent / "cases/surface.txt"
 GIVEN_BACK = (tellwhy.Run, tellwhy.Approval, tellwhy.Event, tellwhy.Finding)
-GIVEN_BACK += (Call, Stream, Verification, Damage, Entry, Hit, Imported)
+GIVEN_BACK += (Call, Stream, Verification, Damage, Entry, Hit, Imported, Proposal, Result, Turn)
 NOT_PUBLIC = ("render", "send", *dir(Exception))
 
 
@@ -41,6 +42,8 @@ def members(kind):
 
 
 def in_python():
+    from tellwhy.integrations import langchain, openai_agents, pydantic_ai  # slow to import
+
     for module in (tellwhy, models, testing):
         for name in module.__all__:
             yield f"{module.__name__}.{name}"
@@ -50,6 +53,9 @@ def in_python():
             if inspect.isfunction(made := one.__init__ if inspect.isclass(one) else one):
                 yield from arguments(name, made)
             yield from members(one) if inspect.isclass(one) else ()
+    yield from arguments("GateMiddleware", langchain.GateMiddleware.__init__)
+    yield from arguments("GateCapability", pydantic_ai.GateCapability.__init__)
+    yield from arguments("govern", openai_agents.govern)
     for kind in GIVEN_BACK:
         yield from members(kind)
 

@@ -138,6 +138,13 @@ def uninterrupted(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
     return asyncio.shield(asyncio.create_task(work))
 
 
+def in_background(work: Coroutine[Any, Any, None]) -> None:
+    """Begin work that nobody waits for, on the shared loop, which outlasts the caller's."""
+    with _starting:
+        loop, _ = _shared_loop(os.getpid())
+    asyncio.run_coroutine_threadsafe(work, loop)
+
+
 class BackgroundTask(Generic[T]):
     """Work that has been started on the shared loop."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.journal import column, sql
 from support.processes import until
-from support.provider import Clerk
+from support.provider import Teller
 
 from tellwhy import Journal, TellwhyError
 from tellwhy.events.explanation import WHY
@@ -43,9 +43,9 @@ PAUSED, DONE = "(paused)", "That is all."
 
 
 @pytest.fixture(autouse=True)
-def clerk(monkeypatch):
+def teller(monkeypatch):
     Path("policy.yaml").write_text(POLICY)
-    with Clerk(SCRIPTS) as server:
+    with Teller(SCRIPTS) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789")
         yield server
@@ -100,20 +100,20 @@ def approve(**more):
         Journal().approve(one.id, by="ops", **more)
 
 
-def test_an_approved_payment_is_made_once_however_it_is_resumed(elsewhere, database, clerk):
+def test_an_approved_payment_is_made_once_however_it_is_resumed(elsewhere, database, teller):
     assert answer_of(elsewhere("say", "Do three things for A-1.")) == PAUSED
     assert answer_of(elsewhere("resume")) == PAUSED, "the framework's own approval is not enough"
     assert not ledger() and [one.tool for one in Journal().approvals()] == ["refund"]
 
     approve()
     assert answer_of(elsewhere("resume")) == DONE
-    assert ledger() == ["A-1 450"] and "Refunded 450." in clerk.results
+    assert ledger() == ["A-1 450"] and "Refunded 450." in teller.results
 
     assert answer_of(elsewhere("resume")) == DONE
     assert answer_of(elsewhere("replay")) == DONE
     assert [*map(answer_of, [elsewhere("replay") for _ in range(4)])] == [DONE] * 4
-    assert ledger() == ["A-1 450"] and "Refunded 450." in clerk.results
-    assert not Path("mailed").exists() and "no-mail" in str(clerk.results)
+    assert ledger() == ["A-1 450"] and "Refunded 450." in teller.results
+    assert not Path("mailed").exists() and "no-mail" in str(teller.results)
     assert statuses() == [("lookup_order", "ok"), ("refund", "ok"), ("send_mail", "blocked")]
     assert column("SELECT status FROM runs") == ["done"] and Journal().verify().ok
 
@@ -196,19 +196,19 @@ def test_two_requests_of_one_reply_are_answered_apart(shop):
     assert shop().resume() == DONE and ledger() == ["A-2 450"]
 
 
-def test_the_model_hears_of_a_denial(shop, clerk):
+def test_the_model_hears_of_a_denial(shop, teller):
     shop().say("Look A-1 up, and refund it.")
     Journal().deny(Journal().approvals()[0].id, by="ops", note="It was used.")
 
-    assert shop().resume() == DONE and not ledger() and "It was used." in clerk.results[-1]
+    assert shop().resume() == DONE and not ledger() and "It was used." in teller.results[-1]
 
 
-def test_an_approvers_change_is_what_runs(shop, clerk):
+def test_an_approvers_change_is_what_runs(shop, teller):
     shop().say("Look A-1 up, and refund it.")
     approve(arguments={"amount": 200})
 
     assert shop().resume() == DONE and ledger() == ["A-1 200"]
-    assert "Refunded 200." in clerk.results[-1] and "changed" in clerk.results[-1]
+    assert "Refunded 200." in teller.results[-1] and "changed" in teller.results[-1]
 
 
 def test_the_policy_sees_earlier_turns(shop):
@@ -228,12 +228,12 @@ def test_a_limit_holds_across_turns(shop):
     assert ledger() == ["A-1 20", "A-1 20"] and ("refund", "blocked") in statuses()
 
 
-def test_the_policy_is_checked_against_the_frameworks_tools(shop, clerk):
+def test_the_policy_is_checked_against_the_frameworks_tools(shop, teller):
     Path("policy.yaml").write_text(POLICY.replace("args.amount", "args.amuont"))
 
     with pytest.raises(TellwhyError, match="amuont"):
         shop().say("Refund 20 of A-1.")
-    assert not clerk.requests
+    assert not teller.requests
 
 
 def test_a_call_that_cannot_be_recorded_does_not_run(shop):
@@ -255,18 +255,18 @@ def test_a_tools_exception_goes_its_frameworks_way_and_the_conversation_goes_on(
     assert shop().say("Hello.") == DONE and Journal().verify().ok
 
 
-def test_the_model_can_be_asked_for_its_reasons(shop, clerk):
+def test_the_model_can_be_asked_for_its_reasons(shop, teller):
     assert shop(explain="brief").say("Refund it, and say why.") == DONE
 
-    offered = [one["function"]["parameters"] for one in clerk.requests[-1]["tools"]]
+    offered = [one["function"]["parameters"] for one in teller.requests[-1]["tools"]]
     assert all(WHY in one["required"] for one in offered) and ledger() == ["A-1 20"]
     assert sql("SELECT reason, reason_method FROM decisions")[0] == (REASON["reason"], "stated")
 
 
-def test_requests_are_as_the_framework_made_them(shop, clerk):
+def test_requests_are_as_the_framework_made_them(shop, teller):
     shop().say("Hello.")
 
-    assert WHY not in json.dumps(clerk.requests[0]["tools"])
+    assert WHY not in json.dumps(teller.requests[0]["tools"])
 
 
 def test_its_runs_are_ordinary_runs(shop):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.journal import column, sql
-from support.provider import Clerk
+from support.provider import Teller
 
 from tellwhy import Gate, Journal
 
@@ -24,8 +24,8 @@ SCRIPTS = {
 
 
 @pytest.fixture(autouse=True)
-def clerk(monkeypatch):
-    with Clerk(SCRIPTS) as server:
+def teller(monkeypatch):
+    with Teller(SCRIPTS) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789")
         yield server

@@ -132,7 +132,7 @@ STATES = ("close", "explain", "hand_over", "refund", "use_cache")
 
 # These last until stopped, reach a server, or need a model that writes. Each has its own tests.
 ONLY_PARSED = re.compile(
-    r"tellwhy (serve|submit|worker|migrate|run minutes|run copywriter)\b|--follow|--temporal|://"
+    r"tellwhy (serve|gateway|submit|worker|migrate|run minutes|run copywriter)\b|--follow|--temporal|://"
 )
 # Besides 0: a run that waits, a finding, a difference.
 EXIT_CODES = {"run": 3, "resume": 3, "check": 1, "replay": 1}

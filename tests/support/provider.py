@@ -312,8 +312,8 @@ _APIS = {  # by path, each with how it checks, replies and streams
 }
 
 
-class Clerk(Loopback):
-    """Speaks Chat Completions, and keeps no state, so that any process may ask it at any point.
+class Teller(Loopback):
+    """Speaks OpenAI's APIs, and keeps no state, so that any process may ask it at any point.
 
     `scripts` has each request's steps, and a step is a list of calls. Its ids repeat in every turn.
     """
@@ -324,8 +324,11 @@ class Clerk(Loopback):
     def answer(self, handler):
         request = json.loads(handler.rfile.read(int(handler.headers["content-length"])))
         self.requests.append(request)
-        reply = self.reply_to(request)
         head = {"id": f"reply-{len(self.requests)}", "model": request["model"], "created": 1}
+        if "input" in request:
+            whole = json.dumps(self.response_to(request) | head | {"created_at": 1})
+            return respond(handler, 200, _JSON, whole.encode())
+        reply = self.reply_to(request)
         if not request.get("stream"):
             whole = json.dumps(reply | head | {"object": "chat.completion"})
             return respond(handler, 200, _JSON, whole.encode())
@@ -334,16 +337,22 @@ class Clerk(Loopback):
         return respond(handler, 200, events["headers"], events["text"].encode())
 
     def reply_to(self, request):
-        messages = request["messages"]
-        at = max(at for at, one in enumerate(messages) if one["role"] == "user")
-        step = len(
-            {one["tool_call_id"].split("_")[1] for one in messages[at:] if one["role"] == "tool"}
-        )
-        calls = (self.scripts[messages[at]["content"]][step:] or [[]])[0]
-        made = (function(*one, id=f"call_{step}_{number}") for number, one in enumerate(calls))
-        reply = chat(None if calls else "That is all.", *made)["json"]
+        made = [
+            function(*one, id=id) for id, one in self.calls(request["messages"], "tool_call_id")
+        ]
+        reply = chat(None if made else "That is all.", *made)["json"]
         reply["choices"][0]["index"], reply["usage"]["total_tokens"] = 0, 1100
         return reply
+
+    def response_to(self, request):
+        made = [function_call(*one, id) for id, one in self.calls(request["input"], "call_id")]
+        return response(*made or ["That is all."], total_tokens=1100)["json"]
+
+    def calls(self, messages, id_key):
+        at = max(at for at, one in enumerate(messages) if one.get("role") == "user")
+        step = len({one[id_key].split("_")[1] for one in messages[at:] if id_key in one})
+        calls = (self.scripts[messages[at]["content"]][step:] or [[]])[0]
+        return [(f"call_{step}_{number}", one) for number, one in enumerate(calls)]
 
     @property
     def results(self):

@@ -37,7 +37,7 @@ from tellwhy.storage.db.connection import Duplicate
 from tellwhy.storage.run_search import user_key
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json
-from tellwhy.threads import BackgroundTask, Monitor, after_fork, off_loop
+from tellwhy.threads import Monitor, after_fork, in_background, off_loop
 
 T = TypeVar("T")
 
@@ -231,7 +231,7 @@ class Turns:
             if held.is_watched or not held.recorder:
                 return
             held.is_watched = True
-        BackgroundTask(self._close_when_idle(held, turn))
+        in_background(self._close_when_idle(held, turn))
 
     async def _close_when_idle(self, held: _Held, turn: Opening) -> None:
         """Give a run up once its loop has been silent for a moment, as it may never come back."""

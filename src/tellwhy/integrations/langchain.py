@@ -14,7 +14,13 @@ from tellwhy.integrations._shared import (
 
 check_version("langchain", "langchain", (1, 7), (2, 0))
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ModelRequest,
+    ModelResponse,
+    TracePolicy,
+    omit_payload,
+)
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage, convert_to_openai_messages
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -38,6 +44,8 @@ class GateMiddleware(AgentMiddleware):
     The conversation is the `thread_id`. `user` is a mapping, or a function of the runtime's
     context. A call that must wait interrupts the graph, which needs a checkpointer.
     """
+
+    trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
     def __init__(self, gate: Gate, *, user: User = None) -> None:
         self._gate, self._user = gate, user
