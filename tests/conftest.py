@@ -5,7 +5,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import expect, sync_playwright
-from support import needs, servers
+from support import launcher, needs, servers
 from support.provider import Hook, Provider
 from support.serving import serving
 
@@ -30,6 +30,8 @@ NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "PYDANTIC_AI_NO_BANNER": "1",
 }
+AT_START = ("PYTHON", "LC_")  # settings that only a new interpreter heeds
+AS_BEGUN = set(os.environ.items())
 SERVER_FIXTURES = ("postgres", "pgvector", "temporal")
 
 
@@ -130,14 +132,19 @@ def tellwhy():
     """The command, as a process of its own."""
 
     def command(*arguments, code=0, **environment):
-        done = subprocess.run(
-            [sys.executable, "-m", "tellwhy", *arguments],
-            env=os.environ | environment,
-            capture_output=True,
-            encoding="utf-8",
-            stdin=subprocess.DEVNULL,
-            timeout=600,
-        )
+        if environment or any(
+            name.startswith(AT_START) for name, _ in os.environ.items() - AS_BEGUN
+        ):
+            done = subprocess.run(
+                [sys.executable, "-m", "tellwhy", *arguments],
+                env=os.environ | environment,
+                capture_output=True,
+                encoding="utf-8",
+                stdin=subprocess.DEVNULL,
+                timeout=600,
+            )
+        else:
+            done = launcher.run(arguments, dict(os.environ))
         assert "Traceback (most recent call last)" not in done.stderr
         assert done.returncode == code, done.stderr
         return done
