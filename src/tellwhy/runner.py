@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from tellwhy import agent_locator
 from tellwhy.diagnosis.reflect import reflect_at_the_end
 from tellwhy.errors import RunHeld, UsageError
-from tellwhy.events.event import LONGEST_TEXT, run_id, without_empty
+from tellwhy.events.event import run_id, without_empty
 from tellwhy.events.kinds import RunStarted
 from tellwhy.events.messages import Attachment
 from tellwhy.events.model_protocol import Model
@@ -31,7 +31,7 @@ from tellwhy.models.names import Models, resolve
 from tellwhy.policy.policy import Policy
 from tellwhy.replay import forks
 from tellwhy.run import Run
-from tellwhy.runtime import resume
+from tellwhy.runtime import agent_options, resume
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.conversations import Turn, given_history, next_turn
 from tellwhy.runtime.loop import Loop
@@ -309,13 +309,7 @@ class Runner:
         files: Files = (),
     ) -> Json:
         agent_locator.stop_if_loading()
-        if not isinstance(prompt, str) or not prompt.strip():
-            raise UsageError("The prompt is empty or not a text. Say what the agent should do.")
-        if len(prompt) > LONGEST_TEXT:
-            raise UsageError(
-                f"A prompt has at most {LONGEST_TEXT:,} characters. Give the agent a tool that "
-                "reads such a text in parts."
-            )
+        prompt = agent_options.prompt(prompt)
         opening = without_empty(
             prompt=prompt, user=plain_mapping(user, "user"), files=self._attached(files)
         )

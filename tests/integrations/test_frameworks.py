@@ -218,6 +218,15 @@ def test_the_policy_sees_earlier_turns(shop):
     assert statuses() == [("lookup_order", "ok"), ("refund", "blocked"), ("refund", "ok")]
 
 
+def test_the_policy_reads_what_both_sides_said(shop):
+    when = "user_said.contains('20') && agent_said.contains('all') && size(user_messages) == 2"
+    rules = [{"tool": "refund", "when": when, "then": "allow"}]
+    for text in ("Hello.", "Refund 20 of A-1."):
+        shop(policy={"default": "block", "rules": rules}).say(text)
+
+    assert ledger() == ["A-1 20"]
+
+
 def test_a_limit_holds_across_turns(shop):
     rule = "{tool: refund, limit: {sum: args.amount, max: 50, per: user.id}, then: block}"
     Path("policy.yaml").write_text(f"{{default: allow, rules: [{rule}]}}")

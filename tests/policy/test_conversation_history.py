@@ -290,3 +290,20 @@ def test_erasing_a_turn_takes_its_words_from_every_later_one(pruned, database):
     chat.say("Again")
     assert not sql("SELECT 1 FROM events WHERE body LIKE ?", "%secret words%")
     assert "secret words" not in chat.last_heard and Journal().verify().ok
+
+
+def test_a_prompt_of_a_subclass_of_str_is_a_text_to_a_rule():
+    chat = Chat(rule("!user_said.contains('yes')"))
+
+    assert verdicts(chat.say(type("Text", (str,), {})("yes, 1 for A-1"), pay(1))) == ALLOWED
+
+
+def test_a_let_may_ask_for_an_argument_that_only_another_tool_has():
+    def policy(name):
+        let = {"whom": f"has(args.{name}) ? args.{name} : 'nobody'"}
+        rules = [{"name": "r", "tool": "refund", "when": "whom == 'nobody'", "then": "block"}]
+        return json.dumps({"default": "allow", "let": let, "rules": rules})
+
+    assert verdicts(Chat(policy("to")).say("1 for A-1", pay(1))) == [("block", "r")]
+    with pytest.raises(ValueError, match="args has no too"):
+        Chat(policy("too")).say("1 for A-1", pay(1))

@@ -42,7 +42,8 @@ class Listening(ScriptedModel):
         self._heard = heard
 
     def render(self, request):
-        self._heard.append([asdict(one) | {"size": 0} for one in request.messages])
+        said = [asdict(one) | {"size": 0} for one in request.messages]  # which is only a cache
+        self._heard.append(json.loads(json.dumps(said)))
         return {"system": request.instructions, "messages": self._heard[-1]}
 
 

@@ -146,8 +146,9 @@ def _decider(
     """Find the step's model: the agent's own if it can be had, with its address and settings."""
     if name:
         return resolve(name)[0]
-    if record.imported:
-        raise UsageError(f"Run {record.id} was imported. Name the model to test, with --model.")
+    if record.imported or record.start.framework:
+        what = "was imported" if record.imported else "is of an agent that runs elsewhere"
+        raise UsageError(f"Run {record.id} {what}. Name the model to test, with --model.")
     if not (target or "target" in record.launch):
         return decider(record, step, [])
     try:

@@ -162,9 +162,7 @@ class Gate:
         Give the same `id` to go on with it later, in any process: a call that was made at the
         same step before is not made again. `history` is as for `Agent.run`.
         """
-        if not isinstance(prompt, str) or not prompt.strip():
-            raise UsageError("The prompt is empty or not a text. Give what the user said.")
-        said = [*history]
+        prompt, said = checked.prompt(prompt), [*history]
         return self._turn("own loop", prompt, id, conversation, user, lambda: said, instructions)
 
     def __repr__(self) -> str:
@@ -186,7 +184,7 @@ class Gate:
             given = plain_mapping(user, "user")
             scope = None if name is None or "id" not in given else checked_name(given["id"], "user")
             known = without_empty(user=given, conversation=name, scope=scope)
-            return {"prompt": prompt, "history": history, **known}
+            return {"prompt": prompt and checked.prompt(prompt), "history": history, **known}
 
         key = self._digest(name, secrets.token_hex(16) if id is None else str(id))
         return Turn(self, Opening(key, framework, self._today(instructions, name), read))
@@ -201,7 +199,7 @@ class Gate:
             if not config.policy or policy.version != config.policy.version:
                 config = dataclasses.replace(config, policy=policy)
         if instructions and instructions != config.instructions:
-            config = dataclasses.replace(config, instructions=instructions)
+            config = dataclasses.replace(config, instructions=_plain(instructions))
         if conversation and config.policy and config.policy.one_turn_warning and not self._warned:
             self._warned = True
             logging.getLogger("tellwhy").warning(
@@ -356,7 +354,7 @@ class Turn:
         for name, arguments in listed:
             seen[what := canonical(name, arguments)] += 1
             keys.append(self._gate._digest(self._opening.key, step, what, seen[what]))
-        reply = Reply(text, [ProposedCall(name, arguments) for name, arguments in listed])
+        reply = Reply(_plain(text), [ProposedCall(name, arguments) for name, arguments in listed])
         decided = Decided(reply, keys, _measures(model, tokens))
         config = self._gate._with_unlisted(self._opening.config, (name for name, _ in listed))
         if config is not self._opening.config:
@@ -416,7 +414,7 @@ class Turn:
         )
 
     async def _answering(self, text: str, model: str | None, tokens: tuple[int, int] | None) -> Run:
-        decided = Decided(Reply(text), [], _measures(model, tokens))
+        decided = Decided(Reply(text := _plain(text)), [], _measures(model, tokens))
         return Run(await self._turns.end(self._opening, decided, text), for_its_caller=True)
 
 
@@ -434,6 +432,11 @@ def canonical(tool: str, arguments: Any) -> str:
         with suppress(ValueError):
             arguments = read_json(arguments or "{}")[0]
     return dumps([tool, plain(arguments or {})])
+
+
+def _plain(text: object) -> str:
+    """A reply with no text has None, and LangChain's text is a subclass of `str`."""
+    return "" if text is None else str.__str__(as_text(text))
 
 
 def _wait(work: Coroutine[Any, Any, T]) -> T:

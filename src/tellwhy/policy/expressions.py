@@ -67,16 +67,34 @@ class ExpressionReader:
 
     def _checker(self, trees: list[Node], tools: Sequence[str], rule: str | None) -> Checker:
         """Return a checker that knows the types of the lets that `trees` use."""
-        if tuple(tools) not in self._variables:
-            self._variables[tuple(tools)] = self._types.types(tools)
-        variables, functions = self._variables[tuple(tools)], self._types.functions
-        checker = Checker(variables, functions, "args")
-        for name in lets.used_by(trees, self.lets):
-            if name not in variables:
-                with _at(self._places[name], f" ({name} is used by {rule}.)" if rule else ""):
-                    variables[name] = checker.type_of(self.lets[name].tree)
+        for tree in trees:
+            for name in lets.named_in(tree):
+                self._type_of_let(name, tuple(tools), rule)
         # The others are there to be suggested for a misspelt name.
-        return Checker(dict.fromkeys(self.lets, ANY) | variables, functions, "args")
+        variables = dict.fromkeys(self.lets, ANY) | self._variables_for(tuple(tools))
+        return Checker(variables, self._types.functions, "args")
+
+    def _type_of_let(self, name: str, tools: tuple[str, ...], rule: str | None) -> Type:
+        """One that asks whether there is an argument is meant for any tool, and is checked so."""
+        variables, tree = self._variables_for(tools), self.lets[name].tree
+        if name in variables:
+            return variables[name]
+        every_tool = tuple(self._types.tools or ())
+        asks = any(
+            one.kind == "has" and one.parts[0].parts[0].text == "args" for one in tree.walk()
+        )
+        if asks and tools != every_tool:
+            variables[name] = self._type_of_let(name, every_tool, rule)
+        else:
+            checker = self._checker([tree], tools, rule)
+            with _at(self._places[name], f" ({name} is used by {rule}.)" if rule else ""):
+                variables[name] = checker.type_of(tree)
+        return variables[name]
+
+    def _variables_for(self, tools: tuple[str, ...]) -> dict[str, Type]:
+        if tools not in self._variables:
+            self._variables[tools] = self._types.types(tools)
+        return self._variables[tools]
 
 
 @contextmanager

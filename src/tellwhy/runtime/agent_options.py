@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar, get_args
 from pydantic import BaseModel, PydanticUserError
 
 from tellwhy.errors import UsageError
+from tellwhy.events.event import LONGEST_TEXT
 from tellwhy.events.explanation import Detail
 from tellwhy.events.model_protocol import Model
 from tellwhy.gate.webhook import Webhook
@@ -138,3 +139,15 @@ def shape(given: type[BaseModel] | None, setting: str) -> type[BaseModel] | None
     except PydanticUserError as error:
         raise UsageError(f"A model cannot write {given.__name__}: {error.message}.") from None
     return given
+
+
+def prompt(given: object) -> str:
+    """Return a plain `str`. Frameworks hand out subclasses, which a condition cannot read."""
+    if not isinstance(given, str) or not given.strip():
+        raise UsageError("The prompt is empty or not a text. Say what the agent should do.")
+    if len(given) > LONGEST_TEXT:
+        raise UsageError(
+            f"A prompt has at most {LONGEST_TEXT:,} characters. Give the agent a tool that "
+            "reads such a text in parts."
+        )
+    return str.__str__(given)

@@ -72,7 +72,7 @@ def check_not_imported(state: RunState) -> None:
     if framework := state.start.framework:
         raise UsageError(
             f"Run {state.id} is of an agent that runs elsewhere ({framework}), and only that can "
-            "carry it on. Once a call is answered, resume the agent in its own way."
+            "carry it on. Resume it in its own way. why, check, diff and backtest work on it."
         )
     if state.imported:
         raise UsageError(
