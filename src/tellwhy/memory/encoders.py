@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from filelock import FileLock
@@ -56,9 +56,7 @@ class Checkpoint:
             tensor.name.removeprefix("bert.").removeprefix("roberta."): tensor
             for tensor in tensors_in(files["model.safetensors"])
         }
-        tokenizer = Tokenizer.from_file(files["tokenizer.json"])
-        tokenizer.padding = tokenizer.truncation = None
-        self._tokenizer = tokenizer.compile()
+        self._tokenizer, self._as_text = _tokenizer_in(files["tokenizer.json"])
         self._start, self._end = self._tokenizer.encode("").ids
         self._unknown = {self._tokenizer.token_to_id(token) for token in ("<unk>", "[UNK]")}
         self._reads_chinese = self._unknown.isdisjoint(self._tokenizer.encode(_PROBE).ids)
@@ -78,9 +76,7 @@ class Checkpoint:
         """Tokenize a text. None if the model cannot read it, as an English one cannot Chinese."""
         if not self._reads_chinese and sum(map(is_chinese, text)) * 4 > sum(map(str.isalpha, text)):
             return None
-        ids = self._tokenizer.encode(  # a control token that is spelt out stays text
-            encodable(text), add_special_tokens=False, encode_special_tokens=True
-        ).ids
+        ids = self._tokenizer.encode(encodable(text), add_special_tokens=False, **self._as_text).ids
         unknown = sum(token in self._unknown for token in ids)
         return ids if ids and unknown <= _UNKNOWN_SHARE * len(ids) else None
 
@@ -158,6 +154,18 @@ def _parallel_map(work: Callable[[str], T], texts: Sequence[str]) -> list[T]:
         return [*map(work, texts)]
     with ThreadPoolExecutor(workers) as pool:
         return [*pool.map(work, texts)]
+
+
+def _tokenizer_in(file: Path) -> tuple[Any, Json]:
+    """Return a tokenizer, and the options with which a control token spelt out stays text."""
+    tokenizer: Any = Tokenizer.from_file(str(file))
+    if hasattr(tokenizer, "compile"):
+        tokenizer.padding = tokenizer.truncation = None
+        return tokenizer.compile(), {"encode_special_tokens": True}
+    tokenizer.no_padding()  # tokenizers 0.x, which transformers and litellm require
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True
+    return tokenizer, {}
 
 
 def _files(name: str) -> dict[str, Path]:

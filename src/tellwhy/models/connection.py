@@ -179,7 +179,8 @@ class Connection:
         key, place = await self._key(), (asyncio.get_running_loop(), self.address)
         if place not in self._clients:
             sdk, kind = self.sdk()
-            http = sdk.DefaultAsyncHttpxClient()
+            # openai 2 uses httpx2, whose errors `post` catches, only when asked to.
+            http = getattr(sdk, "DefaultAsyncHttpx2Client", sdk.DefaultAsyncHttpxClient)()
             client = kind(base_url=place[1], api_key=key, timeout=self.timeout, http_client=http)
             self._clients = {k: v for k, v in list(self._clients.items()) if not k[0].is_closed()}
             self._clients[place] = client, (closing := _closed_with_its_loop(client))
