@@ -68,13 +68,13 @@ def hooked_langchain(gate):
 
 
 def pydantic_ai(gate):
-    from pydantic_ai import Agent
+    from pydantic_ai import Agent, UsageLimits
 
     from tellwhy.integrations.pydantic_ai import GateCapability
 
     capabilities = [GateCapability(gate)] if gate else []
     agent = Agent("openai-chat:m", tools=[lookup_order, refund], capabilities=capabilities)
-    return lambda number: agent.run(PROMPT)
+    return lambda number: agent.run(PROMPT, usage_limits=UsageLimits(request_limit=None))
 
 
 def openai_agents(gate):
@@ -110,11 +110,13 @@ async def measure(framework, steps, rounds, db):
     calls = Journal(db).run("last").calls
     assert [one.status for one in calls] == ["ok"] * steps
     alone, gated = (statistics.median(one[1:]) / (steps + 1) for one in spent)
+    # A shared machine changes its pace, so each run is compared with the one just before it.
+    added = [ours / theirs - 1 for theirs, ours in zip(*spent, strict=True)][1:]
     return {
         "framework": framework.__name__,
         "alone_ms": round(alone * 1000, 2),
         "gated_ms": round(gated * 1000, 2),
-        "added": round(gated / alone - 1, 3),
+        "added_quartiles": [round(one, 2) for one in statistics.quantiles(added)],
     }
 
 
