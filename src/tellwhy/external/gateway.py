@@ -22,7 +22,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from tellwhy.errors import TellwhyError, UsageError
 from tellwhy.events.pending import Approval
-from tellwhy.external.gate import Gate, Result, canonical
+from tellwhy.external.gate import Gate
+from tellwhy.external.turn import Result, canonical
 from tellwhy.gate import approvals
 from tellwhy.storage import aliases
 from tellwhy.text.json_text import Json, dumps
@@ -180,7 +181,7 @@ class Gateway:
             await turn._deciding(proposals, {alias: turn._opening.key})
             result = await turn.acall(proposals[0], run)
             if not result.approval:
-                await uninterrupted(gate._turns.end(turn._opening, None, None))
+                await uninterrupted(gate._runs.end(turn._opening, None, None))
                 await in_thread(lambda: aliases.remove(gate._store, alias))
             with suppress(TellwhyError):  # its next listing will say so
                 await in_thread(self._list)

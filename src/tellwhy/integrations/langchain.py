@@ -30,7 +30,8 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 
 from tellwhy.errors import ToolError
-from tellwhy.external.gate import Gate, Postponed, Proposal, Result, Schema, Turn
+from tellwhy.external.gate import Gate, Schema
+from tellwhy.external.turn import Postponed, Proposal, Result, Turn
 from tellwhy.threads import BackgroundTask
 
 __all__ = ["GateMiddleware"]

@@ -27,7 +27,8 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from tellwhy.errors import RunHeld, UsageError
-from tellwhy.external.gate import Gate, Proposal, Turn, canonical
+from tellwhy.external.gate import Gate
+from tellwhy.external.turn import Proposal, Turn, canonical
 from tellwhy.storage import aliases
 from tellwhy.text.json_text import Json, dumps
 from tellwhy.threads import in_thread, uninterrupted
@@ -134,7 +135,7 @@ class _Governor:
             if result:
                 return result.approval is not None
             if own := tool.needs_approval:
-                await self.gate._turns.flush(turn._opening)
+                await self.gate._runs.flush(turn._opening)
             return bool(await own(context, judged, call_id) if callable(own) else own)
 
         async def invoke(context: ToolContext[Any], written: str) -> Any:

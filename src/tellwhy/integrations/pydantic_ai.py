@@ -40,7 +40,8 @@ from pydantic_core import to_json
 
 from tellwhy.errors import ToolError
 from tellwhy.events.explanation import WHY
-from tellwhy.external.gate import Gate, Postponed, Proposal, Turn
+from tellwhy.external.gate import Gate
+from tellwhy.external.turn import Postponed, Proposal, Turn
 from tellwhy.text.json_text import Json
 from tellwhy.threads import uninterrupted
 

@@ -86,11 +86,11 @@ class _Held:
         self.by_key |= {call.decided["key"]: (run, call) for call in calls}
 
 
-class Turns:
+class OpenRuns:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._forget()
-        after_fork(self, Turns._forget)
+        after_fork(self, OpenRuns._forget)
 
     def _forget(self) -> None:
         self._held: dict[str, _Held] = {}
