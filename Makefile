@@ -65,8 +65,11 @@ bench-conversations: $(VENV)/has-all
 bench-cause: $(VENV)/has-all
 	$(BIN)/python -m bench.cause $(ARGS)
 
-bench-hindsight: $(VENV)/has-all
-	$(BIN)/python -m bench.hindsight "$(DATA)" $(ARGS)
+bench-backtest: $(VENV)/has-all
+	$(BIN)/python -m bench.backtest $(ARGS)
+
+bench-outliers: $(VENV)/has-all
+	$(BIN)/python -m bench.outliers "$(DATA)"
 
 bench-memory: $(VENV)/has-all
 	$(BIN)/python -m bench.memory "$(DATA)" $(ARGS)

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
+from tellwhy.diagnosis.outliers import outliers
 from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp, without_empty
@@ -139,6 +140,13 @@ class Journal:
         """Two runs' steps in pairs, with their differences and where they part."""
         return compare(self._store.load_complete(first), self._store.load_complete(second))
 
+    def outliers(self, *run_ids: str) -> list[Json]:
+        """For runs of one task, how far each one's writes are from the others', and from where.
+
+        A run counts with the turns before it. A `score` is from 0, if all changed the same, to 1.
+        """
+        return [one.as_json() for one in outliers(self._store, run_ids)]
+
     def backtest(
         self,
         policy: PolicyGiven,
@@ -159,12 +167,17 @@ class Journal:
             logging.getLogger("tellwhy").warning("%s", test.one_turn_warning)
         return changes
 
-    def reflect(self, run_id: str, *, model: Models | None = None) -> Json:
-        """Report on a run from its record, and record that. A `model` adds its review."""
-        run = self._store.load_complete(run_id)
-        return self._learnt(
-            BackgroundTask(reflect(self._store, run, resolve(model) if model else [])).result()
-        )
+    def reflect(
+        self, run_id: str, *, model: Models | None = None, against: Iterable[str] = ()
+    ) -> Json:
+        """Report on a run from its record, and record that. A `model` adds its review.
+
+        Its writes are compared with those of other runs of its task: `against`, or else recent
+        ones that were asked the very same.
+        """
+        run, models = self._store.load_complete(run_id), resolve(model) if model else []
+        others = [against] if isinstance(against, str) else [*against]
+        return self._learnt(BackgroundTask(reflect(self._store, run, models, others)).result())
 
     def correct(
         self,

@@ -12,6 +12,7 @@ import typer
 from tellwhy.cli.approval_commands import approvals, approve, cancel, deny, resolve
 from tellwhy.cli.check_commands import calibrate, check, feedback, import_
 from tellwhy.cli.diagnose_commands import cause, correct, reflect
+from tellwhy.cli.eval_commands import outliers
 from tellwhy.cli.gateway_command import gateway
 from tellwhy.cli.inspect_commands import graph, policy, tools
 from tellwhy.cli.journal_commands import erase, prune, receipt, verify
@@ -29,7 +30,7 @@ _SECTIONS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Run an agent": [run, chat, resume, cancel, gateway],
     "Answer a run that waits": [approvals, approve, deny, resolve],
     "See what happened": [runs, why, sql, stats, serve, memory],
-    "Find what went wrong": [check, import_, cause, reflect, rerun],
+    "Find what went wrong": [check, import_, cause, reflect, outliers, rerun],
     "Try a fix, and keep it": [replay, fork, to_test, diff, backtest],
     "Judge runs": [feedback, calibrate, correct],
     "Look before you run": [tools, graph, policy],

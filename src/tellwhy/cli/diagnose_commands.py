@@ -86,10 +86,18 @@ def reflect(
     ] = None,
     db: Db = None,
     as_json: AsJson = False,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RUN",
+            help="Another run of the same task. Repeat it for more. Default: recent runs that were "
+            "asked the very same.",
+        ),
+    ] = None,
 ) -> None:
     """Report on a run's outcome, issues and root cause. The report is recorded."""
     with interruptible("No report was recorded."), stdout_reserved():
-        report = Journal(db).reflect(run, model=model)
+        report = Journal(db).reflect(run, model=model, against=against or ())
     _show(report, as_json)
     if report["model_error"] and as_json:
         warn(f"No review: {report['model_error']}")

@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 from tellwhy.diagnosis.model_review import COMPONENTS, OUTCOMES, Review, review
+from tellwhy.diagnosis.other_tries import with_other_tries
 from tellwhy.diagnosis.rule_report import report_of
 from tellwhy.errors import ModelError, UsageError
 from tellwhy.events.event import without_empty
@@ -20,14 +22,23 @@ from tellwhy.threads import in_thread
 
 _CONSIDERED = 20  # of an agent's corrected runs, the newest
 _EXAMPLES = 3
-_UNREVIEWED: Json = {"model": None, "model_error": None, "dropped": 0, "precedents": []}
+_UNREVIEWED: Json = {
+    "model": None,
+    "model_error": None,
+    "dropped": 0,
+    "precedents": [],
+    "compared": None,
+}
 
 
-async def reflect(store: Store, run: RunState, models: Sequence[Model]) -> Json:
+async def reflect(
+    store: Store, run: RunState, models: Sequence[Model], against: Sequence[str] = ()
+) -> Json:
     """Make a report on a run and record it. If the model fails, only its review is missing."""
     others = await in_thread(lambda: _corrected_runs(store, run))
     others.sort(key=lambda other: _similar_step(run, other) is None)
     report = report_of(run) | _UNREVIEWED
+    report = await in_thread(partial(with_other_tries, store, run, report, against))
     report["precedents"] = [
         {"run_id": other.id, "step": step}
         for other in others

@@ -24,6 +24,7 @@ TAGS = {
     "tested": "tested",
     "recorded": "recorded",
     "guessed": "guessed",
+    "compared": "compared",
     "reviewed": "reviewed",
     "person": "person",
 }
@@ -37,6 +38,7 @@ MEANINGS = {
     "tested": "the model was put to the same step again, with parts of its context removed",
     "recorded": "read from the journal by rules, which cannot tell that a run was right",
     "guessed": "the record shows no fault, so this is only where to look first",
+    "compared": "other runs of the task did otherwise, and they may be the wrong ones",
     "reviewed": "another model's opinion, which cites steps that exist",
     "person": "a person's judgement",
 }

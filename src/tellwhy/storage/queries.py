@@ -94,6 +94,15 @@ class RunQueries(Database):
         )
         return [row[0] for row in self.select(query, agent, limit)]
 
+    def with_the_same_request(self, run_id: str, newest: int, limit: int) -> list[str]:
+        """Of the `newest` runs, return the others that this one's agent answered when so asked."""
+        query = """SELECT other.id FROM (SELECT id, agent, request, status, parent_id, recorded_at
+                FROM summaries ORDER BY recorded_at DESC LIMIT ?) other
+            JOIN summaries own ON own.agent = other.agent AND own.request = other.request
+            WHERE own.id = ? AND other.id != own.id AND other.status = 'done'
+            AND other.parent_id IS NULL ORDER BY other.recorded_at DESC, other.id LIMIT ?"""
+        return [row[0] for row in self.select(query, newest, run_id, limit)]
+
     def awaiting_human(self) -> list[str]:
         """Return the runs that wait, and those that ended with a write of unknown outcome."""
         query = (

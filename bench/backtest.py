@@ -1,17 +1,14 @@
-"""Time a backtest, and compare `reflect`'s root causes with the labels of AgentRx's authors."""
+"""Time a backtest, beside the time that recording its calls took."""
 
 import argparse
-import gzip
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
-from bench.findings import as_openai
-from tellwhy import Agent, Journal, tool
+from tellwhy import Agent, tool
 from tellwhy.testing import ScriptedModel, call
 
 POLICY = """
@@ -62,40 +59,12 @@ def backtest(folder: Path, calls: int) -> None:
     print(f"Backtest of {calls:,} calls: {took:.1f} s, {took / recording:.0%} of recording them.")
 
 
-def root_causes(data: Path, folder: Path, model: str | None) -> None:
-    def read(name: str) -> list[dict]:
-        with gzip.open(data / "agentrx_tau" / name) as lines:
-            return [*map(json.loads, lines)]
-
-    runs = {run["task_id"]: run["traj"] for run in read("failed.jsonl.gz")}
-    journal, labelled, named = Journal(folder / "agentrx"), [], []
-    for label in read("labels.jsonl.gz"):
-        messages = [*map(as_openai, runs[label["trajectory_id"]])]
-        (folder / "run.json").write_text(json.dumps({"messages": messages}))
-        run = journal.import_runs(folder / "run.json").runs[0]["id"]
-        journal.feedback(run, good=False, by="its reward")
-        report = journal.reflect(run, model=model)
-        # The labels count messages from 1, and a step is one of the assistant's.
-        places = [at for at, one in enumerate(messages, 1) if one["role"] == "assistant"]
-        steps = {one["failure_id"]: one["step_number"] for one in label["failures"]}
-        labelled.append(steps[label["root_cause"]["failure_id"]])
-        named.append(places[report["root_cause"]["step"] - 1])
-        print(labelled[-1], named[-1], report["root_cause"]["method"], report["model_error"] or "")
-    right = sum(a == b for a, b in zip(labelled, named, strict=True))
-    constant = Counter(labelled).most_common(1)[0][1]
-    print(f"Root cause exact: {right} of {len(labelled)}. The best constant guess: {constant}.")
-
-
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("data", type=Path, help="The folder that holds agentrx_tau.")
-    options.add_argument("--calls", type=int, default=100_000, help="0 skips the backtest.")
-    options.add_argument("--model", help="A reviewer for reflect. Default: none.")
-    given = options.parse_args()
+    options.add_argument("--calls", type=int, default=100_000)
+    calls = options.parse_args().calls
     with tempfile.TemporaryDirectory() as folder:
-        root_causes(given.data, Path(folder), given.model)
-        if given.calls:
-            backtest(Path(folder), given.calls)
+        backtest(Path(folder), calls)
 
 
 if __name__ == "__main__":
