@@ -1,5 +1,6 @@
 """`Agent`: instructions (a system prompt), a model, tools and a policy."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,6 +9,8 @@ from pydantic import BaseModel
 
 from tellwhy import fleet
 from tellwhy.diagnosis.cause import CauseTest, decider
+from tellwhy.evaluation.evaluate import CONCURRENCY, TRIALS, evaluate
+from tellwhy.evaluation.scenarios import read_scenarios
 from tellwhy.events.explanation import Detail
 from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.gate.recorder import Listener
@@ -343,6 +346,31 @@ class Agent:
         """Make one recorded call again under today's policy. Its result is the new run's answer."""
         plan = self._runner.plan_rerun(run_id, step, call, run_writes)
         return self._runner.finish(self._runner.fork(plan, None))
+
+    def eval(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        trials: int = TRIALS,
+        only: Iterable[str] = (),
+        concurrency: int = CONCURRENCY,
+        run_writes: bool = False,
+        deps: Any = None,
+    ) -> list[Json]:
+        """Try each scenario in a file several times, and say how many trials passed.
+
+        Writes are stubbed unless `run_writes`. `only` names the scenarios to try.
+        """
+        scenarios = read_scenarios(file, [only] if isinstance(only, str) else [*only])
+        work = evaluate(
+            self._runner,
+            scenarios,
+            trials=trials,
+            concurrency=concurrency,
+            run_writes=run_writes,
+            deps=deps,
+        )
+        return [summary.as_json() for summary in self._runner.finish(work)]
 
     def __repr__(self) -> str:
         return f"Agent(name={self.name!r}, tools={self._runner.tool_names})"

@@ -264,7 +264,7 @@ class Runner:
         return recorder
 
     async def outcome(self, state: RunState) -> Run:
-        if self.config.webhook:
+        if self.config.webhook and not state.is_trial:
             await announce(self.config.webhook, self.store, state)
         alone = "alone" in state.fork
         if self._reviewers is not None and state.status != "waiting" and not alone:

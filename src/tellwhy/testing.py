@@ -1,4 +1,4 @@
-"""Test an agent without a model: script or replay its replies, and assert on the calls."""
+"""Test an agent: script or replay its replies and assert on the calls, or try scenarios."""
 
 import os
 import warnings
@@ -11,7 +11,11 @@ from typing import Any, Self
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from tellwhy.agent import Agent
 from tellwhy.errors import ModelError, UsageError
+from tellwhy.evaluation.evaluate import TRIALS, evaluate
+from tellwhy.evaluation.failures import account_of
+from tellwhy.evaluation.scenarios import Scenario, read_scenarios
 from tellwhy.events.context import tools_in
 from tellwhy.events.messages import MEDIA_TYPES
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
@@ -37,8 +41,10 @@ __all__ = [
     "assert_calls",
     "assert_not_called",
     "assert_not_tried",
+    "assert_passes",
     "call",
     "outcomes",
+    "scenarios",
 ]
 
 
@@ -182,6 +188,33 @@ def assert_calls(run: _Runs, calls: Sequence[_Call]) -> None:
     ran = _ran(run)
     if len(ran) != len(calls) or not all(map(_Call.describes, calls, ran)):
         raise _mismatch(f"Expected exactly {list(calls)} to run.", run)
+
+
+def scenarios(file: str | os.PathLike[str]) -> list[Scenario]:
+    """Read a file of scenarios, for `pytest.mark.parametrize`. Each prints as its name."""
+    return read_scenarios(file)
+
+
+def assert_passes(
+    agent: Agent,
+    scenario: Scenario,
+    *,
+    trials: int = TRIALS,
+    run_writes: bool = False,
+    deps: Any = None,
+) -> None:
+    """Assert that every trial of one of `scenarios` passes, as `tellwhy eval` does."""
+    __tracebackhide__ = True
+    if not isinstance(scenario, Scenario):
+        raise UsageError(f"Give one of the scenarios that scenarios(FILE) lists, not {scenario!r}.")
+    runner = agent._runner
+    work = evaluate(runner, [scenario], trials=trials, run_writes=run_writes, deps=deps)
+    (summary,) = runner.finish(work)
+    if summary.passed < trials:
+        lines = [f"{scenario.name}: {summary.passed} of {count(trials, 'trial')} passed."]
+        for said, commands in account_of(summary, runner.store.location):
+            lines += [said, *(f"  {command}" for command in commands)]
+        raise AssertionError("\n".join(lines))
 
 
 def _assert_none(unwanted: _Call, calls: Iterable[Call], run: _Runs, verb: str) -> None:

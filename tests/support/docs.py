@@ -203,9 +203,17 @@ class Reader:
         exec(compile("\n" * block.line + source, block.page, "exec"), self.names)
         for name, test in list(self.names.items()):
             if name.startswith("test_") and test is not before.get(name):
-                test(*map(self.fixture, signature(test).parameters))
+                self.test(test)
         causes = sql("SELECT cause FROM runs WHERE status IN ('failed', 'stopped')")
         assert not causes, f"A run did not come off: {causes}"
+
+    def test(self, test):
+        """Its arguments are fixtures, or one that it is parametrized with."""
+        for mark in getattr(test, "pytestmark", ()):
+            for value in mark.args[1]:
+                test(value)
+        if not hasattr(test, "pytestmark"):
+            test(*map(self.fixture, signature(test).parameters))
 
     def on_loopback(self, source):
         """Every address in it becomes that of one of the tests' own servers."""
@@ -222,6 +230,8 @@ class Reader:
         if "states" in keys:
             self.workflow = block.text
             Workflow.load(_write("workflow.yaml", block.text))
+        elif "scenarios" in keys:
+            self.agent.eval(_write("scenarios.yaml", block.text), trials=1)
         elif keys & {"default", "rules"}:
             Agent(tools=self.tools, policy=_write("policy.yaml", block.text))
         else:

@@ -12,7 +12,7 @@ import typer
 from tellwhy.cli.approval_commands import approvals, approve, cancel, deny, resolve
 from tellwhy.cli.check_commands import calibrate, check, feedback, import_
 from tellwhy.cli.diagnose_commands import cause, correct, reflect
-from tellwhy.cli.eval_commands import outliers
+from tellwhy.cli.eval_commands import eval_, outliers, to_scenario
 from tellwhy.cli.gateway_command import gateway
 from tellwhy.cli.inspect_commands import graph, policy, tools
 from tellwhy.cli.journal_commands import erase, prune, receipt, verify
@@ -32,6 +32,7 @@ _SECTIONS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "See what happened": [runs, why, sql, stats, serve, memory],
     "Find what went wrong": [check, import_, cause, reflect, outliers, rerun],
     "Try a fix, and keep it": [replay, fork, to_test, diff, backtest],
+    "Know before shipping": [eval_, to_scenario],
     "Judge runs": [feedback, calibrate, correct],
     "Look before you run": [tools, graph, policy],
     "Look after the journal": [receipt, verify, erase, prune, export],
@@ -89,7 +90,7 @@ def application() -> typer.Typer:
                 usage = f"{_REQUIRED_OPTIONS.get(name, '')} [OPTIONS]".strip()
                 app.command(name, hidden=True, options_metavar=usage)(command)
             first_sentence = " ".join(str(about).split()).partition(". ")[0].rstrip(".")
-            epilog.append(f"  {name:<9}  {first_sentence}.")
+            epilog.append(f"  {name:<11}  {first_sentence}.")
     app.callback(epilog="\n".join(epilog))(_about)
     return app
 

@@ -1,13 +1,129 @@
 """The commands that try one task several times, and compare the tries."""
 
+import sys
+from itertools import count as counting
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tellwhy.cli.options import AsJson, Db
-from tellwhy.cli.output import say, show_json, show_table
+from tellwhy.cli.options import AsJson, Db, EnvFile, Model, RunName, RunWrites, Target
+from tellwhy.cli.output import (
+    hint,
+    interruptible,
+    progress_bar,
+    say,
+    show_json,
+    show_table,
+    stdout_reserved,
+    warn,
+    write_file,
+)
 from tellwhy.diagnosis import outliers as comparing
+from tellwhy.diagnosis.writes import turns_up_to
+from tellwhy.evaluation.evaluate import CONCURRENCY, TRIALS, Summary, evaluate
+from tellwhy.evaluation.failures import account_of
+from tellwhy.evaluation.from_run import scenario_of, with_scenario
+from tellwhy.evaluation.scenarios import Scenario, read_scenarios
+from tellwhy.evaluation.trial import Trial
+from tellwhy.events.state import total
+from tellwhy.explain.layout import Piece
 from tellwhy.journal import Journal
+from tellwhy.runtime.resume import check_not_a_child
+from tellwhy.storage.db.location import Location
+from tellwhy.targets import load
+from tellwhy.text.display import count, dollars
+from tellwhy.text.files import path_of, read_text
+
+
+def eval_(
+    target: Target,
+    file: Annotated[str, typer.Argument(help="The scenarios' YAML file.")],
+    trials: Annotated[int, typer.Option(metavar="N", help="How often to try each.")] = TRIALS,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Try only this scenario. Repeat it for more."),
+    ] = None,
+    concurrency: Annotated[
+        int, typer.Option(metavar="N", help="The most trials at once.")
+    ] = CONCURRENCY,
+    model: Model = None,
+    run_writes: RunWrites = False,
+    db: Db = None,
+    as_json: AsJson = False,
+    env_file: EnvFile = None,
+) -> None:
+    """Try a file of scenarios, and compare with the last time.
+
+    Reading tools run for real unless a scenario gives their results, and writing ones are stubbed.
+    Exits with 1 unless every trial passes.
+    """
+    scenarios = read_scenarios(file, only or ())
+    with stdout_reserved():
+        runner = load(target, model, db)._runner
+    every, done = len(scenarios) * trials, counting(1)
+    with (
+        interruptible("The next time is compared with the last whole one."),
+        stdout_reserved(),
+        progress_bar("Trying", every) as tick,
+    ):
+
+        def progress(scenario: Scenario, trial: Trial) -> None:
+            tick(1)
+            if not sys.stderr.isatty():  # which has no bar
+                hint(f"{next(done)}/{every} {'failed' if trial.problems else 'passed'}: {scenario}")
+
+        work = evaluate(
+            runner,
+            scenarios,
+            trials=trials,
+            concurrency=concurrency,
+            run_writes=run_writes,
+            progress=progress,
+        )
+        summaries = runner.finish(work)
+    if as_json:
+        show_json([summary.as_json() for summary in summaries])
+    else:
+        _show_summaries(summaries, runner.store.location)
+    if any(summary.passed < trials for summary in summaries):
+        raise typer.Exit(1)
+
+
+def to_scenario(
+    run: RunName,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Add it to this file of scenarios. Default: print it."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Default: the user's first message.")
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn a run into a scenario for `eval`.
+
+    It has the user's messages up to that run and the tools' results, and expects the same writes.
+    """
+    store = Journal(db)._store
+    record = store.load_complete(run)
+    check_not_a_child(record)
+    turns = turns_up_to(store, record)
+    scenario, file = scenario_of(turns, name), path_of(out or "the new file")
+    before = read_text(file, "scenario file", most_megabytes=10) if out and file.exists() else ""
+    text = with_scenario(file, before, scenario)
+    if out:
+        write_file(file, text)
+    if as_json:
+        show_json(scenario)
+    elif out:
+        say(f"Added “{scenario['name']}”. ", (f"Run: tellwhy eval TARGET {out}", "cyan"))
+    else:
+        print(text, end="")
+    if any(turn.start.files or turn.start.history or turn.start.earlier for turn in turns):
+        warn("The run was given files or earlier messages, which a scenario cannot hold.")
+    hint("It holds the run's texts, and expects what the run did. Correct whatever was wrong.")
 
 
 def outliers(
@@ -43,3 +159,49 @@ def outliers(
         say()
         command = f"tellwhy why {odd.run_id} --step {odd.step}"
         say("To differ is not to be wrong. See why: ", (command, "cyan"))
+
+
+def _show_summaries(summaries: list[Summary], journal: Location) -> None:
+    for summary in summaries:
+        if account := [*account_of(summary, journal)]:
+            say((summary.name, "bold"))
+        for said, commands in account:
+            for line in said.split("\n"):
+                say(f"  {line}")
+            for command in commands:
+                say((f"    {command}", "cyan"))
+        if account:
+            say()
+    show_table(["SCENARIO", "PASSED", "COST", "LAST TIME"], [*map(_row, summaries)])
+    trials = [trial for summary in summaries for trial in summary.trials]
+    passed, cost = sum(one.passed for one in summaries), total([one.cost for one in summaries])
+    rate = f"{passed:,} of {count(len(trials), 'trial')} passed ({100 * passed // len(trials)}%)"
+    say()
+    say(
+        (rate, "bold green" if passed == len(trials) else "bold red"),
+        ", at a cost that is not known." if cost is None else f", for {dollars(cost)}.",
+    )
+    changed = {what: None for one in summaries if one.last for what in one.last["changed"]}
+    if changed:
+        say(f"Changed since the last time: the {', the '.join(changed)}.")
+    if waited := sum(trial.waited for trial in trials):
+        say((f"{count(waited, 'trial')} ended where a person was asked, and got no answer.", "dim"))
+
+
+def _row(summary: Summary) -> list[Piece]:
+    trials, last = len(summary.trials), summary.last
+    before: Piece = ("never tried", "dim")
+    if last:
+        change = summary.passed / trials - last["passed"] / last["trials"]
+        said = f"{last['passed']}/{last['trials']} for {_price(last['cost'])}"
+        before = (said, "dim")
+        if change:
+            before = (
+                (f"{said}, now better", "green") if change > 0 else (f"{said}, now worse", "red")
+            )
+    passed = (f"{summary.passed}/{trials}", "green" if summary.passed == trials else "red")
+    return [summary.name, passed, _price(summary.cost), before]
+
+
+def _price(cost: float | None) -> str:
+    return "?" if cost is None else dollars(cost)

@@ -69,6 +69,9 @@ Conversation = Annotated[
     str | None,
     typer.Option(metavar="ID", help="Any name. Runs under the same one go on from each other."),
 ]
+RunWrites = Annotated[
+    bool, typer.Option("--run-writes", help="Really run tools that change something.")
+]
 Scope = Annotated[
     str | None,
     typer.Option(metavar="S", help="Whose memories it has. Default: the id given with --user."),

@@ -17,6 +17,7 @@ from tellwhy.cli.options import (
     Moved,
     OfAgent,
     RunName,
+    RunWrites,
     Since,
     Step,
     checked_agent,
@@ -59,9 +60,6 @@ _LISTED = 30  # calls
 Which = Annotated[
     str | None,
     typer.Option(metavar="K", help="Which call, if the step made several: its tool or its number."),
-]
-RunWrites = Annotated[
-    bool, typer.Option("--run-writes", help="Really run tools that change something.")
 ]
 
 

@@ -163,8 +163,13 @@ class RunState:
 
     @property
     def fork(self) -> Json:
-        """How it was forked from its parent. Empty unless it was."""
+        """How it was forked from its parent, or what stands in for a trial's tools. Else empty."""
         return self.start.fork
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether it tries a scenario, and so has no real user."""
+        return "trial" in self.fork
 
     @property
     def resumable(self) -> bool:

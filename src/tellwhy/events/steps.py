@@ -24,6 +24,8 @@ from tellwhy.events.kinds import (
 from tellwhy.events.messages import Attachment, ToolResult, attachments
 from tellwhy.text.json_text import Json, as_text, dumps
 
+PLAIN_SUCCESS = {"status": "ok"}  # what a stubbed write returns
+
 
 @dataclass(slots=True)
 class Call:
@@ -119,7 +121,7 @@ class Call:
 
     @property
     def stubbed(self) -> bool:
-        """Whether a fork answered in its tool's place, as that would have changed something."""
+        """Whether a fork or a scenario answered in its tool's place."""
         return self.result is not None and self.result.stubbed
 
     @property
@@ -223,7 +225,7 @@ def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:
     for call in known:
         if (call["tool"], call["arguments"]) == (tool, arguments):
             return Outcome(call["status"], call["value"])
-    return Outcome("ok", {"status": "ok"})
+    return Outcome("ok", dict(PLAIN_SUCCESS))
 
 
 def interrupted(tool: str, effect: str, kind: str, what: str) -> Outcome:

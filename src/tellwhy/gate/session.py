@@ -26,6 +26,7 @@ from tellwhy.events.steps import Call, Outcome, Step, failure, interrupted, stub
 from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.gate import call_events
 from tellwhy.gate.gate import Assessed, Gate, Proposal, charges_in, judgement_of
+from tellwhy.gate.given_results import given_result
 from tellwhy.gate.outcomes import (
     Allowed,
     AlreadyDone,
@@ -330,6 +331,11 @@ class Session:
         if allowed.repeated and writes and not runs:
             what = "was running when its process died, and may not be repeated unasked"
             return self._unknown(call, what)
+        if runs and (given := given_result(self._state, tool.name, arguments)):
+            self._record_check(call, tool, judgement, arguments, ["stubbed"], **details)
+            stand_in = tool.fallback.name if tool.fallback and given.status == "error" else None
+            call_events.finish(self._recorder, call, given, stubbed=True, fallback=stand_in)
+            return AlreadyDone(call)
         if runs and writes and "stubs" in self._state.fork and not has_own_run(tool):
             self._record_check(call, tool, judgement, arguments, ["stubbed"], **details)
             outcome = stub(tool.name, arguments, self._state.fork["stubs"])
@@ -379,7 +385,7 @@ class Session:
     ) -> None:
         facts: Json = {"effect": tool.effect, "verdict": judgement.verdict}
         facts |= dict.fromkeys(marks, True)
-        if marks and has_own_run(tool):
+        if "started" in marks and has_own_run(tool):
             facts["child"] = self._child_id(call)
         asks, logged = judgement.verdict in ("ask", "confirm") and not marks, judgement.would_be
         facts |= without_empty(

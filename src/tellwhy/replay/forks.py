@@ -82,7 +82,7 @@ def fork(
     later = (one for step in parent.steps[number - 1 :] for one in step.calls)
     if instructions is None:
         instructions = parent.fork.get("instructions")
-    settings: Json = {}
+    settings = without_empty(results=parent.fork.get("results"))  # a scenario's
     if instructions is not None:
         settings["instructions"] = text(instructions, "instructions")
     if not run_writes:

@@ -140,7 +140,7 @@ class LiveEnvironment:
 
     async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
         store, since = self._recorder.store, datetime.now(UTC) - timedelta(seconds=seconds)
-        if not (store and seconds):
+        if not (store and seconds) or self._recorder.state.is_trial:  # which tries the model
             return None
         made = await off_loop(lambda: store.choice(situation, timestamp(since)))
         return made if isinstance(made, Decision) else None

@@ -11,6 +11,7 @@ from tellwhy.events import pending
 from tellwhy.events.event import without_empty
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, failure
+from tellwhy.gate.given_results import results_left
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.session import Session
 from tellwhy.gate.settings import RuntimeTool
@@ -97,7 +98,7 @@ class AgentTool(RuntimeTool):
         return value if self._keeps_type else as_text(value)
 
     def opening(self, parent: Parent, arguments: Json) -> tuple[Json, Json]:
-        """Return the child's first facts and body. It has its parent's user, and a fork's stubs."""
+        """Return the child's first facts and body. It has its parent's user, and any stubs."""
         run, given = parent.recorder.state, arguments if self.typed else arguments["task"]
         is_prompt = self.role == "prompt" or None
         facts = without_empty(parent_id=run.id, parent_step=parent.call.step, prompt=is_prompt)
@@ -105,9 +106,10 @@ class AgentTool(RuntimeTool):
         if not isinstance(given, str):
             body["input"] = given
         body |= run.unmasked(without_empty(user=run.start.user, scope=run.start.scope))
+        fork = without_empty(trial=run.is_trial or None, results=results_left(run))
         if "stubs" in run.fork:
-            body["fork"] = {"stubs": []}
-        return facts, body
+            fork["stubs"] = []
+        return facts, body | without_empty(fork=fork)
 
 
 def outcome_of(child: RunState) -> Outcome:

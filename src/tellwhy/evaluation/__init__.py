@@ -1,0 +1,1 @@
+"""Scenarios: what an agent must do, tried several times after each change."""

@@ -1,0 +1,116 @@
+"""Run scenarios' trials together, and sum each scenario up beside its last time."""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+from tellwhy.diagnosis.outliers import Standing, compare
+from tellwhy.errors import UsageError
+from tellwhy.evaluation.scenarios import Scenario
+from tellwhy.evaluation.trial import Trial, run_trial
+from tellwhy.events.event import timestamp
+from tellwhy.events.state import total
+from tellwhy.runner import Runner
+from tellwhy.runtime.config import AgentConfig
+from tellwhy.storage.store import Store
+from tellwhy.text.json_text import Json, dumps, fingerprint
+from tellwhy.threads import off_loop
+
+TRIALS = 3
+CONCURRENCY = 8
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How a scenario went."""
+
+    name: str
+    trials: list[Trial]
+    standings: list[Standing]  # of each trial among the others, if it has any
+    last: Json | None
+
+    @property
+    def passed(self) -> int:
+        return sum(not trial.problems for trial in self.trials)
+
+    @property
+    def cost(self) -> float | None:
+        cost: float | None = total([trial.cost for trial in self.trials])
+        return cost
+
+    def as_json(self) -> Json:
+        return {
+            "name": self.name,
+            "trials": len(self.trials),
+            "passed": self.passed,
+            "runs": [trial.run_id for trial in self.trials],
+            "cost": self.cost,
+            "failures": [
+                {"run_id": trial.run_id, "problems": trial.problems}
+                for trial in self.trials
+                if trial.problems
+            ],
+            "outliers": [standing.as_json() for standing in self.standings],
+            "last": self.last,
+        }
+
+
+async def evaluate(
+    runner: Runner,
+    scenarios: Sequence[Scenario],
+    *,
+    trials: int,
+    concurrency: int = CONCURRENCY,
+    run_writes: bool,
+    deps: Any = None,
+    progress: Callable[[Scenario, Trial], None] = lambda *_: None,
+) -> list[Summary]:
+    """Every scenario is checked against the agent before any trial begins."""
+    for name, number in (("trials", trials), ("concurrency", concurrency)):
+        if type(number) is not int or not 1 <= number <= 1000:
+            raise UsageError(f"{name} is a whole number from 1 to 1,000, not {number!r}.")
+    config = await runner.atoday()
+    scenarios = [scenario.checked(config) for scenario in scenarios]
+    slots = asyncio.Semaphore(concurrency)
+
+    async def one_trial(scenario: Scenario) -> Trial:
+        async with slots:
+            trial = await run_trial(runner, scenario, run_writes=run_writes, deps=deps)
+        progress(scenario, trial)
+        return trial
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [[group.create_task(one_trial(s)) for _ in range(trials)] for s in scenarios]
+    except ExceptionGroup as errors:  # the journal or the agent is broken, alike for every trial
+        raise errors.exceptions[0] from None
+    return [
+        await off_loop(partial(_sum_up, runner.store, config, scenario, [t.result() for t in own]))
+        for scenario, own in zip(scenarios, tasks, strict=True)
+    ]
+
+
+def _sum_up(store: Store, config: AgentConfig, scenario: Scenario, trials: list[Trial]) -> Summary:
+    """The journal keeps this time's counts for the next, under a digest and with no text."""
+    key = sha256(dumps([config.name, scenario.file.name, scenario.name]).encode()).hexdigest()
+    versions = {
+        "instructions": trials[0].turns[0].start.instructions_version,
+        "model": fingerprint([model.name for model in config.all_models]),
+        "tools": fingerprint(config.manifest.get("tools")),
+        "policy": config.versions.get("policy"),
+        "scenario": scenario.version,
+    }
+    if last := json.loads(store.setting(f"eval {key}", default="null")):
+        before = last.pop("versions")
+        last["changed"] = [what for what, now in versions.items() if before.get(what) != now]
+    standings = compare([trial.turns for trial in trials]) if len(trials) > 1 else []
+    summary = Summary(scenario.name, trials, standings, last)
+    counts = {"trials": len(trials), "passed": summary.passed, "cost": summary.cost}
+    when = timestamp(datetime.now(UTC))
+    store.set(f"eval {key}", dumps(counts | {"time": when, "versions": versions}))
+    return summary
