@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 from pathlib import Path
 from textwrap import indent
@@ -224,6 +225,21 @@ def test_trials_run_together_and_the_odd_one_is_named():
     assert odd == [one["run_id"] for one in found["failures"]]
 
 
+def test_an_error_outside_a_run_ends_every_trial_on_record():
+    def instructions(context):
+        if next(begun) == 1:
+            raise KeyError("tenant")
+        return "Refund."
+
+    begun, model = itertools.count(), Wavering(together=3)  # which leaves the others waiting
+
+    with pytest.raises(TellwhyError, match="instructions function failed: KeyError"):
+        tried(Agent(model=model, tools=TOOLS, instructions=instructions), trials=3)
+
+    assert {run.status for run in Journal().runs()} <= {"cancelled"}
+    assert tried(Agent(model=Wavering(80), tools=TOOLS))["last"] is None
+
+
 def test_under_pytest_a_failure_links_to_its_why():
     (scenario,) = scenarios(file_of("calls: [{tool: refund, args: {amount: 80}}]"))
     assert_passes(shop(PAY, "Done."), scenario)
@@ -335,7 +351,7 @@ def test_a_recorded_conversation_becomes_a_scenario_that_needs_no_tool(tellwhy):
 
     tellwhy("to-scenario", "last", "--out", "s.yaml", "--name", "lamp")
 
-    offline = [tool(lambda order_id: 1 / 0, name="lookup_order", effect="read"), refund]
+    offline = [tool(lambda order_id: 1 / 0, name="lookup_order", effect="read"), *TOOLS[1:]]
     (same,) = agent_paying(80, "Damaged", offline).eval("s.yaml", only="lamp", trials=1)
     (other,) = agent_paying(8, "Broken").eval("s.yaml", only="lamp", trials=1)
     assert (same["passed"], other["passed"], results_in(same), paid) == (1, 0, ["refunded"], [80])
@@ -344,6 +360,15 @@ def test_a_recorded_conversation_becomes_a_scenario_that_needs_no_tool(tellwhy):
     assert "# Ours" in text and "ann@" not in text and scenarios("s.yaml")[1].user == {"id": "007"}
     again = tellwhy("to-scenario", run.id, "--out", "s.yaml", "--name", "lamp", code=2)
     assert "Give another --name" in again.stderr
+
+
+def test_a_run_that_changed_nothing_becomes_a_scenario_that_forbids_changes(tellwhy):
+    shop(LOOKUP, "It is too late.").run("Refund A-100")
+
+    tellwhy("to-scenario", "last", "--out", "new/s.yaml")
+
+    agents = shop("No."), shop(PAY, "Paid.")
+    assert [agent.eval("new/s.yaml", trials=1)[0]["passed"] for agent in agents] == [1, 0]
 
 
 def test_an_imported_run_becomes_one_too(tellwhy):

@@ -300,6 +300,15 @@ def test_a_model_chooses_at_temperature_zero_and_equal_situations_reuse_that(pro
     assert len(provider.requests) == 2
 
 
+def test_each_trial_of_a_scenario_asks_the_model_anew(provider):
+    provider.will(RIGHT, RIGHT)
+    Path("scenarios.yaml").write_text("scenarios: [{turns: Go}]")
+
+    (found,) = flow(CHOSEN % "", model="openai:m").eval("scenarios.yaml", trials=2, concurrency=1)
+
+    assert (found["passed"], len(provider.requests)) == (2, 2)
+
+
 def test_the_digest_of_a_situation_is_erased_with_its_run(provider):
     provider.will(RIGHT)
     run = flow(CHOSEN % "", model="openai:m").run("Go")

@@ -24,7 +24,7 @@ from tellwhy.diagnosis.writes import turns_up_to
 from tellwhy.evaluation.evaluate import CONCURRENCY, TRIALS, Summary, evaluate
 from tellwhy.evaluation.failures import account_of
 from tellwhy.evaluation.from_run import scenario_of, with_scenario
-from tellwhy.evaluation.scenarios import Scenario, read_scenarios
+from tellwhy.evaluation.scenarios import Scenario, read_scenarios, text_of
 from tellwhy.evaluation.trial import Trial
 from tellwhy.events.state import total
 from tellwhy.explain.layout import Piece
@@ -33,7 +33,7 @@ from tellwhy.runtime.resume import check_not_a_child
 from tellwhy.storage.db.location import Location
 from tellwhy.targets import load
 from tellwhy.text.display import count, dollars
-from tellwhy.text.files import path_of, read_text
+from tellwhy.text.files import path_of
 
 
 def eval_(
@@ -111,8 +111,7 @@ def to_scenario(
     check_not_a_child(record)
     turns = turns_up_to(store, record)
     scenario, file = scenario_of(turns, name), path_of(out or "the new file")
-    before = read_text(file, "scenario file", most_megabytes=10) if out and file.exists() else ""
-    text = with_scenario(file, before, scenario)
+    text = with_scenario(file, text_of(file) if out and file.exists() else "", scenario)
     if out:
         write_file(file, text)
     if as_json:

@@ -8,6 +8,7 @@ from typing import Any
 from tellwhy.diagnosis.writes import Field, free_text_in, writes_of
 from tellwhy.errors import UsageError
 from tellwhy.evaluation.scenarios import parse_scenarios
+from tellwhy.events.context import tools_in
 from tellwhy.events.event import without_empty
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, message_of
@@ -34,6 +35,7 @@ def scenario_of(turns: Sequence[RunState], name: str | None) -> Json:
         user=turns[0].start.user,
         approvals="approve" if "approved" in answers else "deny" if "denied" in answers else None,
         calls=[_expected(write.call, free) for write in writes if write.key(free) is not None],
+        never=_unused_writes(turns, calls),
         results=_results(calls, free),
     )
     return dict(each_text(scenario, lambda text: PLACEHOLDER.sub(r"\1", text)))
@@ -68,6 +70,13 @@ def _said_by_the_user(run: RunState) -> Iterator[str]:
 def _expected(call: Call, free: set[Field]) -> Json:
     names = {name for tool, name in free if tool == call.tool}
     return without_empty(tool=call.tool, args=_without(call.arguments, names))
+
+
+def _unused_writes(turns: Sequence[RunState], calls: Sequence[Call]) -> list[str]:
+    """Name the tools that could have changed something, and that were never let through."""
+    tools = (entry for turn in turns for run in turn.team() for entry in tools_in(run.manifest))
+    writing = {entry["name"] for entry in tools if entry.get("effect", "read") != "read"}
+    return sorted(writing - {call.tool for call in calls if call.ran or call.stubbed})
 
 
 def _without(value: Any, names: set[str]) -> Any:

@@ -97,12 +97,16 @@ class Scenario:
 def read_scenarios(file: str | os.PathLike[str], only: Sequence[str] = ()) -> list[Scenario]:
     """Read a file's scenarios, or `only` those of these names."""
     path = path_of(file)
-    found = parse_scenarios(path, read_text(path, "scenario file", most_megabytes=10))
+    found = parse_scenarios(path, text_of(path))
     names = [scenario.name for scenario in found]
     for name in only:
         if name not in names:
             raise UsageError(f"{path} has no scenario {name!r}. {suggest(name, names)}")
     return [scenario for scenario in found if not only or scenario.name in only]
+
+
+def text_of(path: Path) -> str:
+    return read_text(path, "scenario file", most_megabytes=2)
 
 
 def parse_scenarios(path: Path, text: str) -> list[Scenario]:
