@@ -245,3 +245,38 @@ def test_a_step_that_cannot_be_tested_is_refused():
         agent.cause(run.id, 1)
     with pytest.raises(TellwhyError, match="has 1 step, and no step 2"):
         agent.cause(run.id, 2)
+
+
+@pytest.mark.parametrize(
+    ("asked", "answer", "options"),
+    [
+        (
+            "甲店还是乙店？",
+            "您好，比较了甲店和乙店的价格与服务之后，我建议您去{}，欢迎再来咨询。",
+            ("乙店", "甲店"),
+        ),
+        ("A or B?", "I compared A and B on price and on warranty. All told, {} suits you.", "BA"),
+        (
+            "May I?",
+            "Thanks for waiting while I read the terms. You {} return it.",
+            ("can", "can't"),
+        ),
+    ],
+)
+def test_one_word_that_flips_a_long_answer_is_noticed(asked, answer, options):
+    model = Obedient(lambda shown: answer.format(options[HIDDEN not in shown]))
+
+    (cause,) = examined(model, [*filler(3), HIDDEN], asked)["causes"]
+
+    assert (cause["text"], cause["effect"]) == (HIDDEN, 1)
+    assert cause["instead"].startswith("answering “") and options[1] in cause["instead"]
+
+
+def test_other_wordings_of_the_same_recommendation_are_no_change():
+    chance = random.Random(0)
+    wordings = ["I recommend plan {}.", "{} is the better choice for you.", "Go with {}, it lasts."]
+    model = Obedient(lambda shown: chance.choice(wordings).format("AB"[HIDDEN in shown]))
+
+    test = examined(model, [*filler(9), HIDDEN], "Plan A or plan B?")
+
+    assert (texts(test), test["control"]) == ([HIDDEN], 1)

@@ -14,9 +14,10 @@ from tellwhy.errors import ModelError, RunHeld
 from tellwhy.events.kinds import Decision, ModelReply
 from tellwhy.events.messages import AssistantMessage
 from tellwhy.events.model_protocol import Model, Request, Scorer
+from tellwhy.runtime.answer_choice import AnswerComparer, is_free_text
 from tellwhy.runtime.model_calls import SideCaller, SideLog, as_model_error
 from tellwhy.runtime.parse_reply import read_decision
-from tellwhy.runtime.votes import choice, is_free_text, named
+from tellwhy.runtime.votes import choice, named
 from tellwhy.text.json_text import Json, flatten
 from tellwhy.text.tokenize import words
 
@@ -49,6 +50,7 @@ class Trials:
         self._made = made
         self._decision = decision
         self._budget = budget
+        self._answers = AnswerComparer(context.messages)
         self._scores: dict[frozenset[Part], list[float]] = {}
         self._instead: dict[frozenset[Part], str] = {}
 
@@ -114,10 +116,13 @@ class Trials:
                 await self._log.failed({"model": self._model.name}, str(error))
                 raise
         made = read_decision(*await self.caller.ask(request), request).decision
-        if choice(made.body) != choice(self._decision.body):
-            self._instead.setdefault(key, named(made))
+        then, now = _prose(self._decision), _prose(made)
+        agrees = choice(made.body) == choice(self._decision.body) and self._answers.agree(then, now)
+        if agrees is False:
+            self._instead.setdefault(key, named(made, self._decision, self._answers))
             return 0
-        return _likeness(_prose(self._decision), _prose(made))
+        # What a recommendation decides is its option, however it is worded.
+        return 1 if agrees and self._answers.picks(then) else _likeness(then, now)
 
 
 def _prose(reply: ModelReply) -> str:

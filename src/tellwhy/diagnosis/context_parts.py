@@ -36,6 +36,7 @@ class _Whole:
 class Context:
     def __init__(self, request: Request) -> None:
         self._request = request
+        self.messages = request.messages
         self._contents: dict[int, Any] = {_INSTRUCTIONS: request.instructions}
         self._places: dict[int, Json] = {_INSTRUCTIONS: {"kind": "instructions"}}
         for at, message in enumerate(request.messages):

@@ -221,7 +221,7 @@ class ModelReply(Timed, Spending):
     made_up_action: str | None = content("if made up", default=None, key="action", masked=False)
     text: str = content(default="")
     calls: list[Json] = content(default=[], masked=_IN_CALLS)
-    explanation: Json = content(default={}, masked=_REASONS)
+    explanation: Json = content(default={}, masked=(*_REASONS, "action"))
     repairs: list[str] = content(default=[])
     opaque: Json | None = content(default=None, masked=False, replayed=False)
     raw: Any = content(default=None, replayed=False)
@@ -269,7 +269,7 @@ class Vote(ModelReply, kind="vote"):
     """A reply that was not taken as the decision."""
 
     is_replayed = False
-    agrees: bool = fact()
+    agrees: bool | None = fact("if that can be told", default=None)
 
 
 class NoticeSent(BaseEvent, kind="notice"):

@@ -210,6 +210,9 @@ class _RunLines(Lines):
         shared = not several or step["confidence_method"] in ("logprob", "vote")
         if step["action"] and shared and step["via"] not in ("start", "next"):
             self.explanation(step, expected=bool(calls) and self._expects_reasons)
+        if step["voters"] and step["confidence_method"] != "vote":
+            unknown = f"{step['voters']} were cast, and the rules cannot tell if the answers agree"
+            self.line("Votes", (unknown, "yellow"))
         if step["tested"]:
             tell_test(self, step["tested"])
         for repair in step["repairs"]:

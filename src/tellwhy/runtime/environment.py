@@ -91,7 +91,7 @@ class LiveEnvironment:
             return read_decision(*first, request)
         replies = [first, *await self._model_caller.poll(config.voters, request)]
         candidates = [read_decision(reply, measures, request) for reply, measures in replies]
-        winner, votes = count_votes(candidates, len(config.voters) + 1)
+        winner, votes = count_votes(candidates, len(config.voters) + 1, request.messages)
         for vote in votes:
             self._recorder.record(request.step, vote)
         return winner

@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import Decision, Vote
+from tellwhy.events.messages import Message
 from tellwhy.events.model_protocol import Reply
+from tellwhy.runtime.answer_choice import AnswerComparer, is_free_text
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json, flatten
-
-# By name and not by length: two long SQL statements are not the same call.
-_FREE_TEXT = re.compile(
-    r"(?:body|text|message|subject|summary|note|reason|description|comment|thought|title)s?$", re.I
-)
 
 
 class Candidate(NamedTuple):
@@ -23,27 +21,46 @@ class Candidate(NamedTuple):
     decision: Decision
 
 
-def count_votes(candidates: Sequence[Candidate], voters: int) -> tuple[Candidate, list[Vote]]:
+def count_votes(
+    candidates: Sequence[Candidate], voters: int, shown: Sequence[Message]
+) -> tuple[Candidate, list[Vote]]:
     """Return the winner, and the others as votes.
 
-    A tie goes to the earliest. A voter that gave no reply counts against the winner.
+    A tie goes to the earliest. A voter that gave no reply counts against the winner. If an answer
+    cannot be compared with the winner's, the share that agrees is not known, and none is given.
     """
-    decisions = [one.decision for one in candidates]
+    decisions, answers = [one.decision for one in candidates], AnswerComparer(shown)
     choices = [choice(one.body) or one.action for one in decisions]
+
+    @cache
+    def agree(one: int, other: int) -> bool | None:
+        if choices[one] == choices[other] == "answer":
+            return answers.agree(decisions[one].text, decisions[other].text)
+        return bool(choices[one] == choices[other])
+
+    def support(one: int) -> int:
+        return sum(agree(one, other) is True for other in range(len(decisions)))
+
     usable = [at for at, one in enumerate(decisions) if one.action != "none"] or [0]
-    won = max(usable, key=lambda at: choices.count(choices[at]))
+    # Answers stand together against a call, so that their wording never lets one through.
+    most = max(usable, key=lambda at: choices.count(choices[at]))
+    won = max((at for at in usable if choices[at] == choices[most]), key=support)
     reply, winner = candidates[won]
-    others = [
-        {"action": named(decisions[at]), "probability": round(choices.count(one) / voters, 4)}
-        for at, one in enumerate(choices)
-        if one != choices[won] and choices.index(one) == at
-    ]
-    explanation = {k: v for k, v in winner.explanation.items() if "alternatives" not in k}
+    others: list[Json] = []
+    listed = [won]
+    for at, one in enumerate(decisions):
+        if not any(agree(other, at) for other in listed):
+            listed.append(at)
+            share = None if agree(won, at) is None else round(support(at) / voters, 4)
+            others.append(without_empty(action=named(one, winner, answers), probability=share))
+    explanation = dict(winner.explanation)
     if others:
         explanation |= {"alternatives": others, "alternatives_method": "vote"}
-    facts = measured(winner.facts, choices.count(choices[won]) / voters, "vote")
+    facts = winner.facts
+    if all(agree(won, at) is not None for at in range(len(decisions))):
+        facts = measured(facts, support(won) / voters, "vote")
     votes = [
-        Vote.of(one.facts | {"agrees": choices[at] == choices[won]}, one.body)
+        Vote.of(one.facts | without_empty(agrees=agree(won, at)), one.body)
         for at, one in enumerate(decisions)
         if at != won
     ]
@@ -70,18 +87,17 @@ def choice(decision: Json) -> Any:
     return sorted(calls)
 
 
-def is_free_text(path: str, value: Any) -> bool:
-    return isinstance(value, str) and bool(_FREE_TEXT.search(path))
-
-
 def _value(path: str, value: Any) -> str:
     if is_free_text(path, value):
         return ""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip())
 
 
-def named(decision: Decision) -> str:
+def named(decision: Decision, beside: Decision, answers: AnswerComparer) -> str:
+    """Name what a decision chose. Beside another answer, an answer is quoted."""
     calls = [call_text(one["tool"], one.get("arguments", {}), 40) for one in decision.calls]
     if calls:
         return clip(", ".join(calls), 200)
+    if decision.action == beside.action == "answer":
+        return f"answering “{clip(answers.gist(decision.text, beside.text), 160)}”"
     return "answering" if decision.action == "answer" else "no usable reply"
