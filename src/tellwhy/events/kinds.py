@@ -222,6 +222,7 @@ class ModelReply(Timed, Spending):
     text: str = content(default="")
     calls: list[Json] = content(default=[], masked=_IN_CALLS)
     explanation: Json = content(default={}, masked=(*_REASONS, "action"))
+    why: Json | None = content("an answer's explanation, as it was written", default=None)
     repairs: list[str] = content(default=[])
     opaque: Json | None = content(default=None, masked=False, replayed=False)
     raw: Any = content(default=None, replayed=False)

@@ -80,6 +80,7 @@ class AssistantMessage(_Placed):
     calls: tuple[ToolCall, ...]
     model: str
     opaque: Json | None = None
+    why: Json | None = None  # an answer's own explanation, as the model wrote it
 
 
 @dataclass(slots=True)
@@ -118,7 +119,8 @@ _ROLES: dict[type, str] = {UserMessage: "user", AssistantMessage: "assistant", T
 
 def kept(message: Message) -> Json:
     """Return a message as a conversation's history stores it."""
-    names = (one.name for one in fields(message) if one.init and one.name not in ("calls", "files"))
+    apart = ("calls", "files", "why")
+    names = (one.name for one in fields(message) if one.init and one.name not in apart)
     own = {name: getattr(message, name) for name in names}
     calls = [*map(asdict, message.calls)] if isinstance(message, AssistantMessage) else None
     return {"role": _ROLES[type(message)], **own, **({} if calls is None else {"calls": calls})}

@@ -398,10 +398,8 @@ class RunState:
             calls.append(ToolCall(call.id, call.tool, arguments, *more))
         # Providers reject an empty message, and go on refusing after their own refusal.
         if (event.text or calls) and event.finish != "refused":
-            model = event.model or ""
-            self.messages.append(
-                AssistantMessage(event.text, tuple(calls), model, event.opaque, step=event.step)
-            )
+            said = event.text, tuple(calls), event.model or "", event.opaque, event.why
+            self.messages.append(AssistantMessage(*said, step=event.step))
 
     def _add_check(self, call: Call, event: CallChecked) -> None:
         call.intent, call.result, call.checks = event, None, (*call.checks, event)

@@ -20,6 +20,7 @@ from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.findings.registry import findings
+from tellwhy.models.reasoning import reasoning_in
 from tellwhy.text.json_text import Json
 
 _MEASURES = ("input_tokens", "output_tokens", "cost")
@@ -125,11 +126,14 @@ def _total(values: list[float | None]) -> float | None:
 def _step(step: Step, run: RunState) -> Json:
     decision = step.decision or Decision.of({}, {})  # with none, every field reads as its default
     notice = step.notice.text if step.notice else None
+    reasoning = reasoning_in(decision.raw)
     return {
         "step": step.number,
         "action": decision.action_as_said if step.decision else None,
         **{name: getattr(decision, name) for name in _DECISION_FACTS},
         **{name: decision.explanation.get(name) for name in _EXPLANATION},
+        "reasoning": reasoning or None,
+        "reasoning_method": "stated" if reasoning else None,
         "text": decision.text or None,
         "repairs": decision.repairs,
         "failed_requests": [

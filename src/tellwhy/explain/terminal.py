@@ -92,6 +92,7 @@ class _RunLines(Lines):
         super().__init__(width, whole=whole, indent=max(len(str(report["step_count"])) + 2, 3))
         self._run = report
         self._expects_reasons = report["explain"] in ("full", "brief")
+        self._asks_of_answers = report["explain"] == "full" and not report["framework"]
 
     def render(self) -> Text:
         self._heading()
@@ -207,9 +208,12 @@ class _RunLines(Lines):
         midway = self._run["imported"] and step["text"] != self._run["answer"]
         if step["text"] and (calls or step["sent_back"] or midway):
             self.line("Said", self.short(step["text"], 240))
+        if step["reasoning"]:
+            self.line("Reasoning", self.short(step["reasoning"], 400), self.tag("stated"))
         shared = not several or step["confidence_method"] in ("logprob", "vote")
         if step["action"] and shared and step["via"] not in ("start", "next"):
-            self.explanation(step, expected=bool(calls) and self._expects_reasons)
+            answers = step["action"] == "answer" and self._asks_of_answers
+            self.explanation(step, expected=answers or (bool(calls) and self._expects_reasons))
         if step["voters"] and step["confidence_method"] != "vote":
             unknown = f"{step['voters']} were cast, and the rules cannot tell if the answers agree"
             self.line("Votes", (unknown, "yellow"))

@@ -11,7 +11,7 @@ from tellwhy.errors import ModelError
 from tellwhy.events.event import without_empty
 from tellwhy.events.messages import AssistantMessage, Attachment, Message, ToolResult
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
-from tellwhy.models import prompt
+from tellwhy.models import answer_why, prompt
 from tellwhy.models.hosted import HostedModel, base64_of, call_id
 from tellwhy.models.prices import token_count, usage_fields
 from tellwhy.models.streams import append_delta, join_deltas, stream_cut_error
@@ -79,11 +79,12 @@ class AnthropicModel(HostedModel):
                 tools[-1]["cache_control"] = cache
         if request.on_text or body["max_tokens"] > _MOST_UNSTREAMED:
             body["stream"] = True
-        if request.output and self._wants("format") and closed(request.output):
+        output = answer_why.output_schema(request)
+        if output and self._wants("format") and closed(output):
             with suppress(ValueError):  # it cannot hold a model to every schema
                 shape = {
                     "type": "json_schema",
-                    "schema": self._sdk()[0].transform_schema(request.output),
+                    "schema": self._sdk()[0].transform_schema(output),
                 }
                 body["output_config"] = {"format": shape} | body.get("output_config", {})
         return body

@@ -21,7 +21,7 @@ from tellwhy.events.messages import (
     wire_id,
 )
 from tellwhy.events.model_protocol import Reply, Request
-from tellwhy.models import prompt
+from tellwhy.models import answer_why, prompt
 from tellwhy.models.connection import SHAPE_ERRORS, Connection, Key
 from tellwhy.models.prices import Prices
 from tellwhy.models.server_errors import Refused
@@ -137,7 +137,11 @@ class HostedModel(ABC):
 
     async def send(self, request: Request, rendered: Json) -> Reply:
         body = _with_files(rendered, request.files) if request.files else rendered
-        connection, assemble = self._connection, partial(self._assemble, request)
+        connection, stream = self._connection, None
+        if request.on_text and answer_why.is_wanted(request):
+            stream = answer_why.StreamFilter(request, request.on_text)
+        filtered = replace(request, on_text=stream.feed) if stream else request
+        assemble = partial(self._assemble, filtered)
         try:
             reply, url, streamed = await connection.post(self._path, body, assemble)
         except Refused as error:
@@ -155,8 +159,10 @@ class HostedModel(ABC):
         except SHAPE_ERRORS as error:
             shown = connection.scrub(clip(as_text(reply), 200))
             raise ModelError(f"The server sent no usable reply: {shown}", retryable=True) from error
-        if request.on_text and parsed.text and not streamed:
-            request.on_text(parsed.text)
+        if filtered.on_text and parsed.text and not streamed:
+            filtered.on_text(parsed.text)
+        if stream:
+            stream.close()
         usage = parsed.usage
         usage.context_window = self.context_window or usage.context_window
         usage.explain_tokens = prompt.explanation_tokens(request)
@@ -200,6 +206,8 @@ class HostedModel(ABC):
 
     def _shown(self, message: Message) -> tuple[str, list[Attachment]]:
         """Return a message's text, with a word on each file that it cannot see, and the others."""
+        if isinstance(message, AssistantMessage):
+            return answer_why.joined(message.text, message.why), []
         if not message.files:
             return message.text, []
         unseen = (one for one in message.files if one.media_type not in self.media_types)

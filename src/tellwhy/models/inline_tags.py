@@ -7,6 +7,7 @@ from itertools import islice
 
 from tellwhy.events.model_protocol import ProposedCall, ToolSpec
 from tellwhy.models import prompt
+from tellwhy.models.streams import start_of
 from tellwhy.text.json_repair import read_json
 
 _THINK, _THINK_END, _CALL, _CALL_END = "<think>", "</think>", "<tool_call>", "</tool_call>"
@@ -87,7 +88,7 @@ class TextGate:
             if _THINK.startswith(held[: len(_THINK)]):
                 return
             self._begun = True
-        if start := min(_start_of(tag, self._held) for tag in self._tags):
+        if start := min(start_of(tag, self._held) for tag in self._tags):
             self._emit(self._held[:start])
             self._said.append(self._held[:start])
             self._held = self._held[start:]
@@ -104,13 +105,6 @@ class TextGate:
         was_a_call = take_calls("".join([*self._said, held]))[1]  # and not one that is quoted
         if rest := take_calls(held)[0] if was_a_call else held:
             self._emit(rest)
-
-
-def _start_of(tag: str, text: str) -> int:
-    """Return where a tag begins, or may yet turn out to."""
-    if (found := text.find(tag)) >= 0:
-        return found
-    return len(text) - next((n for n in range(len(tag), 0, -1) if text.endswith(tag[:n])), 0)
 
 
 def _read_xml(text: str, opening: re.Match[str]) -> tuple[list[ProposedCall], int]:

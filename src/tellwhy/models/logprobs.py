@@ -13,6 +13,7 @@ from typing import Any
 
 from tellwhy.events.explanation import WHY, Explanation
 from tellwhy.events.model_protocol import ProposedCall
+from tellwhy.models.answer_why import OPENING
 from tellwhy.models.prompt import wire_name
 from tellwhy.text.json_text import flatten
 
@@ -21,14 +22,20 @@ def from_logprobs(logprobs: Any, calls: Sequence[ProposedCall]) -> Explanation |
     """Measure calls by their least likely name or value, and a text by its average token."""
     try:
         tokens = [(str(one["token"]), min(float(one["logprob"]), 0)) for one in logprobs["content"]]
-        logprob = (
-            _lowest_logprob(tokens, calls) if calls else sum(p for _, p in tokens) / len(tokens)
-        )
+        logprob = _lowest_logprob(tokens, calls) if calls else _mean_logprob(tokens)
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return None
     if math.isnan(logprob):
         return None
     return {"confidence": round(math.exp(logprob), 4), "confidence_method": "logprob"}
+
+
+def _mean_logprob(tokens: list[tuple[str, float]]) -> float:
+    """Leave out the explanation that may follow an answer."""
+    text = "".join(token for token, _ in tokens)
+    if (start := max(text.rfind(OPENING), text.rfind(f'"{WHY}"'))) > 0:
+        tokens = tokens[: bisect_right([*accumulate(len(token) for token, _ in tokens)], start)]
+    return sum(p for _, p in tokens) / len(tokens)
 
 
 def _lowest_logprob(tokens: list[tuple[str, float]], calls: Sequence[ProposedCall]) -> float:

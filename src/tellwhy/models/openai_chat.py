@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from tellwhy.events.event import without_empty
 from tellwhy.events.messages import MEDIA_TYPES, AssistantMessage, Attachment, Message, ToolResult
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
-from tellwhy.models import inline_tags, prompt
+from tellwhy.models import answer_why, inline_tags, prompt
 from tellwhy.models.hosted import HostedModel, call_id, data_url, pdf_name
 from tellwhy.models.logprobs import from_logprobs
 from tellwhy.models.prices import token_count, with_thinking
@@ -82,10 +82,11 @@ class OpenAIModel(HostedModel):
         )
         if request.on_text:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
+        output = answer_why.output_schema(request)
         # Other servers hold the whole reply to the schema, which leaves no way to call a tool.
-        if request.output and self._wants("response_format") and (self._is_at_openai or not tools):
-            strict = closed(request.output, all_required=True)
-            shape = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
+        if output and self._wants("response_format") and (self._is_at_openai or not tools):
+            strict = closed(output, all_required=True)
+            shape = {"name": "answer", "schema": strict or output, "strict": bool(strict)}
             body["response_format"] = {"type": "json_schema", "json_schema": shape}
         return body | self._settings
 

@@ -8,7 +8,7 @@ from tellwhy.errors import ModelError, UsageError
 from tellwhy.events.event import without_empty
 from tellwhy.events.messages import AssistantMessage, Attachment, Message, ToolResult
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
-from tellwhy.models import inline_tags, prompt
+from tellwhy.models import answer_why, inline_tags, prompt
 from tellwhy.models.hosted import HostedModel, call_id, data_url, pdf_name
 from tellwhy.models.prices import token_count, with_thinking
 from tellwhy.models.streams import stream_cut_error
@@ -79,9 +79,10 @@ class OpenAIResponsesModel(HostedModel):
             include=["reasoning.encrypted_content"] if self._wants("include") else None,
         )
         body |= self._settings
-        if request.output and self._wants("format"):
-            strict = closed(request.output, all_required=True)
-            shape = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
+        output = answer_why.output_schema(request)
+        if output and self._wants("format"):
+            strict = closed(output, all_required=True)
+            shape = {"name": "answer", "schema": strict or output, "strict": bool(strict)}
             body["text"] = {"format": {"type": "json_schema", **shape}} | body.get("text", {})
         return body
 

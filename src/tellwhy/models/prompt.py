@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from tellwhy.events.explanation import FIELDS, WHY, Detail
 from tellwhy.events.messages import AssistantMessage, ToolCall
 from tellwhy.events.model_protocol import Request, ToolSpec
+from tellwhy.models import answer_why
 from tellwhy.text.json_text import Json, dumps, rough_tokens
 
 _RULES = (
@@ -45,10 +46,9 @@ def system_prompt(request: Request) -> str:
     parts = [request.instructions, _RULES]
     if request.tools and request.explain != "off":
         parts.append(_explain(request))
-    if request.output:
-        parts.append(
-            f"Give your final answer as JSON alone, with this schema: {dumps(request.output)}"
-        )
+    parts.append(answer_why.instruction(request))
+    if output := answer_why.output_schema(request):
+        parts.append(f"Give your final answer as JSON alone, with this schema: {dumps(output)}")
     return "\n\n".join(filter(None, parts))
 
 
@@ -91,12 +91,15 @@ def arguments(call: ToolCall) -> Json:
 
 def explanation_tokens(request: Request) -> int:
     """Estimate how many of a request's tokens are there only for explanations."""
-    if not request.tools or request.explain == "off":
+    if request.explain == "off":
         return 0
-    schema = {WHY: _why_schema(request)}
-    said = (m.calls for m in request.messages if isinstance(m, AssistantMessage))
-    earlier = [call.why for calls in said for call in calls if call.why]
-    return rough_tokens([_explain(request), earlier]) + len(request.tools) * rough_tokens(schema)
+    said = [one for one in request.messages if isinstance(one, AssistantMessage)]
+    for_answers = answer_why.tokens(request, said)
+    if not request.tools:
+        return for_answers
+    earlier = [call.why for one in said for call in one.calls if call.why]
+    schemas = len(request.tools) * rough_tokens({WHY: _why_schema(request)})
+    return rough_tokens([_explain(request), earlier]) + schemas + for_answers
 
 
 def wire_name(name: str) -> str:

@@ -39,3 +39,10 @@ def append_delta(target: Json, key: str, piece: Any) -> None:
 
 def join_deltas(target: Json) -> Json:
     return {key: str(one) if isinstance(one, StreamedText) else one for key, one in target.items()}
+
+
+def start_of(tag: str, text: str) -> int:
+    """Return where a tag begins, or may yet turn out to."""
+    if (found := text.find(tag)) >= 0:
+        return found
+    return len(text) - next((n for n in range(len(tag), 0, -1) if text.endswith(tag[:n])), 0)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -12,6 +13,7 @@ from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import FIELDS, WHY, Explanation
 from tellwhy.events.kinds import Decision
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request
+from tellwhy.models import answer_why
 from tellwhy.runtime.votes import Candidate, measured
 from tellwhy.text.display import clip, describe_error
 from tellwhy.text.json_repair import check_depth, read_json
@@ -27,6 +29,10 @@ _CUT = "The reply was cut off at the token limit before the arguments were compl
 
 def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
     kept, tools = FIELDS[request.explain], [tool.name for tool in request.tools]
+    text, written = answer_why.split(reply.text, request)
+    if written is not None:
+        reply = replace(reply, text=text)
+    why = None if reply.calls else _answers_why(written)
     proposed = () if reply.finish == "refused" else reply.calls
     # Our own ids: providers repeat or omit theirs, and some accept only nine letters and digits.
     calls = [
@@ -36,7 +42,7 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
     for read, call in zip(calls, proposed, strict=True):
         if call.id:
             read["provider_id"] = call.id
-    stated = combine([call.get("explanation", {}) for call in calls])
+    stated = read_why(why) if why else combine([call.get("explanation", {}) for call in calls])
     given = reply.explanation
     found = {name: value for name, value in given.items() if name in kept} if given else {}
     explanation: Json = {**stated, **found}
@@ -46,7 +52,7 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
         finish=reply.finish,
         confidence=stated.get("confidence"),
         confidence_method=stated.get("confidence_method"),
-        explain_tokens=_explain_tokens(reply, calls),
+        explain_tokens=_explain_tokens(reply, [why, *(call.get("why") for call in calls)]),
         uncounted_tokens=reply.usage.uncounted_tokens,
     )
     confidence = explanation.pop("confidence", None)
@@ -59,6 +65,7 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
         text=reply.text,
         calls=calls,
         explanation=explanation,
+        why=None if request.output else why,
         repairs=list(reply.repairs),
         opaque=reply.opaque,
         raw=reply.raw,
@@ -66,9 +73,20 @@ def read_decision(reply: Reply, measures: Json, request: Request) -> Candidate:
     return Candidate(reply, Decision.of(facts | measures, body).among(tools))
 
 
-def _explain_tokens(reply: Reply, calls: list[Json]) -> int | None:
+def _answers_why(written: Any) -> Json | None:
+    """Take plain words as the reason. Broken JSON is no reason."""
+    why = _decoded(written, dict) if isinstance(written, str) else written
+    if isinstance(why, dict):
+        with suppress(ValueError):
+            check_depth(why)
+            return why
+    words = _text(written)
+    return {"reason": words} if words and not words.startswith("{") else None
+
+
+def _explain_tokens(reply: Reply, whys: list[Json | None]) -> int | None:
     asked = reply.usage.explain_tokens
-    return asked and asked + sum(rough_tokens(call["why"]) for call in calls if "why" in call)
+    return asked and asked + sum(rough_tokens(why) for why in whys if why)
 
 
 def _read_call(call: ProposedCall, tools: Collection[str], kept: Collection[str]) -> Json:
