@@ -19,6 +19,7 @@ class Value(NamedTuple):
     expression: str
     value: Any
     holder: Any
+    is_guard: bool  # it only says that a record is there
 
 
 class DecidingValues:
@@ -29,11 +30,15 @@ class DecidingValues:
         self._programs: dict[int, tuple[Node, Program]] = {}  # the node is held so its id stays
 
     def of(self, tree: Node, variables: Json) -> Iterator[Value]:
-        """Yield what decided `tree`, or made it fail. What they were made from comes last."""
+        """Yield what decided `tree`, or made it fail. What they were made from comes last.
+
+        Of that, only what has a name or was read is given, and no step of the working.
+        """
         search, ahead = _Search(self), [(tree, {**variables, BUDGET: Budget()})]
         for node, scope in ahead:
             for part, inner, value in search.deciding(node, scope):
-                yield Value(part.text, value, search.holder(part, inner))
+                if node is tree or not _is_worked_out(part):
+                    yield Value(part.text, value, search.holder(part, inner), _is_null_test(part))
                 ahead += search.made_from(part, inner)
 
     def program(self, node: Node) -> Program:
@@ -59,6 +64,8 @@ class _Search:
             yield from self.deciding(node.parts[0], scope)
             if branch := self._branch(node, scope):
                 yield from self.deciding(branch, scope)
+        elif _is_null_test(node) and isinstance(self._value(_tested(node), scope), dict):
+            yield node, scope, self._value(node, scope)
         elif _is_standard(node) and STANDARD[node.value].is_a_test:
             for part in self._reached(node, scope):
                 yield from self.deciding(part, scope)
@@ -79,12 +86,14 @@ class _Search:
         """Return the parts of a value that was worked out, and not just read."""
         if node.kind == "let":
             tree = scope[LETS].lets[node.value].tree
-            is_read = tree.kind in ("field", "name") or _is_item(tree)
+            is_read = tree.kind in ("field", "name") or _is_read_item(tree)
             is_found = tree.kind == "call" and not _is_standard(tree)
             return [] if is_read or is_found else self._open(node, scope)
         if node.kind == "macro":
-            return [(node.parts[0], scope)]
-        if _is_standard(node) and not _is_item(node) and node.value != "size":
+            inside = (one for part in node.parts[2:] for one in part.walk() if _is_argument(one))
+            given = [one for one in inside if self._value(one, scope) is not _FAILED]
+            return [(part, scope) for part in (node.parts[0], *given)]
+        if _is_worked_out(node) and not _is_null_test(node):
             return [(part, scope) for part in node.parts]
         return []
 
@@ -158,6 +167,35 @@ def _is_standard(node: Node) -> bool:
 
 def _is_item(node: Node) -> bool:
     return node.kind == "call" and node.value in ("[]", "last")
+
+
+def _is_read_item(node: Node) -> bool:
+    """Tell whether it is an item of data, and not of a table that the rule spells out."""
+    return _is_item(node) and not _is_written_out(node.parts[0])
+
+
+def _is_worked_out(node: Node) -> bool:
+    if node.kind in ("macro", "list", "map"):
+        return True
+    return _is_standard(node) and not _is_read_item(node) and node.value != "size"
+
+
+def _is_argument(node: Node) -> bool:
+    return node.kind == "field" and (node.parts[0].kind, node.parts[0].value) == ("name", "args")
+
+
+def _is_null_test(node: Node) -> bool:
+    is_comparison = node.kind == "call" and node.value in ("==", "!=")
+    return is_comparison and any(map(_is_null, node.parts))
+
+
+def _is_null(node: Node) -> bool:
+    return node.kind == "literal" and node.value is None
+
+
+def _tested(null_test: Node) -> Node:
+    left, right = null_test.parts
+    return right if _is_null(left) else left
 
 
 def _is_written_out(node: Node) -> bool:

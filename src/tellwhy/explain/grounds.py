@@ -26,9 +26,13 @@ def grounds(check: Json, rule: str | None) -> list[tuple[str, str]]:
 
 
 def _values(match: Json) -> Iterator[str]:
-    for one in match.get("values", ()):
-        said = f"{one['expression']} was {_literal(one['value'])}"
-        if not (place := one.get("from")):
+    """Values from one result stand together, so that it is named once."""
+    groups: dict[object, list[Json]] = {}
+    for at, one in enumerate(match.get("values", ())):
+        groups.setdefault(dumps(one["from"]) if "from" in one else at, []).append(one)
+    for group in groups.values():
+        said = " and ".join(f"{one['expression']} was {_literal(one['value'])}" for one in group)
+        if not (place := group[0].get("from")):
             yield said
         elif "step" in place:
             yield f"{said}, from {step_of(place)} ({place['tool']})"

@@ -31,21 +31,28 @@ def json_number(number: Decimal) -> int | float:
 
 
 def recorded(values: Iterable[Value], found: list[Found]) -> list[Json]:
-    """Describe the first few values, each with the place where `latest` found it, if it did."""
+    """Describe the first few values, each with the place where `latest` found it, if it did.
+
+    That a record is there, or how big a collection is, is told only for want of anything better.
+    """
     places = {id(inner): one.place for one in found for inner in _collections(one.value)}
     entries: list[Json] = []
-    for expression, value, holder in values:
-        if isinstance(value, list | dict) and any(s > _BIG for s in accumulate(to_read(value))):
+    vague: list[Json] = []
+    for expression, value, holder, is_guard in values:
+        is_big = isinstance(value, list | dict) and any(
+            s > _BIG for s in accumulate(to_read(value))
+        )
+        if is_big:
             entry = {"expression": f"size({expression})", "value": len(value)}
         else:
             entry = {"expression": expression, "value": as_json(value)}
         if place := places.get(id(value)) or places.get(id(holder)):
             entry["from"] = place
         if entry not in entries:
-            entries.append(entry)
+            (vague if is_big or is_guard else entries).append(entry)
         if len(entries) == _MOST_VALUES:
             break
-    return entries
+    return entries or vague[:1]
 
 
 def _collections(value: Any) -> Iterator[Any]:
