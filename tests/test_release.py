@@ -7,6 +7,7 @@ commit 36b4a06 and `tests` on PYTHONPATH, and PostgreSQL 18 with pgvector on the
 import gzip
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from test_formats import alike, rows
 from tellwhy import Journal
 
 RELEASE = Path(__file__).absolute().parent / "cases/release"
+OPENING = re.compile(r"^(?:Changed|May have run) .*?\n(?=\n)", re.MULTILINE | re.DOTALL)
 
 
 def unzipped(name):
@@ -36,6 +38,7 @@ def released(database, provider, monkeypatch):
         servers.restore(unzipped("postgres.sql.gz"), os.environ["TELLWHY_DB"])
     shutil.copytree(RELEASE / "old_shop", "old_shop")
     monkeypatch.setenv("TZ", "UTC")
+    monkeypatch.setenv("COLUMNS", "100")  # importing readline may have set it to 80
     return json.loads(unzipped(f"{database}.json.gz"))
 
 
@@ -61,9 +64,17 @@ def test_it_verifies_and_its_views_have_the_same_rows(released):
 
 def test_why_check_and_replay_print_what_the_release_printed(released, provider):
     printed = run_commands(*released["commands"])
+    accounts = [line for line in released["commands"] if re.fullmatch(r"why \w+", line)]
+    unfolded = run_commands(*(f"{line} --all" for line in accounts))
 
+    assert accounts
     for line, then in released["commands"].items():
-        assert without_new_keys(printed[line], then) == then, line
+        now = printed[line]
+        if line in accounts:  # it has gained its opening lines, and no longer names free text
+            text, found = OPENING.subn("", unfolded[f"{line} --all"]["printed"], count=1)
+            assert found and text == re.sub(r".* is free text\n", "", then["printed"]), line
+            now = now | {"printed": then["printed"]}
+        assert without_new_keys(now, then) == then, line
     assert {printed[f"replay {id}"]["code"] for id in released["runs"].values()} == {0}
     assert not provider.requests and not Path("refunds.txt").exists()
 

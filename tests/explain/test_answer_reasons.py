@@ -5,6 +5,7 @@ import math
 
 import pytest
 from pydantic import BaseModel, ConfigDict
+from support.logs import imported
 from support.provider import chat, message, reasoning, response
 from support.shop import scripted
 
@@ -142,3 +143,16 @@ def test_reasoning_is_masked_and_sealed_reasoning_is_none(provider):
     sealed = Agent(model="openai-responses:m").run("A or B?")
 
     assert "Reasoning Ask [EMAIL_" in flat(masked.why()) and "Reasoning" not in sealed.why()
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"content": "B.", "reasoning_content": THOUGHT},
+        {"content": [{"type": "thinking", "thinking": THOUGHT}, {"type": "text", "text": "B."}]},
+    ],
+)
+def test_an_imported_reply_keeps_its_reasoning(said):
+    imported({"messages": [{"role": "user", "content": "A or B?"}, {"role": "assistant", **said}]})
+
+    assert f"Reasoning {THOUGHT} [stated]" in flat(Journal().run("last").why())

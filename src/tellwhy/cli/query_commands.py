@@ -11,7 +11,7 @@ from typing import Annotated, get_args
 
 import typer
 
-from tellwhy.cli.options import AsJson, Db, Limit, OfAgent, RunName, checked_agent
+from tellwhy.cli.options import AsJson, Db, Limit, OfAgent, checked_agent
 from tellwhy.cli.output import (
     complain,
     hint,
@@ -27,10 +27,10 @@ from tellwhy.events.event import BaseEvent
 from tellwhy.events.kinds import Status
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Piece
-from tellwhy.explain.report import run_report
-from tellwhy.explain.terminal import STATUS_STYLES, render_report
+from tellwhy.explain.report import conversation_report, run_report
+from tellwhy.explain.terminal import STATUS_STYLES, render_conversation, render_report
 from tellwhy.explain.terminal_lines import local_time
-from tellwhy.storage import files
+from tellwhy.storage import conversation_keys, files
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import locate
 from tellwhy.storage.db.user_queries import too_slow
@@ -38,14 +38,17 @@ from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
 from tellwhy.storage.run_search import search
 from tellwhy.storage.store import Store
-from tellwhy.text.display import clip, count
+from tellwhy.text.display import checked_name, clip, count
 from tellwhy.text.files import path_of
-from tellwhy.text.json_text import Json
+from tellwhy.text.json_text import Json, encodable
 from tellwhy.web.run_page import offline_page
 
 
 def why(
-    run: RunName = "last",
+    run: Annotated[
+        str | None,
+        typer.Argument(help="A run's id, the start of one, a conversation's name, or `last`."),
+    ] = None,
     step: Annotated[
         int | None, typer.Option(metavar="N", help="Tell one step, with nothing shortened.")
     ] = None,
@@ -67,12 +70,28 @@ def why(
     ] = None,
     db: Db = None,
     as_json: AsJson = False,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Tell this conversation, turn by turn.")
+    ] = None,
+    unfolded: Annotated[
+        bool, typer.Option("--all", help="Do not fold the steps of a long run that only read.")
+    ] = False,
 ) -> None:
-    """Tell what a run did, why, and how that is known."""
+    """Tell what a run or a conversation did, why, and how that is known. Default: the last run."""
     if (html or out) and (sent or as_json or step is not None):
         raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
     store = Store(locate(db))
-    records, id = Records(store), store.find(run)
+    id, turns = _run_or_turns(store, run, conversation)
+    if turns:
+        if html or out or sent or step is not None:
+            raise UsageError(f"--step, --sent and --html are for one run, such as its last: {id}.")
+        whole = conversation_report([*map(store.load, turns)])
+        if as_json:
+            show_json(whole)
+        else:
+            show(render_conversation(whole, width=page_width(), fold=not unfolded))
+        return
+    records = Records(store)
     events = records.events_with_whole_requests(id) if sent or html or out else records.events(id)
     state = store.attach_children_and_originals(RunState.fold(events))
     if html or out:
@@ -88,7 +107,28 @@ def why(
     elif as_json:
         show_json(report)
     else:
-        show(render_report(report, width=page_width(), whole=step is not None))
+        show(render_report(report, width=page_width(), whole=step is not None, fold=not unfolded))
+
+
+def _run_or_turns(store: Store, run: str | None, conversation: str | None) -> tuple[str, list[str]]:
+    """Return a run's id. For a conversation that is its last turn's, and all follow in order."""
+    if conversation is not None:
+        if run is not None:
+            raise UsageError("Name a run or a --conversation, not both.")
+        if not (turns := _turns(store, checked_name(conversation, "--conversation"))):
+            raise UsageError(f"There is no conversation {conversation}, or no longer.")
+        return turns[-1], turns
+    try:
+        return store.find("last" if run is None else run), []
+    except UsageError:
+        if not (run and (turns := _turns(store, encodable(run)))):
+            raise
+        return turns[-1], turns
+
+
+def _turns(store: Store, name: str) -> list[str]:
+    key = conversation_keys.find(store, name)
+    return store.conversation(key)[::-1] if key else []
 
 
 def runs(

@@ -256,6 +256,7 @@ class Decision(ModelReply, kind="decision"):
     waited: float | None = fact(default=None)
     guard: Name | None = fact(default=None)
     answer: Any = content("of a workflow", default=None, keep_empty=True)
+    reasoning: str = content("if imported; else it is in `raw`", default="", replayed=False)
     situation: str | None = content("a digest for its cache", default=None, masked=False)
 
     @property

@@ -1,5 +1,6 @@
 """Report a run as plain data: what `why --json` prints, and what `why` puts into words."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from tellwhy.events.kinds import (
@@ -19,8 +20,12 @@ from tellwhy.events.memories import DEFAULT_SCOPE
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
+from tellwhy.explain.summary import summarise
+from tellwhy.findings.error_results import failure_of
 from tellwhy.findings.registry import findings
+from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.models.reasoning import reasoning_in
+from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json
 
 _MEASURES = ("input_tokens", "output_tokens", "cost")
@@ -47,11 +52,26 @@ def run_report(state: RunState, step: int | None = None) -> Json:
     """Report a run. Every key is present, null if not recorded. Totals include its children."""
     if step is not None:
         state.step(step)
+    report = _whole_run(state)
+    report["summary"] = summarise([report])
+    if step is not None:
+        report["findings"] = [one for one in report["findings"] if one["step"] == step]
+        report["steps"] = [report["steps"][step - 1]]
+    return report
+
+
+def conversation_report(turns: Sequence[RunState]) -> Json:
+    """Report a conversation's turns, the first one first."""
+    reports = [*map(run_report, turns)]
+    name = next((one["conversation"] for one in reports if one["conversation"]), None)
+    return {"conversation": name, "summary": summarise(reports), "turns": reports}
+
+
+def _whole_run(state: RunState) -> Json:
     tests = {event.step: cause_report(event) for event in state.noted(CauseTested)}
     steps = [_step(one, state) | {"tested": tests.get(one.number)} for one in state.steps]
     reflections = state.noted(Reflection)
     approval, timed = pending(state), not state.start.untimed
-    found = [asdict(one) for one in findings(state) if step in (None, one.step)]
     team = [one for run in state.team() for one in run.steps]
     spent: list[Spending] = [e for one in team for e in (*one.votes, one.decision) if e]
     spent += (cut for one in team for cut in one.cuts if cut.model)
@@ -65,7 +85,7 @@ def run_report(state: RunState, step: int | None = None) -> Json:
         "answer": state.answer,
         "cause": state.cause,
         "answer_sources": state.turn.sources if isinstance(state.turn, RunEnded) else {},
-        "findings": found,
+        "findings": [*map(asdict, findings(state))],
         "confidence": state.confidence,
         "weakest_steps": [{"step": n, "confidence": p} for n, p in state.confidences.items()][:3],
         "feedback": [
@@ -101,7 +121,7 @@ def run_report(state: RunState, step: int | None = None) -> Json:
             for name in _OF_THE_CACHE
         },
         "step_count": len(steps),
-        "steps": steps if step is None else [steps[step - 1]],
+        "steps": steps,
     }
 
 
@@ -126,7 +146,7 @@ def _total(values: list[float | None]) -> float | None:
 def _step(step: Step, run: RunState) -> Json:
     decision = step.decision or Decision.of({}, {})  # with none, every field reads as its default
     notice = step.notice.text if step.notice else None
-    reasoning = reasoning_in(decision.raw)
+    reasoning = decision.reasoning or reasoning_in(decision.raw)
     return {
         "step": step.number,
         "action": decision.action_as_said if step.decision else None,
@@ -190,6 +210,11 @@ def _call(call: Call) -> Json:
         ],
         "retries": [{**e.body, "retry_in": e.retry_in} for e in call.retries],
         "status": call.status if call.intent else "pending",
+        "effect": check.effect,
+        "reads": only_reads(call),
+        "failure": clip(failure_of(call) or "", 400) or None,
+        "unsure": result.unsure,
+        "inherited": call.inherited,
         "question": call.is_question,
         "inferred": result.inferred,
         "stubbed": call.stubbed,

@@ -1,15 +1,19 @@
 """Render a run's report for a terminal."""
 
+from itertools import groupby
+
 from rich.text import Text
 
 from tellwhy.events.kinds import OPEN
 from tellwhy.events.pending import next_commands
+from tellwhy.events.state import total
 from tellwhy.events.steps import message_of
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
 from tellwhy.explain.terminal_lines import Lines, by_rule, changes, local_time
-from tellwhy.text.display import count, dollars, duration, percent
+from tellwhy.explain.terminal_summary import is_plain_read, tell_reads, tell_summary
+from tellwhy.text.display import clip, count, dollars, duration, percent, shorten
 from tellwhy.text.json_text import Json, as_text
 
 STATUS_STYLES = {
@@ -22,6 +26,8 @@ STATUS_STYLES = {
     "cancelled": "yellow",
 }
 
+_LONG = 8  # steps, past which reads are folded
+_SPENT = ("duration_ms", "input_tokens", "output_tokens", "cost", "cached_tokens", "cache_saving")
 _OUTCOMES = {
     "error": ("Failed", "red"),
     "invalid": ("Not run", "red"),
@@ -49,9 +55,61 @@ CHOSEN = {
 }
 
 
-def render_report(report: Json, *, width: int, whole: bool = False) -> Text:
+def render_report(report: Json, *, width: int, whole: bool = False, fold: bool = True) -> Text:
     """Render a report. Long values are shortened, unless `whole`."""
-    return _RunLines(report, width, whole).render()
+    lines = _RunLines(report, width, whole, fold=fold and not whole and _length([report]) > _LONG)
+    lines.heading()
+    if not whole:
+        tell_summary(lines, report["summary"], [report])
+    lines.course()
+    return _finished(lines, lines.folded)
+
+
+def render_conversation(report: Json, *, width: int, fold: bool = True) -> Text:
+    turns, lines, folded = report["turns"], Lines(width, whole=False), 0
+    fold = fold and _length(turns) > _LONG
+    agents = ", ".join(dict.fromkeys(turn["agent"] for turn in turns))
+    title = (f"Conversation {report['conversation'] or '(erased)'}", "bold")
+    lines.page.add("", title, f" · {agents} · {count(len(turns), 'turn')}", _found(turns))
+    when = [local_time(turns[0]["started_at"])] if turns[0]["started_at"] else []
+    spent = {name: total([turn[name] for turn in turns]) for name in _SPENT}
+    steps = count(sum(turn["step_count"] for turn in turns), "step")
+    lines.page.add("", (" · ".join([*when, steps, *_measures(spent)]), "dim"))
+    lines.page.gap()
+    lines.banner("Request", _request(report["summary"]["asked"]))
+    tell_summary(lines, report["summary"], turns)
+    for turn in turns:
+        told = _RunLines(turn, width, False, fold=fold)
+        told.turn_heading()
+        told.course(as_turn=True)
+        lines.page.gap()
+        lines.append(told)
+        folded += told.folded
+    return _finished(lines, folded)
+
+
+def _length(runs: list[Json]) -> int:
+    """Count their steps, with those of their sub-agents."""
+    steps = [step for run in runs for step in run["steps"]]
+    children = [call["child"] for step in steps for call in step["calls"] if call["child"]]
+    return len(steps) + (_length(children) if children else 0)
+
+
+def _finished(lines: Lines, folded: int) -> Text:
+    if folded:
+        lines.page.gap()
+        hint = f"Folded: {count(folded, 'step')} that only read. `tellwhy why --all` unfolds them."
+        lines.page.add("", (hint, "dim"))
+    return lines.text()
+
+
+def _request(messages: list[str]) -> Piece:
+    return " … ".join(clip(text, 400) for text in messages) or ("not recorded", "dim")
+
+
+def _found(turns: list[Json]) -> Piece:
+    number = sum(len(turn["findings"]) for turn in turns)
+    return f" · {count(number, 'finding')}" if number else "", "bold red"
 
 
 def loss(lost: Json) -> str:
@@ -88,30 +146,38 @@ def outcome(status: str, value: Json) -> tuple[str, str, str]:
 
 
 class _RunLines(Lines):
-    def __init__(self, report: Json, width: int, whole: bool) -> None:
+    def __init__(self, report: Json, width: int, whole: bool, *, fold: bool) -> None:
         super().__init__(width, whole=whole, indent=max(len(str(report["step_count"])) + 2, 3))
+        self.folded = 0  # steps
         self._run = report
+        self._fold = fold
+        self._status = (report["status"], f"bold {STATUS_STYLES[report['status']]}")
         self._expects_reasons = report["explain"] in ("full", "brief")
         self._asks_of_answers = report["explain"] == "full" and not report["framework"]
 
-    def render(self) -> Text:
-        self._heading()
-        for step in self._run["steps"]:
-            self.page.gap()
-            self._step(step)
+    def course(self, *, as_turn: bool = False) -> None:
+        """Add its steps, its ending, and what was made of it."""
+        steps = self._run["steps"]
+        if as_turn and self._run["status"] == "done" and steps and self._says_nothing(steps[-1]):
+            steps = steps[:-1]
+        self._steps(steps, spaced=True)
         self.page.gap()
         self._ending()
         self._verdicts()
-        return self.text()
 
-    def _heading(self) -> None:
+    def turn_heading(self) -> None:
         run = self._run
-        status = (run["status"], f"bold {STATUS_STYLES[run['status']]}")
-        found = (
-            f" · {count(len(run['findings']), 'finding')}" if run["findings"] else "",
-            "bold red",
-        )
-        self.page.add("", (f"Run {run['id']}", "bold"), f" · {run['agent']} · ", status, found)
+        title = (f"Turn {run['turn']}", "bold underline")
+        self.page.add("", title, f" · run {run['id']} · ", self._status, _found([run]))
+        if run["lost"]:
+            self.page.add("", (loss(run["lost"]), "yellow"))
+        self.banner("User", (shorten(run["prompt"], 600) or "not recorded", "cyan"))
+        self.files(run["files"], as_banner=True)
+
+    def heading(self) -> None:
+        run = self._run
+        title = (f"Run {run['id']}", "bold")
+        self.page.add("", title, f" · {run['agent']} · ", self._status, _found([run]))
         when = [local_time(run["started_at"])] if run["started_at"] else []
         facts = [*when, count(run["step_count"], "step"), *_measures(run), *run["models"]]
         self.page.add("", (" · ".join(facts), "dim"))
@@ -135,7 +201,9 @@ class _RunLines(Lines):
                 "", (f"{made} step {fork['step']} of {run['parent_id']}{stubs}", "yellow")
             )
         self.page.gap()
-        self.banner("Request", self.short(run["prompt"], 600) or ("not recorded", "dim"))
+        asked = run["summary"]["asked"]
+        said = self.short(run["prompt"], 600) if self.whole or len(asked) < 2 else None
+        self.banner("Request", said or _request(asked))
         self.files(run["files"], as_banner=True)
 
     def _verdicts(self) -> None:
@@ -187,6 +255,30 @@ class _RunLines(Lines):
         for command in next_commands(run["id"], run["approval"], resumable=resumable):
             self.banner("", (command, "cyan"))
 
+    def _says_nothing(self, step: Json) -> bool:
+        """Tell whether a step's account is only its title, as that of a plain answer is."""
+        trial = _RunLines(self._run, self.page.width, self.whole, fold=False)
+        trial._step(step)
+        return not step["calls"] and "\n" not in trial.page.text().plain
+
+    def _steps(self, told: list[Json], *, spaced: bool) -> None:
+        run = self._run
+        noted = {one["step"] for one in (*run["findings"], *run["feedback"])}
+        noted.add(((run["reflection"] or {}).get("root_cause") or {}).get("step"))
+
+        def folds(step: Json) -> bool:
+            return (
+                self._fold and is_plain_read(step) and not (step["heard"] or step["step"] in noted)
+            )
+
+        for folded, group in groupby(told, folds):
+            steps = [*group]
+            for step in steps[:1] if folded else steps:
+                if spaced:
+                    self.page.gap()
+                tell_reads(self, steps) if folded else self._step(step)
+            self.folded += len(steps) if folded else 0
+
     def _step(self, step: Json) -> None:
         number = (str(step["step"]).ljust(self.indent), "bold cyan")
         calls = step["calls"]
@@ -205,9 +297,10 @@ class _RunLines(Lines):
         for failure in step["failed_requests"]:
             error = f"{failure['model'] or 'The model'}: {self.short(failure['error'], 160)}"
             self.line("No reply", (error, "yellow"), _retry_note(failure))
-        midway = self._run["imported"] and step["text"] != self._run["answer"]
+        is_the_end = step["step"] == self._run["step_count"] and not step["heard"]
+        midway = self._run["imported"] and not (is_the_end and step["text"] == self._run["answer"])
         if step["text"] and (calls or step["sent_back"] or midway):
-            self.line("Said", self.short(step["text"], 240))
+            self.line("Said", self.speech(step["text"]))
         if step["reasoning"]:
             self.line("Reasoning", self.short(step["reasoning"], 400), self.tag("stated"))
         shared = not several or step["confidence_method"] in ("logprob", "vote")
@@ -235,7 +328,7 @@ class _RunLines(Lines):
         if self.whole and step["model"]:
             self.line("Model", " · ".join([step["model"], *_measures(step)]))
         for heard in step["heard"]:
-            self.line(heard["role"].capitalize(), (self.short(heard["text"], 240), "cyan"))
+            self.line(heard["role"].capitalize(), (self.speech(heard["text"]), "cyan"))
 
     def _call(self, call: Json) -> None:
         if not call["instead_of"]:
@@ -254,11 +347,12 @@ class _RunLines(Lines):
             self._result(call)
 
     def _child(self, child: Json) -> None:
-        inner = _RunLines(child, max(self.page.width - self.indent - 2, 40), self.whole)
+        width = max(self.page.width - self.indent - 2, 40)
+        inner = _RunLines(child, width, self.whole, fold=self._fold)
         facts = [f"run {child['id']}", child["status"], *_measures(child)]
         inner.page.add("", (child["agent"], "bold"), (f" · {' · '.join(facts)}", "dim"))
-        for step in child["steps"]:
-            inner._step(step)
+        inner._steps(child["steps"], spaced=False)
+        self.folded += inner.folded
         for finding in child["findings"]:
             inner.finding(finding, label="Finding")
         self.nest(inner)

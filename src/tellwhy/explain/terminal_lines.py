@@ -68,7 +68,7 @@ def source_words(source: Json) -> tuple[str, str]:
     if kind == "none":
         return "", f"has no source: it is {near or nowhere(source)}"
     if kind == "composed":
-        return ("is free text,", f"and its {quote} is {near}") if near else ("is free text", "")
+        return "", f"has {quote}, which is {near}" if near else ""
     if kind == "unknown":
         return "is in no result, and what the user said is not known here", ""
     if kind == "file":
@@ -100,6 +100,13 @@ class Lines:
 
     def short(self, text: str, length: int) -> str:
         return text if self.whole else shorten(text, length)
+
+    def speech(self, text: str) -> str:
+        """Shorten a message in its middle, since it often ends with what is asked or agreed."""
+        if self.whole:
+            return text
+        text = " ".join(text.split())
+        return text if len(text) <= 400 else f"{text[:200]} … {text[-197:]}"
 
     def signature(self, call: Json) -> list[Piece]:
         text = call_text("", call["arguments"], None if self.whole else 80)
@@ -137,12 +144,13 @@ class Lines:
             self.line("Runs with", self.short(call_text("", changed)[1:-1], 240))
 
     def traced(self, by_value: Json) -> None:
-        sources = list(by_value.items())
+        sources = [one for one in by_value.items() if any(source_words(one[1]))]
+        total = len(sources)
         if len(sources) > _MOST_SOURCES and not self.whole:  # never hide a value with no source
             sources = sorted(sources, key=lambda item: item[1]["kind"] != "none")[:_MOST_SOURCES]
         for index, (value, source) in enumerate(sources):
             self.line("" if index else "Sources", value, *self._source(source))
-        if hidden := len(by_value) - len(sources):
+        if hidden := total - len(sources):
             self.line("", (f"and {hidden:,} more, shown by --step", "dim"))
 
     def recall(self, recall: Json) -> None:
@@ -176,6 +184,10 @@ class Lines:
         for quoted in finding["evidence"]:
             self.page.add((" " * (self.indent + 11) + "│ ", "dim"), quoted)
         self.line("", (f"Try: {finding['advice']}", "dim"))
+
+    def append(self, other: "Lines") -> None:
+        self.page.nest("", other.page)
+        self._tags |= other._tags
 
     def nest(self, inner: "Lines") -> None:
         self.page.nest(" " * self.indent + "│ ", inner.page)

@@ -24,6 +24,7 @@ from tellwhy.importers.transcript import (
     text_or_none,
     time_or_none,
 )
+from tellwhy.models.reasoning import reasoning_of
 from tellwhy.text.json_text import Json, as_text, flatten
 
 ROLES: Json = {
@@ -174,7 +175,7 @@ class Conversation:
             held = (key for key, value in message.items() if value and type(value) in (list, dict))
             self.unread.update(filter(_NAMES_CALLS.fullmatch, held))
         turn.text = turn.text or text_or_none(message.get("refusal")) or ""
-        turn.usage = read_usage(message)
+        turn.usage, turn.reasoning = read_usage(message), reasoning_of(message)
         self.calls += turn.calls
 
     def _add_item(self, item: Json) -> None:

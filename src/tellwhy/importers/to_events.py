@@ -169,7 +169,8 @@ class _Writer(EventWriter):
         facts = {"action": "unknown" if withheld and action == "none" else action} | usage
         if withheld:
             facts["withheld"] = True
-        decision = Decision.of(facts, without_empty(text=turn.text, calls=calls))
+        body = without_empty(text=turn.text, calls=calls, reasoning=turn.reasoning)
+        decision = Decision.of(facts, body)
         self._add(number, decision.among(self._tools), turn.time)
         if turn is self._last_reply:
             self._set_answer(turn.text, withheld)

@@ -43,6 +43,7 @@ class Turn:
     after_gap: bool = False  # something before it was not understood
     error: str | None = None  # the request to the model failed
     time: str | None = None
+    reasoning: str = field(default="", kw_only=True, compare=False)
     usage: Json = field(default_factory=dict)  # the model, its tokens and the like
 
 

@@ -1,6 +1,6 @@
 """Find the reasoning text in a provider's reply, as the journal has it. Most give none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tellwhy.models.inline_tags import without_thinking
@@ -16,12 +16,14 @@ def reasoning_in(reply: Any) -> str:
         return ""
     choices = _objects(reply.get("choices"))
     message = choices[0].get("message") if choices else reply
-    if not isinstance(message, dict):
-        return ""
-    parts = _objects(message.get("content")) + _objects(message.get("output"))
+    # A response's own `reasoning` is the request's setting.
+    return reasoning_of(message, _IN_A_MESSAGE if choices else ()) if type(message) is dict else ""
+
+
+def reasoning_of(message: dict[str, Any], keys: Sequence[str] = _IN_A_MESSAGE) -> str:
+    parts = [part for key in ("content", "output", "parts") for part in _objects(message.get(key))]
     blocks = [part for part in parts if part.get("type") in _BLOCKS]
-    # A response's own `reasoning` is the request's setting. OpenRouter sends one text twice.
-    fields = [message.get(key) for key in _IN_A_MESSAGE] if choices else []
+    fields = map(message.get, keys)  # the first that has any, as OpenRouter sends it twice
     texts = ("\n\n".join(_texts(one)).strip() for one in (blocks, *fields))
     return next(filter(None, texts), "") or _inline(message.get("content"))
 

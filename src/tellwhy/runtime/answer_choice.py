@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import product
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from tellwhy.events.messages import Message, ToolResult, UserMessage
@@ -184,8 +183,8 @@ def _contradict(one: _Clause, other: _Clause) -> bool:
 
 def _swap_an_option(one: _Clause, other: _Clause, ours: set[str], theirs: set[str]) -> bool:
     """Tell whether two clauses are the same but for one option in the place of another."""
-    start = len(commonprefix([one.terms, other.terms]))
-    end = len(commonprefix([one.terms[start:][::-1], other.terms[start:][::-1]]))
+    start = _in_common(one.terms, other.terms)
+    end = _in_common(one.terms[start:][::-1], other.terms[start:][::-1])
     if one.negated != other.negated or not start + end:
         return False
     a, b = ({*clause.terms[start : len(clause.terms) - end]} for clause in (one, other))
@@ -193,6 +192,12 @@ def _swap_an_option(one: _Clause, other: _Clause, ours: set[str], theirs: set[st
     most = 5 if all(map(is_chinese, a | b)) else 1
     short = max(len(a), len(b)) <= most and not a & b
     return short and bool(a & ours and b & theirs) and _kinds(a) == _kinds(b)
+
+
+def _in_common(one: Sequence[str], other: Sequence[str]) -> int:
+    """Count the terms with which both begin."""
+    same = [a == b for a, b in zip(one, other, strict=False)]
+    return [*same, False].index(False)
 
 
 def _same_option(one: _Answer, other: _Answer) -> bool | None:
