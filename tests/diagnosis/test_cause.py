@@ -280,3 +280,12 @@ def test_other_wordings_of_the_same_recommendation_are_no_change():
     test = examined(model, [*filler(9), HIDDEN], "Plan A or plan B?")
 
     assert (texts(test), test["control"]) == ([HIDDEN], 1)
+
+
+def test_a_changed_word_that_no_rule_knows_is_a_weaker_cause():
+    answer = "Having read all three reports with care, my view is that rents will {} next year."
+    model = Obedient(lambda shown: answer.format("climb" if HIDDEN in shown else "sink"))
+
+    (cause,) = examined(model, [*filler(3), HIDDEN], "What of rents?")["causes"]
+
+    assert (cause["text"], cause["effect"]) == (HIDDEN, 0.2)

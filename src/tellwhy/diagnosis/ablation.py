@@ -23,6 +23,7 @@ from tellwhy.text.tokenize import words
 
 _SURE = 3  # samples behind a result
 _DOUBTFUL = 6  # and if the model does not always decide the same
+_REWORDED = 0.8  # at most, since one word of a long text may be the one that matters
 _LONGEST = 400  # words of a text that are compared
 
 
@@ -121,8 +122,10 @@ class Trials:
         if agrees is False:
             self._instead.setdefault(key, named(made, self._decision, self._answers))
             return 0
+        if agrees is None:
+            return min(_likeness(then, now), _REWORDED)
         # What a recommendation decides is its option, however it is worded.
-        return 1 if agrees and self._answers.picks(then) else _likeness(then, now)
+        return 1 if self._answers.picks(then) else _likeness(then, now)
 
 
 def _prose(reply: ModelReply) -> str:

@@ -185,7 +185,8 @@ def _swap_an_option(one: _Clause, other: _Clause, ours: set[str], theirs: set[st
     """Tell whether two clauses are the same but for one option in the place of another."""
     start = _in_common(one.terms, other.terms)
     end = _in_common(one.terms[start:][::-1], other.terms[start:][::-1])
-    if one.negated != other.negated or not start + end:
+    same_verb = is_chinese(one.text) and one.text[0] == other.text[0]  # a character is no term
+    if one.negated != other.negated or not (start or end or same_verb):
         return False
     a, b = ({*clause.terms[start : len(clause.terms) - end]} for clause in (one, other))
     # In Chinese, the pairs of characters on either side of a word change with it.
