@@ -234,6 +234,8 @@ def test_a_lock_that_begins_in_the_middle_of_a_run_costs_it_no_event(database, c
             began.set()
             await go.wait()
             await asyncio.sleep(n / 100)
+            if cancelled and n == 3:  # the last to end
+                asyncio.get_running_loop().call_later(0.1, task.cancel)
             return n
 
         reads = [call("look", n=n) for n in range(4)]
@@ -241,8 +243,6 @@ def test_a_lock_that_begins_in_the_middle_of_a_run_costs_it_no_event(database, c
         task = asyncio.create_task(agent.arun("Go"))
         await began.wait()
         go.set()
-        if cancelled:
-            asyncio.get_running_loop().call_later(0.1, task.cancel)
         await while_locked(asyncio.wait([task]))
 
     asyncio.run(main())
