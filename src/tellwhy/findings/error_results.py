@@ -9,58 +9,15 @@ from typing import Any
 
 from tellwhy.events.steps import Call, message_of
 from tellwhy.findings import tool_verbs
+from tellwhy.findings.word_lists import word_lists
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_text import Json
-from tellwhy.text.tokenize import any_of
 
+_WORDS = word_lists("error_results")
 _OPENING = 300  # characters: an error says so early
 _ENVELOPE = 6  # fields: an object with more is a record, not a report on the call
 
-_OPENS_AS_ERROR = any_of(r"""
-    (?:(?:an?|tool|api|unexpected|internal|fatal|unhandled|uncaught) )+(?:error|exception|failure)
-    (?:error|exception|failure)(?= ?[^\w\s-]| ?$|\n| \d| - | (?:in|on|at|from|\w+ed|while|during) )
-    error \w+ing(?! guide) | [\w.:]{1,120}(?:error|exception|fault)(?=[:(\n]|$) | traceback
-    err | fatal | panic | fail(?:ed)? | denied | rejected | forbidden | unauthori[sz]ed | timeout
-    tool_use_error | (?:http(?:/[\d.]+)?|status(?: code)?)\W{0,2}[45]\d\d(?!\d)
-    [45]\d\d\W{1,3}(?:bad|un\w+|payment|forbidden|not|method|request|conflict|gone|too|locked)
-    [45]\d\d\W{1,3}(?:internal|service|gateway|client|server)
-    (?:错误|异常|失败)(?!数|率|次数|日志|记录)
-""")
-_TROUBLE = any_of(r"""
-    errors?(?:ed)? | exception | fail(?:s|ed|ure)? | unsuccessful(?:ly)? | unable | can ?not | can't
-    (?:could|did) ?n[o']t | denied | declined | rejected | refused | forbidden | unauthori[sz]ed
-    unauthenticated | unavailable | unreachable | invalid | illegal | malformed | insufficient
-    exceed(?:s|ed)? | exhausted | time[d -]*outs? | abort(?:ed)? | conflict | deadlock | throttled
-    rate.limit(?:ed)? | not (?:found|allowed|permitted|authori[sz]ed|responding) | no such
-    does ?n[o']t exist | missing required | too many requests | went wrong | try again | bad gateway
-    retry (?:later|after|in) | connection (?:reset|lost|closed) | e(?:conn|timedout|noent|acces)\w*
-    exit(?:ed with)? (?:code|status):? [1-9]\d* | bad request
-    失败 | 错误 | 异常 | 出错 | 无法 | 未能 | 不存在 | 未找到 | 超时 | 拒绝 | 无权 | 没有权限 | 无效
-    繁忙 | 频繁 | 重试 | 稍后再试 | 维护中
-""")
-# From a tool that was to change something, any word of refusal means that it did not.
-_REFUSAL = any_of(r"""
-    not | \w+n't | no | nothing | never | sorry | unfortunately | blocked | rolled back | expired
-    already | must | only | requires? | required | missing | locked | down | offline | disabled
-    read.only | maintenance | out of | outside | violat\w+ | unknown | unsupported | unexpected
-    ineligible | incorrect | mismatch | limit reached | too \w+ | interrupted | crashed | killed
-    unrecogni[sz]ed | prohibited | restricted | overloaded | busy | problem | suspended | frozen
-    halted | stopped by | vetoed | lapsed | closed for | quota
-    duplicate | conflicting | unprocessable | illegal | lacks? | cut-?off | deadline | past the
-    被拒 | 冻结 | 终止 | 中止 | 风控 | 限流 | 流控 | 失效 | 已[用领售]完 | 有误 | 缺少 | 占用
-    不 | 未 | 没 | 无 | 抱歉 | 过期 | 超[过出] | 拦截 | 离线 | 禁止 | 驳回 | 冲突
-    必须 | 限制 | 已满
-""")
-_NO_TROUBLE = any_of(r"""
-    (?:no|0|zero|without|free of)(?: \w+)? (?:errors?|failures?|failed|conflicts?)(?: or \w+)?
-    (?:errors?|failed|failures?|rejected|blocked)\w*\W{1,3}(?:0|none|null|false) | no content
-    (?:无|没有|未发现|未见)(?:任何)?(?:错误|异常|失败) | (?:失败|错误|异常)\D{0,3}0(?!\d)
-    can(?: ?not|'t) be (?:undone|reversed) | 0\D{0,3}(?:失败|错误|异常)
-""")
-_OPENS_WELL = any_of(r"""ok | success(?:ful(?:ly)?)? | done | found | (?:http\S* )?20\d
-    (?:(?!no\b|nothing)[\w#@.$-]+ ){0,4}(?<!not )(?<!n't )(?<!already )(?<!be )(?:sent|paid|created)
-    (?:[\w#@.$-]+ ){0,3}(?<!not )(?:successful(?:ly)?|succeeded) | [^不未没,.。]{0,12}成功""")
 _ENDING = re.compile(r"\.(?:txt|log|csv|md|json|pdf|html|xlsx?|py)\b")
 _FILE_NAME = re.compile(rf"(?<![\w-])[\w-]{{1,60}}{_ENDING.pattern}")
 _TAG = re.compile(r"<(?![^\s<>]*(?:[Ff]ault|[Ee]rror))[^<>]*>")
@@ -78,12 +35,6 @@ _STATE_KEY = re.compile(r"(?:result|return|sub)?code|status|result|state|outcome
 _MESSAGE_KEY = re.compile(
     r".*(?:message|msg)|detail|title|reason|text|output|result|code|info|cause|issue|note|desc|tip|原因|消息|信息"
 )
-_BAD_STATE = any_of(r"""error | fail | failed | failure | denied | declined | rejected | refused
-    timeout | timed out | blocked | aborted | unsuccessful | unavailable | invalid | forbidden
-    unauthori[sz]ed | not \w+ | conflict | \w*(?:fault|exception) | 失败 | 错误 | 拒绝 | 异常
-    未[受处成完通] | 驳回""")
-_REFUSED = any_of(r"""ineligible | expired | offline | unsupported | forbidden | exceeded
-    insufficient | too \w+ | no \w+ | unprocessable | 不[可能允支符] | 禁止""")
 _NOTHING_WRONG = ("", "0", "200", "none", "null", "false", "ok", "success", "no error", "成功")
 
 
@@ -124,22 +75,22 @@ def _text_fails(text: str, is_lookup: bool) -> bool:
     if is_lookup and text.count("\n", 0, 10 * _OPENING) > 3 and "Traceback" not in opening:
         return False  # a file or a log
     folded = normalize(opening)
-    if _opens_as_error(folded) and _opens_as_error(_NO_TROUBLE.sub(" ", folded)):
+    if _opens_as_error(folded) and _opens_as_error(_WORDS["no_trouble"].sub(" ", folded)):
         return True
     if is_lookup and (len(text) > _OPENING / 2 or _A_LISTING.search(folded)):
         return False
     # Codes are read as words: QuotaExceeded, invalid_grant.
     words = normalize(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", _QUOTED.sub("", opening)))
-    words = _NO_TROUBLE.sub(" ", words).strip()
+    words = _WORDS["no_trouble"].sub(" ", words).strip()
     first = re.split(r"[.。!;]\s|\n", words)[0]
-    if _OPENS_WELL.match(first):
-        return not is_lookup and bool(_TROUBLE.search(first))
-    refuses = not is_lookup and len(text) < _OPENING and _REFUSAL.search(first)
-    return bool(refuses or _TROUBLE.search(words))
+    if _WORDS["opens_well"].match(first):
+        return not is_lookup and bool(_WORDS["trouble"].search(first))
+    refuses = not is_lookup and len(text) < _OPENING and _WORDS["refusal"].search(first)
+    return bool(refuses or _WORDS["trouble"].search(words))
 
 
 def _opens_as_error(folded: str) -> bool:
-    return bool(_OPENS_AS_ERROR.match(_LOG_PREFIX.sub("", folded, 1)))
+    return bool(_WORDS["opens_as_error"].match(_LOG_PREFIX.sub("", folded, 1)))
 
 
 def _structure_fails(value: Any, is_lookup: bool, depth: int) -> bool:
@@ -173,7 +124,9 @@ def _field_fails(key: str, item: Any) -> bool:
         return said not in _NOTHING_WRONG
     if _CODE_KEY.fullmatch(key) and re.fullmatch(r"[45]\d\d(?:\d\d)?|-\d+", str(item)):
         return True
-    return bool(said and _STATE_KEY.fullmatch(key) and len(said) < 60 and _BAD_STATE.search(said))
+    return bool(
+        said and _STATE_KEY.fullmatch(key) and len(said) < 60 and _WORDS["bad_state"].search(said)
+    )
 
 
 def _states(fields: Json) -> set[str]:
@@ -214,4 +167,8 @@ def _leads_with_no(fields: Json) -> bool:
 
 def _refuses(state: str) -> bool:
     words = state.replace("_", " ")
-    return len(state) < 40 and not _OPENS_WELL.match(words) and bool(_REFUSED.search(words))
+    return (
+        len(state) < 40
+        and not _WORDS["opens_well"].match(words)
+        and bool(_WORDS["refused"].search(words))
+    )

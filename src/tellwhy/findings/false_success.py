@@ -13,29 +13,13 @@ from tellwhy.findings.error_results import failure_of
 from tellwhy.findings.finding import Finding, make_finding
 from tellwhy.findings.quote import failure_status, how_it_went, quoted
 from tellwhy.findings.unrecovered_error import recovers, targets
+from tellwhy.findings.word_lists import word_lists
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import flatten
-from tellwhy.text.tokenize import any_of
 
+_WORDS = word_lists("false_success")
 _REMEMBERED = 50  # calls of each kind, so that a step's work does not grow with the run
-_EVERYTHING = any_of("both | all | everything | each | every | 都 | 均 | 全部 | 所有")
-_FOUND = any_of("found | located | retrieved | verified | fetched | 查到 | 找到")
-_ALREADY = any_of("already | 已")
-_ITS_OWN_DOING = any_of("(?:i|we)(?! see| can| found) | [为帮给][您你]")
-_BY_OTHERS = any_of("by (?:the|an?|your|their) | 被")
-_ASKS_FOR_WORDS = any_of("""write | draft | compose | translate | rewrite | rephrase | template
-    example | sample | story | poem | summari[sz]e | proofread | wording | role-?play | copy for
-    写 | 翻译 | 润色 | 模板 | 文案 | 举例 | 总结""")
-# "I've added a comment" may be about the reply itself. With one of these it is about the world.
-_OF_THE_WORLD = any_of(r"""(?:order|account|booking|reservation|ticket|calendar|meeting|event)s?
-    (?:appointment|invoice|subscription|password|card|payment|profile|record|database|file)s?
-    (?:folder|server|service|reminder|alarm|flight|contact|door|light|branch|bucket)s? | address
-    production | cancel\w+ | refund\w* | booked | paid | sent | e-?mailed | transferred
-    escalated | scheduled | submitted | notified
-    订单 | 账[户号] | 地址 | 工单 | 日[程历] | 会议 | 发票 | 密码 | 文件 | 服务 | 提醒 | 闹钟 | 航班
-    客户 | 空调 | 灯 | 门 | 数据库 | 取消 | 退款 | 预[订约] | 支付 | 转账 | 发[送给]""")
-_ADDRESSED = any_of("i | we | your? | successfully | now | [您你我] | 成功 | 已经 | ^已")
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +114,7 @@ class FalseSuccessCheck:
             backers = [write for write in self._writes if self._may_back(write, claim, about_it)]
             names_it = outright or (claim.firm and (about_it or (claim.own and its_object)))
             if owed and (names_it or _is_plain(claim, statement)):
-                everything = _EVERYTHING.search(claim.clause) or _contains_any(
+                everything = _WORDS["everything"].search(claim.clause) or _contains_any(
                     statement.folded, own
                 )
                 misleads = everything or (
@@ -149,7 +133,9 @@ class FalseSuccessCheck:
         went_on = any(call.step > self._answered for call in (*self._lookups, *self._writes))
         if went_on or statement.reserved:
             return None
-        return next((c for c in statement.claims if c.firm or _FOUND.search(c.clause)), None)
+        return next(
+            (c for c in statement.claims if c.firm or _WORDS["found"].search(c.clause)), None
+        )
 
     def _may_back(self, write: Call, claim: Claim, about_the_failure: bool) -> bool:
         """Tell whether a write that succeeded could be what the claim is about."""
@@ -172,8 +158,8 @@ class FalseSuccessCheck:
             # Another write may have done it on the way, as a cancellation refunds.
             if self._tools_tried and (not done & offered or _results_show(self._writes, done)):
                 continue
-            if not _ITS_OWN_DOING.search(claim.clause) and (
-                _results_show(self._lookups, done) or _BY_OTHERS.search(claim.clause)
+            if not _WORDS["its_own_doing"].search(claim.clause) and (
+                _results_show(self._lookups, done) or _WORDS["by_others"].search(claim.clause)
             ):
                 continue
             if done & offered or self._lookups or self._is_about_the_world(claim):
@@ -182,8 +168,12 @@ class FalseSuccessCheck:
 
     def _is_about_the_world(self, claim: Claim) -> bool:
         """Tell whether a claim is about the world, not history or a text that was asked for."""
-        worldly = _OF_THE_WORLD.search(claim.clause) and _ADDRESSED.search(claim.clause)
-        return bool(worldly) and not _ASKS_FOR_WORDS.search(normalize(self._request[:2000]))
+        worldly = _WORDS["of_the_world"].search(claim.clause) and _WORDS["addressed"].search(
+            claim.clause
+        )
+        return bool(worldly) and not _WORDS["asks_for_words"].search(
+            normalize(self._request[:2000])
+        )
 
 
 def false_successes(state: RunState) -> Iterator[Finding]:
@@ -219,7 +209,7 @@ def _is_plain(claim: Claim, statement: Statement) -> bool:
 
 
 def _names_target_of(writes: list[Call], claim: Claim, statement: Statement, failed: Call) -> bool:
-    """Tell whether it names what one of `writes` acted on: the flight, say, and not the car."""
+    """Tell whether it names what one of `writes` acted on: the order, say, and not the mail."""
     objects = {word for write in writes for word in tool_verbs.objects_of(write.tool)}
     others = list(objects.difference(tool_verbs.objects_of(failed.tool)))
     named = [target for write in writes for target in targets(write)[:1]]
@@ -237,8 +227,8 @@ def _repeats_error(claim: Claim, failure: str) -> bool:
     """Tell whether the reply only passes on an error such as "already cancelled"."""
     error = normalize(failure[:300])
     same = tool_verbs.named_in(claim.verb) & tool_verbs.named_in(error)
-    already = _ALREADY.search(error) and _ALREADY.search(claim.clause)
-    return bool(same and already) and not _ITS_OWN_DOING.search(claim.clause)
+    already = _WORDS["already"].search(error) and _WORDS["already"].search(claim.clause)
+    return bool(same and already) and not _WORDS["its_own_doing"].search(claim.clause)
 
 
 def _is_verb_of(claim: Claim, call: Call) -> bool:

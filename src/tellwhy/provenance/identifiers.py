@@ -19,7 +19,12 @@ _NAMES_MONEY = re.compile(
     r"amount|price|total|cost|fee|balance|charge|refund|paid|payment$|tax|discount|fare|shipping$"
     r"|credit$|salary|cents|金额|价|费|款|余额"
 )
-_NAMES_A_COUNT = re.compile(r"count|baggage|quantity|pages|items|results|days|nights|seats")
+# A name that ends in a plural counts things, as `total_pages` does, unless those are money.
+_NAMES_A_COUNT = re.compile(r"count|quantity|[^su]s$")
+_MONEY_IN_THE_PLURAL = re.compile(
+    r"(?:amount|price|total|cost|fee|balance|charge|refund|payment|taxe|discount|fare|credit|cent"
+    r"|dollar|euro|pound|sale|earning|saving|fund|expense|proceed|wage|due|minor_unit)s$"
+)
 _CODE = re.compile(r"[A-Z\d]{5,}|[A-Za-z]+[-_]\d")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _NOT_AN_ID = re.compile(r".*(?:[/\\*^(=]|\.[a-z][a-z\d]{0,3}$)|v?\d+(?:\.\d+){1,2}$|#[\da-f]{6}$")
@@ -33,9 +38,10 @@ def names_an_id(path: str) -> bool:
 @lru_cache(maxsize=4096)
 def names_money(path: str) -> bool:
     name = _last_name(path)
-    if _NAMES_AN_ID.search(name) or _NAMES_A_COUNT.search(name.replace("discount", "")):
+    counts = _NAMES_A_COUNT.search(_MONEY_IN_THE_PLURAL.sub("", name).replace("discount", ""))
+    if counts or _NAMES_AN_ID.search(name):
         return False
-    # In prices.economy, the field above says what it is.
+    # In prices.large, the field above says what it is.
     return bool(_NAMES_MONEY.search(name) or re.search(r"(?:price|fee|amount)s\.\w+$", path))
 
 
