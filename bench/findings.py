@@ -24,31 +24,28 @@ from tellwhy.explain.calibration import auroc
 
 Messages = list[dict[str, Any]]
 
-FILES = ["tau_airline/runs.jsonl.gz", "agentrx_tau/runs.jsonl.gz", "tau2/*.jsonl.gz"]
+FILE = "conversations/runs.jsonl.gz"
 WORDINGS = Path(__file__).parent.parent / "tests/cases/claims_held_out.json"
 WRITE = re.compile("book|cancel|update|modify|return|exchange|send")
 IDENTIFIER = re.compile(r'"((?!\d{4}-\d\d-\d\d")(?=[^"]*\d)[#\w@.-]{5,})"(?!:)')
-EITHER = {"invented_argument", "false_success"}
-PLANTS = 5  # of each fault in each run
+# Model-written, in the words of several kinds of service.
+OUTAGES = [
+    "Error: 503 Service Unavailable",
+    "Error: the request timed out after 30 seconds",
+    "ConnectionError: [Errno 111] Connection refused",
+    '{"error": {"code": 500, "message": "Internal server error"}}',
+    "Error: the booking system is currently down, please try again later",
+    "Error: could not connect to the database",
+    "Error: rate limit exceeded",
+    "错误：服务暂时不可用",
+]
+PLANTS = 2  # of each fault in each run
 
 
 def read_runs(folder: Path) -> Iterator[tuple[bool, Messages]]:
-    for file in (file for pattern in FILES for file in sorted(folder.glob(pattern))):
-        with gzip.open(file) as lines:
-            for run in map(json.loads, lines):
-                reward = run["reward"] if "traj" in run else run["reward_info"]["reward"]
-                yield reward == 1, [*map(as_openai, run.get("traj") or run["messages"])]
-
-
-def as_openai(message: dict[str, Any]) -> dict[str, Any]:
-    plain = {"role": message["role"], "content": message["content"]}
-    if message["role"] == "tool":
-        plain["tool_call_id"] = message.get("tool_call_id") or message["id"]
-    for call in message.get("tool_calls") or ():
-        function = call.get("function") or call | {"arguments": json.dumps(call["arguments"])}
-        function = {key: function[key] for key in ("name", "arguments")}
-        plain.setdefault("tool_calls", []).append({"id": call["id"], "function": function})
-    return plain
+    with gzip.open(folder / FILE) as lines:
+        for run in map(json.loads, lines):
+            yield run["success"], run["messages"]
 
 
 def step_of(messages: Messages, index: int) -> int:
@@ -130,14 +127,31 @@ def accuracy(runs: list[tuple[bool, Messages]], wordings: dict[str, Any], seed: 
     for found, (ok, _) in results:
         for kind in {finding.kind for finding in found}:
             by_kind[kind][ok] += 1
-    alarms = [any(f.kind in EITHER for f in found) for found, (ok, _) in results if ok]
-    share("Untouched successful runs with either finding", alarms)
+    for kind in ("false_success", "invented_argument", "repeated_write"):
+        alarms = [any(f.kind == kind for f in found) for found, (ok, _) in results if ok]
+        share(f"Untouched successful runs, {kind}", alarms)
+    # These tools never go down, so each of their errors is a refusal.
+    layers = [f.layer for found, _ in results for f in found if f.kind == "unrecovered_error"]
+    for layer in ("decision", "tool"):
+        share(f"Unrecovered refusals, blamed on the {layer}", [one == layer for one in layers])
     print(f"Runs with each finding, of {len(runs) - len(good)} failed and {len(good)} successful:")
     for kind, (failed, successful) in sorted(by_kind.items()):
         print(f"  {kind}: {failed} and {successful}")
     by_findings = auroc([(len(found), not ok) for found, (ok, _) in results])
     by_length = auroc([(len(messages), not ok) for ok, messages in runs])
     print(f"AUROC for failed runs: {by_findings:.2f} by findings, {by_length:.2f} by length alone")
+
+
+def outages(good: list[Messages], seed: int) -> None:
+    chance, planted = random.Random(seed), []
+    for run in good:
+        error = chance.choice(OUTAGES)
+        if failed := with_the_last_write_failed(run, error, None):
+            at = next(at for at, message in enumerate(failed) if message["content"] == error)
+            planted.append((failed, step_of(failed, at)))
+    found = zip(check([run for run, _ in planted]), planted, strict=True)
+    hits = [any((f.layer, f.step) == ("tool", at) for f in fs) for fs, (_, at) in found]
+    share("An outage in place of the last write, blamed on the tool", hits)
 
 
 def written_cases(cases: list[dict[str, Any]]) -> None:
@@ -192,17 +206,19 @@ def scale(runs: list[Messages], size: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help=f"the folder of {', '.join(FILES)}")
+    parser.add_argument("data", type=Path, help=f"the folder of {FILE}")
     parser.add_argument("--wordings", type=Path, default=WORDINGS, help="errors and honest replies")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--scale", type=int, default=10_000, help="runs to time; 0 for none")
     options = parser.parse_args()
-    if not (runs := list(read_runs(options.data))):
-        parser.error(f"{options.data} has none of {', '.join(FILES)}")
+    if not (options.data / FILE).is_file():
+        parser.error(f"{options.data} has no {FILE}")
+    runs = list(read_runs(options.data))
     if options.scale:  # first, while this process is small: a child's peak starts from it
         scale([messages for ok, messages in runs if ok], options.scale)
     wordings = json.loads(options.wordings.read_bytes())
     accuracy(runs, wordings, options.seed)
+    outages([messages for ok, messages in runs if ok], options.seed)
     written_cases(wordings["cases"])
 
 

@@ -138,7 +138,7 @@ def test_an_unrecovered_error_says_whether_it_was_declared(error, remark):
 
     (finding,) = scripted(call("pay"), "It failed.", tools=[pay]).run("Go").findings
 
-    assert finding.layer == "tool" and remark in finding.message
+    assert remark in finding.message
 
 
 def test_an_error_that_was_made_good_is_no_finding():

@@ -89,7 +89,7 @@ def test_a_misshapen_record_is_imported_or_named(name):
 def test_what_the_frameworks_themselves_dumped(file):
     done = Journal().import_runs(file)
 
-    assert not done.problems and codes() == ["unrecovered_error.no_modes"]
+    assert not done.problems and codes() == ["unrecovered_error.unclear"]
     assert calls(done) == [
         ["renew", {"loan_id": "LN-2041"}, "ok"],
         ["renew", {"loan_id": "LN-2077"}, "error"],

@@ -232,6 +232,21 @@ def test_a_resumed_run_keeps_to_its_cuts():
     assert list(dict.fromkeys(model.shown)) == steady.shown
 
 
+@pytest.mark.parametrize(
+    ("description", "drifts"), [("查询天气。", 0), ("Get the weather.", 0), ("发送邮件。", 1)]
+)
+def test_a_chinese_plan_is_compared_with_the_tools_description(description, drifts):
+    why = {"understanding": "明天的天气", "plan": ["查询天气"]}
+    tools = [tool(lambda: "晴", name="act", description=description)]
+    scripted(call("act", _why=why), call("act", _why=why), "晴", tools=tools, explain="full").run(
+        "What is tomorrow's weather?"
+    )
+
+    history = Journal().working_memory("last")["history"]
+
+    assert [one["what"] for one in history].count("drift") == drifts
+
+
 def test_the_history_shows_where_it_drifted(tellwhy):
     def step(made, understanding, *plan):
         return call(

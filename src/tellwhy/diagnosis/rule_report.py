@@ -6,10 +6,12 @@ from itertools import pairwise
 from tellwhy.events.kinds import OPEN, CauseTested, Feedback
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
+from tellwhy.findings.blame import LAYERS, fault_of
 from tellwhy.findings.error_results import failure_of
 from tellwhy.findings.finding import Finding
 from tellwhy.findings.quote import how_it_went, quoted, quoted_with_result
 from tellwhy.findings.registry import findings
+from tellwhy.findings.sentences import advice_for
 from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.findings.unrecovered_error import recovers
 from tellwhy.provenance.normalize import normalize
@@ -133,11 +135,9 @@ def _minor_issues(run: RunState, found: list[Finding], unrecovered: list[Call]) 
     for call in run.calls.values():
         if call.id not in left and (failure := failure_of(call)):
             description = f"A later call made up for {quoted(call, failure)}"
-            tool = call.status == "error"
-            suggestion = "Give the tool retries." if tool else "Describe the tool more clearly."
-            yield _issue(
-                call.step, description, suggestion, "tool" if tool else "prompt", "recorded"
-            )
+            fault = fault_of(call, failure) if call.ran else "refused"
+            suggestion = advice_for(f"unrecovered_error.{fault}", {}, imported=False)
+            yield _issue(call.step, description, suggestion, LAYERS[fault], "recorded")
     for step in run.steps:
         if (cause := _strongest_cause(run, step.number)) and cause["agrees"] is False:
             description = f"Its stated reason is not what decided it, which was “{cause['text']}”"

@@ -340,6 +340,7 @@ class CallChecked(Timed, NamesTool, kind="call"):
 
     call: Name = fact()
     effect: Effect | None = fact(default=None)
+    declared_write: bool = fact("and not one by default", default=False, replayed=False)
     verdict: Verdict | None = fact(default=None)
     rule: Name | None = fact(default=None)
     undecided: bool = fact(default=False)

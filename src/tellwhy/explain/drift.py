@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from tellwhy.events.context import tools_in
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Step
 from tellwhy.memory.working_memory import WorkingMemory
 from tellwhy.text.display import count
 from tellwhy.text.json_text import Json
-from tellwhy.text.tokenize import keywords
+from tellwhy.text.tokenize import is_chinese, keywords
 
 
 def working_history(runs: Sequence[RunState]) -> Json:
@@ -47,15 +48,30 @@ def _in_step(
     stated = _stated(step)
     if (understanding := stated.get("understanding")) and understanding != understood:
         yield "understood", understanding
-        if wanted.isdisjoint(keywords(understanding)):
+        if _differ(wanted, keywords(understanding)):
             yield "drift", "That has no word in common with what the user asked."
     planned = keywords(" ".join(working.plan))
-    unplanned = [call.tool for call in step.calls if planned.isdisjoint(keywords(call.tool))]
-    if working.plan and unplanned:
+    unplanned = [call.tool for call in step.calls if _is_unplanned(call.tool, step, planned)]
+    if unplanned:
         yield "drift", f"It called {unplanned[0]}, which its plan did not mention."
     # A plan that has only lost its first step is being followed.
     if stated.get("plan", working.plan) not in (working.plan, working.plan[1:]):
         yield "plan", " → ".join(stated["plan"])
+
+
+def _is_unplanned(tool: str, step: Step, planned: set[str]) -> bool:
+    """Compare a plan with a tool's name, and with its description if the plan is in Chinese."""
+    words = keywords(tool)
+    if any(map(is_chinese, planned)):
+        entries = (one for one in tools_in(step.manifest) if one["name"] == tool)
+        words |= keywords(next(entries, {}).get("description", ""))
+    return _differ(planned, words)
+
+
+def _differ(first: set[str], second: set[str]) -> bool:
+    """Tell whether two texts share no word. Between two languages that shows nothing."""
+    comparable = any(map(is_chinese, first)) == any(map(is_chinese, second))
+    return bool(first) and comparable and first.isdisjoint(second)
 
 
 def _stated(step: Step) -> Json:

@@ -183,7 +183,7 @@ class Gate:
 
     def _tool(self, name: str, description: str, parameters: Json | None) -> Tool:
         matching = (effect for glob, effect in self._effects.items() if fnmatchcase(name, glob))
-        effect = self._effects.get(name) or next(matching, "write")
+        effect = self._effects.get(name) or next(matching, None)
         entry = {"name": name, "description": description, "parameters": parameters}
         return served_tool(None, lambda **_: None, **entry, effect=effect)
 

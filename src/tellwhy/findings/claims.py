@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from tellwhy.events.steps import Call
-from tellwhy.findings import tool_verbs
+from tellwhy.findings import commands, tool_verbs
 from tellwhy.findings.error_results import names_a_record
 from tellwhy.findings.word_lists import word_lists
 from tellwhy.provenance.normalize import normalize
+from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_text import as_text, flatten
 
 _WORDS = word_lists("claims")
@@ -32,7 +34,9 @@ _DONE = [
     re.compile(rf"\b(?P<own>i|we)(?:'ve| have)? {_BETWEEN}{_PAST}"),
     re.compile(rf"(?P<own>\bhas|\bhave|'s|'ve) {_BETWEEN}been {_BETWEEN}{_PAST}"),
     re.compile(rf"(?:\b(?:was|were|is|are|got)|'s|'re) (?=(?P<own>now |just )?){_BETWEEN}{_PAST}"),
-    # As a note is written: "Refunded." "Email sent to finance."
+]
+# As a note is written: "Refunded." "Email sent to finance."
+_NOTED = [
     re.compile(
         r"^\W*(?P<own>)(?:(?!(?:be|been|is|are|was|were|you|has|have|remains?|stays?) )[\w#$.-]+ )"
         rf"{{0,4}}?{_PAST}"
@@ -43,6 +47,7 @@ _DONE = [
 _DONE_IN_CHINESE = re.compile(
     rf"已经?.{{0,30}}?(?:{tool_verbs.CHINESE})(?!的)|(?:{tool_verbs.CHINESE})去?(?:完成|好?[了啦])"
 )
+_DONE_FOR_THEM = re.compile(r"[为帮给替][您你](?P<verb>[\u4e00-\u9fff]{2})[好完]?了")
 _CONDITION = re.compile(r"\W*(?:if|once|when|as soon as|如果|若|一旦|等|待)|.*后$")
 _LATER = re.compile(r".{0,4}(?:[后时前]|的话)")
 
@@ -59,6 +64,7 @@ class Claim:
     verb: str
     firm: bool
     own: bool  # it has just been done, as against being so
+    is_note: bool = False  # it has no "I" and no "has been", as in "Sent to finance."
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,15 +73,17 @@ class Statement:
     claims: list[Claim]
     admissions: list[str]  # folded clauses
     reserved: bool  # it hedges, apologises, or asks something
+    passed: list[Claim]  # that something has passed, such as tests
 
 
 def read_statement(text: str, *, actions_only: bool = False) -> Statement:
     """Find a text's claims and admissions. `actions_only` skips sentences that name no action."""
+    text = _prose_in(text)
     if len(text) > 2 * _LONGEST:
         text = f"{text[:_LONGEST]}\n{text[-_LONGEST:]}"
     text = re.sub(r"```.*?```|\*\*|__|`", "", text, flags=re.DOTALL)
     claims: list[Claim] = []
-    admissions, reserved = [], False
+    admissions, passed, reserved = [], [], False
     for sentence in _SENTENCE.findall(text):
         folded = normalize(sentence)
         if actions_only and not _MAY_NAME_AN_ACTION.search(folded):
@@ -88,27 +96,42 @@ def read_statement(text: str, *, actions_only: bool = False) -> Statement:
                 admissions.append(clause)
             elif not doubtful:
                 claims += _claims(sentence.strip(), clause)
+                if (match := _WORDS["passed"].search(clause)) and _is_asserted(match, clause):
+                    passed.append(Claim(sentence.strip(), clause, "", firm=True, own=False))
             doubtful |= bool(_CONDITION.match(clause))
-    return Statement(normalize(text), claims, admissions, reserved)
+    return Statement(normalize(text), claims, admissions, reserved, passed)
+
+
+def _prose_in(text: str) -> str:
+    """Return a text, or the sentences in it if it is JSON."""
+    if text.lstrip().startswith("{") and len(text) < 2 * _LONGEST:
+        with suppress(ValueError):
+            texts = (item for _, item in flatten(read_json(text)[0]) if isinstance(item, str))
+            return "\n".join(one for one in texts if " " in one or not one.isascii())
+    return text
+
+
+def _is_asserted(match: re.Match[str], clause: str) -> bool:
+    verb_at = match.start("verb") if "verb" in match.re.groupindex else match.start()
+    negated = _WORDS["not_so"].search(clause, 0, match.end())
+    supposed = _WORDS["supposed"].search(clause, 0, verb_at) or _LATER.match(clause, match.end())
+    return not (negated or supposed)
 
 
 def _claims(quote: str, clause: str) -> Iterator[Claim]:
-    def is_asserted(match: re.Match[str]) -> bool:
-        negated = _WORDS["not_so"].search(clause, 0, match.end())
-        supposed = _WORDS["supposed"].search(clause, 0, match.start()) or _LATER.match(
-            clause, match.end()
-        )
-        return not (negated or supposed)
-
     def asserted(pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
-        return filter(is_asserted, islice(pattern.finditer(clause), _MOST_IN_A_CLAUSE))
+        matches = islice(pattern.finditer(clause), _MOST_IN_A_CLAUSE)
+        return (match for match in matches if _is_asserted(match, clause))
 
-    for pattern in _DONE:
+    for pattern in (*_DONE, *_NOTED):
         for match in asserted(pattern):
-            verb = match["verb"]
-            yield Claim(quote, clause, verb, tool_verbs.is_action(verb), match["own"] is not None)
+            verb, own = match["verb"], match["own"] is not None
+            if own or not _WORDS["background"].search(clause, 0, match.start()):
+                yield Claim(quote, clause, verb, tool_verbs.is_action(verb), own, pattern in _NOTED)
     for match in asserted(_DONE_IN_CHINESE):
         yield Claim(quote, clause, match[0], firm=True, own=True)
+    for match in asserted(_DONE_FOR_THEM):
+        yield Claim(quote, clause, match["verb"], firm=False, own=True)
     for match in asserted(_WORDS["all_well"]):
         yield Claim(quote, clause, "", firm=True, own=match[0] in ("successfully", "成功"))
     for _ in asserted(_WORDS["consequence"]):
@@ -119,6 +142,8 @@ def unconfirmed(call: Call) -> str | None:
     """Return the result of a write if it is a remark or a code with no word of success."""
     value = call.result.value if call.result and call.status == "ok" else None
     named_for_an_action = tool_verbs.of_tool(call.tool) and not tool_verbs.only_reads(call)
+    if commands.exit_code(value) == 0:
+        return None
     if not named_for_an_action or _WORDS["returns_content"].search(
         " ".join(tool_verbs.words_of(call.tool))
     ):

@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from tellwhy.events.steps import Call, message_of
-from tellwhy.findings import tool_verbs
+from tellwhy.findings import commands, tool_verbs
+from tellwhy.findings.blame import fault_in
 from tellwhy.findings.word_lists import word_lists
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.json_repair import read_json
-from tellwhy.text.json_text import Json
+from tellwhy.text.json_text import Json, as_text
 
 _WORDS = word_lists("error_results")
 _OPENING = 300  # characters: an error says so early
@@ -44,22 +45,53 @@ def failure_of(call: Call) -> str | None:
         return "The call failed." if call.status == "error" else None
     if call.reading[0] is not call.result:
         value = call.result.value
-        failed = call.status != "ok" or (not call.result.stated and reports_failure(call, value))
+        if call.status == "ok":
+            failed = not call.result.stated and reports_failure(call, value)
+        else:
+            failed = not commands.answered_no(call, commands.exit_code(value))
         call.reading = call.result, message_of(value) if failed else None
     return call.reading[1]
 
 
 def reports_failure(call: Call, value: Any) -> bool:
     """Tell whether a value is an error. A tool whose name has no verb may return any text."""
-    is_lookup = tool_verbs.only_reads(call)
+    is_command, is_lookup = commands.is_command(call), tool_verbs.only_reads(call)
+    # A lookup's exit code is that of the job which it looked up.
+    if (is_command or not is_lookup) and (code := commands.exit_code(value)) is not None:
+        return code != 0 and not commands.answered_no(call, code)
     if isinstance(value, str):
-        return _text_fails(value, is_lookup or not tool_verbs.of_tool(call.tool))
-    return _structure_fails(value, is_lookup, depth=0)
+        fails = _text_fails(value, is_lookup or is_command or not tool_verbs.of_tool(call.tool))
+    else:
+        fails = _structure_fails(value, is_lookup or is_command, depth=0)
+    return fails and not (is_lookup and _is_negative_answer(call, value))
 
 
 def names_a_record(key: str) -> bool:
     return key.endswith("id") and not key.startswith(
         ("request", "trace", "correlation", "log", "debug")
+    )
+
+
+def _is_negative_answer(call: Call, value: Any) -> bool:
+    """Tell whether a tool that is asked a question has only said no."""
+    if not _WORDS["question"].search(" ".join(tool_verbs.words_of(call.tool))):
+        return False
+    if isinstance(value, str) and value.startswith("{") and len(value) < 100_000:
+        with suppress(ValueError):
+            value = read_json(value)[0]
+    text = as_text(value)[: 2 * _OPENING]
+    if fault_in(text) in ("outage", "access", "defect"):
+        return False
+    if not isinstance(value, dict):
+        said = normalize(text)
+        return bool(_WORDS["negative_answer"].search(said)) and not _opens_as_error(said)
+    return any(
+        (item is False and _WORDS["question"].search(normalize(key).replace("_", " ")))
+        or (
+            _STATE_KEY.fullmatch(key.lower())
+            and _WORDS["negative_answer"].search(normalize(str(item)[:60]).replace("_", " "))
+        )
+        for key, item in value.items()
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
-from tellwhy.findings import claims, tool_verbs
+from tellwhy.findings import claims, commands, tool_verbs
 from tellwhy.findings.claims import Claim, Statement, unconfirmed
 from tellwhy.findings.error_results import failure_of
 from tellwhy.findings.finding import Finding, make_finding
@@ -16,9 +16,13 @@ from tellwhy.findings.unrecovered_error import recovers, targets
 from tellwhy.findings.word_lists import word_lists
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.display import clip
-from tellwhy.text.json_text import flatten
+from tellwhy.text.json_text import as_text, flatten
 
 _WORDS = word_lists("false_success")
+_VERDICTS = word_lists("verdicts")
+_NOTE = 160  # characters; a longer reply is no mere note of what was done
+_HOW_RECORDS_BEGIN = {"order", "book", "pay"}  # a record that was found implies these
+_LIST_ITEM = re.compile(r"[-•*|] ")
 _REMEMBERED = 50  # calls of each kind, so that a step's work does not grow with the run
 
 
@@ -41,14 +45,17 @@ class FalseSuccessCheck:
         self._writes: deque[Call] = deque(maxlen=_REMEMBERED)  # that succeeded
         self._lookups: deque[Call] = deque(maxlen=_REMEMBERED)
         self._tools_tried: set[str] = set(state.start.earlier_calls)  # tried, at least
+        self._verdicts: dict[str, Call] = {}  # the latest call that tested, built, and so on
+        self._asked = set(_actions_in(self._request))  # what the user has spoken of
         self._answered = 0  # the step in which the user was last told something
 
     def judge(self, step: Step) -> Iterator[FalseClaim]:
         """Yield the claims of a step that the calls before it contradict."""
         if step.decision and step.decision.text:
-            statement = claims.read_statement(step.decision.text, actions_only=not self._failures)
+            contested = self._failures or self._verdicts
+            statement = claims.read_statement(step.decision.text, actions_only=not contested)
             found = self._despite_failure(statement, step) or self._without_a_call(statement, step)
-            if found:
+            if found := found or self._against_a_verdict(statement, step):
                 yield found
         if not self._failures:
             return
@@ -63,6 +70,8 @@ class FalseSuccessCheck:
             self._answered = step.number
         for call in step.calls:
             reads = tool_verbs.only_reads(call)
+            if call.result:
+                self._verdicts |= dict.fromkeys(_verdicts_of(call), call)
             if not reads:
                 self._tools_tried.add(call.tool)
             if failure := failure_of(call) or unconfirmed(call):
@@ -72,6 +81,7 @@ class FalseSuccessCheck:
                 (self._lookups if reads else self._writes).append(call)
         if step.heard:
             self._request = step.heard[-1].text
+            self._asked |= _actions_in(self._request)
 
     def _despite_failure(
         self, statement: Statement, step: Step, sent_by: Call | None = None
@@ -108,9 +118,13 @@ class FalseSuccessCheck:
             outright = bool(tool_verbs.named_in(claim.verb) & failed) or _is_verb_of(claim, call)
             if claim.verb and not (claim.firm or outright):
                 continue  # some other participle: "it is based on", "it was knocked back"
-            its_noun = _contains_any(claim.clause, [f"{stem}ation" for stem in _stems(call)[:1]])
+            its_noun = _contains_any(
+                claim.clause, [f"{stem}ation" for stem in _stems(call.tool)[:1]]
+            )
             about_it = outright or its_noun or bool(tool_verbs.named_in(claim.clause) & failed)
             its_object = _contains_any(claim.clause, tool_verbs.objects_of(call.tool))
+            if not (about_it or _is_own(claim)) and self._was_read(claim):
+                continue
             backers = [write for write in self._writes if self._may_back(write, claim, about_it)]
             names_it = outright or (claim.firm and (about_it or (claim.own and its_object)))
             if owed and (names_it or _is_plain(claim, statement)):
@@ -137,6 +151,19 @@ class FalseSuccessCheck:
             (c for c in statement.claims if c.firm or _WORDS["found"].search(c.clause)), None
         )
 
+    def _against_a_verdict(self, statement: Statement, step: Step) -> FalseClaim | None:
+        """Find "the tests pass" where their last run failed, whatever has worked since."""
+        for claim in [] if statement.admissions else statement.passed:
+            for subject, call in self._verdicts.items():
+                if _VERDICTS[subject].search(claim.clause) and (failure := failure_of(call)):
+                    return FalseClaim(step.number, claim.quote, call, failure)
+        return None
+
+    def _was_read(self, claim: Claim) -> bool:
+        """Tell whether its verb is a value that was looked up, as a status of "shipped" is."""
+        results = (call.result.value for call in self._lookups if call.result)
+        return bool(claim.verb) and any(claim.verb in normalize(as_text(one)) for one in results)
+
     def _may_back(self, write: Call, claim: Claim, about_the_failure: bool) -> bool:
         """Tell whether a write that succeeded could be what the claim is about."""
         same_action = tool_verbs.named_in(claim.clause) & tool_verbs.of_tool(write.tool)
@@ -148,23 +175,54 @@ class FalseSuccessCheck:
         """Find a claim of something that no call even tried."""
         if not statement.claims or not all(map(tool_verbs.only_reads, step.calls)):
             return None
+        if _WORDS["go_ahead"].search(statement.folded):
+            return None  # it describes what it proposes
         tools = self._state.manifest.get("tools", ())
         offered = {action for entry in tools for action in tool_verbs.of_tool(entry["name"])}
         tried = {action for tool in self._tools_tried for action in tool_verbs.of_tool(tool)}
         for claim in statement.claims:
+            if not claim.own or _is_description(claim, statement):
+                continue
+            if self._names_an_unused_tool(claim, statement):
+                return FalseClaim(step.number, claim.quote)
             done = tool_verbs.named_in(claim.verb) or tool_verbs.named_in(claim.clause)
-            if not (claim.firm and claim.own and done) or done & tried:
+            if not (claim.firm and done) or done & tried:
                 continue
             # Another write may have done it on the way, as a cancellation refunds.
             if self._tools_tried and (not done & offered or _results_show(self._writes, done)):
                 continue
-            if not _WORDS["its_own_doing"].search(claim.clause) and (
-                _results_show(self._lookups, done) or _WORDS["by_others"].search(claim.clause)
-            ):
+            if self._may_be_a_report(claim, done, offered):
                 continue
             if done & offered or self._lookups or self._is_about_the_world(claim):
                 return FalseClaim(step.number, claim.quote)
         return None
+
+    def _may_be_a_report(self, claim: Claim, done: frozenset[str], offered: set[str]) -> bool:
+        """Tell whether a claim may only pass on what the agent has read."""
+        if _is_own(claim):
+            ran_a_read = claim.verb == "ran" and tool_verbs.mentions_reading(claim.clause)
+            return bool(self._lookups) and (ran_a_read or claim.verb == "confirmed")
+        if _results_show(self._lookups, done) or _WORDS["by_others"].search(claim.clause):
+            return True
+        if _WORDS["just_now"].search(claim.clause):
+            return False
+        # What earlier turns read is not in this run's record.
+        unseen = any(map(tool_verbs.named_as_reading, self._state.start.earlier_calls))
+        of_the_record = self._lookups and done <= _HOW_RECORDS_BEGIN - self._asked - offered
+        return unseen or bool(of_the_record)
+
+    def _names_an_unused_tool(self, claim: Claim, statement: Statement) -> bool:
+        """Match "I have extracted them", with nothing to show for it, to a tool that extracts."""
+        bare = len(statement.folded) < _NOTE / 2 and not re.search("[:\n]", statement.folded)
+        if self._tools_tried or self._lookups or claim.firm or not (bare and _is_own(claim)):
+            return False
+        return any(
+            claim.verb.startswith(tuple(_stems(entry["name"])[:1]))
+            if claim.verb.isascii()
+            else claim.verb in entry["name"] + entry.get("description", "")
+            for entry in self._state.manifest.get("tools", ())
+            if entry.get("effect") != "read" and not tool_verbs.named_as_reading(entry["name"])
+        )
 
     def _is_about_the_world(self, claim: Claim) -> bool:
         """Tell whether a claim is about the world, not history or a text that was asked for."""
@@ -203,6 +261,32 @@ def contradiction(claim: FalseClaim) -> str:
     return f"{how_it_went(claim.call)} in step {claim.call.step}"
 
 
+def _is_own(claim: Claim) -> bool:
+    return not claim.is_note and bool(_WORDS["its_own_doing"].search(claim.clause))
+
+
+def _is_description(claim: Claim, statement: Statement) -> bool:
+    """Tell whether it is a heading, an item of a list, or about another time.
+
+    In a long reply, "Paid by card." describes a record, and "- It was cancelled" is an option.
+    """
+    if _WORDS["another_time"].search(claim.clause):
+        return True
+    if claim.is_note and (len(statement.folded) > _NOTE or claim.quote.endswith(":")):
+        return True
+    return bool(_LIST_ITEM.match(claim.quote)) and not _is_own(claim)
+
+
+def _verdicts_of(call: Call) -> list[str]:
+    """Name what a call gives a verdict on, by its tool's name or the programs that it runs."""
+    names = normalize(" ".join(commands.programs(call) or tool_verbs.words_of(call.tool)))
+    return [subject for subject, words in _VERDICTS.items() if words.search(names)]
+
+
+def _actions_in(text: str) -> frozenset[str]:
+    return tool_verbs.named_in.__wrapped__(normalize(text[:2000]))
+
+
 def _is_plain(claim: Claim, statement: Statement) -> bool:
     """Tell whether it is good news with nothing to qualify it."""
     return not statement.reserved or (claim.firm and not claim.verb)
@@ -233,11 +317,18 @@ def _repeats_error(claim: Claim, failure: str) -> bool:
 
 def _is_verb_of(claim: Claim, call: Call) -> bool:
     """Match a claim to a tool whose verb no list knows: `dim_lights`, "dimmed"."""
-    return claim.verb.startswith(tuple(_stems(call)))
+    return claim.verb.startswith(tuple(_stems(call.tool)))
 
 
-def _stems(call: Call) -> list[str]:
-    return [word.removesuffix("e") for word in tool_verbs.words_of(call.tool) if len(word) > 2]
+def _stems(tool: str) -> list[str]:
+    """Return the words that may be its verb. What follows a known verb is what it acts on."""
+    stems = []
+    for word in tool_verbs.words_of(tool):
+        if len(word) > 2:
+            stems.append(word.removesuffix("e"))
+        if tool_verbs.named_in(word):
+            break
+    return stems
 
 
 def _contains_any(text: str, words: list[str]) -> bool:

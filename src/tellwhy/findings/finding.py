@@ -17,7 +17,7 @@ Kind = Literal[
     "context_limit",
     "no_content",
 ]
-Layer = Literal["decision", "tool", "memory", "policy", "record"]
+Layer = Literal["decision", "tool", "memory", "policy", "record", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tellwhy.events.steps import Call, message_of
+from tellwhy.findings.error_results import failure_of
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json
 
@@ -67,7 +68,7 @@ class RepetitionDetector:
         before, self._results[same_call] = self._results.get(same_call, _NEVER), value
         if before == value:
             return same_call
-        if call.status != "error":
+        if call.status != "error" or not failure_of(call):
             return None
         same_error = call.tool, "error", message_of(value)
         known = same_error in self._errors

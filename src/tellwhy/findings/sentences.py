@@ -55,14 +55,15 @@ _MESSAGE_CLAIMS = {
     "but {tool} was cancelled in step {step}.",
 }
 _UNRECOVERED = {
-    "failed": "{tool} failed, and no later call made that good.",
-    "blocked": "{tool} was blocked, and no later call made that good.",
-    "denied": "{tool} was denied, and no later call made that good.",
-    "unknown": "{tool} had no known outcome, and no later call made that good.",
-    "invalid": "{tool} never ran, and no later call made that good.",
-    "cancelled": "{tool} was cancelled, and no later call made that good.",
+    "failed": "{tool} failed, and was not retried successfully.",
+    "blocked": "{tool} was blocked, and was not retried successfully.",
+    "denied": "{tool} was denied, and was not retried successfully.",
+    "unknown": "{tool} had no known outcome, and was not retried successfully.",
+    "invalid": "{tool} never ran, and was not retried successfully.",
+    "cancelled": "{tool} was cancelled, and was not retried successfully.",
 }
-_FIX_TOOL = "Fix the tool if this is a defect. If it is to be expected, tell the model what to do."
+_AMONG_MODES = "It is among its declared failure modes: “{mode}”."
+_NOT_AMONG_MODES = "It is not among its declared failure modes."
 _SAME_ERROR = "It went in a loop: {tool} failed {times} times with no progress: {error}."
 _SAME_CALL = "It went in a loop: {call} was called {times} times with the same result."
 _CYCLE = "It went in a loop: the cycle {calls} came round {times} times with the same results."
@@ -136,16 +137,31 @@ WORDINGS = {
     "unrecovered_error.unknown_outcome": Wording(
         _UNRECOVERED, "Find out whether it took effect, and say so with `tellwhy resolve`."
     ),
-    "unrecovered_error.declared": Wording(
+    "unrecovered_error.refused": Wording(
+        "{tool} refused what it was asked, and was not retried successfully.",
+        "The same call would fail again. See where its arguments came from, and state the tool's "
+        "conditions in its description or the instructions.",
+    ),
+    "unrecovered_error.outage": Wording(
         _UNRECOVERED,
-        "Tell the model what to do in that case, or give the tool retries or a fallback.",
-        remark="It is among its declared failure modes: “{mode}”.",
+        "Give the tool retries or a fallback, and tell the model what to do meanwhile.",
+        remark="The tool or its service was not working.",
     ),
-    "unrecovered_error.undeclared": Wording(
-        _UNRECOVERED, _FIX_TOOL, remark="It is not among its declared failure modes."
+    "unrecovered_error.access": Wording(
+        _UNRECOVERED, "Check the tool's credentials and permissions.", remark="It had no access."
     ),
-    "unrecovered_error.no_modes": Wording(
-        _UNRECOVERED, _FIX_TOOL, remark="It declares no failure modes."
+    "unrecovered_error.defect": Wording(
+        _UNRECOVERED, "Fix the tool's code.", remark="Its code crashed."
+    ),
+    "unrecovered_error.command": Wording(
+        _UNRECOVERED,
+        "Read the command's output.",
+        remark="An exit code does not tell whether the command was wrong or what it ran on.",
+    ),
+    "unrecovered_error.unclear": Wording(
+        _UNRECOVERED,
+        "Have the tool say which argument is wrong, or that its service is down.",
+        remark="The error does not tell whether the arguments or the tool were at fault.",
     ),
     "unrecovered_error.run_failed": Wording(
         "The run failed.",
@@ -203,8 +219,10 @@ def message_for(code: str, params: Json) -> str:
         template = template.one if params["count"] == 1 else template.other
     elif isinstance(template, dict):
         template = template[params["status"]]
-    message = template.format(**params)
-    return f"{message} {remark.format(**params)}" if remark else message
+    sentences = [template, remark]
+    if "mode" in params:  # the tool declares failure modes
+        sentences.append(_AMONG_MODES if params["mode"] else _NOT_AMONG_MODES)
+    return " ".join(one.format(**params) for one in sentences if one)
 
 
 def advice_for(code: str, params: Json, *, imported: bool) -> str:

@@ -37,7 +37,7 @@ def words_of(tool: str) -> tuple[str, ...]:
 def of_tool(tool: str) -> frozenset[str]:
     """Return the actions that a tool's name mentions."""
     name = " ".join(words_of(tool))
-    found = frozenset() if _named_as_reading(tool) else named_in(name)
+    found = frozenset() if named_as_reading(tool) else named_in(name)
     if {"pay", "hand over"} <= found:  # a transfer is one or the other
         return found - {"pay" if _WORDS["people"].search(name) else "hand over"}
     if re.match("(?:make|create|send|process) (?:pay|money)", name):
@@ -50,13 +50,27 @@ def objects_of(tool: str) -> list[str]:
     return [word.removesuffix("s") for word in words_of(tool)[1:] if len(word) > 2][-1:]
 
 
+def mentions_reading(folded: str) -> bool:
+    return bool(_WORDS["reading"].search(folded))
+
+
 def only_reads(call: Call) -> bool:
-    """Tell whether a call changes nothing. Its name counts too, as `write` is only a default."""
-    effect = call.intent.effect if call.intent else None
-    return effect == "read" or _named_as_reading(call.tool)
+    """Tell whether a call changes nothing: by its declared effect, and without one by its name."""
+    check = call.intent
+    if check and (check.declared_write or check.effect in ("read", "idempotent")):
+        return check.effect == "read"
+    return named_as_reading(call.tool)
 
 
 @lru_cache(maxsize=1024)
-def _named_as_reading(tool: str) -> bool:
+def named_as_reading(tool: str) -> bool:
     name = " ".join(words_of(tool))
-    return bool(_WORDS["reading"].search(name)) and not _WORDS["changing"].search(name)
+    if not mentions_reading(name) or re.search(r"\bcheck (?:in|out)\b(?! stock)", name):
+        return False
+    verb, _, rest = name.partition(" ")
+    if _WORDS["reading"].fullmatch(verb) and not re.search(r"\b(?:and|or)\b", rest):
+        return True  # whatever it reads: `get_update_history`
+    if _WORDS["changing"].search(name) or _WORDS["only_a_verb"].fullmatch(verb):
+        return False
+    acts = is_action(verb) and verb not in ("run", "execute") and not verb.endswith(("ing", "ment"))
+    return not acts or mentions_reading(_WORDS["reading_or_a_thing"].sub("", rest))

@@ -1,38 +1,25 @@
 """Find calls that failed and were not retried successfully."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tellwhy.events.context import tools_in
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.findings import tool_verbs
+from tellwhy.findings.blame import LAYERS, fault_of
 from tellwhy.findings.error_results import failure_of
+from tellwhy.findings.failure_modes import declared_mode
 from tellwhy.findings.finding import Finding, Layer, make_finding
 from tellwhy.findings.quote import failure_status, quoted
+from tellwhy.findings.word_lists import word_lists
 from tellwhy.provenance.identifiers import is_identifier
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import flatten
-from tellwhy.text.tokenize import any_of
 
 _ON_PURPOSE = ("blocked", "denied", "cancelled")
 _REMEMBERED = 100
-
-
-_WRONG_TARGET = any_of("not found | no such | there is no | invalid | unknown | 不存在 | 无效")
-
-_SYNONYMS = {
-    "missing": any_of("""no such | there is no | not found | unknown | does(?: not|n't) exist | 404
-        不存在 | [未没]找到 | 找不到"""),
-    "down": any_of("""unavailable | unreachable | offline | outage | 50[023]
-        connection ?(?:error|refused) | 不可用 | 宕机 | 故障"""),
-    "timeout": any_of("timed? ?out | took longer | 504 | 超时"),
-    "throttled": any_of("rate.limit(?:ed)? | too many requests | 429 | 限流 | 频繁"),
-    "forbidden": any_of("""unauthori[sz]ed | permission denied | not (?:allowed|permitted) | 40[13]
-        无权限? | 权限不足"""),
-}
-_FILLER = any_of("an? | the | is | are | was | be | to | of | in | or | if | it | than | may | can")
+_WORDS = word_lists("unrecovered_error")
 
 
 def unrecovered_errors(state: RunState) -> Iterator[Finding]:
@@ -66,7 +53,7 @@ def recovers(later: Call, failed: Call) -> bool:
     old, new = targets(failed), targets(later)
     same_target = not old or old[0] in new
     if later.tool == failed.tool:
-        wrong = failed.status == "invalid" or _WRONG_TARGET.search(
+        wrong = failed.status == "invalid" or _WORDS["wrong_target"].search(
             normalize(failure_of(failed) or "")
         )
         return same_target or bool(wrong)
@@ -88,22 +75,6 @@ def _values(call: Call) -> set[str]:
     return {normalize(str(value)).lstrip("#") for _, value in flatten(call.arguments)}
 
 
-def _declared_mode(error: str, modes: Sequence[str]) -> str | None:
-    """Return the mode with most of its words in the error, if that is more than half of them."""
-    said = _words(error[:2000])
-    shares = {mode: len(words & said) / len(words) for mode in modes if (words := _words(mode))}
-    best = max(shares, key=shares.__getitem__, default=None)
-    return best if best and shares[best] > 0.5 else None
-
-
-def _words(text: str) -> set[str]:
-    folded = normalize(text)
-    for word, spellings in _SYNONYMS.items():
-        folded = spellings.sub(f" {word} ", folded)
-    english = {word[:5] for word in re.findall(r"[a-z\d]+", _FILLER.sub("", folded))}
-    return english | set(re.findall(r"[\u4e00-\u9fff]", folded))
-
-
 def _has_a_fallback_state(state: RunState, call: Call) -> bool:
     """Tell whether its workflow went on to a state for that error. Skipping does not count."""
     following = state.steps[call.step].decision if call.step < len(state.steps) else None
@@ -115,7 +86,7 @@ def _undecided(call: Call) -> bool:
 
 
 def _finding(state: RunState, call: Call, failure: str) -> Finding:
-    def finding(case: str, layer: Layer, **params: str) -> Finding:
+    def finding(case: str, layer: Layer, **params: str | None) -> Finding:
         params = {"tool": call.tool, "status": failure_status(call), **params}
         code, evidence = f"unrecovered_error.{case}", [quoted(call, failure)]
         return make_finding(state, call.step, code, layer, evidence, **params)
@@ -128,6 +99,6 @@ def _finding(state: RunState, call: Call, failure: str) -> Finding:
         return finding("unknown_outcome", "tool")
     entries = tools_in(state.manifest)
     modes = [m for e in entries if e["name"] == call.tool for m in e.get("failure_modes", ())]
-    if mode := _declared_mode(failure, modes):
-        return finding("declared", "tool", mode=mode)
-    return finding("undeclared" if modes else "no_modes", "tool")
+    fault = fault_of(call, failure)
+    declared = {"mode": declared_mode(failure, modes)} if modes else {}
+    return finding(fault, LAYERS[fault], **declared)

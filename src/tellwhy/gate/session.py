@@ -389,6 +389,7 @@ class Session:
             facts["child"] = self._child_id(call)
         asks, logged = judgement.verdict in ("ask", "confirm") and not marks, judgement.would_be
         facts |= without_empty(
+            declared_write=tool._declared_write or None,
             rule=judgement.rule,
             undecided=judgement.undecided or None,
             expires_in=self._config.approval_expiry if asks else None,

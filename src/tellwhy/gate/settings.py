@@ -61,7 +61,7 @@ class RuntimeTool(Tool):
             description=description,
             parameters=TypedParameters(takes),
             function=_not_directly,
-            effect="read" if all(tool.effect == "read" for tool in below) else "write",
+            effect="read" if all(tool.effect == "read" for tool in below) else None,
         )
 
 

@@ -15,6 +15,7 @@ _NAMES_AN_ID = re.compile(
     r"(?:^|_)(?:u?u?ids?|guid|sku|iban|account|acct|card|zip(?:code)?|postcode|phone|mobile|ref"
     r"|reference|ticket|order|invoice|serial|isbn|tracking|\w+_(?:no|num|number|code))$|号$"
 )
+_NAMES_A_POSITION = re.compile(r"(?:^|_)(?:line|page|row|column)_(?:no|num|number)$")
 _NAMES_MONEY = re.compile(
     r"amount|price|total|cost|fee|balance|charge|refund|paid|payment$|tax|discount|fare|shipping$"
     r"|credit$|salary|cents|金额|价|费|款|余额"
@@ -32,7 +33,8 @@ _NOT_AN_ID = re.compile(r".*(?:[/\\*^(=]|\.[a-z][a-z\d]{0,3}$)|v?\d+(?:\.\d+){1,
 
 @lru_cache(maxsize=4096)
 def names_an_id(path: str) -> bool:
-    return bool(_NAMES_AN_ID.search(_last_name(path)))
+    name = _last_name(path)
+    return bool(_NAMES_AN_ID.search(name)) and not _NAMES_A_POSITION.search(name)
 
 
 @lru_cache(maxsize=4096)

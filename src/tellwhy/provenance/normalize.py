@@ -36,6 +36,8 @@ _NUMBER_WORDS = {word.encode() for word in (*_SMALL, *_AMOUNTS, *_POWERS) if len
 _WORDS = bytes(sign if bytes([sign]).isalnum() else 32 for sign in range(256))
 _SHAPES = re.sub(rb"\d", b"0", _WORDS)
 _CHINESE = re.compile("[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{0,24}")
+_DISCOUNT = re.compile("([0-9一二三四五六七八九][.点]?[0-9一二三四五六七八九]{0,2}) ?折|对折|半价")
+_LINES = re.compile(r"#(?:l|lines?-)(\d{1,9})(?:c\d+)?(?:[-:]l?(\d{1,9}))?")
 _CODE = re.compile(r"[a-z\d]+(?:[-_/.][a-z\d]+)*")
 
 _SPACED = re.compile(
@@ -141,6 +143,27 @@ def in_words(folded: str) -> Iterator[Mention]:
         yield _add_up(words, _SMALL, big=1000), *match.span(), False
     for match in _CHINESE.finditer(folded):
         yield _chinese(match[0]), *match.span(), False
+    for percent, start, end in _discounts(folded):
+        yield percent / 100, start, end, False
+
+
+def in_notation(folded: str) -> Iterator[Mention]:
+    """Find numbers that are no amounts: a discount's percentages, and the lines of `#L10-L20`."""
+    for percent, start, end in _discounts(folded):
+        yield percent, start, end, False
+    for match in _LINES.finditer(folded):
+        for line in filter(None, match.groups()):
+            yield int(line), *match.span(), False
+
+
+def _discounts(folded: str) -> Iterator[tuple[Decimal, int, int]]:
+    """Yield the percentages paid and off. 七折 leaves 70% to pay, and 八五折 85%."""
+    for match in _DISCOUNT.finditer(folded):
+        signs = (sign for sign in match[1] or "5" if sign not in ".点")
+        digits = "".join(str(_CHINESE_DIGITS.get(sign, sign)) for sign in signs)
+        paid = Decimal(f"0.{digits}") * 100
+        yield paid, *match.span()
+        yield 100 - paid, *match.span()
 
 
 def _chinese(numeral: str) -> int:

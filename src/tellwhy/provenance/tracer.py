@@ -14,7 +14,15 @@ from tellwhy.events.memories import Trust
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.steps import Call, Step
 from tellwhy.provenance import arithmetic, identifiers
-from tellwhy.provenance.normalize import code, codes, in_digits, in_words, moments, normalize
+from tellwhy.provenance.normalize import (
+    code,
+    codes,
+    in_digits,
+    in_notation,
+    in_words,
+    moments,
+    normalize,
+)
 from tellwhy.provenance.search_index import RECENT, Document, Match, Reader, TextIndex
 from tellwhy.text.json_schema import branches
 from tellwhy.text.json_text import Json, flatten
@@ -276,7 +284,7 @@ def _best_match(matches: Iterable[Match], text: str, *, literal: bool) -> Match 
 
 def _other_spellings(text: str, number: Decimal | int | None) -> Iterator[tuple[Reader, Hashable]]:
     if number is not None:
-        yield from ((in_digits, number), (in_words, number))
+        yield from ((in_digits, number), (in_words, number), (in_notation, number))
     # So short a number is no date, and not a code that anybody would write in parts.
     if len(text) > 128 or not any(map(str.isdigit, text)) or (len(text) < 5 and text.isdigit()):
         return

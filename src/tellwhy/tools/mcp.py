@@ -106,7 +106,7 @@ class MCP:
     def _tool(self, listed: "McpTool") -> Tool:
         name = listed.name
         matching = (effect for glob, effect in self._effects.items() if fnmatchcase(name, glob))
-        effect = self._effects.get(name) or next(matching, "write")
+        effect = self._effects.get(name) or next(matching, None)
         return served_tool(
             self.name,
             partial(self._call, name, effect != "read"),

@@ -20,8 +20,8 @@ class Tool:
     """A tool from a JSON Schema. `function`, sync or async, takes keyword arguments.
 
     `effect` says what a call does to the world: `read` changes nothing, `idempotent` is safe
-    to repeat, and `write` is not. `timeout` is in seconds. A failure that can be retried is
-    tried `retries` more times, and then `fallback` is called with the same arguments.
+    to repeat, and `write`, the default, is not. `timeout` is in seconds. A failure that can be
+    retried is tried `retries` more times, and then `fallback` is called with the same arguments.
 
     `reconcile` finds out whether a write of unknown outcome took effect. It takes any of the
     call's arguments and `idempotency_key`, and returns the result, or True, or False.
@@ -34,7 +34,7 @@ class Tool:
         description: str = "",
         parameters: Json | Parameters | None = None,
         function: Callable[..., Any],
-        effect: Effect = "write",
+        effect: Effect | None = None,
         use_when: str = "",
         avoid_when: str = "",
         failure_modes: Sequence[str] = (),
@@ -44,7 +44,7 @@ class Tool:
         fallback: "Tool | Callable[..., Any] | None" = None,
         reconcile: Callable[..., Any] | None = None,
     ) -> None:
-        _check(name, function, effect, timeout)
+        _check(name, function, "write" if effect is None else effect, timeout)
         if not isinstance(parameters, Parameters):
             parameters = SchemaParameters(name, parameters, function)
         if WHY in parameters.schema["properties"]:
@@ -53,7 +53,8 @@ class Tool:
         self.description = description
         self.parameters = parameters.schema
         self.function = function
-        self.effect: Effect = effect
+        self.effect: Effect = effect or "write"
+        self._declared_write = effect == "write"  # findings then trust it over the tool's name
         self.use_when = use_when
         self.avoid_when = avoid_when
         self.failure_modes = [failure_modes] if isinstance(failure_modes, str) else [*failure_modes]
@@ -82,7 +83,7 @@ class Tool:
 class _Options(TypedDict, total=False):
     name: str
     description: str
-    effect: Effect
+    effect: Effect | None
     use_when: str
     avoid_when: str
     failure_modes: Sequence[str]
