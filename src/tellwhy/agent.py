@@ -12,6 +12,7 @@ from tellwhy.diagnosis.cause import CauseTest, decider
 from tellwhy.evaluation.evaluate import CONCURRENCY, TRIALS, evaluate
 from tellwhy.evaluation.scenarios import read_scenarios
 from tellwhy.events.explanation import Detail
+from tellwhy.findings.repetition import MAX_REPEATS
 from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.gate.recorder import Listener
 from tellwhy.models.names import Models, resolve
@@ -73,6 +74,7 @@ class Agent:
         reflect: Record a report on each run that ends: True, or a model that adds its review.
         votes: How many samples decide each step, or other models that vote beside `model`.
         max_steps: The most model decisions in a run, its answer included.
+        max_repeats: Stop a run that makes the same call, to the same result, this many times.
         max_tokens: The most input and output tokens in a whole run.
         max_cost: The most US dollars in a run.
         max_seconds: The longest that a run works. Waiting for a person does not count.
@@ -111,6 +113,7 @@ class Agent:
         reflect: bool | Models = False,
         votes: int | Models = 1,
         max_steps: int = 20,
+        max_repeats: int = MAX_REPEATS,
         max_tokens: int | None = None,
         max_cost: float | None = None,
         max_seconds: float | None = None,
@@ -128,6 +131,7 @@ class Agent:
             talk_while_waiting=bool(talk_while_waiting),
             models=models,
             limits=Limits(max_steps, max_tokens, max_cost, max_seconds),
+            max_repeats=checked.max_repeats(max_repeats),
             explain=checked.explain(explain),
             output=checked.shape(output, "output"),
             min_confidence=checked.min_confidence(min_confidence),

@@ -1,17 +1,20 @@
 """What `check` finds, and what it must leave alone."""
 
 import json
+import socket
+from datetime import date
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 from support.governed import ASK_LARGE, governed
 from support.journal import column, sql
 from support.logs import conversation, found, imported, kinds
 from support.provider import chat, function
 from support.shop import lookup_order, refund, scripted
 
-from tellwhy import Agent, Journal, ToolError, tool
+from tellwhy import Agent, Journal, TellwhyError, ToolError, tool
 from tellwhy.testing import call
 
 ORDER = ("get_order", {"order_id": "W4923227"}, '{"items": {"88120045": {"price": 80}}, "fee": 15}')
@@ -151,6 +154,90 @@ def test_a_rule_that_fails_is_the_policys_fault():
     run = governed("- {when: user.level > 2, then: block}", LARGE, "No.").run("A-100 900")
 
     assert [(f.kind, f.layer) for f in run.findings] == [("unrecovered_error", "policy")]
+
+
+def write(tool_name, order="A-100", **more):
+    return tool_name, {"order_id": order, **more}, "ok"
+
+
+@pytest.mark.parametrize(
+    ("calls", "steps"),
+    [
+        ([write("refund"), write("refund")], [2]),
+        ([write("refund"), write("refund", "A-200"), write("get_order"), write("refund")], [4]),
+        ([write("refund", amount=1), write("refund", amount=2)], []),
+        ([write("lock"), write("unlock"), write("lock")], []),
+        ([("refund", {"order_id": "A-100"}, "Error: 503"), write("refund")], []),
+        ([write("next_page"), write("next_page")], []),
+        ([write("run", command="make"), write("run", command="make")], []),
+    ],
+)
+def test_the_same_write_made_twice(calls, steps):
+    findings = found(conversation("A-100, A-200, 1, 2", *calls, reply="Hm."))
+
+    assert kinds(findings) == [(step, "repeated_write") for step in steps]
+
+
+def test_a_user_may_ask_for_the_same_write_again():
+    assert found(conversation("A-100", write("refund"), reply="Hm.") * 2) == []
+
+
+@pytest.mark.parametrize(("effect", "steps"), [("write", [1]), ("idempotent", []), (None, [])])
+def test_the_same_write_twice_in_one_step_goes_by_its_declared_effect(effect, steps):
+    tools = [tool(lambda: "ok", name="ping", effect=effect)]
+
+    run = scripted([call("ping"), call("ping")], "Hm.", tools=tools).run("Go")
+
+    assert kinds(run.findings) == [(step, "repeated_write") for step in steps]
+
+
+class Price(BaseModel):
+    amount: float
+    day: date
+
+
+@pytest.mark.parametrize(
+    ("declared", "result", "problem"),
+    [
+        (dict, None, "should be an object"),
+        (int, "42", "should be a valid integer"),
+        (list[Price], [{"amount": 1}], "0.day: Field required"),
+        (Price, {"amount": 1, "day": date(2026, 3, 5)}, None),
+        (Price | None, None, None),
+        (list[float], (1, 2.5), None),
+        (list[int], iter([1, 2]), None),
+        (socket.socket, "a type that pydantic lacks", None),
+        ("NoSuchName", 1, None),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_result_that_breaks_the_declared_type(declared, result, problem):
+    def get_price():
+        return result
+
+    get_price.__annotations__["return"] = declared
+    run = scripted(call("get_price"), "Hm.", tools=[get_price]).run("Go")
+
+    assert run.calls[0].status == "ok"
+    assert [(f.kind, f.layer, problem in f.message) for f in Journal().check()] == (
+        [("wrong_result_type", "tool", True)] if problem else []
+    )
+
+
+@pytest.mark.parametrize(("limit", "loop_at"), [(2, 2), (4, 3), (10, 5)])
+def test_the_number_of_repeats_that_stops_a_loop(limit, loop_at):
+    looks = [call("lookup_order", order_id="A-100")] * 12
+
+    run = scripted(*looks, max_repeats=limit).run("A-100")
+
+    assert (run.status, len(run.calls)) == ("stopped", limit)
+    assert kinds(Journal().check()) == [(loop_at, "loop")]
+
+
+@pytest.mark.parametrize("limit", [1, 2.5, None, True])
+def test_a_bad_number_of_repeats_is_refused(limit):
+    with pytest.raises(TellwhyError, match="max_repeats is a whole number from 2 up"):
+        scripted("Hi", max_repeats=limit)
 
 
 def test_low_confidence_and_the_weakest_steps():

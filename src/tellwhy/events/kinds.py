@@ -395,6 +395,7 @@ class CallResult(Timed, kind="result"):
     value: Any = content(default=None, keep_empty=True)
     files: list[Json] = content("images and PDFs, by digest", default=[], masked=("name",))
     traceback: str | None = content(default=None, replayed=False)
+    type_error: str | None = content("how it breaks its tool's type", default=None, replayed=False)
 
     @property
     def has_value(self) -> bool:

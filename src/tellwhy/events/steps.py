@@ -201,6 +201,7 @@ class Outcome:
     traceback: str | None = None
     sure: bool = True  # false for a failure that may have had its effect all the same
     files: Sequence[Attachment] = ()
+    type_error: str | None = None  # how the value breaks its tool's declared type
 
     @property
     def error(self) -> dict[str, Any]:

@@ -12,6 +12,8 @@ Kind = Literal[
     "invented_detail",
     "false_success",
     "loop",
+    "repeated_write",
+    "wrong_result_type",
     "unrecovered_error",
     "low_confidence",
     "context_limit",

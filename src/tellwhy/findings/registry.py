@@ -8,6 +8,7 @@ from tellwhy.findings import run_health
 from tellwhy.findings.false_success import false_successes
 from tellwhy.findings.finding import Finding
 from tellwhy.findings.invented_values import invented_values
+from tellwhy.findings.repeated_writes import repeated_writes
 from tellwhy.findings.unrecovered_error import unrecovered_errors
 
 LOW_CONFIDENCE = 0.5  # unless the agent has a min_confidence
@@ -18,7 +19,7 @@ def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
     if state.lost or state.withheld:
         return []
     below = state.manifest.get("min_confidence", LOW_CONFIDENCE) if below is None else below
-    # A workflow's values and loops are its author's, and not a model's.
+    # A workflow's values and repeats are its author's, and not a model's.
     invented = [] if state.is_workflow else invented_values(state)
     loops = run_health.workflow_loops(state) if state.is_workflow else run_health.loops(state)
     found = [
@@ -26,6 +27,8 @@ def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
         *invented,
         *false_successes(state),
         *loops,
+        *([] if state.is_workflow else repeated_writes(state)),
+        *run_health.wrong_result_types(state),
         *unrecovered_errors(state),
         *run_health.low_confidence(state, below),
         *run_health.context_limits(state),

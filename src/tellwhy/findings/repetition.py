@@ -10,7 +10,7 @@ from tellwhy.findings.error_results import failure_of
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json
 
-WARN_AT, STOP_AT = 3, 6
+MAX_REPEATS = 6  # unless the agent sets its own
 
 _NEVER = object()
 # These are told to a model, and replays compare them, so they never change.
@@ -33,7 +33,10 @@ class Repetition:
 
 
 class RepetitionDetector:
-    def __init__(self) -> None:
+    """Repeats are a loop from half of `max_repeats` on, and twice is none unless that stops it."""
+
+    def __init__(self, max_repeats: int) -> None:
+        self._loop_at = min(max(max_repeats // 2, 3), max_repeats)
         self._results: dict[Hashable, Any] = {}  # the latest of each distinct call
         self._errors: set[Hashable] = set()
         self._repeats: Counter[Hashable] = Counter()  # since the last progress
@@ -55,7 +58,7 @@ class RepetitionDetector:
         self._examples |= repeated
         worst = max(repeated, key=self._repeats.__getitem__)
         times = self._repeats[worst] + 1
-        return self._repetition(worst, times) if times >= WARN_AT else None
+        return self._repetition(worst, times) if times >= self._loop_at else None
 
     def _repeated(self, call: Call) -> Hashable | None:
         """Return what the call repeats: an earlier call and its result, or an earlier failure."""
@@ -64,7 +67,7 @@ class RepetitionDetector:
         ):
             return None  # an imported record may lack them
         value = call.result.value
-        same_call = call.tool, repr(_in_order(call.arguments))
+        same_call = identity(call)
         before, self._results[same_call] = self._results.get(same_call, _NEVER), value
         if before == value:
             return same_call
@@ -85,6 +88,11 @@ class RepetitionDetector:
             return Repetition(times, "same_call", {"call": texts[0]})
         shown = texts if len(texts) <= 4 else [*texts[:4], "…"]
         return Repetition(times, "cycle", {"calls": " → ".join(shown)})
+
+
+def identity(call: Call) -> Hashable:
+    """Return a key that is equal for calls of one tool with the same arguments."""
+    return call.tool, repr(_in_order(call.arguments))
 
 
 def _in_order(value: Any) -> Any:

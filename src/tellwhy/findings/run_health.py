@@ -1,4 +1,4 @@
-"""Find loops, low confidence, a full context, and content that is missing from the record."""
+"""Find loops, ill-typed results, low confidence, a full context, and gaps in the record."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -8,7 +8,7 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.findings.finding import Finding, make_finding
 from tellwhy.findings.quote import quoted, quoted_with_result
-from tellwhy.findings.repetition import Repetition, RepetitionDetector
+from tellwhy.findings.repetition import MAX_REPEATS, Repetition, RepetitionDetector
 from tellwhy.text.display import clip, percent
 
 _NEARLY_FULL = 0.9
@@ -17,14 +17,15 @@ _SHRUNK = 0.7
 
 def loops(state: RunState) -> Iterator[Finding]:
     """Find each stretch of repeated calls, at the step where it became a loop."""
-    detector, began = RepetitionDetector(), None
+    limit = state.manifest.get("max_repeats", MAX_REPEATS)
+    detector, began = RepetitionDetector(limit), None
     stretches: dict[int, tuple[Repetition, Call]] = {}
     for step in state.steps:
         if step.calls and step.settled and (loop := detector.see(step.calls)):
             began = began or step.number
             stretches[began] = loop, step.calls[0]
         if step.heard:  # a user may well ask for the same again
-            detector = RepetitionDetector()
+            detector = RepetitionDetector(limit)
         if detector.progressing:
             began = None
     for number, (loop, call) in stretches.items():
@@ -43,6 +44,17 @@ def workflow_loops(state: RunState) -> Iterator[Finding]:
         stuck.append((len(state.steps), state.cause))
     for step, reason in stuck:
         yield make_finding(state, step, "loop.workflow", "decision", [], reason=reason)
+
+
+def wrong_result_types(state: RunState) -> Iterator[Finding]:
+    """Find each tool's first result that broke its declared type."""
+    reported = set()
+    for call in state.calls.values():
+        if call.result and call.result.type_error and call.tool not in reported:
+            reported.add(call.tool)
+            code, evidence = "wrong_result_type.returned", [quoted_with_result(call)]
+            params = {"tool": call.tool, "problem": call.result.type_error}
+            yield make_finding(state, call.step, code, "tool", evidence, **params)
 
 
 def low_confidence(state: RunState, below: float) -> Iterator[Finding]:

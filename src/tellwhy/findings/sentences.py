@@ -128,6 +128,16 @@ WORDINGS = {
     "loop.workflow": Wording(
         "{reason}", "See why that state keeps coming back, or give it more visits."
     ),
+    "repeated_write.same_arguments": Wording(
+        "{tool} was called again with the arguments of step {step}, and both calls succeeded.",
+        "See whether it took effect twice. A policy rule with a limit stops the second call. "
+        'If repeating it is harmless, declare effect="idempotent".',
+        advice_if_imported="See whether it took effect twice.",
+    ),
+    "wrong_result_type.returned": Wording(
+        "{tool} returned a result that breaks its declared type. {problem}.",
+        "Fix the tool, or its return annotation. The model was given the result as it was.",
+    ),
     "unrecovered_error.broken_rule": Wording(
         _UNRECOVERED, "Fix the rule's condition, which failed on this call."
     ),

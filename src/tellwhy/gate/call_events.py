@@ -31,6 +31,8 @@ def finish(recorder: Recorder, call: Call, outcome: Outcome, **facts: object) ->
         body["files"] = recorder.keep(outcome.files)
     if outcome.traceback:
         body["traceback"] = outcome.traceback
+    if outcome.type_error:
+        body["type_error"] = outcome.type_error
     recorder.record(
         call.step, CallResult.of(without_empty(call=call.id, status=outcome.status, **facts), body)
     )

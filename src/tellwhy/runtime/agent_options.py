@@ -77,6 +77,12 @@ def context_budget(given: int | None) -> int | None:
     return given
 
 
+def max_repeats(given: int) -> int:
+    if type(given) is not int or given < 2:
+        raise UsageError(f"max_repeats is a whole number from 2 up, not {given!r}.")
+    return given
+
+
 def mask(given: "bool | Patterns") -> dict[str, str] | None:
     """Return the user's own patterns by kind. Those without names are all of one."""
     if isinstance(given, bool | None):

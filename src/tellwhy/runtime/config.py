@@ -17,6 +17,7 @@ from tellwhy.events.explanation import Detail
 from tellwhy.events.kinds import Decision
 from tellwhy.events.model_protocol import Model, Reply, Request, ToolSpec
 from tellwhy.events.state import RunState, total
+from tellwhy.findings.repetition import MAX_REPEATS
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.settings import GateConfig
 from tellwhy.gate.webhook import Webhook
@@ -110,6 +111,7 @@ class AgentConfig(GateConfig):
     explain: Detail
     output: type[BaseModel] | None = None
     guard: bool = False
+    max_repeats: int = MAX_REPEATS
     voters: Sequence[Model | None] = ()  # besides the model itself; None is another sample of it
     context_budget: int | None = None
     summarisers: Sequence[Model] = ()
@@ -207,6 +209,7 @@ class AgentConfig(GateConfig):
             tools=[entries[name] for name in self.tools],
             fallbacks=[entry for name, entry in entries.items() if name not in self.tools],
             **dataclasses.asdict(self.limits),
+            max_repeats=None if self.max_repeats == MAX_REPEATS else self.max_repeats,
             explain=self.explain,
             output=self.output_schema,
             min_confidence=self.min_confidence,

@@ -17,7 +17,7 @@ from tellwhy.events.kinds import CatalogueChanged, NoticeSent, RunQueued
 from tellwhy.events.model_protocol import Request
 from tellwhy.events.steps import Step
 from tellwhy.findings.false_success import FalseSuccessCheck, contradiction
-from tellwhy.findings.repetition import STOP_AT, WARN_AT, RepetitionDetector
+from tellwhy.findings.repetition import RepetitionDetector
 from tellwhy.gate import call_events
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.session import Session
@@ -64,7 +64,7 @@ class Loop:
         self._workflow = config.plan and config.plan.decider(recorder, self._environment)
         self._above = [*parent.line()] if parent else []
         # A workflow has guards of its own.
-        self._repetition = None if config.plan else RepetitionDetector()
+        self._repetition = None if config.plan else RepetitionDetector(config.max_repeats)
         self._false_success = FalseSuccessCheck(self._state) if config.guard else None
         self._reviewed = 0  # steps
         self._equip(config)
@@ -270,9 +270,9 @@ class Loop:
                     self._stop_or_warn(step, loop.times, loop.description.rstrip("."))
 
     def _stop_or_warn(self, step: Step, times: int, description: str) -> None:
-        if times >= STOP_AT:
+        if times >= self._config.max_repeats:
             raise Stop(Cause("loop", description=description))
-        if times >= WARN_AT and not step.notice:
+        if not step.notice:
             text = (
                 f"You are in a loop: {description}. Do something different, or tell the user "
                 "what is in the way. If you keep repeating it, the run will be stopped."

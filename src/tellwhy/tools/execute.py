@@ -38,7 +38,8 @@ async def run_tool(tool: Tool, keywords: Json, key: str, context: Context) -> Ou
         if reader.returned:
             return _unreadable(tool, type(reader.original), error)
         return outcome_of_error(tool.name, tool.effect, error)
-    return Outcome("ok", value, files=reader.files)
+    type_error = tool._return_type.mismatch(reader.original, value)
+    return Outcome("ok", value, files=reader.files, type_error=type_error)
 
 
 async def reconcile(

@@ -11,6 +11,7 @@ from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.text.json_text import Json
 from tellwhy.tools.arguments import as_plain
 from tellwhy.tools.coercion import coerce
+from tellwhy.tools.return_type import ReturnType
 from tellwhy.tools.signature import Parameters, SchemaParameters, Signature, check_reconcile
 
 _LONGEST_NAME = 128
@@ -66,6 +67,7 @@ class Tool:
         )
         self.reconcile = reconcile
         self._server: str | None = None  # the MCP server that offers it
+        self._return_type = ReturnType(function)
         self._validate = parameters.validate
         self._defaults = parameters.defaults
         self._keyed = parameters.keyed
