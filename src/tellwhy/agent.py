@@ -12,6 +12,7 @@ from tellwhy.diagnosis.cause import CauseTest, decider
 from tellwhy.evaluation.evaluate import CONCURRENCY, TRIALS, evaluate
 from tellwhy.evaluation.scenarios import read_scenarios
 from tellwhy.events.explanation import Detail
+from tellwhy.findings.custom_checks import CustomChecks
 from tellwhy.findings.repetition import MAX_REPEATS
 from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.gate.recorder import Listener
@@ -65,6 +66,7 @@ class Agent:
         talk_while_waiting: Let a conversation go on while one of its turns waits for an answer.
         notify: A webhook that is told when a run waits. Default: `TELLWHY_NOTIFY`.
         guard: Send a false claim of success back for correction, once, before the user sees it.
+        checks: Functions of a `Run` that has ended, which return or yield what is wrong with it.
         mask: Replace personal data before the model and the journal see it: True, or patterns of
             your own to replace as well.
         memory: Recall long-term memories, and keep what matters of each run: True, or a `Memory`.
@@ -106,6 +108,7 @@ class Agent:
         talk_while_waiting: bool = False,
         notify: str | None = None,
         guard: bool = False,
+        checks: Iterable[Callable[[Run], object]] = (),
         mask: bool | Patterns = False,
         memory: "bool | Memory" = False,
         context_budget: int | None = None,
@@ -140,6 +143,7 @@ class Agent:
             approval_expiry=checked.approval_expiry(approval_expiry),
             mask=checked.mask(mask),
             guard=bool(guard),
+            checks=CustomChecks(checks, Run),
             voters=checked.voters(votes, models),
             context_budget=checked.context_budget(context_budget),
             summarisers=checked.helpers(summarise, models) or [],

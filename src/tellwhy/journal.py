@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
@@ -11,11 +11,12 @@ from tellwhy.diagnosis.outliers import outliers
 from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp, without_empty
-from tellwhy.events.kinds import Status
+from tellwhy.events.kinds import OPEN, Status
 from tellwhy.events.pending import Approval, all_pending, unmasked_approval
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.diff import compare
 from tellwhy.explain.drift import working_history
+from tellwhy.findings.custom_checks import CustomChecks
 from tellwhy.findings.finding import Finding
 from tellwhy.findings.registry import findings
 from tellwhy.gate import approvals
@@ -119,9 +120,18 @@ class Journal:
         """Other frameworks' runs, from files or folders. A broken record is named in `problems`."""
         return Importer(self._store).run(files_in(path_of(path) for path in paths))
 
-    def check(self, *run_ids: str, below: float | None = None) -> list[Finding]:
-        """The findings of these runs, or of all. `below` is the confidence that counts as low."""
-        return [finding for id in self._chosen(run_ids) for finding in self._check(id, below)]
+    def check(
+        self,
+        *run_ids: str,
+        below: float | None = None,
+        checks: Iterable[Callable[[Run], object]] = (),
+    ) -> list[Finding]:
+        """The findings of these runs, or of all. `below` is the confidence that counts as low.
+
+        `checks` are the application's own, as an `Agent` takes them. Nothing is recorded.
+        """
+        own = CustomChecks(checks, Run)
+        return [finding for id in self._chosen(run_ids) for finding in self._check(id, below, own)]
 
     def feedback(
         self, run_id: str, *, good: bool, by: str, step: int | None = None, note: str = ""
@@ -318,10 +328,16 @@ class Journal:
             deps=deps,
         )
 
-    def _check(self, run_id: str, below: float | None) -> list[Finding]:
+    def _check(self, run_id: str, below: float | None, own: CustomChecks) -> list[Finding]:
         if below is not None and not 0 <= below <= 1:
             raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
-        return findings(self._store.load(run_id), below=below)
+        run = self._store.load(run_id)
+        found = findings(run, below=below)
+        if not own or run.lost or run.status in OPEN:
+            return found
+        others = [finding for finding in found if finding.params.get("check") not in own.names]
+        fresh = BackgroundTask(own.findings(run)).result()
+        return sorted([*others, *fresh], key=lambda finding: finding.step)
 
 
 def _signature(by: str, note: str) -> Json:

@@ -1,5 +1,6 @@
 """The commands `import`, `check`, `feedback` and `calibrate`."""
 
+import inspect
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import typer
 
+from tellwhy.agent_locator import import_file
 from tellwhy.cli.options import AsJson, By, Db, Note, OfAgent, RunName, checked_agent
 from tellwhy.cli.output import (
     complain,
@@ -25,10 +27,12 @@ from tellwhy.cli.output import (
 from tellwhy.errors import UsageError
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_lines import Lines
+from tellwhy.findings.custom_checks import Check, CustomChecks
 from tellwhy.findings.finding import Finding, Kind
 from tellwhy.gate.approvals import login
 from tellwhy.importers.importer import Importer, files_in
 from tellwhy.journal import Journal
+from tellwhy.run import Run
 from tellwhy.storage.store import skip_damaged
 from tellwhy.text.display import clip, count, percent, suggest
 from tellwhy.text.files import path_of
@@ -88,6 +92,12 @@ def check(
             help="A confidence under this is low. Default: the agent's min_confidence, else 0.5.",
         ),
     ] = None,
+    own_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--with", metavar="FILE", help="Also run this Python file's check_* functions."
+        ),
+    ] = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -101,6 +111,7 @@ def check(
         unknown = min(misspelt)
         raise UsageError(f"There is no kind {unknown}. {suggest(unknown, get_args(Kind))}")
     journal = Journal(db)
+    own = CustomChecks(_checks_in(own_file) if own_file else (), Run)
     ids = journal._chosen(runs or ())
     counts: Counter[str] = Counter()
     flagged, checked, damaged = set(), 0, list[str]()
@@ -108,7 +119,7 @@ def check(
     def found() -> Iterator[Finding]:
         nonlocal checked
         with progress_bar("Checking", len(ids), wanted=not sys.stdout.isatty()) as advance:
-            for of_run in skip_damaged(lambda id: journal._check(id, below), ids, damaged):
+            for of_run in skip_damaged(lambda id: journal._check(id, below, own), ids, damaged):
                 checked += 1
                 for finding in of_run:
                     if finding.kind in kinds:
@@ -126,6 +137,16 @@ def check(
     exit_if_damaged(damaged)
     if counts:
         raise typer.Exit(1)
+
+
+def _checks_in(file: Path) -> list[Check]:
+    module = import_file(path_of(file))
+    functions = inspect.getmembers(module, inspect.isfunction)
+    # One that it only imports, such as subprocess.check_call, is not meant.
+    own = (one for _, one in functions if one.__module__ == module.__name__)
+    if not (found := [one for one in own if one.__name__.startswith("check_")]):
+        raise UsageError(f"{file} has no function whose name begins with check_.")
+    return [*found]
 
 
 def _show_run(run: Any, findings: Iterable[Finding]) -> None:

@@ -18,6 +18,7 @@ Kind = Literal[
     "low_confidence",
     "context_limit",
     "no_content",
+    "custom",
 ]
 Layer = Literal["decision", "tool", "memory", "policy", "record", "unknown"]
 

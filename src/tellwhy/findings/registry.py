@@ -1,5 +1,6 @@
 """Run every check on a run. Finding nothing does not show that it was right."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 
 from tellwhy.events.kinds import Halt
@@ -10,6 +11,7 @@ from tellwhy.findings.finding import Finding
 from tellwhy.findings.invented_values import invented_values
 from tellwhy.findings.repeated_writes import repeated_writes
 from tellwhy.findings.unrecovered_error import unrecovered_errors
+from tellwhy.text.json_text import Json
 
 LOW_CONFIDENCE = 0.5  # unless the agent has a min_confidence
 
@@ -32,6 +34,7 @@ def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
         *unrecovered_errors(state),
         *run_health.low_confidence(state, below),
         *run_health.context_limits(state),
+        *_custom(state),
     ]
     return sorted(found, key=lambda finding: finding.step)
 
@@ -40,6 +43,15 @@ def with_findings(state: RunState, end: Halt) -> Halt:
     """Add the findings to the event with which a run ends or waits, so that SQL can query them."""
     if not (found := findings(replace(state, turn=end))):
         return end
-    listed = [{k: v for k, v in asdict(one).items() if k != "run_id"} for one in found]
     kinds = {"findings": [one.kind for one in found]}
-    return end.replace(end.facts | kinds, end.body | {"findings": listed})
+    return end.replace(end.facts | kinds, end.body | {"findings": as_recorded(found)})
+
+
+def as_recorded(found: Iterable[Finding]) -> list[Json]:
+    return [{k: v for k, v in asdict(one).items() if k != "run_id"} for one in found]
+
+
+def _custom(state: RunState) -> list[Finding]:
+    """Return what the application's checks found as it ended. No reader has those functions."""
+    recorded = state.turn.findings if isinstance(state.turn, Halt) else []
+    return [Finding(state.id, **one) for one in recorded if one["kind"] == "custom"]

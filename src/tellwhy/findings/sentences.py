@@ -220,6 +220,10 @@ WORDINGS = {
         "Parts of the record were not understood, and could not be judged: {parts}.",
         "Convert the record to OpenAI's messages, and import that.",
     ),
+    "custom.found": Wording("{check}: {text}", "See the application's check {check}."),
+    "custom.failed": Wording(
+        "The check {check} failed, so it judged nothing.", "Fix that check. The run was not harmed."
+    ),
 }
 
 

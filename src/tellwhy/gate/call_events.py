@@ -1,5 +1,6 @@
 """The events about a call, as both the loop and a person from outside write them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tellwhy.events.causes import Cause
@@ -71,20 +72,22 @@ def settle(recorder: Recorder, call: Call, happened: bool, result: Any, by: str,
         finish(recorder, call, outcome, again=True)
 
 
-def end(recorder: Recorder, status: Status, cause: Cause) -> None:
-    """End the run with no answer."""
+def end(recorder: Recorder, status: Status, cause: Cause, found: Sequence[Json] = ()) -> None:
+    """End the run with no answer. `found` is what the application's checks found."""
     signed = cause.params if cause.code == "cancelled" else {}
     told = RunEnded(
         status=status, cause_code=cause.code, cause=str(cause), **signed, cause_params=cause.params
     )
-    _end(recorder, told)
+    _end(recorder, told, found)
 
 
-def end_with_answer(recorder: Recorder, answer: Any, sources: Json | None = None) -> None:
-    _end(recorder, RunEnded(status="done", answer=answer, sources=sources or {}))
+def end_with_answer(
+    recorder: Recorder, answer: Any, sources: Json | None = None, found: Sequence[Json] = ()
+) -> None:
+    _end(recorder, RunEnded(status="done", answer=answer, sources=sources or {}), found)
 
 
-def _end(recorder: Recorder, event: RunEnded) -> None:
+def _end(recorder: Recorder, event: RunEnded, found: Sequence[Json]) -> None:
     """Give each call that is still open a result first."""
     state = recorder.state
     for call in state.last_calls:
@@ -100,6 +103,8 @@ def _end(recorder: Recorder, event: RunEnded) -> None:
             refuse(recorder, call, NEVER_BEGAN)
     if state.children and (used := children_used(state, event.body)):
         event = event.replace(event.facts | {"used": used})
+    if found:
+        event = event.replace(body=event.body | {"findings": [*found]})
     recorder.record(len(state.steps), event)
 
 

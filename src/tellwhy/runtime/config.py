@@ -17,6 +17,7 @@ from tellwhy.events.explanation import Detail
 from tellwhy.events.kinds import Decision
 from tellwhy.events.model_protocol import Model, Reply, Request, ToolSpec
 from tellwhy.events.state import RunState, total
+from tellwhy.findings.custom_checks import CustomChecks
 from tellwhy.findings.repetition import MAX_REPEATS
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.settings import GateConfig
@@ -112,6 +113,7 @@ class AgentConfig(GateConfig):
     output: type[BaseModel] | None = None
     guard: bool = False
     max_repeats: int = MAX_REPEATS
+    checks: CustomChecks | None = None
     voters: Sequence[Model | None] = ()  # besides the model itself; None is another sample of it
     context_budget: int | None = None
     summarisers: Sequence[Model] = ()

@@ -9,14 +9,16 @@ resumed simply goes on.
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from tellwhy.errors import ContextOverflow, ModelError
 from tellwhy.events.causes import Cause
 from tellwhy.events.context import READER, instructions_of
-from tellwhy.events.kinds import CatalogueChanged, NoticeSent, RunQueued
+from tellwhy.events.kinds import CatalogueChanged, NoticeSent, RunEnded, RunQueued
 from tellwhy.events.model_protocol import Request
 from tellwhy.events.steps import Step
 from tellwhy.findings.false_success import FalseSuccessCheck, contradiction
+from tellwhy.findings.registry import as_recorded
 from tellwhy.findings.repetition import RepetitionDetector
 from tellwhy.gate import call_events
 from tellwhy.gate.recorder import Recorder
@@ -29,6 +31,7 @@ from tellwhy.runtime.subagents import Parent
 from tellwhy.runtime.tool_calls import CancellableTask, ToolRunner
 from tellwhy.runtime.votes import Candidate
 from tellwhy.text.display import clip
+from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import unmasked_text
 
 _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
@@ -67,6 +70,8 @@ class Loop:
         self._repetition = None if config.plan else RepetitionDetector(config.max_repeats)
         self._false_success = FalseSuccessCheck(self._state) if config.guard else None
         self._reviewed = 0  # steps
+        self._deadline: asyncio.Timeout | None = None  # of max_seconds
+        self._found: list[Json] = []  # by the application's checks
         self._equip(config)
 
     def _equip(self, config: AgentConfig) -> None:
@@ -89,20 +94,20 @@ class Loop:
         """Go on until the run ends or waits. Only the journal, a cancel or a handover raises."""
         recorder, limits, loop = self._recorder, self._config.limits, asyncio.get_running_loop()
         work = self._task
-        work.start(self._steps())
+        work.start(self._steps_then_checks())
         recorder.lease.alarm = lambda: loop.call_soon_threadsafe(work.cancel)
         seconds = limits.max_seconds - self._state.seconds_worked if limits.max_seconds else None
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as self._deadline:
                 await work
         except ModelError as error:
-            call_events.end(recorder, "failed", Cause("error", message=str(error)))
+            call_events.end(recorder, "failed", Cause("error", message=str(error)), self._found)
         except Handover:
             recorder.record(len(self._state.steps), RunQueued(status="queued"))
             await recorder.finish()
             raise
         except Stop as stop:
-            call_events.end(recorder, "stopped", stop.cause)
+            call_events.end(recorder, "stopped", stop.cause, self._found)
         except TimeoutError:
             if not work.succeeded:
                 call_events.end(recorder, "stopped", Cause("max_seconds", limit=limits.max_seconds))
@@ -118,6 +123,26 @@ class Loop:
                 await recorder.finish()
                 raise
         await recorder.finish()
+
+    async def _steps_then_checks(self) -> None:
+        try:
+            await self._steps()
+        except ModelError as error:
+            await self._check(RunEnded(status="failed", cause=str(error)))
+            raise
+        except Stop as stop:
+            await self._check(RunEnded(status="stopped", cause=str(stop.cause)))
+            raise
+
+    async def _check(self, ending: RunEnded) -> None:
+        """Show the application's checks the run as it is about to end. A replay calls none."""
+        if not (self._config.checks and self._recorder.store):
+            return
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(None)  # a slow check must not stop the run
+        ending = ending.replace(body=self._recorder.masker.mask(ending.body))
+        found = await self._config.checks.findings(replace(self._state, turn=ending))
+        self._found = as_recorded(found)
 
     async def _steps(self) -> None:
         state, began = self._state, time.monotonic() - self._state.seconds_worked
@@ -154,7 +179,7 @@ class Loop:
         if listener := self._recorder.text_listener(number):
             await self._recorder.save()
             listener(decision.text)
-        self._answer(decision.answer)
+        await self._answer(decision.answer)
         return True
 
     async def _decide_by_model(self, number: int) -> bool:
@@ -179,13 +204,14 @@ class Loop:
             return False
         if listener and held_back:
             listener(unmasked_text(reply.text, self._state.originals))
-        self._answer(answer)
+        await self._answer(answer)
         return True
 
-    def _answer(self, answer: object) -> None:
+    async def _answer(self, answer: object) -> None:
         sources = self._session.sources.tracer.trace_answer(self._recorder.masker.mask(answer))
         traced = {word: source.recorded() for word, source in sources.items()}
-        call_events.end_with_answer(self._recorder, answer, traced)
+        await self._check(RunEnded(status="done", answer=answer))
+        call_events.end_with_answer(self._recorder, answer, traced, self._found)
 
     async def _ask_model(self, number: int, on_text: Callable[[str], None] | None) -> Candidate:
         if self._config.memory:
