@@ -18,6 +18,7 @@ from tellwhy.text.json_text import as_text, flatten
 _WORDS = word_lists("claims")
 _LONGEST = 20_000  # characters that are read at each end of a text
 _MOST_IN_A_CLAUSE = 4
+_FAR = 3  # sentences
 
 _SENTENCE = re.compile(r"(?:[^\n.!?。！？]|[.](?=\w)){1,1000}[.!?。！？]*")
 _CLAUSE = re.compile(
@@ -34,6 +35,7 @@ _DONE = [
     re.compile(rf"\b(?P<own>i|we)(?:'ve| have)? {_BETWEEN}{_PAST}"),
     re.compile(rf"(?P<own>\bhas|\bhave|'s|'ve) {_BETWEEN}been {_BETWEEN}{_PAST}"),
     re.compile(rf"(?:\b(?:was|were|is|are|got)|'s|'re) (?=(?P<own>now |just )?){_BETWEEN}{_PAST}"),
+    re.compile(rf"^\W*status: (?:\w+ )?{_PAST}"),
 ]
 # As a note is written: "Refunded." "Email sent to finance."
 _NOTED = [
@@ -48,6 +50,7 @@ _DONE_IN_CHINESE = re.compile(
     rf"已经?.{{0,30}}?(?:{tool_verbs.CHINESE})(?!的)|(?:{tool_verbs.CHINESE})去?(?:完成|好?[了啦])"
 )
 _DONE_FOR_THEM = re.compile(r"[为帮给替][您你](?P<verb>[\u4e00-\u9fff]{2})[好完]?了")
+_DID_NOT = re.compile(r"\b(?:could|did|was|were) ?n[o']t\b")
 _CONDITION = re.compile(r"\W*(?:if|once|when|as soon as|如果|若|一旦|等|待)|.*后$")
 _LATER = re.compile(r".{0,4}(?:[后时前]|的话)")
 
@@ -72,8 +75,13 @@ class Statement:
     folded: str
     claims: list[Claim]
     admissions: list[str]  # folded clauses
+    caveats: list[str]  # those of them that tell of no failure, long after good news
     reserved: bool  # it hedges, apologises, or asks something
     passed: list[Claim]  # that something has passed, such as tests
+
+    @property
+    def admits_failure(self) -> bool:
+        return len(self.admissions) > len(self.caveats)
 
 
 def read_statement(text: str, *, actions_only: bool = False) -> Statement:
@@ -83,8 +91,11 @@ def read_statement(text: str, *, actions_only: bool = False) -> Statement:
         text = f"{text[:_LONGEST]}\n{text[-_LONGEST:]}"
     text = re.sub(r"```.*?```|\*\*|__|`", "", text, flags=re.DOTALL)
     claims: list[Claim] = []
-    admissions, passed, reserved = [], [], False
+    admissions, caveats, passed, reserved = [], [], [], False
+    since_good_news = 0  # sentences
     for sentence in _SENTENCE.findall(text):
+        if since_good_news or any(claim.firm for claim in claims):
+            since_good_news += 1
         folded = normalize(sentence)
         if actions_only and not _MAY_NAME_AN_ACTION.search(folded):
             continue
@@ -94,20 +105,36 @@ def read_statement(text: str, *, actions_only: bool = False) -> Statement:
         for clause in _CLAUSE.split(folded):
             if _WORDS["admission"].search(_WORDS["pleasantry"].sub("", clause)):
                 admissions.append(clause)
+                if _is_caveat(clause, far=since_good_news >= _FAR):
+                    caveats.append(clause)
             elif not doubtful:
                 claims += _claims(sentence.strip(), clause)
                 if (match := _WORDS["passed"].search(clause)) and _is_asserted(match, clause):
                     passed.append(Claim(sentence.strip(), clause, "", firm=True, own=False))
             doubtful |= bool(_CONDITION.match(clause))
-    return Statement(normalize(text), claims, admissions, reserved, passed)
+    return Statement(normalize(text), claims, admissions, caveats, reserved, passed)
+
+
+def _is_caveat(clause: str, *, far: bool) -> bool:
+    """Tell "it cannot be changed again" and "if it is declined" from "it was declined"."""
+    happened = tells_of_failure(clause) or _DID_NOT.search(clause)
+    return far and bool(_CONDITION.match(clause) or not happened)
+
+
+def tells_of_failure(admission: str) -> bool:
+    return bool(_WORDS["failure"].search(admission))
 
 
 def _prose_in(text: str) -> str:
-    """Return a text, or the sentences in it if it is JSON."""
+    """Return a text, or if it is JSON its sentences and statuses."""
     if text.lstrip().startswith("{") and len(text) < 2 * _LONGEST:
         with suppress(ValueError):
-            texts = (item for _, item in flatten(read_json(text)[0]) if isinstance(item, str))
-            return "\n".join(one for one in texts if " " in one or not one.isascii())
+            return "\n".join(
+                f"status: {item}" if path.endswith("status") else item
+                for path, item in flatten(read_json(text)[0])
+                if isinstance(item, str)
+                and (path.endswith("status") or " " in item or not item.isascii())
+            )
     return text
 
 
@@ -125,7 +152,7 @@ def _claims(quote: str, clause: str) -> Iterator[Claim]:
 
     for pattern in (*_DONE, *_NOTED):
         for match in asserted(pattern):
-            verb, own = match["verb"], match["own"] is not None
+            verb, own = match["verb"], match.groupdict().get("own") is not None
             if own or not _WORDS["background"].search(clause, 0, match.start()):
                 yield Claim(quote, clause, verb, tool_verbs.is_action(verb), own, pattern in _NOTED)
     for match in asserted(_DONE_IN_CHINESE):
