@@ -44,7 +44,20 @@ def released(database, provider, monkeypatch):
 
 def run_commands(*lines):
     command = [sys.executable, RELEASE / "commands.py"]
-    return json.loads(subprocess.check_output(command, input=json.dumps(lines).encode()))
+    # Left to itself, a child inherits the COLUMNS that readline sets behind os.environ.
+    printed = subprocess.check_output(command, input=json.dumps(lines).encode(), env=os.environ)
+    return json.loads(printed)
+
+
+def without_blame(said):
+    """Leave out an unrecovered error's layer and sentences: the release blamed every tool."""
+    if isinstance(said, str):
+        finding = r"(unrecovered_error) \(\w+\)[^│]*(│.*\n) +Try: .*\n(?: {14}\S.*\n)*"
+        return re.sub(finding, r"\1 \2", said)
+    if isinstance(said, dict):
+        changed = ("layer", "message", "advice") if said.get("kind") == "unrecovered_error" else ()
+        return {key: without_blame(item) for key, item in said.items() if key not in changed}
+    return [*map(without_blame, said)] if isinstance(said, list) else said
 
 
 def without_new_keys(now, then):
@@ -72,9 +85,13 @@ def test_why_check_and_replay_print_what_the_release_printed(released, provider)
         now = printed[line]
         if line in accounts:  # it has gained its opening lines, and no longer names free text
             text, found = OPENING.subn("", unfolded[f"{line} --all"]["printed"], count=1)
-            assert found and text == re.sub(r".* is free text\n", "", then["printed"]), line
-            now = now | {"printed": then["printed"]}
-        assert without_new_keys(now, then) == then, line
+            assert found, line
+            now = now | {"printed": text}
+            then = then | {"printed": re.sub(r".* is free text\n", "", then["printed"])}
+        assert without_blame(without_new_keys(now, then)) == without_blame(then), line
+    errors = [one for one in Journal().check() if one.kind == "unrecovered_error"]
+    blamed = {one.params["tool"]: one.layer for one in errors}
+    assert blamed == {"lookup_order": "decision", "ask_courier": "tool"}
     assert {printed[f"replay {id}"]["code"] for id in released["runs"].values()} == {0}
     assert not provider.requests and not Path("refunds.txt").exists()
 
