@@ -158,6 +158,8 @@ def in_notation(folded: str) -> Iterator[Mention]:
 
 def _discounts(folded: str) -> Iterator[tuple[Decimal, int, int]]:
     """Yield the percentages paid and off. 七折 leaves 70% to pay, and 八五折 85%."""
+    if folded.isascii():  # as most results are, and the search would stop at each digit
+        return
     for match in _DISCOUNT.finditer(folded):
         signs = (sign for sign in match[1] or "5" if sign not in ".点")
         digits = "".join(str(_CHINESE_DIGITS.get(sign, sign)) for sign in signs)
