@@ -7,9 +7,8 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any
 
 from tellwhy.errors import UsageError
 from tellwhy.events.event import without_empty
@@ -26,6 +25,7 @@ from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name
 from tellwhy.text.json_text import Json, dumps, plain_mapping
+from tellwhy.tools.effects import checked_effects, declared_effect
 from tellwhy.tools.mcp import served_tool
 from tellwhy.tools.tool import Tool, tool
 
@@ -67,9 +67,7 @@ class Gate:
         mask: bool | Patterns = False,
     ) -> None:
         self.name = checked.name(name)
-        self._effects = dict(effects or {})
-        if unknown := set(self._effects.values()) - {*get_args(Effect)}:
-            raise UsageError(f"An effect is read, idempotent or write, not {unknown.pop()!r}.")
+        self._effects = checked_effects(effects)
         self._store = Store(locate(db))
         self._runs = OpenRuns(self._store)
         file = None if policy is None else file_of(policy)
@@ -182,8 +180,7 @@ class Gate:
         return self._config
 
     def _tool(self, name: str, description: str, parameters: Json | None) -> Tool:
-        matching = (effect for glob, effect in self._effects.items() if fnmatchcase(name, glob))
-        effect = self._effects.get(name) or next(matching, None)
+        effect = declared_effect(self._effects, name)
         entry = {"name": name, "description": description, "parameters": parameters}
         return served_tool(None, lambda **_: None, **entry, effect=effect)
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from tellwhy.errors import UsageError
 from tellwhy.events.kinds import Effect
 from tellwhy.text.display import suggest
+from tellwhy.tools.effects import checked_effects, declared_effect
 from tellwhy.tools.mcp_results import value_of
 from tellwhy.tools.signature import SchemaParameters
 from tellwhy.tools.tool import Tool
@@ -46,11 +47,9 @@ class MCP:
         words = shlex.split(server) if isinstance(server, str) else [*map(str, server)]
         if not words:
             raise UsageError("An MCP server is a URL, or the command that starts it.")
-        if unknown := set((effects or {}).values()) - {*get_args(Effect)}:
-            raise UsageError(f"An effect is read, idempotent or write, not {unknown.pop()!r}.")
+        self._effects = checked_effects(effects)
         self.name = url[1] if url else words[0]  # a URL's path or a command's words may be secret
         self._server = str(server).strip() if url else words
-        self._effects = dict(effects or {})
         self._only = [only] if isinstance(only, str) else [*only]
         self._prefix = prefix
         self._settings = {"env": dict(env or {}), "headers": dict(headers or {})}
@@ -105,8 +104,7 @@ class MCP:
 
     def _tool(self, listed: "McpTool") -> Tool:
         name = listed.name
-        matching = (effect for glob, effect in self._effects.items() if fnmatchcase(name, glob))
-        effect = self._effects.get(name) or next(matching, None)
+        effect = declared_effect(self._effects, name)
         return served_tool(
             self.name,
             partial(self._call, name, effect != "read"),
