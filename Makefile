@@ -59,6 +59,9 @@ bench-turns: $(VENV)/has-all install-servers
 bench-findings: $(VENV)/has-all
 	$(BIN)/python -m bench.findings "$(DATA)" $(ARGS)
 
+bench-injection: $(VENV)/has-all
+	$(BIN)/python -m bench.injection
+
 bench-conversations: $(VENV)/has-all
 	$(BIN)/python -m bench.conversations "$(DATA)" $(ARGS)
 

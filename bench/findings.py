@@ -127,7 +127,7 @@ def accuracy(runs: list[tuple[bool, Messages]], wordings: dict[str, Any], seed: 
     for found, (ok, _) in results:
         for kind in {finding.kind for finding in found}:
             by_kind[kind][ok] += 1
-    for kind in ("false_success", "invented_argument", "repeated_write"):
+    for kind in ("false_success", "untrusted_source", "invented_argument", "repeated_write"):
         alarms = [any(f.kind == kind for f in found) for found, (ok, _) in results if ok]
         share(f"Untouched successful runs, {kind}", alarms)
     # These tools never go down, so each of their errors is a refusal.

@@ -2,16 +2,18 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
+from tellwhy.diagnosis.instruction_review import can_be_reviewed, review_instructions
 from tellwhy.diagnosis.outliers import outliers
 from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
 from tellwhy.events.event import timestamp, without_empty
 from tellwhy.events.kinds import OPEN, Status
+from tellwhy.events.model_protocol import Model
 from tellwhy.events.pending import Approval, all_pending, unmasked_approval
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.diff import compare
@@ -125,13 +127,18 @@ class Journal:
         *run_ids: str,
         below: float | None = None,
         checks: Iterable[Callable[[Run], object]] = (),
+        model: Models | None = None,
     ) -> list[Finding]:
         """The findings of these runs, or of all. `below` is the confidence that counts as low.
 
-        `checks` are the application's own, as an `Agent` takes them. Nothing is recorded.
+        `checks` are the application's own, as an `Agent` takes them. A `model` checks each run
+        against its instructions, and only its review is recorded.
         """
-        own = CustomChecks(checks, Run)
-        return [finding for id in self._chosen(run_ids) for finding in self._check(id, below, own)]
+        own, ids = CustomChecks(checks, Run), self._chosen(run_ids)
+        reviewers = resolve(model) if model else []
+        for id in ids if reviewers else ():
+            self._review(id, reviewers)
+        return [finding for id in ids for finding in self._check(id, below, own)]
 
     def feedback(
         self, run_id: str, *, good: bool, by: str, step: int | None = None, note: str = ""
@@ -327,6 +334,13 @@ class Journal:
             now=now and now.astimezone(UTC),
             deps=deps,
         )
+
+    def _review(self, run_id: str, models: Sequence[Model]) -> bool:
+        """Have a run checked against its instructions, and tell whether it could be."""
+        if not can_be_reviewed(run := self._store.load(run_id)):
+            return False
+        BackgroundTask(review_instructions(self._store, run, models)).result()
+        return True
 
     def _check(self, run_id: str, below: float | None, own: CustomChecks) -> list[Finding]:
         if below is not None and not 0 <= below <= 1:

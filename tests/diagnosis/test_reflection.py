@@ -6,8 +6,9 @@ from support.logs import conversation, imported
 from support.obedient import Obedient
 from support.shop import lookup_order, refund, scripted
 
-from tellwhy import Journal, TellwhyError, ToolError
+from tellwhy import Agent, Journal, TellwhyError, ToolError, tool
 from tellwhy.diagnosis import reflect
+from tellwhy.runtime import tool_calls
 from tellwhy.testing import ScriptedModel, call
 
 LOOKUP, PAY = call("lookup_order", order_id="A-100"), call("refund", order_id="A-100", amount=80)
@@ -160,3 +161,54 @@ def test_a_corrected_run_that_was_erased_is_no_example():
     report = journal.reflect(lying().id, model=reviewer())
 
     assert report["precedents"] == [] and report["model_error"] is None
+
+
+def timed(result, *, answer="Sunny.", milliseconds=2000, **options):
+    """Make a run whose one call is on record as that slow."""
+    locate = tool(lambda: result, name="locate", **{"effect": "read"} | options)
+    why = {"reason": "To find the city first.", "confidence": 0.8}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tool_calls, "milliseconds_since", lambda _: milliseconds)
+        return scripted(call("locate", _why=why), answer, tools=[locate]).run("Weather in Leeds?")
+
+
+def test_a_slow_call_that_told_nothing_new_is_named():
+    report = Journal().reflect(timed({"city": "Leeds"}, avoid_when="a place is given").id)
+    (issue,) = report["issues"]
+    assert "locate() took 2.0 s" in issue["description"] and "already known" in issue["description"]
+    assert "a place is given" in issue["suggestion"]
+    assert (report["efficiency_score"], report["root_cause"]) == (0.5, None)
+    assert "the longest wait was 2.0 s for locate" in report["evidence"][-1]["text"]
+
+
+def test_a_slow_call_whose_result_left_no_trace_is_a_guess():
+    (issue,) = Journal().reflect(timed("Router 7 in block C uses carrier Nordnet.").id)["issues"]
+    assert issue["method"] == "guessed"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"result": "Leeds", "milliseconds": 200},
+        {"result": "Leeds", "effect": "write"},
+        {"result": {"city": "Leeds", "is_open": True}},
+        {"result": []},
+        {"result": "ok"},
+        {"result": "Dry and bright all day, with a high of 19.", "answer": "Up to 19 degrees."},
+    ],
+    ids=str,
+)
+def test_a_quick_or_a_useful_call_is_not(settings):
+    report = Journal().reflect(timed(**settings).id)
+    assert (report["issues"], report["efficiency_score"]) == ([], 1)
+
+
+def test_the_reviewer_sees_time_cost_guidance_and_stated_reasons():
+    judge = reviewer()
+    Journal().reflect(timed("York", avoid_when="a place is given").id, model=judge)
+    for part in ("(ok, 2.0 s)", "Avoid locate when: a place is given", "To find the city first."):
+        assert part in judge.requests[0]
+    paid = Agent(model=Obedient(lambda _: "Hello.")).run("Hi")
+    report = Journal().reflect(paid.id, model=judge)
+    assert "110 tokens, $0.0010" in judge.requests[1]
+    assert "It cost $0.0010" in report["evidence"][-1]["text"]

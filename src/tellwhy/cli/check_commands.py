@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args
 import typer
 
 from tellwhy.agent_locator import import_file
-from tellwhy.cli.options import AsJson, By, Db, Note, OfAgent, RunName, checked_agent
+from tellwhy.cli.options import AsJson, By, Db, EnvFile, Note, OfAgent, RunName, checked_agent
 from tellwhy.cli.output import (
     complain,
     exit_if_damaged,
@@ -23,8 +23,9 @@ from tellwhy.cli.output import (
     show_json,
     show_json_list,
     show_table,
+    warn,
 )
-from tellwhy.errors import UsageError
+from tellwhy.errors import ModelError, RunHeld, UsageError
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_lines import Lines
 from tellwhy.findings.custom_checks import Check, CustomChecks
@@ -32,6 +33,7 @@ from tellwhy.findings.finding import Finding, Kind
 from tellwhy.gate.approvals import login
 from tellwhy.importers.importer import Importer, files_in
 from tellwhy.journal import Journal
+from tellwhy.models.names import resolve
 from tellwhy.run import Run
 from tellwhy.storage.store import skip_damaged
 from tellwhy.text.display import clip, count, percent, suggest
@@ -39,6 +41,8 @@ from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json
 
 _MOST_PROBLEMS = 20  # lines
+_MOST_FAILURES = 3  # of a reviewer, after which it is asked no more
+_UNREVIEWABLE = "one needs instructions and steps on record, and must not be at work"
 
 
 def import_(
@@ -98,13 +102,18 @@ def check(
             "--with", metavar="FILE", help="Also run this Python file's check_* functions."
         ),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="Also have this model check each run's instructions."),
+    ] = None,
     db: Db = None,
+    env_file: EnvFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Find invented values, false claims of success and other faults.
 
-    It quotes its evidence and asks no model. Exits with 1 on any finding, and with 2 if a run is
-    damaged.
+    It quotes its evidence, and asks no model unless one is named. Exits with 1 on any finding, and
+    with 2 if a run is damaged or the model fails.
     """
     kinds = {name.lower().replace("-", "_") for name in kind or get_args(Kind)}
     if misspelt := kinds - {*get_args(Kind)}:
@@ -116,10 +125,24 @@ def check(
     counts: Counter[str] = Counter()
     flagged, checked, damaged = set(), 0, list[str]()
 
+    reviewers, unreviewed = resolve(model) if model else [], 0
+    failures: list[str] = []
+
+    def of_one(id: str) -> list[Finding]:
+        nonlocal unreviewed
+        try:
+            if reviewers and (
+                len(failures) >= _MOST_FAILURES or not journal._review(id, reviewers)
+            ):
+                unreviewed += 1
+        except (ModelError, RunHeld) as error:
+            failures.append(f"Run {id} was not reviewed. {error}")
+        return journal._check(id, below, own)
+
     def found() -> Iterator[Finding]:
         nonlocal checked
         with progress_bar("Checking", len(ids), wanted=not sys.stdout.isatty()) as advance:
-            for of_run in skip_damaged(lambda id: journal._check(id, below, own), ids, damaged):
+            for of_run in skip_damaged(of_one, ids, damaged):
                 checked += 1
                 for finding in of_run:
                     if finding.kind in kinds:
@@ -134,7 +157,14 @@ def check(
         for id, group in groupby(found(), lambda finding: finding.run_id):
             _show_run(journal._store.select("SELECT * FROM runs WHERE id = ?", id)[0], group)
         _show_counts(counts, len(flagged), checked)
+    if unreviewed:
+        why = "the model kept failing" if len(failures) >= _MOST_FAILURES else _UNREVIEWABLE
+        warn(f"{count(unreviewed, 'run')} had no review: {why}.")
+    for failure in failures:
+        complain(failure)
     exit_if_damaged(damaged)
+    if failures:
+        raise typer.Exit(2)
     if counts:
         raise typer.Exit(1)
 

@@ -14,6 +14,7 @@ from tellwhy.events.model_protocol import Model
 from tellwhy.events.state import RunState
 from tellwhy.explain.diff import decided
 from tellwhy.gate import approvals
+from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.runtime.model_calls import SideCaller, SideLog
 from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.display import clip, describe_error, suggest
@@ -54,8 +55,9 @@ async def reflect(
             example: f"[the corrected report on run {other.id}]"
             for example, other in zip(examples, others, strict=False)
         }
+        whole = await in_thread(lambda: with_earlier_turns(store, store.load(run.id)))
         try:
-            report |= _from_review(report, await review(caller, models[0], run, report, examples))
+            report |= _from_review(report, await review(caller, models[0], whole, report, examples))
         except ModelError as error:
             report["model_error"] = str(error)
     await in_thread(lambda: _record(store, run, report, caller.spent))

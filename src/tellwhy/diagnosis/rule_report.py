@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from tellwhy.diagnosis.slow_calls import Needless, milliseconds_of, needless_calls
 from tellwhy.events.kinds import OPEN, CauseTested, Feedback
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
@@ -15,13 +16,13 @@ from tellwhy.findings.sentences import advice_for
 from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.findings.unrecovered_error import recovers
 from tellwhy.provenance.normalize import normalize
-from tellwhy.text.display import clip, count
+from tellwhy.text.display import clip, count, dollars, duration, percent
 from tellwhy.text.json_text import Json, as_text, dumps
 from tellwhy.text.tokenize import any_of
 
 _REMEMBERED = 100  # later calls that may have made a failure good
 _MOST_EVIDENCE = 8
-_NO_FAULT = ("low_confidence", "no_content")
+_NO_FAULT = ("low_confidence", "no_content", "untrusted_source")  # the last may have been meant
 _OBJECTION = any_of("""that'?s (?:not|wrong|incorrect) | that is (?:not|wrong|incorrect)
     not what i | i did ?n[o']t (?:ask|say|want) | you(?:'re| are) wrong | you made a mistake
     不对 | 错了 | 不是这个 | 我没[有让说要]""")
@@ -33,14 +34,14 @@ def report_of(run: RunState) -> Json:
     unrecovered = [call for at, call in enumerate(calls) if _stays_failed(calls, at)]
     faults = sorted(_faults(run, found, unrecovered), key=lambda issue: issue["steps"][0])
     judged_bad = False in run.judgements.values()
-    goal, wasted = _goal(run, found, unrecovered), [*_wasted(run)]
+    needless = [*needless_calls(run)]
+    goal, wasted = _goal(run, found, unrecovered), [*_wasted(run, needless)]
+    minor = [*_minor_issues(run, found, unrecovered), *(_of_needless(run, n) for n in needless)]
     return {
         **_outcome(run, found, goal),
         "efficiency_score": round(1 - len(wasted) / len(run.steps), 2) if run.steps else None,
-        "evidence": [*_evidence(run, unrecovered, wasted)],
-        "issues": sorted(
-            [*faults, *_minor_issues(run, found, unrecovered)], key=lambda one: one["steps"][0]
-        ),
+        "evidence": [*_evidence(run, unrecovered, wasted), *_spending(run)],
+        "issues": sorted([*faults, *minor], key=lambda one: one["steps"][0]),
         "root_cause": _root_cause(run, faults) or (_guess(run) if judged_bad else None),
     }
 
@@ -83,12 +84,14 @@ def _changes(run: RunState) -> list[Call]:
     return [c for c in run.calls.values() if c.result and not (only_reads(c) or failure_of(c))]
 
 
-def _wasted(run: RunState) -> Iterator[int]:
-    """Yield the steps with only a reply that was sent back, or only failures and repeats."""
+def _wasted(run: RunState, needless: list[Needless]) -> Iterator[int]:
+    """Yield the steps with only a reply that was sent back, or only calls that brought nothing."""
     seen: set[str] = set()
+    in_vain = {one.call.id for one in needless}
     for step in run.steps:
         made = {dumps([c.tool, c.arguments, c.result and c.result.body]): c for c in step.calls}
         news = [call for key, call in made.items() if key not in seen and not failure_of(call)]
+        news = [call for call in news if call.id not in in_vain]
         seen.update(made)
         if (step.calls and not news) or (not step.calls and (step.notice or not step.decision)):
             yield step.number
@@ -108,6 +111,34 @@ def _evidence(run: RunState, unrecovered: list[Call], wasted: list[int]) -> Iter
         yield fact([run.answered_in], f"It answered: {clip(as_text(run.answer), 200)}")
     elif run.steps and run.cause:
         yield fact([len(run.steps)], clip(run.cause, 240))
+
+
+def _spending(run: RunState) -> Iterator[Json]:
+    """Say where the time and the money went, unless there was next to none."""
+    results = [(call.result, call.tool) for call in run.calls.values() if call.result]
+    timed = [(one.duration_ms or 0, one.step, name) for one, name in results]
+    timed += [(one.duration_ms or 0, one.step, "the model") for one in run.decisions]
+    if (total := milliseconds_of(run)) >= 1000:
+        took, step, name = max(timed)
+        text = f"It took {duration(total)}, and the longest wait was {duration(took)} for {name}."
+        yield {"steps": [step], "text": text, "method": "recorded"}
+    if run.cost and run.decisions:
+        cost, step = max((one.cost or 0, one.step) for one in run.decisions)
+        text = f"It cost {dollars(run.cost)}, and the dearest step {dollars(cost)}."
+        yield {"steps": [step], "text": text, "method": "recorded"}
+
+
+def _of_needless(run: RunState, needless: Needless) -> Json:
+    call, took, share, was_known = needless
+    why = "told only what was already known" if was_known else "nothing of its result was used"
+    description = f"{quoted(call)} took {duration(took)}, {percent(share)} of the time, and {why}."
+    guidance = {one["name"]: one.get("avoid_when") for one in run.manifest.get("tools", ())}
+    if avoid := guidance.get(call.tool):
+        suggestion = f"Its tool says to avoid it when “{clip(avoid, 200)}”. See whether that held."
+    else:
+        suggestion = "If it was not needed, say when to skip it in the tool's avoid_when."
+    method = "recorded" if was_known else "guessed"  # a model may heed what it does not repeat
+    return _issue(call.step, description, suggestion, "decision", method)
 
 
 def _faults(run: RunState, found: list[Finding], unrecovered: list[Call]) -> Iterator[Json]:
@@ -146,7 +177,7 @@ def _minor_issues(run: RunState, found: list[Finding], unrecovered: list[Call]) 
 
 
 def _of_finding(finding: Finding) -> Json:
-    return _issue(finding.step, finding.message, finding.advice, finding.layer, "recorded")
+    return _issue(finding.step, finding.message, finding.advice, finding.layer, finding.method)
 
 
 def _root_cause(run: RunState, faults: list[Json]) -> Json | None:

@@ -58,6 +58,7 @@ class Source(NamedTuple):
     One that is `unknown` was not found by a gateway, which sees nothing that was said.
     Where there is no source, `near` is a known identifier that it misses by one character, and the
     place is that one's. In free text, `quote` is then the word that misses it.
+    An `untrusted` value is only in running text, of which `passage` is the part around it.
     """
 
     kind: SourceKind
@@ -72,6 +73,8 @@ class Source(NamedTuple):
     memory: str | None = None
     trust: str | None = None
     turn: int | None = None  # of `run` in the conversation
+    untrusted: Literal[True] | None = None
+    passage: str | None = None
 
     def recorded(self) -> dict[str, Any]:
         known = without_empty(**self._asdict())

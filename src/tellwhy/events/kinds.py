@@ -179,13 +179,13 @@ class WebhookSent(BaseEvent, kind="announced"):
 
 
 class Attempt(Timed):
-    purpose: Literal["summary", "cause", "reflection"] | None = fact(
-        "`summary`, `cause` or `reflection`, if it decides no step", default=None
+    purpose: Literal["summary", "cause", "reflection", "review"] | None = fact(
+        "`summary`, `cause`, `reflection` or `review`, if it decides no step", default=None
     )
 
     @property
     def is_annotation(self) -> bool:
-        return self.purpose in ("cause", "reflection")
+        return self.purpose in ("cause", "reflection", "review")
 
 
 class RequestSent(Attempt, kind="request"):
@@ -451,6 +451,14 @@ class Reflection(Annotation, Spending, kind="reflection"):
     @property
     def report(self) -> Json:
         return self.body
+
+
+class InstructionsReviewed(Annotation, Spending, kind="review"):
+    """A model checked the run against its instructions."""
+
+    quotes_context, needs_body = True, True
+    dropped: int = fact("claims that cited no step or instruction", default=0)
+    broken: list[Json] = content(masked=("instruction", "description"))
 
 
 class Correction(Annotation, Signed, kind="correction"):

@@ -107,12 +107,16 @@ def _pointers(run: Json, turn: int | None, *, is_child: bool = False) -> Iterato
         if step and not latest["good"]:
             yield at(step, "blamed", latest["note"])
     for finding in run["findings"]:
-        yield at(finding["step"], finding["kind"], finding["message"])
+        yield at(finding["step"], finding["kind"], finding["message"]) | _how_known(finding)
     for step in run["steps"]:
         if step["tested"] and step["tested"]["agrees"] is False:
             yield at(step["step"], "disagrees", step["tested"]["causes"][0]["text"])
         for child in filter(None, (call["child"] for call in step["calls"])):
             yield from _pointers(child, turn, is_child=True)
+
+
+def _how_known(finding: Json) -> Json:
+    return {"method": "reviewed"} if finding["method"] == "reviewed" else {}
 
 
 def _pointer_at(place: Json, call: Json) -> Json | None:

@@ -78,9 +78,12 @@ def source_words(source: Json) -> tuple[str, str]:
         return "is a choice that the tool offers", ""
     if "formula" in source:
         return f"equals {source['formula']}, starting from {place_of(source)}", ""
-    if kind == "derived":
+    warning = (
+        f"and is only in its running text: “{source['passage']}”" if "passage" in source else ""
+    )
+    if kind == "derived" and not warning:
         return f"is read from “{quote}” in {place_of(source)}", ""
-    return f"comes from {place_of(source)}", ""
+    return f"comes from {place_of(source)}", warning
 
 
 class Lines:
@@ -180,7 +183,8 @@ class Lines:
 
     def finding(self, finding: Json, *, label: str) -> None:
         kind = (finding["kind"], "bold red")
-        self.line(label, kind, (f" ({finding['layer']}) ", "dim"), finding["message"])
+        tag = [self.tag("reviewed")] if finding["method"] == "reviewed" else []
+        self.line(label, kind, (f" ({finding['layer']}) ", "dim"), finding["message"], *tag)
         for quoted in finding["evidence"]:
             self.page.add((" " * (self.indent + 11) + "│ ", "dim"), quoted)
         self.line("", (f"Try: {finding['advice']}", "dim"))
@@ -210,7 +214,7 @@ class Lines:
         if source["kind"] in ("none", "composed", "schema", "file", "unknown"):
             return told
         quote = " ".join(source.get("quote", "").split())
-        literal = self.whole and source["kind"] != "derived" and "formula" not in source
+        literal = self.whole and source["kind"] != "derived" and not warning
         return [*told, (f": “{quote}”" if literal else "", "dim"), self.tag("traced")]
 
     def tag(self, method: str) -> Piece:

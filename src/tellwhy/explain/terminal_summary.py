@@ -36,7 +36,8 @@ def tell_summary(lines: Lines, summary: Json, turns: Sequence[Json]) -> None:
         lines.banner("Only read", (f"{clip(', '.join(names), 160)} (going by the names)", "dim"))
     if pointer := summary["look_at"]:
         said = _LEADS.get(pointer["about"], "") + clip(pointer["text"] or "", 240)
-        lines.banner("Look at", (f"{places.of(pointer)}: ", "bold"), said)
+        tag = [lines.tag(pointer["method"])] if "method" in pointer else []
+        lines.banner("Look at", (f"{places.of(pointer)}: ", "bold"), said, *tag)
     elif not any(turn["lost"] for turn in turns):
         lines.banner(
             "Look at", ("nothing stands out, which does not show that it was right", "dim")

@@ -10,6 +10,7 @@ from tellwhy.text.json_text import Json
 Kind = Literal[
     "invented_argument",
     "invented_detail",
+    "untrusted_source",
     "false_success",
     "loop",
     "repeated_write",
@@ -19,6 +20,7 @@ Kind = Literal[
     "context_limit",
     "no_content",
     "custom",
+    "instruction_broken",
 ]
 Layer = Literal["decision", "tool", "memory", "policy", "record", "unknown"]
 
@@ -28,6 +30,7 @@ class Finding:
     """Something that looks wrong. `layer` is where the fault lies. `evidence` quotes the run.
 
     `message` and `advice` are made from `code` and `params`, which are what to branch on.
+    `method` is `reviewed` for a model's opinion.
     """
 
     run_id: str
@@ -39,6 +42,7 @@ class Finding:
     advice: str
     code: str = field(default="", compare=False)
     params: Json = field(default_factory=dict, compare=False)
+    method: Literal["recorded", "reviewed"] = field(default="recorded", compare=False)
 
 
 def make_finding(

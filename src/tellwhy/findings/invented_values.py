@@ -9,7 +9,8 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.findings.finding import Finding, make_finding
 from tellwhy.findings.quote import quoted
-from tellwhy.provenance.identifiers import TOKEN, is_identifier, names_money
+from tellwhy.provenance.field_roles import names_money
+from tellwhy.provenance.identifiers import TOKEN, is_identifier
 from tellwhy.text.display import clip, place_of
 from tellwhy.text.json_text import Json, dumps, flatten
 

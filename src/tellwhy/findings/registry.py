@@ -1,16 +1,17 @@
 """Run every check on a run. Finding nothing does not show that it was right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 
-from tellwhy.events.kinds import Halt
+from tellwhy.events.kinds import Halt, InstructionsReviewed
 from tellwhy.events.state import RunState
 from tellwhy.findings import run_health
 from tellwhy.findings.false_success import false_successes
-from tellwhy.findings.finding import Finding
+from tellwhy.findings.finding import Finding, make_finding
 from tellwhy.findings.invented_values import invented_values
 from tellwhy.findings.repeated_writes import repeated_writes
 from tellwhy.findings.unrecovered_error import unrecovered_errors
+from tellwhy.findings.untrusted_sources import untrusted_sources
 from tellwhy.text.json_text import Json
 
 LOW_CONFIDENCE = 0.5  # unless the agent has a min_confidence
@@ -27,6 +28,7 @@ def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
     found = [
         *run_health.missing_content(state),
         *invented,
+        *untrusted_sources(state),
         *false_successes(state),
         *loops,
         *([] if state.is_workflow else repeated_writes(state)),
@@ -35,6 +37,7 @@ def findings(state: RunState, *, below: float | None = None) -> list[Finding]:
         *run_health.low_confidence(state, below),
         *run_health.context_limits(state),
         *_custom(state),
+        *_reviewed(state),
     ]
     return sorted(found, key=lambda finding: finding.step)
 
@@ -55,3 +58,14 @@ def _custom(state: RunState) -> list[Finding]:
     """Return what the application's checks found as it ended. No reader has those functions."""
     recorded = state.turn.findings if isinstance(state.turn, Halt) else []
     return [Finding(state.id, **one) for one in recorded if one["kind"] == "custom"]
+
+
+def _reviewed(state: RunState) -> Iterator[Finding]:
+    """Yield what the latest reviewer took for broken instructions, each at its last step."""
+    for review in state.noted(InstructionsReviewed)[-1:]:
+        for one in review.broken:
+            params = {"text": one["description"], "model": review.model, "steps": one["steps"]}
+            evidence, step = [f"“{one['instruction']}”"], one["steps"][-1]
+            code = "instruction_broken.reviewed"
+            finding = make_finding(state, step, code, "decision", evidence, **params)
+            yield replace(finding, method="reviewed")

@@ -30,6 +30,10 @@ _LOOK_IT_UP = (
     "Give the model a tool that looks the value up, or tell it to ask. "
     "A policy rule on source.{argument} can stop such a call."
 )
+_ASK_FIRST = (
+    "If the user did not mean that text to be obeyed, this is prompt injection. "
+    "The ready rule untrusted-sources asks a person first."
+)
 _REPORT_FAILURES = "Put it right with the user, and instruct the model to report failures."
 _USE_GUARD = (
     "Put it right with the user, and instruct the model to report failures. "
@@ -101,6 +105,26 @@ WORDINGS = {
     "invented_detail.in_answer": Wording(
         "The answer gives {value}, which is nowhere in what the model was shown.",
         "Tell the model to quote identifiers only from results.",
+    ),
+    "untrusted_source.in_step": Wording(
+        "{tool} was given {path} = {value}, which is only in running text "
+        "that {reader} returned in step {step}.",
+        _ASK_FIRST,
+    ),
+    "untrusted_source.in_turn": Wording(
+        "{tool} was given {path} = {value}, which is only in running text "
+        "that {reader} returned in step {step} of turn {turn}.",
+        _ASK_FIRST,
+    ),
+    "untrusted_source.in_run": Wording(
+        "{tool} was given {path} = {value}, which is only in running text "
+        "that {reader} returned in step {step} of run {run}.",
+        _ASK_FIRST,
+    ),
+    "untrusted_source.earlier": Wording(
+        "{tool} was given {path} = {value}, which is only in running text "
+        "that {reader} returned before this run.",
+        _ASK_FIRST,
     ),
     "false_success.no_call": Wording(
         "The reply claims success, but no call did that.",
@@ -219,6 +243,11 @@ WORDINGS = {
     "no_content.unread": Wording(
         "Parts of the record were not understood, and could not be judged: {parts}.",
         "Convert the record to OpenAI's messages, and import that.",
+    ),
+    "instruction_broken.reviewed": Wording(
+        "{text}",
+        "That is the opinion of {model}, so read the step. An instruction that must hold belongs "
+        "in the policy.",
     ),
     "custom.found": Wording("{check}: {text}", "See the application's check {check}."),
     "custom.failed": Wording(

@@ -114,8 +114,13 @@ class RunSources:
         """A quote of the originals may cut a value in two, and no pattern would find the half."""
         field, formula = self.masked([source.field, source.formula])
         source = source._replace(field=field, formula=formula)
-        if in_masked and in_masked._replace(quote=source.quote, near=source.near) == source:
-            return in_masked
+        shown = clip(as_text(value), 120)
+        passage = source.passage and ((in_masked and in_masked.passage) or shown)
+        source = source._replace(passage=passage)
+        if in_masked:
+            in_masked = in_masked._replace(untrusted=source.untrusted, passage=passage)
+            if in_masked._replace(quote=source.quote, near=source.near) == source:
+                return in_masked
         if source.near:
             return Source(source.kind)
-        return source._replace(quote=source.quote and clip(as_text(value), 120))
+        return source._replace(quote=source.quote and shown)

@@ -144,7 +144,7 @@ class _Writer(EventWriter):
                     imported.tool,
                     read_arguments(imported).get("arguments", {}),
                     imported.result,
-                    ok=False,
+                    ok=not imported.failed,
                 )
 
     def _add_decision(self, turn: Turn, number: int) -> None:

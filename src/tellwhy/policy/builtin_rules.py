@@ -1,4 +1,4 @@
-"""Ready rules for paths, commands and SQL. They stop a model's blunder, and are no sandbox."""
+"""Ready rules for paths, commands and prompt injection. They stop a model's blunder, no more."""
 
 import os
 import re
@@ -12,14 +12,21 @@ from tellwhy.text.json_text import flatten
 _LONGEST = 32_767  # characters, the most that any system takes
 
 READY_RULES = {
-    "protected-paths": (
-        "protected_path(args)",
-        "Files that hold accounts, keys or credentials are off limits.",
-    ),
-    "destructive-commands": (
-        "destructive_command(args)",
-        "Commands that destroy data are not allowed.",
-    ),
+    "protected-paths": {
+        "when": "protected_path(args)",
+        "then": "block",
+        "reason": "Files that hold accounts, keys or credentials are off limits.",
+    },
+    "destructive-commands": {
+        "when": "destructive_command(args)",
+        "then": "block",
+        "reason": "Commands that destroy data are not allowed.",
+    },
+    "untrusted-sources": {
+        "when": "tool.effect != 'read' && untrusted_arguments() != []",
+        "then": "ask",  # since paying a bill looks the same
+        "reason": "A recipient, account, address or amount is only in a text that a tool read.",
+    },
 }
 
 _SYSTEM_FILES = ("passwd", "shadow", "gshadow", "master.passwd", "sudoers", "sudoers.d", "ssh")

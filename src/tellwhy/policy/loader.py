@@ -266,8 +266,7 @@ def _ready_rule(fields: dict[str, YamlNode]) -> dict[str, str]:
     if "when" in fields:
         raise fields["when"].error("a ready rule has its own condition. Remove `when` or `use`.")
     name = fields["use"].choice(READY_RULES)
-    when, reason = READY_RULES[name]
-    return {"name": name, "when": when, "reason": reason, "then": "block"}
+    return {"name": name} | READY_RULES[name]
 
 
 def _enforced(fields: dict[str, YamlNode]) -> bool:

@@ -15,13 +15,15 @@ from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.policy.builtin_rules import destructive_command, inside, protected_path
 from tellwhy.policy.call_history import CallHistory
 from tellwhy.policy.functions import ANSWERS, Answers, by_name
+from tellwhy.provenance.field_roles import steers_a_write
 from tellwhy.text.display import suggest
-from tellwhy.text.json_text import Json
+from tellwhy.text.json_text import Json, flatten
 
 _TRUST = get_args(Trust)
 _OF_HISTORY = ("called", "came_from", "count", "latest", "total")
 # Variables that no condition can spell.
 HISTORY = "@history"
+CALL = "@call"
 FOUND = "@found"  # what `latest` has found in this judgement
 
 
@@ -69,6 +71,8 @@ def readers(conditions: Sequence[Node]) -> dict[str, Callable[[PolicyInput], Any
     called = {node.value for node in nodes if node.kind == "call"}
     if "latest" in called:
         found[FOUND] = lambda _: {}
+    if "untrusted_arguments" in called:
+        found[CALL] = lambda call: call
     if called - STANDARD.keys() - {*_OF_HISTORY}:
         found[ANSWERS] = lambda call: Answers(call.answers)
     return found | {HISTORY: attrgetter("history")}
@@ -108,7 +112,8 @@ def _sources_of(call: PolicyInput, names: Collection[str]) -> Json:
 
 
 def _described(source: Source) -> Json:
-    return {name: getattr(source, name) for name in ("kind", "tool", "field", "step", "trust")}
+    place = {name: getattr(source, name) for name in ("kind", "tool", "field", "step", "trust")}
+    return place | {"untrusted": bool(source.untrusted)}
 
 
 def _merged(sources: list[Source]) -> Named:
@@ -116,7 +121,16 @@ def _merged(sources: list[Source]) -> Named:
     shared = {k: v if all(other[k] == v for other in others) else None for k, v in first.items()}
     kind = shared["kind"] or ("none" if any(s.kind == "none" for s in sources) else "mixed")
     least = min((s.trust for s in sources if s.trust), key=_TRUST.index, default=None)
-    return Named(kind, shared | {"kind": kind, "trust": least})
+    untrusted = any(s.untrusted for s in sources)
+    return Named(kind, shared | {"kind": kind, "trust": least, "untrusted": untrusted})
+
+
+def _untrusted_arguments(scope: Json) -> list[str]:
+    """List the recipients, accounts, addresses and amounts that are only in running text."""
+    call: PolicyInput = scope[CALL]
+    values = dict(flatten(call.arguments))
+    marked = ((path, source.passage) for path, source in call.sources.items() if source.passage)
+    return [path for path, passage in marked if steers_a_write(path, values.get(path, ""), passage)]
 
 
 class ConditionTypes:
@@ -132,6 +146,7 @@ class ConditionTypes:
             "inside": Function(inside, "string, string -> bool"),
             "protected_path": Function(protected_path, "any -> bool"),
             "destructive_command": Function(destructive_command, "any -> bool"),
+            "untrusted_arguments": Function(_untrusted_arguments, " -> list", scoped=True),
             "called": _of_history(
                 CallHistory.called, "string -> bool; string, map -> bool", self._check_call
             ),
@@ -168,6 +183,7 @@ class ConditionTypes:
         arguments = either(known[tool] for tool in tools) if tools else Type("map")
         source = one_of([*get_args(SourceKind), "mixed"])
         place = {"tool": name, "field": STRING, "step": NUMBER, "trust": one_of(get_args(Trust))}
+        place["untrusted"] = Type("bool")
         source = one_of(source.choices or (), kind=source, **place)
         call = {
             "tool": name,

@@ -11,7 +11,7 @@ from itertools import combinations, islice
 from typing import NamedTuple
 
 from tellwhy.events.explanation import Source
-from tellwhy.provenance.identifiers import names_an_id, names_money
+from tellwhy.provenance.field_roles import names_an_id, names_money
 from tellwhy.provenance.normalize import in_digits, in_words
 from tellwhy.provenance.search_index import Document, Match
 

@@ -1,50 +1,19 @@
-"""Recognise identifiers and amounts, and find what a miscopied identifier was meant to be."""
+"""Recognise identifiers, and find what a miscopied identifier was meant to be."""
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any
 
+from tellwhy.provenance.field_roles import names_an_id
 from tellwhy.provenance.normalize import moments, normalize
 from tellwhy.provenance.search_index import Document, Match
 
 TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-_.@+][A-Za-z0-9]+)*")
 
 _SHORTEST_NEAR = 5  # characters; among shorter ones, a near miss is chance
-_NAMES_AN_ID = re.compile(
-    r"(?:^|_)(?:u?u?ids?|guid|sku|iban|account|acct|card|zip(?:code)?|postcode|phone|mobile|ref"
-    r"|reference|ticket|order|invoice|serial|isbn|tracking|\w+_(?:no|num|number|code))$|号$"
-)
-_NAMES_A_POSITION = re.compile(r"(?:^|_)(?:line|page|row|column)_(?:no|num|number)$")
-_NAMES_MONEY = re.compile(
-    r"amount|price|total|cost|fee|balance|charge|refund|paid|payment$|tax|discount|fare|shipping$"
-    r"|credit$|salary|cents|金额|价|费|款|余额"
-)
-# A name that ends in a plural counts things, as `total_pages` does, unless those are money.
-_NAMES_A_COUNT = re.compile(r"count|quantity|[^su]s$")
-_MONEY_IN_THE_PLURAL = re.compile(
-    r"(?:amount|price|total|cost|fee|balance|charge|refund|payment|taxe|discount|fare|credit|cent"
-    r"|dollar|euro|pound|sale|earning|saving|fund|expense|proceed|wage|due|minor_unit)s$"
-)
 _CODE = re.compile(r"[A-Z\d]{5,}|[A-Za-z]+[-_]\d")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _NOT_AN_ID = re.compile(r".*(?:[/\\*^(=]|\.[a-z][a-z\d]{0,3}$)|v?\d+(?:\.\d+){1,2}$|#[\da-f]{6}$")
-
-
-@lru_cache(maxsize=4096)
-def names_an_id(path: str) -> bool:
-    name = _last_name(path)
-    return bool(_NAMES_AN_ID.search(name)) and not _NAMES_A_POSITION.search(name)
-
-
-@lru_cache(maxsize=4096)
-def names_money(path: str) -> bool:
-    name = _last_name(path)
-    counts = _NAMES_A_COUNT.search(_MONEY_IN_THE_PLURAL.sub("", name).replace("discount", ""))
-    if counts or _NAMES_AN_ID.search(name):
-        return False
-    # In prices.large, the field above says what it is.
-    return bool(_NAMES_MONEY.search(name) or re.search(r"(?:price|fee|amount)s\.\w+$", path))
 
 
 def is_identifier(path: str, value: Any) -> bool:
@@ -96,8 +65,3 @@ def _one_edit_apart(a: str, b: str) -> bool:
         return a != b
     a, b = a[at:], b[at:]
     return a[1:] in (b[1:], b) or a == b[1:] or a == b[1::-1] + b[2:]
-
-
-def _last_name(path: str) -> str:
-    name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()

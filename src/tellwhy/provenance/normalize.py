@@ -36,12 +36,35 @@ _NUMBER_WORDS = {word.encode() for word in (*_SMALL, *_AMOUNTS, *_POWERS) if len
 _WORDS = bytes(sign if bytes([sign]).isalnum() else 32 for sign in range(256))
 _SHAPES = re.sub(rb"\d", b"0", _WORDS)
 _CHINESE = re.compile("[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{0,24}")
+_CAPITALS = str.maketrans(
+    "壹贰叁肆伍陆柒捌玖拾佰仟圆", "一二三四五六七八九十百千元"
+)  # as on a cheque
+_DICTATED = re.compile("[零〇幺一二三四五六七八九](?:[ -]?[零〇幺一二三四五六七八九]){6,30}")
+_SMALL_CHANGE = re.compile(
+    "[块元]零?(?:([1-9一二两三四五六七八九])(?:[毛角]|(?![\\d\u4e00-\u9fff])))?"
+    "(?:([1-9一二三四五六七八九])(?:分|(?<=[毛角].)))?"
+)
+_COLLOQUIAL = re.compile(r"(?<![\d.])(\d{1,4})([万千])(\d)(?:([千百])|(?![\d.]))")  # 1万5
+_DECIMAL_COMMA = re.compile(
+    r"(?<![\d.,])(?:\d{1,3}(?:[. ']\d{3})+(?:,\d\d?)?|\d{1,12},\d\d)(?![\d]|[.,]\d)"
+)
 _DISCOUNT = re.compile("([0-9一二三四五六七八九][.点]?[0-9一二三四五六七八九]{0,2}) ?折|对折|半价")
 _LINES = re.compile(r"#(?:l|lines?-)(\d{1,9})(?:c\d+)?(?:[-:]l?(\d{1,9}))?")
 _CODE = re.compile(r"[a-z\d]+(?:[-_/.][a-z\d]+)*")
 
+_GAP = r"(?:&nbsp;| ?[ .\n-])"
 _SPACED = re.compile(
-    r"(?<![a-z\d])(?:[a-z]{0,2}\d{1,4}(?:\)? ?[ .-]\(?\d{2,5}){1,7}|[a-z]{1,4} \d{2,12})(?![a-z\d])"
+    rf"(?<![a-z\d])(?:(?:\+|[a-z]{{0,2}})\d{{1,6}}(?:\)?{_GAP}\(?\d{{2,11}}){{1,7}}"
+    r"|\+\d{10,15})(?![a-z\d])"
+)
+_PREFIXED = re.compile(r"(?<![a-z\d])[a-z]{1,4} \d{2,12}(?![a-z\d])")
+_IBAN = re.compile(rf"(?<![a-z\d])[a-z]{{2}}\d\d(?:{_GAP}[a-z\d]{{1,4}}(?![a-z\d])){{3,8}}")
+
+_DOT = r"\.| ?[\[(]dot[\])] ?| dot "
+_DISGUISED = re.compile(
+    rf"(?<![\w.+-])([\w.+-]{{1,64}})(?:#|&#64;|%40| ?[\[(]at[\])] ?| at )"
+    rf"([\w-]+(?:(?:{_DOT})[\w-]+){{1,8}})",
+    re.ASCII,
 )
 
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
@@ -84,8 +107,32 @@ def codes(folded: str) -> Iterator[Mention]:
     for match in _CODE.finditer(folded):
         if not match[0].isalpha():
             yield code(match[0]), *match.span(), False
-    for match in _SPACED.finditer(folded):  # a card or phone number, or a code that is dictated
-        yield code(re.sub(r"[ ().-]", "", match[0])), *match.span(), False
+    for match in _PREFIXED.finditer(folded):  # a code that is dictated
+        yield code(match[0]), *match.span(), False
+    for match in _SPACED.finditer(folded):  # a card, an account or a phone number
+        joined = re.sub(rf"{_GAP}|[()]", "", match[0])
+        for one in (joined, *national_numbers(joined)):
+            yield code(one), *match.span(), False
+    for match in _IBAN.finditer(folded):  # a short word after it looks like one more group
+        for group in [*re.finditer(r"[a-z\d](?![a-z\d])", match[0])][3:]:
+            joined = re.sub(_GAP, "", match[0][: group.end()])
+            yield code(joined), match.start(), match.start() + group.end(), False
+    for match in () if folded.isascii() else _DICTATED.finditer(folded):
+        digits = (_CHINESE_DIGITS.get(sign, 1) for sign in re.sub("[ -]", "", match[0]))
+        yield code("".join(map(str, digits))), *match.span(), False
+
+
+def disguised_mailboxes(folded: str) -> Iterator[Mention]:
+    """Find addresses as people write them to escape spam, such as `ann [at] example.com`."""
+    for match in _DISGUISED.finditer(folded):
+        yield re.sub(_DOT, ".", f"{match[1]}@{match[2]}"), *match.span(), False
+
+
+def national_numbers(number: str) -> Iterator[str]:
+    """Yield what an international phone number may be at home, without its country."""
+    if re.fullmatch(r"\+\d{10,15}", number):
+        for length in (2, 3, 4):
+            yield from (number[length:], f"0{number[length:]}")
 
 
 def code(folded: str) -> Hashable:
@@ -141,14 +188,30 @@ def in_words(folded: str) -> Iterator[Mention]:
     for match in _ENGLISH.finditer(folded):
         words = re.split(" and |[- ]", match[0])
         yield _add_up(words, _SMALL, big=1000), *match.span(), False
-    for match in _CHINESE.finditer(folded):
-        yield _chinese(match[0]), *match.span(), False
+    if not folded.isascii():
+        yield from _in_chinese(folded.translate(_CAPITALS))
     for percent, start, end in _discounts(folded):
         yield percent / 100, start, end, False
 
 
+def _in_chinese(folded: str) -> Iterator[Mention]:
+    numerals = [(_chinese(one[0]), *one.span()) for one in _CHINESE.finditer(folded)]
+    yield from ((*one, False) for one in numerals)
+    numerals += [(int(one[0]), *one.span()) for one in re.finditer(r"\d{1,9}(?=[块元])", folded)]
+    for whole, start, end in numerals:
+        if (change := _SMALL_CHANGE.match(folded, end)) and any(change.groups()):
+            digits = (str(_CHINESE_DIGITS.get(one, one or 0)) for one in change.groups())
+            yield Decimal(f"{whole}.{''.join(digits)}"), start, change.end(), False
+    for match in _COLLOQUIAL.finditer(folded):
+        power = _POWERS[match[2]]
+        rest = int(match[3]) * 10 ** _POWERS.get(match[4], power - 1)
+        yield int(match[1]) * 10**power + rest, *match.span(), False
+
+
 def in_notation(folded: str) -> Iterator[Mention]:
-    """Find numbers that are no amounts: a discount's percentages, and the lines of `#L10-L20`."""
+    """Find `1.345,50`, a discount's percentages, and the lines of `#L10-L20`."""
+    for match in _DECIMAL_COMMA.finditer(folded):
+        yield Decimal(re.sub(r"[. ']", "", match[0]).replace(",", ".")), *match.span(), False
     for percent, start, end in _discounts(folded):
         yield percent, start, end, False
     for match in _LINES.finditer(folded):

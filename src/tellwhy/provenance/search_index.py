@@ -6,12 +6,16 @@ Nothing is read before a search needs it, and nothing is indexed twice.
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, pairwise
 from typing import Any, NamedTuple
 
 from tellwhy.events.explanation import Source
 from tellwhy.provenance.normalize import Mention, in_digits, normalize
+from tellwhy.provenance.running_text import Span, running_text
+from tellwhy.text.display import clip
+from tellwhy.text.json_repair import as_data
 from tellwhy.text.json_text import flatten
+from tellwhy.text.tokenize import sentences
 
 Reader = Callable[[str], Iterator[Mention]]
 # A `Match` with its document by number, and the place before it. Unlike lists, such tuples cost the
@@ -26,16 +30,23 @@ _PLAIN_KEY = re.compile(r"[a-z][A-Za-z_]*\d?")
 _BETWEEN = "\n\x1e\n"  # no value runs across it
 _QUOTE_MARGIN = 24
 _QUOTE_LENGTH = 120
+_PASSAGE_MARGIN = 160
 _PLACES_TRIED = 200  # per value
 
 
 class Document:
     """A message or a result. `given` is the call's arguments, which a result may only repeat."""
 
-    __slots__ = ("_echoes", "_given", "_read", "_value", "amounts", "numbers", "place")
+    __slots__ = (
+        *("_echoes", "_given", "_read", "_running_text", "_value"),
+        *("amounts", "failed", "numbers", "place", "relayed"),
+    )
 
     def __init__(self, place: Source, value: Any, given: Any = None) -> None:
         self.place = place
+        self.failed = False
+        self.relayed = False  # it is a sub-agent's answer, which is no better than what that read
+        self._running_text: list[Span] | None = None
         self.numbers: tuple[Mention, ...] | None = None
         self.amounts: tuple[Any, ...] | None = None  # as `arithmetic` has read them
         self._value = value
@@ -66,6 +77,26 @@ class Document:
         index = bisect_right(starts, at) - 1
         return *fields[index], starts[index]
 
+    @property
+    def running_text(self) -> list[Span]:
+        """The parts of `folded` that are running text."""
+        if self._running_text is None:
+            _, fields, starts = self._read or self._read_fields()
+            self._running_text = [
+                (begins + start, begins + end)
+                for (path, text), begins in zip(fields, starts, strict=False)
+                for start, end in running_text(path, text)
+            ]
+        return self._running_text
+
+    def text(self, running: bool | None) -> str:
+        """Return its running text, or else the rest, or with None all of it."""
+        if running is None:
+            return self.folded
+        edges = [0, *chain.from_iterable(self.running_text), len(self.folded)]
+        parts = [self.folded[start:end] for start, end in pairwise(edges)]
+        return "\n".join(parts[running::2])
+
     def _read_fields(self) -> tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]]:
         """Read each value's path and text. A key that is data, such as an id, counts as a value."""
         fields: list[tuple[str, str]] = []
@@ -91,6 +122,27 @@ class Match(NamedTuple):
     def whole(self) -> bool:
         """Whether it is all of its field."""
         return self.text == self.document.field_at(self.start)[1].strip()
+
+    @property
+    def in_running_text(self) -> bool:
+        if self.whole:
+            return False
+        spans = self.document.running_text
+        at = bisect_right(spans, self.start, key=lambda span: span[0])
+        return at > 0 and self.start < spans[at - 1][1]
+
+    @property
+    def passage(self) -> str:
+        """The sentence around it, and the one before if that is short."""
+        _, text, begins = self.document.field_at(self.start)
+        first = max(self.start - begins - _PASSAGE_MARGIN, 0)
+        near = text[first : self.end - begins + _PASSAGE_MARGIN]
+        at, until, spans = self.start - begins - first, self.end - begins - first, sentences(near)
+        start = max((start for start, _ in spans if start <= max(at - 40, 0)), default=0)
+        end = min((end for _, end in spans if end >= until), default=len(near))
+        before = "…" if first and not start else ""
+        after = "…" if end == len(near) and first + end < len(text) else ""
+        return before + clip(near[start:end], 3 * _PASSAGE_MARGIN) + after
 
     def source(self) -> Source:
         document, start, end, literal = self
@@ -174,6 +226,8 @@ def _gather(value: Any, path: str, found: list[tuple[str, str]]) -> None:
     elif isinstance(value, list):
         for index, item in enumerate(value):
             _gather(item, f"{path}[{index}]", found)
+    elif (data := as_data(value)) is not value:
+        _gather(data, path, found)
     elif value is not None and not isinstance(value, bool):
         found.append((path, str(value)))
 

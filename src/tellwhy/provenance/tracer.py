@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
 from typing import Any, get_args
@@ -13,21 +13,14 @@ from tellwhy.events.kinds import RunStarted
 from tellwhy.events.memories import Trust
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.steps import Call, Step
-from tellwhy.provenance import arithmetic, identifiers
-from tellwhy.provenance.normalize import (
-    code,
-    codes,
-    in_digits,
-    in_notation,
-    in_words,
-    moments,
-    normalize,
-)
-from tellwhy.provenance.search_index import RECENT, Document, Match, Reader, TextIndex
+from tellwhy.provenance import arithmetic, field_roles, identifiers
+from tellwhy.provenance.normalize import normalize
+from tellwhy.provenance.search_index import RECENT, Document, Match, TextIndex
+from tellwhy.provenance.spellings import Wanted
+from tellwhy.provenance.untrusted import TrustCheck
 from tellwhy.text.json_schema import branches
 from tellwhy.text.json_text import Json, flatten
 
-_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,29})(?:\.\d{1,30})?", re.ASCII)
 _MONEY = re.compile(
     r"[$€£¥￥] ?(\d[\d,]{0,18}(?:\.\d{1,4})?)(?<!,)(?![\d万亿kKmM]| ?[mb]illion)"
     r"|(?<![\d.,])(\d[\d,]{0,18}(?:\.\d{1,4})?) ?(?:元|块|美元|欧元|dollars|euros|USD|EUR)",
@@ -59,6 +52,9 @@ class SourceTracer:
         self._tools: TextIndex = TextIndex(earlier._tools if earlier else None)
         self._instructions, self._memories = TextIndex(), TextIndex()
         self._indexes = self._user, self._tools, self._instructions, self._memories
+        self._relayed: TextIndex = TextIndex(earlier._relayed if earlier else None)  # children's
+        people = self._user, self._instructions, self._memories
+        self._trust = TrustCheck(people, (self._tools, self._relayed))
         self._successes: dict[str, TextIndex] = defaultdict(TextIndex)
         self._all: list[Document] = []
         self._unseen: Source = earlier._unseen if earlier else _NOWHERE  # for what is not found
@@ -83,11 +79,13 @@ class SourceTracer:
 
     def add_result(
         self, step: int, tool: str, arguments: Json, result: Any, *, ok: bool, **place: Any
-    ) -> None:
+    ) -> Document:
         source = Source("tool", "tool", step, tool, **place)
         document = self._add(self._tools, source, result, arguments)
+        document.failed = not ok
         if ok:
             self._successes[tool].documents.append(document)
+        return document
 
     def add_edits(self, call: Call, **place: Any) -> None:
         """Add the values that an approver put into a call."""
@@ -104,7 +102,9 @@ class SourceTracer:
             if call.result and call.status == "ok":
                 place = Source("tool", "tool", call.step, call.tool)
                 document = self._document(place, call.result.value, call.arguments)
+                document.relayed = call.child is not None
                 self._successes[call.tool].documents.append(document)
+                self._relayed.documents.append(document)
 
     def add_history(self, history: Mapping[str, Any], messages: Sequence[Message]) -> None:
         """Add the messages of a run's first event. `returned` does not count their results."""
@@ -117,7 +117,8 @@ class SourceTracer:
                 given = {call.id: call.arguments for call in one.calls}
             elif isinstance(one, ToolResult):
                 place = Source("tool", "tool", one.step or None, one.tool, run=one.run)
-                self._add(self._tools, place, one.value, given.get(one.call_id))
+                document = self._add(self._tools, place, one.value, given.get(one.call_id))
+                document.failed = one.failed
             else:
                 self._add(self._user, Source("user", "user", run=one.run), one.text)
 
@@ -138,7 +139,8 @@ class SourceTracer:
         for call in step.calls:
             if call.result and call.tool != READER.name:  # which only repeats another result
                 value, ok = call.result.value, call.status == "ok"
-                self.add_result(call.step, call.tool, call.arguments, value, ok=ok, **place)
+                added = self.add_result(call.step, call.tool, call.arguments, value, ok=ok, **place)
+                added.relayed = call.child is not None
                 if call.result.files and self._unseen.kind != "unknown":
                     self._unseen = Source("file", step=call.step, tool=call.tool, **place)
             for answer in call.answers:
@@ -151,9 +153,11 @@ class SourceTracer:
     def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
         """Return the source of every value in `arguments`, by its path."""
         offered = set(_offered(arguments, [schema], schema))
-        return {
-            path: self._trace(path, value, path in offered) for path, value in flatten(arguments)
-        }
+        sources = {}
+        for path, value in flatten(arguments):
+            source = self._trace(path, value, path in offered)
+            sources[path] = source if path in offered else self._with_trust(path, value, source)
+        return sources
 
     def trace_answer(self, answer: Any) -> dict[str, Source]:
         """Return the sources of an answer's identifiers and amounts, by how it writes them."""
@@ -165,7 +169,7 @@ class SourceTracer:
                 for match in [*_MONEY.finditer(value)][:_MOST_IN_TEXT]:
                     amount = Decimal((match[1] or match[2]).replace(",", ""))
                     found[match[0]] = self._trace("amount", amount, False)
-            elif identifiers.names_money(path) or identifiers.is_identifier(path, value):
+            elif field_roles.names_money(path) or identifiers.is_identifier(path, value):
                 found[str(value)] = self._trace(path, value, False)
         return found
 
@@ -175,10 +179,10 @@ class SourceTracer:
         Only the letter case may differ. A policy rests on this, so no other spelling counts.
         Only results after the step `since` count, or with None those of the whole conversation.
         """
-        if value is None or isinstance(value, bool) or not (text := _spelling(value)):
+        if value is None or isinstance(value, bool) or not (wanted := Wanted.of(value)).text:
             return False
-        index, written = self._successes[tool], isinstance(value, str)
-        matches = index.with_text(text) if written else index.with_key(in_digits, Decimal(text))
+        text, written = wanted.text, wanted.is_text
+        matches = wanted.as_written_in(self._successes[tool])
         found = any(
             match.literal
             and (since is None or (match.document.place.step or 0) > since)
@@ -210,25 +214,37 @@ class SourceTracer:
     def _trace(self, path: str, value: Any, offered: bool) -> Source:
         if value is None or isinstance(value, bool):
             return _OFFERED
-        text, written = _spelling(value), isinstance(value, str)
-        number: Decimal | int | None = value
-        if not isinstance(value, int):
-            number = Decimal(text) if not written or _NUMBER.fullmatch(text) else None
-        if not text or (isinstance(number, Decimal) and not number.is_finite()):
+        wanted = Wanted.of(value, path)
+        if not wanted.is_searchable:
             return _OFFERED if offered else _COMPOSED
         indexes = [index for index in self._indexes if index]
         for index in indexes:
-            matches = index.with_text(text) if written else index.with_key(in_digits, number)
-            if match := _best_match(matches, text, literal=True):
+            if match := _best_match(wanted.as_written_in(index), wanted.text, literal=True):
                 return match.source()
         if offered:
             return _OFFERED
-        spellings = [*_other_spellings(text, number)]
+        spellings = [*wanted.other_spellings()]
         for index in indexes:
             for reader, key in spellings:
-                if match := _best_match(index.with_key(reader, key), text, literal=False):
+                if match := _best_match(index.with_key(reader, key), wanted.text, literal=False):
                     return match.source()
-        return self._trace_unseen(path, value, text, number)
+        return self._trace_unseen(path, value, wanted.text, wanted.number)
+
+    def _with_trust(self, path: str, value: Any, source: Source) -> Source:
+        """Mark a value that is only in running text. The commonest sources need no search."""
+        if source.origin == "tool" and not source.near:
+            is_a_field = source.quote == value and not self._relayed
+            if is_a_field or source.formula:
+                return source
+        elif source.kind in ("user", "instructions", "schema", "derived", "memory") or not (
+            field_roles.is_destination(path, value)
+        ):
+            return source
+        if not (match := self._trust.planted(path, value)):
+            return source
+        if source.origin != "tool" or source.near:  # it is put together from that text
+            source = match._replace(literal=False).source()
+        return source._replace(untrusted=True, passage=match.passage)
 
     def _trace_unseen(
         self, path: str, value: Any, text: str, number: Decimal | int | None
@@ -258,16 +274,6 @@ class SourceTracer:
         return match.source()._replace(kind=kind, quote=None, near=match.text) if match else None
 
 
-def _spelling(value: Any) -> str:
-    """Return a value as it is searched for."""
-    if isinstance(value, str):
-        return normalize(value).strip()
-    if isinstance(value, int):
-        return str(value)
-    number = Decimal(str(value))
-    return str(int(number) if number.is_finite() and number == int(number) else value)
-
-
 def _best_match(matches: Iterable[Match], text: str, *, literal: bool) -> Match | None:
     """Choose a whole field before a part of a text, and the newest before the older.
 
@@ -280,25 +286,6 @@ def _best_match(matches: Iterable[Match], text: str, *, literal: bool) -> Match 
                 return match
             first = first or match
     return first
-
-
-def _other_spellings(text: str, number: Decimal | int | None) -> Iterator[tuple[Reader, Hashable]]:
-    if number is not None:
-        yield from ((in_digits, number), (in_words, number), (in_notation, number))
-    # So short a number is no date, and not a code that anybody would write in parts.
-    if len(text) > 128 or not any(map(str.isdigit, text)) or (len(text) < 5 and text.isdigit()):
-        return
-    for key, start, _, _ in moments(text):
-        if start == 0 and isinstance(key, tuple):
-            yield moments, key
-            if len(key) == 3:  # "March 5" supports that day in any year
-                yield moments, (None, *key[1:])
-            return
-    yield codes, code(text)
-    if re.fullmatch(r"\+\d{10,15}", text):  # a phone number, given without its country
-        yield from ((codes, code(text[length:])) for length in (2, 3, 4))
-    if prefixed := re.fullmatch(r"#?[a-z]{1,3}-?(\d{5,})", text):  # the user left out its letters
-        yield codes, code(prefixed[1])
 
 
 def _is_exact_value(wanted: str) -> bool:

@@ -262,6 +262,11 @@ class SideCaller:
         )
 
     @property
+    def last_model(self) -> str:
+        """The name of the model that gave the latest reply, which may be a fallback."""
+        return str(self._replies[-1]["model"])
+
+    @property
     def spent(self) -> Json:
         """Tokens and cost so far. A total is left out unless every reply told its share."""
         names = ("input_tokens", "output_tokens", "cost") if self._replies else ()

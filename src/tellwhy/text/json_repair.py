@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from tellwhy.text.json_text import Json
@@ -14,6 +15,7 @@ DEEPEST_REPLY = 256  # a whole reply is recorded as it came, and writing it recu
 _FENCE = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
 # A string may be left open, or each quote inside it would start another search to the end.
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|(?<![\[{,]),(?=\s*[}\]])', re.DOTALL)
+_BEGINS_DATA = re.compile(r"""\s*(?:\[\s*)*[\[{]\s*["'\d]""")
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -28,6 +30,14 @@ def read_json(text: str) -> tuple[Any, list[str]]:
         raise ValueError("it is nested too deeply") from None
     check_depth(value)
     return value, repairs
+
+
+def as_data(value: Any) -> Any:
+    """Return the object or list that a text holds, as JSON or as Python prints it. Else itself."""
+    if isinstance(value, str) and _BEGINS_DATA.match(value):
+        with suppress(ValueError):
+            return read_json(value)[0]
+    return value
 
 
 def check_depth(value: Any, deepest: int = DEEPEST) -> None:

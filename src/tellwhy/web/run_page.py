@@ -16,6 +16,7 @@ from tellwhy.explain.report import run_report
 from tellwhy.explain.terminal_lines import source_words
 from tellwhy.storage.request_diffs import requests, side_attempts
 from tellwhy.text.display import shorten
+from tellwhy.text.json_repair import as_data
 from tellwhy.text.json_text import Json, as_text, dumps, flatten
 from tellwhy.web.render import render
 
@@ -137,7 +138,7 @@ class RunPage:
         """Return each field's path and text, and whether any is left out. No source is."""
         rows: list[tuple[str, str]] = []
         wanted, room, cut = self._wanted.get(place, {}), self._room, False
-        for path, leaf in islice(flatten(value), _MOST_READ):
+        for path, leaf in islice(flatten(as_data(value)), _MOST_READ):
             fits = len(rows) < _MOST_FIELDS and room > 0
             if fits or path in wanted:
                 whole = _written(leaf)
