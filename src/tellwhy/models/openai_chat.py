@@ -8,11 +8,10 @@ from urllib.parse import urlsplit
 
 from tellwhy.events.event import without_empty
 from tellwhy.events.messages import MEDIA_TYPES, AssistantMessage, Attachment, Message, ToolResult
-from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
+from tellwhy.events.model_protocol import ProposedCall, Reply, Request
 from tellwhy.models import answer_why, inline_tags, prompt
 from tellwhy.models.hosted import HostedModel, call_id, data_url, pdf_name
 from tellwhy.models.logprobs import from_logprobs
-from tellwhy.models.prices import token_count, with_thinking
 from tellwhy.models.streams import StreamedText, append_delta, join_deltas, stream_cut_error
 from tellwhy.text.json_schema import closed
 from tellwhy.text.json_text import Json, dumps
@@ -158,22 +157,13 @@ class OpenAIModel(HostedModel):
             text=_text_of(message.get("refusal")) or text,
             calls=calls,
             finish="refused" if refused else "length" if finish == "length" else "stop",
-            usage=self._usage(reply.get("usage"), url),
+            usage=self._prices.openai_usage(
+                url, reply.get("usage"), "prompt_tokens", "completion_tokens"
+            ),
             explanation=from_logprobs(choice.get("logprobs"), calls),
             opaque={key: message[key] for key in _REASONING if message.get(key) is not None},
             repairs=repairs,
             raw=reply,
-        )
-
-    def _usage(self, usage: Any, url: str) -> Usage:
-        given = token_count(usage, "prompt_tokens")
-        return self._prices.usage(
-            url,
-            given,
-            with_thinking(usage, given, token_count(usage, "completion_tokens")),
-            cache_read=token_count(usage, "prompt_tokens_details", "cached_tokens")
-            or token_count(usage, "prompt_cache_hit_tokens"),  # DeepSeek's
-            cache_write=token_count(usage, "prompt_tokens_details", "cache_write_tokens"),
         )
 
 

@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 from tellwhy.errors import ModelError, UsageError
 from tellwhy.events.event import without_empty
 from tellwhy.events.messages import AssistantMessage, Attachment, Message, ToolResult
-from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
+from tellwhy.events.model_protocol import ProposedCall, Reply, Request
 from tellwhy.models import answer_why, inline_tags, prompt
 from tellwhy.models.hosted import HostedModel, call_id, data_url, pdf_name
-from tellwhy.models.prices import token_count, with_thinking
 from tellwhy.models.streams import stream_cut_error
 from tellwhy.text.json_schema import closed
 from tellwhy.text.json_text import Json, dumps
@@ -178,21 +177,13 @@ class OpenAIResponsesModel(HostedModel):
             else "paused"
             if goes_on
             else "stop",
-            usage=self._usage(reply.get("usage"), url),
+            usage=self._prices.openai_usage(
+                url, reply.get("usage"), "input_tokens", "output_tokens"
+            ),
             opaque=without_empty(items=_layout(output), afresh=not request.with_reasoning or None),
             repairs=repairs,
             # A response repeats the request's tools, which would be recorded at every step.
             raw={key: one for key, one in reply.items() if key not in ("tools", "text")},
-        )
-
-    def _usage(self, usage: Any, url: str) -> Usage:
-        given = token_count(usage, "input_tokens")
-        return self._prices.usage(
-            url,
-            given,
-            with_thinking(usage, given, token_count(usage, "output_tokens")),
-            cache_read=token_count(usage, "input_tokens_details", "cached_tokens"),
-            cache_write=token_count(usage, "input_tokens_details", "cache_write_tokens"),
         )
 
 

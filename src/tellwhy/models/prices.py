@@ -52,6 +52,18 @@ class Prices:
             usage.cache_saving = round(whole - usage.cost, 10)
         return usage
 
+    def openai_usage(self, url: str, usage: Any, given: str, written: str) -> Usage:
+        """Price the `usage` of either of OpenAI's APIs, which name its two counts differently."""
+        count, details = token_count(usage, given), f"{given}_details"
+        return self.usage(
+            url,
+            count,
+            _with_thinking(usage, count, token_count(usage, written)),
+            cache_read=token_count(usage, details, "cached_tokens")
+            or token_count(usage, "prompt_cache_hit_tokens"),  # DeepSeek's
+            cache_write=token_count(usage, details, "cache_write_tokens"),
+        )
+
     def _cost(self, url: str, counts: Json) -> tuple[float | None, int | None]:
         """Return dollars, and the window. The address names the provider, unless it is a proxy."""
         if rates := self._stated:
@@ -83,7 +95,7 @@ def token_count(usage: Any, *path: str) -> int | None:
     return value if type(value) is int and 0 <= value < 10**15 else None
 
 
-def with_thinking(usage: Any, given: int | None, written: int | None) -> int | None:
+def _with_thinking(usage: Any, given: int | None, written: int | None) -> int | None:
     """Return the output's tokens. Some servers count thinking only in the total."""
     total = token_count(usage, "total_tokens")
     if total is None or given is None:
