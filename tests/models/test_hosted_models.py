@@ -252,6 +252,18 @@ def test_a_broken_stream_is_retried_and_nothing_of_it_runs(model, broken, provid
     assert (stream.run.answer, sql("SELECT * FROM tool_calls")) == ("done", [])
 
 
+@pytest.mark.parametrize("ready_client", [False, True])
+def test_a_connection_that_drops_in_a_stream_is_retried(ready_client, provider):
+    """A client of openai 2 raises the errors of httpx, and not those of httpx2."""
+    import openai
+
+    provider.will(sse([delta(content="Half")]) | {"length": 10_000})
+    model = OpenAIModel("m", client=openai.AsyncOpenAI() if ready_client else None)
+    stream = Agent(model=model).stream("Hi")
+    assert "request_failed" in [event.kind for event in stream]
+    assert stream.run.answer == "done"
+
+
 def test_a_server_that_does_not_stream_still_answers_a_stream(provider):
     provider.will({"status": 200, "text": json.dumps(chat("Whole.")["json"])})
     assert "".join(event.text for event in Agent(model=GPT).stream("Hi")) == "Whole."

@@ -97,7 +97,8 @@ class Provider(Loopback):
             headers["content-type"] = "text/event-stream"
         else:
             text = json.dumps(reply["json"])
-        return respond(handler, reply["status"], headers, text.encode())
+        handler.close_connection |= "length" in reply  # which it then falls short of
+        return respond(handler, reply["status"], headers, text.encode(), reply.get("length"))
 
 
 def failure(status, text="It went wrong.", code=None, **headers):

@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import re
+import sys
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -77,11 +78,12 @@ class Connection:
 
         sdk, client = self.sdk()[0], await self._client()
         url = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
+        httpx = sys.modules.get("httpx", httpx2)  # which a ready client of openai 2 uses
         try:
             reply, streamed = await self._send(client, path, body, assemble)
         except sdk.APIStatusError as error:
             raise self.error(error.status_code, error.body, error.response.headers) from None
-        except (sdk.APIConnectionError, httpx2.HTTPError) as error:
+        except (sdk.APIConnectionError, httpx2.HTTPError, httpx.HTTPError) as error:
             problem = describe_error(error.__cause__ or error).rstrip(".")
             advice = f"Check that the server is running, and {self.address_variable}."
             message = f"Cannot reach {url} ({problem}). {advice}"
@@ -179,7 +181,7 @@ class Connection:
         key, place = await self._key(), (asyncio.get_running_loop(), self.address)
         if place not in self._clients:
             sdk, kind = self.sdk()
-            # openai 2 uses httpx2, whose errors `post` catches, only when asked to.
+            # openai 2 uses httpx2 only when asked to.
             http = getattr(sdk, "DefaultAsyncHttpx2Client", sdk.DefaultAsyncHttpxClient)()
             client = kind(base_url=place[1], api_key=key, timeout=self.timeout, http_client=http)
             self._clients = {k: v for k, v in list(self._clients.items()) if not k[0].is_closed()}

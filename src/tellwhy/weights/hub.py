@@ -8,9 +8,9 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
-import httpx2
 import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from rich import progress
@@ -20,6 +20,7 @@ from rich.filesize import decimal
 from tellwhy.errors import ModelError
 from tellwhy.text.display import describe_error
 
+_http = import_module("httpx" if hub.__version__.startswith("1.") else "httpx2")  # as it uses
 _STALLS = 3  # attempts in a row that bring no new bytes
 _PROGRESS_MIN_BYTES = 10**6
 
@@ -91,7 +92,7 @@ class Repository:
             raise ModelError(
                 f"Hugging Face answered {status} for {self._name}. {advice}."
             ) from None
-        except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
+        except (_http.HTTPError, OfflineModeIsEnabled) as error:
             raise ModelError(
                 f"Cannot download {self._name} ({describe_error(error)}). Check the network, or "
                 "set HF_ENDPOINT to a mirror, and run again: it goes on where it stopped."
@@ -111,7 +112,7 @@ def _fetch(
         try:
             _append(url, partial, advance)
             break
-        except httpx2.TransportError:
+        except _http.TransportError:
             stalls = 0 if partial.stat().st_size > had else stalls + 1
             if stalls == _STALLS:
                 raise
