@@ -12,7 +12,8 @@ import tellwhy
 from tellwhy import models, testing
 from tellwhy.cli.app import application
 from tellwhy.events.memories import Entry, Hit
-from tellwhy.external.turn import Proposal, Result, Turn
+from tellwhy.external.turn import Turn
+from tellwhy.external.turn_core import Proposal, Result
 from tellwhy.importers.importer import Imported
 from tellwhy.run import Call, Stream
 from tellwhy.storage.verification import Damage, Verification

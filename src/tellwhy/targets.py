@@ -12,6 +12,7 @@ from tellwhy import examples
 from tellwhy.agent import Agent
 from tellwhy.agent_locator import import_file, import_module
 from tellwhy.errors import UsageError
+from tellwhy.external.gate import Gate
 from tellwhy.models.names import Models
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.text.display import did_you_mean
@@ -73,6 +74,11 @@ def _agent_in(module: ModuleType, name: str, place: str) -> Agent:
     agents = {key: value for key, value in vars(module).items() if isinstance(value, Agent)}
     if name in agents or (not name and len(agents) == 1):
         return agents[name or next(iter(agents))]
+    if not agents and any(isinstance(value, Gate) for value in vars(module).values()):
+        raise UsageError(
+            f"{place} has a Gate, whose agent only its own framework can run. A gate checks its "
+            "policy against the tools by itself, before the model's first request."
+        )
     if not agents:
         raise UsageError(f"{place} has no agent. Add `{name or 'agent'} = Agent(...)` to it.")
     problem = f"no agent named {name}" if name else "several agents"

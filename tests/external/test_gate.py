@@ -9,6 +9,7 @@ import pytest
 from support.journal import column, sql
 
 from tellwhy import Agent, Gate, Journal, TellwhyError, ToolError
+from tellwhy.external import gate_core
 
 POLICY = {
     "default": "allow",
@@ -180,6 +181,50 @@ def test_a_webhook_hears_of_a_request(till, hook):
     bring(gate_of(till, notify=hook.url).turn("Refund 450 of A-1."), till.refund, 450)
 
     assert [one["id"] for one in hook.received] == [Journal().approvals()[0].id]
+
+
+def test_the_applications_checks_see_a_turn_that_has_ended(till, tellwhy):
+    def check_the_reply(run):
+        if str(run.calls[0].arguments["amount"]) not in run.answer:
+            yield 1, "The reply leaves the amount out."
+
+    gate, runs = gate_of(till, checks=[check_the_reply]), []
+    for answer in ("I have refunded 20.", "It is on its way."):
+        turn = gate.turn("Refund 20 of A-1.")
+        bring(turn, till.refund, 20)
+        runs.append(turn.answer(answer))
+
+    assert [[one.kind for one in run.findings] for run in runs] == [[], ["custom"]]
+    assert "leaves the amount out" in tellwhy("why", runs[1].id).stdout
+
+
+def test_a_changed_policy_holds_for_old_turns_and_new(till, monkeypatch):
+    monkeypatch.setattr(gate_core, "POLICY_SECONDS", -1)
+    Path("policy.yaml").write_text("default: allow")
+    gate = Gate(policy="policy.yaml")
+    old = gate.turn("Refund 20 of A-1.")
+    Path("policy.yaml").write_text("default: block")
+    gate.turn("Hello.")
+    monkeypatch.setattr(gate_core, "POLICY_SECONDS", 3600)
+
+    results = [bring(turn, till.refund, 20) for turn in (old, gate.turn("Refund 20 of A-1."))]
+
+    assert [one.status for one in results] == ["blocked", "blocked"]
+
+
+def test_one_turns_instructions_are_no_source_for_another(till):
+    gate = gate_of(till)
+
+    told = bring(gate.turn("Refund 20.", instructions="Her order is A-1."), till.refund, 20)
+    untold = bring(gate.turn("Refund 20."), till.refund, 20)
+
+    assert (told.status, untold.status) == ("ok", "blocked")
+
+
+def test_a_gate_is_no_target_and_is_told_so(tellwhy):
+    Path("app.py").write_text("from tellwhy import Gate\ngate = Gate()")
+
+    assert "has a Gate" in tellwhy("run", "app.py:gate", "Hello.", code=2).stderr
 
 
 def test_only_its_own_loop_can_carry_a_run_on(till, tellwhy):

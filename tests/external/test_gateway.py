@@ -3,14 +3,19 @@
 import asyncio
 import os
 import signal
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
 import mcp_types as types
 import pytest
+import uvicorn
 from mcp import Client, StdioServerParameters
+from mcp.server.mcpserver import Context, MCPServer
+from starlette.responses import Response
 from support import mcp_server
 from support.journal import column, sql
 from support.needs import program
@@ -58,6 +63,30 @@ def over_http(arguments):
             yield next(line for line in process.stderr if line.startswith("http")).strip(), process
         finally:
             process.terminate()
+
+
+@pytest.fixture
+def till_url():
+    """A server over HTTP that wants a token, and reports its progress."""
+    till = MCPServer("till", log_level="CRITICAL")
+
+    @till.tool()
+    async def refund(amount: float, context: Context) -> str:
+        await context.report_progress(1, 2, "Half way.")
+        return f"Refunded {amount:g}."
+
+    served = till.streamable_http_app()
+
+    async def guarded(scope, receive, send):
+        is_known = scope["type"] != "http" or (b"authorization", b"Bearer t:1") in scope["headers"]
+        await (served if is_known else Response(status_code=401))(scope, receive, send)
+
+    server = uvicorn.Server(uvicorn.Config(guarded, log_config=None, timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        (thread := threading.Thread(target=server.run, args=([listening],), daemon=True)).start()
+        yield f"http://127.0.0.1:{listening.getsockname()[1]}/mcp"
+        server.should_exit = True
+        thread.join()
 
 
 def call(server, tool, arguments, **settings):
@@ -173,6 +202,49 @@ def test_a_gateway_that_is_killed_in_a_write_does_not_make_it_again():
 
     assert "tellwhy resolve" in call(started_by([*GATEWAY, *NOTES]), "hang", {}).content[0].text
     assert sql("SELECT tool, status FROM tool_calls") == [("hang", "unknown")]
+
+
+def test_a_server_at_a_url_gets_its_header_and_its_progress_comes_through(till_url):
+    rule = "{name: large, tool: refund, when: args.amount > 100, then: block}"
+    Path("policy.yaml").write_text(f"{{default: allow, rules: [{rule}]}}")
+    heard = []
+
+    async def main(url, mode):
+        came = asyncio.Event()
+
+        async def hear(*progress):
+            heard.append(progress)
+            came.set()
+
+        async with Client(url, mode=mode) as client:
+            paid = await client.call_tool("refund", {"amount": 20}, progress_callback=hear)
+            assert paid.content[0].text == "Refunded 20."
+            await asyncio.wait_for(came.wait(), 30)
+            assert "large" in (await client.call_tool("refund", {"amount": 450})).content[0].text
+
+    with over_http(["--header", "Authorization: Bearer t:1", "--", till_url]) as (url, _):
+        for mode in ("auto", "legacy"):
+            asyncio.run(main(url, mode))
+
+    assert heard == [(1, 2, "Half way.")] * 2
+    assert sorted(column("SELECT status FROM tool_calls")) == ["blocked", "blocked", "ok", "ok"]
+    assert "t:1" not in str(sql("SELECT facts, body FROM events"))
+
+
+@pytest.mark.parametrize(
+    ("header", "complaint"),
+    [
+        ("Authorization: Bearer t:2", "401"),
+        ("Bearer t", "NAME: VALUE"),
+        ("Authorization: 令牌", "ASCII"),
+    ],
+)
+def test_a_wrong_header_is_named_as_the_cause(header, complaint, till_url, tellwhy):
+    Path("policy.yaml").write_text("default: allow")
+
+    said = tellwhy(*GATEWAY[3:], "--header", header, "--", till_url, code=2).stderr
+
+    assert complaint in said and "Bearer t" not in said
 
 
 def test_instructions_resources_and_prompts_pass_through():

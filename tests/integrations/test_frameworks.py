@@ -13,6 +13,7 @@ from support.provider import Teller
 
 from tellwhy import Journal, TellwhyError
 from tellwhy.events.explanation import WHY
+from tellwhy.gate import session
 from tellwhy.integrations._shared import check_version
 
 POLICY = """
@@ -36,6 +37,7 @@ SCRIPTS = {
     "Where is A-0?": [[("lookup_order", {"order_id": "A-0"})]],
     "Refund A-7.": [[("refund", {"order_id": "A-7", "amount": 5})]],
     "Refund it, and say why.": [[("refund", SMALL[1] | {WHY: REASON})]],
+    "Refund the usual.": [[("refund", {"order_id": "Z-99", "amount": 450})]],
     "Hello.": [],
 }
 FRAMEWORKS = ["langchain", "pydantic-ai", "openai-agents"]
@@ -183,6 +185,43 @@ def test_every_way_to_run_is_recorded_with_true_sources(shop, way, framework):
     assert asked.sources["amount"]["tool"] == "lookup_order"
     assert sql("SELECT model, input_tokens FROM decisions") == [("shop-1", 1000)] * 3
     assert "lookup_order" in run.why() and not run.findings
+
+
+def test_the_instructions_are_still_a_source_when_another_gate_resumes(shop):
+    rules = [
+        {"tool": "refund", "then": "ask"},
+        {"tool": "refund", "when": "source.order_id.kind == 'none'", "then": "block"},
+    ]
+    policy = {"default": "allow", "history": "conversation", "rules": rules}
+    assert shop(policy=policy).say("Refund the usual.") == PAUSED
+    approve()
+
+    assert shop(policy=policy).resume() == DONE and ledger() == ["Z-99 450"]
+
+
+def test_an_allowed_call_is_judged_once(shop, monkeypatch):
+    monkeypatch.setattr(session, "_PREVIEW_SECONDS", 3600)  # however slow the machine
+    asked = []
+
+    def ceiling() -> float:
+        asked.append(1)
+        return 100
+
+    rule = {"tool": "refund", "when": "args.amount > ceiling()", "then": "ask"}
+    policy = {"default": "allow", "history": "run", "rules": [rule]}
+    shop(policy=policy, policy_functions=[ceiling]).say("Refund 20 of A-1.")
+
+    assert ledger() == ["A-1 20"] and len(asked) == 1
+
+
+def test_a_call_is_judged_after_the_one_beside_it(shop):
+    rule = {"tool": "refund", "when": "total('refund.amount') + args.amount > 30", "then": "block"}
+
+    shop(policy={"default": "allow", "history": "run", "rules": [rule]}).say(
+        "Refund 20 of A-1 twice."
+    )
+
+    assert ledger() == ["A-1 20"]
 
 
 def test_two_requests_of_one_reply_are_answered_apart(shop):

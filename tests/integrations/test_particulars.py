@@ -1,13 +1,16 @@
 """What only one of the frameworks has."""
 
 import asyncio
+import json
+import sys
 from pathlib import Path
 
 import pytest
+from support import mcp_server
 from support.journal import column, sql
 from support.provider import Teller
 
-from tellwhy import Gate, Journal
+from tellwhy import Gate, Journal, TellwhyError
 
 POLICY = {
     "default": "allow",
@@ -20,6 +23,12 @@ SCRIPTS = {
     "Refund 450.": [[LARGE]],
     "Ask the till for 450.": [[("transfer_to_till", {})], [LARGE]],
     "Refund 20, and sum up.": [[SMALL], [("Summary", {"paid": 20})]],
+    "Tidy my notes.": [
+        [("transfer_to_notes", {})],
+        [("notes.read", {"name": "a"}), ("broken", {}), ("hang", {})],
+        [("notes.delete", {"name": "a"})],
+    ],
+    "Crash.": [[("crash", {})]],
 }
 
 
@@ -95,6 +104,72 @@ def test_a_tools_own_need_for_approval_still_holds_in_the_sdk(it):
     asyncio.run(main())
 
     assert ledger() == ["A-1 20"]
+
+
+def notes_server(**settings):
+    from agents.mcp import MCPServerStdio
+
+    command = {"command": sys.executable, "args": [mcp_server.__file__]}
+    return MCPServerStdio(command, client_session_timeout_seconds=60, **settings)
+
+
+def test_the_sdks_mcp_tools_are_allowed_blocked_and_asked_about(it, teller):
+    rules = [{"tool": "hang", "then": "block"}, {"tool": "notes.delete", "then": "ask"}]
+    gate, heard = Gate(policy={"default": "allow", "rules": rules}), []
+
+    async def main():
+        async with notes_server(custom_data_extractor=heard.append) as server:
+            notes = sdk_agent(it, "notes", mcp_servers=[server])
+            agent = it.govern(sdk_agent(it, handoffs=[notes]), gate)
+            paused = await it.agents.Runner.run(agent, "Tidy my notes.")
+            assert paused.interruptions and len(ledger()) == 2
+            return await approved_and_resumed(it, agent, paused)
+
+    assert asyncio.run(main()).final_output == "That is all."
+    assert sorted(line.split()[0] for line in ledger()) == ["broken", "notes.delete", "notes.read"]
+    calls = Journal().run("last").calls
+    assert [one.status for one in calls] == ["ok", "error", "blocked", "ok"]
+    assert calls[0].result == "笔记 a" and len(heard) == 3
+    assert "The disk is full." in str(teller.results[2])
+
+
+def test_a_write_in_which_the_sdks_mcp_server_dies_is_unknown(it):
+    async def main():
+        async with notes_server() as server:
+            agent = it.govern(sdk_agent(it, mcp_servers=[server]), Gate())
+            with pytest.raises(Exception, match="tellwhy resolve"):
+                await it.agents.Runner.run(agent, "Crash.")
+
+    asyncio.run(main())
+
+    assert sql("SELECT tool, status FROM tool_calls") == [("crash", "unknown")]
+
+
+def test_conversations_side_by_side_keep_their_own_instructions(it):
+    from langchain.agents.middleware import dynamic_prompt
+
+    @dynamic_prompt
+    def for_the_user(request):
+        return f"You serve {request.runtime.context}."
+
+    gate, model = Gate(), it.ChatOpenAI(model="shop-1")
+    graph = it.create_agent(model, [], middleware=[for_the_user, it.GateMiddleware(gate)])
+    agent = it.govern(sdk_agent(it, instructions=lambda c, _: f"You serve {c.context}."), gate)
+
+    async def main():
+        await asyncio.gather(*(graph.ainvoke({"messages": "Hello."}, context=n) for n in "AB"))
+        await asyncio.gather(*(it.agents.Runner.run(agent, "Hello.", context=n) for n in "CD"))
+
+    asyncio.run(main())
+
+    starts = column("SELECT body FROM events WHERE seq = 1")
+    told = sorted(json.loads(one)["manifest"]["instructions"] for one in starts)
+    assert told == [f"You serve {name}." for name in "ABCD"]
+
+
+def test_an_adapter_refuses_what_is_no_gate(it):
+    with pytest.raises(TellwhyError, match="needs a Gate"):
+        it.GateMiddleware("policy.yaml")
 
 
 def test_a_tool_that_cannot_be_gated_is_warned_of_once(it, caplog):

@@ -25,7 +25,7 @@ from tellwhy.integrations.openai_agents import govern
 from tellwhy.integrations.pydantic_ai import GateCapability
 
 PAUSED = "(paused)"
-INSTRUCTIONS = "You work in a shop."
+INSTRUCTIONS = "You work in a shop. The usual order is Z-99."
 
 
 def lookup_order(order_id: str) -> str:

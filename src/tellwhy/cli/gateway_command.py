@@ -79,6 +79,8 @@ def _headers(lines: list[str]) -> dict[str, str]:
     parts = [line.partition(":") for line in lines]
     if not all(name.strip() and colon for name, colon, _ in parts):
         raise UsageError("A header is written 'NAME: VALUE'.")
+    if not all(line.isascii() and line.isprintable() for line in lines):
+        raise UsageError("A header is one line of ASCII. Check what --header was given.")
     return {name.strip(): value.strip() for name, _, value in parts}
 
 

@@ -1,38 +1,29 @@
 """`Gate`: the policy, the approvals and the journal, for an agent that runs elsewhere."""
 
-import dataclasses
-import hashlib
-import logging
-import secrets
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
 
 from tellwhy.errors import UsageError
-from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import Detail
 from tellwhy.events.kinds import Effect
-from tellwhy.external.open_runs import Opening, OpenRuns
+from tellwhy.external.gate_core import GateCore, Schema
 from tellwhy.external.turn import Turn
+from tellwhy.external.turn_core import TurnCore
+from tellwhy.findings.custom_checks import CustomChecks
 from tellwhy.policy.functions import PolicyFunctions
-from tellwhy.policy.loader import PolicyGiven, PolicySource, file_of
+from tellwhy.policy.loader import PolicyGiven
+from tellwhy.run import Run
 from tellwhy.runtime import agent_options as checked
 from tellwhy.runtime.agent_options import Patterns
 from tellwhy.runtime.config import AgentConfig, Limits
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.store import Store
-from tellwhy.text.display import checked_name
-from tellwhy.text.json_text import Json, dumps, plain_mapping
-from tellwhy.tools.effects import checked_effects, declared_effect
-from tellwhy.tools.mcp import served_tool
+from tellwhy.text.json_text import plain_mapping
+from tellwhy.tools.effects import checked_effects
 from tellwhy.tools.tool import Tool, tool
 
-Schema = tuple[str, str, Json | None]  # a tool's name, description and parameters
-
 _NO_LIMITS = Limits(10**9, None, None, None)
-_POLICY_SECONDS = 1.0  # for which a policy's file is not read again
 
 
 class Gate:
@@ -65,17 +56,10 @@ class Gate:
         approval_expiry: timedelta = timedelta(days=7),
         notify: str | None = None,
         mask: bool | Patterns = False,
+        checks: Iterable[Callable[[Run], object]] = (),
     ) -> None:
         self.name = checked.name(name)
-        self._effects = checked_effects(effects)
-        self._store = Store(locate(db))
-        self._runs = OpenRuns(self._store)
-        file = None if policy is None else file_of(policy)
-        self._policy = file.absolute() if file else policy
-        self._functions = (
-            policy_functions if isinstance(policy_functions, Mapping) else [*policy_functions]
-        )
-        self._config = AgentConfig(
+        config = AgentConfig(
             name=name,
             attributes=plain_mapping(attributes, "attributes") | {"name": name},
             models=[],
@@ -86,14 +70,12 @@ class Gate:
             deps=deps,
             mask=checked.mask(mask),
             webhook=checked.webhook(notify),
+            checks=CustomChecks(checks, Run),
             talk_while_waiting=True,
         )
-        self._schemas: dict[str, Schema] = {}
-        self._source: PolicySource | None = None
-        self._read_at, self._warned = 0.0, False
-        self._ungated: set[str] = set()  # a framework's tools that were warned of
-        self._sees_every_call = False  # as a gateway's policy does, which has no turns
-        self._know([*map(_schema_of, tools)])
+        store = Store(locate(db))
+        self._core = GateCore(config, store, checked_effects(effects), policy, policy_functions)
+        self._core.add_tools([*map(_schema_of, tools)])
 
     def turn(
         self,
@@ -111,86 +93,18 @@ class Gate:
         same step before is not made again. `history` is as for `Agent.run`.
         """
         prompt, said = checked.prompt(prompt), [*history]
-        return self._turn("own loop", prompt, id, conversation, user, lambda: said, instructions)
+        whose = id, conversation, user
+        return Turn(TurnCore(self._core, "own loop", prompt, *whose, lambda: said, instructions))
 
     def __repr__(self) -> str:
         return f"Gate(name={self.name!r})"
 
-    def _turn(
-        self,
-        framework: str,
-        prompt: str,
-        id: str | None,
-        conversation: object,
-        user: Mapping[str, Any] | None,
-        history: Callable[[], list[Any]],
-        instructions: str,
-    ) -> Turn:
-        name = None if conversation is None else checked_name(conversation, "conversation")
 
-        def read() -> Json:
-            given = plain_mapping(user, "user")
-            scope = None if name is None or "id" not in given else checked_name(given["id"], "user")
-            known = without_empty(user=given, conversation=name, scope=scope)
-            return {"prompt": prompt and checked.prompt(prompt), "history": history, **known}
-
-        key = self._digest(name, secrets.token_hex(16) if id is None else str(id))
-        opening = Opening(key, framework, self._today(instructions, name), read)
-        return Turn(self._runs, opening, self._digest, self._with_unlisted)
-
-    def _today(self, instructions: str, conversation: str | None) -> AgentConfig:
-        """Return the configuration, which is the same object for as long as it is the same."""
-        config = self._config
-        if self._source and abs(time.monotonic() - self._read_at) > _POLICY_SECONDS:
-            policy, self._read_at = self._source.current(), time.monotonic()
-            if self._sees_every_call and not policy.stated_history:
-                policy = dataclasses.replace(policy, stated_history="conversation")
-            if not config.policy or policy.version != config.policy.version:
-                config = dataclasses.replace(config, policy=policy)
-        if instructions and instructions != config.instructions:
-            config = dataclasses.replace(config, instructions=str.__str__(instructions))
-        if conversation and config.policy and config.policy.one_turn_warning and not self._warned:
-            self._warned = True
-            logging.getLogger("tellwhy").warning(
-                "%s: %s", self.name, config.policy.one_turn_warning
-            )
-        self._config = config
-        return config
-
-    def _know(self, schemas: Sequence[Schema]) -> None:
-        """Add tools, and check the policy against all that are known."""
-        new = {one[0]: one for one in schemas if self._schemas.get(one[0]) != one}
-        if not new and (self._source or self._policy is None):
-            return
-        tools = {**self._config.tools, **{name: self._tool(*one) for name, one in new.items()}}
-        config = dataclasses.replace(self._config, tools=tools, all_tools=tools, policy=None)
-        if self._policy is not None:
-            specs = config.governed_specs if tools else None
-            source = PolicySource(self._policy, specs, config.attributes, self._functions)
-            config = dataclasses.replace(config, policy=source.current())
-            self._source, self._read_at = source, float("-inf")
-        self._config, self._schemas = config, self._schemas | new
-
-    def _with_unlisted(self, config: AgentConfig, names: Iterable[str]) -> AgentConfig:
-        """A gate that was given no tools takes any, with any arguments."""
-        if self._schemas or not (new := [name for name in names if name not in config.tools]):
-            return config
-        tools = {**config.tools, **{name: self._tool(name, "", None) for name in new}}
-        self._config = dataclasses.replace(config, tools=tools, all_tools=tools)
-        return self._config
-
-    def _tool(self, name: str, description: str, parameters: Json | None) -> Tool:
-        effect = declared_effect(self._effects, name)
-        entry = {"name": name, "description": description, "parameters": parameters}
-        return served_tool(None, lambda **_: None, **entry, effect=effect)
-
-    def _digest(self, *parts: object) -> str:
-        written = dumps([self.name, *parts]).encode(errors="surrogatepass")
-        return hashlib.blake2b(written, key=self._secret, digest_size=16).hexdigest()
-
-    @cached_property
-    def _secret(self) -> bytes:
-        return self._store.vault.shared_secret
+def core_of(gate: Gate) -> GateCore:
+    """Return what an adapter or the gateway works with."""
+    if not isinstance(gate, Gate):
+        raise UsageError(f"This needs a Gate, such as Gate(policy='policy.yaml'), not {gate!r}.")
+    return gate._core
 
 
 def _schema_of(given: Callable[..., Any] | Mapping[str, Any]) -> Schema:

@@ -5,7 +5,6 @@ Until its client has been told what came of a call, the same call is the same ru
 """
 
 import asyncio
-import dataclasses
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Mapping
@@ -22,12 +21,12 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from tellwhy.errors import TellwhyError, UsageError
 from tellwhy.events.pending import Approval
-from tellwhy.external.gate import Gate
-from tellwhy.external.turn import Result, canonical
+from tellwhy.external.gate import Gate, core_of
+from tellwhy.external.turn_core import Result, TurnCore, canonical
 from tellwhy.gate import approvals
 from tellwhy.storage import aliases
 from tellwhy.text.json_text import Json, dumps
-from tellwhy.threads import in_thread, uninterrupted
+from tellwhy.threads import in_thread
 from tellwhy.tools.mcp import MCP
 from tellwhy.tools.mcp_results import value_of
 
@@ -45,12 +44,12 @@ class Gateway:
         conversation: str | None,
         asks_client: bool,
     ) -> None:
-        self._gate, self._upstream, self._client = gate, upstream, upstream._get_client()
+        self._gate, self._upstream, self._client = core_of(gate), upstream, upstream._get_client()
         self._user, self._asks_client = user, asks_client
         self._whose = conversation, (user or {}).get("id")
         self._conversation = conversation or f"gateway-{secrets.token_hex(6)}"
         self._one_call = asyncio.Lock()  # so that each is judged after all those before it
-        gate._sees_every_call = True
+        self._gate.has_turns = False
         self._list()
         self._server = self._as_upstream()
 
@@ -70,7 +69,9 @@ class Gateway:
     def _list(self) -> list[types.Tool]:
         self._upstream.tools()
         listed = self._upstream._listed
-        self._gate._know([(one.name, one.description or "", one.input_schema) for one in listed])
+        self._gate.add_tools(
+            [(one.name, one.description or "", one.input_schema) for one in listed]
+        )
         return listed
 
     def _as_upstream(self) -> Server[Any]:
@@ -144,13 +145,13 @@ class Gateway:
     def _answer(self, approval: Approval, answer: types.ElicitResult) -> None:
         note = str((answer.content or {}).get("note") or "")
         by = f"{self._whose[1] or 'the user'}, in the MCP client"
-        approvals.decide(self._gate._store, approval.id, answer.action == "accept", by, note, "")
+        approvals.decide(self._gate.store, approval.id, answer.action == "accept", by, note, "")
 
     async def _attempt(
         self, context: _Context, call: types.CallToolRequestParams
     ) -> tuple[types.CallToolResult, Approval | None]:
         """The SDK cancels again at every await, which would leave no time to record that."""
-        attempt = asyncio.create_task(self._through_the_gate(call.name, call.arguments or {}))
+        attempt = asyncio.create_task(self._through_the_gate(context, call))
         try:
             reply, approval, tools_changed = await asyncio.shield(attempt)
         except asyncio.CancelledError:
@@ -161,28 +162,33 @@ class Gateway:
         return reply, approval
 
     async def _through_the_gate(
-        self, tool: str, arguments: Json
+        self, context: _Context, call: types.CallToolRequestParams
     ) -> tuple[types.CallToolResult, Approval | None, bool]:
-        gate, reply = self._gate, None
-        alias = gate._digest("gateway", *self._whose, canonical(tool, arguments))
+        gate, tool, arguments, reply = self._gate, call.name, call.arguments or {}, None
+        alias = gate.digest("gateway", *self._whose, canonical(tool, arguments))
+
+        loop = asyncio.get_running_loop()
+
+        async def pass_on(progress: float, total: float | None, message: str | None) -> None:
+            told = context.session.report_progress(progress, total, message)
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(told, loop))
 
         async def run(**judged: Any) -> Any:
             nonlocal reply
-            is_read = gate._config.tools[tool].effect == "read"
-            reply = await self._client.call(tool, judged, probe=not is_read)
+            writes = not gate.only_reads(tool)
+            reply = await self._client.call(tool, judged, probe=writes, on_progress=pass_on)
             return value_of(reply, tool)
 
         async with self._one_call:
             listed = self._upstream._listed
-            turn = gate._turn("mcp", "", None, self._conversation, self._user, list, "")
-            if begun := await in_thread(lambda: aliases.find(gate._store, alias)):
-                turn._opening = dataclasses.replace(turn._opening, key=begun[1])
-            proposals = turn._proposals(1, [(tool, arguments)])
-            await turn._deciding(proposals, {alias: turn._opening.key})
+            _, key = await in_thread(lambda: aliases.find(gate.store, alias)) or (None, None)
+            turn = TurnCore(gate, "mcp", "", None, self._conversation, self._user, list, key=key)
+            proposals = turn.propose(1, [(tool, arguments)])
+            await turn.record(proposals, {alias: turn.key})
             result = await turn.acall(proposals[0], run)
             if not result.approval:
-                await uninterrupted(gate._runs.end(turn._opening, None, None))
-                await in_thread(lambda: aliases.remove(gate._store, alias))
+                await turn.end()
+                await in_thread(lambda: aliases.remove(gate.store, alias))
             with suppress(TellwhyError):  # its next listing will say so
                 await in_thread(self._list)
             return _reply(result, reply), result.approval, self._upstream._listed is not listed

@@ -19,10 +19,11 @@ from typing import Any, TypeVar
 from tellwhy.errors import JournalError, RunHeld, UsageError
 from tellwhy.events.causes import Cause
 from tellwhy.events.event import run_id, without_empty
-from tellwhy.events.kinds import OPEN, RunResumed, RunStarted
+from tellwhy.events.kinds import OPEN, RunEnded, RunResumed, RunStarted
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Outcome, failure
+from tellwhy.findings.registry import as_recorded
 from tellwhy.gate import call_events
 from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder
@@ -54,6 +55,12 @@ class Opening:
     framework: str
     config: AgentConfig
     read: Callable[[], Json]
+
+    def config_for(self, run: RunState) -> AgentConfig:
+        """A framework shows its instructions only with a request, so else the run's own hold."""
+        if self.config.instructions or not (told := run.manifest.get("instructions")):
+            return self.config
+        return dataclasses.replace(self.config, instructions=run.unmasked(told))
 
 
 @dataclass(frozen=True)
@@ -166,7 +173,11 @@ class OpenRuns:
                 self._add_decision(held, decided, [])
             sources = session.sources.tracer.trace_answer(recorder.masker.mask(answer))
             traced = {word: source.recorded() for word, source in sources.items()}
-            call_events.end_with_answer(recorder, answer, traced)
+            checks, found = turn.config.checks, []
+            if checks:
+                ending = RunEnded(status="done", answer=recorder.masker.mask(answer))
+                found = await checks.findings(dataclasses.replace(recorder.state, turn=ending))
+            call_events.end_with_answer(recorder, answer, traced, as_recorded(found))
             return recorder.state
 
         return await self._on(turn, end)
@@ -280,7 +291,7 @@ class OpenRuns:
                     run = held.recorder.state
                     if run.status not in OPEN:
                         raise RunHeld(f"Run {id} has just ended.")
-                    self._resume(held.recorder, turn.config)
+                    self._resume(held.recorder, turn.config_for(run))
                 else:
                     held.over.append(run)
                 held.note(run, [*run.calls.values()])
@@ -288,7 +299,7 @@ class OpenRuns:
         await off_loop(read)
         held.is_read = True
         if held.recorder:
-            self._equip(held, turn.config)
+            self._equip(held, turn.config_for(held.recorder.state))
 
     def _resume(self, recorder: Recorder, config: AgentConfig) -> None:
         run = recorder.state
@@ -357,13 +368,14 @@ class OpenRuns:
         if not held.recorder:
             held.recorder = await off_loop(partial(self._begin, turn, len(held.over)))
             self._equip(held, turn.config)
-        elif (
-            held.config is not turn.config and turn.config.manifest != held.recorder.state.manifest
-        ):
-            if held.recorder.state.status == "running":
-                resumed = RunResumed.of(turn.config.versions, {"manifest": turn.config.manifest})
-                held.recorder.resuming(resumed)
-            self._equip(held, turn.config)
+        run = held.recorder.state
+        config = turn.config_for(run)
+        if config is not held.config and config.manifest != run.manifest:
+            if run.status == "running":
+                held.recorder.resuming(
+                    RunResumed.of(config.versions, {"manifest": config.manifest})
+                )
+            self._equip(held, config)
         assert held.session
         self._take_in(held, len(held.recorder.state.steps))
         return held.recorder, held.session

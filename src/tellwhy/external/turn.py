@@ -1,84 +1,17 @@
-"""One turn of a loop that is not ours: its replies, and each call on its way through the gate."""
+"""`Turn`, which a loop of one's own tells of its replies and brings its calls."""
 
-import asyncio
-import dataclasses
-import inspect
-import time
-from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from tellwhy.errors import UsageError
-from tellwhy.events.event import without_empty
-from tellwhy.events.explanation import WHY
-from tellwhy.events.kinds import CallStatus
-from tellwhy.events.model_protocol import ProposedCall, Reply
-from tellwhy.events.pending import Approval, approval_of, commands
-from tellwhy.events.state import RunState
-from tellwhy.events.steps import Call, Outcome, failure, interrupted
-from tellwhy.external.open_runs import Decided, Opening, OpenRuns
-from tellwhy.gate.call_events import NEVER_BEGAN
-from tellwhy.gate.recorder import milliseconds_since
+from tellwhy.external.turn_core import Proposal, Result, TurnCore, wait_for
 from tellwhy.run import Run
-from tellwhy.runtime.config import AgentConfig
-from tellwhy.text.json_repair import read_json
-from tellwhy.text.json_text import Json, as_text, dumps
-from tellwhy.threads import BackgroundTask, in_thread, uninterrupted
-from tellwhy.tools.exceptions import outcome_of_error
-from tellwhy.tools.results import NotData, ResultReader
-
-T = TypeVar("T")
-
-
-class Postponed(Exception):
-    """A tool has paused in its framework's own way, which will call it again from its top."""
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """A call that a model has chosen, and that has yet to pass the gate."""
-
-    tool: str
-    arguments: Any
-    _key: str
-    _decided: Decided
-
-
-@dataclass(frozen=True)
-class Result:
-    """What came of a call. `value` is for the model, whatever the `status`.
-
-    With an `approval`, it waits for a person: bring it again once that is answered. `ran` tells
-    whether the function was called just now, and `error` is what it raised.
-    """
-
-    status: CallStatus
-    value: Any
-    approval: Approval | None = None
-    ran: bool = False
-    error: Exception | None = None
-    was_changed: bool = False  # by an approver, which `value` then says too
-
-    @property
-    def text(self) -> str:
-        return as_text(self.value)
 
 
 class Turn:
     """One message's work. Tell it each of the model's replies, and bring it each call."""
 
-    def __init__(
-        self,
-        runs: OpenRuns,
-        opening: Opening,
-        digest: Callable[..., str],
-        with_tools: Callable[[AgentConfig, Iterable[str]], AgentConfig],
-    ) -> None:
-        self._runs, self._opening = runs, opening
-        self._digest, self._with_tools = digest, with_tools
-        self._steps = 0
+    def __init__(self, core: TurnCore) -> None:
+        self._core, self._steps = core, 0
 
     def decide(
         self,
@@ -92,9 +25,7 @@ class Turn:
 
         `tokens` are those of its input and its output.
         """
-        proposals = self._proposals(self._steps + 1, calls, text, model, tokens)
-        _wait(self._deciding(proposals))
-        return proposals
+        return wait_for(self.adecide(calls, text=text, model=model, tokens=tokens))
 
     async def adecide(
         self,
@@ -105,189 +36,27 @@ class Turn:
         tokens: tuple[int, int] | None = None,
     ) -> list[Proposal]:
         """`decide`, for an async loop."""
-        proposals = self._proposals(self._steps + 1, calls, text, model, tokens)
-        await self._deciding(proposals)
+        self._steps += 1
+        proposals = self._core.propose(self._steps, calls, text, model, tokens)
+        await self._core.record(proposals)
         return proposals
 
     def call(self, proposal: Proposal, function: Callable[..., Any]) -> Result:
         """Judge a call, and if it may run, call `function` with its arguments as keywords."""
-        run, call, may_run = _wait(self._checking(proposal, start=True))
-        if not may_run:
-            return _result(run, call)
-        began, reader = time.perf_counter(), ResultReader()
-        try:
-            value = function(**self._arguments(proposal, run, call))
-            if inspect.iscoroutine(value):
-                value.close()
-                raise UsageError("That function is async. Use `await turn.acall(...)`.")
-        except BaseException as error:
-            return _raised(_wait(self._failing(proposal, call, error, began)), error)
-        with suppress(Exception):
-            reader.read(value)
-        return _wait(self._finishing(proposal, reader, began))
+        return self._core.call(proposal, function)
 
     async def acall(self, proposal: Proposal, function: Callable[..., Any]) -> Result:
         """`call`, for an async loop. A sync function runs in a thread."""
-        checking = asyncio.create_task(self._checking(proposal, start=True))
-        try:
-            run, call, may_run = await asyncio.shield(checking)
-        except asyncio.CancelledError:
-            if (await checking)[2]:
-                await uninterrupted(self._runs.finish(self._opening, proposal._key, NEVER_BEGAN, 0))
-            raise
-        if not may_run:
-            return _result(run, call)
-        began, reader = time.perf_counter(), ResultReader()
-        try:
-            arguments = self._arguments(proposal, run, call)
-            is_async = inspect.iscoroutinefunction(function)
-            value = (
-                function(**arguments)
-                if is_async
-                else await in_thread(lambda: function(**arguments))
-            )
-            value = await value if inspect.isawaitable(value) else value
-        except BaseException as error:
-            return _raised(await uninterrupted(self._failing(proposal, call, error, began)), error)
-        with suppress(Exception):
-            reader.read(value)
-        return await uninterrupted(self._finishing(proposal, reader, began))
+        return await self._core.acall(proposal, function)
 
     def answer(
         self, text: str, *, model: str | None = None, tokens: tuple[int, int] | None = None
     ) -> Run:
         """Record the model's last reply, which ends the run."""
-        return _wait(self._answering(text, model, tokens))
+        return wait_for(self._core.answer(text, model, tokens))
 
     async def aanswer(
         self, text: str, *, model: str | None = None, tokens: tuple[int, int] | None = None
     ) -> Run:
         """`answer`, for an async loop."""
-        return await uninterrupted(self._answering(text, model, tokens))
-
-    def _proposals(
-        self,
-        step: int,
-        calls: Iterable[tuple[str, Any]],
-        text: str = "",
-        model: str | None = None,
-        tokens: tuple[int, int] | None = None,
-    ) -> list[Proposal]:
-        """Name a step's calls. A provider's ids will not do: they repeat, and change on a retry."""
-        self._steps, listed, seen, keys = step, [*calls], Counter[str](), []
-        for name, arguments in listed:
-            seen[what := canonical(name, arguments)] += 1
-            keys.append(self._digest(self._opening.key, step, what, seen[what]))
-        reply = Reply(_plain(text), [ProposedCall(name, arguments) for name, arguments in listed])
-        decided = Decided(reply, keys, _measures(model, tokens))
-        config = self._with_tools(self._opening.config, (name for name, _ in listed))
-        if config is not self._opening.config:
-            self._opening = dataclasses.replace(self._opening, config=config)
-        return [Proposal(*one, key, decided) for one, key in zip(listed, keys, strict=True)]
-
-    def _known(self, key: str, tool: str, arguments: Any) -> Proposal:
-        """Name a call whose key was kept. Without `arguments`, it can only be looked up."""
-        keys = [] if arguments is None else [key]
-        decided = Decided(Reply(calls=[ProposedCall(tool, arguments)]), keys, {})
-        return Proposal(tool, arguments, key, decided)
-
-    async def _deciding(
-        self, proposals: Sequence[Proposal], aliases: Mapping[str, str] | None = None
-    ) -> None:
-        if proposals:
-            await self._runs.decide(self._opening, proposals[0]._decided, aliases or {})
-
-    async def _checking(self, proposal: Proposal, *, start: bool) -> tuple[RunState, Call, bool]:
-        return await self._runs.check(self._opening, proposal._decided, proposal._key, start=start)
-
-    async def _peek(self, proposal: Proposal) -> tuple[Result | None, Json]:
-        """Return what a call has come to unless it may run, and its arguments. Nothing starts."""
-        run, call, may_run = await self._checking(proposal, start=False)
-        return None if may_run else _result(run, call), self._arguments(proposal, run, call)
-
-    def _arguments(self, proposal: Proposal, run: RunState, call: Call) -> Json:
-        """Return the arguments as they were judged, or else as an approver left them."""
-        is_judged = call.intent is not None and call.intent.started
-        return dict(run.unmasked(call.arguments if is_judged else call.edited or call.arguments))
-
-    async def _finishing(self, proposal: Proposal, reader: ResultReader, began: float) -> Result:
-        took, outcome = milliseconds_since(began), Outcome("ok", None)
-        try:
-            outcome = Outcome("ok", await reader.finish(), files=reader.files)
-        except NotData as error:
-            outcome.value = f"It worked, but its result holds {error}."
-        _, call = await self._runs.finish(self._opening, proposal._key, outcome, took)
-        if call.edited:
-            value = call.shown.value | {"result": outcome.value}
-            return Result("ok", value, ran=True, was_changed=True)
-        return Result("ok", outcome.value, ran=True)
-
-    async def _failing(
-        self, proposal: Proposal, call: Call, error: BaseException, began: float
-    ) -> Result:
-        effect = (call.intent and call.intent.effect) or "write"
-        if isinstance(error, Postponed):
-            outcome = failure("cancelled", "cancelled", "It paused, and will be called again.")
-        elif isinstance(error, Exception):
-            outcome = outcome_of_error(call.tool, effect, error)
-        else:
-            outcome = interrupted(call.tool, effect, "cancelled", "was interrupted")
-        took, again = milliseconds_since(began), isinstance(error, Postponed)
-        return _result(
-            *await self._runs.finish(self._opening, proposal._key, outcome, took, again=again)
-        )
-
-    async def _answering(self, text: str, model: str | None, tokens: tuple[int, int] | None) -> Run:
-        decided = Decided(Reply(text := _plain(text)), [], _measures(model, tokens))
-        return Run(await self._runs.end(self._opening, decided, text), for_its_caller=True)
-
-
-def canonical(tool: str, arguments: Any) -> str:
-    """Write a call so that its spelling and its stated reason make no difference."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: plain(value[key]) for key in sorted(value, key=str) if key != WHY}
-        if isinstance(value, list):
-            return [*map(plain, value)]
-        return int(value) if isinstance(value, float) and value.is_integer() else value
-
-    if isinstance(arguments, str):
-        with suppress(ValueError):
-            arguments = read_json(arguments or "{}")[0]
-    return dumps([tool, plain(arguments or {})])
-
-
-def _plain(text: object) -> str:
-    """A reply with no text has None, and LangChain's text is a subclass of `str`."""
-    return "" if text is None else str.__str__(as_text(text))
-
-
-def _wait(work: Coroutine[Any, Any, T]) -> T:
-    return BackgroundTask(work).outcome.result()
-
-
-def _measures(model: str | None, tokens: tuple[int, int] | None) -> Json:
-    given, written = tokens or (None, None)
-    return without_empty(model=model or None, input_tokens=given, output_tokens=written)
-
-
-def _result(run: RunState, call: Call) -> Result:
-    if call.question and (approval := approval_of(run, call)):
-        steps = " or ".join(commands(dataclasses.asdict(approval)))
-        what = (
-            "may or may not have taken effect"
-            if call.result
-            else "has not run, and waits for a person"
-        )
-        message = f"{call.tool} {what}: {approval.cause.rstrip('.')}. To answer: {steps}"
-        return Result(call.status, failure(call.status, call.status, message).value, approval)
-    if not call.result:
-        return Result("cancelled", NEVER_BEGAN.value)
-    return Result(call.status, run.unmasked(call.shown.value))
-
-
-def _raised(result: Result, error: BaseException) -> Result:
-    if not isinstance(error, Exception):
-        raise error
-    return dataclasses.replace(result, ran=True, error=error)
+        return await self._core.answer(text, model, tokens)

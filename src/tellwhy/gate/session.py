@@ -8,7 +8,8 @@ Every call is validated, traced and judged in `check`, each time that it would s
 import asyncio
 import copy
 import hashlib
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -56,6 +57,7 @@ from tellwhy.tools.tool import Tool, as_received, bind
 Answer = Callable[[PolicyFunction, list[Any]], Json]  # gives a function's answer for its arguments
 
 _LONGEST_VALUE = 200  # characters that are recorded of a text that decided a rule
+_PREVIEW_SECONDS = 1.0  # for which an assessment stands, if the run does not move on
 
 
 class Session:
@@ -78,6 +80,8 @@ class Session:
         )
         above = [(parent[0]._gate, parent[1]), *parent[0]._gate.above] if parent else []
         self._gate: Gate = Gate(config, self._state, self.sources, above, recorder.earlier)
+        # By call: the run's last event then, the time, and how to go on from there.
+        self._previews: dict[str, tuple[int, float, Callable[..., Awaitable[CheckOutcome]]]] = {}
 
     @cached_property
     def context(self) -> Context:
@@ -101,7 +105,12 @@ class Session:
         """Decide whether a call runs, and record that. A replay gives it as `recorded` too.
 
         Without `start`, a call that is allowed is not recorded, and has to be checked again.
+        If that is at once, and nothing was recorded between, only its limits are read anew.
         """
+        if preview := self._previews.pop(call.id, None):
+            seq, when, conclude = preview
+            if seq == self._state.last.seq and time.monotonic() - when < _PREVIEW_SECONDS:
+                return await conclude(start=start)
         if call.in_flight and call.intent and call.intent.effect == "write" and not call.child:
             return self._unknown(call, "was running when its process died")
         if call.settled:
@@ -275,14 +284,29 @@ class Session:
             "functions": answers,
         }
         allowed = Allowed(call, tool, keywords, repeated=call.in_flight)
-        decide = partial(self._decide, allowed, arguments, details, unchanged, start)
-        charges = charges_in(assessed)
+        decide = partial(self._decide, allowed, arguments, details, unchanged)
+        conclude = partial(self._conclude, allowed, assessed, then, decide)
+        if (outcome := await conclude(start=start)) is allowed and not start:
+            self._previews[call.id] = self._state.last.seq, time.monotonic(), conclude
+        return outcome
+
+    async def _conclude(
+        self,
+        allowed: Allowed,
+        assessed: list[Assessed],
+        then: CallChecked | None,
+        decide: Callable[[bool, Judgement, bool], CheckOutcome],
+        *,
+        start: bool,
+    ) -> CheckOutcome:
+        """Decide on an assessed call, in one transaction with any limits that it spends."""
+        call, tool, charges = allowed.call, allowed.tool, charges_in(assessed)
         if not (charges and self._recorder.store):
-            return decide(judgement_of(assessed, partial(recorded_sum, then)), False)
+            return decide(start, judgement_of(assessed, partial(recorded_sum, then)), False)
 
         def within_limits(ledger: Ledger) -> CheckOutcome:
             judgement = judgement_of(assessed, lambda one: ledger.used(one.counter, one.seconds))
-            if (outcome := decide(judgement, True)) is allowed and start:
+            if (outcome := decide(start, judgement, True)) is allowed and start:
                 ledger.charge(charges)
             return outcome
 

@@ -1,7 +1,6 @@
 """What every adapter needs: its framework's version, the user, and asking for reasons."""
 
 import dataclasses
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from importlib import metadata
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from tellwhy.errors import UsageError
 from tellwhy.events.explanation import WHY
 from tellwhy.events.pending import Approval
-from tellwhy.external.gate import Gate
+from tellwhy.external.gate_core import GateCore
 from tellwhy.models.prompt import why_schema
 from tellwhy.text.json_text import Json, dumps
 
@@ -44,18 +43,15 @@ def field_of(place: Any, name: str) -> Any:
     return place.get(name) if isinstance(place, Mapping) else getattr(place, name, None)
 
 
-def warn_of_ungated(gate: Gate, names: Iterable[str]) -> None:
+def warn_of_ungated(gate: GateCore, names: Iterable[str]) -> None:
     """Say once that a tool, such as one that the provider runs, never comes to the gate."""
-    for name in set(names) - gate._ungated:
-        gate._ungated.add(name)
-        logging.getLogger("tellwhy").warning(
-            "%s: %s is no function tool, so its calls are not judged or recorded.", gate.name, name
-        )
+    for name in names:
+        gate.warn_once(f"{name} is no function tool, so its calls are not judged or recorded.")
 
 
-def with_why(gate: Gate, schema: Json) -> Json:
+def with_why(gate: GateCore, schema: Json) -> Json:
     """Add the argument in which a model gives its reasons, if the gate asks for them."""
-    if not (why := why_schema(gate._config.explain)):
+    if not (why := why_schema(gate.explain)):
         return schema
     properties = {WHY: why | {"additionalProperties": False}, **schema.get("properties", {})}
     return schema | {"properties": properties, "required": [WHY, *schema.get("required", ())]}

@@ -30,9 +30,9 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 
 from tellwhy.errors import ToolError
-from tellwhy.external.gate import Gate, Schema
-from tellwhy.external.turn import Postponed, Proposal, Result, Turn
-from tellwhy.threads import BackgroundTask
+from tellwhy.external.gate import Gate, core_of
+from tellwhy.external.gate_core import Schema
+from tellwhy.external.turn_core import Postponed, Proposal, Result, TurnCore, wait_for
 
 __all__ = ["GateMiddleware"]
 
@@ -49,15 +49,14 @@ class GateMiddleware(AgentMiddleware):
     trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
     def __init__(self, gate: Gate, *, user: User = None) -> None:
-        self._gate, self._user = gate, user
+        self._gate, self._user = core_of(gate), user
         self._schemas: dict[str, tuple[BaseTool, Schema]] = {}  # making one takes a millisecond
-        self._instructions = ""
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> ModelResponse:
         response = handler(self._asking(request))
-        BackgroundTask(self._recording(request, response)).outcome.result()
+        wait_for(self._recording(request, response))
         return response
 
     async def awrap_model_call(
@@ -94,11 +93,10 @@ class GateMiddleware(AgentMiddleware):
         return attempt.reply(result)
 
     def _asking(self, request: ModelRequest) -> ModelRequest:
-        self._instructions = request.system_message.text if request.system_message else ""
         schemas = self._learn(request.tools)
         others = [one for one in request.tools if not isinstance(one, BaseTool)]
         warn_of_ungated(self._gate, (str(one.get("name") or one.get("type")) for one in others))
-        if self._gate._config.explain == "off":
+        if self._gate.explain == "off":
             return request
         offered = (
             {"name": name, "description": about, "parameters": with_why(self._gate, schema or {})}
@@ -112,21 +110,22 @@ class GateMiddleware(AgentMiddleware):
             if self._schemas.get(one.name, (None,))[0] is not one:
                 entry = convert_to_openai_tool(one)["function"]
                 self._schemas[one.name] = one, (one.name, one.description, entry.get("parameters"))
-        self._gate._know(schemas := [self._schemas[one.name][1] for one in own])
+        self._gate.add_tools(schemas := [self._schemas[one.name][1] for one in own])
         return schemas
 
     def _recording(self, request: ModelRequest, response: ModelResponse) -> Any:
-        turn, step = self._turn(request.state["messages"], request.runtime.context)
+        instructions = request.system_message.text if request.system_message else ""
+        turn, step = self._turn(request.state["messages"], request.runtime.context, instructions)
         said = next(one for one in response.result if isinstance(one, AIMessage))
         usage, model = said.usage_metadata, said.response_metadata.get("model_name")
         tokens = (usage["input_tokens"], usage["output_tokens"]) if usage else None
         answered = {one.tool_call_id for one in response.result if isinstance(one, ToolMessage)}
         calls = [(one["name"], one["args"]) for one in said.tool_calls if one["id"] not in answered]
         if calls:
-            return turn._deciding(turn._proposals(step + 1, calls, said.text, model, tokens))
-        return turn._answering(said.text or str(response.structured_response or ""), model, tokens)
+            return turn.record(turn.propose(step + 1, calls, said.text, model, tokens))
+        return turn.answer(said.text or str(response.structured_response or ""), model, tokens)
 
-    def _proposed(self, request: ToolCallRequest) -> tuple[Turn, Proposal]:
+    def _proposed(self, request: ToolCallRequest) -> tuple[TurnCore, Proposal]:
         self._learn([*request.runtime.tools, request.tool])
         messages, own = request.state["messages"], request.tool_call
         turn, step = self._turn(messages, request.runtime.context)
@@ -135,20 +134,23 @@ class GateMiddleware(AgentMiddleware):
         at = next((at for at, one in enumerate(said.tool_calls) if one["id"] == own["id"]), 0)
         made = [*said.tool_calls[:at], own, *said.tool_calls[at + 1 :]]
         calls = [(one["name"], one["args"]) for one in made]
-        return turn, turn._proposals(step, calls, said.text)[at]
+        return turn, turn.propose(step, calls, said.text)[at]
 
-    def _turn(self, messages: Sequence[AnyMessage], context: Any) -> tuple[Turn, int]:
+    def _turn(
+        self, messages: Sequence[AnyMessage], context: Any, instructions: str = ""
+    ) -> tuple[TurnCore, int]:
         """Return the turn of the latest request, and how many replies it has had."""
         at = next((at for at in range(len(messages) - 1, 0, -1) if messages[at].type == "human"), 0)
         settings = get_config().get("configurable", {})
-        turn = self._gate._turn(
+        turn = TurnCore(
+            self._gate,
             "langchain",
             messages[at].text or "(no text)",
             messages[at].id,
             settings.get("thread_id"),
             user_of(self._user, context, settings),
             lambda: convert_to_openai_messages(messages[:at]),
-            self._instructions,
+            instructions,
         )
         return turn, sum(one.type == "ai" for one in messages[at:])
 

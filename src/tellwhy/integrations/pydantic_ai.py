@@ -40,10 +40,9 @@ from pydantic_core import to_json
 
 from tellwhy.errors import ToolError
 from tellwhy.events.explanation import WHY
-from tellwhy.external.gate import Gate
-from tellwhy.external.turn import Postponed, Proposal, Turn
+from tellwhy.external.gate import Gate, core_of
+from tellwhy.external.turn_core import Postponed, Proposal, TurnCore
 from tellwhy.text.json_text import Json
-from tellwhy.threads import uninterrupted
 
 __all__ = ["GateCapability"]
 
@@ -55,15 +54,15 @@ class GateCapability(AbstractCapability[Any]):
     """
 
     def __init__(self, gate: Gate, *, user: User = None) -> None:
-        self._gate, self._user = gate, user
+        self._gate, self._user = core_of(gate), user
 
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
     ) -> list[ToolDefinition]:
         schemas = [without_why(one.parameters_json_schema) for one in tool_defs]
         pairs = [*zip(tool_defs, schemas, strict=True)]
-        self._gate._know([(one.name, one.description or "", schema) for one, schema in pairs])
-        if self._gate._config.explain == "off":
+        self._gate.add_tools([(one.name, one.description or "", schema) for one, schema in pairs])
+        if self._gate.explain == "off":
             return tool_defs
         return [
             dataclasses.replace(one, parameters_json_schema=with_why(self._gate, schema))
@@ -80,8 +79,8 @@ class GateCapability(AbstractCapability[Any]):
             (c.tool_name, c.args) for c in response.tool_calls if c.tool_name not in outputs
         ]:
             turn, step = self._turn(ctx, [one for one in ctx.messages if one is not response])
-            proposals = turn._proposals(step + 1, calls, response.text or "", *_measures(response))
-            await turn._deciding(proposals)
+            proposals = turn.propose(step + 1, calls, response.text or "", *_measures(response))
+            await turn.record(proposals)
         return response
 
     async def before_tool_validate(
@@ -89,8 +88,8 @@ class GateCapability(AbstractCapability[Any]):
     ) -> Any:
         if ctx.tool_call_approved:  # perhaps with other arguments, which only the journal can give
             turn, proposal = self._proposed(ctx, call)
-            return (await turn._peek(proposal))[1]
-        if self._gate._config.explain == "off":
+            return (await turn.peek(proposal))[1]
+        if self._gate.explain == "off":
             return args
         return {name: one for name, one in call.args_as_dict().items() if name != WHY}
 
@@ -132,23 +131,24 @@ class GateCapability(AbstractCapability[Any]):
         if not isinstance(output := result.output, DeferredToolRequests):
             text = output if isinstance(output, str) else to_json(output, fallback=str).decode()
             turn = self._turn(ctx, result.all_messages())[0]
-            await uninterrupted(turn._answering(text, *_measures(result.response)))
+            await turn.answer(text, *_measures(result.response))
         return result
 
-    def _proposed(self, ctx: RunContext[Any], own: ToolCallPart) -> tuple[Turn, Proposal]:
+    def _proposed(self, ctx: RunContext[Any], own: ToolCallPart) -> tuple[TurnCore, Proposal]:
         turn, step = self._turn(ctx, ctx.messages)
         said = next(one for one in reversed(ctx.messages) if isinstance(one, ModelResponse))
-        made = [one for one in said.tool_calls if one.tool_name in self._gate._schemas]
+        made = [one for one in said.tool_calls if one.tool_name in self._gate.schemas]
         at = next((at for at, one in enumerate(made) if one.tool_call_id == own.tool_call_id), None)
         made, at = ([own], 0) if at is None else (made, at)  # a call from within another
         calls = [(one.tool_name, one.args) for one in made]
-        return turn, turn._proposals(step, calls, said.text or "")[at]
+        return turn, turn.propose(step, calls, said.text or "")[at]
 
-    def _turn(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> tuple[Turn, int]:
+    def _turn(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> tuple[TurnCore, int]:
         """Return the turn of the latest request, and how many replies it has had."""
         at = next((at for at in range(len(messages) - 1, 0, -1) if _request_in(messages[at])), 0)
         asked = _request_in(messages[at])
-        turn = self._gate._turn(
+        turn = TurnCore(
+            self._gate,
             "pydantic-ai",
             (asked and _text_of(asked)) or "(no text)",
             asked.timestamp.isoformat() if asked else "",

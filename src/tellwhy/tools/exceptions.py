@@ -25,6 +25,7 @@ _DISCONNECTED = {
     "BrokenPipeError",
     "ClientPayloadError",
     "ConnectionAbortedError",
+    "ConnectionClosedError",
     "ConnectionResetError",
     "DeadlineExceeded",
     "IncompleteRead",

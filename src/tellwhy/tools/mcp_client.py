@@ -19,6 +19,7 @@ import httpx2
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import CallToolResult, Tool, ToolListChangedNotification
 
@@ -45,6 +46,7 @@ class McpClient:
         self._timeout = timeout
         self._folder = Path.cwd()
         self._fresh_until = 0.0
+        self._status = 0  # of the latest HTTP response, which the SDK's errors leave out
         self.instructions: str | None = None
         self._reset()
         after_fork(self, McpClient._reset)
@@ -72,8 +74,12 @@ class McpClient:
                 self.close()
             raise UsageError(self._describe(error)) from None
 
-    async def call(self, name: str, arguments: Json, *, probe: bool) -> CallToolResult:
-        return await asyncio.wrap_future(self._submit(self._call(name, arguments, probe)))
+    async def call(
+        self, name: str, arguments: Json, *, probe: bool, on_progress: ProgressFnT | None = None
+    ) -> CallToolResult:
+        """`on_progress` is called on the connection's own event loop."""
+        calling = self._call(name, arguments, probe, on_progress)
+        return await asyncio.wrap_future(self._submit(calling))
 
     def ask(self, question: Callable[[Client], Awaitable[T]]) -> Future[T]:
         """Make a request that is no call."""
@@ -101,7 +107,9 @@ class McpClient:
                     return list(tools.values())
         raise ValueError(f"its list of tools has over {_MOST_PAGES:,} pages")
 
-    async def _call(self, name: str, arguments: Json, probe: bool) -> CallToolResult:
+    async def _call(
+        self, name: str, arguments: Json, probe: bool, on_progress: ProgressFnT | None
+    ) -> CallToolResult:
         try:
             async with asyncio.timeout(self._timeout * 0.9):  # so that a dead server is no mystery
                 client = await (self._probe() if probe else self._connect())
@@ -109,7 +117,7 @@ class McpClient:
             await self._disconnect()
             raise ToolError(self._describe(error), retryable=True) from None
         try:
-            result = await client.call_tool(name, arguments)
+            result = await client.call_tool(name, arguments, progress_callback=on_progress)
         except SessionNotFoundError:
             await self._disconnect()
             raise ToolError(f"The MCP server {self._name} was restarted.", retryable=True) from None
@@ -124,6 +132,9 @@ class McpClient:
     async def _hear(self, message: object) -> None:
         if isinstance(message, ToolListChangedNotification):
             self._fresh_until = 0
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        self._status = response.status_code
 
     async def _probe(self) -> Client:
         """Return a client whose server lives. A dead one would make a write's outcome unknown."""
@@ -158,7 +169,9 @@ class McpClient:
     async def _transport(self, stack: AsyncExitStack) -> Any:
         if isinstance(self._server, str):
             http = httpx2.AsyncClient(
-                headers=self._headers, timeout=httpx2.Timeout(None, connect=10)
+                headers=self._headers,
+                timeout=httpx2.Timeout(None, connect=10),
+                event_hooks={"response": [self._note_status]},
             )
             await stack.enter_async_context(http)
             return streamable_http_client(
@@ -189,6 +202,8 @@ class McpClient:
         problem = str(error)
         if isinstance(error, TimeoutError):
             problem = "no answer in time"
+        elif isinstance(error, MCPError) and self._status in (401, 403):
+            problem = f"it answered {self._status}. Check the credentials in its headers"
         elif isinstance(error, httpx2.HTTPError) or not problem:  # its message may hold the URL
             problem = type(error).__name__
         return f"Cannot reach the MCP server {self._name}: {clip(problem, 200).rstrip('.')}."
