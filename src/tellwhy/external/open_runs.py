@@ -90,7 +90,7 @@ class _Held:
     is_watched: bool = False
 
     def note(self, run: RunState, calls: Sequence[Call]) -> None:
-        self.by_key |= {call.decided["key"]: (run, call) for call in calls}
+        self.by_key |= {call.decided["identity"]: (run, call) for call in calls}
 
 
 class OpenRuns:
@@ -387,7 +387,7 @@ class OpenRuns:
         request = Request(number, "", config.specs, [], config.explain, None, lambda *_: {}, None)
         decision = read_decision(reply, decided.measures, request).decision
         for call, at in zip(decision.calls, new, strict=True):
-            call["key"] = decided.keys[at]
+            call["identity"] = decided.keys[at]  # as "key", it would be searched for secrets
         recorder.record(number, decision)
         held.note(recorder.state, recorder.state.last_calls)
 
