@@ -12,6 +12,7 @@ import os
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from support.provider import Teller
@@ -89,12 +90,14 @@ def openai_agents(gate):
     return lambda number: Runner.run(agent, PROMPT, max_turns=None)
 
 
-def serve(steps, addresses):
-    script = []
+def script(steps):
     for step in range(steps):
         order = {"order_id": f"A-{step // 2}"}
-        script.append([("refund", order | {"amount": 20}) if step % 2 else ("lookup_order", order)])
-    with Teller({PROMPT: script}) as teller:
+        yield [("refund", order | {"amount": 20}) if step % 2 else ("lookup_order", order)]
+
+
+def serve(steps, addresses):
+    with Teller({PROMPT: [*script(steps)]}) as teller:
         addresses.put(teller.url)
         time.sleep(3600)
 
@@ -120,6 +123,28 @@ async def measure(framework, steps, rounds, db):
     }
 
 
+async def measure_alone(steps, rounds, db):
+    """The same calls with no framework or model between them."""
+    tools = {one.__name__: one for one in (lookup_order, refund)}
+    gate = Gate(policy=POLICY, effects={"lookup_*": "read"}, tools=tools.values(), db=db)
+
+    async def run(name, /, **arguments):
+        return tools[name](**arguments)
+
+    spent = []
+    for _ in range(rounds + 1):
+        began, turn = time.process_time(), gate.turn(PROMPT)
+        for calls in script(steps):
+            (proposal,) = await turn.adecide(calls)
+            assert (await turn.acall(proposal, partial(run, proposal.tool))).status == "ok"
+        await turn.aanswer("That is all.")
+        spent.append(time.process_time() - began)
+    return {
+        "framework": None,
+        "gated_ms": round(statistics.median(spent[1:]) / (steps + 1) * 1000, 2),
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20)
@@ -138,6 +163,8 @@ def main():
         for framework in (langchain, hooked_langchain, pydantic_ai, openai_agents):
             db = Path(folder, f"{framework.__name__}.db")
             print(json.dumps(asyncio.run(measure(framework, options.steps, options.rounds, db))))
+        db = Path(folder, "alone.db")
+        print(json.dumps(asyncio.run(measure_alone(options.steps, options.rounds, db))))
 
 
 if __name__ == "__main__":
