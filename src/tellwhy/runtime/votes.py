@@ -59,6 +59,8 @@ def count_votes(
     facts = winner.facts
     if all(agree(won, at) is not None for at in range(len(decisions))):
         facts = measured(facts, support(won) / voters, "vote")
+        if explanation.get("alternatives_method") == "logprob":  # no rest of a voted confidence
+            del explanation["alternatives"], explanation["alternatives_method"]
     votes = [
         Vote.of(one.facts | without_empty(agrees=agree(won, at)), one.body)
         for at, one in enumerate(decisions)

@@ -24,7 +24,8 @@ from tellwhy.models.local.llama_engine import (
     Token,
 )
 from tellwhy.models.local.plain_prompt import ACTION, ASK, GOAL, LACKING, NO_TOOL, NOTHING, REPLY
-from tellwhy.models.local.reasons import Scores, explain
+from tellwhy.models.local.reasons import explain
+from tellwhy.models.local.scores import Scores
 from tellwhy.text.json_text import Json, dumps
 
 _LONGEST_PROMPT = CONTEXT_TOKENS - 2 * LONGEST_LINE
@@ -71,7 +72,7 @@ class Decider:
             calls=[ProposedCall(tool.name, draft.arguments)] if tool else [],
             finish="stop" if complete else "length",
             usage=Usage(input_tokens, self._output_tokens(), 0, _LONGEST_PROMPT, explain_tokens),
-            explanation=explain(scores, self._tools, request.messages) | stated,
+            explanation=explain(scores, self._tools, request.messages, text) | stated,
             opaque=without_empty(preamble=self._preamble),
             repairs=draft.dropped,
             raw=without_empty(
@@ -122,7 +123,8 @@ class Decider:
         ).text
         lacking = [name for name in required if name in listed.strip().split(", ")]
         given = self._overlooked(goal, lacking)
-        self._note(f"{LACKING} {', '.join(n for n in lacking if n not in given) or NOTHING}")
+        self._scores.lacking = [name for name in lacking if name not in given]
+        self._note(f"{LACKING} {', '.join(self._scores.lacking) or NOTHING}")
         for name, value in given.items():
             self._note(f"The user gave {name} as {dumps(value)}, so it needs no lookup.")
 

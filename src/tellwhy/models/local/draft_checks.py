@@ -30,16 +30,21 @@ _PLACEHOLDER = re.compile(r"|\?+|unknown|none|null|n/a|<.*>|\[.*\]|your[ _].*|æœ
 class Draft:
     arguments: Json = field(default_factory=dict)
     probability: float = 0  # of its least likely value
+    weakest: str | None = None  # the argument that has that value
     objection: str | None = None
     missing: str | None = None  # the argument that nothing supplies
     corrections: Json = field(default_factory=dict)  # values worth a second draft
     dropped: list[str] = field(default_factory=list)
-    traced: bool = False  # every value has a source
+    sources: dict[str, Source] = field(default_factory=dict)  # by the path of each value
+
+    @property
+    def traced(self) -> bool:
+        return all(source.kind not in ("none", "composed") for source in self.sources.values())
 
 
 def identifiers(messages: Sequence[Message]) -> list[str]:
     """Find the first few codes and addresses in the user's request."""
-    words = _WORD.findall(_this_turn(messages)[0].text)
+    words = _WORD.findall(this_turn(messages)[0].text)
     return [word for word in dict.fromkeys(words) if _IDENTIFIER.search(word)][:3]
 
 
@@ -59,7 +64,7 @@ def check_draft(
     """
     if not generation.complete:
         return Draft(objection="the model could not finish its arguments")
-    draft = Draft(probability=1, traced=True)
+    draft = Draft(probability=1)
     for name, value, odds in generated_arguments(generation):
         sources = request.trace({name: value}, tool.parameters)
         prose = isinstance(value, str) and _PROSE.search(value)
@@ -75,8 +80,9 @@ def check_draft(
             draft.missing = draft.missing or name
             draft.objection = draft.objection or f"{guess} would have been a guess"
         draft.arguments[name] = value
-        draft.probability = min(draft.probability, probability)
-        draft.traced &= all(source.kind not in ("none", "composed") for source in sources.values())
+        draft.sources |= sources
+        if probability < draft.probability:
+            draft.probability, draft.weakest = probability, name
     if _is_repeat(tool.name, draft.arguments, request.messages):
         draft.objection = "the same call had already been made"
     elif rather_ask and draft.probability < (_SURE_OF_NAME if draft.traced else _SURE_OF_NUMBER):
@@ -96,7 +102,7 @@ def generated_arguments(generation: Generation) -> Iterator[tuple[str, Any, list
         yield name, value, list(_probabilities(generation.tokens, start + quote, at - quote))
 
 
-def _this_turn(messages: Sequence[Message]) -> Sequence[Message]:
+def this_turn(messages: Sequence[Message]) -> Sequence[Message]:
     """Return the messages from the latest request on. A later turn may well repeat a call."""
     requests = [at for at, message in enumerate(messages) if isinstance(message, UserMessage)]
     return messages[requests[-1] if requests else 0 :]
@@ -138,7 +144,7 @@ def _is_repeat(tool: str, arguments: Json, messages: Sequence[Message]) -> bool:
     """
     same = {
         call.id
-        for message in _this_turn(messages)
+        for message in this_turn(messages)
         if isinstance(message, AssistantMessage)
         for call in message.calls
         if (call.tool, call.arguments) == (tool, arguments)

@@ -1,104 +1,94 @@
-"""A local decision's explanation, built from its scores and from what the guards found."""
+"""A local decision's explanation: what it acted on, and what the scores and guards made of that."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
-from tellwhy.events.explanation import Alternative, Explanation
-from tellwhy.events.messages import Message, ToolResult
+from tellwhy.events.explanation import Explanation
+from tellwhy.events.messages import Message
 from tellwhy.events.model_protocol import ToolSpec
-from tellwhy.models.local.draft_checks import Draft
-from tellwhy.models.local.plain_prompt import ASK, NO_TOOL, REPLY
-from tellwhy.text.display import percent
-
-_WORTH_LISTING = 0.01
-
-
-@dataclass
-class Scores:
-    """What was measured on the way to a decision."""
-
-    goals: dict[str, float] = field(default_factory=dict)  # first step only
-    goal: str | None = None
-    fit: float = 1  # that the goal is what the request calls for
-    declined: bool = False
-    odds: dict[str, float] = field(default_factory=dict)  # of each action
-    drafts: dict[str, Draft] = field(default_factory=dict)
-    chosen: str = NO_TOOL
-
-    @property
-    def missing(self) -> str | None:
-        return next((draft.missing for draft in self.drafts.values() if draft.missing), None)
+from tellwhy.models.local import evidence
+from tellwhy.models.local.draft_checks import Draft, this_turn
+from tellwhy.models.local.plain_prompt import ASK, REPLY
+from tellwhy.models.local.quotes import quote
+from tellwhy.models.local.scores import Scores, weigh
+from tellwhy.text.display import listing, percent
 
 
 def explain(
-    scores: Scores, tools: Mapping[str, ToolSpec], messages: Sequence[Message]
+    scores: Scores, tools: Mapping[str, ToolSpec], messages: Sequence[Message], reply: str
 ) -> Explanation:
+    """`reply` is the text of an answer or a question, if the step made no call."""
     names = {REPLY: "answering", ASK: "asking the user"} | {k: t.name for k, t in tools.items()}
+    confidence, others = weigh(scores, names)
+    reason = _reason(scores, names, messages, _acted_on(scores, tools, messages, reply))
     explanation = Explanation(
-        reason=" ".join(_reasons(scores, names, messages[-1])),
-        reason_method="derived",
-        confidence=round(_confidence(scores), 4),
-        confidence_method="logprob",
+        reason=reason, reason_method="derived", confidence=confidence, confidence_method="logprob"
     )
-    if others := _alternatives(scores, names):
+    if others:
         explanation |= {"alternatives": others, "alternatives_method": "logprob"}
     return explanation
 
 
-def _confidence(scores: Scores) -> float:
-    """Return how likely the chosen action is.
+def _acted_on(
+    scores: Scores, tools: Mapping[str, ToolSpec], messages: Sequence[Message], reply: str
+) -> list[str]:
+    """Return the clauses of a sentence on what the step had before it."""
+    clauses = []
+    if not scores.declined and (tool := tools.get(scores.goal or scores.chosen)):
+        draft = scores.drafts.get(scores.chosen, Draft())
+        clauses += evidence.of_call(tool, draft, messages, is_goal=bool(scores.goal))
+    if failure := evidence.failure_in(messages):
+        clauses.append(failure)
+    if repeated := evidence.repeated_in(reply, messages):
+        clauses.append(f"the {'question' if scores.chosen == ASK else 'answer'} repeats {repeated}")
+    return clauses
 
-    A call is as likely as its fit, its name and its least likely value together, and a reply as
-    making none of those calls.
-    """
+
+def _reason(
+    scores: Scores, names: Mapping[str, str], messages: Sequence[Message], clauses: list[str]
+) -> str:
+    request, last = quote(this_turn(messages)[0].text), evidence.latest_result(messages)
+    chosen, facts = names[scores.chosen], _sentence(clauses)
     if scores.declined:
-        return 1 - scores.fit
-    calls = {
-        name: scores.fit * odds * (scores.drafts[name].probability if name in scores.drafts else 1)
-        for name, odds in scores.odds.items()
-        if name not in (REPLY, ASK)
-    }
-    if scores.chosen in calls:
-        return calls[scores.chosen]
-    replies = scores.odds[REPLY] + scores.odds.get(ASK, 0)
-    share = scores.odds[scores.chosen] / replies if replies else 0.5
-    return max(1 - sum(calls.values()), 0) * share
+        closest = f"the closest, {names[str(scores.goal)]}, scored {percent(scores.fit)}"
+        return f"No tool fits the request {request}: {closest}. {facts}".strip()
+    goal, detour = _goal(scores, names), _detour(scores, names)
+    if goal:
+        goal += "." if detour else f", and {chosen} scored highest as the first step."
+    if facts or goal or detour:
+        return " ".join(filter(None, [facts, goal, detour]))
+    if not last:
+        return f"For the request {request}, {chosen} scored highest."
+    return f"After {last.tool} succeeded, {chosen} scored highest. Nothing is traced to its result."
 
 
-def _alternatives(scores: Scores, names: Mapping[str, str]) -> list[Alternative]:
-    odds = {str(scores.goal): scores.fit} if scores.declined else scores.odds
-    others: list[Alternative] = []
-    for name in sorted(odds, key=odds.__getitem__, reverse=True):
-        other = Alternative(action=names[name], probability=round(odds[name], 4))
-        if name in scores.drafts and (objection := scores.drafts[name].objection):
-            other["passed_over"] = objection
-        notable = not others or odds[name] >= _WORTH_LISTING or "passed_over" in other
-        if name != scores.chosen and notable:
-            others.append(other)
-    return others
+def _goal(scores: Scores, names: Mapping[str, str]) -> str:
+    """Name the tool that the request calls for, where the step itself does not show it."""
+    if not scores.goal or scores.goal == scores.chosen or scores.goal in scores.objections:
+        return ""
+    lacked = f", whose {listing(scores.lacking)} the model noted as missing"
+    return f"That calls for {names[scores.goal]}{lacked if scores.lacking else ''}"
 
 
-def _reasons(scores: Scores, names: Mapping[str, str], last: Message) -> list[str]:
-    chosen, goal = scores.chosen, scores.goal
-    if scores.declined:
-        closest, fit = names[str(goal)], percent(scores.fit)
-        return [f"No tool fits the request: the closest, {closest}, scored {fit}."]
-    reasons = [f"The request calls for {names[goal]}."] if goal else []
-    refused = {name: d.objection for name, d in scores.drafts.items() if d.objection}
-    reasons += [f"It passed over {names[name]}, because {why}." for name, why in refused.items()]
-    if refused and chosen == ASK and scores.missing:
-        return [*reasons, f"No tool supplied {scores.missing}, so it asked the user."]
-    if scores.odds.get(ASK, 0) > scores.odds[chosen] and not refused:
-        choice = f"Asking the user scored higher, but {names[chosen]} lacked nothing"
-    elif goal and not refused and scores.odds[REPLY] > scores.odds[chosen]:
-        choice = f"Answering at once scored higher, but {names[chosen]} had not been tried"
-    elif refused:
-        choice = f"The best action left was {names[chosen]}"
-    elif isinstance(last, ToolResult):
-        went = "did not succeed" if last.failed else "succeeded"
-        choice = f"After {last.tool} {went}, {names[chosen]} scored highest"
-    else:
-        choice = f"As the first step, {names[chosen]} scored highest"
-    draft = scores.drafts.get(chosen)
-    traced = ", and every value has a source" if draft and draft.traced and draft.arguments else ""
-    return [*reasons, f"{choice}{traced}."]
+def _detour(scores: Scores, names: Mapping[str, str]) -> str:
+    """Say why the action that scored highest was not taken, if it was not."""
+    chosen, odds = names[scores.chosen], scores.odds
+    if scores.objections:
+        passed = listing([f"{names[name]} ({why})" for name, why in scores.objections.items()])
+        if scores.chosen == ASK and scores.missing:
+            return f"It passed over {passed}, and asked for {scores.missing}."
+        return f"It passed over {passed}, and the best action left was {chosen}."
+    if odds.get(ASK, 0) > odds[scores.chosen]:
+        return f"Asking the user scored higher, but {chosen} lacked nothing."
+    if odds[REPLY] > odds[scores.chosen]:
+        return f"Answering at once scored higher, but {chosen} had not been tried."
+    return ""
+
+
+def _sentence(clauses: list[str]) -> str:
+    if not clauses:
+        return ""
+    *first, last = clauses
+    text = f"{', '.join(first)}, and {last}." if first else f"{last}."
+    # A tool's name keeps its case.
+    opens_plainly = text.partition(" ")[0] in ("the", "a", "an", "in", "its", "earlier")
+    return text[0].upper() + text[1:] if opens_plainly else text
