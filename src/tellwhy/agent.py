@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from tellwhy import fleet
 from tellwhy.diagnosis.cause import CauseTest, decider
+from tellwhy.diagnosis.write_causes import write_tester
 from tellwhy.evaluation.evaluate import CONCURRENCY, TRIALS, evaluate
 from tellwhy.evaluation.scenarios import read_scenarios
 from tellwhy.events.explanation import Detail
@@ -75,6 +76,8 @@ class Agent:
         summarise: Summarise what the budget cuts: True, or a model of its own for that.
         reflect: Record a report on each run that ends: True, or a model that adds its review.
         votes: How many samples decide each step, or other models that vote beside `model`.
+        test_causes: Test what caused each write before it is judged: True, or the most requests
+            that one test may make.
         max_steps: The most model decisions in a run, its answer included.
         max_repeats: Stop a run that makes the same call, to the same result, this many times.
         max_tokens: The most input and output tokens in a whole run.
@@ -115,6 +118,7 @@ class Agent:
         summarise: bool | Models = False,
         reflect: bool | Models = False,
         votes: int | Models = 1,
+        test_causes: bool | int = False,
         max_steps: int = 20,
         max_repeats: int = MAX_REPEATS,
         max_tokens: int | None = None,
@@ -145,6 +149,7 @@ class Agent:
             guard=bool(guard),
             checks=CustomChecks(checks, Run),
             voters=checked.voters(votes, models),
+            cause_tester=write_tester(test_causes),
             context_budget=checked.context_budget(context_budget),
             summarisers=checked.helpers(summarise, models) or [],
             memory=checked.memory(memory, db),

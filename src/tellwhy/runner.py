@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from tellwhy import agent_locator
 from tellwhy.diagnosis.reflect import reflect_at_the_end
+from tellwhy.diagnosis.write_causes import WriteTester
 from tellwhy.errors import RunHeld, UsageError
 from tellwhy.events.event import run_id, without_empty
 from tellwhy.events.kinds import RunStarted
@@ -79,6 +80,7 @@ class Runner:
         self._warned: set[str] = set()  # of policies, by version
         self.target: str | None = None
         self._model_was_chosen = False  # on the command line
+        self._tests_were_chosen = False  # likewise
         if not self._toolset.servers:
             self.today()
 
@@ -197,6 +199,8 @@ class Runner:
 
     async def reopened(self, recorder: Recorder, accept_changes: bool, **facts: int) -> Loop:
         state = recorder.state
+        if state.launch.get("test_causes") and not self._tests_were_chosen:
+            return await self.testing_causes().reopened(recorder, accept_changes, **facts)
         if state.steps or not self.config.instructions_function:
             config = self.config.instructed_as(state)
         else:  # it was queued
@@ -224,12 +228,14 @@ class Runner:
         return AgentTool(about, self._input, self._under, self._as_child, prompt=prompt)
 
     def _under(self, parent: AgentConfig | None) -> AgentConfig:
-        """Configure a child, which masks as its parent does and by default has its model."""
+        """Configure a child: it masks and tests like its parent, and by default has its model."""
         config = self.today()
         if parent and parent.mask is not None:
             config = dataclasses.replace(config, mask={**(config.mask or {}), **parent.mask})
         if parent and not self._names_its_model:
             config = dataclasses.replace(config, models=parent.models)
+        if parent and parent.cause_tester and not config.cause_tester:
+            config = dataclasses.replace(config, cause_tester=parent.cause_tester)
         return config
 
     async def _as_child(self, parent: Parent, facts: Json, opening: Json) -> RunState:
@@ -348,7 +354,8 @@ class Runner:
         """Say how to load this agent again, with any model that its own code does not name."""
         self.target = self.target or agent_locator.target_of(self._agent() or self, self._modules)
         models = None if self._names_its_model else [model.name for model in self.config.models]
-        return without_empty(target=self.target, folder=str(Path.cwd()), models=models)
+        chosen = without_empty(models=models, test_causes=self._tests_were_chosen or None)
+        return without_empty(target=self.target, folder=str(Path.cwd())) | chosen
 
     def launched(self, target: str | None, model: Models | None, db: Db | None) -> Self:
         """Return a copy that obeys the command line's options."""
@@ -357,6 +364,13 @@ class Runner:
         if model:
             runner.config = dataclasses.replace(runner.config, models=resolve(model))
             runner._names_its_model, runner._model_was_chosen = False, True
+        return runner
+
+    def testing_causes(self) -> Self:
+        """Return a copy that tests the cause of each write, also once such a run is resumed."""
+        runner, tester = copy.copy(self), self.config.cause_tester or WriteTester()
+        runner.config = dataclasses.replace(self.config, cause_tester=tester)
+        runner._tests_were_chosen = True
         return runner
 
     def _in(self, store: Store) -> Self:

@@ -120,6 +120,15 @@ def test_a_field_of_a_result_is_named():
     assert (cause["text"], cause["field"], cause["step"]) == ('"vip": true', "items[0].vip", 1)
 
 
+def test_a_field_is_not_named_twice():
+    model = obeying('"vip": true')
+    model.first = [("get", {})]
+
+    examined(model, [], step=2, tools=[tool(lambda: {"vip": True}, name="get"), refund])
+
+    assert '“"vip": true” in what get returned in step 1 [tested]' in Journal().run("last").why()
+
+
 def test_free_text_and_answers_count_too():
     def send(body: str): ...
 

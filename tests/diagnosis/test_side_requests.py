@@ -14,6 +14,7 @@ from tellwhy import Agent, Journal, RunHeld, TellwhyError, tool
 from tellwhy.errors import ModelError
 from tellwhy.events.kinds import RequestSent
 from tellwhy.events.messages import transcribed
+from tellwhy.events.model_protocol import Usage
 from tellwhy.replay.to_test import fixture_of
 from tellwhy.storage.request_diffs import inner_difference, request_of, requests, side_requests
 from tellwhy.testing import call
@@ -47,7 +48,7 @@ class Audited(Obedient):
 class Scoring(Audited):
     async def score(self, request, decision):
         self.note(self.render(request))
-        return 0 if HIDDEN in request.instructions else -5
+        return 0 if HIDDEN in request.instructions else -5, Usage(100, 0, 0)
 
 
 def paying(shown):

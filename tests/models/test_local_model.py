@@ -64,6 +64,17 @@ def test_a_real_model_calls_a_tool_and_every_step_is_measured(weights, monkeypat
     assert re.search(r"Confidence \S+ \[measured\]", stream.run.why())
 
 
+def test_a_real_model_tests_the_cause_of_its_write(weights, monkeypatch):
+    monkeypatch.setattr(decide, "_CALL_BIAS", 0.01)
+    undeclared = tool(get_weather.function)
+    agent = Agent(model=f"local:{SMALLEST}", tools=[undeclared], test_causes=True, max_steps=1)
+
+    told = " ".join(agent.run("Hello. Get the weather in Paris.").why().split())
+
+    assert "Why The request says “Get the weather in Paris”." in told
+    assert "Cause “Get the weather in Paris.” in the request [tested]" in told
+
+
 def test_a_request_that_no_tool_fits_is_answered_with_that_reason(weights):
     run = Agent(model=f"local:{weights}", tools=[get_weather]).run("Who wrote Emma?")
 

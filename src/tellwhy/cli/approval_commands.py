@@ -8,7 +8,7 @@ import typer
 from tellwhy.cli.options import AsJson, By, Db, Note, RunName, json_option
 from tellwhy.cli.output import page_width, say, show, show_json, warn
 from tellwhy.errors import UsageError
-from tellwhy.explain.terminal_lines import tell_approvals
+from tellwhy.explain.terminal_approvals import tell_approvals
 from tellwhy.gate.approvals import login
 from tellwhy.journal import Journal
 from tellwhy.run import Run

@@ -33,6 +33,7 @@ from tellwhy.events.kinds import (
     MemoriesRecalled,
     NoticeSent,
     RequestFailed,
+    RequestSent,
     RunStarted,
     decode,
 )
@@ -40,7 +41,7 @@ from tellwhy.events.pending import Approval, next_commands
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Page, Piece, styled
 from tellwhy.explain.terminal import outcome
-from tellwhy.explain.terminal_lines import tell_approvals
+from tellwhy.explain.terminal_approvals import tell_approvals
 from tellwhy.gate.approvals import login
 from tellwhy.gate.recorder import Listener
 from tellwhy.journal import Journal
@@ -118,6 +119,7 @@ class LiveView:
         self._depths: dict[str, int] = {}
         self._depth = 0
         self._state = ""
+        self._testing = False
 
     def show(self, event: Event) -> None:
         if event.text:
@@ -139,6 +141,10 @@ class LiveView:
                 self._line("", (f"{typed.agent} · {typed.manifest['models'][0]}", "dim"))
             case Decision():
                 self._state = f"{typed.state}: " if typed.state else ""
+                self._testing = False
+            case RequestSent(purpose="cause") if not self._testing:
+                self._testing = True
+                self._line("   ", (f"Testing what caused step {event.step}…", "dim"))
             case CallChecked():
                 tools[typed.call] = tool = str(typed.tool_as_said)
                 title: list[Piece] = [(self._state, "magenta"), (tool, "bold")]

@@ -33,6 +33,7 @@ from tellwhy.cli.options import (
     attributes_of,
 )
 from tellwhy.cli.output import complain, hint, show_answer, show_json, stdout_reserved
+from tellwhy.diagnosis.write_causes import BUDGET
 from tellwhy.errors import UsageError
 from tellwhy.journal import Journal
 from tellwhy.run import Run
@@ -51,6 +52,13 @@ def run(
     as_json: AsJson = False,
     files: Files = None,
     env_file: EnvFile = None,
+    test_causes: Annotated[
+        bool,
+        typer.Option(
+            "--test-causes",
+            help=f"Test what caused each write, in up to {BUDGET} more requests to the model.",
+        ),
+    ] = False,
 ) -> None:
     """Run an agent or a workflow, and print its answer.
 
@@ -61,6 +69,8 @@ def run(
     """
     with stdout_reserved():
         agent = load(target, model, db)
+    if test_causes:
+        agent._runner = agent._runner.testing_causes()
     opening = agent._runner.opening(
         prompt, attributes_of(user), conversation, scope, None, files or ()
     )

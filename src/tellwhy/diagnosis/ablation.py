@@ -3,19 +3,18 @@
 import math
 import re
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from statistics import fmean
 from typing import NamedTuple
 
 from tellwhy.diagnosis.context_parts import Context, Part, halves
-from tellwhy.errors import ModelError, RunHeld
+from tellwhy.errors import RunHeld
 from tellwhy.events.kinds import Decision, ModelReply
 from tellwhy.events.messages import AssistantMessage
 from tellwhy.events.model_protocol import Model, Request, Scorer
 from tellwhy.runtime.answer_choice import AnswerComparer, is_free_text
-from tellwhy.runtime.model_calls import SideCaller, SideLog, as_model_error
+from tellwhy.runtime.model_calls import SideCaller, SideLog
 from tellwhy.runtime.parse_reply import read_decision
 from tellwhy.runtime.votes import choice, named
 from tellwhy.text.json_text import Json, flatten
@@ -32,7 +31,10 @@ class OutOfBudget(Exception):
 
 
 class Trials:
-    """A score is the chance of the recorded decision, from 0 to 1. None is measured twice."""
+    """A score is the chance of the recorded decision, from 0 to 1. None is measured twice.
+
+    `affordable` is told what has been spent so far, and says whether another request may follow.
+    """
 
     def __init__(
         self,
@@ -42,8 +44,9 @@ class Trials:
         decision: Decision,
         budget: int,
         log: SideLog,
+        affordable: Callable[[Json], bool],
     ) -> None:
-        self.caller = SideCaller([model], log)
+        self._caller = SideCaller([model], log)
         self._log = log
         self.scored = isinstance(model, Scorer)
         self._model = model
@@ -51,6 +54,7 @@ class Trials:
         self._made = made
         self._decision = decision
         self._budget = budget
+        self._affordable = affordable
         self._answers = AnswerComparer(context.messages)
         self._scores: dict[frozenset[Part], list[float]] = {}
         self._instead: dict[frozenset[Part], str] = {}
@@ -58,6 +62,12 @@ class Trials:
     @property
     def requests(self) -> int:
         return self._log.count
+
+    @property
+    def spent(self) -> Json:
+        """The tokens and cost of the replies so far, as far as they told them."""
+        nothing = {"input_tokens": 0, "output_tokens": 0, "cost": 0}
+        return self._caller.spent if self._scores else nothing
 
     @property
     def steady(self) -> bool:
@@ -95,7 +105,7 @@ class Trials:
     async def _sample(self, parts: Sequence[Part], times: int) -> list[float]:
         key = frozenset(parts)
         while len(self._scores.get(key, ())) < (1 if self.scored else times):
-            if self.requests >= self._budget:
+            if self.requests >= self._budget or not self._affordable(self.spent):
                 raise OutOfBudget
             try:
                 score = await self._score(self._context.without(parts), key)
@@ -108,15 +118,9 @@ class Trials:
         return self._scores[key]
 
     async def _score(self, request: Request, key: frozenset[Part]) -> float:
-        if isinstance(self._model, Scorer):
-            try:
-                with as_model_error():
-                    await self._log.sending(self._model.name, self._model.render(request))
-                    return math.exp(max(await self._model.score(request, self._made), -700))
-            except ModelError as error:
-                await self._log.failed({"model": self._model.name}, str(error))
-                raise
-        made = read_decision(*await self.caller.ask(request), request).decision
+        if self.scored:
+            return math.exp(max(await self._caller.score(self._model, request, self._made), -700))
+        made = read_decision(*await self._caller.ask(request), request).decision
         then, now = _prose(self._decision), _prose(made)
         agrees = choice(made.body) == choice(self._decision.body) and self._answers.agree(then, now)
         if agrees is False:
@@ -152,19 +156,20 @@ class Cause(NamedTuple):
 
 class Search:
     def __init__(self, trials: Trials, parts: Parts) -> None:
-        self.complete = False
         self._trials = trials
         self._parts = parts
         self._found: list[Cause] = []
         # Groups that are thought to matter, each with the smallest group around it that was tested.
         self._open: deque[tuple[Parts, Parts]] = deque([(parts, parts)] if parts else [])
 
-    async def causes(self) -> list[Cause]:
-        with suppress(OutOfBudget):
-            await self._needed_alone()
-            await self._needed_together()
-            await self._hidden_by_others()
-            self.complete = True
+    async def run(self) -> None:
+        await self._needed_alone()
+        await self._needed_together()
+        await self._hidden_by_others()
+
+    @property
+    def causes(self) -> list[Cause]:
+        """What is known so far, also if the search was cut short."""
         unfinished = {tuple(tested): None for _, tested in self._open}
         return self._found + [Cause(group, group) for group in unfinished]
 

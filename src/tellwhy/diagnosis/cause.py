@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tellwhy.diagnosis.ablation import Cause, OutOfBudget, Search, Trials
 from tellwhy.diagnosis.context_parts import Context
@@ -14,7 +14,6 @@ from tellwhy.events.messages import AssistantMessage
 from tellwhy.events.model_protocol import Model, Request, Scorer
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Step
-from tellwhy.explain.report import cause_report
 from tellwhy.gate.approvals import add_annotation
 from tellwhy.models.names import resolve
 from tellwhy.provenance.tracer import SourceTracer
@@ -26,15 +25,18 @@ from tellwhy.text.tokenize import keywords
 from tellwhy.threads import in_thread
 from tellwhy.tools.tool import spec_of
 
-_LEAST_BUDGET = 4  # requests: the control, and one more
+LEAST_BUDGET = 4  # requests: the control, and one more
 
 
 class CauseTest:
+    _trials: Trials  # these two are there once `search` has begun
+    _search: Search
+
     def __init__(self, state: RunState, number: int, model: Model, budget: int) -> None:
         step = self._step = decided_step(state, number)
         assert step.decision
-        if type(budget) is not int or budget < _LEAST_BUDGET:
-            raise UsageError(f"The budget is at least {_LEAST_BUDGET} requests, not {budget!r}.")
+        if type(budget) is not int or budget < LEAST_BUDGET:
+            raise UsageError(f"The budget is at least {LEAST_BUDGET} requests, not {budget!r}.")
         if step.decision.finish == "refused":
             raise UsageError(f"The model refused step {number}, so it has no decision to test.")
         made = state.messages[step.shown]
@@ -44,6 +46,8 @@ class CauseTest:
         self._budget = budget
         self._context = Context(_request(state, step))
         self._made = made
+        self._control: float | None = None
+        self._outcome = "failed"  # until the search says otherwise
 
     def estimate(self) -> Json:
         """Estimate the cost for a step with two causes. A request costs about what the step did."""
@@ -63,33 +67,47 @@ class CauseTest:
         }
 
     async def carry_out(self, store: Store) -> Json:
+        """Test a step of a run that is not at work, and add the result to it."""
         run, number = self._decision.run_id, self._step.number
-        log = await SideLog.about(store, run, "cause", number)
-        trials = Trials(self._model, self._context, self._made, self._decision, self._budget, log)
-        search = Search(trials, self._context.parts)
+        await self.search(await SideLog.about(store, run, "cause", number), lambda _: True)
+        if self._control is None:
+            raise UsageError("Failed requests used up the budget. Try again later.")
+        event = self.result()
         try:
-            control = await trials.control()
+            await in_thread(lambda: add_annotation(store, run, number, event))
+        except RunHeld as held:  # the requests have been paid for, so their result is not dropped
+            logging.getLogger("tellwhy").warning("The tested cause was not recorded. %s", held)
+        return event.report
+
+    async def search(self, log: SideLog, affordable: Callable[[Json], bool]) -> None:
+        """Make the requests. Whatever ends them, `result` then has what they showed."""
+        trials = self._trials = Trials(
+            self._model, self._context, self._made, self._decision, self._budget, log, affordable
+        )
+        self._search = Search(trials, self._context.parts)
+        try:
+            self._control = await trials.control()
+            # A decision that the model will not make again cannot be taken from it.
+            if repeats := trials.scored or self._control > 0:
+                await self._search.run()
+            self._outcome = "complete" if repeats else "unrepeated"
         except OutOfBudget:
-            raise UsageError("Failed requests used up the budget. Try again later.") from None
-        # A decision that the model will not make again cannot be taken from it.
-        repeats = trials.scored or control > 0
-        causes = self._ranked(trials, await search.causes()) if repeats else []
+            self._outcome = "out_of_budget"
+
+    def result(self) -> CauseTested:
+        trials = self._trials
+        causes = self._ranked(trials, self._search.causes)
         facts = without_empty(
             model=self._model.name,
             method=self.estimate()["method"],
             parts=len(self._context.parts),
             requests=trials.requests,
-            control=float(f"{control:.4g}"),
-            outcome="complete" if search.complete else "out_of_budget" if repeats else "unrepeated",
+            control=None if self._control is None else float(f"{self._control:.4g}"),
+            outcome=self._outcome,
             agrees=self._agrees(causes),
-            **trials.caller.spent,
+            **trials.spent,
         )
-        event = CauseTested.of(facts, {"causes": causes})
-        try:
-            await in_thread(lambda: add_annotation(store, run, number, event))
-        except RunHeld as held:  # the requests have been paid for, so their result is not dropped
-            logging.getLogger("tellwhy").warning("The tested cause was not recorded. %s", held)
-        return cause_report(event)
+        return CauseTested.of(facts, {"causes": causes})
 
     def _ranked(self, trials: Trials, causes: Sequence[Cause]) -> list[Json]:
         """Rank causes by their effect.

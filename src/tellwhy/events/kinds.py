@@ -426,14 +426,21 @@ class Feedback(Annotation, Signed, kind="feedback"):
 class CauseTested(Annotation, Spending, kind="cause"):
     """A step's context was tested for what decided it."""
 
-    quotes_context, needs_body = True, True
+    quotes_context = True
     method: Name = fact()
     parts: int = fact()
-    requests: int = fact()
-    control: float = fact()
-    outcome: Literal["complete", "out_of_budget", "unrepeated"] = fact()
+    requests: int = fact(sql="bigint")
+    control: float | None = fact(default=None)
+    outcome: Literal["complete", "out_of_budget", "unrepeated", "failed"] = fact()
     agrees: bool | None = fact(default=None)
-    causes: list[Json] = content()
+    in_run: bool = fact("the run made the test, which counts in its totals", default=False)
+    causes: list[Json] | None = content(default=None, keep_empty=True, replayed=False)
+    error: str | None = content(default=None, replayed=False)
+
+    @property
+    def report(self) -> Json:
+        known = self.facts | self.body
+        return dict.fromkeys(("control", "agrees", "cost", "error")) | {"in_run": False} | known
 
 
 class Reflection(Annotation, Spending, kind="reflection"):

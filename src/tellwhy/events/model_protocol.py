@@ -101,5 +101,5 @@ class Model(Protocol):
 class Scorer(Protocol):
     """A model that can say how likely it is to make a given decision."""
 
-    async def score(self, request: Request, decision: AssistantMessage) -> float:
-        """The logarithm of that probability."""
+    async def score(self, request: Request, decision: AssistantMessage) -> tuple[float, Usage]:
+        """The logarithm of that probability, and what it took to find."""

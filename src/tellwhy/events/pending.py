@@ -21,7 +21,7 @@ class Approval:
     """What waits for a person: a call to approve, an outcome to resolve or a question to reply to.
 
     A "confirmation" is an approval that the run's own user gives.
-    `cause` says why it waits. `reason`, `confidence` and `sources` explain the call itself.
+    `cause` says why it waits. `reason`, `confidence`, `sources` and `tested` explain the call.
     """
 
     id: str
@@ -45,6 +45,7 @@ class Approval:
     expires_at: str | None
     matched: list[Json]  # each rule, with the values that decided it
     limits: list[Json]  # the sums that were read
+    tested: Json | None = None  # its step's tested cause, as `Agent.cause` returns it
 
 
 def pending(state: RunState) -> Approval | None:
@@ -94,6 +95,7 @@ def approval_of(state: RunState, call: Call) -> Approval | None:
         expires_at=None if unknown else expiry(call),
         matched=[] if unknown else call.intent.matched,
         limits=[] if unknown else call.intent.limits,
+        tested=state.tested_causes().get(call.step),
     )
 
 
@@ -120,7 +122,8 @@ def pending_unmasked(state: RunState) -> Approval | None:
 
 def unmasked_approval(state: RunState, approval: Approval) -> Approval:
     run = next(one for one in state.team() if one.id == approval.run_id)
-    names = ("user", "prompt", "arguments", "received", "cause", "reason", "sources", "matched")
+    names = ["user", "prompt", "arguments", "received", "cause", "reason", "sources"]
+    names += ["matched", "tested"]
     return replace(approval, **{name: run.unmasked(getattr(approval, name)) for name in names})
 
 

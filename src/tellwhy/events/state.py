@@ -16,6 +16,7 @@ from tellwhy.events.kinds import (
     CallResult,
     CallRetried,
     CatalogueChanged,
+    CauseTested,
     ContextCut,
     ContextOverflowed,
     Decision,
@@ -281,6 +282,11 @@ class RunState:
         """Return its annotations of one kind."""
         return [event for event in self.annotations if isinstance(event, kind)]
 
+    def tested_causes(self) -> dict[int, Json]:
+        """Report each step's latest test, unless its content is gone."""
+        tests = (one for one in self.noted(CauseTested) if one.causes is not None)
+        return {test.step: test.report for test in tests}
+
     def explanation_of(self, call: Call) -> Json:
         """Return a call's own explanation, or its step's if that speaks for it alone."""
         decision = self.steps[call.step - 1].decision
@@ -295,6 +301,9 @@ class RunState:
             self.side_requests += 1
         if event.is_annotation:
             self.annotations.append(event)
+            if isinstance(event, CauseTested) and event.in_run:
+                self.steps[-1].test = event
+                self._add_spending(event)
             return
         before, self.active_until = self.active_until, event.time
         while event.step > len(self.steps):

@@ -12,6 +12,7 @@ from tellwhy.events.kinds import (
     CallRetried,
     CallStatus,
     CatalogueChanged,
+    CauseTested,
     ContextCut,
     ContextOverflowed,
     Decision,
@@ -168,6 +169,7 @@ class Step:
     catalogue: CatalogueChanged | None = None  # if it changed for this step
     offered: list[str] | None = None  # the tools that the model had, unless it had all
     decision: Decision | None = None
+    test: CauseTested | None = None  # if the run itself tested the decision's cause
     calls: list[Call] = field(default_factory=list)
     notice: NoticeSent | None = None
     votes: tuple[Vote, ...] = ()

@@ -7,7 +7,6 @@ from tellwhy.events.kinds import (
     CallChecked,
     CallResult,
     CatalogueChanged,
-    CauseTested,
     Decision,
     Feedback,
     MemoriesSaved,
@@ -68,12 +67,12 @@ def conversation_report(turns: Sequence[RunState]) -> Json:
 
 
 def _whole_run(state: RunState) -> Json:
-    tests = {event.step: cause_report(event) for event in state.noted(CauseTested)}
+    tests = state.tested_causes()
     steps = [_step(one, state) | {"tested": tests.get(one.number)} for one in state.steps]
     reflections = state.noted(Reflection)
     approval, timed = pending(state), not state.start.untimed
     team = [one for run in state.team() for one in run.steps]
-    spent: list[Spending] = [e for one in team for e in (*one.votes, one.decision) if e]
+    spent: list[Spending] = [e for one in team for e in (*one.votes, one.decision, one.test) if e]
     spent += (cut for one in team for cut in one.cuts if cut.model)
     spent += (e for one in team for e in one.failures if e.input_tokens is not None)
     return {
@@ -123,10 +122,6 @@ def _whole_run(state: RunState) -> Json:
         "step_count": len(steps),
         "steps": steps,
     }
-
-
-def cause_report(test: CauseTested) -> Json:
-    return {"agrees": None, "cost": None} | test.facts | test.body
 
 
 def _lost(event: Tombstone) -> Json:

@@ -2,25 +2,25 @@
 
 from difflib import SequenceMatcher
 
+from tellwhy.events.event import without_empty
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_lines import Lines
-from tellwhy.text.display import clip, count, dollars, percent, place_of, shorten
+from tellwhy.text.display import clip, count, dollars, percent, place_of, shorten, step_of
 from tellwhy.text.json_text import Json
 
 _SHOWN = 3  # causes, unless the step is told whole
 _MARGIN = 40  # characters around a change
 _OUTCOMES = {"succeeded": "green", "answered": "", "partial": "yellow", "failed": "red"}
-NO_CAUSE = {
+_NO_CAUSE = {
     "complete": "No part of the context decides it. Look at the tools' descriptions.",
-    "out_of_budget": "The budget ran out before a cause was found. Raise --budget.",
     "unrepeated": "The model did not decide so again with nothing removed, so there is no test.",
 }
 
 
 def tell_test(lines: Lines, test: Json) -> None:
     causes = test["causes"] if lines.whole else test["causes"][:_SHOWN]
-    if not causes:
-        lines.line("Cause", NO_CAUSE[test["outcome"]], lines.tag("tested"))
+    if none_found := no_cause(test):
+        lines.line("Cause", none_found, lines.tag("tested"))
     for index, cause in enumerate(causes):
         lead = "" if cause["narrowed"] else "somewhere in "
         quote = (f"“{lines.short(cause['text'], 200)}”", "bold")
@@ -34,8 +34,8 @@ def tell_test(lines: Lines, test: Json) -> None:
         lines.line("", (effect_of(cause, test), "dim"))
     if hidden := len(test["causes"]) - len(causes):
         lines.line("", (f"and {hidden:,} more, shown by --step", "dim"))
-    if causes and test["outcome"] == "out_of_budget":
-        lines.line("", ("The budget ran out, so there may be more. Raise --budget.", "yellow"))
+    if stopped := cut_short(test):
+        lines.line("" if causes else "Cause", (stopped, "yellow"))
     if test["agrees"] is False:
         lines.line("Disagrees", ("The stated reason does not mention the strongest cause.", "red"))
     elif test["agrees"]:
@@ -44,6 +44,23 @@ def tell_test(lines: Lines, test: Json) -> None:
         cost = [dollars(test["cost"])] if test["cost"] else []
         spent = [count(test["parts"], "part"), count(test["requests"], "request"), *cost]
         lines.line("Tested", (" · ".join([*spent, test["model"]]), "dim"))
+
+
+def no_cause(test: Json) -> str | None:
+    """Say why a test that came to its end names no cause."""
+    return None if test["causes"] else _NO_CAUSE.get(test["outcome"])
+
+
+def cut_short(test: Json) -> str | None:
+    """Say what ended a test early."""
+    so = ", so there may be more" if test["causes"] else " before a cause was found"
+    if test["outcome"] == "failed":
+        return f"The test failed{so}. {clip(test['error'], 240)}"
+    if test["outcome"] != "out_of_budget":
+        return None
+    if test["in_run"]:
+        return f"The test's budget, or the run's, ran out{so}. `tellwhy cause` has its own."
+    return f"The budget ran out{so}. Raise --budget."
 
 
 def tell_verdict(lines: Lines, report: Json) -> None:
@@ -117,6 +134,8 @@ def place_of_cause(cause: Json) -> str:
         return f"memory {cause['field']}" if cause["field"] else "the recalled memories"
     if cause["kind"] == "notice":
         return f"a note to the model after step {cause['step'] or 0}"
+    if cause["step"] and cause["text"].startswith(f'"{cause["field"]}": '):  # it names its field
+        return f"what {cause['tool']} returned in {step_of(without_empty(**cause))}"
     known = {name: value for name, value in cause.items() if value is not None}
     return "several messages" if cause["kind"] == "several" else place_of(known)
 
@@ -127,4 +146,6 @@ def effect_of(cause: Json, test: Json) -> str:
     if cause["samples"] and not cause["without"]:
         change = f"from {percent(test['control'])} to 0 in {count(cause['samples'], 'sample')}"
     instead = f" Instead: {cause['instead']}." if cause["instead"] else ""
-    return f"Without it{others}, this decision falls {change}.{instead}"
+    # Every token counts here, so this is not the step's confidence.
+    what = "the chance of these very words" if test["method"] == "logprob" else "this decision"
+    return f"Without it{others}, {what} falls {change}.{instead}"

@@ -1,14 +1,10 @@
 """The lines that explain a call or an approval. A tag says how each claim is known."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import datetime
 
 from rich.text import Text
 
 from tellwhy.events.messages import attachments
-from tellwhy.events.pending import Approval, commands
-from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Page, Piece
 from tellwhy.text.display import call_text, count, nowhere, percent, place_of, shorten
 from tellwhy.text.json_text import Json, dumps, flatten
@@ -32,7 +28,7 @@ MEANINGS = {
     "stated": "the model's own word, which nothing has checked",
     "measured": "the model's token probabilities: a ranking, not a rate of being right",
     "voted": "the share of samples or models that chose the same",
-    "derived": "built by tellwhy from those probabilities and its own checks",
+    "derived": "built by tellwhy from those probabilities, the sources and its own checks",
     "rule": "the workflow's own rule or guard, with no model's say",
     "traced": "found in what the model had been shown",
     "tested": "the model was put to the same step again, with parts of its context removed",
@@ -234,36 +230,3 @@ def changes(proposed: Json, approved: Json) -> str:
 def alternative(other: Json) -> str:
     odds = f" {percent(other['probability'])}" if "probability" in other else ""
     return f"{other['action']}{odds}{', passed over' if 'passed_over' in other else ''}"
-
-
-def tell_approvals(approvals: Sequence[Approval], *, width: int, with_commands: bool) -> Text:
-    lines = Lines(width, whole=True)
-    for index, approval in enumerate(approvals):
-        if index:
-            lines.page.gap()
-        _card(lines, approval)
-        if with_commands:
-            for at, command in enumerate(commands(asdict(approval))):
-                lines.line("" if at else "Answer", (command, "cyan"))
-    return lines.text()
-
-
-def _card(lines: Lines, approval: Approval) -> None:
-    call = asdict(approval)
-    times = f" · asked {local_time(approval.asked_at)}"
-    if approval.expires_at:
-        times += f" · expires {local_time(approval.expires_at)}"
-    lines.page.add("", (approval.id, "bold cyan"), f" · {approval.agent}", (times, "dim"))
-    if approval.kind == "question":
-        lines.line("Asks", (approval.cause, "yellow"))
-        lines.line("Request", shorten(approval.prompt, 600))
-        return
-    lines.page.add(" " * lines.indent, *lines.signature(call))
-    label = {"approval": "Needs", "confirmation": "To confirm"}.get(approval.kind, "Unknown")
-    lines.line(label, (approval.cause, "yellow"), by_rule(approval.rule))
-    lines.grounds(grounds(call, approval.rule))
-    lines.line("Request", shorten(approval.prompt, 600))
-    if approval.user:
-        lines.line("For", dumps(approval.user, spaced=True))
-    lines.explanation(call, expected=True)
-    lines.sources(call)

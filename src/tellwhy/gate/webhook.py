@@ -100,6 +100,8 @@ def _for_slack(approval: Approval) -> Json:
         f"Request: {clip(approval.prompt, 500)}",
         f"The model's reason: {clip(approval.reason or 'none given', 500)}",
     ]
+    if approval.tested and approval.tested["causes"]:
+        details.append(f"Tested cause: {clip(approval.tested['causes'][0]['text'], 500)}")
     sections = [
         _headline(approval),
         call_text(approval.tool, approval.arguments, 500),

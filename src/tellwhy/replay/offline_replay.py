@@ -1,7 +1,7 @@
 """Today's agent and policy in a recorded world. No tool runs, and the journal gains nothing."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from tellwhy.events.kinds import Answer, Decision, Halt, RunResumed, RunStarted
 from tellwhy.events.messages import Message, attachments
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
-from tellwhy.events.steps import Call, Outcome, failure, interrupted, stub
+from tellwhy.events.steps import Call, Outcome, Step, failure, interrupted, stub
 from tellwhy.explain.diff import in_ending, in_prompt, in_step
 from tellwhy.gate import call_events
 from tellwhy.gate.conversation import Conversation
@@ -175,6 +175,12 @@ class Replay:
         cuts = (cut for old in self._record.steps[step - 1 : step] for cut in old.cuts)
         cut = next((cut for cut in cuts if cut.model), None)
         return (cut.summary, None, dict(cut.facts)) if cut else (None, None, {})
+
+    async def test_cause(self, step: Step, affordable: Callable[[Json], bool]) -> None:
+        """No model is asked. What the recorded test spent counts towards the limits again."""
+        for old in self._record.steps[step.number - 1 : step.number]:
+            if old.test:
+                self._recorder.record(step.number, old.test.of(old.test.facts, old.test.body))
 
     async def _replay_child(self, child: RunState, tool: AgentTool, parent: Parent) -> Outcome:
         config = tool.config_under(self._config)

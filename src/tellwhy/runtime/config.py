@@ -17,12 +17,14 @@ from tellwhy.events.explanation import Detail
 from tellwhy.events.kinds import Decision
 from tellwhy.events.model_protocol import Model, Reply, Request, ToolSpec
 from tellwhy.events.state import RunState, total
+from tellwhy.events.steps import Step
 from tellwhy.findings.custom_checks import CustomChecks
 from tellwhy.findings.repetition import MAX_REPEATS
 from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.settings import GateConfig
 from tellwhy.gate.webhook import Webhook
 from tellwhy.policy.policy import matches_tool
+from tellwhy.runtime.model_calls import SideLog
 from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json, fingerprint, rough_tokens
 from tellwhy.threads import in_thread
@@ -57,15 +59,17 @@ class Limits:
             return Cause("max_seconds", limit=self.max_seconds)
         return self.spent(state)
 
-    def spent(self, state: RunState) -> Cause | None:
-        """Check the tokens and cost of the run and all its children."""
+    def spent(self, state: RunState, unrecorded: Json | None = None) -> Cause | None:
+        """Check the tokens and cost of the run and all its children, with any not yet on record."""
+        more = unrecorded or {}
         if self.max_tokens is not None:
-            if (tokens := total([run.tokens for run in state.team()])) is None:
+            own = [more.get("input_tokens", 0), more.get("output_tokens", 0)]
+            if (tokens := total([*own, *(run.tokens for run in state.team())])) is None:
                 return Cause("tokens_unknown")
             if tokens >= self.max_tokens:
                 return Cause("max_tokens", limit=self.max_tokens, used=tokens)
         if self.max_cost is not None:
-            if (cost := total([run.cost for run in state.team()])) is None:
+            if (cost := total([more.get("cost", 0), *(run.cost for run in state.team())])) is None:
                 return Cause("cost_unknown")
             if cost >= self.max_cost:
                 return Cause("max_cost", limit=self.max_cost, used=cost)
@@ -93,6 +97,23 @@ class Servers(Protocol):
         """Ask them for their tools, which takes time."""
 
 
+class CauseTester(Protocol):
+    """Tests the cause of a step in a run that is at work."""
+
+    @property
+    def budget(self) -> int: ...
+
+    async def test(
+        self,
+        recorder: Recorder,
+        step: Step,
+        models: Sequence[Model],
+        log: SideLog,
+        affordable: Callable[[Json], bool],
+    ) -> None:
+        """Record a result, even of a test that fails. `affordable` is told what it has spent."""
+
+
 class Decider(Protocol):
     async def decide(self, number: int) -> Decision: ...
 
@@ -115,6 +136,7 @@ class AgentConfig(GateConfig):
     max_repeats: int = MAX_REPEATS
     checks: CustomChecks | None = None
     voters: Sequence[Model | None] = ()  # besides the model itself; None is another sample of it
+    cause_tester: CauseTester | None = None
     context_budget: int | None = None
     summarisers: Sequence[Model] = ()
     memory: "Memory | None" = None
@@ -219,6 +241,7 @@ class AgentConfig(GateConfig):
             mask=self.mask_settings,
             guard=self.guard or None,
             voters=[model.name if model else "another sample" for model in self.voters],
+            test_causes=self.cause_tester and self.cause_tester.budget,
             context_budget=self.context_budget,
             summarisers=[model.name for model in self.summarisers],
             memory=bool(self.memory) or None,

@@ -5,7 +5,7 @@ A run has the live environment. A replay has a recorded one, through the same lo
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -18,7 +18,7 @@ from tellwhy.events.kinds import CallRetried, Decision, MemoriesRecalled
 from tellwhy.events.messages import Message, transcribed
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
-from tellwhy.events.steps import Call, Outcome
+from tellwhy.events.steps import Call, Outcome, Step
 from tellwhy.findings.error_results import failure_of
 from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder, milliseconds_since
@@ -74,6 +74,9 @@ class Environment(Router, Protocol):
     ) -> tuple[str | None, str | None, Json]:
         """Return a summary or else the error, and the facts of what it cost."""
 
+    async def test_cause(self, step: Step, affordable: Callable[[Json], bool]) -> None:
+        """Record a test of what caused a step, if there is to be one. No call is judged yet."""
+
     def recorded(self, call: Call) -> Call | None:
         """Return the same call in the run that is being replayed."""
 
@@ -82,7 +85,8 @@ class LiveEnvironment:
     def __init__(self, config: AgentConfig, recorder: Recorder) -> None:
         self._config = config
         self._recorder = recorder
-        self._model_caller = ModelCaller(config.models, StepLog(recorder))
+        self._log = StepLog(recorder)
+        self._model_caller = ModelCaller(config.models, self._log)
 
     async def decide(self, request: Request) -> Candidate:
         config = self._config
@@ -182,6 +186,12 @@ class LiveEnvironment:
             return None, str(error), {}
         facts.pop("context_window", None)
         return reply.text.strip() or None, None, facts
+
+    async def test_cause(self, step: Step, affordable: Callable[[Json], bool]) -> None:
+        config, recorder = self._config, self._recorder
+        if config.cause_tester and recorder.store:  # with none, nobody could read the result
+            log = self._log.side_log("cause", step.number)
+            await config.cause_tester.test(recorder, step, config.all_models, log, affordable)
 
     def recorded(self, call: Call) -> Call | None:
         return None

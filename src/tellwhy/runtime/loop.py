@@ -152,6 +152,8 @@ class Loop:
             if (stopping := self._recorder.stopping) and stopping.is_set():
                 raise Handover
             if state.steps and not state.steps[-1].settled:
+                if not (state.steps[-1].test or state.steps[-1].calls[0].intent):
+                    await self._environment.test_cause(state.steps[-1], self._can_afford)
                 self._compactor.serve(state.steps[-1])
                 if call := await self._tools.run(state.steps[-1]):
                     return await self._session.wait(call)
@@ -167,6 +169,10 @@ class Loop:
             if cause := parent.config.limits.spent(parent.recorder.state):
                 return Cause("shared_budget", agent=parent.config.name, cause=str(cause))
         return self._config.limits.reached(self._state, seconds)
+
+    def _can_afford(self, unrecorded: Json) -> bool:
+        runs = [(self._config, self._recorder), *((p.config, p.recorder) for p in self._above)]
+        return not any(config.limits.spent(recorder.state, unrecorded) for config, recorder in runs)
 
     async def _decide_by_workflow(self, number: int) -> bool:
         """Decide a step, and tell whether the workflow came to an end."""

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from itertools import count
 from typing import Protocol, Self
@@ -11,8 +12,8 @@ from typing import Protocol, Self
 from tellwhy.errors import ContextOverflow, JournalError, ModelError, RunHeld, TellwhyError
 from tellwhy.events.event import BaseEvent, without_empty
 from tellwhy.events.kinds import RequestFailed, RequestSent
-from tellwhy.events.messages import UserMessage
-from tellwhy.events.model_protocol import Model, Reply, Request
+from tellwhy.events.messages import AssistantMessage, UserMessage
+from tellwhy.events.model_protocol import Model, Reply, Request, Scorer
 from tellwhy.gate.approvals import add_annotation
 from tellwhy.gate.recorder import Recorder, milliseconds_since
 from tellwhy.provenance.tracer import SourceTracer
@@ -69,6 +70,12 @@ class StepLog:
         self._recorder.record(self._step, RequestFailed.of(facts, {"error": error}))
         if "retry_in" in facts:
             await self._recorder.checkpoint()
+
+    def side_log(self, purpose: str, step: int) -> "SideLog":
+        """Make a log for requests that differ little from that of the latest step."""
+        log = SideLog.during(self._recorder, purpose, step)
+        log._bases = self._sent.bases_in(self._recorder.state.id)
+        return log
 
 
 class SideLog:
@@ -245,12 +252,26 @@ def _wait(error: ModelError, attempt: int) -> float | None:
 class SideCaller:
     def __init__(self, models: Sequence[Model], log: RequestLog) -> None:
         self._replies: list[Json] = []
+        self._log = log
         self._model_caller = ModelCaller(models, log)
 
     async def ask(self, request: Request) -> tuple[Reply, Json]:
         reply, measures = await self._model_caller.ask(request)
         self._replies.append(measures)
         return reply, measures
+
+    async def score(self, model: Model, request: Request, decision: AssistantMessage) -> float:
+        """Return the log-probability of a decision, from a model that is a `Scorer`."""
+        assert isinstance(model, Scorer)
+        try:
+            with as_model_error():
+                await self._log.sending(model.name, model.render(request))
+                score, usage = await model.score(request, decision)
+        except ModelError as error:
+            await self._log.failed({"model": model.name}, str(error))
+            raise
+        self._replies.append(without_empty(**asdict(usage)))
+        return score
 
     async def tell(
         self, briefing: str, text: str, output: Json | None = None

@@ -9,6 +9,7 @@ from tellwhy.errors import RunDamaged
 from tellwhy.events.event import BaseEvent
 from tellwhy.events.kinds import (
     Attempt,
+    CauseTested,
     Launch,
     MemoriesRecalled,
     RequestKept,
@@ -141,7 +142,9 @@ class Records:
 def entries_of(events: Iterable[BaseEvent], run_id: str = "") -> Iterator[Json]:
     """Write what a replay needs of some events. Those of other runs than `run_id` name theirs."""
     for event in events:
-        if not event.is_replayed or (isinstance(event, Attempt) and event.purpose):
+        # What a test has spent counts towards the run's limits.
+        needed = event.is_replayed or (isinstance(event, CauseTested) and event.in_run)
+        if not needed or (isinstance(event, Attempt) and event.purpose):
             continue
         unneeded = {field.key for field in event.fields.values() if not field.replayed}
         facts, body = (

@@ -50,6 +50,11 @@ class LastRequests:
         own._sent = {model: one for model, one in self._sent.items() if one.run_id == run_id}
         return own
 
+    def bases_in(self, run_id: str) -> dict[str, tuple[int, Json]]:
+        """Return, by model, the seq and the whole of each that a side request can differ from."""
+        own = self.of_run(run_id)._sent.items()
+        return {model: (one.seq, one.request) for model, one in own if one.request is not None}
+
     def update(self, later: "LastRequests") -> None:
         self._sent |= later._sent
 

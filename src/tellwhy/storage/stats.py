@@ -56,7 +56,8 @@ _PAID_KINDS = ", ".join(  # the replies that a run got as it worked
     for name, kind in KINDS.items()
     if issubclass(kind, Spending) and not issubclass(kind, Annotation | RequestFailed)
 )
-_MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS requests,
+_MODELS = f"""SELECT json_extract(facts, '$.model') AS model,
+    sum(coalesce(json_extract(facts, '$.requests'), 1)) AS requests,
     sum(json_extract(facts, '$.input_tokens')) AS input_tokens,
     sum(json_extract(facts, '$.output_tokens')) AS output_tokens,
     sum(json_extract(facts, '$.explain_tokens')) AS explain_tokens,
@@ -64,7 +65,8 @@ _MODELS = f"""SELECT json_extract(facts, '$.model') AS model, count(*) AS reques
     sum(json_extract(facts, '$.cache_saving')) AS cache_saving,
     sum(json_extract(facts, '$.cost')) AS cost,
     count(*) - count(json_extract(facts, '$.cost')) AS unpriced
-    FROM events WHERE {_CHOSEN} AND kind IN ({_PAID_KINDS})
+    FROM events WHERE {_CHOSEN}
+        AND (kind IN ({_PAID_KINDS}) OR json_extract(facts, '$.in_run') IS NOT NULL)
         AND (kind != 'cut' OR json_extract(facts, '$.model') IS NOT NULL)
     GROUP BY 1 ORDER BY 2 DESC"""
 _AGENTS = f"""SELECT agent, count(*) AS runs, count(parent_step) AS as_child,

@@ -58,7 +58,8 @@ _environment.globals.update(
     cache_words=terminal.cache_words,
     catalogue_words=terminal.catalogue_words,
     chosen=terminal.CHOSEN,
-    no_cause=terminal_diagnosis.NO_CAUSE,
+    no_cause=terminal_diagnosis.no_cause,
+    cut_short=terminal_diagnosis.cut_short,
     place_of_cause=terminal_diagnosis.place_of_cause,
     effect_of=terminal_diagnosis.effect_of,
 )

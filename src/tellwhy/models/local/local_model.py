@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tellwhy.errors import ModelError
 from tellwhy.events.messages import AssistantMessage
-from tellwhy.events.model_protocol import Reply, Request
+from tellwhy.events.model_protocol import Reply, Request, Usage
 from tellwhy.models.local.plain_prompt import transcript
 from tellwhy.text.json_text import Json
 from tellwhy.threads import Lock, in_thread
@@ -42,15 +42,16 @@ class LocalModel:
         finally:
             stop.set()
 
-    async def score(self, request: Request, decision: AssistantMessage) -> float:
+    async def score(self, request: Request, decision: AssistantMessage) -> tuple[float, Usage]:
         return await in_thread(lambda: self._score(request, decision))
 
-    def _score(self, request: Request, decision: AssistantMessage) -> float:
+    def _score(self, request: Request, decision: AssistantMessage) -> tuple[float, Usage]:
         engine = self._engine()
         from tellwhy.models.local.likelihood import log_likelihood
 
         with engine.lock:
-            return log_likelihood(engine, request, decision)
+            read = len(engine.tokenize(transcript(request)))
+            return log_likelihood(engine, request, decision), Usage(read, 0, 0)
 
     def _decide(self, request: Request, prompt: str, stop: threading.Event) -> Reply:
         engine = self._engine()

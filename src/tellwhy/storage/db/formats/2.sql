@@ -67,6 +67,34 @@ CREATE OR REPLACE VIEW tool_calls AS SELECT
             ON r.run_id = c.run_id AND r.seq = (SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq AND l.kind = 'result' AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call'))
         WHERE c.kind = 'call' AND (SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq AND l.kind = 'call' AND json_extract(l.facts, '$.recheck') IS NOT NULL AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call')) IS NULL;
 
+-- A run's totals include the tests of causes that it made itself.
+CREATE OR REPLACE VIEW runs AS SELECT
+        s.run_id AS id,
+        json_extract(s.facts, '$.agent') AS agent,
+        coalesce(json_extract(e.facts, '$.status'),
+            CASE WHEN e.seq IS NULL THEN json_extract(s.facts, '$.status') END, 'running') AS status,
+        json_text(s.body, '$.prompt') AS prompt,
+        json_text(e.body, '$.answer') AS answer,
+        json_text(e.body, '$.cause') AS cause,
+        json_text(s.body, '$.external_id') AS external_id,
+        json_extract(s.facts, '$.parent_id') AS parent_id,
+        json_extract(s.facts, '$.parent_step') AS parent_step,
+        json_text(s.body, '$.conversation') AS conversation,
+        CASE WHEN json_extract(s.facts, '$.untimed') IS NULL THEN s.time END AS started_at,
+        CASE e.kind WHEN 'run_ended' THEN CASE WHEN json_extract(e.facts, '$.untimed') IS NULL THEN e.time END END AS ended_at,
+        coalesce(json_extract(s.facts, '$.imported_at'), s.time) AS recorded_at,
+        json_extract(s.facts, '$.imported') AS imported,
+        (SELECT min(json_extract(d.facts, '$.confidence')) FROM events d
+            WHERE d.run_id = s.run_id AND d.kind = 'decision') AS confidence,
+        (SELECT count(*) FROM json_each(e.facts, '$.findings') k) AS findings,
+        (SELECT count(*) FROM events d WHERE d.run_id = s.run_id AND d.kind = 'decision') AS steps,
+        (SELECT CASE WHEN count(json_extract(d.facts, '$.input_tokens')) = count(*) THEN sum(json_extract(d.facts, '$.input_tokens')) END FROM events d WHERE d.run_id = s.run_id AND (d.kind IN ('decision', 'vote') OR d.kind = 'cut' AND json_extract(d.facts, '$.model') IS NOT NULL OR d.kind = 'cause' AND json_extract(d.facts, '$.in_run') IS NOT NULL)) AS input_tokens,
+        (SELECT CASE WHEN count(json_extract(d.facts, '$.output_tokens')) = count(*) THEN sum(json_extract(d.facts, '$.output_tokens')) END FROM events d WHERE d.run_id = s.run_id AND (d.kind IN ('decision', 'vote') OR d.kind = 'cut' AND json_extract(d.facts, '$.model') IS NOT NULL OR d.kind = 'cause' AND json_extract(d.facts, '$.in_run') IS NOT NULL)) AS output_tokens,
+        (SELECT CASE WHEN count(json_extract(d.facts, '$.cost')) = count(*) THEN sum(json_extract(d.facts, '$.cost')) END FROM events d WHERE d.run_id = s.run_id AND (d.kind IN ('decision', 'vote') OR d.kind = 'cut' AND json_extract(d.facts, '$.model') IS NOT NULL OR d.kind = 'cause' AND json_extract(d.facts, '$.in_run') IS NOT NULL)) AS cost
+        FROM events s LEFT JOIN events e ON e.run_id = s.run_id AND e.seq = (
+            SELECT max(t.seq) FROM events t WHERE t.run_id = s.run_id AND (t.kind = 'queued' OR t.kind = 'waiting' OR t.kind = 'resumed' OR t.kind = 'run_ended'))
+        WHERE s.kind = 'run_started';
+
 -- What calls have spent of each limit. `total` runs over a counter's rows, so a sum reads two.
 CREATE TABLE limit_charges (
         counter TEXT NOT NULL,

@@ -1,0 +1,48 @@
+"""Render for a terminal what waits for a person."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from rich.text import Text
+
+from tellwhy.events.pending import Approval, commands
+from tellwhy.explain.grounds import grounds
+from tellwhy.explain.terminal_diagnosis import tell_test
+from tellwhy.explain.terminal_lines import Lines, by_rule, local_time
+from tellwhy.text.display import shorten
+from tellwhy.text.json_text import dumps
+
+
+def tell_approvals(approvals: Sequence[Approval], *, width: int, with_commands: bool) -> Text:
+    lines = Lines(width, whole=True)
+    for index, approval in enumerate(approvals):
+        if index:
+            lines.page.gap()
+        _card(lines, approval)
+        if with_commands:
+            for at, command in enumerate(commands(asdict(approval))):
+                lines.line("" if at else "Answer", (command, "cyan"))
+    return lines.text()
+
+
+def _card(lines: Lines, approval: Approval) -> None:
+    call = asdict(approval)
+    times = f" · asked {local_time(approval.asked_at)}"
+    if approval.expires_at:
+        times += f" · expires {local_time(approval.expires_at)}"
+    lines.page.add("", (approval.id, "bold cyan"), f" · {approval.agent}", (times, "dim"))
+    if approval.kind == "question":
+        lines.line("Asks", (approval.cause, "yellow"))
+        lines.line("Request", shorten(approval.prompt, 600))
+        return
+    lines.page.add(" " * lines.indent, *lines.signature(call))
+    label = {"approval": "Needs", "confirmation": "To confirm"}.get(approval.kind, "Unknown")
+    lines.line(label, (approval.cause, "yellow"), by_rule(approval.rule))
+    lines.grounds(grounds(call, approval.rule))
+    lines.line("Request", shorten(approval.prompt, 600))
+    if approval.user:
+        lines.line("For", dumps(approval.user, spaced=True))
+    lines.explanation(call, expected=True)
+    if approval.tested:
+        tell_test(lines, approval.tested)
+    lines.sources(call)
