@@ -13,7 +13,7 @@ demo: $(VENV)/has-all
 	@rm -f "$$TELLWHY_SHOP"
 	$(BIN)/tellwhy run refund "Please refund order A-100, it arrived broken."
 	@echo; $(BIN)/tellwhy why last; echo
-	$(BIN)/tellwhy run refund "I want my money back for order A-400."
+	$(BIN)/tellwhy run refund "I want my money back for order A-400." --test-causes
 	@echo; $(BIN)/tellwhy why last
 
 # The tests start Python hundreds of times, which should not compile tellwhy each time.
