@@ -58,6 +58,7 @@ def workplace(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name, value in NO_TELEMETRY.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("LANGUAGE", "en")
     monkeypatch.setattr(threads, "FIRST_WAIT", 0.001)
     monkeypatch.chdir(tmp_path)
 

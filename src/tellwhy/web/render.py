@@ -13,6 +13,7 @@ from tellwhy.events.steps import message_of
 from tellwhy.explain import terminal, terminal_diagnosis, terminal_lines
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import safe
+from tellwhy.text import language
 from tellwhy.text.display import clip, count, dollars, duration, percent, shorten
 from tellwhy.text.json_text import as_text, dumps
 
@@ -37,11 +38,16 @@ def _shown(value: Any) -> Any:
 _environment = Environment(
     loader=FileSystemLoader(_FOLDER),
     autoescape=True,
+    extensions=["jinja2.ext.i18n"],
     auto_reload=False,
     undefined=StrictUndefined,
     finalize=_shown,
     trim_blocks=True,
     lstrip_blocks=True,
+)
+_environment.policies["ext.i18n.trimmed"] = True
+_environment.install_gettext_callables(  # type: ignore[attr-defined]
+    language._, language.ngettext, newstyle=True, pgettext=language.pgettext
 )
 _environment.globals.update(
     script=Markup(_SCRIPT),
