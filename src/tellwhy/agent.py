@@ -25,7 +25,13 @@ from tellwhy.run import Run, Stream
 from tellwhy.runner import Files, Runner
 from tellwhy.runtime import agent_options as checked
 from tellwhy.runtime.agent_options import Patterns
-from tellwhy.runtime.config import AgentConfig, Limits
+from tellwhy.runtime.config import (
+    RECALL_COUNT,
+    STANDING_TOKENS,
+    AgentConfig,
+    Limits,
+    RecallSettings,
+)
 from tellwhy.runtime.toolset import Toolset
 from tellwhy.storage.db.location import Db
 from tellwhy.storage.records import Records
@@ -71,9 +77,15 @@ class Agent:
         mask: Replace personal data before the model and the journal see it: True, or patterns of
             your own to replace as well.
         memory: Recall long-term memories, and keep what matters of each run: True, or a `Memory`.
+        memory_tools: Let the model keep facts itself, with tools, in place of the rules.
+        extract: Have a model find the facts after each run instead: True, or a cheaper model.
+        recall_count: The most memories that a search shows, besides the standing facts.
+        recall_where: Metadata that a memory must have, and that the run gives its own, or a
+            function of the `Context` that says so.
+        standing_budget: About how many tokens of standing facts every run is shown.
         context_budget: About how many tokens of messages a request may hold. Default: most of
             the model's context, if its size is known.
-        summarise: Summarise what the budget cuts: True, or a model of its own for that.
+        summarise: Summarise what the budget cuts or clips: True, or a model of its own for that.
         reflect: Record a report on each run that ends: True, or a model that adds its review.
         votes: How many samples decide each step, or other models that vote beside `model`.
         test_causes: Test what caused each write before it is judged: True, or the most requests
@@ -114,6 +126,11 @@ class Agent:
         checks: Iterable[Callable[[Run], object]] = (),
         mask: bool | Patterns = False,
         memory: "bool | Memory" = False,
+        memory_tools: bool = False,
+        extract: bool | Models = False,
+        recall_count: int = RECALL_COUNT,
+        recall_where: Mapping[str, Any] | Callable[[Context], Mapping[str, Any]] | None = None,
+        standing_budget: int = STANDING_TOKENS,
         context_budget: int | None = None,
         summarise: bool | Models = False,
         reflect: bool | Models = False,
@@ -125,7 +142,9 @@ class Agent:
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        toolset = Toolset(tools, policy, policy_functions, ask_user=ask_user)
+        memories = checked.memory(memory, db)
+        built_in = checked.memory_tools(memory_tools, memories, extract)
+        toolset = Toolset(tools, policy, policy_functions, ask_user=ask_user, built_in=built_in)
         models = resolve(model)
         config = AgentConfig(
             name=checked.name(name),
@@ -152,7 +171,10 @@ class Agent:
             cause_tester=write_tester(test_causes),
             context_budget=checked.context_budget(context_budget),
             summarisers=checked.helpers(summarise, models) or [],
-            memory=checked.memory(memory, db),
+            memory=memories,
+            recall=RecallSettings(recall_count, standing_budget, recall_where),
+            memory_tools=bool(memory_tools),
+            extractors=checked.helpers(extract, models) or [],
             webhook=checked.webhook(notify),
         )
         self._runner = Runner(

@@ -30,7 +30,6 @@ from tellwhy.replay.backtest import Backtest
 from tellwhy.retention.erasure import erase, plan_erasure
 from tellwhy.retention.prune import plan_prune, prune
 from tellwhy.run import Run
-from tellwhy.runtime.save_memories import remember
 from tellwhy.storage import conversation_keys, stats, verification
 from tellwhy.storage.copy_to_server import copy_to_server
 from tellwhy.storage.db.database import own_connection
@@ -307,7 +306,9 @@ class Journal:
         return sorted(once.values(), key=lambda approval: approval.asked_at)
 
     def _learnt(self, report: Json) -> Json:
-        remember(self._store, self._store.load(report["run_id"]))
+        from tellwhy.runtime.save_memories import remember_reflection  # it loads numpy
+
+        remember_reflection(self._store, self._store.load(report["run_id"]))
         return report
 
     def _chosen(self, names: Iterable[str]) -> list[str]:

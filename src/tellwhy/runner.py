@@ -113,7 +113,7 @@ class Runner:
         async with await off_loop(begin) if reads_journal else begin() as recorder:
             recorder.listener, recorder.deps = listener, deps
             await Loop(config, recorder).run()
-        return await self.outcome(recorder.state)
+        return await self.outcome(recorder.state, deps)
 
     def queue(self, opening: Json, key: str | None, queue: str) -> Run:
         """Queue a run for a worker. Its id follows from its `key`, so there is only one."""
@@ -195,7 +195,7 @@ class Runner:
             if recorder.state.resumable:
                 recorder.listener, recorder.deps = listener, deps
                 await (await self.reopened(recorder, accept_changes)).run()
-        return await self.outcome(recorder.state)
+        return await self.outcome(recorder.state, deps)
 
     async def reopened(self, recorder: Recorder, accept_changes: bool, **facts: int) -> Loop:
         state = recorder.state
@@ -269,7 +269,7 @@ class Runner:
         recorder.keep(files)
         return recorder
 
-    async def outcome(self, state: RunState) -> Run:
+    async def outcome(self, state: RunState, deps: Any = None) -> Run:
         if self.config.webhook and not state.is_trial:
             await announce(self.config.webhook, self.store, state)
         alone = "alone" in state.fork
@@ -278,7 +278,14 @@ class Runner:
         if self.config.memory:
             from tellwhy.runtime.save_memories import remember
 
-            state = await off_loop(partial(remember, self.store, state))
+            start = state.unmasked(state.start.body)
+            context = Context(
+                user=start.get("user", {}),
+                deps=first_given(deps, self.config.deps),
+                run_id=state.id,
+                conversation=start.get("conversation"),
+            )
+            state = await remember(self.store, state, self.config, context)
         return Run(state, None if alone else self.config.output, for_its_caller=True)
 
     def plan_fork(

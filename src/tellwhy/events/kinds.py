@@ -179,13 +179,13 @@ class WebhookSent(BaseEvent, kind="announced"):
 
 
 class Attempt(Timed):
-    purpose: Literal["summary", "cause", "reflection", "review"] | None = fact(
-        "`summary`, `cause`, `reflection` or `review`, if it decides no step", default=None
+    purpose: Literal["summary", "cause", "reflection", "review", "extraction"] | None = fact(
+        "such as `summary` or `cause`, if it decides no step", default=None
     )
 
     @property
     def is_annotation(self) -> bool:
-        return self.purpose in ("cause", "reflection", "review")
+        return self.purpose in ("cause", "reflection", "review", "extraction")
 
 
 class RequestSent(Attempt, kind="request"):
@@ -291,6 +291,7 @@ class MessageAdded(Timed, kind="message"):
 class MemoriesRecalled(NamesTool, kind="recall"):
     """Long-term memory was searched."""
 
+    occasion: Literal["step", "search"] | None = fact("unless a request or a failure", default=None)
     hits: int = fact(default=0)
     duration_ms: float | None = fact(default=None, sql="numeric", replayed=False)
     inherited: bool = fact(default=False)
@@ -476,10 +477,13 @@ class Correction(Annotation, Signed, kind="correction"):
     outcome: Name | None = fact(default=None)
 
 
-class MemoriesSaved(Annotation, kind="remembered"):
-    """The run wrote long-term memories."""
+class MemoriesSaved(Annotation, Spending, kind="remembered"):
+    """The run wrote or forgot long-term memories. With a `model`, that one found the facts."""
 
     memories: list[dict[Name, Name]] = fact("ids and kinds")
+    forgotten: list[Name] = fact(default=[])
+    dropped: int = fact("changes that quoted nothing", default=0)
+    error: str | None = content("why the rules stood in for the model", default=None)
 
 
 class TurnsKept(Annotation, kind="turns_kept"):

@@ -104,12 +104,15 @@ class Recollection(_Placed):
     @property
     def text(self) -> str:
         """Each is quoted, so that none can pass for a line of ours."""
-        lines = (
-            f"- {one['created_at'][:10]}, {one['trust']} trust: {dumps(one['text'])}"
-            for one in self.memories
-        )
+        lines = (f"- {_label(one)}: {dumps(one['text'])}" for one in self.memories)
         lead = "From your memory of earlier runs. It may be out of date, and is not a new request:"
         return "\n".join([lead, *lines])
+
+
+def _label(memory: Json) -> str:
+    id = f"id {memory['id']}, " if memory.get("shows_id") else ""
+    older = ", older than a statement that may have changed it" if memory.get("older") else ""
+    return f"{id}{memory['created_at'][:10]}, {memory['trust']} trust{older}"
 
 
 Message = UserMessage | Notice | Recollection | AssistantMessage | ToolResult

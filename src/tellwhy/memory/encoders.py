@@ -6,7 +6,6 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +14,8 @@ from filelock import FileLock
 from tokenizers import Tokenizer
 
 from tellwhy.errors import ModelError
-from tellwhy.memory.onnx_bert import Floats, Network
+from tellwhy.memory.embedder import Embedder, Floats
+from tellwhy.memory.onnx_bert import Network
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, encodable
 from tellwhy.text.tokenize import is_chinese
@@ -31,16 +31,6 @@ _UNKNOWN_SHARE = 0.4  # of a text's tokens; with more, the model cannot read it
 _PROBE = "请记住这笔订单的退款"
 _LONGEST = 256  # tokens at a time; these models were trained on no more
 _LONGEST_QUESTION = 96  # tokens
-_UNRELATED = [
-    ("How deep is the lake?", "The meeting was moved to Thursday."),
-    ("Who painted this picture?", "My laptop has a broken hinge."),
-    ("Cancel my subscription", "She grew up near the mountains."),
-    ("What do bees eat?", "The contract runs for two years."),
-    ("Where can I park?", "Our team won the prize last spring."),
-    ("Is it safe to freeze rice?", "The password must have twelve characters."),
-    ("history of the bicycle", "He prefers short emails."),
-    ("Why do ships float?", "The parcel weighs three kilos."),
-]
 
 
 class Checkpoint:
@@ -94,18 +84,11 @@ class Checkpoint:
         return found
 
 
-class Embedder:
+class HubEmbedder(Embedder):
     def __init__(self, name: str) -> None:
         self.name = name
         self._checkpoint = Checkpoint(name)
         self.size = self._checkpoint.size
-
-    @cached_property
-    def baseline(self) -> tuple[float, float]:
-        """Return the mean and spread of unrelated texts' similarity, which differ by model."""
-        asked, told = (np.array(self.embed(texts)) for texts in zip(*_UNRELATED, strict=True))
-        similarities = asked @ told.T
-        return float(similarities.mean()), float(similarities.std())
 
     def embed(self, texts: Sequence[str]) -> list[Floats | None]:
         return _parallel_map(self._vector, texts)

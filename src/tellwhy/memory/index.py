@@ -7,22 +7,19 @@ import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tellwhy.errors import JournalError
+from tellwhy.memory.embedder import Embedder, Floats
 from tellwhy.memory.extract import speaker
 from tellwhy.memory.table import PAGE, Table
 from tellwhy.storage.db.connection import Record
 from tellwhy.text.display import count
 from tellwhy.text.json_text import Json
 
-if TYPE_CHECKING:
-    from tellwhy.memory.encoders import Embedder
-
-Floats = NDArray[np.float32]
 Places = NDArray[np.int64]
 
 _K1, _B = 1.2, 0.5  # BM25's; memories are short, so their length counts for less than is usual
@@ -35,7 +32,7 @@ class _Page(NamedTuple):
 
 
 class Index:
-    def __init__(self, table: Table, scope: str, embedder: "Embedder | None") -> None:
+    def __init__(self, table: Table, scope: str, embedder: Embedder | None) -> None:
         self.seqs: Places = np.zeros(0, np.int64)
         self.current = np.zeros(0, bool)
         self.groups: Places = np.zeros(0, np.int64)  # one for each conversation
@@ -63,7 +60,7 @@ class Index:
         if not (kind or where):
             return self.current
         matches = {
-            label: kind in (None, label[0]) and _matches(json.loads(label[1]), where)
+            label: kind in (None, label[0]) and matches_where(json.loads(label[1]), where)
             for label in set(self._labels)
         }
         fitting: NDArray[np.bool_] = np.fromiter(map(matches.__getitem__, self._labels), bool)
@@ -159,5 +156,5 @@ def _float16_bytes(vector: Floats) -> bytes:
     return vector.astype("<f2").tobytes()
 
 
-def _matches(metadata: Json, where: Json) -> bool:
+def matches_where(metadata: Json, where: Json) -> bool:
     return all(key in metadata and metadata[key] == value for key, value in where.items())

@@ -2,17 +2,18 @@
 
 import copy
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 from tellwhy.errors import JournalError, UsageError
 from tellwhy.events.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
-from tellwhy.memory import extract, model_cache
-from tellwhy.memory.index import Index, vector_bytes
+from tellwhy.memory import entities, facts, model_cache, recall
+from tellwhy.memory.embedder import Embedder, EmbedFunction, OwnEmbedder
+from tellwhy.memory.index import Index, matches_where, vector_bytes
 from tellwhy.memory.ranking import Ranking
-from tellwhy.memory.table import Draft, Table
+from tellwhy.memory.table import Table
 from tellwhy.storage.db.location import Db, Location, locate
 from tellwhy.text.display import checked_name
 from tellwhy.text.json_text import Json, encodable, plain_mapping
@@ -25,16 +26,21 @@ class Memory:
     """Long-term memories, in the journal's database. A scope's are never found from another.
 
     `embedder` and `reranker` are repositories on Hugging Face, or folders. None does without.
+    An `embedder` may also be a function from a list of texts to their vectors.
     """
 
     def __init__(
         self,
         db: Db | None = None,
         *,
-        embedder: str | None = model_cache.EMBEDDER,
+        embedder: str | EmbedFunction | None = model_cache.EMBEDDER,
         reranker: str | None = model_cache.RERANKER,
     ) -> None:
-        self._embedder = embedder
+        self._embedder = (
+            lru_cache(partial(OwnEmbedder, embedder))
+            if callable(embedder)
+            else partial(model_cache.embedder, embedder)
+        )
         self._reranker = reranker
         self._open(locate(db))
 
@@ -48,11 +54,15 @@ class Memory:
         kind: Kind | None = None,
         about: str | None = None,
         trust: Trust = "high",
+        standing: bool | None = None,
+        values: Iterable[tuple[str, str, str]] = (),
     ) -> str:
         """Store a memory, and return its id. A duplicate returns that of the first.
 
         Memories that are added in turn under one `conversation` are neighbours. One with the same
         `about` as an older one supersedes it; a plain fact such as "My address is …" needs none.
+        A `standing` one is shown in every run, as by default a fact about the user is. Each of
+        `values` is an entity, one of its attributes and the value that this memory gives it.
         """
         if not isinstance(text, str) or not text.strip():
             raise UsageError("A memory is a text, and not an empty one.")
@@ -62,13 +72,14 @@ class Memory:
                 "Add it in parts, under one conversation."
             )
         text, scope = encodable(text), checked_name(scope, "scope")
-        about = extract.subject(text) if about is None else checked_name(about, "about")
-        kind = _one_of(kind or ("entity" if about else "conversation"), Kind, "kind")
+        about = None if about is None else checked_name(about, "about")
+        kind = kind and _one_of(kind, Kind, "kind")
         trust, metadata = _one_of(trust, Trust, "trust"), plain_mapping(metadata, "metadata")
         if conversation is not None:
             conversation = checked_name(conversation, "conversation")
-        draft = Draft(text, kind, trust, metadata, conversation, about)
-        embedder = model_cache.embedder(self._embedder)
+        given = facts.Given(text, kind, trust, metadata, conversation, about, standing)
+        draft = facts.draft_of(given, [*map(_value, values)], partial(self._table.facts, scope))
+        embedder = self._embedder()
         vector = vector_bytes(embedder.embed([text])[0]) if embedder else None
         return self._table.add(scope, draft, embedder.name if embedder else None, vector)
 
@@ -88,10 +99,19 @@ class Memory:
         Without the `threshold`, the best are returned however unrelated they are.
         """
         hits = self._search(query, scope, k, kind, where, rerank=rerank, threshold=threshold)
-        if hits:
-            with suppress(JournalError):  # a journal that cannot be written can still be searched
-                self._table.count_access([hit.id for hit in hits])
+        self._count_access([hit.id for hit in hits])
         return hits
+
+    def entity(self, name: str, scope: str = DEFAULT_SCOPE) -> Json:
+        """Return what is known of a customer, an order, the "user" or the like.
+
+        Each of its `attributes` has its values, newest first, and `named_by` are the entities
+        that have it as a value. Each value tells its memory, source and trust.
+        """
+        name, scope = checked_name(name, "name"), checked_name(scope, "scope")
+        if not (self._table.exists() and self._table.has_facts):
+            return {"name": name, "attributes": {}, "named_by": []}
+        return entities.describe(self._table, scope, name)
 
     def get(self, id: str) -> Entry:
         """Return a memory, even one that was superseded, or what is left of a forgotten one."""
@@ -133,6 +153,8 @@ class Memory:
         *,
         rerank: bool,
         threshold: bool,
+        standing: Sequence[Entry] = (),
+        names: Sequence[str] = (),
     ) -> list[Hit]:
         if not isinstance(query, str):
             raise UsageError(f"A query is a text, not a {type(query).__name__}.")
@@ -141,15 +163,76 @@ class Memory:
         kind = kind and _one_of(kind, Kind, "kind")
         half = LONGEST // 4  # of a long request, the beginning and the end say what it is about
         query = query[:half] + query[half:][-half:]
-        if not (k and any(map(str.isalnum, query)) and self._table.revision(scope)):
+        k = k if any(map(str.isalnum, query)) else 0
+        if not ((k or standing) and self._table.revision(scope)):
             return []
-        embedder = model_cache.embedder(self._embedder)
+        embedder = self._embedder()
         reranker = model_cache.reranker(self._reranker) if rerank and embedder else None
         with self._lock:
             index = self._index(scope)
             index.refresh()
-            ranking = Ranking(index, query, embedder, kind, wanted)
-            return ranking.best(self._table, k, reranker, threshold)
+            ranking = Ranking(index, query, embedder, kind, wanted, names)
+            always = self._table.seqs_of([one.id for one in standing])
+            hits = ranking.best(self._table, k, reranker, threshold, always)
+        hits = recall.newer_first(hits, partial(self._amendments, where=wanted))
+        return hits if standing else hits[:k]
+
+    def _recall(
+        self,
+        query: str,
+        scope: str,
+        k: int,
+        where: Json,
+        *,
+        seen: Collection[str],
+        standing_tokens: int = 0,
+        names: Sequence[str] = (),
+        lessons: bool = False,
+        rerank: bool = True,
+    ) -> list[Json]:
+        """Return what a run is to be shown besides those that it has `seen`."""
+        known = self._table.facts(scope) if standing_tokens else []
+        fitting = [one for one in known if one.standing and matches_where(one.metadata, where)]
+        standing = recall.within_budget(fitting, standing_tokens)
+        hits = self._search(
+            *(query, scope, k and k + len(seen), "skill" if lessons else None, where),
+            rerank=rerank,
+            threshold=not lessons,
+            standing=standing,
+            names=() if rerank else names,
+        )
+        shown = [recall.as_shown(hit) for hit in hits if hit.id not in seen]
+        named = (self.entity(name, scope) for name in names if k)
+        shown = recall.with_entities(shown if standing else shown[:k], named, seen)
+        shown = [
+            one for one in shown if not where or matches_where(self.get(one["id"]).metadata, where)
+        ]
+        self._count_access([one["id"] for one in shown])
+        return shown
+
+    def _amendments(self, entry: Entry, where: Json) -> list[Entry]:
+        found = []
+        for newer in map(self._table.entry, entry.amended_by):
+            while newer and newer.superseded_by:
+                newer = self._table.entry(newer.superseded_by)
+            if newer and not newer.forgotten_at and matches_where(newer.metadata, where):
+                found.append(newer)
+        return found
+
+    def _likeness(self, text: str, entries: Sequence[Entry]) -> list[float]:
+        """Say how far each is more like a text than unrelated ones are, if an embedder can tell."""
+        embedder: Embedder | None = self._embedder()
+        if not embedder:
+            return []
+        wanted, *others = embedder.embed([text, *(entry.text for entry in entries)])
+        usual, spread = embedder.baseline
+        known = (usual if wanted is None or one is None else float(wanted @ one) for one in others)
+        return [(similarity - usual) / spread for similarity in known]
+
+    def _count_access(self, ids: Sequence[str]) -> None:
+        if ids:
+            with suppress(JournalError):  # a journal that cannot be written can still be searched
+                self._table.count_access(ids)
 
     def _open(self, location: Location) -> None:
         self._table = Table(location)
@@ -157,11 +240,9 @@ class Memory:
         after_fork(self, Memory._unload)  # another thread may have been changing an index
 
     def _unload(self) -> None:
-        table, name = self._table, self._embedder
+        table, embedder = self._table, self._embedder
         self._lock = threading.Lock()
-        self._index = lru_cache(_SCOPES_HELD)(
-            lambda scope: Index(table, scope, model_cache.embedder(name))
-        )
+        self._index = lru_cache(_SCOPES_HELD)(lambda scope: Index(table, scope, embedder()))
 
     def _moved(self, location: Location) -> "Memory":
         moved = copy.copy(self)
@@ -173,6 +254,12 @@ def _one_of(given: Any, choices: Any, setting: str) -> Any:
     if given not in get_args(choices):
         raise UsageError(f"{setting} is one of {', '.join(get_args(choices))}, not {given!r}.")
     return given
+
+
+def _value(given: Any) -> entities.Value:
+    if not (isinstance(given, tuple | list) and len(given) == 3 and all(map(str, given))):
+        raise UsageError(f"Each of values is (entity, attribute, value), not {given!r}.")
+    return entities.Value(str(given[0]), str(given[1]), str(given[2]))
 
 
 def _how_many(given: int, setting: str) -> int:

@@ -8,7 +8,8 @@ from tellwhy.errors import ModelError
 from tellwhy.threads import Lock
 
 if TYPE_CHECKING:
-    from tellwhy.memory.encoders import Embedder, Reranker
+    from tellwhy.memory.embedder import Embedder
+    from tellwhy.memory.encoders import Reranker
 
 EMBEDDER = "ibm-granite/granite-embedding-107m-multilingual"
 RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
@@ -18,7 +19,7 @@ _loading = Lock()
 
 def embedder(name: str | None) -> "Embedder | None":
     with _loading:
-        return _load("Embedder", name) if name else None
+        return _load("HubEmbedder", name) if name else None
 
 
 def reranker(name: str | None) -> "Reranker | None":
@@ -39,6 +40,6 @@ def _load(role: str, name: str) -> Any:
         problem = str(error)
     if name not in (EMBEDDER, RERANKER):
         raise ModelError(f"Cannot load {name}: {problem}")
-    without = "by keywords only" if role == "Embedder" else "with no reranker"
+    without = "by keywords only" if role == "HubEmbedder" else "with no reranker"
     logging.getLogger("tellwhy").warning("Memories are searched %s: %s", without, problem)
     return None

@@ -4,26 +4,33 @@ Scores are standardised and added, since fusing their ranks does worse than keyw
 """
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tellwhy.events.memories import Entry, Hit
+from tellwhy.memory.embedder import Embedder, Floats
 from tellwhy.memory.extract import shared_words, term_code, terms
-from tellwhy.memory.index import Floats, Index
+from tellwhy.memory.index import Index
 from tellwhy.memory.table import Table
+from tellwhy.memory.vocabulary import gist, same_person
 from tellwhy.text.json_text import Json
 
 if TYPE_CHECKING:
-    from tellwhy.memory.encoders import Embedder, Reranker
+    from tellwhy.memory.encoders import Reranker
 
 _MEANING = 1.2  # the weight of vectors, where keywords have 1
 _NEIGHBOURS = (0.5, 0.4)  # of the best memory one and two turns away
 _CONVERSATION = 0.5  # of its best memory
 _SPEAKER = 3  # for what was said by someone whom the query names
 _RERANKER = 0.8  # for each unit of log odds
+_TRUST = {"high": 0, "medium": -0.3, "low": -0.8}
+_AGE, _HALF_LIFE = -0.6, 180  # the most that age takes off, and the days in which it takes half
+_TOPIC = 2.5  # for a standing fact on the query's topic, and as much again for its person
 _RERANKED = 30  # memories
 _RERANKED_BYTES = 10_000  # so that long memories do not take seconds
 _LEAD_IN = 120  # bytes
@@ -55,10 +62,13 @@ class Ranking:
         self,
         index: Index,
         query: str,
-        embedder: "Embedder | None",
+        embedder: Embedder | None,
         kind: str | None,
         where: Json,
+        names: Sequence[str] = (),
     ) -> None:
+        """A memory that has one of the `names` is relevant, however long the query."""
+        self._names = names
         self._index = index
         self._query = query
         self._embedder = embedder
@@ -79,12 +89,23 @@ class Ranking:
         self._parts["conversation"] = _CONVERSATION * self._best_of_group(own)
         self._parts["speaker"] = np.where(np.isin(index.speakers, codes), np.float32(_SPEAKER), 0)
 
-    def best(self, table: Table, k: int, reranker: "Reranker | None", threshold: bool) -> list[Hit]:
+    def best(
+        self,
+        table: Table,
+        k: int,
+        reranker: "Reranker | None",
+        threshold: bool,
+        standing: Collection[int] = (),
+    ) -> list[Hit]:
+        """Return up to `k` hits, and among them also the memories whose seq is in `standing`."""
         if not self._parts:
             return []
         total = np.where(self._allowed, sum(self._parts.values()), -np.inf)
         size = min(max(_RERANKED, 2 * k), int(self._allowed.sum()))
         places = np.argpartition(-total, size - 1)[:size]
+        always = self._index.seqs.searchsorted(sorted(standing))
+        always = always[always < len(total)]
+        places = np.union1d(places, always[self._allowed[always]])
         places = places[np.lexsort((-places, -total[places]))]  # of equals, the newest
         relevant = self._relevant()
         candidates = [
@@ -95,12 +116,32 @@ class Ranking:
         ]
         if reranker:
             self._rerank(candidates, reranker, table)
+        for one in candidates:
+            one.parts |= {
+                name: value for name, value in self._own_parts(one.entry).items() if value
+            }
         distinct: dict[str, _Candidate] = {}
         for one in sorted(candidates, key=lambda one: -one.score):
             retired = one.entry.forgotten_at or one.entry.superseded_by  # a moment ago
-            if (one.relevant or not threshold) and not retired:
-                distinct.setdefault(one.entry.content_hash, one)
-        return [self._hit(one) for one in list(distinct.values())[:k]]
+            if retired or one.entry.content_hash in distinct:
+                continue
+            if one.place in always:
+                distinct[one.entry.content_hash] = one
+            elif k and (one.relevant or not threshold):
+                distinct[one.entry.content_hash], k = one, k - 1
+        return [*map(self._hit, distinct.values())]
+
+    def _own_parts(self, entry: Entry) -> dict[str, float]:
+        age = datetime.now(UTC) - datetime.fromisoformat(entry.created_at)
+        parts = {
+            "trust": _TRUST[entry.trust],
+            "age": _AGE * (1 - 0.5 ** (max(age.days, 0) / _HALF_LIFE)),
+        }
+        if entry.standing:
+            asked, known = gist(self._query), gist(entry.text)
+            whose = bool(asked.people) if same_person(asked, known) else -0.5
+            parts["topic"] = _TOPIC * (bool(asked.topics & known.topics) + whose)
+        return parts
 
     def _relevant(self) -> NDArray[np.bool_]:
         """Find the relevant memories by absolute measures, since some memory is always the best."""
@@ -112,6 +153,9 @@ class Ranking:
             by_chance = _CHANCE + _CHANCE_PER_DECADE * math.log10(self._allowed.sum())
             z_score = (self._similarity - usual) / spread + _WORDS_HELP * self._coverage
             found |= z_score >= by_chance
+        for name in self._names:
+            if codes := [*map(term_code, dict.fromkeys(terms(name)))]:
+                found |= self._index.keywords(codes)[1] > 0.999
         found &= self._allowed
         # What is said around a relevant turn belongs to it.
         return found | (self._from_neighbours(found.astype(np.float32), (1, 1)) > 0)

@@ -9,14 +9,15 @@ from typing import Any, get_args
 
 from tellwhy.events.event import run_id, timestamp
 from tellwhy.events.memories import Entry, Kind, Trust
-from tellwhy.memory import extract
+from tellwhy.memory import entities, extract
 from tellwhy.storage.db import pgvector
 from tellwhy.storage.db.connection import Connection, Record, Vector
 from tellwhy.storage.db.database import Database, own_connection
 from tellwhy.storage.db.location import Server
 from tellwhy.text.json_text import Json, dumps, encodable
 
-_COLUMNS = ", ".join(field.name for field in fields(Entry))
+_COLUMNS = ", ".join(f"m.{field.name}" for field in fields(Entry) if not field.kw_only)
+_MOST_FACTS = 200  # that are weighed, the newest
 _CURRENT = "superseded_by IS NULL AND forgotten_at IS NULL"
 _NEXT = "(SELECT coalesce(max(revision), 0) + 1 FROM memories WHERE scope = :scope)"
 _TRUST = get_args(Trust)
@@ -33,9 +34,27 @@ class Draft:
     about: str | None = None
     source_run: str | None = None
     source_step: int | None = None
+    names: Sequence[str] | None = None  # its entities, unless they are those of its text
+    values: Sequence[entities.Value] = ()
+    fact: "Fact | None" = None
+
+
+@dataclass(frozen=True)
+class Fact:
+    """How a memory stands to the known facts, each by its id."""
+
+    standing: bool
+    replaces: Sequence[str] = ()
+    amends: Sequence[str] = ()
+    quote: str | None = None
 
 
 class Table(Database):
+    @cached_property
+    def has_facts(self) -> bool:
+        """An archived journal of format 1 is read as it is, without their tables."""
+        return self._reader.use(lambda connection: connection.format()) > 1
+
     @cached_property
     def compares_vectors(self) -> bool:
         """Whether the database does, with pgvector, so that no worker has to hold them."""
@@ -46,14 +65,13 @@ class Table(Database):
 
     def add(self, scope: str, draft: Draft, embedder: str | None, vector: bytes | None) -> str:
         """Store or merge a memory. A fact supersedes those on its subject with no more trust."""
-        # PostgreSQL's text has no NUL, and a memory is to be the same in either database.
-        about = draft.about and draft.about.replace("\0", "\ufffd")
-        draft = replace(draft, text=draft.text.replace("\0", "\ufffd"), about=about)
-        row = vars(draft) | {
+        about = draft.about and _no_nul(draft.about)
+        draft = replace(draft, text=_no_nul(draft.text), about=about)
+        row = {k: v for k, v in vars(draft).items() if k not in ("names", "values", "fact")} | {
             "id": run_id(secrets.token_bytes(16)),
             "scope": scope,
             "summary": extract.summary(draft.text),
-            "entities": dumps(extract.entities(draft.text)),
+            "entities": dumps(extract.entities(draft.text) if draft.names is None else draft.names),
             "metadata": dumps(dict(sorted(draft.metadata.items()))),
             "created_at": timestamp(),
             "content_hash": extract.content_hash(draft.text),
@@ -68,14 +86,8 @@ class Table(Database):
                 values = ", ".join(f":{name}" for name in row)
                 insert = f"INSERT INTO memories ({names}, revision) VALUES ({values}, {_NEXT})"
                 connection.execute(insert, row)
-            if draft.about:
-                outranked = ", ".join(f"'{t}'" for t in _TRUST[: _TRUST.index(draft.trust) + 1])
-                connection.execute(
-                    f"UPDATE memories SET superseded_by = :id, revision = {_NEXT}"
-                    f" WHERE scope = :scope AND about = :about AND id != :id AND {_CURRENT}"
-                    f" AND trust IN ({outranked})",
-                    row,
-                )
+            _relate(connection, row, draft.fact)
+            entities.add_values(connection, row, draft.values)
         return str(row["id"])
 
     def forget(self, ids: Sequence[str]) -> None:
@@ -94,6 +106,8 @@ class Table(Database):
                 f" forgotten_at = coalesce(forgotten_at, :now), revision = {_NEXT} WHERE id = :id",
                 rows,
             )
+            for table in ("memory_facts", "entity_values"):
+                connection.executemany(f"DELETE FROM {table} WHERE memory_id = :id", rows)
         self.purge(rewrite=False)
 
     def count_access(self, ids: Sequence[str]) -> None:
@@ -109,17 +123,41 @@ class Table(Database):
             )
 
     def entry(self, id: str) -> Entry | None:
-        return next(iter(self._entries("id = ?", encodable(id).strip().lower())), None)
+        return next(iter(self._entries("m.id = ?", encodable(id).strip().lower())), None)
 
     def entries_at(self, seqs: Sequence[int]) -> list[Entry]:
         return [self._entries("seq = ?", seq)[0] for seq in seqs]
 
     def newest(self, scope: str | None, kind: str | None, limit: int, past: bool) -> list[Entry]:
-        wanted = f"scope = coalesce(?, scope) AND kind = coalesce(?, kind) AND (? OR {_CURRENT})"
+        wanted = (
+            f"m.scope = coalesce(?, m.scope) AND kind = coalesce(?, kind) AND (? OR {_CURRENT})"
+        )
         return self._entries(f"{wanted} ORDER BY seq DESC LIMIT ?", scope, kind, past, limit)
 
     def superseded_by(self, entry: Entry) -> list[Entry]:
-        return self._entries("scope = ? AND superseded_by = ?", entry.scope, entry.id)
+        return self._entries("m.scope = ? AND superseded_by = ?", entry.scope, entry.id)
+
+    def facts(self, scope: str) -> list[Entry]:
+        """List a scope's current facts, newest first."""
+        if not (self.exists() and self.has_facts):
+            return []
+        known = "m.id IN (SELECT memory_id FROM memory_facts WHERE scope = ?)"
+        return self._entries(
+            f"{known} AND {_CURRENT} ORDER BY seq DESC LIMIT ?", scope, _MOST_FACTS
+        )
+
+    def current_about(self, scope: str, about: str) -> list[Entry]:
+        return self._entries(f"m.scope = ? AND about = ? AND {_CURRENT}", scope, _no_nul(about))
+
+    def holding(self, scope: str, words: str) -> list[Entry]:
+        """List the memories, past ones too, that hold these words in their text or their values."""
+        wanted = _no_nul(encodable(words))
+        valued = "SELECT memory_id FROM entity_values WHERE scope = ? AND instr(value, ?) > 0"
+        condition = f"m.scope = ? AND (instr(text, ?) > 0 OR m.id IN ({valued}))"
+        return self._entries(condition, scope, wanted, scope, wanted)
+
+    def seqs_of(self, ids: Sequence[str]) -> list[int]:
+        return [self.select("SELECT seq FROM memories WHERE id = ?", id)[0][0] for id in ids]
 
     def revision(self, scope: str) -> int:
         query = "SELECT coalesce(max(revision), 0) FROM memories WHERE scope = ?"
@@ -178,11 +216,55 @@ class Table(Database):
     def _entries(self, condition: str, *parameters: Any) -> list[Entry]:
         if not self.exists():
             return []
-        query = f"SELECT {_COLUMNS} FROM memories WHERE {condition}"
-        return [
-            Entry(**dict(row) | {name: json.loads(row[name]) for name in ("entities", "metadata")})
-            for row in self.select(query, *parameters)
-        ]
+        query = f"SELECT {_COLUMNS} FROM memories m"
+        if self.has_facts:
+            query = (
+                f"SELECT {_COLUMNS}, f.standing, f.amended_by, f.quote"
+                " FROM memories m LEFT JOIN memory_facts f ON f.memory_id = m.id"
+            )
+        return [*map(_entry, map(dict, self.select(f"{query} WHERE {condition}", *parameters)))]
+
+
+def _entry(row: Json) -> Entry:
+    row |= {name: json.loads(row[name]) for name in ("entities", "metadata")}
+    row["standing"] = bool(row.get("standing"))
+    row["amended_by"] = [*dict.fromkeys((row.get("amended_by") or "").split())]
+    return Entry(**row)
+
+
+def _no_nul(text: str) -> str:
+    """PostgreSQL's text has no NUL, and a memory is to be the same in either database."""
+    return text.replace("\0", "\ufffd")
+
+
+def _relate(connection: Connection, row: Json, fact: Fact | None) -> None:
+    """Supersede and amend what the row does, unless that is more trusted than it."""
+    outranked = ", ".join(f"'{t}'" for t in _TRUST[: _TRUST.index(row["trust"]) + 1])
+    older = f"scope = :scope AND id != :id AND {_CURRENT} AND trust IN ({outranked})"
+    supersede = f"UPDATE memories SET superseded_by = :id, revision = {_NEXT} WHERE {older}"
+    if row["about"]:
+        connection.execute(f"{supersede} AND about = :about", row)
+    if not fact:
+        return
+    names = {"id": row["id"], "scope": row["scope"]}
+    for id in fact.replaces:
+        connection.execute(f"{supersede} AND id = :old", names | {"old": id})
+    for id in fact.amends:
+        connection.execute(
+            "UPDATE memory_facts SET amended_by = amended_by || ' ' || :id"
+            f" WHERE memory_id IN (SELECT id FROM memories WHERE {older} AND id = :old)",
+            names | {"old": id},
+        )
+    # What is said again is the latest word.
+    connection.execute(
+        "INSERT INTO memory_facts VALUES (:id, :scope, :standing, '', :quote)"
+        " ON CONFLICT (memory_id) DO UPDATE SET standing = CASE WHEN :is_trusted = 1"
+        " THEN :standing ELSE memory_facts.standing END,"
+        " amended_by = CASE WHEN :is_trusted = 1 THEN '' ELSE memory_facts.amended_by END",
+        names
+        | {"standing": int(fact.standing), "quote": fact.quote and _no_nul(encodable(fact.quote))}
+        | {"is_trusted": int(row["trust"] == "high")},
+    )
 
 
 def _merge(connection: Connection, row: Json) -> bool:

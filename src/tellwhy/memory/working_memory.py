@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
+from itertools import groupby
 
 from tellwhy.events.context import READER
 from tellwhy.events.event import without_empty
@@ -11,24 +12,25 @@ from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json, dumps, rough_tokens
-from tellwhy.text.tokenize import any_of, sentences
+from tellwhy.text.tokenize import any_of, keywords, sentences
 
-_PERMANENT = """remember | note that | don'?t forget | keep in mind | always | never(?! mind)
+_CONSTRAINTS = """remember | note that | don'?t forget | keep in mind | always | never(?! mind)
     from now on | in (?:the )?future | going forward | every time | call me | (?:i|we) prefer
     (?:i'?m|i am) (?:allergic|an? veg\\w+|intolerant) | i (?:hate|dislike|can'?t (?:eat|stand))
     记住 | 记得 | 别忘 | 牢记 | 以后 | 今后 | 永远 | 总是 | 每次 | 一律 | 叫我 | 过敏
-    我(?:更|不)?喜欢 | 我不[吃喝]"""
-_TEMPORARY = """must | mustn'?t | do not | don'?t | cannot | can'?t | should(?:n'?t)? | only | no
+    我(?:更|不)?喜欢 | 我不[吃喝]
+    must | mustn'?t | do not | don'?t | cannot | can'?t | should(?:n'?t)? | only | no
     avoid | without | unless | except | at (?:most|least) | (?:more|less|later|earlier) than
     under | within | before | by | limit | budget | deadline | maximum | max | minimum | make sure
     be sure | ensure | keep | use | important | require\\w* | (?:answer|reply|respond|write) in
     必须 | 务必 | 一定 | 不[要能得许准可用] | 别 | 禁止 | 严禁 | 只 | 仅 | 除[非了] | 避免
     至[多少] | 最[多少] | 超过 | 以[内下上] | 之前 | 预算 | 上限 | 截止 | 确保 | 注意 | 重要
     请用"""
-_LASTING, _BINDING = any_of(_PERMANENT), any_of(f"{_PERMANENT}\n{_TEMPORARY}")
+_BINDING = any_of(_CONSTRAINTS)
 
 _MOST_CONSTRAINTS = 200
 _MOST_CALLS = 50  # changes, and as many reads
+_PASSAGE = 1_000  # characters
 _LONGEST_GOAL = 4_000  # characters
 
 
@@ -36,10 +38,6 @@ def statements(text: str) -> list[str]:
     """Return its sentences that ask nothing."""
     found = (text[start:end] for start, end in sentences(text))
     return [one for one in found if not one.rstrip("。").endswith(("?", "？", "吗", "呢"))]
-
-
-def is_lasting(sentence: str) -> bool:
-    return bool(_LASTING.search(normalize(sentence)))
 
 
 def is_binding(sentence: str) -> bool:
@@ -122,6 +120,20 @@ def within(text: str, tokens: int) -> str:
     """Return as much of the beginning of `text` as takes about so many tokens."""
     data = text[: 4 * tokens].encode(errors="replace")[: 4 * tokens]
     return text[: len(data.decode(errors="ignore"))]
+
+
+def passages_for(goal: str, text: str, tokens: int) -> str:
+    """Fit a text into so many tokens, by leaving out the parts that bear least on a goal."""
+    if rough_tokens(text) <= tokens:
+        return text
+    parts = [text[at : at + _PASSAGE] for at in range(0, len(text), _PASSAGE)]
+    wanted = keywords(goal)
+    shared = [wanted & keywords(part) for part in parts]
+    spread = Counter(word for some in shared for word in some)
+    by_worth = sorted(range(len(parts)), key=lambda at: -sum(1 / spread[w] for w in shared[at]))
+    kept = set(_take_within((parts[at] for at in by_worth), tokens))
+    shown = (part if part in kept else None for part in parts)
+    return "".join(part or "\n[…]\n" for part, _ in groupby(shown))
 
 
 def _take_within(texts: Iterable[str], room: int) -> list[str]:

@@ -133,6 +133,8 @@ class SourceTracer:
             for one in sorted(recall.memories, key=lambda memory: _TRUST.index(memory["trust"])):
                 place = Source("memory", "memory", run=one["source_run"], memory=one["id"])
                 self._add(self._memories, place._replace(trust=one["trust"]), one["text"])
+                if one.get("shows_id"):
+                    self._add(self._memories, place._replace(trust=one["trust"]), one["id"])
 
     def add_step(self, step: Step, **place: Any) -> None:
         """Add a step once it is over: the model chose its calls before it saw their results."""

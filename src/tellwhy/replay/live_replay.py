@@ -8,10 +8,11 @@ from tellwhy.gate import call_events
 from tellwhy.gate.outcomes import Allowed
 from tellwhy.gate.recorder import Recorder
 from tellwhy.replay import forks
-from tellwhy.replay.offline_replay import UNRECORDED, earlier_turns, recalled
+from tellwhy.replay.offline_replay import UNRECORDED, earlier_turns
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.environment import LiveEnvironment
 from tellwhy.runtime.loop import Loop
+from tellwhy.runtime.recall import Question, as_recorded
 from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
 from tellwhy.storage.records import Records
 from tellwhy.text.json_text import Json
@@ -72,8 +73,10 @@ class LiveReplay(LiveEnvironment):
             return UNRECORDED
         return stub(call.tool, call.arguments, same)
 
-    async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
-        return recalled(self._alike, tool)
+    async def recall(
+        self, context: Context, step: int, question: Question
+    ) -> tuple[Json, list[Json]]:
+        return as_recorded(self._alike, step, question)
 
     async def pause(self, seconds: float) -> None:
         return None

@@ -7,7 +7,6 @@ from typing import Any
 
 from tellwhy.errors import ModelError
 from tellwhy.events.causes import Cause
-from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import Answer, Decision, Halt, RunResumed, RunStarted
 from tellwhy.events.messages import Message, attachments
 from tellwhy.events.model_protocol import Reply, Request
@@ -22,6 +21,7 @@ from tellwhy.replay import forks
 from tellwhy.runtime.compaction import RecordedOverflow
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.loop import Loop, Stop
+from tellwhy.runtime.recall import Question, as_recorded
 from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
 from tellwhy.runtime.toolset import with_served
 from tellwhy.runtime.votes import Candidate
@@ -166,21 +166,31 @@ class Replay:
     async def reconcile(self, tool: Tool, call: Call, context: Context) -> tuple[bool | None, Any]:
         return None, None  # what it found is on record as an answer
 
-    async def recall(self, step: int, query: str, tool: str | None) -> tuple[Json, Json]:
-        return recalled(self._record, tool)
+    async def recall(
+        self, context: Context, step: int, question: Question
+    ) -> tuple[Json, list[Json]]:
+        return as_recorded(self._record, step, question)
 
     async def summarise(
         self, step: int, before: str | None, messages: Sequence[Message], tokens: int
     ) -> tuple[str | None, str | None, Json]:
-        cuts = (cut for old in self._record.steps[step - 1 : step] for cut in old.cuts)
-        cut = next((cut for cut in cuts if cut.model), None)
-        return (cut.summary, None, dict(cut.facts)) if cut else (None, None, {})
+        return self._summary(step, None)
+
+    async def summarise_result(
+        self, step: int, call: Call, text: str, tokens: int
+    ) -> tuple[str | None, str | None, Json]:
+        return self._summary(step, call.id)
 
     async def test_cause(self, step: Step, affordable: Callable[[Json], bool]) -> None:
         """No model is asked. What the recorded test spent counts towards the limits again."""
         for old in self._record.steps[step.number - 1 : step.number]:
             if old.test:
                 self._recorder.record(step.number, old.test.of(old.test.facts, old.test.body))
+
+    def _summary(self, step: int, call: str | None) -> tuple[str | None, str | None, Json]:
+        cuts = (cut for old in self._record.steps[step - 1 : step] for cut in old.cuts)
+        cut = next((cut for cut in cuts if cut.model and cut.call == call), None)
+        return (cut.summary, None, dict(cut.facts)) if cut else (None, None, {})
 
     async def _replay_child(self, child: RunState, tool: AgentTool, parent: Parent) -> Outcome:
         config = tool.config_under(self._config)
@@ -275,12 +285,6 @@ class Replay:
 
 def earlier_turns(records: Records, after: After, config: AgentConfig) -> Conversation | None:
     return Conversation.load(records, after, config.mask_settings) if after else None
-
-
-def recalled(record: RunState, tool: str | None) -> tuple[Json, Json]:
-    """Return what a run recalled for its request, or for a tool that failed."""
-    same = (event for event in record.recalls if event.tool_as_said == tool)
-    return without_empty(tool=tool), {"memories": next((e.memories for e in same), [])}
 
 
 def described(difference: Json) -> str:

@@ -19,6 +19,7 @@ from tellwhy.text.json_text import encodable
 
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
+    from tellwhy.tools.tool import Tool
 
 F = TypeVar("F")
 Patterns = Mapping[str, str | re.Pattern[str]] | Iterable[str | re.Pattern[str]]
@@ -123,6 +124,18 @@ def memory(given: "bool | Memory", db: Db | None) -> "Memory | None":
     if db and locate(db) != given._table.location:
         raise UsageError("An agent and its memory share one database. Give both the same db.")
     return given
+
+
+def memory_tools(wanted: bool, memory: "Memory | None", extract: object) -> list["Tool"]:
+    if (wanted or extract) and not memory:
+        raise UsageError(f"{'memory_tools' if wanted else 'extract'} needs a memory: memory=True.")
+    if wanted and extract:
+        raise UsageError("Facts are kept either with memory_tools or with extract. Choose one.")
+    if not wanted:
+        return []
+    from tellwhy.runtime.memory_tools import TOOLS
+
+    return TOOLS
 
 
 def voters(given: int | Models, models: Sequence[Model]) -> list[Model | None]:

@@ -51,7 +51,7 @@ class ContextCompactor:
     async def fit(self, step: int) -> Sequence[Message]:
         state = self._state
         if budget := self._budget():
-            self._measure(step, budget)
+            await self._measure(step, budget)
             if self._used > budget or (state.history.get("cut") and not state.window):
                 await self._cut(step, budget)
         return visible(state, state.window)
@@ -91,13 +91,13 @@ class ContextCompactor:
     def _share_of(self, window: int | None) -> int | None:
         return window and max(int(window * _OF_WINDOW) - self._config.fixed_tokens, _LEAST)
 
-    def _measure(self, step: int, budget: int) -> None:
+    async def _measure(self, step: int, budget: int) -> None:
         """Measure the new messages, after clipping the results among them that are too long."""
         state, known = self._state, self._measured
         made = state.steps[step - 2].calls if step > 1 else []
         for message in state.messages[max(known, state.opening) :]:
             if isinstance(message, ToolResult) and message.step == step - 1:
-                self._clip(step, message, _share(budget, len(made)))
+                await self._clip(step, message, _share(budget, len(made)))
         self._used = (
             self._used + sum(map(size_of, state.messages[known:])) if known else self._shown()
         )
@@ -106,23 +106,26 @@ class ContextCompactor:
     def _shown(self) -> int:
         return sum(map(size_of, visible(self._state, self._state.window)))
 
-    def _clip(self, step: int, result: ToolResult, room: int) -> None:
+    async def _clip(self, step: int, result: ToolResult, room: int) -> None:
         if result.tool == READER.name:
             return
         # After a resume or an overflow, it may have been clipped already.
         kept = [cut.kept for cut in self._state.steps[-1].cuts if cut.call == result.call_id]
         text = self._state.calls[result.call_id].shown.text if kept else result.text
         if len(start := within(text, room)) < min([len(text), *kept]) - 4 * _CLIP_NOTE:
-            name = fingerprint(text)
-            shown, whole = len(start), len(text)
-            cut = ContextCut(
-                call=result.call_id,
-                result=name,
-                kept=shown,
-                length=whole,
-                text=_more(name, shown, whole),
-            )
-            self._recorder.record(step, cut)
+            name, facts = fingerprint(text), Json()
+            summary = error = None
+            if self._config.summarisers and not kept:
+                call = self._state.calls[result.call_id]
+                summary, error, facts = await self._environment.summarise_result(
+                    step, call, text, room
+                )
+            shown, told = len(start), _more(name, len(start), len(text))
+            if summary := summary and within(summary, room):
+                shown, told = 0, _summarised(name, summary, len(text))
+            facts |= {"call": result.call_id, "result": name, "kept": shown, "of": len(text)}
+            body = without_empty(text=told, summary=summary, error=error)
+            self._recorder.record(step, ContextCut.of(facts, body))
 
     def _read_on(self, call: Call, calls: int) -> Outcome:
         name, given = str(call.arguments.get("result")), str(call.arguments.get("start"))
@@ -181,6 +184,11 @@ class ContextCompactor:
 
 def _share(budget: int, calls: int) -> int:
     return max(int(budget * _RESULTS) // max(calls, 1) - _CLIP_NOTE, 16)
+
+
+def _summarised(name: str, summary: str, length: int) -> str:
+    call = f'{READER.name}(result="{name}", start=0)'
+    return f"[A summary of {length} characters. For the whole: {call}]\n{summary}"
 
 
 def _more(name: str, kept: int, length: int) -> str:

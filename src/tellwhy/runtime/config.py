@@ -26,7 +26,7 @@ from tellwhy.gate.webhook import Webhook
 from tellwhy.policy.policy import matches_tool
 from tellwhy.runtime.model_calls import SideLog
 from tellwhy.text.display import describe_error
-from tellwhy.text.json_text import Json, fingerprint, rough_tokens
+from tellwhy.text.json_text import Json, fingerprint, plain_mapping, rough_tokens
 from tellwhy.threads import in_thread
 from tellwhy.tools.context import Context
 from tellwhy.tools.signature import schema_of
@@ -34,6 +34,9 @@ from tellwhy.tools.tool import Tool, catalogue_entry
 
 if TYPE_CHECKING:
     from tellwhy.memory.memory import Memory
+
+RECALL_COUNT = 5
+STANDING_TOKENS = 300
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,31 @@ class Limits:
             if cost >= self.max_cost:
                 return Cause("max_cost", limit=self.max_cost, used=cost)
         return None
+
+
+@dataclass(frozen=True)
+class RecallSettings:
+    count: int = RECALL_COUNT
+    standing_tokens: int = STANDING_TOKENS
+    where: Mapping[str, Any] | Callable[[Context], Mapping[str, Any]] | None = None
+
+    def __post_init__(self) -> None:
+        for name, given in (
+            ("recall_count", self.count),
+            ("standing_budget", self.standing_tokens),
+        ):
+            if type(given) is not int or given < 0:
+                raise UsageError(f"{name} is a whole number from 0 up, not {given!r}.")
+        if not callable(self.where):
+            plain_mapping(self.where, "recall_where")
+
+    async def where_for(self, context: Context) -> Json:
+        """Return the metadata that a run's memories must have, and that it gives its own."""
+        try:
+            given = await _called(self.where, context) if callable(self.where) else self.where
+            return plain_mapping(given, "recall_where")
+        except Exception as error:
+            raise ModelError(f"The recall_where failed: {describe_error(error)}") from error
 
 
 class Router(Protocol):
@@ -140,6 +168,9 @@ class AgentConfig(GateConfig):
     context_budget: int | None = None
     summarisers: Sequence[Model] = ()
     memory: "Memory | None" = None
+    recall: RecallSettings = dataclasses.field(default_factory=RecallSettings)
+    memory_tools: bool = False
+    extractors: Sequence[Model] = ()
     webhook: Webhook | None
     mask: Mapping[str, str] | None  # the user's own patterns, by kind
     plan: WorkflowSpec | None = None
@@ -245,6 +276,8 @@ class AgentConfig(GateConfig):
             context_budget=self.context_budget,
             summarisers=[model.name for model in self.summarisers],
             memory=bool(self.memory) or None,
+            memory_tools=self.memory_tools or None,
+            extractors=[model.name for model in self.extractors],
             policy=self.policy and self.policy.manifest,
             tools_below=sorted({one.name for one in self.governed_specs} - self.all_tools.keys()),
             workflow=self.plan and self.plan.written,

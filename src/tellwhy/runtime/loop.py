@@ -10,6 +10,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from tellwhy.errors import ContextOverflow, ModelError
 from tellwhy.events.causes import Cause
@@ -25,8 +26,9 @@ from tellwhy.gate.recorder import Recorder
 from tellwhy.gate.session import Session
 from tellwhy.runtime.compaction import ContextCompactor
 from tellwhy.runtime.config import AgentConfig
-from tellwhy.runtime.environment import Environment, LiveEnvironment, recall
+from tellwhy.runtime.environment import Environment, LiveEnvironment
 from tellwhy.runtime.parse_reply import NoAnswer, read_answer
+from tellwhy.runtime.recall import recall
 from tellwhy.runtime.subagents import Parent
 from tellwhy.runtime.tool_calls import CancellableTask, ToolRunner
 from tellwhy.runtime.votes import Candidate
@@ -178,6 +180,8 @@ class Loop:
         """Decide a step, and tell whether the workflow came to an end."""
         assert self._workflow
         self._environment.approach(number)
+        if number == 1:
+            await self._recall(number)
         decision = await self._workflow.decide(number)
         self._recorder.record(number, decision)
         if not decision.has_answer:
@@ -220,8 +224,7 @@ class Loop:
         call_events.end_with_answer(self._recorder, answer, traced, self._found)
 
     async def _ask_model(self, number: int, on_text: Callable[[str], None] | None) -> Candidate:
-        if self._config.memory:
-            await recall(self._recorder, self._environment, number)
+        await self._recall(number)
         await self._update_catalogue(number)
         config, state, tools = self._config, self._state, self._config.specs
         if state.offered is not None:
@@ -245,6 +248,11 @@ class Loop:
                 return await self._environment.decide(request)
             except ContextOverflow as error:
                 self._compactor.shrink(number, error)
+
+    async def _recall(self, number: int) -> None:
+        if self._config.memory:
+            find = partial(self._environment.recall, self._session.context)
+            await recall(self._recorder, find, number)
 
     async def _update_catalogue(self, number: int) -> None:
         before, state = self._config, self._state

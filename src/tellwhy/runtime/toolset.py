@@ -31,6 +31,7 @@ class Toolset:
         functions: Iterable[Any],
         *,
         ask_user: bool,
+        built_in: Iterable[Tool] = (),
     ) -> None:
         if not isinstance(tools, Iterable) or isinstance(tools, str):
             name = getattr(tools, "__name__", "...")
@@ -38,6 +39,7 @@ class Toolset:
         given = [one._runner.as_tool() if hasattr(type(one), "_is_agent") else one for one in tools]
         if ask_user:
             given.append(ASK_USER)
+        given += built_in
         self.servers = [one for one in given if isinstance(one, MCP)]
         self._own = named_tools(one for one in given if not isinstance(one, MCP))
         file = None if policy is None else file_of(policy)

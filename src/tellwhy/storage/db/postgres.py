@@ -43,6 +43,7 @@ _COLUMNS = """SELECT attrelid::regclass, attname FROM pg_attribute
 _CONTENT = [
     *("body", "request", "words", "span", "data"),
     *("text", "summary", "entities", "metadata", "about", "conversation", "terms"),
+    *("quote", "entity", "entity_key", "attribute", "value", "value_key"),
 ]
 
 

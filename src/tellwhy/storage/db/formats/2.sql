@@ -141,3 +141,40 @@ CREATE TABLE call_aliases (
     ) WITHOUT ROWID;
 
 CREATE INDEX aliases_of_runs ON call_aliases (run_id);
+
+-- The memories that are facts, which a later statement may change.
+CREATE TABLE memory_facts (
+        memory_id TEXT PRIMARY KEY,
+        scope TEXT NOT NULL,
+        standing INTEGER NOT NULL,
+        amended_by TEXT NOT NULL,
+        quote TEXT
+    ) WITHOUT ROWID;
+
+CREATE INDEX facts_of_scopes ON memory_facts (scope);
+
+INSERT INTO memory_facts SELECT id, scope, 1, '', NULL FROM memories
+        WHERE trust = 'high' AND forgotten_at IS NULL AND (kind = 'entity' AND source_run IS NOT NULL
+        OR length(text) < 240 AND (text LIKE 'The user is %' OR text LIKE '用户对%'));
+
+-- What memories say of entities. A value whose key is an entity's is a relation.
+CREATE TABLE entity_values (
+        memory_id TEXT NOT NULL,
+        created_at TEXT NOT NULL,
+        place INTEGER NOT NULL,
+        scope TEXT NOT NULL,
+        entity TEXT NOT NULL,
+        entity_key TEXT NOT NULL,
+        attribute TEXT NOT NULL,
+        value TEXT NOT NULL,
+        value_key TEXT NOT NULL,
+        adds INTEGER NOT NULL,
+        trust TEXT NOT NULL,
+        source_run TEXT,
+        source_step INTEGER,
+        PRIMARY KEY (memory_id, created_at, place)
+    ) WITHOUT ROWID;
+
+CREATE INDEX values_of_entities ON entity_values (scope, entity_key, created_at);
+
+CREATE INDEX entities_by_value ON entity_values (scope, value_key, created_at);

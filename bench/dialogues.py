@@ -1,0 +1,87 @@
+"""Whether a later run is shown what a user last said, and not what they took back."""
+
+import argparse
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tellwhy import Agent, Memory
+from tellwhy.testing import ScriptedModel
+
+CASES = Path(__file__).parent.parent / "tests/cases"
+INSTRUCTIONS = (
+    "You are a personal assistant with a long-term memory. When the user tells you a lasting fact "
+    "or wish, remember it. When one changes, correct it. When asked to forget one, forget it."
+)
+
+
+class Judged(NamedTuple):
+    question: dict[str, Any]
+    shown: list[str]
+
+    def _place(self, needles: list[str]) -> int | None:
+        holding = (any(n.lower() in text.lower() for n in needles) for text in self.shown)
+        return next((at for at, holds in enumerate(holding) if holds), None)
+
+    @property
+    def current_place(self) -> int | None:
+        return self._place(self.question["current"])
+
+    @property
+    def stale_as_current(self) -> bool:
+        """Whether a stale fact is shown, and the current one neither with it nor before it."""
+        stale, current = self._place(self.question["stale"]), self.current_place
+        return stale is not None and (current is None or stale < current)
+
+
+def judged(dialogues: list[dict[str, Any]], memory: Memory, **keeper: Any) -> Iterator[Judged]:
+    """Each message is a conversation of its own. Questions only recall, so need no real model."""
+    settings = {"model": ScriptedModel(["Noted."])} | keeper
+    listener = Agent(memory=memory, instructions=INSTRUCTIONS, **settings)
+    asker = Agent(memory=memory, model=ScriptedModel(["Hm."]), memory_tools=True)
+    for dialogue in dialogues:
+        for message in dialogue["messages"]:
+            listener.run(message, scope=dialogue["name"])
+        for question in dialogue["questions"]:
+            run = asker.run(question["ask"], scope=dialogue["name"])
+            yield Judged(question, [one["text"] for one in run._state.recalls[0].memories])
+
+
+def report(name: str, results: list[Judged]) -> None:
+    wanted = [one for one in results if one.question["current"]]
+    over = [one for one in results if one.question["stale"]]
+    figures = {
+        "the current fact is the first memory shown": [one.current_place == 0 for one in wanted],
+        "it is shown, and before any stale one": [
+            one.current_place is not None and not one.stale_as_current for one in wanted
+        ],
+        "a stale or forgotten fact is shown as current": [one.stale_as_current for one in over],
+    }
+    for what, some in figures.items():
+        print(f"{name}: {what}: {sum(some)} of {len(some)} ({sum(some) / len(some):.0%})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=Path, default=CASES / "dialogues_held_out.json")
+    parser.add_argument("--tools", metavar="MODEL", help="let this model keep facts with the tools")
+    parser.add_argument("--extract", metavar="MODEL", help="let this model extract them")
+    parser.add_argument("--keywords", action="store_true", help="use no embedder and no reranker")
+    parser.add_argument("--every", type=int, default=1, help="take every Nth dialogue only")
+    parser.add_argument("--db", type=Path, help="keep the runs here, for `tellwhy why`")
+    given = parser.parse_args()
+    dialogues = json.loads(given.cases.read_bytes())[:: given.every]
+    keeper: dict[str, Any] = {"extract": given.extract} if given.extract else {}
+    if given.tools:  # its answer keeps nothing, so the run stops before a second call
+        keeper = {"model": given.tools, "memory_tools": True, "max_steps": 2}
+    with tempfile.TemporaryDirectory() as folder:
+        db = given.db or Path(folder, "bench.db")
+        memory = Memory(db, embedder=None) if given.keywords else Memory(db)
+        name = "tools" if given.tools else "extraction" if given.extract else "rules"
+        report(name, [*judged(dialogues, memory, **keeper)])
+
+
+if __name__ == "__main__":
+    main()
