@@ -211,7 +211,12 @@ GOOD = "Lumo lasts 40 hours and folds flat!"
 
 
 def graded(*rounds):
-    return [one for text, n in rounds for one in (chat(text), said(feedback=f"fix {n}", score=n))]
+    """Each round's text, and its three grades, whose mean is its score."""
+    replies = []
+    for text, score in rounds:
+        replies.append(chat(text))
+        replies += (said(feedback=f"fix {score + by}", score=score + by) for by in (-1, 0, 1))
+    return replies
 
 
 @pytest.mark.parametrize(
@@ -234,8 +239,10 @@ def test_a_grade_routes_the_copy_and_the_brief_holds_throughout(provider, rounds
 
     assert [step.split(":")[1] for step in path(run).split() if ":" in step][1:] == route.split()
     prompts = [request["messages"][-1]["content"] for request in provider.requests[1:]]
-    assert all("folds flat" in prompt and "playful" in prompt for prompt in prompts)
-    assert len(rounds) == 1 or f"fix {rounds[0][1]}" in prompts[2]
+    assert all("folds flat" in prompt and "playful" in prompt for prompt in prompts[::4])
+    assert len({*prompts[1:4]}) == 3
+    assert all(rounds[0][0] in prompt for prompt in prompts[1:4])
+    assert len(rounds) == 1 or all(f"fix {rounds[0][1] + by}" in prompts[4] for by in (-1, 0, 1))
     assert (agent.resume(run.id, reply="Ship") if run.approval else run).answer == GOOD
 
 

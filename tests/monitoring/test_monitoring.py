@@ -22,9 +22,9 @@ from support.serving import serving
 from support.shop import scripted
 from support.showcase import clerk, fill
 
-from tellwhy import Agent, Journal, Memory
+from tellwhy import Agent, Journal, Memory, Workflow
 from tellwhy.importers import otlp, otlp_receiver
-from tellwhy.testing import call
+from tellwhy.testing import ScriptedModel, call
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 TRACE = Path(__file__).parents[1] / "cases/traces/pydantic-ai-clean.json"
@@ -81,6 +81,44 @@ def test_metrics_agree_with_the_journal_and_promtool_accepts_them(site, provider
         assert total(site, name, **labels) == pytest.approx(column(f"SELECT {query}")[0]) != 0, name
     assert "made_up" not in site.get("/metrics").text
     promtool("check", "metrics", given=site.get("/metrics").text)
+
+
+def test_requests_are_counted_by_prompt_and_by_version_of_instructions(site):
+    model = ScriptedModel(["Hi."])
+    for template in ("Greet", "Greet", "Greet warmly"):
+        states = {"say": {"prompt": template, "next": "done"}, "done": {"end": "ok"}}
+        Workflow(name="flow", start="say", states=states, model=model).run("Go")
+    for instructions in ("Be brief.", "Be kind.", "Be kind."):
+        Agent(name="plain", instructions=instructions, model=model).run("Go")
+    for name in ("Ann", "Bo"):
+        personal = Agent(name="own", instructions=lambda run: f"Help {run.user}.", model=model)
+        personal.run("Go", user={"id": name})
+
+    def by_version(agent):
+        named = (one for one in samples(site) if one.name.endswith("by_instructions_total"))
+        return {s.labels["instructions"]: s.value for s in named if s.labels["agent"] == agent}
+
+    assert total(site, "requests_total", prompt="flow.say", model="scripted") == 3
+    assert total(site, "requests_total", prompt="") == 5
+    assert sorted(by_version("flow.say").values()) == [1, 2]
+    query = "SELECT instructions_version, count(*) FROM runs WHERE agent = 'plain' GROUP BY 1"
+    assert by_version("plain") == dict(sql(query))
+    assert by_version("own") == {"varying": 2}
+    promtool("check", "metrics", given=site.get("/metrics").text)
+
+
+def test_only_an_agents_latest_versions_have_a_series(database, site):
+    for number in range(21):
+        for _ in range(2):
+            Agent(instructions=f"Rule {number}", model=ScriptedModel(["Hi."])).run("Go")
+    sql("UPDATE tallies SET hour = '2020' || substr(hour, 5) WHERE hour != ''")
+    newest = Agent(instructions="New", model=ScriptedModel(["Hi."])).run("Go")
+
+    series = [one for one in samples(site) if one.name.endswith("by_instructions_total")]
+
+    assert len(series) == 20
+    assert newest._state.start.instructions_version in [s.labels["instructions"] for s in series]
+    assert total(site, "requests_total") == 43
 
 
 @pytest.mark.parametrize(("failures", "fires"), [(1, False), (2, True)])

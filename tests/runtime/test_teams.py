@@ -1,6 +1,8 @@
 """Agents as tools: linked runs, no more permission than the parent, one budget, one wait."""
 
+import asyncio
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,11 +10,14 @@ from pydantic import BaseModel
 from support.flows import STEPS, made
 from support.governed import ASK_LARGE, ledger, policy, refund
 from support.journal import column, sql
+from support.meeting import meeting, until_recorded
 from support.processes import killed_inside
 from support.provider import chat, function
 from support.shop import lookup_order
 
-from tellwhy import Agent, Journal, TellwhyError
+from tellwhy import Agent, Journal, TellwhyError, tool
+from tellwhy.events.model_protocol import Usage
+from tellwhy.runtime import environment
 from tellwhy.testing import ScriptedModel, assert_called, assert_not_called, call
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -183,3 +188,155 @@ def test_stats_tell_how_often_each_agents_output_was_used(tellwhy):
     figures = {name: (r["as_child"], r["failures"], r["used"]) for name, r in rows.items()}
     assert figures == {"boss": (0, 0, 0), "finder": (1, 0, 1), "poet": (1, 0, 0), "mute": (1, 1, 0)}
     assert "1 of 1" in tellwhy("stats").stdout
+
+
+def team_of(children, *more, **settings):
+    """A boss who hands a task to each child in one step."""
+    calls = [call(child.name, task="Look") for child in children]
+    return agent("boss", [*calls, *more], "Finished.", tools=[*children, refund], **settings)
+
+
+def looker(name, look, *replies, **settings):
+    looking = tool(look, name="look", effect="read")
+    return agent(name, call("look", key=name), *replies, "Seen.", tools=[looking], **settings)
+
+
+def test_children_that_only_read_at_any_depth_run_side_by_side():
+    meet = meeting(3)
+
+    def look(key: str):
+        return meet() >= 0
+
+    middle = agent("middle", call("deep", task="Look"), "Seen.", tools=[looker("deep", look)])
+    team = team_of([looker("a", look), middle, looker("b", look)], LARGE)
+
+    run = team.run("Go")
+
+    assert column("SELECT DISTINCT status FROM tool_calls") == ["ok"]
+    ended = column("SELECT max(ended_at) FROM runs WHERE parent_id IS NOT NULL")
+    assert ended < column("SELECT called_at FROM tool_calls WHERE tool = 'refund'")
+    assert team.replay(run.id) is None
+
+
+def test_children_that_may_write_at_any_depth_take_turns():
+    children = [agent(name, "Fine.", tools=[clerk()]) for name in "ab"]
+
+    team_of(children).run("Go")
+
+    times = sql("SELECT started_at, ended_at FROM runs WHERE parent_id IS NOT NULL ORDER BY agent")
+    assert times[0][1] < times[1][0]
+
+
+def test_a_parents_count_holds_over_children_side_by_side_in_any_order(tellwhy):
+    @tool(effect="read")
+    def dawdle():
+        until_recorded("SELECT 1 FROM runs WHERE agent = 'b' AND status = 'done'")
+
+    def look(key: str):
+        return "found"
+
+    tools = [dawdle, tool(look, effect="read")]
+    slow = agent("a", call("dawdle"), call("look", key="a"), "Seen.", tools=tools)
+    rules = policy("- {tool: look, when: count('look') >= 1, then: block}")
+    team = team_of([slow, looker("b", look)], policy=rules)
+
+    run = team.run("Go")
+
+    assert column("SELECT arguments FROM tool_calls WHERE status = 'blocked'") == ['{"key":"a"}']
+    assert team.replay(run.id) is None
+    assert json.loads(tellwhy("backtest", rules, "--json").stdout) == []
+
+
+def test_came_from_looks_into_the_child_that_asks():
+    meet = meeting(2)
+
+    def look(key: str):
+        if key in ("a", "b"):
+            meet()
+        return f"R-77{key}81"
+
+    children = [looker(name, look, call("look", key=f"R-77{name}81")) for name in "ab"]
+    rules = (
+        "- {tool: look, when: \"size(args.key) > 1 && !came_from(args.key, 'look')\", then: block}"
+    )
+
+    team_of(children, policy=policy(rules)).run("Go")
+
+    assert column("SELECT DISTINCT status FROM tool_calls") == ["ok"]
+
+
+def test_children_side_by_side_wait_together_and_go_on_apart():
+    looked = []
+
+    def look(key: str):
+        looked.append(key)
+
+    rules = policy("- {tool: look, when: args.key != 'b', then: ask}")
+    team = team_of([looker(name, look) for name in "abc"], policy=rules)
+    run = team.run("Go")
+
+    for name in "ca":
+        asked = {one.agent: one.id for one in Journal().approvals()}
+        assert (run.status, run.approval.agent, len(asked) + len(looked)) == ("waiting", "a", 3)
+        assert team.replay(run.id) is None
+        Journal().approve(asked[name], by="me")
+        run = team.resume(run.id)
+
+    assert (run.answer, looked) == ("Finished.", [*"bca"])
+    assert team.replay(run.id) is None
+
+
+class Priced(ScriptedModel):
+    async def send(self, request, rendered):
+        await asyncio.sleep(0)
+        return replace(await super().send(request, rendered), usage=Usage(900, 100, 0.25))
+
+
+@pytest.mark.parametrize("budget", [{"max_tokens": 3500}, {"max_cost": 0.8}])
+def test_children_side_by_side_pass_a_budget_by_no_more_than_one_request(budget):
+    def team(**budget):
+        script = Priced([call("lookup_order", order_id="A-100"), "Seen."])
+        children = [Agent(name=name, model=script, tools=[lookup_order]) for name in "abcdef"]
+        calls = [call(child.name, task="Look") for child in children]
+        return Agent(model=Priced([calls, "Finished."]), tools=children, **budget)
+
+    run = team(**budget).run("Go")
+
+    assert (run.status, column("SELECT sum(cost) FROM decisions")) == ("stopped", [1])
+    assert team(**budget).replay(run.id) is None
+    assert team().replay(run.id)["step"] == 1
+
+
+def test_max_seconds_ends_every_child():
+    async def look(key: str):
+        await asyncio.Event().wait()
+
+    team = team_of([looker(name, look) for name in "ab"], max_seconds=0.3)
+
+    run = team.run("Go")
+
+    assert (run.status, run._state.cause_code) == ("stopped", "max_seconds")
+    assert not sql("SELECT 1 FROM runs WHERE status = 'running'")
+    assert team.replay(run.id) is None
+
+
+def test_a_run_that_had_its_children_one_at_a_time_replays_that_way(monkeypatch):
+    rules = policy("- {tool: b, when: \"!called('look')\", then: block}")
+    team = team_of([looker(name, lambda key: "found") for name in "ab"], policy=rules)
+    with monkeypatch.context() as as_released:
+        as_released.setattr(environment, "side_by_side", lambda decision, *_: decision)
+        run = team.run("Go")
+
+    assert column("SELECT DISTINCT status FROM tool_calls") == ["ok"]
+    assert team.replay(run.id) is None
+
+
+def test_a_backtest_counts_only_a_childs_earlier_calls(tellwhy):
+    boss(clerk(LARGE, call("refund", order_id="A-100", amount=901), "Paid.")).run("Go")
+    rules = policy(
+        "- {tool: refund, when: total('refund.amount') + args.amount > 1000, then: block}"
+    )
+
+    changed = json.loads(tellwhy("backtest", rules, "--json").stdout)
+
+    assert [one["arguments"]["amount"] for one in changed] == [901]

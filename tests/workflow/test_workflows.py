@@ -13,7 +13,7 @@ from support.journal import column, sql
 from support.processes import killed_inside
 from support.provider import chat, failure
 
-from tellwhy import Journal, TellwhyError, Workflow, tool
+from tellwhy import Agent, Journal, TellwhyError, Workflow, tool
 from tellwhy.testing import ScriptedModel
 
 GRADED = """
@@ -367,6 +367,130 @@ def test_a_model_that_has_no_temperature_is_asked_without(provider):
     assert ["temperature" in request for request in provider.requests] == [True, False]
 
 
+@pytest.mark.parametrize("reply", [RIGHT, chat("Hmm.")])
+def test_an_unpriced_route_costs_null_whatever_the_model_says(provider, reply):
+    provider.will(reply)
+
+    run = flow(CHOSEN % "", model="openai:m").run("Go")
+
+    assert sql("SELECT input_tokens, cost FROM decisions ORDER BY step") == [(0, 0), (1000, None)]
+    assert sql("SELECT cost FROM runs WHERE id = ?", run.id) == [(None,)]
+
+
+def test_a_route_whose_tokens_are_not_told_has_none(provider):
+    provider.will(RIGHT | {"json": {"choices": RIGHT["json"]["choices"]}})
+
+    flow(CHOSEN % "", model="openai:m").run("Go")
+
+    assert sql("SELECT input_tokens, output_tokens FROM decisions WHERE step = 2") == [(None, None)]
+
+
+@pytest.mark.parametrize(
+    ("budget", "code"), [({"max_cost": 1}, "cost_unknown"), ({"max_tokens": 500}, "max_tokens")]
+)
+def test_a_route_that_chose_nothing_spends_the_budget_also_in_a_replay(provider, budget, code):
+    provider.will(chat("Hmm."))
+    text = CHOSEN.replace("lost: {end: lost}", "lost: {tool: fetch, next: left}") % ""
+    workflow = flow(text, model="openai:m", **budget)
+
+    run = workflow.run("Go")
+
+    assert (run.status, run._state.cause_code) == ("stopped", code)
+    assert workflow.replay(run.id) is None
+
+
+LIGHTER = """
+    start: say
+    model: openai:gpt-5
+    states:
+      say: {prompt: Greet, next: short}
+      short:
+        prompt: Shorten
+        model: openai:gpt-5-mini
+        next: {choose: [left, right], default: left, model: "openai:%s"}
+      left: {end: left}
+      right: {end: right}
+"""
+
+
+def test_a_state_and_a_route_ask_the_models_that_they_name(provider):
+    provider.will(chat("Hello there."), chat("Hello."), RIGHT)
+    workflow = flow(LIGHTER % "gpt-5-nano")
+
+    run = workflow.run("Go")
+
+    asked = ["gpt-5", "gpt-5-mini", "gpt-5-nano"]
+    assert [request["model"] for request in provider.requests] == asked
+    paid = sql("SELECT model, cost FROM decisions WHERE model IS NOT NULL ORDER BY cost DESC")
+    assert [model for model, cost in paid if cost > 0] == [f"openai:{name}" for name in asked]
+    assert "by openai:gpt-5-nano, as no rule" in run.why()
+    assert (run.answer, workflow.replay(run.id), len(provider.requests)) == ("right", None, 3)
+
+
+def test_a_choice_is_not_cached_for_another_model(provider):
+    provider.will(*[chat("Hello."), chat("Hello."), RIGHT] * 3)
+
+    runs = [flow(LIGHTER % name).run("Go") for name in ("a", "b", "b")]
+
+    assert [path(run).split()[-1] for run in runs] == ["model:right", "model:right", "cache:right"]
+
+
+def test_in_python_a_state_and_a_route_may_hold_their_models():
+    helper, stubborn = Agent(name="helper"), Agent(name="stubborn", model=ScriptedModel(["Own."]))
+    route = {"choose": ["done", "say"], "default": "say", "model": ScriptedModel(["done"])}
+    branches = {
+        "a": {"prompt": "Greet", "model": ScriptedModel(["Branch."])},
+        "b": {"agent": helper},
+        "c": {"agent": stubborn},
+    }
+    states = {
+        "say": {"parallel": branches, "model": [ScriptedModel(["State."])], "next": [route]},
+        "done": {"end": "${{ result }}"},
+    }
+
+    run = Workflow(start="say", states=states, model=ScriptedModel([])).run("Go")
+
+    assert run.answer == {"a": "Branch.", "b": "State.", "c": "Own."}
+    assert path(run) == "say model:done"
+
+
+KEEPING = """
+    start: draft
+    states:
+      draft: {tool: fetch, keep: text, next: review}
+      review:
+        ask: "${{ kept.text }}?"
+        keep: {notes: "${{ (kept.notes == null ? [] : kept.notes) + [result] }}"}
+        next: [{when: result == 'ok', to: done}, refine]
+      refine: {tool: fetch, keep: {text: "${{ result.text }}"}, on_error: done, next: review}
+      done: {end: {kept: "${{ kept }}", error: "${{ error }}"}}
+"""
+
+
+def test_named_values_follow_from_the_record_on_resume_and_in_a_fork():
+    plan("one", {"text": "two"})
+    run = flow(KEEPING).run("Go")
+    assert run.approval.cause == "one?"
+    assert flow(KEEPING).resume(run.id, reply="shorter").approval.cause == "two?"
+
+    done = flow(KEEPING).resume(run.id, reply="ok")
+
+    assert done.answer["kept"] == {"text": "two", "notes": ["shorter", "ok"]}
+    assert flow(KEEPING).replay(run.id) is None
+    assert flow(KEEPING).fork(run.id, 3, result={"text": "three"}).approval.cause == "three?"
+
+
+def test_a_value_that_cannot_be_kept_is_a_logic_failure_and_the_old_one_stays():
+    plan("one", {"txet": "two"})
+    workflow = flow(KEEPING)
+
+    answer = workflow.resume(workflow.run("Go").id, reply="shorter").answer
+
+    assert answer["kept"]["text"] == "one"
+    assert "could not keep text: " in answer["error"]["message"]
+    assert "Did you mean txet" in answer["error"]["message"]
+
+
 def test_prompts_agents_and_other_workflows_are_states_with_runs_of_their_own():
     written('start: a\nstates: {a: {end: "${{ input.n + 1 }}"}}', "inner.yaml")
     text = """
@@ -456,6 +580,13 @@ def test_a_generated_test_holds_a_workflow_and_its_child(tellwhy):
         ("{end:", "{tool: fetch, end:", 14, "exactly one of"),
         (", next: draft}", "}", 15, "leads nowhere"),
         ("tool: fetch", "workflow: flow.yaml", 7, "calls itself"),
+        ("results.draft", "kept.draft", 14, "kept has no draft"),
+        ("max_visits: 5", "keep: '${{ result }}'", 8, "no name for a value"),
+        ("max_visits: 5", "keep: {best: '${{ kept.bset }}'}", 8, "Did you mean best"),
+        ("{end:", "{keep: it, end:", 14, "no use for `keep`"),
+        ("max_visits: 5", "model: gpt-5", 8, "Unknown model"),
+        ("max_visits: 5", "model: openai:m", 8, "nothing here would ask this model"),
+        ("tool: echo,", "agent: clerk, model: 'openai:m',", 5, "no model of its own"),
         ("start: draft", "start: &a [*a]", 2, "nests"),
     ],
 )

@@ -36,7 +36,7 @@ from tellwhy.events.kinds import (
     RunStarted,
     decode,
 )
-from tellwhy.events.pending import Approval, next_commands
+from tellwhy.events.pending import Approval, all_pending, next_commands
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Page, Piece, styled
 from tellwhy.explain.terminal import outcome
@@ -117,7 +117,7 @@ class LiveView:
         self._tools: dict[str, dict[str, str]] = defaultdict(dict)  # each run's open calls
         self._depths: dict[str, int] = {}
         self._depth = 0
-        self._state = ""
+        self._states: dict[tuple[str, str], str] = {}  # by run and call
 
     def show(self, event: Event) -> None:
         if event.text:
@@ -138,10 +138,13 @@ class LiveView:
             case RunStarted() if not self._depth:
                 self._line("", (f"{typed.agent} · {typed.manifest['models'][0]}", "dim"))
             case Decision():
-                self._state = f"{typed.state}: " if typed.state else ""
+                for call in typed.calls if typed.state else ():
+                    name = ".".join(filter(None, [typed.state, call.get("branch")]))
+                    self._states[event.run_id, call["id"]] = f"{name}: "
             case CallChecked():
                 tools[typed.call] = tool = str(typed.tool_as_said)
-                title: list[Piece] = [(self._state, "magenta"), (tool, "bold")]
+                state = self._states.get((event.run_id, typed.call.rstrip("f")), "")
+                title: list[Piece] = [(state, "magenta"), (tool, "bold")]
                 signature = call_text("", typed.arguments, 80)
                 self._line((f"{event.step:<3}", "bold cyan"), *title, signature)
             case CallResult():
@@ -224,9 +227,11 @@ def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
     elif state.status == "done" and not answer_shown:
         show_answer(run._answer)
     if state.status == "waiting":
-        approval = run.approval
-        next_steps = next_commands(run.id, asdict(approval) if approval else None)
+        asked = [*map(asdict, all_pending(state))]
+        next_steps = next_commands(run.id, asked[0] if asked else None, asked[1:])
         say((f"Run {state.id} is waiting. ", "yellow"), str(state.cause), to_stderr=True)
+        if len(asked) > 1:
+            say(f"In all, {len(asked)} calls wait. `tellwhy approvals` shows them.", to_stderr=True)
         say(("\n".join(f"  {line}" for line in next_steps), "cyan"), to_stderr=True)
         raise typer.Exit(3)
     if state.status != "done":

@@ -84,6 +84,7 @@ class StatusChange(Timed):
 
 class Launch(StatusChange):
     instructions_version: Name | None = fact("a version", default=None, key="instructions")
+    instructions_vary: bool = fact("a function writes them for each run", default=False)
     policy_version: Name | None = fact("a version", default=None, key="policy")
     process: Name | None = fact(default=None, replayed=False)
     follows: Name | None = fact(
@@ -172,6 +173,7 @@ class WebhookSent(BaseEvent, kind="announced"):
     is_replayed = False
     host: Name = fact()
     delivered: bool = fact()
+    approvals: list[Name] = fact("those delivered, of a wait for several", default=[])
     error: str | None = content(default=None)
 
 
@@ -248,6 +250,7 @@ class Decision(ModelReply, kind="decision"):
     voters: int | None = fact(default=None)
     withheld: bool = fact("its import lacks content", default=False)
     inherited: bool = fact("by a fork", default=False)
+    parallel: bool = fact("its branches or sub-agents run side by side", default=False)
     state: Name | None = fact("of a workflow, as are those that follow", default=None)
     via: Name | None = fact(default=None)
     chose: Name | None = fact(default=None)
@@ -354,6 +357,7 @@ class CallChecked(Timed, NamesTool, kind="call"):
     would_be: Verdict | None = fact(default=None)
     would_rule: Name | None = fact(default=None)
     charged: bool = fact("it counts towards a limit", default=False)
+    seen: dict[Name, int] = fact("in a parallel step, the seq of each run at work", default={})
     arguments: Json = content(default={}, keep_empty=True)
     judged: Json | None = content("as the function takes them, if that differs", default=None)
     sources: Json = content(default={}, masked=False, replayed=False)

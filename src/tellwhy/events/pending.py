@@ -1,6 +1,6 @@
 """What a waiting run asks of a person, and when an approval expires."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
@@ -53,15 +53,25 @@ def pending(state: RunState) -> Approval | None:
 
 
 def all_pending(state: RunState) -> Iterator[Approval]:
-    """Our loop asks one thing at a time. Another framework's may bring a step's calls at once."""
+    """A parallel step may ask several things at once, and so may another framework's."""
     if state.lost:
         return
-    if state.awaited and state.awaited.child:
-        if child := state.children.get(state.awaited.child):
+    for call in state.last_calls:
+        if state.awaited and call.in_flight and (child := state.children.get(call.child or "")):
             yield from all_pending(child)
-        return
-    calls = (call for call in state.last_calls if state.awaited or call.status == "unknown")
-    yield from filter(None, (approval_of(state, call) for call in calls))
+        elif (state.awaited or call.status == "unknown") and (asked := approval_of(state, call)):
+            yield asked
+
+
+def is_held_up(state: RunState) -> bool:
+    """Tell whether a run waits, and none of its calls can go on until a person answers."""
+
+    def waits(call: Call) -> bool:
+        child = state.children.get(call.child or "")
+        return is_held_up(child) if child else approval_of(state, call) is not None
+
+    calls = [call for call in state.all_awaited if not call.settled]
+    return bool(calls) and all(map(waits, calls))
 
 
 def approval_of(state: RunState, call: Call) -> Approval | None:
@@ -134,10 +144,13 @@ def commands(approval: Json) -> list[str]:
     return [f"tellwhy resolve {approval['id']} {flag} --by NAME" for flag in flags]
 
 
-def next_commands(run_id: str, approval: Json | None, *, resumable: bool = True) -> list[str]:
-    """List what a person can type to get a run going again."""
-    answering = commands(approval) if approval else []
-    replying = bool(approval and approval["kind"] == "question")
+def next_commands(
+    run_id: str, approval: Json | None, others: Sequence[Json] = (), *, resumable: bool = True
+) -> list[str]:
+    """List what a person can type to get a run going again. `others` wait beside `approval`."""
+    asked = [approval, *others] if approval else []
+    answering = [*dict.fromkeys(command for one in asked for command in commands(one))]
+    replying = bool(asked) and all(one["kind"] == "question" for one in asked)
     return [*answering, f"tellwhy resume {run_id}"] if resumable and not replying else answering
 
 

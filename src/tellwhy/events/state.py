@@ -1,5 +1,6 @@
 """The fold: everything known about a run is computed from its events, here and nowhere else."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -90,6 +91,7 @@ class RunState:
     offered: list[str] | None = None  # the tools that the model has, unless it has all
     overflow: ContextOverflowed | None = None  # the latest
     announcement: WebhookSent | None = None  # of the present wait
+    announced: set[str] = field(default_factory=set)  # approvals, of waits for several at once
     annotations: list[BaseEvent] = field(default_factory=list)
     side_requests: int = 0  # for summaries, tested causes and reviews
     active_until: str = ""  # the time of the last event that is no annotation
@@ -230,6 +232,15 @@ class RunState:
         return self.calls[self.turn.call] if isinstance(self.turn, RunWaiting) else None
 
     @property
+    def all_awaited(self) -> list[Call]:
+        """The call that it waits for, and in a parallel step each other one that is open."""
+        if not (first := self.awaited):
+            return []
+        if not self.steps[-1].is_parallel:
+            return [first]
+        return [one for one in self.last_calls if one is first or (one.intent and not one.settled)]
+
+    @property
     def next_step(self) -> int:
         """The number of the step to decide. One whose request got no reply is taken again."""
         unanswered = self.steps and self.steps[-1].decision is None
@@ -277,6 +288,24 @@ class RunState:
                 yield from (one for one in child.calls.values() if one.intent)
                 yield from child.below(child.calls.values())
 
+    def positions(self) -> dict[str, int]:
+        """Return the last seq of this run, and of each that is at work for it, at any depth."""
+        found = {self.id: self.last.seq}
+        for call in self.last_calls:
+            if call.child and call.in_flight:
+                child = self.children.get(call.child)
+                found |= child.positions() if child else {call.child: 0}
+        return found
+
+    def as_of(self, calls: Iterable[Call], positions: Mapping[str, int]) -> Iterator[Call]:
+        """Yield these calls and those below them, as they stood at the team's `positions`."""
+        seq = positions.get(self.id, math.inf)  # one that was not at work had ended
+        then = [one for call in calls if (one := call.as_of(seq))]
+        yield from then
+        for call in then:
+            if child := self.children.get(call.child or ""):
+                yield from child.as_of(child.calls.values(), positions)
+
     def noted(self, kind: type[E]) -> list[E]:
         """Return its annotations of one kind."""
         return [event for event in self.annotations if isinstance(event, kind)]
@@ -285,7 +314,8 @@ class RunState:
         """Return a call's own explanation, or its step's if that speaks for it alone."""
         decision = self.steps[call.step - 1].decision
         assert decision
-        if len(decision.calls) > 1 and decision.confidence_method in (None, "self_report"):
+        several = len(decision.calls) > 1 and not decision.state  # a route explains all branches
+        if several and decision.confidence_method in (None, "self_report"):
             return dict(self.calls[call.id.rstrip("f")].decided.get("explanation", {}))
         return decision.facts | decision.explanation
 
@@ -335,6 +365,7 @@ class RunState:
                 self._change_catalogue(event)
             case WebhookSent():
                 self.announcement = event
+                self.announced.update(event.approvals)
             case StatusChange():
                 self._change_status(event, before)
 
@@ -409,7 +440,7 @@ class RunState:
             call.asked = event
 
     def _add_result(self, call: Call, event: CallResult) -> None:
-        call.result, step = event, self.steps[-1]
+        call.result, call.results, step = event, (*call.results, event), self.steps[-1]
         if event.fallback:
             decided = {
                 "tool": event.fallback,

@@ -41,6 +41,7 @@ class Call:
     ran: bool = False  # the tool was started, however that went
     asked: CallChecked | None = None  # the latest check that sent it to a person
     checks: tuple[CallChecked, ...] = ()
+    results: tuple[CallResult, ...] = ()
     retries: tuple[CallRetried, ...] = ()
     answers: tuple[AnswerGiven, ...] = ()
     fallback: "Call | None" = None
@@ -115,6 +116,11 @@ class Call:
         return self.intent.child if self.intent else None
 
     @property
+    def branch(self) -> str | None:
+        """Its name in a workflow's parallel state."""
+        return self.decided.get("branch")
+
+    @property
     def is_question(self) -> bool:
         """Whether it asks a person, whose reply is its result."""
         return self.intent is not None and self.intent.question
@@ -154,6 +160,15 @@ class Call:
             return self.result if self.result.has_value else None  # else it was imported
         return self.asked if self.status == "waiting" and not self.approval else None
 
+    def as_of(self, seq: float) -> "Call | None":
+        """Return it as it stood after its run's event `seq`, if it had been checked by then."""
+        if not (check := next((one for one in reversed(self.checks) if one.seq <= seq), None)):
+            return None
+        if check is self.checks[-1] and not (self.result and self.result.seq > seq):
+            return self
+        result = next((one for one in reversed(self.results) if check.seq < one.seq <= seq), None)
+        return replace(self, intent=check, result=result, asked=None if check.started else check)
+
 
 @dataclass(slots=True)
 class Step:
@@ -177,6 +192,16 @@ class Step:
     def settled(self) -> bool:
         # The last is the likeliest not to be.
         return not self.calls or (self.calls[-1].settled and all(c.settled for c in self.calls))
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether its sub-agents run side by side: those that only read, or all of a workflow."""
+        return self.decision is not None and self.decision.parallel
+
+    @property
+    def has_branches(self) -> bool:
+        """Whether it is a workflow's parallel state, where even writes run side by side."""
+        return self.decision is not None and self.decision.parallel and bool(self.decision.state)
 
     @property
     def results(self) -> list[ToolResult]:

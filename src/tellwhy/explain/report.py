@@ -17,7 +17,7 @@ from tellwhy.events.kinds import (
     Tombstone,
 )
 from tellwhy.events.memories import DEFAULT_SCOPE
-from tellwhy.events.pending import pending
+from tellwhy.events.pending import all_pending
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.explain.summary import summarise
@@ -71,7 +71,7 @@ def _whole_run(state: RunState) -> Json:
     tests = {event.step: cause_report(event) for event in state.noted(CauseTested)}
     steps = [_step(one, state) | {"tested": tests.get(one.number)} for one in state.steps]
     reflections = state.noted(Reflection)
-    approval, timed = pending(state), not state.start.untimed
+    approvals, timed = [*map(asdict, all_pending(state))], not state.start.untimed
     team = [one for run in state.team() for one in run.steps]
     spent: list[Spending] = [e for one in team for e in (*one.votes, one.decision) if e]
     spent += (cut for one in team for cut in one.cuts if cut.model)
@@ -110,10 +110,11 @@ def _whole_run(state: RunState) -> Json:
         "started_at": state.start.time if timed else None,
         "duration_ms": round(state.seconds_worked * 1000, 2) if timed else None,
         "explain": state.manifest.get("explain"),
-        "expired": bool(state.awaited and state.awaited.question and not approval),
+        "expired": bool(state.awaited and state.awaited.question and not approvals),
         "instructions_version": state.versions.instructions_version,
         "policy_version": state.versions.policy_version,
-        "approval": asdict(approval) if approval else None,
+        "approval": approvals[0] if approvals else None,
+        "other_approvals": approvals[1:],
         "models": list(dict.fromkeys(event.model for event in spent if event.model)),
         **{name: _total([getattr(event, name) for event in spent]) for name in _MEASURES},
         **{
@@ -160,6 +161,7 @@ def _step(step: Step, run: RunState) -> Json:
             {"model": e.model, "error": e.error, "retry_in": e.retry_in} for e in step.failures
         ],
         "calls": [_call(call) | _child(call, run) for call in step.calls],
+        "parallel": decision.parallel,
         "inherited": decision.inherited,
         "recalls": [{"tool": event.tool, **event.body} for event in step.recalls],
         "cuts": [event.facts | event.body for event in step.cuts],
@@ -191,6 +193,7 @@ def _call(call: Call) -> Json:
     return {
         "id": call.id,
         "tool": call.tool,
+        "branch": call.branch,
         "arguments": call.arguments,
         "received": call.received,
         "proposed": call.decided.get("arguments", {}) if call.edited else None,

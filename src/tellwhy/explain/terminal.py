@@ -252,7 +252,8 @@ class _RunLines(Lines):
             cause = f"{went}, and it can go on."
         self.banner(status.capitalize(), (cause, STATUS_STYLES[status]))
         resumable = status in OPEN and not run["framework"]
-        for command in next_commands(run["id"], run["approval"], resumable=resumable):
+        others = run["other_approvals"]
+        for command in next_commands(run["id"], run["approval"], others, resumable=resumable):
             self.banner("", (command, "cyan"))
 
     def _says_nothing(self, step: Json) -> bool:
@@ -282,7 +283,7 @@ class _RunLines(Lines):
     def _step(self, step: Json) -> None:
         number = (str(step["step"]).ljust(self.indent), "bold cyan")
         calls = step["calls"]
-        several = sum(not call["instead_of"] for call in calls) > 1
+        several = sum(not call["instead_of"] for call in calls) > 1 or step["parallel"]
         title = self.signature(calls[0]) if calls and not several else [(_title(step), "bold")]
         state: Piece = (f"{step['state']}: " if step["state"] else "", "bold magenta")
         self.page.add(number, state, *title, (" (inherited)" if step["inherited"] else "", "dim"))
@@ -303,7 +304,7 @@ class _RunLines(Lines):
             self.line("Said", self.speech(step["text"]))
         if step["reasoning"]:
             self.line("Reasoning", self.short(step["reasoning"], 400), self.tag("stated"))
-        shared = not several or step["confidence_method"] in ("logprob", "vote")
+        shared = not several or step["state"] or step["confidence_method"] in ("logprob", "vote")
         if step["action"] and shared and step["via"] not in ("start", "next"):
             answers = step["action"] == "answer" and self._asks_of_answers
             self.explanation(step, expected=answers or (bool(calls) and self._expects_reasons))
@@ -318,7 +319,8 @@ class _RunLines(Lines):
             if call["instead_of"]:
                 self.line("Fallback", (call["tool"], "bold"), ", with the same arguments")
             elif several:
-                self.page.add(" " * self.indent, *self.signature(call))
+                branch: Piece = (f"{call['branch']}: " if call["branch"] else "", "magenta")
+                self.page.add(" " * self.indent, branch, *self.signature(call))
                 if not shared:
                     self.explanation(call["explanation"] or {}, expected=self._expects_reasons)
             self._call(call)
@@ -350,6 +352,8 @@ class _RunLines(Lines):
         width = max(self.page.width - self.indent - 2, 40)
         inner = _RunLines(child, width, self.whole, fold=self._fold)
         facts = [f"run {child['id']}", child["status"], *_measures(child)]
+        if child["models"] != self._run["models"]:  # it has a model of its own, or others have
+            facts += child["models"]
         inner.page.add("", (child["agent"], "bold"), (f" · {' · '.join(facts)}", "dim"))
         inner._steps(child["steps"], spaced=False)
         self.folded += inner.folded
@@ -412,7 +416,9 @@ def _retry_note(failure: Json) -> Piece:
 
 def _title(step: Json) -> str:
     if step["calls"]:
-        return count(sum(not call["instead_of"] for call in step["calls"]), "call")
+        made = sum(not call["instead_of"] for call in step["calls"])
+        together = step["parallel"] and made > 1 and step["state"]
+        return count(made, "call") + (", side by side" if together else "")
     if step["action"] == "unknown":
         return "The model's reply was not recorded"
     if step["sent_back"] or step["action"] == "none":

@@ -85,8 +85,8 @@ def advancers_for(agents: Sequence[Runner], stopping: threading.Event) -> dict[s
 
 def wait_ends(run: RunState) -> float | None:
     """Return when a run's wait expires, in seconds since the epoch."""
-    asked = (one.awaited for one in run.team())
-    times = [expiry(call) for call in asked if call and call.status == "waiting"]
+    asked = (call for one in run.team() for call in one.all_awaited)
+    times = [expiry(call) for call in asked if call.status == "waiting"]
     return datetime.fromisoformat(min(times)).timestamp() if times else None
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 
 from tellwhy.errors import JournalError, RunHeld, TellwhyError, UsageError
-from tellwhy.events.pending import pending
+from tellwhy.events.pending import is_held_up
 from tellwhy.events.state import RunState
 from tellwhy.fleet.advancer import Advancer, wait_ends
 from tellwhy.storage import leases, rollups
@@ -100,7 +100,7 @@ class Resumer(threading.Thread):
             run = advancer.agent.store.load(id)
             if run.start.framework:
                 return self._put_off(id, math.inf)
-            if run.status == "waiting" and pending(run):
+            if is_held_up(run):
                 return self._put_off(id, wait_ends(run) or math.inf)
             if run.start.own_deps and advancer.agent.config.deps is None:
                 raise UsageError(

@@ -1,12 +1,12 @@
 """Judge a call by the policy, by what came before it, and by the agents above it."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import Verdict
@@ -33,6 +33,7 @@ Used = Callable[[Charge], Decimal]  # what other calls have spent of a limit
 class Proposal(NamedTuple):
     """A call as it is judged, with nothing masked."""
 
+    run_id: str
     call: Call
     tool: ToolSpec
     arguments: Json  # as validated
@@ -41,6 +42,8 @@ class Proposal(NamedTuple):
     agent: Json  # its attributes
     now: datetime
     seq: float = math.inf  # of its check, if that is past
+    seen: Mapping[str, int] = {}  # in a parallel step, how far each run at work has come
+    replayed: bool = False  # those are positions in the recorded runs
 
 
 class Assessed(NamedTuple):
@@ -60,6 +63,7 @@ class Gate:
         sources: RunSources,
         above: list[tuple["Gate", Call]],
         earlier: Conversation | None,
+        replayed: RunState | None,
     ) -> None:
         self.above = above
         self.governed: bool = config.governed or any(gate.governed for gate, _ in above)
@@ -67,7 +71,7 @@ class Gate:
         self._state = state
         self._sources = sources
         self._earlier = earlier
-        self._unmasked = partial(unmasked_in_team, state)
+        self._replayed = replayed
         self._place = without_empty(run=state.start.turn and state.id, turn=state.start.turn)
         self._in_turn = CallHistory(partial(sources.returned, since=0), self._unmasked)
         self._in_conversation = CallHistory(
@@ -98,10 +102,18 @@ class Gate:
         policies = (gate._config.policy for gate in (self, *(gate for gate, _ in self.above)))
         return next(one.functions[name] for one in policies if one and name in one.functions)
 
+    def positions(self, call: Call) -> dict[str, int]:
+        """Say how far the team has come, if other calls may go on beside this one."""
+        line = [(self, call), *self.above]
+        if any(gate._state.steps[own.step - 1].is_parallel for gate, own in line):
+            return line[-1][0]._state.positions()
+        return {}
+
     def assess(self, proposal: Proposal, answers: Sequence[Json]) -> list[Assessed]:
         """Put a call to this agent's rules and to those of each above. Raises `Unanswered`."""
         if not (self.governed or self._denied or self.above or self._earlier):
             return []
+        self._sources.focus()
         state, call = self._state, proposal.call
         line = [(self, call), *self.above]
         top, its_call = line[-1]
@@ -137,18 +149,35 @@ class Gate:
             found.append(Assessed(assessment, gate._least(proposal, facts.confidence)))
         return found
 
+    def _unmasked(self, value: Any) -> Any:
+        value = unmasked_in_team(self._state, value)
+        return unmasked_in_team(self._replayed, value) if self._replayed else value
+
     def _history(self, own: Call, proposal: Proposal, whole: bool) -> CallHistory:
         """Return the calls before the proposed one, which is `own` or a sub-agent's for it."""
+        before = self._beside(own, proposal) if proposal.seen else self._before(own, proposal)
+        history = self._in_conversation if whole else self._in_turn
+        history.meanwhile(self._not_earlier(before) if whole else before, self._place)
+        return history
+
+    def _before(self, own: Call, proposal: Proposal) -> list[Call]:
         calls, judged = self._state.steps[own.step - 1].calls, proposal.call
         at = calls.index(own) + (own is not judged)
         before = calls[:at]
         if self._state.start.framework:  # which may have brought a later call first
             started = (one for one in calls[at + 1 :] if one.ran and one.intent)
             before += [one for one in started if one.intent and one.intent.seq < proposal.seq]
-        before += [one for one in self._state.below(before) if one is not judged]
-        history = self._in_conversation if whole else self._in_turn
-        history.meanwhile(self._not_earlier(before) if whole else before, self._place)
-        return history
+        below = [one for one in self._state.below(before) if one is not judged]
+        if proposal.seq < math.inf:  # a past sub-agent has made its later calls too
+            below = [one for one in below if one.checks[0].time <= judged.checks[-1].time]
+        return before + below
+
+    def _beside(self, own: Call, proposal: Proposal) -> list[Call]:
+        """Timing orders a parallel step's calls, so a replay takes them from the record."""
+        run = self._replayed if self._replayed and proposal.replayed else self._state
+        calls = run.as_of(run.steps[own.step - 1].calls, proposal.seen)
+        judged = proposal.run_id, proposal.call.id
+        return [one for one in calls if (one.checks[0].run_id, one.id) != judged]
 
     def _not_earlier(self, calls: list[Call]) -> list[Call]:
         if not (earlier := self._earlier):

@@ -51,6 +51,7 @@ class Recorder(EventWriter):
     def __init__(self, store: Store | None, lease: Lease, originals: dict[str, str]) -> None:
         super().__init__(Masker(originals))
         self.earlier: Conversation | None = None  # the turns before this one
+        self.replayed: RunState | None = None  # the recorded run that this one plays again
         self.store = store
         self.lease = lease
         self.past: list[BaseEvent] = []

@@ -77,7 +77,9 @@ class Session:
             self._state, recorder.masker, told, parent and parent[0].sources, recorder.earlier
         )
         above = [(parent[0]._gate, parent[1]), *parent[0]._gate.above] if parent else []
-        self._gate: Gate = Gate(config, self._state, self.sources, above, recorder.earlier)
+        self._gate: Gate = Gate(
+            config, self._state, self.sources, above, recorder.earlier, recorder.replayed
+        )
 
     @cached_property
     def context(self) -> Context:
@@ -137,11 +139,17 @@ class Session:
         """Commit the calls' intent, to disk if they write. No tool may run if this raises."""
         try:
             if self._recorder.rows or self._recorder.lease.cancel:  # else `check` has committed it
-                await self._recorder.checkpoint(durable=allowed[0].tool.effect != "read")
+                writes = any(one.tool.effect != "read" for one in allowed)
+                await self._recorder.checkpoint(durable=writes)
         except asyncio.CancelledError:
-            for one in allowed:
-                self._never_began(one.call, one.repeated)
+            self.withdraw(allowed)
             raise
+
+    def withdraw(self, allowed: Sequence[Allowed]) -> None:
+        """Record that these calls never began, although their intent is on record."""
+        for one in allowed:
+            unsure = one.repeated or None
+            call_events.finish(self._recorder, one.call, call_events.NEVER_BEGAN, unsure=unsure)
 
     def finish(self, allowed: Allowed, outcome: Outcome, duration_ms: float) -> None:
         """Record what came of a call, and which tool is to stand in for it if it failed."""
@@ -189,6 +197,7 @@ class Session:
             )
         effect = check.effect or ("read" if only_reads(call) else "write")
         proposal = Proposal(
+            state.id,
             call,
             ToolSpec(call.tool, "", {}, effect),
             arguments=state.unmasked(call.arguments),
@@ -197,6 +206,7 @@ class Session:
             agent=manifest.get("attributes", {}) | {"name": state.start.agent},
             now=now,
             seq=check.seq,
+            seen=check.seen,
         )
         answers = state.unmasked(check.functions)[:]
         while True:
@@ -265,7 +275,11 @@ class Session:
         then = _same_check(call, recorded) if recorded else None
         now = datetime.fromisoformat(then.time) if then else datetime.now(UTC)
         spec, agent = self._config.all_specs[call.tool], self._config.attributes
-        proposal = Proposal(call, spec, arguments, received, sources, agent, now)
+        proposal = Proposal(self._state.id, call, spec, arguments, received, sources, agent, now)
+        if then and then.seen:
+            proposal = proposal._replace(seen=then.seen, replayed=True)
+        elif seen := self._gate.positions(call):
+            proposal = proposal._replace(seen=seen)
         assessed, answers = await self._assess(proposal, then)
         arguments, received = self.sources.masked([arguments, received | replayed])
         details = {
@@ -273,6 +287,7 @@ class Session:
             "sources": {path: source.recorded() for path, source in for_the_record.items()},
             "repairs": repairs,
             "functions": answers,
+            "seen": proposal.seen,
         }
         allowed = Allowed(call, tool, keywords, repeated=call.in_flight)
         decide = partial(self._decide, allowed, arguments, details, unchanged, start)
@@ -286,14 +301,16 @@ class Session:
                 ledger.charge(charges)
             return outcome
 
+        # This commit also holds the intents of the branches that were judged before it.
+        durable = tool.effect != "read" or self._state.steps[call.step - 1].has_branches
         before = call.intent
         try:
             return await self._recorder.save_with_ledger(
-                call, charges, within_limits, durable=tool.effect != "read"
+                call, charges, within_limits, durable=durable
             )
         except asyncio.CancelledError:
             if call.in_flight and call.intent is not before:
-                self._never_began(call, allowed.repeated)
+                self.withdraw([allowed])
             raise
 
     async def _assess(
@@ -381,6 +398,7 @@ class Session:
         judgement: Judgement,
         arguments: Json,
         marks: Sequence[str] = (),
+        seen: object = None,
         **body: object,
     ) -> None:
         facts: Json = {"effect": tool.effect, "verdict": judgement.verdict}
@@ -395,6 +413,7 @@ class Session:
             expires_in=self._config.approval_expiry if asks else None,
             would_be=logged and logged.verdict,
             would_rule=logged and logged.rule,
+            seen=seen,
         )
         body |= {"reason": judgement.reason, "would_reason": logged and logged.reason}
         if judgement.matched or judgement.limits:
@@ -410,9 +429,6 @@ class Session:
             for one in match.get("values", ())
         ]
         return match | {"values": values}
-
-    def _never_began(self, call: Call, repeated: bool) -> None:
-        call_events.finish(self._recorder, call, call_events.NEVER_BEGAN, unsure=repeated or None)
 
     def _block(self, call: Call, judgement: Judgement) -> Blocked:
         problem = f"Blocked by policy, so {call.tool} did not run: {judgement.reason}"

@@ -44,9 +44,10 @@ class RunSources:
                 tracer.add_history(state.start.history, state.messages[: state.opening])
             tracer.add_request(state.start)
         self._prepared = 0  # steps whose memories and cuts the tracers have
-        self._latest_child: RunSources | None = None
+        self._children: dict[str, RunSources] = {}  # of the present step, by their runs
+        self._asking: RunSources | None = None  # the one whose call is being judged
         if parent:
-            parent._latest_child = self
+            parent._children[state.id] = self
 
     @property
     def tracer(self) -> SourceTracer:
@@ -61,6 +62,7 @@ class RunSources:
         for tracer in {self.tracer, self._clear}:
             tracer.add_step(step)
         self._clear.add_child_results(self._state.below(step.calls))
+        self._children.clear()
 
     def add_copied(self, calls: list[Call]) -> None:
         """Add calls from before the run, whose results its conversation has seen returned."""
@@ -83,12 +85,24 @@ class RunSources:
         }
         return clear, recorded
 
+    def focus(self, child: "RunSources | None" = None) -> None:
+        """Tell those above whose call is about to be judged, as several children may be at work."""
+        self._asking = child
+        if self._parent:
+            self._parent.focus(self)
+
     def returned(self, value: object, tool: str, since: int | None) -> bool:
         """Tell whether a tool gave this value back, in this run or in a child at work."""
         wanted = self.masked(value) if self._clear is self._shown else value
         if self._clear.returned(wanted, tool, since):
             return True
-        return self._latest_child is not None and self._latest_child.returned(value, tool, 0)
+        if not self._children:
+            return False
+        latest = (
+            self._children.get(one.child or "") for one in reversed(self._state.calls.values())
+        )
+        child = self._asking or next(filter(None, latest), None)
+        return child is not None and child.returned(value, tool, 0)
 
     def masked(self, value: Any) -> Any:
         """Return a value as the record has it. With no originals, nothing was ever hidden."""

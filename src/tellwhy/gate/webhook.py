@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tellwhy.errors import TellwhyError, UsageError
 from tellwhy.events.kinds import WebhookSent
-from tellwhy.events.pending import Approval, commands, is_for_the_user, pending
+from tellwhy.events.pending import Approval, all_pending, commands, is_for_the_user
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
 from tellwhy.storage.store import Store
@@ -43,19 +43,27 @@ class Webhook:
 
 async def announce(webhook: Webhook, store: Store, state: RunState) -> None:
     """Post a wait for an operator once. If it was not delivered, the next resume tries again."""
-    approval = pending(state)
-    if not approval or is_for_the_user(approval):
-        return
     if state.announcement and state.announcement.delivered:
         return
-    error = await _deliver(webhook.url, _for_slack(approval) if webhook.slack else _plain(approval))
-    if error:
-        log = logging.getLogger("tellwhy")
-        log.warning("%s was not told that run %s waits: %s.", webhook.host, state.id, error)
+    asked = [*all_pending(state)]
+    new = [one for one in asked if not (is_for_the_user(one) or one.id in state.announced)]
+    if not new:
+        return
+    told, error = [], None
+    for approval in new:
+        message = _for_slack(approval) if webhook.slack else _plain(approval)
+        if error := await _deliver(webhook.url, message):
+            log = logging.getLogger("tellwhy")
+            log.warning("%s was not told that run %s waits: %s.", webhook.host, state.id, error)
+            break
+        if len(asked) > 1:  # it may still wait once another has been answered
+            told.append(approval.id)
     with suppress(TellwhyError):
         async with await Recorder.areopen(store, state.id) as recorder:
-            if pending(recorder.state) == approval:
-                sent = WebhookSent(host=webhook.host, delivered=not error, error=error)
+            if any(one in asked for one in all_pending(recorder.state)):
+                sent = WebhookSent(
+                    host=webhook.host, delivered=not error, approvals=told, error=error
+                )
                 recorder.record(len(state.steps), sent)
                 await recorder.finish()
                 state.apply(recorder.state.last)

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from heapq import nlargest
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
@@ -9,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from tellwhy.events import kinds
+from tellwhy.events.event import timestamp
 from tellwhy.storage.rollups import BOUNDS, OPEN, UNTIMED, Tally
 from tellwhy.storage.store import Store
 
@@ -32,6 +35,8 @@ _COUNTERS = {
     "verdicts": ("verdict", "tool", "verdict", "The policy's verdicts."),
     "findings": ("finding", "kind", None, "Findings in runs that have ended."),
     "memory_recalls": ("recall", None, "result", "Searches of long-term memory by runs."),
+    "requests": ("request", "model", "prompt", "Requests to a model for a step or a route."),
+    "requests_by_instructions": ("instructed", "instructions", None, "Requests, by their version."),
     "tokens": ("tokens", "model", "direction", "Tokens, where the model told them."),
     "cost_dollars": ("cost", "model", None, "US dollars, where the price is known."),
 }
@@ -41,6 +46,9 @@ _HISTOGRAMS = {
     "tool": ("call", "tool", "A call."),
     "memory_recall": ("recall", None, "A search of long-term memory."),
 }
+_MOST_VERSIONS = 20  # of one agent's instructions
+_LAST_USED = """SELECT agent, subject, max(hour) FROM tallies
+    WHERE hour >= ? AND measure = 'instructed' GROUP BY 1, 2"""
 
 
 def exposition(store: Store) -> bytes:
@@ -58,11 +66,27 @@ class _Totals(Collector):
         for row in self._store.select("SELECT * FROM tallies WHERE hour = ''"):
             for tally in _with_implied(Tally(*row)):
                 counted[tally.measure].append(tally)
+        counted["instructed"] = self._latest_versions(counted["instructed"])
         for name, (measure, *labels, about) in _COUNTERS.items():
             yield _counter(f"tellwhy_{name}", about, labels, counted[measure])
         for name, (measure, label, about) in _HISTOGRAMS.items():
             yield _histogram(f"tellwhy_{name}_duration_seconds", about, label, counted[measure])
         yield self._open_runs({tally.agent for tally in counted["start"]})
+
+    def _latest_versions(self, versions: list[Tally]) -> list[Tally]:
+        """Bound each agent's series, to those used last within a day and then those used most."""
+        by_agent = defaultdict(list)
+        for one in versions:
+            by_agent[one.agent].append(one)
+        if all(len(some) <= _MOST_VERSIONS for some in by_agent.values()):
+            return versions
+        rows = self._store.select(_LAST_USED, timestamp(datetime.now(UTC) - timedelta(days=1))[:13])
+        used = {(agent, version): hour for agent, version, hour in rows}
+
+        def rank(one: Tally) -> tuple[str, int, str]:
+            return used.get((one.agent, one.subject), ""), one.times, one.subject
+
+        return [one for some in by_agent.values() for one in nlargest(_MOST_VERSIONS, some, rank)]
 
     def _open_runs(self, agents: Iterable[str]) -> Metric:
         gauge = GaugeMetricFamily(

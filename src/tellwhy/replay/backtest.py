@@ -124,7 +124,9 @@ class Backtest:
         holders = {run.id for run in chosen if run.start.policy_version}
         if not holders:  # the highest get it, and so govern those below
             holders = {run.id for run in chosen if run.works_for not in self._chosen}
-        lines = (line for line in _lines(top, []) if any(run.id in holders for run, _ in line))
+        lines = [line for line in _lines(top, []) if any(run.id in holders for run, _ in line)]
+        if any(_check_of(line).seen for line in lines):  # some went on side by side
+            lines.sort(key=lambda line: _check_of(line).time)
         return _Team(holders, any(run.id in self._listed for run in chosen), deque(lines))
 
     def _judge_until(self, time: str | None, due: list[tuple[str, int, _Team]]) -> None:

@@ -188,12 +188,13 @@ def _with_only(parent: RunState, step: Step, call: Call) -> Step:
 
 
 def _named(step: Step, name: int | str | None) -> Call:
-    """Find a step's call by its tool, or by its place in the step."""
+    """Find a step's call by its branch, by its tool, or by its place in the step."""
     calls = [call for call in step.calls if "instead_of" not in call.decided]
     if not calls:
         raise UsageError(f"Step {step.number} made no call. Name a step that did.")
     fitting = [c for at, c in enumerate(calls, 1) if name is None or str(name) in (str(at), c.tool)]
+    fitting = [call for call in calls if call.branch and call.branch == name] or fitting
     if len(fitting) != 1:
-        listed = ", ".join(f"{at} ({call.tool})" for at, call in enumerate(calls, 1))
+        listed = ", ".join(f"{at} ({c.branch or c.tool})" for at, c in enumerate(calls, 1))
         raise UsageError(f"Say which call of step {step.number}, with --call: {listed}.")
     return fitting[0]

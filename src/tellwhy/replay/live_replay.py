@@ -50,13 +50,13 @@ class LiveReplay(LiveEnvironment):
     async def play(self) -> RunState:
         state = self._recorder.state
         await Loop(self._config, self._recorder, self, self._parent).run()
-        while (call := state.awaited) and self._answer_as_recorded(call):
+        while any(map(self._answer_as_recorded, state.all_awaited)):
             self._recorder.resuming(RunResumed())
             await Loop(self._config, self._recorder, self, self._parent).run()
         return state
 
     async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
-        opening, config = tool.opening(parent, allowed.keywords), tool.config_under(self._config)
+        opening, config = tool.opening(parent, allowed.keywords), tool.config_under(parent.config)
         return outcome_of(
             await LiveReplay(self._record, config, self._records, parent, opening).play()
         )
@@ -79,7 +79,7 @@ class LiveReplay(LiveEnvironment):
         return None
 
     def _answer_as_recorded(self, call: Call) -> bool:
-        if call.is_question and self._replies:
+        if call.is_question and call.question and self._replies:
             call_events.reply(
                 self._recorder, call, self._replies.pop(0).shown.value, "the recording"
             )

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from tellwhy.errors import ModelError
 from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
-from tellwhy.events.kinds import Answer, Decision, Halt, RunResumed, RunStarted
+from tellwhy.events.kinds import Answer, Decision, Halt, RunResumed, RunStarted, Spending
 from tellwhy.events.messages import Message, attachments
 from tellwhy.events.model_protocol import Reply, Request
 from tellwhy.events.state import RunState
@@ -22,7 +23,7 @@ from tellwhy.replay import forks
 from tellwhy.runtime.compaction import RecordedOverflow
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.loop import Loop, Stop
-from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
+from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of, overspent
 from tellwhy.runtime.toolset import with_served
 from tellwhy.runtime.votes import Candidate
 from tellwhy.storage.records import After, Records
@@ -65,7 +66,7 @@ class Replay:
         )
         earlier = earlier_turns(records, self._after, self._config)
         self._recorder = Recorder.begin(None, start, record.id, record.originals, earlier)
-        self.state = self._recorder.state
+        self._recorder.replayed, self.state = record, self._recorder.state
         if parent:
             parent.adopt(self._recorder)
 
@@ -79,7 +80,8 @@ class Replay:
             decided = len(self.state.decisions)
             await Loop(self._config, self._recorder, self, self._parent).run()
             self._recorder.resuming(RunResumed())
-            if not (self._answer_as_recorded() or self._was_resumed_after_failure(decided)):
+            answered = [*map(self._answer_as_recorded, self.state.all_awaited)]
+            if not (any(answered) or self._was_resumed_after_failure(decided)):
                 break
             self._take_in_later_turns()
         differences = map(self._difference, range(1, self.state.next_step + 1))
@@ -102,15 +104,27 @@ class Replay:
         if step > (decided if _cut_short(self._record) else decided + 1):
             raise Stop(_ENDS_HERE)
 
-    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
-        if not (made := self._choice(step)):
+    def budgets(self, above: Sequence[Parent]) -> AbstractAsyncContextManager[Cause | None]:
+        """What ran side by side spent a budget in an order that only the record knows."""
+        side_by_side = any(one.recorder.state.steps[-1].is_parallel for one in above)
+        if not (side_by_side and all(map(_has_its_recorded_budget, above))):
+            return nullcontext(overspent(above))
+        end, is_last = self._record.turn, self.state.next_step == self._record.next_step
+        if is_last and isinstance(end, Halt) and end.cause_code == "shared_budget":
+            return nullcontext(Cause("shared_budget", **end.cause_params))
+        return nullcontext()
+
+    async def route(self, step: int, request: Request, models: Sequence[str]) -> tuple[Reply, Json]:
+        made = self._decision(step)
+        if not made or not (made.chose or made.model):  # a reply that chose nothing was paid for
             raise ModelError("it gave no choice in the recorded run")
-        said = {"state": made.chose, "confidence": made.confidence}
-        return Reply(dumps(said | made.explanation)), dict(made.facts)
+        said = {"state": made.chose or "", "confidence": made.confidence}
+        spent = {key: value for key, value in made.facts.items() if key in Spending.fields}
+        return Reply(dumps(said | made.explanation)), spent
 
     async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
-        made = self._choice(step)
-        return made if made and made.cached_from else None
+        made = self._decision(step)
+        return made if made and made.chose and made.cached_from else None
 
     async def pause(self, seconds: float) -> None:
         return None
@@ -177,13 +191,14 @@ class Replay:
         return (cut.summary, None, dict(cut.facts)) if cut else (None, None, {})
 
     async def _replay_child(self, child: RunState, tool: AgentTool, parent: Parent) -> Outcome:
-        config = tool.config_under(self._config)
+        config = tool.config_under(parent.config)
         replay = Replay(
             child, config, self._records, ignore_prompt=self._ignore_prompt, parent=parent
         )
         if found := await replay.play():
             what = f"{found['what']} (step {found['step']} of {config.name})"
-            self._child_difference = found | {"step": parent.call.step, "what": what}
+            found |= {"step": parent.call.step, "what": what}
+            self._child_difference = self._child_difference or found  # of several, side by side
             raise Stop(Cause("left_record", difference=described(self._child_difference)))
         if _cut_short(child) and not self._record.calls[parent.call.id].settled:
             raise Stop(_ENDS_HERE)
@@ -193,9 +208,8 @@ class Replay:
         if found := next(filter(None, map(self._difference, steps)), None):
             raise Stop(Cause("left_record", step=found["step"], difference=described(found)))
 
-    def _choice(self, step: int) -> Decision | None:
-        made = (old.decision for old in self._record.steps[step - 1 : step])
-        return next((one for one in made if one and one.chose), None)
+    def _decision(self, step: int) -> Decision | None:
+        return next((old.decision for old in self._record.steps[step - 1 : step]), None)
 
     def recorded(self, call: Call) -> Call | None:
         old = self._record.calls.get(call.id)
@@ -206,10 +220,10 @@ class Replay:
         left = old.answers[len(call.answers) :] if old else []
         return left[0].answer if left else None
 
-    def _answer_as_recorded(self) -> bool:
-        """Give the waiting call the answer that it had then, if it had one."""
-        call, recorder = self.state.awaited, self._recorder
-        if not (call and call.question and (old := self.recorded(call))):
+    def _answer_as_recorded(self, call: Call) -> bool:
+        """Give a waiting call the answer that it had then, if it had one."""
+        recorder = self._recorder
+        if not (call.question and (old := self.recorded(call))):
             return False
         word, unknown = self._next_answer(call), call.status == "unknown"
         if word and unknown == (word in _RESOLUTIONS):
@@ -306,8 +320,16 @@ def _cut_short(record: RunState) -> bool:
     """Tell whether a run ended, or stands, for no reason that lies in the agent."""
     if record.status in ("queued", "running", "cancelled") or record.cause_code == "max_seconds":
         return True
-    if not (call := record.awaited):
-        return False
+    return any(_was_answered(record, call) for call in record.all_awaited)  # and not resumed
+
+
+def _was_answered(record: RunState, call: Call) -> bool:
     if child := record.children.get(call.child or ""):
         return child.status != "waiting" or _cut_short(child)
-    return not call.question  # it was answered, and not resumed
+    return not call.question
+
+
+def _has_its_recorded_budget(parent: Parent) -> bool:
+    assert parent.recorder.replayed
+    then, now = parent.recorder.replayed.manifest, parent.config.manifest
+    return all(then.get(limit) == now.get(limit) for limit in ("max_tokens", "max_cost"))

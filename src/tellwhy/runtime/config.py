@@ -57,6 +57,20 @@ class Limits:
             return Cause("max_seconds", limit=self.max_seconds)
         return self.spent(state)
 
+    def has_room(self, state: RunState, requests: int) -> bool:
+        """Tell whether anything is left after so many more requests like the team's dearest."""
+        if self.max_tokens is None and self.max_cost is None:
+            return True
+        team = [*state.team()]
+        made = [one for run in team for one in run.decisions]
+        longest = max(
+            ((one.input_tokens or 0) + (one.output_tokens or 0) for one in made), default=0
+        )
+        dearest = max((one.cost or 0 for one in made), default=0)
+        tokens = sum(run.tokens or 0 for run in team) + requests * longest
+        cost = sum(run.cost or 0 for run in team) + requests * dearest
+        return tokens < (self.max_tokens or math.inf) and cost < (self.max_cost or math.inf)
+
     def spent(self, state: RunState) -> Cause | None:
         """Check the tokens and cost of the run and all its children."""
         if self.max_tokens is not None:
@@ -75,7 +89,7 @@ class Limits:
 class Router(Protocol):
     """What a workflow gets from outside itself."""
 
-    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
+    async def route(self, step: int, request: Request, models: Sequence[str]) -> tuple[Reply, Json]:
         """Return a model's choice of the next state, and the facts of what it cost."""
 
     async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
@@ -103,6 +117,7 @@ class WorkflowSpec:
 
     written: Json
     decider: Callable[[Recorder, Router], Decider]
+    models: Mapping[str, Model]  # that its states and routes name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +176,12 @@ class AgentConfig(GateConfig):
             return dataclasses.replace(self, instructions=run.manifest.get("instructions", ""))
         return self
 
+    def with_models(self, names: Sequence[str]) -> Self:
+        """Return it with the models that a workflow's state or route names, if it names any."""
+        known = self.plan.models if self.plan else {}
+        models = [known[name] for name in names if name in known]
+        return dataclasses.replace(self, models=models) if models else self
+
     @property
     def all_models(self) -> list[Model]:
         return [*self.models, *filter(None, self.voters)]
@@ -196,7 +217,8 @@ class AgentConfig(GateConfig):
     def versions(self) -> Json:
         policy = self.policy and self.policy.version
         told = self.plan.written if self.plan else self.instructions
-        return without_empty(instructions=fingerprint(told), policy=policy)
+        vary = True if self.instructions_function else None
+        return without_empty(instructions=fingerprint(told), instructions_vary=vary, policy=policy)
 
     @cached_property
     def manifest(self) -> Json:

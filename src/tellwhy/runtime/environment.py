@@ -6,12 +6,14 @@ A run has the live environment. A replay has a recorded one, through the same lo
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any, Protocol
 
 from tellwhy.errors import ModelError
+from tellwhy.events.causes import Cause
 from tellwhy.events.context import tool_names
 from tellwhy.events.event import timestamp, without_empty
 from tellwhy.events.kinds import CallRetried, Decision, MemoriesRecalled
@@ -25,7 +27,7 @@ from tellwhy.gate.recorder import Recorder, milliseconds_since
 from tellwhy.runtime.config import AgentConfig, Router
 from tellwhy.runtime.model_calls import ModelCaller, SideCaller, SideLog, StepLog, as_model_error
 from tellwhy.runtime.parse_reply import read_decision
-from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
+from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of, side_by_side, within_budgets
 from tellwhy.runtime.toolset import with_served
 from tellwhy.runtime.votes import Candidate, count_votes
 from tellwhy.text.json_text import Json
@@ -60,6 +62,9 @@ class Environment(Router, Protocol):
     async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
         """Run a sub-agent."""
 
+    def budgets(self, above: Sequence[Parent]) -> AbstractAsyncContextManager[Cause | None]:
+        """Enclose a decision, and give the cause to stop with if a budget above is spent."""
+
     def approach(self, step: int) -> None:
         """Hear that a workflow is about to decide this step."""
 
@@ -82,9 +87,14 @@ class LiveEnvironment:
     def __init__(self, config: AgentConfig, recorder: Recorder) -> None:
         self._config = config
         self._recorder = recorder
-        self._model_caller = ModelCaller(config.models, StepLog(recorder))
+        self._log = StepLog(recorder)
+        self._model_caller = ModelCaller(config.models, self._log)
 
     async def decide(self, request: Request) -> Candidate:
+        reply, decision = await self._ask(request)
+        return Candidate(reply, side_by_side(decision, self._config, self._recorder.state))
+
+    async def _ask(self, request: Request) -> Candidate:
         config = self._config
         first = await self._model_caller.ask(request)
         if not config.voters:
@@ -111,6 +121,9 @@ class LiveEnvironment:
         self._recorder.masker.watch_for(child.originals)  # its answer may hold them, unmarked
         return outcome_of(child)
 
+    def budgets(self, above: Sequence[Parent]) -> AbstractAsyncContextManager[Cause | None]:
+        return within_budgets(above) if above else nullcontext()
+
     async def perform(self, allowed: Allowed, context: Context) -> Outcome:
         call, tool = allowed.call, allowed.tool
         sure = not allowed.repeated
@@ -135,7 +148,11 @@ class LiveEnvironment:
     def approach(self, step: int) -> None:
         return None
 
-    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
+    async def route(self, step: int, request: Request, models: Sequence[str]) -> tuple[Reply, Json]:
+        if models:
+            return await ModelCaller(self._config.with_models(models).models, self._log).ask(
+                request
+            )
         return await self._model_caller.ask(request)
 
     async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:

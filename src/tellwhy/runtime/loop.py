@@ -27,7 +27,7 @@ from tellwhy.runtime.compaction import ContextCompactor
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.environment import Environment, LiveEnvironment, recall
 from tellwhy.runtime.parse_reply import NoAnswer, read_answer
-from tellwhy.runtime.subagents import Parent
+from tellwhy.runtime.subagents import Parent, cancel_waiting_children
 from tellwhy.runtime.tool_calls import CancellableTask, ToolRunner
 from tellwhy.runtime.votes import Candidate
 from tellwhy.text.display import clip
@@ -121,8 +121,10 @@ class Loop:
                 call_events.end(recorder, "cancelled", Cause("interrupted"))
             if not request or (task and task.cancelling()):
                 await recorder.finish()
+                await cancel_waiting_children(recorder)
                 raise
         await recorder.finish()
+        await cancel_waiting_children(recorder)
 
     async def _steps_then_checks(self) -> None:
         try:
@@ -157,16 +159,13 @@ class Loop:
                     return await self._session.wait(call)
             elif "alone" in state.fork:
                 return call_events.end_with_result(self._recorder, state.steps[-1].calls[0])
-            elif cause := self._limit_reached(time.monotonic() - began):
-                raise Stop(cause)
-            elif await decide(state.next_step):
-                return None
-
-    def _limit_reached(self, seconds: float) -> Cause | None:
-        for parent in self._above:
-            if cause := parent.config.limits.spent(parent.recorder.state):
-                return Cause("shared_budget", agent=parent.config.name, cause=str(cause))
-        return self._config.limits.reached(self._state, seconds)
+            else:
+                async with self._environment.budgets(self._above) as overspent:
+                    seconds = time.monotonic() - began
+                    if cause := overspent or self._config.limits.reached(state, seconds):
+                        raise Stop(cause)
+                    if await decide(state.next_step):
+                        return None
 
     async def _decide_by_workflow(self, number: int) -> bool:
         """Decide a step, and tell whether the workflow came to an end."""

@@ -4,7 +4,7 @@ from tellwhy.errors import UsageError
 from tellwhy.events.context import tools_in
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import RunResumed
-from tellwhy.events.pending import Approval, pending
+from tellwhy.events.pending import Approval, all_pending
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
 from tellwhy.runtime.config import AgentConfig
@@ -46,9 +46,10 @@ def _check_children(state: RunState, config: AgentConfig, *, accept_changes: boo
 
 
 def question_of(run: RunState) -> Approval:
-    if not (approval := pending(run)):
+    """Return the first of what a run waits for that takes a reply, or else just the first."""
+    if not (asked := [*all_pending(run)]):
         raise UsageError(f"Run {run.id} is {run.status}, with no open question to reply to.")
-    return approval
+    return next((one for one in asked if one.kind in ("question", "confirmation")), asked[0])
 
 
 def check_owner(state: RunState, config: AgentConfig) -> None:

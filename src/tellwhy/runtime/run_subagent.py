@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tellwhy.events.kinds import RunStarted
-from tellwhy.events.pending import pending
+from tellwhy.events.pending import is_held_up
 from tellwhy.events.state import RunState
 from tellwhy.gate.recorder import Recorder
 from tellwhy.runtime import resume
@@ -41,7 +41,7 @@ async def run_subagent(
             return recorder.state, False
         if begun:  # its changes were checked with those of its parent
             await off_loop(lambda: resume.prepare(recorder, config, {}, {}, accept_changes=True))
-        if not pending(recorder.state):
+        if not is_held_up(recorder.state):
             for above in parent.line():
                 above.recorder.wake()
                 await above.recorder.save()

@@ -18,6 +18,7 @@ from tellwhy.events.kinds import (
     Decision,
     Halt,
     MemoriesRecalled,
+    RequestSent,
     RunEnded,
     RunStarted,
     Spending,
@@ -76,7 +77,7 @@ class Tally(NamedTuple):
     hour: str  # in UTC, such as 2026-03-01T14, and empty for all time
     agent: str
     measure: str
-    subject: str  # a tool, a model or a kind of finding
+    subject: str  # a tool, a model, a version or a kind of finding
     outcome: str
     bucket: int  # of a duration, among BOUNDS
     times: int
@@ -180,6 +181,10 @@ def _counts(run: RunState, event: BaseEvent) -> Iterator[_Count]:
     match event:
         case RunStarted():
             yield ("start", "", "", UNTIMED), 0
+        case RequestSent() if not event.purpose:
+            prompt = run.start.agent if run.start.is_prompt else ""
+            yield ("request", event.model, prompt, UNTIMED), 0
+            yield ("instructed", _instructions_at(run, event), "", UNTIMED), 0
         case Decision() if not run.steps[event.step - 1].calls:
             yield _timed("step", "", "", _step_seconds(run.steps[event.step - 1]))
         # A call that was approved is judged once more as it starts.
@@ -192,6 +197,13 @@ def _counts(run: RunState, event: BaseEvent) -> Iterator[_Count]:
         case RunEnded():
             yield _timed("run", "", event.status, None if run.start.untimed else run.seconds_worked)
             yield from ((("finding", kind, "", UNTIMED), 0) for kind in event.finding_kinds)
+
+
+def _instructions_at(run: RunState, event: BaseEvent) -> str:
+    """Name the version of instructions that a request had. A prompt's is that of its template."""
+    launches = [run.start] if run.start.is_prompt else reversed(run.launches)
+    launch = next(one for one in launches if one.seq < event.seq)
+    return "varying" if launch.instructions_vary else launch.instructions_version or ""
 
 
 def _result_counts(run: RunState, event: CallResult) -> Iterator[_Count]:
@@ -208,9 +220,11 @@ def _result_counts(run: RunState, event: CallResult) -> Iterator[_Count]:
 def _step_seconds(step: Step) -> float | None:
     """Return the time of a step's decision and calls, without any wait for a person."""
     total = step.decision.duration_ms if step.decision else None
-    for call in step.calls:
-        if call.result and call.result.duration_ms is not None:
-            total = (total or 0) + call.result.duration_ms
+    times = [
+        took for one in step.calls if one.result and (took := one.result.duration_ms) is not None
+    ]
+    if times:
+        total = (total or 0) + (max(times) if step.is_parallel else sum(times))
     return None if total is None else total / 1000
 
 

@@ -1,18 +1,21 @@
 """A workflow once it has been read: its states, its routes and its kinds of error."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from tellwhy.events.model_protocol import Model
 from tellwhy.events.steps import Call
 from tellwhy.text.json_text import Json
 from tellwhy.tools.tool import Tool
 from tellwhy.workflow.expressions import Expression, Make
 
-Kind = Literal["tool", "agent", "prompt", "ask", "workflow", "end"]
+Kind = Literal["tool", "agent", "prompt", "ask", "workflow", "parallel", "end"]
 ErrorKind = Literal["retriable", "degradable", "person", "refused", "logic"]
 
 WAYS_OUT = ("skip", "ask", "end", "escape")  # where an error can lead, besides to a state
+
+_BY_GRAVITY = ("retriable", "degradable", "person", "logic", "refused")
 
 # Parts of the names of exceptions that come from outside, and not from a fault in the code.
 _EXTERNAL_ERRORS = ("OSError", "HTTP", "Connect", "Timeout", "Unavailable", "FileNotFound", "SMTP")
@@ -35,6 +38,7 @@ class Choice:
     given: Make | None
     cache: float  # seconds
     timeout: float
+    models: list[str]  # in place of the workflow's
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,21 @@ class Handling:
 
 
 @dataclass(frozen=True)
-class State:
-    name: str
+class Action:
+    """What a state or one of its branches does."""
+
     kind: Kind
     tool: Tool | None  # what it calls; an end calls nothing
     make: Make  # that call's arguments, or an end's answer
+    models: list[str]  # in place of the workflow's
+
+
+@dataclass(frozen=True)
+class State:
+    name: str
+    kind: Kind
+    actions: dict[str, Action]  # by branch; any other state has one, under ""
+    keep: dict[str, Make]  # the named values that it sets
     routes: list[Rule | Choice]
     on_error: dict[str, Handling]
     max_visits: int
@@ -74,6 +88,8 @@ class WorkflowDefinition:
     escape: str | None
     states: dict[str, State]
     on_error: dict[str, Handling]
+    kept: list[str]  # the names of its values
+    models: dict[str, Model]  # that its states and routes name
     written: Json  # what it says, whatever its file's comments or layout
 
     def handling(self, state: State, kind: ErrorKind) -> Handling:
@@ -113,6 +129,6 @@ def kind_of(call: Call) -> ErrorKind:
     return "degradable" if not raised or any(w in raised for w in _EXTERNAL_ERRORS) else "logic"
 
 
-def last_of(call: Call) -> Call:
-    """Return the last fallback that stood in for a call, or else the call itself."""
-    return last_of(call.fallback) if call.fallback else call
+def gravest(failed: Iterable[Call]) -> Call:
+    """Pick the failure that routes a state. So branches are retried only if all of them may be."""
+    return max(failed, key=lambda call: _BY_GRAVITY.index(kind_of(call.last)))

@@ -1,10 +1,10 @@
 """A workflow's conditions and `${{ }}` templates. Only the file's own text is ever compiled."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Self
 
 from tellwhy.cel.builtins import STANDARD, to_string
 from tellwhy.cel.evaluator import condition, program
@@ -17,7 +17,9 @@ from tellwhy.text.yaml_nodes import YamlNode
 
 Make = Callable[[Json], Any]  # from the variables to a value, or `ConditionError`
 
-_WITHOUT_DOLLAR = re.compile(r"""(?<![$'"])\{\{ ?(?:input|results?)\b[\w.]{0,99} ?\}\}""")
+_WITHOUT_DOLLAR = re.compile(
+    r"""(?<![$'"])\{\{ ?(?:input|results?|kept(?=\.))\b[\w.]{0,99} ?\}\}"""
+)
 # An expression ends at the first }} that is outside its own strings and braces.
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}'"]""")
 
@@ -29,17 +31,32 @@ class Expression:
 
 
 class Expressions:
-    def __init__(self, states: Collection[str]) -> None:
-        error = dict.fromkeys(("state", "kind", "message"), STRING)
+    def __init__(self, variables: dict[str, Type]) -> None:
+        self._variables = variables
+        self._checker = Checker(variables, STANDARD, "result")
+
+    @classmethod
+    def of(cls, states: Mapping[str, Collection[str]], kept: Collection[str]) -> Self:
+        """`states` has the branches of each, if it is parallel."""
+        results = {
+            name: Type("any", dict.fromkeys(branches, ANY)) if branches else ANY
+            for name, branches in states.items()
+        }
         variables = {
             "input": ANY,
             "user": Type("map"),
             "result": ANY,
-            "results": Type("map", dict.fromkeys(states, ANY)),
+            "results": Type("map", results),
             "visits": Type("map", dict.fromkeys(states, NUMBER)),
-            "error": Type("any", error),
+            "error": Type("any", dict.fromkeys(("state", "branch", "kind", "message"), STRING)),
+            "kept": Type("map", dict.fromkeys(kept, ANY)),
         }
-        self._checker = Checker(variables, STANDARD, "result")
+        return cls(variables)
+
+    def after(self, state: str) -> Self:
+        """Return those in which `result` is this state's."""
+        results = self._variables["results"].fields or {}
+        return type(self)(self._variables | {"result": results[state]})
 
     def test(self, entry: YamlNode) -> Expression:
         text = _bare(entry.text())

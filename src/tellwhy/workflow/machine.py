@@ -1,17 +1,13 @@
 """Decide a workflow's next step, from where its recorded steps say that it stands."""
 
-from collections import defaultdict
-from contextlib import suppress
+from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 from tellwhy.cel.parser import ConditionError, sentence
 from tellwhy.errors import ModelError
 from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import Decision
-from tellwhy.events.state import RunState
-from tellwhy.events.steps import Call, Step
 from tellwhy.gate.recorder import Recorder
 from tellwhy.runtime.config import Router
 from tellwhy.runtime.loop import Stop
@@ -19,19 +15,9 @@ from tellwhy.runtime.subagents import QUESTION
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, as_text, plain
 from tellwhy.threads import backoff
-from tellwhy.workflow.definition import (
-    Choice,
-    ErrorKind,
-    State,
-    WorkflowDefinition,
-    kind_of,
-    last_of,
-)
-from tellwhy.workflow.expressions import Expression
+from tellwhy.workflow.definition import Choice, ErrorKind, State, WorkflowDefinition
+from tellwhy.workflow.progress import SAME_VISIT, WorkflowProgress
 from tellwhy.workflow.router import Move, choose
-
-_LEAST_GAIN = 0.01  # of the value before
-_SAME_VISIT = ("retry", "again", "person")
 
 _NO_USAGE = {"model": None, "input_tokens": 0, "output_tokens": 0, "cost": 0}
 _REPLIES = {
@@ -40,87 +26,6 @@ _REPLIES = {
     **dict.fromkeys(("end", "stop", "结束"), "end"),
 }
 _LONGEST_WAIT = 300  # seconds
-
-
-class WorkflowProgress:
-    def __init__(self, definition: WorkflowDefinition, run: RunState) -> None:
-        start = run.start
-        self.scope: Json = {
-            "input": run.unmasked(start.input if start.has_input else start.prompt),
-            "user": run.unmasked(start.user),
-            "result": None,
-            "results": dict.fromkeys(definition.states),
-            "visits": dict.fromkeys(definition.states, 0),
-            "error": None,
-        }
-        self.failed: Call | None = None  # the present visit's latest try, if that failed
-        self.first_try: str | None = None  # the id of that visit's first call
-        self.retries = 0
-        self.escaped = False
-        self.done: dict[str, None] = {}
-        self._definition = definition
-        self._unmasked = run.unmasked
-        self._visits: dict[str, int] = defaultdict(int)  # visits since a person got it unstuck
-        self._scores: dict[str, list[float]] = defaultdict(list)
-
-    def add_step(self, step: Step) -> None:
-        assert step.decision
-        name, via = step.decision.state or "", step.decision.via
-        if via == "person" or name not in self._definition.states:
-            return
-        call, state = last_of(step.calls[0]), self._definition.states[name]
-        self.retries = self.retries + 1 if via == "retry" else 0
-        if via not in _SAME_VISIT:
-            self.first_try = step.calls[0].id
-            self.scope["visits"][name] += 1
-            self._visits[name] += 1
-        if via == "escape":
-            self.escaped = True
-        assert call.result
-        value = self._unmasked(call.result.value)
-        if call.status == "ok":
-            self._succeeded(state, value)
-        else:
-            self.failed = call
-            self.fail(state, kind_of(call), value["error"]["message"])
-            self.scope["result"] = self.scope["results"][name] = None
-
-    def fail(self, state: State, kind: str, message: str) -> None:
-        self.scope["error"] = {"state": state.name, "kind": kind, "message": message}
-
-    def stuck(self, leaving: State | None, entering: State) -> tuple[str, str] | None:
-        """Return the guard that forbids this move, and why."""
-        if self._visits[entering.name] >= entering.max_visits:
-            return "max_visits", f"{entering.name} has had its {entering.max_visits:,} visits"
-        values = self._scores[leaving.name][-3:] if leaving and not self.failed else []
-        looping = self._visits[entering.name] and len(values) == 3
-        if leaving and looping and not any(map(_is_better, values, values[1:])):
-            course = " → ".join(f"{value:g}" for value in values)
-            return "progress", f"{leaving.name} has stopped getting better ({course})"
-        return None
-
-    def _succeeded(self, state: State, value: Any) -> None:
-        self.failed = None
-        self.scope["result"] = self.scope["results"][state.name] = value
-        self.done[state.name] = None
-        if state.progress:
-            self._scores[state.name].append(self._measure(state.progress))
-        if state.kind == "ask" and state.name == self._definition.escape:
-            self._visits.clear()
-            self._scores.clear()
-            self.escaped = False
-
-    def _measure(self, progress: Expression) -> float:
-        """Evaluate a state's progress. What cannot be measured is NaN, and so no better."""
-        with suppress(ConditionError, OverflowError):
-            value = progress.run(self.scope)
-            if isinstance(value, int | float):
-                return float(value)
-        return float("nan")
-
-
-def _is_better(before: float, after: float) -> bool:
-    return after > before and after - before >= _LEAST_GAIN * abs(before) - 1e-9
 
 
 class Machine:
@@ -133,7 +38,7 @@ class Machine:
         self._environment = environment
         self._progress = WorkflowProgress(definition, recorder.state)
         self._steps_read = 0  # steps
-        self._choices = 0
+        self._choices: Counter[str] = Counter()  # by the model that made them
 
     async def decide(self, number: int) -> Decision:
         """Decide on one call, or on the answer."""
@@ -141,7 +46,7 @@ class Machine:
         for step in steps[self._steps_read : number - 1]:
             self._progress.add_step(step)
             if step.decision and step.decision.model:
-                self._choices += 1
+                self._choices[step.decision.model] += 1
         self._steps_read = number - 1
         last = steps[number - 2].decision if number > 1 else None
         if not last:
@@ -150,8 +55,8 @@ class Machine:
             raise Stop(Cause("state_removed", state=last.state))
         if last.via == "person":
             move = await self._follow_reply(state, number)
-        elif failed := self._progress.failed:
-            move = await self._handle_error(state, kind_of(failed), number)
+        elif kind := self._progress.error_kind:
+            move = await self._handle_error(state, kind, number)
         else:
             move = await self._next_move(state, number)
         return self._enter(self._check_stuck(state, move), number)
@@ -184,13 +89,15 @@ class Machine:
         scope = self._progress.scope
         usual = {"input": scope["input"], "state": state.name, "result": scope["result"]}
         situation = self._mask(route.given(scope) if route.given else usual)
-        models, user = self._run.manifest["models"], self._mask(scope["user"])
+        named = [self._definition.models[name].name for name in route.models]
+        models, user = named or self._run.manifest["models"], self._mask(scope["user"])
         key = {"of": [self._definition.name, state.name, models, user]}
-        return await choose(self._environment, number, self._choices + 1, route, situation, key)
+        turn = sum(self._choices[name] for name in {*models}) + 1
+        return await choose(self._environment, number, turn, route, situation, key)
 
     async def _handle_error(self, state: State, kind: ErrorKind, number: int) -> Move:
         progress, handling = self._progress, self._definition.handling(state, kind)
-        unsure = bool(progress.failed and progress.failed.result and progress.failed.result.unsure)
+        unsure = any(call.last.result and call.last.result.unsure for call in progress.failed)
         if progress.retries < handling.retries:
             wait = backoff(progress.retries + 1, handling.wait, _LONGEST_WAIT)
             await self._environment.pause(wait)
@@ -233,7 +140,7 @@ class Machine:
 
     def _check_stuck(self, leaving: State, move: Move) -> Move:
         definition, progress = self._definition, self._progress
-        if move.via in _SAME_VISIT:
+        if move.via in SAME_VISIT:
             return move
         if not (stuck := progress.stuck(leaving, definition.states[move.to])):
             return move
@@ -245,33 +152,50 @@ class Machine:
         return Move(definition.escape, "escape", f"It was stuck: {why}.", facts | {"guard": guard})
 
     def _enter(self, move: Move, number: int) -> Decision:
-        state, scope = self._definition.states[move.to], self._progress.scope
+        state = self._definition.states[move.to]
         why = {"reason": move.reason, "reason_method": "rule"} if move.reason else move.explanation
-        facts = _NO_USAGE | move.facts | {"state": state.name, "via": move.via, "finish": "stop"}
+        # A model that was asked has its own figures, and those that it lacks are unknown.
+        facts = move.facts if "model" in move.facts else _NO_USAGE | move.facts
+        facts = facts | {"state": state.name, "via": move.via, "finish": "stop"}
         details = {"explanation": why} | without_empty(situation=move.situation)
-        call: Json = {"id": f"c{number:05}001", "tool": state.tool.name if state.tool else None}
-        try:
-            made = plain(state.make(scope), state.name) if move.via != "person" else None
-        except (ConditionError, ValueError) as error:
-            if not state.tool:
-                self._progress.fail(state, "logic", str(error))
-                raise self._failure() from None
-            call["problem"] = f"Its arguments could not be worked out: {sentence(error)}"
-        else:
-            if not state.tool:
-                body = {"answer": made, **without_empty(text=as_text(made)), **details}
-                return Decision.of(facts | {"action": "answer"}, body)
-            call["arguments"] = made
         if move.via == "person":
             question = f"{self._what_failed()} Reply retry, skip or end."
-            call |= {"tool": QUESTION.name, "arguments": {"question": question}}
-        if move.via in ("retry", "again"):
-            call |= without_empty(repeats=self._progress.first_try)
-        return Decision.of(facts | {"action": call["tool"]}, {"calls": [call], **details})
+            calls: list[Json] = [{"tool": QUESTION.name, "arguments": {"question": question}}]
+        elif state.kind == "end":
+            answer = self._answer(state)
+            body = {"answer": answer, **without_empty(text=as_text(answer)), **details}
+            return Decision.of(facts | {"action": "answer"}, body)
+        else:
+            branches, scope = self._progress.to_run(state, move.via)
+            calls = [self._call(state, branch, scope, move.via) for branch in branches]
+            facts |= without_empty(parallel=state.kind == "parallel" or None)
+        calls = [{"id": f"c{number:05}{at:03}", **call} for at, call in enumerate(calls, 1)]
+        action = ", ".join(call["tool"] for call in calls)
+        return Decision.of(facts | {"action": action}, {"calls": calls, **details})
+
+    def _answer(self, state: State) -> object:
+        try:
+            return plain(state.actions[""].make(self._progress.scope), state.name)
+        except (ConditionError, ValueError) as error:
+            self._progress.fail(state, "logic", str(error))
+            raise self._failure() from None
+
+    def _call(self, state: State, branch: str, scope: Json, via: str) -> Json:
+        action = state.actions[branch]
+        assert action.tool
+        call: Json = {"tool": action.tool.name}
+        try:
+            call["arguments"] = plain(action.make(scope), state.name)
+        except (ConditionError, ValueError) as error:
+            call["problem"] = f"Its arguments could not be worked out: {sentence(error)}"
+        first = self._progress.first_tries.get(branch) if via in SAME_VISIT else None
+        return call | without_empty(branch=branch, models=action.models, repeats=first)
 
     def _what_failed(self) -> str:
         error = self._mask(self._progress.scope["error"])  # before it is cut short
-        return f"{error['state']} failed ({error['kind']}): {sentence(clip(error['message'], 400))}"
+        where = f" in its branch {error['branch']}" if "branch" in error else ""
+        what = sentence(clip(error["message"], 400))
+        return f"{error['state']} failed{where} ({error['kind']}): {what}"
 
     def _failure(self) -> ModelError:
         done = clip(", ".join(self._progress.done), 400) or "nothing"

@@ -6,9 +6,15 @@ from itertools import pairwise
 
 from tellwhy.events.state import RunState
 from tellwhy.text.display import clip
-from tellwhy.workflow.definition import State, WorkflowDefinition
+from tellwhy.workflow.definition import Action, State, WorkflowDefinition
 
-_SHAPES = {"end": '(["{}"])', "ask": '[/"{}"/]', "agent": '[["{}"]]', "workflow": '[["{}"]]'}
+_SHAPES = {
+    "end": '(["{}"])',
+    "ask": '[/"{}"/]',
+    "agent": '[["{}"]]',
+    "workflow": '[["{}"]]',
+    "parallel": '{{{{"{}"}}}}',
+}
 
 
 def mermaid(definition: WorkflowDefinition, run: RunState | None) -> str:
@@ -47,9 +53,8 @@ def _edges(definition: WorkflowDefinition) -> dict[tuple[str | None, str], tuple
     for name, state in definition.states.items():
         for to, label in state.edges():
             add(name, to, "-->", label)
-        handled = definition.targets(definition.on_error | state.on_error) if state.tool else {}
-        for kind, to in handled.items():
-            if to != name:
+        for kind, to in definition.targets(definition.on_error | state.on_error).items():
+            if to != name and state.kind != "end":
                 add(name, to, "-.->", "error" if kind == "any" else f"{kind} error")
         written = definition.written["states"][name]
         if (
@@ -73,9 +78,16 @@ def _steps(
 
 
 def _node(state: State) -> str:
-    does = f"{state.kind} {state.tool.name}" if state.tool else state.kind
-    what = state.kind if state.kind in ("ask", "prompt") else does
-    return _SHAPES.get(state.kind, '["{}"]').format(f"{_escaped(state.name)}<br>{_escaped(what)}")
+    lines = [state.name, "parallel"] if state.kind == "parallel" else [state.name]
+    for branch, action in state.actions.items():
+        lines.append(f"{branch}: {_does(action)}" if branch else _does(action))
+    return _SHAPES.get(state.kind, '["{}"]').format("<br>".join(map(_escaped, lines)))
+
+
+def _does(action: Action) -> str:
+    named = action.tool and action.kind not in ("ask", "prompt")
+    does = f"{action.kind} {action.tool.name}" if action.tool and named else action.kind
+    return f"{does} ({action.models[0]})" if action.models else does
 
 
 def _escaped(text: str) -> str:

@@ -1,8 +1,9 @@
 """Parse a workflow's YAML. What could not work as written is refused, with its line."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -10,14 +11,17 @@ from pydantic import BaseModel
 
 from tellwhy.agent import Agent
 from tellwhy.errors import UsageError
+from tellwhy.events.model_protocol import Model
+from tellwhy.models.names import resolve
 from tellwhy.runtime.subagents import QUESTION, AgentTool
 from tellwhy.text.display import clip, suggest
-from tellwhy.text.json_text import Json, as_text
+from tellwhy.text.json_text import Json, as_text, fingerprint
 from tellwhy.text.yaml_nodes import YamlNode
 from tellwhy.tools.mcp import MCP
 from tellwhy.tools.tool import Tool, tool
 from tellwhy.workflow.definition import (
     WAYS_OUT,
+    Action,
     Choice,
     ErrorKind,
     Handling,
@@ -33,10 +37,18 @@ _DEEPEST = 20  # files that name one another
 KEYS = ("name", "start", "escape", "states", "on_error")
 
 _KINDS = get_args(Kind)
-_STATE_KEYS = (*_KINDS, "with", "output", "next", "on_error", "max_visits", "progress")
-_CHOICE_KEYS = ("choose", "default", "question", "given", "cache", "timeout")
+_BRANCH_KINDS = ("tool", "agent", "prompt", "workflow")
+_ACTION_KEYS = {  # besides the kind itself
+    "tool": ("with",),
+    "agent": ("with", "model"),
+    "prompt": ("output", "model"),
+    "workflow": ("with", "model"),
+}
+_COURSE_KEYS = ("keep", "next", "on_error", "max_visits", "progress")
+_STATE_KEYS = (*_KINDS, "with", "output", "model", *_COURSE_KEYS)
+_CHOICE_KEYS = ("choose", "default", "question", "given", "cache", "timeout", "model")
 _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
-_MOST_STATES = 2_000
+_MOST_STATES, _MOST_BRANCHES = 2_000, 100
 # Unless a state says otherwise. Those that ask a model cost money each time.
 _VISITS, _VISITS_WITH_A_MODEL = 2_000, 25
 
@@ -50,9 +62,11 @@ class Actions:
         self, workflow: str, known: Mapping[str, Any], load: Callable[[Path], Agent]
     ) -> None:
         self.workflow = workflow
+        self.models: dict[str, Model] = {}  # that were named
         self._known = known
         self._load = load
         self._made: dict[object, Tool] = {}
+        self._with_own_model: set[str] = set()  # agents, as tools
         self._by_name: dict[str, Json] = {}  # for each kind of thing
         self._servers = [one for one in known.values() if isinstance(one, MCP)]
         caller = _caller.get()
@@ -61,7 +75,34 @@ class Actions:
         self._files: dict[Path, Agent] = caller._files if caller else {}
 
     def of(
-        self, state: str, kind: Kind, fields: dict[str, YamlNode], expressions: Expressions
+        self,
+        place: str,
+        kind: Kind,
+        fields: dict[str, YamlNode],
+        expressions: Expressions,
+        models: list[str],
+    ) -> Action:
+        """Read the action of a state or a branch, whose name is `place`."""
+        called, make = self._call(place, kind, fields, expressions)
+        can_take = isinstance(called, AgentTool) and called.name not in self._with_own_model
+        return Action(kind, called, make, models if can_take else [])
+
+    def models_in(self, fields: dict[str, YamlNode]) -> list[str]:
+        """Read a `model`, or a list in which each stands in for the one before."""
+        if not (entry := fields.get("model")):
+            return []
+        listed = entry.items("a model") or [entry]
+        for one in listed:
+            known = self._known.get(name := one.text())
+            is_model = isinstance(known, Model) and not isinstance(known, type)
+            try:
+                self.models[name] = self.models.get(name) or resolve(known if is_model else name)[0]
+            except UsageError as error:
+                raise one.error(str(error)) from None
+        return [one.text() for one in listed]
+
+    def _call(
+        self, place: str, kind: Kind, fields: dict[str, YamlNode], expressions: Expressions
     ) -> tuple[Tool | None, Make]:
         entry = fields[kind]
         if kind == "end":
@@ -69,7 +110,7 @@ class Actions:
         if kind in ("ask", "prompt"):
             entry.text()
             text, key = expressions.template(entry), "question" if kind == "ask" else "task"
-            called = QUESTION if kind == "ask" else self._prompt(state, fields.get("output"))
+            called = QUESTION if kind == "ask" else self._prompt(place, entry, fields.get("output"))
             return called, lambda scope: {key: as_text(text(scope))}
         called, given = self._named(kind, entry), fields.get("with")
         if isinstance(called, AgentTool) and not called.typed:
@@ -78,24 +119,31 @@ class Actions:
         _check_arguments(called, given.pairs() if given else {}, given or entry)
         return called, expressions.template(given) if given else lambda _: {}
 
-    def _prompt(self, state: str, output: YamlNode | None) -> Tool:
+    def _prompt(self, place: str, template: YamlNode, output: YamlNode | None) -> Tool:
         shape = self._find(output, "pydantic model", _is_output_type) if output else None
-        return Agent(name=f"{self.workflow}.{state}", output=shape, max_steps=3)._runner.as_tool(
-            prompt=True
-        )
+        agent = Agent(name=f"{self.workflow}.{place}", output=shape, max_steps=3)
+        called = agent._runner.as_tool(prompt=True)
+        called.version = fingerprint(template.text())
+        return called
 
     def _named(self, kind: Kind, entry: YamlNode) -> Tool:
         name = entry.text()
         if kind == "workflow" and name.lower().endswith((".yaml", ".yml")):
             file = ((entry.path.parent if entry.path else Path()) / name).resolve()
-            return self._once(file, entry, lambda: self._loaded(file)._runner.as_tool())
+            return self._once(file, entry, lambda: self._child(self._loaded(file)))
         if kind != "tool":
             agent = self._find(entry, kind, lambda one: isinstance(one, Agent))
-            return self._once(id(agent), entry, agent._runner.as_tool)
+            return self._once(id(agent), entry, lambda: self._child(agent))
         found = self._find(entry, "tool", _is_tool)
         return self._once(
             id(found), entry, lambda: found if isinstance(found, Tool) else tool(found)
         )
+
+    def _child(self, agent: Agent) -> Tool:
+        called = agent._runner.as_tool()
+        if agent._runner._names_its_model:
+            self._with_own_model.add(called.name)
+        return called
 
     def _loaded(self, file: Path) -> Agent:
         if self._depth >= _DEEPEST:
@@ -166,6 +214,8 @@ def read_definition(
         escape=reader.state(fields["escape"]) if "escape" in fields else None,
         states={name: reader.read(name, entry) for name, entry in written.items()},
         on_error=reader.table(fields.get("on_error")),
+        kept=reader.kept,
+        models=actions.models,
         written={key: fields[key].value() for key in KEYS if key in fields},
     )
     reached = _reachable(definition)
@@ -176,41 +226,61 @@ def read_definition(
 
 
 class _StateReader:
-    def __init__(self, states: Collection[str], actions: Actions) -> None:
-        self._states = states
+    def __init__(self, states: dict[str, YamlNode], actions: Actions) -> None:
+        self._states = {name: entry.fields(_STATE_KEYS) for name, entry in states.items()}
         self._actions = actions
-        self._expressions = Expressions(states)
+        self.kept = [*{name: None for fields in self._states.values() for name in _kept(fields)}]
+        branches = {name: _branches(fields) for name, fields in self._states.items()}
+        self._expressions = Expressions.of(branches, self.kept)
 
     def read(self, name: str, entry: YamlNode) -> State:
-        if not name.isprintable() or name.split() != [name] or len(name) > 64:
-            raise entry.error("a state's name is one word of at most 64 characters.")
-        fields = entry.fields(_STATE_KEYS)
-        if len(kinds := [key for key in fields if key in _KINDS]) != 1:
-            raise entry.error(f"the state {name} needs exactly one of {', '.join(_KINDS)}.")
-        kind = cast(Kind, kinds[0])
-        for key, field in fields.items():
-            if key not in _allowed(kind):
-                raise field.error(f"a state with `{kind}` has no use for `{key}`. Remove it.")
-        routes = [*map(self._route, fields["next"].items("a route"))] if "next" in fields else []
+        _check_name(name, entry, "state")
+        fields = self._states[name]
+        kind = _kind_in(fields, entry, f"the state {name}", _KINDS)
+        allowed = () if kind == "end" else (*_ACTION_KEYS.get(kind, ()), "model", *_COURSE_KEYS)
+        _check_keys(fields, (kind, *allowed), f"a state with `{kind}`")
+        after, models = self._expressions.after(name), self._actions.models_in(fields)
+        written = fields["next"].items("a route") if "next" in fields else []
+        routes = [self._route(one, after, models) for one in written]
         if kind != "end" and not routes:
             raise entry.error(f"the state {name} leads nowhere. Add `next`.")
-        for at, route in enumerate(routes[:-1]):
+        for route, late in zip(routes, written[1:], strict=False):
             if not route.when:
-                late = fields["next"].items("a route")[at + 1]
                 raise late.error("this route is never reached, as the one before it has no `when`.")
-        tool, make = self._actions.of(name, kind, fields, self._expressions)
-        choosing = any(isinstance(route, Choice) for route in routes)
-        usual = _VISITS if kind in ("tool", "ask") and not choosing else _VISITS_WITH_A_MODEL
+        if kind == "parallel":
+            listed = _branches(fields).items()
+            actions = {branch: self._branch(name, branch, one, models) for branch, one in listed}
+        else:
+            actions = {"": self._actions.of(name, kind, fields, self._expressions, models)}
+        choices = [route for route in routes if isinstance(route, Choice)]
+        _check_model_is_asked(fields, models, [*actions.values(), *choices])
+        is_free = not choices and all(one.kind in ("tool", "ask") for one in actions.values())
+        usual = _VISITS if is_free else _VISITS_WITH_A_MODEL
         return State(
             name=name,
             kind=kind,
-            tool=tool,
-            make=make,
+            actions=actions,
+            keep={
+                key: after.template(one) if one else itemgetter("result")
+                for key, one in _kept(fields).items()
+            },
             routes=routes,
             on_error=self.table(fields.get("on_error")),
             max_visits=fields["max_visits"].whole(least=1) if "max_visits" in fields else usual,
-            progress=self._expressions.value(fields["progress"]) if "progress" in fields else None,
+            progress=after.value(fields["progress"]) if "progress" in fields else None,
         )
+
+    def _branch(self, state: str, name: str, entry: YamlNode, usual: list[str]) -> Action:
+        _check_name(name, entry, "branch")
+        fields = entry.fields(_STATE_KEYS)
+        kind = _kind_in(fields, entry, f"the branch {name}", _BRANCH_KINDS)
+        for key in filter(fields.__contains__, _COURSE_KEYS):
+            raise fields[key].error(f"a branch has no `{key}`. Give it to the state {state}.")
+        _check_keys(fields, (kind, *_ACTION_KEYS[kind]), f"a branch with `{kind}`")
+        own = self._actions.models_in(fields)
+        action = self._actions.of(f"{state}.{name}", kind, fields, self._expressions, own or usual)
+        _check_model_is_asked(fields, own, [action])
+        return action
 
     def state(self, entry: YamlNode, *others: str) -> str:
         if (name := entry.text()) not in self._states and name not in others:
@@ -237,11 +307,11 @@ class _StateReader:
             wait=_seconds(fields["wait"]) if "wait" in fields else None,
         )
 
-    def _route(self, entry: YamlNode) -> Rule | Choice:
+    def _route(self, entry: YamlNode, expressions: Expressions, usual: list[str]) -> Rule | Choice:
         if not entry.is_mapping:
             return Rule(None, self.state(entry))
         fields = entry.fields(("when", "to", *_CHOICE_KEYS))
-        when = self._expressions.test(fields["when"]) if "when" in fields else None
+        when = expressions.test(fields["when"]) if "when" in fields else None
         if fields.keys() - {"when"} == {"to"}:
             return Rule(when, self.state(fields["to"]))
         if "to" in fields or not {"choose", "default"} <= fields.keys():
@@ -251,9 +321,10 @@ class _StateReader:
             states=self._choices(fields["choose"]),
             default=self.state(fields["default"]),
             question=fields["question"].text() if "question" in fields else "",
-            given=self._expressions.template(fields["given"]) if "given" in fields else None,
+            given=expressions.template(fields["given"]) if "given" in fields else None,
             cache=_seconds(fields["cache"]) if "cache" in fields else 3600,
             timeout=_seconds(fields["timeout"]) if "timeout" in fields else 300,
+            models=self._actions.models_in(fields) or usual,
         )
 
     def _choices(self, entry: YamlNode) -> dict[str, str]:
@@ -267,11 +338,55 @@ class _StateReader:
         return choices
 
 
-def _allowed(kind: Kind) -> tuple[str, ...]:
-    if kind == "end":
-        return (kind,)
-    own = {"prompt": ("output",), "ask": ()}.get(kind, ("with",))
-    return (kind, *own, "next", "on_error", "max_visits", "progress")
+def _branches(state: dict[str, YamlNode]) -> dict[str, YamlNode]:
+    if not (entry := state.get("parallel")):
+        return {}
+    branches = entry.pairs(" Name each branch, as in `tone: {prompt: ...}`.")
+    if not 0 < len(branches) <= _MOST_BRANCHES:
+        raise entry.error(f"a parallel state has from 1 to {_MOST_BRANCHES} branches.")
+    return branches
+
+
+def _kept(state: dict[str, YamlNode]) -> Mapping[str, YamlNode | None]:
+    """Return the values that a state keeps. A name alone stands for the state's result."""
+    if not (entry := state.get("keep")):
+        return {}
+    kept = entry.pairs() if entry.is_mapping else {entry.text(): None}
+    for name, value in kept.items():
+        if not (name.isascii() and name.isidentifier()):
+            raise (value or entry).error(
+                f"{clip(name, 40)} is no name for a value. Write `keep: NAME` for the result, or "
+                "`keep: {NAME: VALUE}`, with letters, digits and _ in NAME."
+            )
+    return kept
+
+
+def _kind_in(fields: dict[str, YamlNode], entry: YamlNode, what: str, kinds: Sequence[str]) -> Kind:
+    found = [key for key in fields if key in _KINDS]
+    if len(found) != 1 or found[0] not in kinds:
+        raise entry.error(f"{what} needs exactly one of {', '.join(kinds)}.")
+    return cast(Kind, found[0])
+
+
+def _check_name(name: str, entry: YamlNode, what: str) -> None:
+    if not name.isprintable() or name.split() != [name] or len(name) > 64:
+        raise entry.error(f"a {what}'s name is one word of at most 64 characters.")
+
+
+def _check_keys(fields: dict[str, YamlNode], allowed: Sequence[str], what: str) -> None:
+    for key, field in fields.items():
+        if key not in allowed:
+            raise field.error(f"{what} has no use for `{key}`. Remove it.")
+
+
+def _check_model_is_asked(
+    fields: dict[str, YamlNode], models: list[str], users: Sequence[Action | Choice]
+) -> None:
+    if models and not any(one.models == models for one in users):
+        raise fields["model"].error(
+            "nothing here would ask this model. It is for a prompt, a `choose`, "
+            "or an agent that names no model of its own."
+        )
 
 
 def _seconds(entry: YamlNode) -> float:

@@ -39,7 +39,7 @@ async def choose(
 ) -> Move:
     """Have a model choose, or reuse an earlier choice.
 
-    `turn` counts this run's choices. `key` is whatever else makes two situations equal.
+    `turn` counts that model's choices in this run. `key` is what else makes two situations equal.
     """
     states = "\n".join(f"- {name}: {about}".rstrip(": ") for name, about in route.states.items())
     text = (
@@ -68,7 +68,7 @@ async def choose(
     )
     try:
         async with asyncio.timeout(route.timeout or None):
-            reply, facts = await environment.route(step, request)
+            reply, facts = await environment.route(step, request, route.models)
     except TimeoutError:
         return _by_default(route, f"gave no answer in {duration(route.timeout * 1000)}", {})
     except ModelError as error:

@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
 
 from tellwhy.agent import Agent
 from tellwhy.agent_locator import import_file
 from tellwhy.errors import UsageError
+from tellwhy.events.model_protocol import Model
 from tellwhy.runtime.config import WorkflowSpec
 from tellwhy.runtime.subagents import QUESTION
 from tellwhy.text.files import path_of, read_text
@@ -34,8 +36,8 @@ _opened: ContextVar[tuple[Path, ...]] = ContextVar("opened", default=())
 class Workflow(Agent):
     """An agent whose steps are decided by a state machine.
 
-    `states` are as in a workflow's file. A state may hold its tool or agent itself, or name one of
-    `tools`. Other keywords, such as `model`, `policy` and `db`, are those of `Agent`.
+    `states` are as in a workflow's file. A state may hold its tool, agent or model itself, or name
+    one of `tools`. Other keywords, such as `model`, `policy` and `db`, are those of `Agent`.
     """
 
     def __init__(
@@ -102,12 +104,13 @@ class Workflow(Agent):
         definition = self._definition = read_definition(
             document, fields, Actions(name, known, Workflow.load)
         )
-        tools = dict.fromkeys(
-            [*filter(None, (one.tool for one in definition.states.values())), QUESTION]
+        called = (
+            one.tool for state in definition.states.values() for one in state.actions.values()
         )
+        tools = dict.fromkeys([*filter(None, called), QUESTION])
         usual: Json = {"max_steps": _MAX_STEPS, "explain": "off"}
         super().__init__(name=name, tools=tools, **usual | settings)
-        plan = WorkflowSpec(definition.written, partial(Machine, definition))
+        plan = WorkflowSpec(definition.written, partial(Machine, definition), definition.models)
         self._runner.config = dataclasses.replace(self._runner.config, plan=plan)
 
 
@@ -127,14 +130,38 @@ def _with_names(states: Any, known: Json) -> Any:
     if not isinstance(states, Mapping) or not all(isinstance(s, Mapping) for s in states.values()):
         raise UsageError("states is a mapping of names to states, such as {'done': {'end': 'ok'}}.")
 
+    def each(fields: Any) -> Any:
+        """Go through a state, a branch, a route, or a list of routes."""
+        if isinstance(fields, list | tuple):
+            return [*map(each, fields)]
+        return (
+            {k: named(k, v) for k, v in fields.items()} if isinstance(fields, Mapping) else fields
+        )
+
     def named(key: str, value: Any) -> Any:
+        if key == "parallel" and isinstance(value, Mapping):
+            return {branch: each(action) for branch, action in value.items()}
+        if key == "next":
+            return each(value)
+        if key == "model":
+            return _model_names(value, known)
         if key not in _NAMING or isinstance(value, str):
             return value
         if known.setdefault(name := _name_of(value), value) is not value:
             raise UsageError(f"Two things that the workflow uses are named {name}. Rename one.")
         return name
 
-    return {name: {k: named(k, v) for k, v in state.items()} for name, state in states.items()}
+    return {name: each(state) for name, state in states.items()}
+
+
+def _model_names(given: Any, known: Json) -> Any:
+    """Name a model object, or each in a list. Two may have one name, as at two addresses."""
+    if isinstance(given, list | tuple):
+        return [_model_names(one, known) for one in given]
+    if not isinstance(given, Model):
+        return given
+    names = chain([given.name], (f"{given.name} ({number})" for number in count(2)))
+    return next(name for name in names if known.setdefault(name, given) is given)
 
 
 def _name_of(one: Any) -> str:

@@ -39,9 +39,9 @@ def gather_material(brief: Brief, request: str) -> dict[str, list[str]]:
 
 
 @tool(effect="read")
-def check_points(text: str, points: list[str]) -> dict[str, object]:
+def check_points(text: str, points: list[str]) -> dict[str, list[str]]:
     """Which selling points the text has lost. A grader may overlook that, so it is counted."""
-    return {"text": text, "missing": [point for point in points if share_in(text, point) < 0.75]}
+    return {"missing": [point for point in points if share_in(text, point) < 0.75]}
 
 
 def share_in(text: str, phrase: str) -> float:

@@ -37,42 +37,63 @@ states:
       Facts that you may use: ${{ results.gather.facts }}
       Competitors, which you must not name: ${{ results.gather.competitors }}
       Write in the language of the selling points, and reply with the advertisement alone.
-      ${{ results.grade == null ? '' : 'Start afresh. An earlier try failed: ' + results.grade.feedback }}
+      ${{ kept.feedback == null ? '' : 'Start afresh. An earlier try failed: ' + kept.feedback }}
+    keep: draft
     next: check
   check:
     tool: check_points
-    with: {text: "${{ result }}", points: "${{ results.gather.points }}"}
+    with: {text: "${{ kept.draft }}", points: "${{ results.gather.points }}"}
     next: grade
   grade:
-    prompt: |
-      Grade this advertisement from 0 to 100, and say in one sentence what would improve it.
-      It must have these selling points: ${{ results.gather.points }}
-      Its tone must be: ${{ results.brief.tone }}
+    parallel:
+      points:
+        prompt: |
+          Grade from 0 to 100 how clearly this advertisement makes these selling points: ${{ results.gather.points }}
+          Say in one sentence what would make them clearer.
 
-      ${{ results.check.text }}
-    output: Grade
-    progress: result.score
+          ${{ kept.draft }}
+        output: Grade
+      tone:
+        prompt: |
+          Grade from 0 to 100 how well this advertisement keeps this tone: ${{ results.brief.tone }}
+          If no tone is given, any that suits the product will do. Say in one sentence what would improve its tone.
+
+          ${{ kept.draft }}
+        output: Grade
+      appeal:
+        prompt: |
+          Grade from 0 to 100 how much this advertisement would make a reader want the product.
+          Say in one sentence what would make it more appealing.
+
+          ${{ kept.draft }}
+        output: Grade
+    keep:
+      score: ${{ int((result.points.score + result.tone.score + result.appeal.score) / 3.0) }}
+      feedback: ${{ result.points.feedback }} ${{ result.tone.feedback }} ${{ result.appeal.feedback }}
+    progress: kept.score
     next:
-      - {when: result.score > 85 && size(results.check.missing) == 0, to: publish}
-      - {when: result.score >= 60, to: refine}
+      - {when: kept.score > 85 && size(results.check.missing) == 0, to: publish}
+      - {when: kept.score >= 60, to: refine}
       - {when: visits.draft < 2, to: draft}
       - {to: hand_over}
   refine:
     prompt: |
-      Improve this advertisement: ${{ results.check.text }}
-      Feedback: ${{ result == results.hand_over ? result : results.grade.feedback }}
+      Improve this advertisement: ${{ kept.draft }}
+      Feedback: ${{ kept.feedback }}
       Keep each of these selling points word for word: ${{ results.gather.points }}
       Of those, it now lacks: ${{ results.check.missing }}
       Keep this tone: ${{ results.brief.tone }}
       Reply with the advertisement alone, in the same language.
+    keep: draft
     max_visits: 3
     next: check
   hand_over:
     ask: >-
-      This copy is stuck at ${{ results.grade.score }}: “${{ results.check.text }}”
+      This copy is stuck at ${{ kept.score }}: “${{ kept.draft }}”
       Reply ship, or say what to change.
+    keep: feedback
     next:
       - {when: "result.lowerAscii() in ['ship', '发布']", to: publish}
       - {to: refine}
   publish:
-    end: ${{ results.check.text }}
+    end: ${{ kept.draft }}
