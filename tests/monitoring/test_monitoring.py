@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+from collections import Counter
 from datetime import timedelta
 from pathlib import Path
 
@@ -88,8 +89,10 @@ def test_requests_are_counted_by_prompt_and_by_version_of_instructions(site):
     for template in ("Greet", "Greet", "Greet warmly"):
         states = {"say": {"prompt": template, "next": "done"}, "done": {"end": "ok"}}
         Workflow(name="flow", start="say", states=states, model=model).run("Go")
-    for instructions in ("Be brief.", "Be kind.", "Be kind."):
+    plain = [
         Agent(name="plain", instructions=instructions, model=model).run("Go")
+        for instructions in ("Be brief.", "Be kind.", "Be kind.")
+    ]
     for name in ("Ann", "Bo"):
         personal = Agent(name="own", instructions=lambda run: f"Help {run.user}.", model=model)
         personal.run("Go", user={"id": name})
@@ -101,8 +104,7 @@ def test_requests_are_counted_by_prompt_and_by_version_of_instructions(site):
     assert total(site, "requests_total", prompt="flow.say", model="scripted") == 3
     assert total(site, "requests_total", prompt="") == 5
     assert sorted(by_version("flow.say").values()) == [1, 2]
-    query = "SELECT instructions_version, count(*) FROM runs WHERE agent = 'plain' GROUP BY 1"
-    assert by_version("plain") == dict(sql(query))
+    assert by_version("plain") == Counter(run._state.start.instructions_version for run in plain)
     assert by_version("own") == {"varying": 2}
     promtool("check", "metrics", given=site.get("/metrics").text)
 

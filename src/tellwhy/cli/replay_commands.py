@@ -59,7 +59,7 @@ _LISTED = 30  # calls
 
 Which = Annotated[
     str | None,
-    typer.Option(metavar="K", help="Which call, if the step made several: its tool or its number."),
+    typer.Option(metavar="K", help="Which call, if there are several: its tool, branch or number."),
 ]
 
 
