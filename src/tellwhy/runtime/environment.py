@@ -6,13 +6,16 @@ A run has the live environment. A replay has a recorded one, through the same lo
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any, Protocol
 
 from tellwhy.errors import ModelError
-from tellwhy.events.event import timestamp
+from tellwhy.events.causes import Cause
+from tellwhy.events.context import tool_names
+from tellwhy.events.event import timestamp, without_empty
 from tellwhy.events.kinds import CallRetried, Decision
 from tellwhy.events.memories import MEMORY_TOOLS
 from tellwhy.events.messages import Message, transcribed
@@ -26,7 +29,7 @@ from tellwhy.runtime.config import AgentConfig, Router
 from tellwhy.runtime.model_calls import ModelCaller, SideCaller, SideLog, StepLog, as_model_error
 from tellwhy.runtime.parse_reply import read_decision
 from tellwhy.runtime.recall import Question, search
-from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
+from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of, side_by_side, within_budgets
 from tellwhy.runtime.toolset import with_served
 from tellwhy.runtime.votes import Candidate, count_votes
 from tellwhy.text.display import clip
@@ -62,6 +65,9 @@ class Environment(Router, Protocol):
 
     async def delegate(self, allowed: Allowed, tool: AgentTool, parent: Parent) -> Outcome:
         """Run a sub-agent."""
+
+    def budgets(self, above: Sequence[Parent]) -> AbstractAsyncContextManager[Cause | None]:
+        """Enclose a decision, and give the cause to stop with if a budget above is spent."""
 
     def approach(self, step: int) -> None:
         """Hear that a workflow is about to decide this step."""
@@ -99,6 +105,10 @@ class LiveEnvironment:
         self._model_caller = ModelCaller(config.models, self._log)
 
     async def decide(self, request: Request) -> Candidate:
+        reply, decision = await self._ask(request)
+        return Candidate(reply, side_by_side(decision, self._config, self._recorder.state))
+
+    async def _ask(self, request: Request) -> Candidate:
         config = self._config
         first = await self._model_caller.ask(request)
         if not config.voters:
@@ -124,6 +134,9 @@ class LiveEnvironment:
         child = await tool.run(parent, *tool.opening(parent, allowed.keywords))
         self._recorder.masker.watch_for(child.originals)  # its answer may hold them, unmarked
         return outcome_of(child)
+
+    def budgets(self, above: Sequence[Parent]) -> AbstractAsyncContextManager[Cause | None]:
+        return within_budgets(above) if above else nullcontext()
 
     async def perform(self, allowed: Allowed, context: Context) -> Outcome:
         call, tool = allowed.call, allowed.tool
@@ -151,7 +164,11 @@ class LiveEnvironment:
     def approach(self, step: int) -> None:
         return None
 
-    async def route(self, step: int, request: Request) -> tuple[Reply, Json]:
+    async def route(self, step: int, request: Request, models: Sequence[str]) -> tuple[Reply, Json]:
+        if models:
+            return await ModelCaller(self._config.with_models(models).models, self._log).ask(
+                request
+            )
         return await self._model_caller.ask(request)
 
     async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
