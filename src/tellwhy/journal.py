@@ -41,6 +41,7 @@ from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.display import checked_name
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, plain, plain_mapping
+from tellwhy.text.recorded import english
 from tellwhy.threads import BackgroundTask
 
 
@@ -110,7 +111,9 @@ class Journal:
         if not isinstance(happened, bool):
             raise UsageError(f"happened is True or False, not {happened!r}.")
         if result is not None and not happened:
-            raise UsageError("A call that did not happen has no result. Leave the result out.")
+            raise UsageError(
+                english("error", "A call that did not happen has no result. Leave the result out.")
+            )
         told = plain(result, "result")
         return Run(approvals.resolve(self._store, approval_id, happened, told, by, note))
 
@@ -265,9 +268,15 @@ class Journal:
                 named += store.conversation(key)
         erasure = plan_erasure(store, named, conversation)
         if not (erasure.runs or erasure.memories):
-            unknown = f"There is no conversation {conversation}, or no longer"
-            problem = "Name a run" if conversation is None else unknown
-            raise UsageError(f"{problem}, so nothing was erased.")
+            if conversation is None:
+                raise UsageError(english("error", "Name a run, so nothing was erased."))
+            raise UsageError(
+                english(
+                    "error",
+                    "There is no conversation {conversation}, or no longer, so nothing was erased.",
+                    conversation=conversation,
+                )
+            )
         if not dry_run:
             erase(store, erasure, signed, conversation)
         return asdict(erasure) | {

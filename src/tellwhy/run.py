@@ -21,6 +21,7 @@ from tellwhy.findings.finding import Finding
 from tellwhy.findings.registry import findings
 from tellwhy.gate.recorder import Listener
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.language import preferred, speaking
 from tellwhy.text.placeholders import unmasked
 from tellwhy.threads import BackgroundTask
 
@@ -149,7 +150,9 @@ class Run:
         """The account that `tellwhy why` prints, as plain text. One `step` is told in full."""
         from tellwhy.explain.terminal import render_report
 
-        return render_report(run_report(self._state, step), width=100, whole=step is not None).plain
+        report = run_report(self._state, step)
+        with speaking(preferred()):
+            return render_report(report, width=100, whole=step is not None).plain
 
     def __repr__(self) -> str:
         return f"Run(id={self.id!r}, status={self.status!r})"

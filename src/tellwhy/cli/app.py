@@ -24,7 +24,8 @@ from tellwhy.cli.replay_commands import backtest, diff, fork, replay, rerun, to_
 from tellwhy.cli.run_commands import chat, resume, run
 from tellwhy.cli.server_commands import export, migrate, serve, submit, worker
 from tellwhy.cli.stats_commands import stats
-from tellwhy.errors import RunHeld, TellwhyError, Undelivered
+from tellwhy.errors import RunHeld, TellwhyError, Undelivered, UsageError
+from tellwhy.text.language import preferred, speaking
 
 _SECTIONS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Run an agent": [run, chat, resume, cancel, gateway],
@@ -56,6 +57,15 @@ _REQUIRED_OPTIONS = {
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with speaking(preferred()):
+            _run()
+    except UsageError as error:  # of TELLWHY_LANG itself
+        complain(str(error))
+        sys.exit(2)
+
+
+def _run() -> None:
     try:
         application()(prog_name="tellwhy")
     except TellwhyError as error:

@@ -9,10 +9,13 @@ from tellwhy.cli.options import AsJson, By, Db, Note, RunName, json_option
 from tellwhy.cli.output import page_width, say, show, show_json, warn
 from tellwhy.errors import UsageError
 from tellwhy.explain.terminal_approvals import tell_approvals
+from tellwhy.explain.wording import error_words
 from tellwhy.gate.approvals import login
 from tellwhy.journal import Journal
 from tellwhy.run import Run
 from tellwhy.text.display import call_text
+from tellwhy.text.language import N_, _
+from tellwhy.text.recorded import english
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy approvals` lists it.")]
 Approver = Annotated[str, typer.Option(metavar="NAME", help="Your name, for the record.")]
@@ -33,9 +36,9 @@ def approvals(db: Db = None, as_json: AsJson = False) -> None:
     elif waiting:
         show(tell_approvals(waiting, width=page_width(), with_commands=True))
     elif not damaged:
-        say("Nothing is waiting for a person.")
+        say(_("Nothing is waiting for a person."))
     for problem in damaged:  # no failure, or a script that answers the others would stop
-        warn(problem)
+        warn(error_words(problem))
 
 
 def approve(
@@ -57,12 +60,12 @@ def approve(
     """Let a waiting call run, once. `resume` or `serve TARGET` carries the run on."""
     pairs = [one.partition("=") for one in changes or ()]
     if not all(name.strip() and sign for name, sign, _ in pairs):
-        raise UsageError("--set is ARG=VALUE, as in amount=50.")
+        raise UsageError(english("error", "--set is ARG=VALUE, as in amount=50."))
     arguments = {name.strip(): value for name, _, value in pairs}  # the schema gives their types
     run = Journal(db).approve(
         approval, by=by, note=note, private_note=private_note, arguments=arguments
     )
-    _confirm(run, approval, "Approved", as_json)
+    _confirm(run, approval, N_("Approved {call}."), as_json)
 
 
 def deny(
@@ -75,7 +78,7 @@ def deny(
 ) -> None:
     """Refuse a waiting call. `resume` or `serve TARGET` carries the run on."""
     run = Journal(db).deny(approval, by=by, note=note, private_note=private_note)
-    _confirm(run, approval, "Denied", as_json)
+    _confirm(run, approval, N_("Denied {call}."), as_json)
 
 
 def resolve(
@@ -102,7 +105,12 @@ def resolve(
     """
     value = None if result is None else json_option(result, "--result")
     run = Journal(db).resolve(approval, happened=happened, by=by, result=value, note=note)
-    _confirm(run, approval, f"Resolved as {'' if happened else 'not '}having happened:", as_json)
+    said = (
+        N_("Resolved as having happened: {call}.")
+        if happened
+        else N_("Resolved as not having happened: {call}.")
+    )
+    _confirm(run, approval, said, as_json)
 
 
 def cancel(
@@ -118,27 +126,30 @@ def cancel(
         show_json({"id": state.id, "status": state.status})
         return
     if state.status == "cancelled":
-        say(f"Run {state.id} is cancelled.")
+        say(_("Run {id} is cancelled.", id=state.id))
     else:
-        say(f"Run {state.id} is busy. It has been told, and will start nothing more.")
+        say(_("Run {id} is busy. It has been told, and will start nothing more.", id=state.id))
     for call in (call for one in state.team() for call in one.calls.values()):
         if call.status == "unknown":
-            doubt = f"{call_text(call.tool, call.arguments, 40)} may or may not have taken effect."
-            say((doubt, "yellow"), f" See: tellwhy why {state.id}")
+            doubt = _(
+                "{call} may or may not have taken effect.",
+                call=call_text(call.tool, call.arguments, 40),
+            )
+            say((doubt, "yellow"), _(" See: tellwhy why {id}", id=state.id))
 
 
-def _confirm(run: Run, approval: str, verb: str, as_json: bool) -> None:
+def _confirm(run: Run, approval: str, said: str, as_json: bool) -> None:
     state = run._state
     answered = max((a for call in state.calls.values() for a in call.answers), key=lambda a: a.seq)
     call = state.calls[answered.call]
     if as_json:
         show_json({"id": approval, "run_id": run.id, "answer": answered.answer, "by": answered.by})
         return
-    say(f"{verb} {call_text(call.tool, answered.arguments or call.arguments, 80)}.")
+    say(_(said, call=call_text(call.tool, answered.arguments or call.arguments, 80)))
     if run.status == "waiting" and state.start.framework:
-        say(("It goes on when its own agent brings the call again.", "dim"))
+        say((_("It goes on when its own agent brings the call again."), "dim"))
     elif run.status == "waiting":
         say(
-            ("To carry on, unless `serve` or a worker does: ", "dim"),
+            (_("To carry on, unless `serve` or a worker does: "), "dim"),
             (f"tellwhy resume {run.id}", "cyan"),
         )

@@ -27,7 +27,8 @@ from tellwhy.cli.output import (
 )
 from tellwhy.errors import ModelError, RunHeld, UsageError
 from tellwhy.explain.layout import Piece
-from tellwhy.explain.terminal_lines import Lines
+from tellwhy.explain.terminal_lines import Lines, step_label
+from tellwhy.explain.wording import counted, kind_word
 from tellwhy.findings.custom_checks import Check, CustomChecks
 from tellwhy.findings.finding import Finding, Kind
 from tellwhy.gate.approvals import login
@@ -36,13 +37,15 @@ from tellwhy.journal import Journal
 from tellwhy.models.names import resolve
 from tellwhy.run import Run
 from tellwhy.storage.store import skip_damaged
-from tellwhy.text.display import clip, count, percent, suggest
+from tellwhy.text.display import clip, percent, suggest
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import L_, N_, _, pgettext
+from tellwhy.text.recorded import english
 
 _MOST_PROBLEMS = 20  # lines
 _MOST_FAILURES = 3  # of a reviewer, after which it is asked no more
-_UNREVIEWABLE = "one needs instructions and steps on record, and must not be at work"
+_UNREVIEWABLE = N_("one needs instructions and steps on record, and must not be at work")
 
 
 def import_(
@@ -60,21 +63,29 @@ def import_(
     Importing twice adds nothing. If a record is broken, the others are kept and it exits with 2.
     """
     found = files_in(path_of(file) for file in files)
-    with progress_bar("Importing", sum(file.stat().st_size for file in found)) as advance:
+    with progress_bar(_("Importing"), sum(file.stat().st_size for file in found)) as advance:
         done = Importer(Journal(db)._store, advance).run(found)
     new = [run for run in done.runs if run["new"]]
     if as_json:
         show_json(done.runs)
     else:
         old = len(done.runs) - len(new)
-        known = f" {old:,} had been imported before." if old else ""
+        known = _(" {old:,} had been imported before.", old=old) if old else ""
         only = f" {done.runs[0]['id']}" if len(done.runs) == 1 else ""
-        advice = f" Next: tellwhy check{only}" if done.runs else ""
-        say(f"Imported {count(len(new), 'run')}.{known}", (advice, "dim"))
+        advice = _(" Next: tellwhy check{run}", run=only) if done.runs else ""
+        say(
+            _("Imported {runs}.{known}", runs=counted(len(new), "run"), known=known),
+            (advice, "dim"),
+        )
     for problem in done.problems[:_MOST_PROBLEMS]:
         complain(problem)
     if len(done.problems) > _MOST_PROBLEMS:
-        complain(f"And {len(done.problems) - _MOST_PROBLEMS:,} more records were not imported.")
+        complain(
+            _(
+                "And {number:,} more records were not imported.",
+                number=len(done.problems) - _MOST_PROBLEMS,
+            )
+        )
     if done.problems:
         raise typer.Exit(2)
 
@@ -118,7 +129,14 @@ def check(
     kinds = {name.lower().replace("-", "_") for name in kind or get_args(Kind)}
     if misspelt := kinds - {*get_args(Kind)}:
         unknown = min(misspelt)
-        raise UsageError(f"There is no kind {unknown}. {suggest(unknown, get_args(Kind))}")
+        raise UsageError(
+            english(
+                "error",
+                "There is no kind {kind}. {advice:advice}",
+                kind=unknown,
+                advice=suggest(unknown, get_args(Kind)),
+            )
+        )
     journal = Journal(db)
     own = CustomChecks(_checks_in(own_file) if own_file else (), Run)
     ids = journal._chosen(runs or ())
@@ -136,12 +154,14 @@ def check(
             ):
                 unreviewed += 1
         except (ModelError, RunHeld) as error:
-            failures.append(f"Run {id} was not reviewed. {error}")
+            failures.append(
+                english("error", "Run {id} was not reviewed. {error:error}", id=id, error=error)
+            )
         return journal._check(id, below, own)
 
     def found() -> Iterator[Finding]:
         nonlocal checked
-        with progress_bar("Checking", len(ids), wanted=not sys.stdout.isatty()) as advance:
+        with progress_bar(_("Checking"), len(ids), wanted=not sys.stdout.isatty()) as advance:
             for of_run in skip_damaged(of_one, ids, damaged):
                 checked += 1
                 for finding in of_run:
@@ -158,8 +178,8 @@ def check(
             _show_run(journal._store.select("SELECT * FROM runs WHERE id = ?", id)[0], group)
         _show_counts(counts, len(flagged), checked)
     if unreviewed:
-        why = "the model kept failing" if len(failures) >= _MOST_FAILURES else _UNREVIEWABLE
-        warn(f"{count(unreviewed, 'run')} had no review: {why}.")
+        why = _("the model kept failing") if len(failures) >= _MOST_FAILURES else _(_UNREVIEWABLE)
+        warn(_("{runs} had no review: {why}.", runs=counted(unreviewed, "run"), why=why))
     for failure in failures:
         complain(failure)
     exit_if_damaged(damaged)
@@ -175,28 +195,40 @@ def _checks_in(file: Path) -> list[Check]:
     # One that it only imports, such as subprocess.check_call, is not meant.
     own = (one for _, one in functions if one.__module__ == module.__name__)
     if not (found := [one for one in own if one.__name__.startswith("check_")]):
-        raise UsageError(f"{file} has no function whose name begins with check_.")
+        raise UsageError(
+            english("error", "{file} has no function whose name begins with check_.", file=file)
+        )
     return [*found]
 
 
 def _show_run(run: Any, findings: Iterable[Finding]) -> None:
     lines = Lines(page_width(), whole=False)
     known_as = f" · {clip(run['external_id'], 40)}" if run["external_id"] else ""
-    lines.page.add("", (f"Run {run['id']}", "bold"), f" · {run['agent']}", (known_as, "dim"))
+    lines.page.add(
+        "", (_("Run {id}", id=run["id"]), "bold"), f" · {run['agent']}", (known_as, "dim")
+    )
     for finding in findings:
-        lines.finding(asdict(finding), label=f"Step {finding.step}" if finding.step else "Run")
+        lines.finding(asdict(finding), label=step_label(finding.step))
     lines.page.gap()
     show(lines.text())
 
 
 def _show_counts(counts: Counter[str], flagged: int, checked: int) -> None:
     if counts:
-        kinds = ", ".join(f"{number:,} {kind}" for kind, number in counts.most_common())
-        total = f"{count(counts.total(), 'finding')} in {flagged:,} of {count(checked, 'run')}"
-        say((total, "bold"), f": {kinds}.")
+        kinds = _(", ").join(
+            _("{count:,} {kind}", count=number, kind=kind_word(kind))
+            for kind, number in counts.most_common()
+        )
+        total = _(
+            "{findings} in {flagged:,} of {runs}",
+            findings=counted(counts.total(), "finding"),
+            flagged=flagged,
+            runs=counted(checked, "run"),
+        )
+        say((total, "bold"), _(": {list}.", list=kinds))
     else:
-        limit = " That does not show that they were right: many faults leave no such trace."
-        say(f"No findings in {count(checked, 'run')}.", (limit, "dim"))
+        limit = _(" That does not show that they were right: many faults leave no such trace.")
+        say(_("No findings in {runs}.", runs=counted(checked, "run")), (limit, "dim"))
 
 
 def feedback(
@@ -217,9 +249,16 @@ def feedback(
     if as_json:
         show_json({"id": judged.id, "step": step, "good": good})
         return
-    what = f"Step {step} of run" if step else "Run"
-    advice = "" if good or step else " To calibrate with it, name the wrong step too, with --step."
-    say(f"{what} {judged.id} is marked {judgement}.", (advice, "dim"))
+    what = (
+        _("Step {step} of run {id}", step=step, id=judged.id)
+        if step
+        else _("Run {id}", id=judged.id)
+    )
+    advice = (
+        "" if good or step else _(" To calibrate with it, name the wrong step too, with --step.")
+    )
+    said = N_("{what} is marked good.") if good else N_("{what} is marked bad.")
+    say(_(said, what=what), (advice, "dim"))
 
 
 def calibrate(
@@ -243,24 +282,45 @@ def calibrate(
         show_json(report)
         return
     if not report["methods"]:
-        say("Not enough labels: no step with a confidence has been judged yet.")
-        say(("Judge some with: tellwhy feedback RUN good|bad [--step N]", "dim"))
+        say(_("Not enough labels: no step with a confidence has been judged yet."))
+        say((_("Judge some with: tellwhy feedback RUN good|bad [--step N]"), "dim"))
     for index, method in enumerate(report["methods"]):
-        judged = f": {count(method['labels'], 'judged step')}, {method['wrong']:,} wrong"
-        say("\n" if index else "", (method["method"], "bold"), judged)
-        show_table(["CONFIDENCE", "STEPS", "CLAIMED", "RIGHT", ""], [*map(_bin, method["bins"])])
+        judged = _(
+            ": {steps}, {wrong:,} wrong",
+            steps=counted(method["labels"], "judged step"),
+            wrong=method["wrong"],
+        )
+        say("\n" if index else "", (pgettext("method", method["method"]), "bold"), judged)
+        show_table(
+            [L_("CONFIDENCE"), L_("STEPS"), L_("CLAIMED"), L_("RIGHT"), ""],
+            [*map(_bin, method["bins"])],
+        )
         if method["auroc"] is not None:
-            ranks = f"It ranks right above wrong at AUROC {method['auroc']:.2f}"
-            say(f"{ranks}, and is off by {method['calibration_error']:.0%} on average.")
+            say(
+                _(
+                    "It ranks right above wrong at AUROC {auroc:.2f}, and is off by "
+                    "{calibration_error:.0%} on average.",
+                    auroc=method["auroc"],
+                    calibration_error=method["calibration_error"],
+                )
+            )
         say(*_advice(method, f"{error_rate * 100:g}%"))
     if unplaced := report["bad_runs_without_a_step"]:
-        left_out = f"{count(unplaced, 'bad run')} with no step marked bad"
-        say((f"\nLeft out: {left_out}, which flatters these figures.", "yellow"))
+        say(
+            "\n",
+            (
+                _(
+                    "Left out: {runs} with no step marked bad, which flatters these figures.",
+                    runs=counted(unplaced, "bad run"),
+                ),
+                "yellow",
+            ),
+        )
 
 
 def _bin(row: Json) -> list[Piece]:
     return [
-        f"{row['from']:.0%} to {row['to']:.0%}",
+        _("{low:.0%} to {high:.0%}", low=row["from"], high=row["to"]),
         f"{row['steps']:,}",
         percent(row["confidence"]),
         percent(row["right"]),
@@ -272,10 +332,31 @@ def _advice(method: Json, rate: str) -> list[Piece]:
     if best := method["suggestion"]:
         return [
             (f"min_confidence={best['min_confidence']:g}", "bold green"),
-            f" should keep errors under {rate}: {best['wrong']:,} of the {best['through']:,} calls "
-            f"at or above it were wrong, and {percent(best['asked_share'])} would have waited.",
+            _(
+                " should keep errors under {rate}: {wrong:,} of the {through:,} calls at or "
+                "above it were wrong, and {asked_share} would have waited.",
+                rate=rate,
+                wrong=best["wrong"],
+                through=best["through"],
+                asked_share=percent(best["asked_share"]),
+            ),
         ]
     if method["calls"] < method["calls_needed"]:
-        need = f"an error rate of {rate} takes at least {method['calls_needed']:,} judged calls"
-        return [(f"Not enough labels: {need}, and there are {method['calls']:,}.", "yellow")]
-    return [(f"No min_confidence is shown to keep errors under {rate}. Judge more.", "yellow")]
+        return [
+            (
+                _(
+                    "Not enough labels: an error rate of {rate} takes at least {calls_needed:,} "
+                    "judged calls, and there are {calls:,}.",
+                    rate=rate,
+                    calls_needed=method["calls_needed"],
+                    calls=method["calls"],
+                ),
+                "yellow",
+            )
+        ]
+    return [
+        (
+            _("No min_confidence is shown to keep errors under {rate}. Judge more.", rate=rate),
+            "yellow",
+        )
+    ]

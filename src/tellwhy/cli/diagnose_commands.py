@@ -23,12 +23,15 @@ from tellwhy.explain.diff import decided
 from tellwhy.explain.report import run_report
 from tellwhy.explain.terminal_diagnosis import tell_reflection, tell_test
 from tellwhy.explain.terminal_lines import Lines
+from tellwhy.explain.wording import counted
 from tellwhy.gate.approvals import login
 from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.journal import Journal
 from tellwhy.models.names import resolve
-from tellwhy.text.display import clip, count, dollars
+from tellwhy.text.display import clip, dollars
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_, _
+from tellwhy.text.recorded import english
 from tellwhy.threads import BackgroundTask
 
 
@@ -66,12 +69,15 @@ def cause(
     say((_expected(estimate).strip(), "" if dry_run else "dim"), to_stderr=not dry_run)
     if dry_run:
         return
-    with interruptible("No result was recorded."), stdout_reserved():
+    with interruptible(_("No result was recorded.")), stdout_reserved():
         test = BackgroundTask(cause_test.carry_out(journal._store)).result()
     lines = Lines(page_width(), whole=True)
     lines.page.add((f"{step:<3}", "bold cyan"), (clip(decided(chosen), 400), "bold"))
     step_report = run_report(record, step)["steps"][0]
-    lines.explanation({key: step_report[key] for key in ("reason", "reason_method")}, expected=True)
+    lines.explanation(
+        {key: step_report[key] for key in ("reason", "reason_method", "reason_parts")},
+        expected=True,
+    )
     tell_test(lines, test)
     if as_json:
         show_json([one | {"agrees": test["agrees"]} for one in test["causes"]])
@@ -96,11 +102,11 @@ def reflect(
     ] = None,
 ) -> None:
     """Report on a run's outcome, issues and root cause. The report is recorded."""
-    with interruptible("No report was recorded."), stdout_reserved():
+    with interruptible(_("No report was recorded.")), stdout_reserved():
         report = Journal(db).reflect(run, model=model, against=against or ())
     _show(report, as_json)
     if report["model_error"] and as_json:
-        warn(f"No review: {report['model_error']}")
+        warn(_("No review: {error}", error=report["model_error"]))
 
 
 def correct(
@@ -142,7 +148,7 @@ def _show(report: Json, as_json: bool) -> None:
         show_json(report)
         return
     lines = Lines(page_width(), whole=True)
-    lines.page.add("", (f"Run {report['run_id']}", "bold"))
+    lines.page.add("", (_("Run {id}", id=report["run_id"]), "bold"))
     lines.page.gap()
     tell_reflection(lines, report)
     show(lines.text())
@@ -155,22 +161,41 @@ def _decider(
     if name:
         return resolve(name)[0]
     if record.imported or record.start.framework:
-        what = "was imported" if record.imported else "is of an agent that runs elsewhere"
-        raise UsageError(f"Run {record.id} {what}. Name the model to test, with --model.")
+        template = NP_("error", "Run {id} was imported. Name the model to test, with --model.")
+        if not record.imported:
+            template = NP_(
+                "error",
+                "Run {id} is of an agent that runs elsewhere. "
+                "Name the model to test, with --model.",
+            )
+        raise UsageError(english("error", template, id=record.id))
     if not (target or "target" in record.launch):
         return decider(record, step, [])
     try:
         return decider(record, step, load_agent(journal, record, target)._runner.config.all_models)
     except UsageError as error:
-        raise UsageError(f"{error} Or name the model to test, with --model.") from None
+        raise UsageError(
+            english("error", "{error:error} Or name the model to test, with --model.", error=error)
+        ) from None
 
 
 def _expected(estimate: Json) -> str:
-    requests, most = count(estimate["expected_requests"], "request"), estimate["budget"]
-    price = "Their price is not known."
+    requests, most = counted(estimate["expected_requests"], "request"), estimate["budget"]
+    price = _("Their price is not known.")
     if estimate["expected_cost"] is not None:
         cost, limit = (dollars(estimate[key]) for key in ("expected_cost", "most_cost"))
-        price = f"That is about {cost}, and at most {limit}." if estimate["most_cost"] else ""
-    parts = count(estimate["parts"], "part")
+        price = (
+            _("That is about {cost}, and at most {limit}.", cost=cost, limit=limit)
+            if estimate["most_cost"]
+            else ""
+        )
+    parts = counted(estimate["parts"], "part")
     model = estimate["model"]
-    return f"Testing {parts} on {model} takes about {requests}, and at most {most}. {price}"
+    return _(
+        "Testing {parts} on {model} takes about {requests}, and at most {most}. {price}",
+        parts=parts,
+        model=model,
+        requests=requests,
+        most=most,
+        price=price,
+    )

@@ -28,12 +28,15 @@ from tellwhy.evaluation.scenarios import Scenario, read_scenarios, text_of
 from tellwhy.evaluation.trial import Trial
 from tellwhy.events.state import total
 from tellwhy.explain.layout import Piece
+from tellwhy.explain.wording import counted
 from tellwhy.journal import Journal
 from tellwhy.runtime.resume import check_not_a_child
 from tellwhy.storage.db.location import Location
 from tellwhy.targets import load
-from tellwhy.text.display import count, dollars
+from tellwhy.text.display import dollars
 from tellwhy.text.files import path_of
+from tellwhy.text.language import L_, N_, _, pgettext
+from tellwhy.text.recorded import translated
 
 
 def eval_(
@@ -63,15 +66,18 @@ def eval_(
         runner = load(target, model, db)._runner
     every, done = len(scenarios) * trials, counting(1)
     with (
-        interruptible("The next time is compared with the last whole one."),
+        interruptible(_("The next time is compared with the last whole one.")),
         stdout_reserved(),
-        progress_bar("Trying", every) as tick,
+        progress_bar(_("Trying"), every) as tick,
     ):
 
         def progress(scenario: Scenario, trial: Trial) -> None:
             tick(1)
             if not sys.stderr.isatty():  # which has no bar
-                hint(f"{next(done)}/{every} {'failed' if trial.problems else 'passed'}: {scenario}")
+                said = (
+                    N_("{done} failed: {name}") if trial.problems else N_("{done} passed: {name}")
+                )
+                hint(_(said, done=f"{next(done)}/{every}", name=scenario))
 
         work = evaluate(
             runner,
@@ -117,12 +123,15 @@ def to_scenario(
     if as_json:
         show_json(scenario)
     elif out:
-        say(f"Added “{scenario['name']}”. ", (f"Run: tellwhy eval TARGET {out}", "cyan"))
+        say(
+            _("Added “{name}”. ", name=scenario["name"]),
+            (_("Run: tellwhy eval TARGET {file}", file=out), "cyan"),
+        )
     else:
         print(text, end="")
     if any(turn.start.files or turn.start.history or turn.start.earlier for turn in turns):
-        warn("The run was given files or earlier messages, which a scenario cannot hold.")
-    hint("It holds the run's texts, and expects what the run did. Correct whatever was wrong.")
+        warn(_("The run was given files or earlier messages, which a scenario cannot hold."))
+    hint(_("It holds the run's texts, and expects what the run did. Correct whatever was wrong."))
 
 
 def outliers(
@@ -140,16 +149,21 @@ def outliers(
         show_json([one.as_json() for one in standings])
         return
     if not any(one.score for one in standings):
-        say(f"All {len(standings)} runs changed the same. That does not show that it was right.")
+        say(
+            _(
+                "All {count} runs changed the same. That does not show that it was right.",
+                count=len(standings),
+            )
+        )
         return
     ranked = sorted(standings, key=lambda one: -one.score)
     show_table(
-        ["RUN", "SCORE", "DIFFERENCE"],
+        [L_("RUN"), L_("SCORE"), L_("DIFFERENCE")],
         [
             [
                 (one.run_id, "cyan"),
                 f"{one.score:.2f}",
-                one.difference or ("none from the majority", "dim"),
+                translated("outlier", one.difference or "") or (_("none from the majority"), "dim"),
             ]
             for one in ranked
         ],
@@ -157,7 +171,7 @@ def outliers(
     if odd := next((one.odd for one in ranked if one.odd), None):
         say()
         command = f"tellwhy why {odd.run_id} --step {odd.step}"
-        say("To differ is not to be wrong. See why: ", (command, "cyan"))
+        say(_("To differ is not to be wrong. See why: "), (command, "cyan"))
 
 
 def _show_summaries(summaries: list[Summary], journal: Location) -> None:
@@ -171,32 +185,55 @@ def _show_summaries(summaries: list[Summary], journal: Location) -> None:
                 say((f"    {command}", "cyan"))
         if account:
             say()
-    show_table(["SCENARIO", "PASSED", "COST", "LAST TIME"], [*map(_row, summaries)])
+    show_table([L_("SCENARIO"), L_("PASSED"), L_("COST"), L_("LAST TIME")], [*map(_row, summaries)])
     trials = [trial for summary in summaries for trial in summary.trials]
     passed, cost = sum(one.passed for one in summaries), total([one.cost for one in summaries])
-    rate = f"{passed:,} of {count(len(trials), 'trial')} passed ({100 * passed // len(trials)}%)"
+    rate = _(
+        "{passed:,} of {trials} passed ({share}%)",
+        passed=passed,
+        trials=counted(len(trials), "trial"),
+        share=100 * passed // len(trials),
+    )
     say()
     say(
         (rate, "bold green" if passed == len(trials) else "bold red"),
-        ", at a cost that is not known." if cost is None else f", for {dollars(cost)}.",
+        _(", at a cost that is not known.")
+        if cost is None
+        else _(", for {cost}.", cost=dollars(cost)),
     )
     changed = {what: None for one in summaries if one.last for what in one.last["changed"]}
     if changed:
-        say(f"Changed since the last time: the {', the '.join(changed)}.")
+        listed = _(", the ").join(pgettext("version", what) for what in changed)
+        say(_("Changed since the last time: the {list}.", list=listed))
     if waited := sum(trial.waited for trial in trials):
-        say((f"{count(waited, 'trial')} ended where a person was asked, and got no answer.", "dim"))
+        say(
+            (
+                _(
+                    "{trials} ended where a person was asked, and got no answer.",
+                    trials=counted(waited, "trial"),
+                ),
+                "dim",
+            )
+        )
 
 
 def _row(summary: Summary) -> list[Piece]:
     trials, last = len(summary.trials), summary.last
-    before: Piece = ("never tried", "dim")
+    before: Piece = (_("never tried"), "dim")
     if last:
         change = summary.passed / trials - last["passed"] / last["trials"]
-        said = f"{last['passed']}/{last['trials']} for {_price(last['cost'])}"
+        said = _(
+            "{passed}/{trials} for {cost}",
+            passed=last["passed"],
+            trials=last["trials"],
+            cost=_price(last["cost"]),
+        )
         before = (said, "dim")
         if change:
             before = (
-                (f"{said}, now better", "green") if change > 0 else (f"{said}, now worse", "red")
+                (_("{said}, now better", said=said), "green")
+                if change > 0
+                else (_("{said}, now worse", said=said), "red")
             )
     passed = (f"{summary.passed}/{trials}", "green" if summary.passed == trials else "red")
     return [summary.name, passed, _price(summary.cost), before]

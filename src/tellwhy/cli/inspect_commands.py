@@ -15,12 +15,14 @@ from tellwhy.cli.output import (
 )
 from tellwhy.errors import UsageError
 from tellwhy.explain.layout import Page, Piece, styled
+from tellwhy.explain.wording import counted, status_word
 from tellwhy.policy.loader import PolicySource
 from tellwhy.targets import load
-from tellwhy.text.display import clip, count
+from tellwhy.text.display import clip
 from tellwhy.text.files import path_of
 from tellwhy.text.json_schema import branches, type_name
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.language import L_, _, pgettext
 from tellwhy.tools.tool import catalogue_entry
 from tellwhy.workflow.workflow import Workflow
 
@@ -51,37 +53,57 @@ def policy_check(
         found = {"version": policy.version, "warnings": warnings, "uncovered": uncovered}
         show_json({"rules": []} | policy.manifest | found)
         return
-    summary = (
-        f"{count(len(policy.rules), 'rule')}, default {policy.default}, version {policy.version}"
+    summary = _(
+        "{rules}, default {default}, version {version}",
+        rules=counted(len(policy.rules), "rule"),
+        default=status_word(policy.default),
+        version=policy.version,
     )
-    show(styled((f"{file} is valid", "bold green"), f": {summary}."))
+    show(styled((_("{file} is valid", file=file), "bold green"), _(": {list}.", list=summary)))
     if policy.rules:
         show(styled())
-        show_table(["RULE", "TOOL", "THEN", "WHEN"], [*map(_rule, policy.manifest["rules"])])
+        show_table(
+            [L_("RULE"), L_("TOOL"), L_("THEN"), L_("WHEN")],
+            [*map(_rule, policy.manifest["rules"])],
+        )
     notes = warnings
     if not policy.enforced:
-        notes.append("The mode is log: verdicts are recorded, and nothing is stopped.")
+        notes.append(_("The mode is log: verdicts are recorded, and nothing is stopped."))
     if uncovered:
-        notes.append(f"No rule covers {', '.join(uncovered)}, so the default decides.")
+        notes.append(
+            _("No rule covers {tools}, so the default decides.", tools=", ".join(uncovered))
+        )
     if not target:
-        notes.append("The names of tools and arguments were not checked. Add the agent's TARGET.")
+        notes.append(
+            _("The names of tools and arguments were not checked. Add the agent's TARGET.")
+        )
     if notes:
         show(styled("\n", ("\n".join(notes), "yellow")))
 
 
 def _rule(rule: Json) -> list[Piece]:
-    verdict = f"{rule['then']} (log only)" if "mode" in rule else rule["then"]
+    verdict = (
+        _("{verdict} (log only)", verdict=status_word(rule["then"]))
+        if "mode" in rule
+        else status_word(rule["then"])
+    )
     then = (verdict, VERDICT_STYLES[rule["then"]])
     when = [rule.get("when"), _limit(rule["limit"]) if "limit" in rule else None]
-    shown = ", and ".join(filter(None, when)) or "always"
+    shown = _(", and ").join(filter(None, when)) or _("always")
     return [rule["name"], ", ".join(rule["tool"]), then, clip(shown, 200)]
 
 
 def _limit(limit: Json) -> str:
-    over = f"over {limit['max']} of {limit['sum']}" if "sum" in limit else None
-    per = f"per {' and '.join(limit['per'])}" if "per" in limit else None
-    within = f"within {limit['within']}" if "within" in limit else None
-    return " ".join(filter(None, [over or f"over {count(limit['max'], 'call')}", per, within]))
+    over = _("over {max} of {sum}", max=limit["max"], sum=limit["sum"]) if "sum" in limit else None
+    per = (
+        _("per {keys}", keys=pgettext("values", " and ").join(limit["per"]))
+        if "per" in limit
+        else None
+    )
+    within = _("within {within}", within=limit["within"]) if "within" in limit else None
+    return pgettext("clauses", " ").join(
+        filter(None, [over or _("over {calls}", calls=counted(limit["max"], "call")), per, within])
+    )
 
 
 def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
@@ -93,7 +115,7 @@ def tools(target: Target, db: Db = None, as_json: AsJson = False) -> None:
         show_json(entries)
         return
     page = Page(page_width())
-    number = count(len(entries), "tool") if entries else "no tools"
+    number = counted(len(entries), "tool") if entries else "no tools"
     page.add("", (agent.name, "bold"), f" has {number}.")
     for entry in entries:
         page.gap()

@@ -42,23 +42,26 @@ from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Page, Piece, styled
 from tellwhy.explain.terminal import outcome
 from tellwhy.explain.terminal_approvals import tell_approvals
+from tellwhy.explain.wording import cause_words, duration_words, error_words, status_word
 from tellwhy.gate.approvals import login
 from tellwhy.gate.recorder import Listener
 from tellwhy.journal import Journal
 from tellwhy.run import Event, Run, Stream
 from tellwhy.runtime.resume import check_not_a_child, check_not_imported
 from tellwhy.targets import absolute, load
-from tellwhy.text.display import call_text, clip, duration
+from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import N_, _
+from tellwhy.text.recorded import english, translated
 from tellwhy.threads import BackgroundTask
 
 Work = Callable[[Listener | None], Coroutine[Any, Any, Run]]
 
-_HOW_FAR = "`tellwhy why last` tells how far the run came."
+_HOW_FAR = N_("`tellwhy why last` tells how far the run came.")
 _QUESTIONS = {
-    "approval": "Approve it?",
-    "confirmation": "Go ahead?",
-    "unknown_outcome": "Did it take effect?",
+    "approval": N_("Approve it?"),
+    "confirmation": N_("Go ahead?"),
+    "unknown_outcome": N_("Did it take effect?"),
 }
 _WORDS = {"y": True, "yes": True, "是": True, "n": False, "no": False, "否": False, "": None}
 
@@ -77,17 +80,18 @@ def ask_user(journal: Journal, run: Run) -> bool:
         say()
         return False
     except UsageError as too_late:  # someone else has answered meanwhile, and their word stands
-        say((str(too_late), "yellow"))
+        say((error_words(too_late), "yellow"))
         return True
 
 
 def _ask_yes_or_no(journal: Journal, approval: Approval) -> bool:
-    prompt = f"\n{_QUESTIONS[approval.kind]} [y]es, [n]o, or Enter for later: "
+    question = _(_QUESTIONS[approval.kind])
+    prompt = "\n" + _("{question} [y]es, [n]o, or Enter for later: ", question=question)
     while (word := input(prompt).strip().lower()) not in _WORDS:
         continue
     if (yes := _WORDS[word]) is None:
         return False
-    note = input("A note for the record and the model (optional): ").strip()
+    note = input(_("A note for the record and the model (optional): ")).strip()
     if approval.kind != "unknown_outcome":
         (journal.approve if yes else journal.deny)(approval.id, by=login(), note=note)
     else:
@@ -96,7 +100,7 @@ def _ask_yes_or_no(journal: Journal, approval: Approval) -> bool:
 
 
 def _ask_for_reply(journal: Journal, approval: Approval) -> bool:
-    if text := input("\nYour reply, or Enter for later: ").strip():
+    if text := input("\n" + _("Your reply, or Enter for later: ")).strip():
         journal.reply(approval.id, text, by=login())
     return bool(text)
 
@@ -140,11 +144,11 @@ class LiveView:
             case RunStarted() if not self._depth:
                 self._line("", (f"{typed.agent} · {typed.manifest['models'][0]}", "dim"))
             case Decision():
-                self._state = f"{typed.state}: " if typed.state else ""
+                self._state = _("{place}: ", place=typed.state) if typed.state else ""
                 self._testing = False
             case RequestSent(purpose="cause") if not self._testing:
                 self._testing = True
-                self._line("   ", (f"Testing what caused step {event.step}…", "dim"))
+                self._line("   ", (_("Testing what caused step {step}…", step=event.step), "dim"))
             case CallChecked():
                 tools[typed.call] = tool = str(typed.tool_as_said)
                 title: list[Piece] = [(self._state, "magenta"), (tool, "bold")]
@@ -152,18 +156,33 @@ class LiveView:
                 self._line((f"{event.step:<3}", "bold cyan"), *title, signature)
             case CallResult():
                 tool = tools.pop(typed.call, "")
-                _, text, style = outcome(typed.status, typed.value)
-                whose = f"{tool}: " if tool and tools else ""  # reads finish in any order
-                stubbed = "(stubbed) " if typed.stubbed else ""
+                text, style = outcome(typed.status, typed.value)[1:]
+                whose = (
+                    _("{place}: ", place=tool) if tool and tools else ""
+                )  # reads finish in any order
+                stubbed = _("(stubbed) ") if typed.stubbed else ""
                 self._line("   → ", (whose + stubbed + clip(text, 160), style or "dim"))
             case RequestFailed() | CallRetried() if typed.retry_in is not None:
-                wait = duration(typed.retry_in * 1000)
-                self._line("   ", (f"{clip(typed.error, 160)} Trying again in {wait}.", "yellow"))
+                wait = duration_words(typed.retry_in * 1000)
+                self._line(
+                    "   ",
+                    (
+                        _(
+                            "{error} Trying again in {wait}.",
+                            error=clip(typed.error, 160),
+                            wait=wait,
+                        ),
+                        "yellow",
+                    ),
+                )
             case MemoriesRecalled():
                 for memory in typed.memories:
                     self._line("   ", (f"Recalled: {clip(memory['text'], 160)}", "dim"))
             case NoticeSent():
-                self._line("   ", (f"Told the model: {typed.text}", "yellow"))
+                self._line(
+                    "   ",
+                    (_("Told the model: {text}", text=translated("notice", typed.text)), "yellow"),
+                )
 
     def _line(self, label: Piece, *pieces: Piece) -> None:
         margin = "   │ " * self._depth
@@ -181,8 +200,12 @@ def load_agent(
     check_not_a_child(run)
     if not (known_as := absolute(target) if target else run.launch.get("target")):
         raise UsageError(
-            f"The agent of run {run.id} has no variable of its own in any module. "
-            "Give --target file.py:name, or use the agent's own methods from Python."
+            english(
+                "error",
+                "The agent of run {id} has no variable of its own in any module. Give "
+                "--target file.py:name, or use the agent's own methods from Python.",
+                id=run.id,
+            )
         )
     if Path(run.launch["folder"]).is_dir():
         os.chdir(run.launch["folder"])
@@ -190,8 +213,12 @@ def load_agent(
         with stdout_reserved():
             return load(known_as, model, journal._store.location)
     except UsageError as error:
-        moved = "" if target else " If the agent has moved, give --target."
-        raise UsageError(f"{str(error).rstrip('.')}.{moved}") from None
+        said = f"{str(error).rstrip('.')}."
+        if not target:
+            said = english(
+                "error", "{error:error} If the agent has moved, give --target.", error=said
+            )
+        raise UsageError(said) from None
 
 
 def run_and_report(agent: Agent, work: Work, as_json: bool) -> None:
@@ -206,18 +233,27 @@ def run_interactively(agent: Agent, work: Work, *, live: bool) -> Run:
     return done
 
 
+def ending_of(run: Run) -> str:
+    """Say how a run stands that has no answer, and why."""
+    state = run._state
+    cause = cause_words(state.cause_code, state.cause_params, state.cause)
+    if state.status == "waiting":
+        return _("Run {id} is waiting. {cause}", id=run.id, cause=cause)
+    return _("Run {id} {status}. {cause}", id=run.id, status=status_word(run.status), cause=cause)
+
+
 def run_summary(run: Run) -> Json:
     return {"id": run.id, "status": run.status, "answer": run._answer}
 
 
 def _await(work: Work) -> Run:
-    with interruptible(_HOW_FAR), stdout_reserved():
+    with interruptible(_(_HOW_FAR)), stdout_reserved():
         return BackgroundTask(work(None)).result()
 
 
 def _watch(work: Work) -> Run:
     stream, view = Stream(work), LiveView(page_width())
-    with interruptible(_HOW_FAR):
+    with interruptible(_(_HOW_FAR)):
         for event in stream:
             view.show(event)
     return stream.run
@@ -232,11 +268,11 @@ def report(run: Run, as_json: bool, *, answer_shown: bool) -> None:
     if state.status == "waiting":
         approval = run.approval
         next_steps = next_commands(run.id, asdict(approval) if approval else None)
-        say((f"Run {state.id} is waiting. ", "yellow"), str(state.cause), to_stderr=True)
+        say((ending_of(run), "yellow"), to_stderr=True)
         say(("\n".join(f"  {line}" for line in next_steps), "cyan"), to_stderr=True)
         raise typer.Exit(3)
     if state.status != "done":
-        complain(f"Run {state.id} {state.status}. {state.cause} See why: tellwhy why {state.id}")
+        complain(_("{ending} See why: tellwhy why {id}", ending=ending_of(run), id=state.id))
         raise typer.Exit(1)
     if not as_json:
-        hint(f"Run {state.id} is done. See why: tellwhy why {state.id}")
+        hint(_("Run {id} is done. See why: tellwhy why {id}", id=state.id))

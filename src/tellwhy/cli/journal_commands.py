@@ -8,9 +8,12 @@ import typer
 
 from tellwhy.cli.options import AsJson, By, Db, Note, parse_span
 from tellwhy.cli.output import complain, say, show_json
+from tellwhy.explain.terminal_lines import aside
+from tellwhy.explain.wording import counted
 from tellwhy.journal import Journal
-from tellwhy.text.display import count
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import N_, _, pgettext
+from tellwhy.text.recorded import translated
 
 _MOST_DAMAGE = 20  # lines
 
@@ -36,21 +39,25 @@ def verify(
 ) -> None:
     """Check that the journal is as it was written. Exits with 1 on any damage."""
     found = Journal(db).verify(against=against)
-    checked = f"{count(found.events, 'event')} in {count(found.runs, 'run')}"
+    checked = _(
+        "{events} in {runs}", events=counted(found.events, "event"), runs=counted(found.runs, "run")
+    )
     if as_json:
         show_json({"ok": found.ok, **asdict(found)})
     elif found.damage:
         for damage in found.damage[:_MOST_DAMAGE]:
-            say(("Damaged. ", "bold red"), damage.message)
+            say((_("Damaged. "), "bold red"), translated("damage", damage.message))
         unlisted = len(found.damage) - _MOST_DAMAGE
-        more = f" --json lists {unlisted:,} more." if unlisted > 0 else ""
-        say((f"Checked {checked}.{more}", "dim"))
+        more = _(" --json lists {unlisted:,} more.", unlisted=unlisted) if unlisted > 0 else ""
+        say((_("Checked {checked}.{more}", checked=checked, more=more), "dim"))
     else:
-        say(("Intact. ", "bold green"), f"The chains of {checked} hold.")
+        say((_("Intact. "), "bold green"), _("The chains of {checked} hold.", checked=checked))
         if against:
-            say(f"The receipt vouches for {found.covered:,} of those events.")
+            say(_("The receipt vouches for {covered:,} of those events.", covered=found.covered))
         else:
-            limit = "Only --against a receipt shows a cut tail, a deleted run or a rebuilt chain."
+            limit = _(
+                "Only --against a receipt shows a cut tail, a deleted run or a rebuilt chain."
+            )
             say((limit, "dim"))
     if found.damage:
         raise typer.Exit(1)
@@ -87,7 +94,7 @@ def erase(
     settings: Json = {"conversation": conversation, "by": by, "note": note, "shrink": not no_shrink}
     if sys.stdin.isatty() and sys.stdout.isatty() and not (dry_run or as_json):
         _show_erasure(journal.erase(*named, **settings, dry_run=True))
-        typer.confirm("This cannot be undone. Erase?", abort=True)
+        typer.confirm(_("This cannot be undone. Erase?"), abort=True)
     done = journal.erase(*named, **settings, dry_run=dry_run)
     if as_json:
         show_json(done)
@@ -95,10 +102,13 @@ def erase(
         _show_erasure(done)
     if not (dry_run or done["purged"]):
         # An erased conversation can no longer be found by its name.
-        again = f"`tellwhy erase {next(iter(done['runs']))}`" if done["runs"] else "this"
+        again = f"`tellwhy erase {next(iter(done['runs']))}`" if done["runs"] else _("this")
         complain(
-            f"The database's files may still hold the text. Repeat {again}, without --no-shrink, "
-            "when no other program is reading the journal."
+            _(
+                "The database's files may still hold the text. Repeat {again}, without "
+                "--no-shrink, when no other program is reading the journal.",
+                again=again,
+            )
         )
         raise typer.Exit(1)
 
@@ -127,21 +137,32 @@ def prune(
     if as_json:
         show_json(done)
         return
-    reasons = ", ".join(f"{number:,} {why}" for why, number in done["kept"].items())
-    verbs = ("Would drop", "keep") if dry_run else ("Dropped", "kept")
-    dropped, kept = count(len(done["dropped"]), "run"), sum(done["kept"].values())
-    summary = f"{verbs[0]} the detail of {dropped}, and {verbs[1]} that of {kept:,} older ones"
-    say(f"{summary} ({reasons})." if reasons else f"{summary}.")
+    reasons = _(", ").join(
+        _("{count:,} {kind}", count=number, kind=pgettext("kept", why))
+        for why, number in done["kept"].items()
+    )
+    said = N_("Dropped the detail of {runs}, and kept that of {kept:,} older ones{reasons}.")
+    if dry_run:
+        said = N_("Would drop the detail of {runs}, and keep that of {kept:,} older ones{reasons}.")
+    dropped, kept = counted(len(done["dropped"]), "run"), sum(done["kept"].values())
+    say(_(said, runs=dropped, kept=kept, reasons=reasons and aside(reasons)))
     if not dry_run:
         before, after = (f"{done[name] / 1e6:,.1f} MB" for name in ("bytes_before", "bytes_after"))
-        say((f"The journal went from {before} to {after}.", "dim"))
+        say((_("The journal went from {before} to {after}.", before=before, after=after), "dim"))
 
 
 def _show_erasure(erasure: Json) -> None:
-    verb = "Would erase" if erasure["dry_run"] else "Erased"
-    runs, memories = count(len(erasure["runs"]), "run"), count(len(erasure["memories"]), "memory")
-    say((f"{verb} {runs} and {memories}.", "bold"))
+    said = (
+        N_("Would erase {runs} and {memories}.")
+        if erasure["dry_run"]
+        else N_("Erased {runs} and {memories}.")
+    )
+    runs, memories = (
+        counted(len(erasure["runs"]), "run"),
+        counted(len(erasure["memories"]), "memory"),
+    )
+    say((_(said, runs=runs, memories=memories), "bold"))
     for id, why in erasure["runs"].items():
-        say("  ", (id, "cyan"), ("" if why == "named" else f"  {why}", "dim"))
+        say("  ", (id, "cyan"), ("" if why == "named" else f"  {pgettext('holder', why)}", "dim"))
     for id in erasure["recalled_by"]:
-        say("  ", (id, "cyan"), ("  only its prompts, and what it recalled of those", "dim"))
+        say("  ", (id, "cyan"), (_("  only its prompts, and what it recalled of those"), "dim"))

@@ -15,6 +15,8 @@ from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name, suggest
 from tellwhy.text.files import path_of, read_text
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import _
+from tellwhy.text.recorded import english, translated
 
 Db = Annotated[
     str | None,
@@ -104,7 +106,13 @@ _SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
 def checked_agent(store: Store, agent: str | None) -> str | None:
     """Warn of a misspelt agent, as an empty report would look like good news."""
     if agent is not None and checked_name(agent, "--agent") not in (known := store.agents()):
-        warn(f"No run is of an agent named {agent}. {suggest(agent, known)}")
+        warn(
+            _(
+                "No run is of an agent named {agent}. {advice}",
+                agent=agent,
+                advice=translated("advice", suggest(agent, known)),
+            )
+        )
     return agent
 
 
@@ -116,7 +124,11 @@ def parse_since(text: str | None) -> datetime | None:
             return datetime.now().astimezone() - parse_span(text, "--since")
         return datetime.fromisoformat(text.strip()).astimezone()
     except (ValueError, OverflowError):
-        raise UsageError(f"--since is like 30m, 12h, 7d or 2026-03-01, not {text!r}.") from None
+        raise UsageError(
+            english(
+                "error", "--since is like 30m, 12h, 7d or 2026-03-01, not {text}.", text=repr(text)
+            )
+        ) from None
 
 
 def parse_time(text: str | None, option: str) -> datetime | None:

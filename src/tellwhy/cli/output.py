@@ -17,7 +17,10 @@ from rich.text import Text
 
 from tellwhy.errors import UsageError
 from tellwhy.explain.layout import Piece, safe, styled
+from tellwhy.explain.wording import error_words
 from tellwhy.text.json_text import as_text, dumps
+from tellwhy.text.language import _
+from tellwhy.text.recorded import english
 
 VERDICT_STYLES = {"allow": "green", "confirm": "yellow", "ask": "yellow", "block": "red"}
 
@@ -76,7 +79,9 @@ def warn(message: str) -> None:
 
 
 def complain(message: str) -> None:
-    say(("error: ", "bold red"), " ".join(message.split()), to_stderr=True)
+    """Print an error. One that was raised in English is translated."""
+    said = " ".join(error_words(message).split())
+    say((_("error: "), "bold red"), said, to_stderr=True)
 
 
 def exit_if_damaged(problems: Sequence[str]) -> None:
@@ -115,7 +120,9 @@ def write_file(path: Path, text: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        raise UsageError(
+            english("error", "Cannot write {path}: {strerror}.", path=path, strerror=error.strerror)
+        ) from None
 
 
 @contextmanager
@@ -123,7 +130,7 @@ def interruptible(consequence: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        complain(f"Interrupted. {consequence}")
+        complain(_("Interrupted. {consequence}", consequence=consequence))
         raise typer.Exit(1) from None
 
 

@@ -30,6 +30,7 @@ from tellwhy.explain.layout import Piece
 from tellwhy.explain.report import conversation_report, run_report
 from tellwhy.explain.terminal import STATUS_STYLES, render_conversation, render_report
 from tellwhy.explain.terminal_lines import local_time
+from tellwhy.explain.wording import counted, status_word
 from tellwhy.storage import conversation_keys, files
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import locate
@@ -38,9 +39,11 @@ from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
 from tellwhy.storage.run_search import search
 from tellwhy.storage.store import Store
-from tellwhy.text.display import checked_name, clip, count
+from tellwhy.text.display import checked_name, clip
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, encodable
+from tellwhy.text.language import L_, _
+from tellwhy.text.recorded import english
 from tellwhy.web.run_page import offline_page
 
 
@@ -79,12 +82,22 @@ def why(
 ) -> None:
     """Tell what a run or a conversation did, why, and how that is known. Default: the last run."""
     if (html or out) and (sent or as_json or step is not None):
-        raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
+        raise UsageError(
+            english(
+                "error", "--html is the whole run as a page. Leave out --step, --sent and --json."
+            )
+        )
     store = Store(locate(db))
     id, turns = _run_or_turns(store, run, conversation)
     if turns:
         if html or out or sent or step is not None:
-            raise UsageError(f"--step, --sent and --html are for one run, such as its last: {id}.")
+            raise UsageError(
+                english(
+                    "error",
+                    "--step, --sent and --html are for one run, such as its last: {id}.",
+                    id=id,
+                )
+            )
         whole = conversation_report([*map(store.load, turns)])
         if as_json:
             show_json(whole)
@@ -103,7 +116,9 @@ def why(
     elif sent and state.side_requests:
         show_json(side_attempts(events))
     elif sent:
-        raise UsageError("--sent needs --step N: no summary, cause or review is on record.")
+        raise UsageError(
+            english("error", "--sent needs --step N: no summary, cause or review is on record.")
+        )
     elif as_json:
         show_json(report)
     else:
@@ -114,9 +129,15 @@ def _run_or_turns(store: Store, run: str | None, conversation: str | None) -> tu
     """Return a run's id. For a conversation that is its last turn's, and all follow in order."""
     if conversation is not None:
         if run is not None:
-            raise UsageError("Name a run or a --conversation, not both.")
+            raise UsageError(english("error", "Name a run or a --conversation, not both."))
         if not (turns := _turns(store, checked_name(conversation, "--conversation"))):
-            raise UsageError(f"There is no conversation {conversation}, or no longer.")
+            raise UsageError(
+                english(
+                    "error",
+                    "There is no conversation {conversation}, or no longer.",
+                    conversation=conversation,
+                )
+            )
         return turns[-1], turns
     try:
         return store.find("last" if run is None else run), []
@@ -149,7 +170,14 @@ def runs(
 ) -> None:
     """List runs, newest first."""
     if status and status.lower() not in get_args(Status):
-        raise UsageError(f"--status is one of {', '.join(get_args(Status))}, not {status!r}.")
+        raise UsageError(
+            english(
+                "error",
+                "--status is one of {known}, not {status}.",
+                known=", ".join(get_args(Status)),
+                status=repr(status),
+            )
+        )
     store = Store(locate(db))
     agent, status = checked_agent(store, agent), status.lower() if status else None
     if user is None and conversation is None:
@@ -168,15 +196,28 @@ def runs(
         show_json(rows)
     elif rows:
         show_table(
-            ["RUN", "STARTED", "AGENT", "STATUS", "STEPS", "FINDINGS", "REQUEST"],
+            [
+                L_("RUN"),
+                L_("STARTED"),
+                L_("AGENT"),
+                L_("STATUS"),
+                L_("STEPS"),
+                L_("FINDINGS"),
+                L_("REQUEST"),
+            ],
             [*map(_row, rows)],
         )
     else:
-        say("No runs.")
+        say(_("No runs."))
     if not as_json and any(row["findings"] is None for row in rows):
-        hint("Findings are counted when a run ends or waits. `tellwhy why RUN` shows those so far.")
+        hint(
+            _(
+                "Findings are counted when a run ends or waits. `tellwhy why RUN` shows those so "
+                "far."
+            )
+        )
     if len(found) > limit:
-        hint(f"These are the newest {limit}. Raise --limit for more.")
+        hint(_("These are the newest {limit}. Raise --limit for more.", limit=limit))
 
 
 def sql(
@@ -192,7 +233,7 @@ def sql(
 
     \b
       tellwhy sql "SELECT * FROM decisions LIMIT 1" --json
-      tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
+      tellwhy sql "SELECT tool, status, counted(*) FROM tool_calls GROUP BY 1, 2"
     """
     if not 0 < timeout <= 86_400:
         raise UsageError(f"--timeout is a number of seconds, up to a day, not {timeout:g}.")
@@ -203,7 +244,7 @@ def sql(
     else:
         cells = [[("null", "dim") if v is None else str(v) for v in row.values()] for row in rows]
         show_table(columns, cells)
-        hint(count(len(rows), "row"))
+        hint(counted(len(rows), "row"))
 
 
 @contextmanager
@@ -229,16 +270,20 @@ def _write_page(store: Store, run: RunState, events: list[BaseEvent], out: Path 
         return
     file = path_of(out or f"{run.id}.html")
     write_file(file, page)
-    say(f"Wrote {file}. ", ("It holds the run's texts and prompts.", "dim"), to_stderr=True)
+    say(
+        _("Wrote {file}. ", file=file),
+        (_("It holds the run's texts and prompts."), "dim"),
+        to_stderr=True,
+    )
 
 
 def _row(run: Json) -> list[Piece]:
     return [
         (run["id"], "cyan"),
-        local_time(run["started_at"]) if run["started_at"] else ("imported", "dim"),
+        local_time(run["started_at"]) if run["started_at"] else (_("imported"), "dim"),
         f"↳ {run['agent']}" if run["parent_step"] else run["agent"],
-        (run["status"], STATUS_STYLES[run["status"]]),
+        (status_word(run["status"]), STATUS_STYLES[run["status"]]),
         str(run["steps"]),
         ("?", "dim") if run["findings"] is None else (str(run["findings"] or ""), "red"),
-        ("erased or pruned", "dim") if run["prompt"] is None else clip(run["prompt"], 80),
+        (_("erased or pruned"), "dim") if run["prompt"] is None else clip(run["prompt"], 80),
     ]

@@ -43,6 +43,7 @@ from tellwhy.events.steps import Call
 from tellwhy.explain.layout import Piece, styled
 from tellwhy.explain.terminal_diagnosis import tell_difference
 from tellwhy.explain.terminal_lines import Lines
+from tellwhy.explain.wording import counted, difference_words, result_words, status_word
 from tellwhy.findings.error_results import failure_of
 from tellwhy.journal import Journal
 from tellwhy.replay import forks
@@ -50,9 +51,11 @@ from tellwhy.replay.offline_replay import Replay, described
 from tellwhy.replay.to_test import events_to_replay, fixture_of, parse_fixture, pytest_file
 from tellwhy.storage.records import Records
 from tellwhy.targets import load, relative
-from tellwhy.text.display import call_text, clip, count
+from tellwhy.text.display import call_text, clip
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, as_text
+from tellwhy.text.language import L_, N_, _
+from tellwhy.text.recorded import english, translated
 from tellwhy.threads import BackgroundTask
 
 _LISTED = 30  # calls
@@ -88,14 +91,21 @@ def replay(
         show_json({"id": record.id, "same": not found, "difference": found})
     elif found:
         lines = Lines(page_width(), whole=False)
-        heading = f"Run {record.id} differs in step {found['step']}"
-        lines.page.add("", (heading, "bold red"), f": the {found['what']}.")
-        tell_difference(lines, found, ("Recorded", "Today"))
+        heading = _("Run {id} differs in step {step}", id=record.id, step=found["step"])
+        lines.page.add(
+            "",
+            (heading, "bold red"),
+            _(": the {what}.", what=translated("difference", found["what"])),
+        )
+        tell_difference(lines, difference_words(found), (L_("Recorded"), L_("Today")))
         show(lines.text())
     else:
-        went = f"Today's agent and policy go through {count(len(record.steps), 'step')} alike."
-        limit = " No tool ran, so a change inside one is for `rerun` to show."
-        show(styled(("No difference. ", "bold green"), went, (limit, "dim")))
+        went = _(
+            "Today's agent and policy go through {steps} alike.",
+            steps=counted(len(record.steps), "step"),
+        )
+        limit = _(" No tool ran, so a change inside one is for `rerun` to show.")
+        show(styled((_("No difference. "), "bold green"), went, (limit, "dim")))
     if found:
         raise typer.Exit(1)
 
@@ -192,7 +202,9 @@ def to_test(
     fixture = file.with_suffix(".json")
     for path in (file, fixture):
         if path.exists() and not force:
-            raise UsageError(f"{path} exists. Choose another name, or add --force.")
+            raise UsageError(
+                english("error", "{path} exists. Choose another name, or add --force.", path=path)
+            )
     record = journal._store.load_complete(run)
     for one in record.team():
         journal._store.complete_rows(one.id)  # which raises if it was erased
@@ -210,20 +222,29 @@ def to_test(
     if as_json:
         show_json({"test": str(file), "fixture": str(fixture), "difference": found})
         return
-    show(styled(f"Wrote {out} and {fixture.name}. ", (f"Run: pytest {out}", "cyan")))
+    show(
+        styled(
+            _("Wrote {out} and {name}. ", out=out, name=fixture.name),
+            (_("Run: pytest {file}", file=out), "cyan"),
+        )
+    )
     if found:
         left = f"Today's agent leaves the record in step {found['step']}. The test expects that."
         show(styled((f"{left} {described(found)}", "yellow")))
-    show(styled(("The fixture holds the run's texts. Read it before you commit it.", "dim")))
+    show(styled((_("The fixture holds the run's texts. Read it before you commit it."), "dim")))
 
 
 def _compare(before: Call, after: Call) -> None:
     lines = Lines(page_width(), whole=False)
     lines.page.add("", (clip(call_text(after.tool, after.arguments, 80), 400), "bold"))
     values = [call.result.value if call.result else None for call in (before, after)]
-    for label, call, value in zip(("Then", "Now"), (before, after), values, strict=True):
+    for label, call, value in zip((L_("Then"), L_("Now")), (before, after), values, strict=True):
         failure = failure_of(call)
-        text = failure or (as_text(value) if call.result else f"none: it was {call.status}")
+        text = result_words(failure or "") or (
+            as_text(value)
+            if call.result
+            else _("none: it was {status}", status=status_word(call.status))
+        )
         lines.line(label, (clip(text, 600), "red" if failure else ""))
     lines.page.gap()
     lines.page.add("", _meaning(before, after, values[0] == values[1]))
@@ -232,17 +253,25 @@ def _compare(before: Call, after: Call) -> None:
 
 def _meaning(before: Call, after: Call, same: bool) -> str:
     if not after.ran:
-        return "The call did not get as far as its tool."
+        return _("The call did not get as far as its tool.")
     if failure_of(after):
-        again = "fails again" if failure_of(before) else "now fails"
-        return (
-            f"It {again} with no model in play. If the arguments are right, the tool is at fault."
+        if failure_of(before):
+            return _(
+                "It fails again with no model in play. If the arguments are right, the tool "
+                "is at fault."
+            )
+        return _(
+            "It now fails with no model in play. If the arguments are right, the tool is at fault."
         )
     if failure_of(before) or not before.ran:
-        return "It works now, so the arguments are fine: the fault was passing, or has been mended."
+        return _(
+            "It works now, so the arguments are fine: the fault was passing, or has been mended."
+        )
     if same:
-        return "The tool answers as it did. If that is right, look at the decision: tellwhy cause."
-    return "The tool answers otherwise now: its code or its data have changed."
+        return _(
+            "The tool answers as it did. If that is right, look at the decision: tellwhy cause."
+        )
+    return _("The tool answers otherwise now: its code or its data have changed.")
 
 
 def diff(first: RunName, second: RunName, db: Db = None, as_json: AsJson = False) -> None:
@@ -258,14 +287,16 @@ def diff(first: RunName, second: RunName, db: Db = None, as_json: AsJson = False
     for pair in found["steps"]:
         number = "/".join(dict.fromkeys(str(step or "-") for step in pair["steps"]))
         if pair["steps"] == found["parts_at"]:
-            lines.page.add("", ("── They part here ──", "bold yellow"))
+            lines.page.add("", (_("── They part here ──"), "bold yellow"))
         if pair["differences"]:
-            _differences(lines, f"Step {number}: ", pair["differences"])
+            _differences(lines, _("Step {step}: ", step=number), pair["differences"])
         else:
-            lines.page.add((f"Step {number}: ", "dim"), (clip(pair["actions"][0], 160), "dim"))
+            lines.page.add(
+                (_("Step {step}: ", step=number), "dim"), (clip(pair["actions"][0], 160), "dim")
+            )
     _differences(lines, "", [one for one in found["ending"] if one["what"] != "answer"])
     if not found["parts_at"]:
-        lines.page.add("", ("Their steps are the same.", "bold green"))
+        lines.page.add("", (_("Their steps are the same."), "bold green"))
     show(lines.text())
 
 
@@ -303,7 +334,7 @@ def backtest(
 
     def changes() -> Iterator[Json]:
         wanted = not as_json or not sys.stdout.isatty()
-        with progress_bar("Judging", test.runs, wanted=wanted) as tick:
+        with progress_bar(_("Judging"), test.runs, wanted=wanted) as tick:
             yield from test.changes(damaged, tick)
 
     if as_json:
@@ -311,25 +342,36 @@ def backtest(
     else:
         _show_changes(changes(), test.tally, test.runs)
     notes = {
-        "undecided": "A rule's condition failed on {}, which blocks. Check its names and types.",
-        "log_only": "Rules in log-only mode would have said otherwise on {}.",
-        "unrecorded": "{} could not be judged, as the record lacks the arguments.",
-        "untimed": "The record has no time for {}, so `now` was that of the import. Give --now.",
-        "asked_today": "The record lacks the answers to {} of functions, so they are today's.",
+        "undecided": N_(
+            "A rule's condition failed on {calls}, which blocks. Check its names and types."
+        ),
+        "log_only": N_("Rules in log-only mode would have said otherwise on {calls}."),
+        "unrecorded": N_("{calls} could not be judged, as the record lacks the arguments."),
+        "untimed": N_(
+            "The record has no time for {calls}, so `now` was that of the import. Give --now."
+        ),
+        "asked_today": N_(
+            "The record lacks the answers to {calls} of functions, so they are today's."
+        ),
     }
-    warnings = [text.format(count(n, "call")) for k, text in notes.items() if (n := test.tally[k])]
+    warnings = [
+        _(text, calls=counted(n, "call")) for k, text in notes.items() if (n := test.tally[k])
+    ]
     if test.one_turn_warning:
         warnings.append(test.one_turn_warning)
     if test.idle_rules:
-        warnings.append(f"No call was covered by: {', '.join(test.idle_rules)}. Check `tool`.")
+        warnings.append(
+            _("No call was covered by: {rules}. Check `tool`.", rules=", ".join(test.idle_rules))
+        )
     for warning in warnings:
         warn(warning)
     exit_if_damaged(damaged)
 
 
 def _differences(lines: Lines, lead: str, differences: list[Json]) -> None:
-    for difference in differences:
-        lines.page.add("", (f"{lead or 'The '}{difference['what']}", "bold"))
+    for difference in map(difference_words, differences):
+        title = lead + difference["what"] if lead else _("The {what}", **difference)
+        lines.page.add("", (title, "bold"))
         tell_difference(lines, difference, ("A", "B"))
 
 
@@ -342,21 +384,32 @@ def _show_changes(changes: Iterator[Json], counts: Counter[str], runs: int) -> N
             call = clip(call_text(one["tool"], one["arguments"], 40), 120)
             change = _verdict_change(one["before"], one["after"])
             listed.append([(one["run_id"], "cyan"), str(one["step"]), change, call])
-    judged = f"{count(counts['judged'], 'call')} in {count(runs, 'run')}"
-    show(styled((f"{count(kinds.total(), 'verdict')} would change", "bold"), f", of {judged}."))
+    judged = _(
+        "{calls} in {runs}", calls=counted(counts["judged"], "call"), runs=counted(runs, "run")
+    )
+    show(
+        styled(
+            (_("{verdicts} would change", verdicts=counted(kinds.total(), "verdict")), "bold"),
+            _(", of {judged}.", judged=judged),
+        )
+    )
     if not kinds:
         return
     show(styled())
     rows: list[list[Piece]] = [
-        [f"{number:,}", _verdict_change(before, after), tool, rule or ("the default", "dim")]
+        [f"{number:,}", _verdict_change(before, after), tool, rule or (_("the default"), "dim")]
         for (before, after, rule, tool), number in kinds.most_common()
     ]
-    show_table(["CALLS", "CHANGE", "TOOL", "RULE"], rows)
+    show_table([L_("CALLS"), L_("CHANGE"), L_("TOOL"), L_("RULE")], rows)
     show(styled())
-    show_table(["RUN", "STEP", "CHANGE", "CALL"], listed)
+    show_table([L_("RUN"), L_("STEP"), L_("CHANGE"), L_("CALL")], listed)
     if kinds.total() > len(listed):
-        show(styled((f"These are the first {len(listed)}. --json lists them all.", "dim")))
+        show(
+            styled(
+                (_("These are the first {count}. --json lists them all.", count=len(listed)), "dim")
+            )
+        )
 
 
 def _verdict_change(before: str | None, after: str) -> Piece:
-    return f"{before or 'unjudged'} → {after}", VERDICT_STYLES[after]
+    return f"{status_word(before or 'unjudged')} → {status_word(after)}", VERDICT_STYLES[after]

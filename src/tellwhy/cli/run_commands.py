@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from tellwhy.cli.interactive import (
+    ending_of,
     load_agent,
     report,
     run_and_report,
@@ -39,6 +40,8 @@ from tellwhy.journal import Journal
 from tellwhy.run import Run
 from tellwhy.runtime.resume import check_not_imported
 from tellwhy.targets import load
+from tellwhy.text.language import _
+from tellwhy.text.recorded import english
 
 
 def run(
@@ -92,7 +95,7 @@ def chat(
         agent = load(target, model, db)
     name = conversation or f"chat-{secrets.token_hex(4)}"
     attributes, live = attributes_of(user), sys.stdout.isatty() and not as_json
-    hint(f"To go on with this later: --conversation {name}")
+    hint(_("To go on with this later: --conversation {name}", name=name))
     runs: list[Run] = []
     try:
         for line in _lines():
@@ -101,16 +104,16 @@ def chat(
             if runs[-1].status == "waiting":
                 if not agent._runner.config.talk_while_waiting:
                     break
-                hint(f"Run {runs[-1].id} is waiting. {runs[-1]._state.cause}")
+                hint(ending_of(runs[-1]))
             elif runs[-1].status != "done":
-                complain(f"Run {runs[-1].id} {runs[-1].status}. {runs[-1]._state.cause}")
+                complain(ending_of(runs[-1]))
             elif not (live or as_json):
                 show_answer(runs[-1]._answer)
     finally:
         if as_json:
             show_json([*map(run_summary, runs)])
     if runs and runs[-1].status == "waiting":
-        hint("The chat ends here, and reads no further line, until that run has ended.")
+        hint(_("The chat ends here, and reads no further line, until that run has ended."))
         report(runs[-1], False, answer_shown=True)
     if any(one.status != "done" for one in runs):
         raise typer.Exit(1)
@@ -159,4 +162,10 @@ def _lines() -> Iterator[str]:
                 if line:
                     yield line
     except UnicodeDecodeError as error:
-        raise UsageError(f"The input is not {error.encoding} text. Convert it first.") from None
+        raise UsageError(
+            english(
+                "error",
+                "The input is not {encoding} text. Convert it first.",
+                encoding=error.encoding,
+            )
+        ) from None

@@ -39,6 +39,7 @@ from tellwhy.cli.output import (
 from tellwhy.errors import Undelivered, UsageError
 from tellwhy.events.event import timestamp
 from tellwhy.events.state import RunState
+from tellwhy.explain.wording import counted, error_words, status_word
 from tellwhy.fleet.advancer import advancers_for
 from tellwhy.fleet.resumer import Resumer
 from tellwhy.journal import Journal
@@ -46,8 +47,9 @@ from tellwhy.monitoring.export import Exporter, appending, posting
 from tellwhy.runner import Runner
 from tellwhy.storage.db.location import locate
 from tellwhy.targets import load
-from tellwhy.text.display import count
 from tellwhy.text.files import path_of
+from tellwhy.text.language import _
+from tellwhy.text.recorded import english
 
 _POLL_SECONDS, _LONGEST_WAIT = 2, 60
 _GRACE_SECONDS = 30
@@ -89,19 +91,31 @@ def serve(
         from tellwhy.web.server import serve
     except ImportError as error:
         raise UsageError(
-            f"{error.name} is missing. Install tellwhy with the extra [serve]."
+            english(
+                "error",
+                "{name} is missing. Install tellwhy with the extra [serve].",
+                name=error.name,
+            )
         ) from None
     if not targets:
         return serve(Journal(db), host, port, allow_host or [])
     agents, stopping = _ready(targets, None, db), threading.Event()
     if len(journals := {str(agent.store.location) for agent in agents}) > 1:
-        raise UsageError(f"The targets have different journals: {', '.join(sorted(journals))}.")
+        raise UsageError(
+            english(
+                "error",
+                "The targets have different journals: {journals}.",
+                journals=", ".join(sorted(journals)),
+            )
+        )
     resumer = Resumer(advancers_for(agents, stopping), stopping, _log_run)
     _stop_on_signals(stopping, _GRACE_SECONDS)  # the server passes each on once it has stopped
 
     def ready() -> None:
         resumer.start()
-        _log(f"Carrying on the runs of {', '.join(agent.name for agent in agents)}.")
+        _log(
+            _("Carrying on the runs of {agents}.", agents=", ".join(agent.name for agent in agents))
+        )
 
     serve(Journal(agents[0].store.location), host, port, allow_host or [], ready)
     stopping.set()
@@ -161,7 +175,9 @@ def export(
             wait = _POLL_SECONDS
         except Undelivered as error:
             wait = min(wait * 2, _LONGEST_WAIT)
-            complain(f"{error} Trying again in {wait} s.")
+            complain(
+                _("{error} Trying again in {seconds} s.", error=error_words(error), seconds=wait)
+            )
         time.sleep(wait)
     ids = [*dict.fromkeys(map(store.root, runs or ()))] or exporter.ended(began)
     damaged: list[str] = []
@@ -169,8 +185,8 @@ def export(
     if as_json:
         show_json({"runs": ids, "format": format, "content": content})
     else:
-        bare = "" if content else " --content adds what was said."
-        say(f"Exported {count(len(ids), 'run')}.", (bare, "dim"), to_stderr=True)
+        bare = "" if content else _(" --content adds what was said.")
+        say(_("Exported {runs}.", runs=counted(len(ids), "run")), (bare, "dim"), to_stderr=True)
     exit_if_damaged(damaged)
 
 
@@ -223,7 +239,13 @@ def submit(
         show_json({"id": run.id, "status": run.status})
     else:
         say(run.id)
-        hint(f"It is {run.status}. Follow it with: tellwhy why {run.id}")
+        hint(
+            _(
+                "It is {status}. Follow it with: tellwhy why {id}",
+                status=status_word(run.status),
+                id=run.id,
+            )
+        )
 
 
 def worker(
@@ -258,7 +280,14 @@ def worker(
 
         def ready(address: str) -> None:
             names = ", ".join(agent.name for agent in agents)
-            _log(f"Working for {names}, {concurrency} at once. Temporal: {address}.")
+            _log(
+                _(
+                    "Working for {names}, {concurrency} at once. Temporal: {address}.",
+                    names=names,
+                    concurrency=concurrency,
+                    address=address,
+                )
+            )
 
         working = Worker(agents, temporal, concurrency, ready, _log_run)
         _stop_on_signals(working.stopping, seconds)
@@ -281,11 +310,17 @@ def migrate(
     if as_json:
         show_json({"ok": copy.ok, **asdict(copy)})
     elif copy.ok:
-        copied = f"{count(copy.runs, 'run')} and {count(copy.events, 'event')}"
-        say(f"Copied {copied} to {locate(url)}, and verified them there.")
-        hint("Set TELLWHY_DB to that URL to use it.")
+        copied = _(
+            "{runs} and {events}",
+            runs=counted(copy.runs, "run"),
+            events=counted(copy.events, "event"),
+        )
+        say(_("Copied {copied} to {url}, and verified them there.", copied=copied, url=locate(url)))
+        hint(_("Set TELLWHY_DB to that URL to use it."))
     if copy.damage:
-        complain(f"The copy differs. {copy.damage[0].message}")
+        complain(
+            english("error", "The copy differs. {message:damage}", message=copy.damage[0].message)
+        )
         raise typer.Exit(1)
 
 

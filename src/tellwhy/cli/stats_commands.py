@@ -9,10 +9,12 @@ from tellwhy.cli.output import say, show_json, show_table
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal import cache_words
 from tellwhy.explain.terminal_lines import local_time
+from tellwhy.explain.wording import counted, duration_words, kind_word, result_words, status_word
 from tellwhy.journal import Journal
 from tellwhy.storage.stats import Period
-from tellwhy.text.display import count, dollars, duration, percent
+from tellwhy.text.display import dollars, listing, percent
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import L_, _, pgettext
 
 _BAR = 20  # characters for 100%
 
@@ -42,57 +44,104 @@ def stats(
     if as_json:
         show_json(figures)
         return
-    statuses = ", ".join(f"{number:,} {status}" for status, number in figures["runs"].items())
-    say((count(sum(figures["runs"].values()), "run"), "bold"), f": {statuses}" if statuses else "")
-    say((count(figures["calls"], "call"), "bold"), _verdicts(figures))
+    statuses = [_tally(number, status_word(status)) for status, number in figures["runs"].items()]
+    say((counted(sum(figures["runs"].values()), "run"), "bold"), _listed(statuses))
+    say((counted(figures["calls"], "call"), "bold"), _verdicts(figures))
     _section(
-        [figures["period"].upper(), "CALLS", "ASKED", "BLOCKED", ""],
+        [
+            pgettext("period", figures["period"]).upper(),
+            L_("CALLS"),
+            L_("ASKED"),
+            L_("BLOCKED"),
+            "",
+        ],
         [[row["period"], *_counts(row), _bar(row)] for row in figures["over_time"]],
     )
     _section(
-        ["AGENT", "INSTRUCTIONS", "POLICY", "SINCE", "CALLS", "ASKED", "BLOCKED", ""],
+        [
+            L_("AGENT"),
+            L_("INSTRUCTIONS"),
+            L_("POLICY"),
+            L_("SINCE"),
+            L_("CALLS"),
+            L_("ASKED"),
+            L_("BLOCKED"),
+            "",
+        ],
         [_version(row) for row in figures["by_version"]],
     )
     for row in figures["by_version"]:
         if row["rose_from"] is not None:
-            rise = f"from {percent(row['rose_from'])} to {percent(row['blocked_ratio'])}"
-            when = (
-                f"when its {' and '.join(row['changed'])} changed, {local_time(row['first_call'])}"
+            before, after = percent(row["rose_from"]), percent(row["blocked_ratio"])
+            what = listing([pgettext("version", name) for name in row["changed"]])
+            say(
+                (
+                    _(
+                        "▲ Blocked calls of {agent} rose from {before} to {after} when its {what} "
+                        "changed, {time}.",
+                        agent=row["agent"],
+                        before=before,
+                        after=after,
+                        what=what,
+                        time=local_time(row["first_call"]),
+                    ),
+                    "bold red",
+                )
             )
-            say((f"▲ Blocked calls of {row['agent']} rose {rise} {when}.", "bold red"))
-    _section(["AGENT", "RULE", "VERDICT", "CALLS"], [_rule(row) for row in figures["rules"]])
+    _section(
+        [L_("AGENT"), L_("RULE"), L_("VERDICT"), L_("CALLS")],
+        [_rule(row) for row in figures["rules"]],
+    )
     _patterns(figures)
 
 
 def _patterns(figures: Json) -> None:
     if len(figures["agents"]) > 1:
         agents = [*map(_agent, figures["agents"])]
-        _section(["AGENT", "RUNS", "FAILED", "TOKENS", "COST", "OUTPUT USED"], agents)
-    _section(["FINDING", "TIMES", "RUNS"], [*map(_finding, figures["findings"])])
-    _section(["TOOL", "CALLS", "FAILED", "MEDIAN", "P95"], [*map(_tool, figures["tools"])])
+        _section(
+            [L_("AGENT"), L_("RUNS"), L_("FAILED"), L_("TOKENS"), L_("COST"), L_("OUTPUT USED")],
+            agents,
+        )
+    _section([L_("FINDING"), L_("TIMES"), L_("RUNS")], [*map(_finding, figures["findings"])])
+    _section(
+        [L_("TOOL"), L_("CALLS"), L_("FAILED"), L_("MEDIAN"), "P95"],
+        [*map(_tool, figures["tools"])],
+    )
     failures = [*map(_failure, figures["recurring_failures"])]
-    _section(["FAILED IN", "CALLS", "RUNS", "LATEST", "RECURRING ERROR"], failures)
+    _section(
+        [L_("FAILED IN"), L_("CALLS"), L_("RUNS"), L_("LATEST"), L_("RECURRING ERROR")], failures
+    )
     actions = [*map(_action, figures["weakest_actions"])]
-    _section(["WEAKEST ACTION", "STEPS", "MEAN", "LEAST", "METHOD"], actions)
+    _section([L_("WEAKEST ACTION"), L_("STEPS"), L_("MEAN"), L_("LEAST"), L_("METHOD")], actions)
     models = [_model(row) for row in figures["models"] if row["input_tokens"]]
-    _section(["MODEL", "REQUESTS", "TOKENS IN", "OUT", "COST", "FOR EXPLAINING"], models)
+    _section(
+        [L_("MODEL"), L_("REQUESTS"), L_("TOKENS IN"), L_("OUT"), L_("COST"), L_("FOR EXPLAINING")],
+        models,
+    )
     for row in figures["models"]:
         if row["cached_tokens"]:
-            say((f"{row['model']}: {cache_words(row)}.", "dim"))
+            say((_("{model}: {cached}.", model=row["model"], cached=cache_words(row)), "dim"))
 
 
 def _finding(row: Json) -> list[Piece]:
-    return [row["kind"], f"{row['findings']:,}", f"{row['runs']:,}"]
+    return [kind_word(row["kind"]), f"{row['findings']:,}", f"{row['runs']:,}"]
 
 
 def _failure(row: Json) -> list[Piece]:
     latest = (row["run_id"], "cyan")
-    return [row["tool"], f"{row['calls']:,}", f"{row['runs']:,}", latest, row["error"]]
+    return [
+        row["tool"],
+        f"{row['calls']:,}",
+        f"{row['runs']:,}",
+        latest,
+        result_words(row["error"]),
+    ]
 
 
 def _action(row: Json) -> list[Piece]:
     mean, least = percent(row["mean"]), percent(row["least"])
-    return [row["action"], f"{row['steps']:,}", mean, least, row["confidence_method"]]
+    action, method = pgettext("action", row["action"]), pgettext("method", row["confidence_method"])
+    return [action, f"{row['steps']:,}", mean, least, method]
 
 
 def _agent(row: Json) -> list[Piece]:
@@ -102,42 +151,65 @@ def _agent(row: Json) -> list[Piece]:
         (f"{row['failures']:,}", "red" if row["failures"] else ""),
         f"{row['tokens']:,}" if row["tokens"] else "",
         dollars(row["cost"]) if row["cost"] else "",
-        f"{row['used']:,} of {row['as_child']:,}" if row["as_child"] else "",
+        _("{used:,} of {total:,}", used=row["used"], total=row["as_child"])
+        if row["as_child"]
+        else "",
     ]
 
 
 def _tool(row: Json) -> list[Piece]:
     failed = f"{row['failures']:,} ({percent(row['failure_rate'])})" if row["failures"] else "0"
-    times = ["" if row[name] is None else duration(row[name]) for name in ("median_ms", "p95_ms")]
+    times = [
+        "" if row[name] is None else duration_words(row[name]) for name in ("median_ms", "p95_ms")
+    ]
     return [row["tool"], f"{row['calls']:,}", (failed, "red" if row["failures"] else ""), *times]
 
 
 def _model(row: Json) -> list[Piece]:
     given, written = row["input_tokens"], row["output_tokens"] or 0
-    cost, share = "unknown", ""
+    cost, share = _("unknown"), ""
     if row["cost"] is not None:
-        cost = f"at least {dollars(row['cost'])}" if row["unpriced"] else dollars(row["cost"])
+        cost = (
+            _("at least {cost}", cost=dollars(row["cost"]))
+            if row["unpriced"]
+            else dollars(row["cost"])
+        )
     if explaining := row["explain_tokens"]:
-        share = f"about {explaining:,} ({percent(min(explaining / (given + written), 1))})"
-    model = row["model"] or "unknown"
+        share = _(
+            "about {tokens:,} ({share})",
+            tokens=explaining,
+            share=percent(min(explaining / (given + written), 1)),
+        )
+    model = row["model"] or _("unknown")
     return [model, f"{row['requests']:,}", f"{given:,}", f"{written:,}", cost, share]
 
 
 def _verdicts(totals: Json) -> str:
     if not totals["calls"]:
         return ""
-    denied = f" ({totals['denied']:,} denied)" if totals["denied"] else ""
-    parts = [f"{totals['allow']:,} allowed", f"{totals['ask']:,} asked{denied}"]
+    denied = _(" ({count:,} denied)", count=totals["denied"]) if totals["denied"] else ""
+    parts = [
+        _("{count:,} allowed", count=totals["allow"]),
+        _("{count:,} asked{denied}", count=totals["ask"], denied=denied),
+    ]
     if totals["confirm"]:
-        parts.insert(1, f"{totals['confirm']:,} put to the user")
-    parts.append(f"{_blocked(totals)} blocked")
+        parts.insert(1, _("{count:,} put to the user", count=totals["confirm"]))
+    parts.append(_("{count} blocked", count=_blocked(totals)))
     if totals["not_judged"]:
-        parts.append(f"{totals['not_judged']:,} never judged")
+        parts.append(_("{count:,} never judged", count=totals["not_judged"]))
     if totals["unknown"]:
-        parts.append(f"{totals['unknown']:,} of unknown outcome")
+        parts.append(_("{count:,} of unknown outcome", count=totals["unknown"]))
     if totals["would_block"]:
-        parts.append(f"{totals['would_block']:,} more blocked in log only")
-    return f": {', '.join(parts)}"
+        parts.append(_("{count:,} more blocked in log only", count=totals["would_block"]))
+    return _listed(parts)
+
+
+def _tally(number: int, status: str) -> str:
+    return _("{count:,} {status}", count=number, status=status)
+
+
+def _listed(parts: list[str]) -> str:
+    return _(": {text}", text=_(", ").join(parts)) if parts else ""
 
 
 def _blocked(row: Json) -> str:
@@ -156,15 +228,19 @@ def _bar(row: Json) -> Piece:
 
 def _version(row: Json) -> list[Piece]:
     versions = [
-        (row[name] or "none", "bold" if name in row["changed"] else "dim")
+        (row[name] or pgettext("tools", "none"), "bold" if name in row["changed"] else "dim")
         for name in ("instructions", "policy")
     ]
     return [row["agent"], *versions, local_time(row["first_call"]), *_counts(row), _bar(row)]
 
 
 def _rule(row: Json) -> list[Piece]:
-    verdict = f"{row['verdict']} (log only)" if row["log_only"] else row["verdict"]
-    return [row["agent"], row["rule"] or ("no rule", "dim"), verdict, f"{row['calls']:,}"]
+    verdict = (
+        _("{verdict} (log only)", verdict=status_word(row["verdict"]))
+        if row["log_only"]
+        else status_word(row["verdict"])
+    )
+    return [row["agent"], row["rule"] or (_("no rule"), "dim"), verdict, f"{row['calls']:,}"]
 
 
 def _section(columns: list[str], rows: list[list[Piece]]) -> None:

@@ -21,6 +21,7 @@ from tellwhy.runtime.model_calls import SideLog
 from tellwhy.storage.store import Store
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, dumps, flatten
+from tellwhy.text.recorded import english
 from tellwhy.text.tokenize import keywords
 from tellwhy.threads import in_thread
 from tellwhy.tools.tool import spec_of
@@ -38,7 +39,13 @@ class CauseTest:
         if type(budget) is not int or budget < LEAST_BUDGET:
             raise UsageError(f"The budget is at least {LEAST_BUDGET} requests, not {budget!r}.")
         if step.decision.finish == "refused":
-            raise UsageError(f"The model refused step {number}, so it has no decision to test.")
+            raise UsageError(
+                english(
+                    "error",
+                    "The model refused step {step}, so it has no decision to test.",
+                    step=number,
+                )
+            )
         made = state.messages[step.shown]
         assert isinstance(made, AssistantMessage)
         self._decision = step.decision
@@ -71,7 +78,9 @@ class CauseTest:
         run, number = self._decision.run_id, self._step.number
         await self.search(await SideLog.about(store, run, "cause", number), lambda _: True)
         if self._control is None:
-            raise UsageError("Failed requests used up the budget. Try again later.")
+            raise UsageError(
+                english("error", "Failed requests used up the budget. Try again later.")
+            )
         event = self.result()
         try:
             await in_thread(lambda: add_annotation(store, run, number, event))
@@ -163,9 +172,23 @@ def decided_step(state: RunState, number: int) -> Step:
         )
         raise UsageError(f"Step {number} is a workflow's, and `why` tells what decided it.{inside}")
     if not (step.decision and (step.decision.calls or step.decision.text)):
-        raise UsageError(f"Step {number} of run {state.id} has no decision on record to test.")
+        raise UsageError(
+            english(
+                "error",
+                "Step {step} of run {id} has no decision on record to test.",
+                step=number,
+                id=state.id,
+            )
+        )
     if step.decision.withheld:
-        raise UsageError(f"The record of run {state.id} lacks what the model saw in step {number}.")
+        raise UsageError(
+            english(
+                "error",
+                "The record of run {id} lacks what the model saw in step {step}.",
+                id=state.id,
+                step=number,
+            )
+        )
     return step
 
 

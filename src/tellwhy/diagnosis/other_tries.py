@@ -1,21 +1,26 @@
 """What other tries at the same task add to the report on a run."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tellwhy.diagnosis.outliers import Standing, compare
 from tellwhy.diagnosis.writes import turns_up_to
 from tellwhy.errors import RunDamaged, UsageError
 from tellwhy.events.kinds import OPEN
 from tellwhy.events.state import RunState
+from tellwhy.explain.reflection_sentences import statement
 from tellwhy.findings.quote import quoted
 from tellwhy.storage.store import Store
 from tellwhy.text.display import count
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 _SEARCHED = 1_000  # of the journal's runs, the newest
 _MOST_TRIES = 20
-_ADVICE = (
-    "See which is right, with `tellwhy diff`. If it is the others, say so in the instructions."
+_ADVICE = NP_(
+    "advice",
+    "See which is right, with `tellwhy diff`. If it is the others, say so in the instructions.",
 )
 
 
@@ -29,7 +34,7 @@ def with_other_tries(store: Store, run: RunState, report: Json, named: Sequence[
     if not (run.steps and (difference := _difference(run, standing, len(others)))):
         return report
     step, description = difference
-    said = {"description": description, "component": "decision", "method": "compared"}
+    said = {**description, "component": "decision", "method": "compared"}
     issues = [*report["issues"], {"steps": [step], "suggestion": _ADVICE, **said}]
     report["issues"] = sorted(issues, key=lambda issue: issue["steps"][0])
     # To differ is not to be wrong, so it is a root cause only where one is called for.
@@ -39,23 +44,26 @@ def with_other_tries(store: Store, run: RunState, report: Json, named: Sequence[
     return report
 
 
-def _difference(run: RunState, standing: Standing, others: int) -> tuple[int, str] | None:
-    rest = f"{count(others, 'other run')} of this task"
+def _difference(run: RunState, standing: Standing, others: int) -> tuple[int, Json] | None:
+    said, made_by = (
+        partial(statement, "description", others=count(others, "other run")),
+        standing.made_by,
+    )
     if (odd := standing.odd) and odd.run_id == run.id:
-        return odd.step, f"{standing.made_by} of {rest} made this write: {quoted(odd.call)}"
+        return odd.step, said("odd_write", made_by=made_by, call=quoted(odd.call))
     if odd:
-        place = f"step {odd.step} of an earlier turn, run {odd.run_id}"
-        return 1, f"{standing.made_by} of {rest} made the write in {place}."
+        return 1, said("odd_earlier_write", made_by=made_by, step=odd.step, run=odd.run_id)
     if standing.missing:
-        tool = standing.missing[0].call.listed_tool
-        return run.answered_in, f"Of {rest}, most made a call to {tool} that it did not."
+        return run.answered_in, said("missing_write", tool=standing.missing[0].call.listed_tool)
     return None
 
 
 def _named(store: Store, run: RunState, names: Sequence[str]) -> list[list[RunState]]:
     others = [store.load(id) for id in dict.fromkeys(map(store.find, names)) if id != run.id]
     if not others:
-        raise UsageError(f"Name other runs than {run.id} to compare it with.")
+        raise UsageError(
+            english("error", "Name other runs than {id} to compare it with.", id=run.id)
+        )
     return [turns_up_to(store, one) for one in (run, *others)]
 
 

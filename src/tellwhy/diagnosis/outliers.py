@@ -9,7 +9,10 @@ from tellwhy.errors import UsageError
 from tellwhy.events.state import RunState
 from tellwhy.findings.quote import quoted
 from tellwhy.storage.store import Store
+from tellwhy.text.display import step_of
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import speaking
+from tellwhy.text.recorded import english
 
 # One change, and how many times it had been made before in its run: paying twice is two changes.
 _Change = tuple[Hashable, int]
@@ -29,9 +32,15 @@ class Standing:
     def difference(self) -> str | None:
         """What sets it apart from most others, in words."""
         if self.odd:
-            turn = "" if self.odd.run_id == self.run_id else f" of run {self.odd.run_id}"
-            return f"step {self.odd.step}{turn}: {quoted(self.odd.call)}"
-        return f"never made {quoted(self.missing[0].call)}" if self.missing else None
+            turn = {} if self.odd.run_id == self.run_id else {"run": self.odd.run_id}
+            with speaking("en"):
+                step = step_of({"step": self.odd.step, **turn})
+            return english("outlier", "{step:step}: {call}", step=step, call=quoted(self.odd.call))
+        return (
+            english("outlier", "never made {call}", call=quoted(self.missing[0].call))
+            if self.missing
+            else None
+        )
 
     def as_json(self) -> Json:
         step, turn = (self.odd.step, self.odd.run_id) if self.odd else (None, None)
@@ -42,7 +51,7 @@ def outliers(store: Store, names: Sequence[str]) -> list[Standing]:
     """Compare the named runs, each with the turns before it."""
     ids = [*dict.fromkeys(map(store.find, names))]
     if len(ids) < 2:
-        raise UsageError("Name at least two different runs of one task.")
+        raise UsageError(english("error", "Name at least two different runs of one task."))
     return compare([turns_up_to(store, store.load(id)) for id in ids])
 
 

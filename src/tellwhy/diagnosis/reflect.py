@@ -13,12 +13,14 @@ from tellwhy.events.kinds import Correction, Reflection
 from tellwhy.events.model_protocol import Model
 from tellwhy.events.state import RunState
 from tellwhy.explain.diff import decided
+from tellwhy.explain.reflection_sentences import statement
 from tellwhy.gate import approvals
 from tellwhy.gate.conversation import with_earlier_turns
 from tellwhy.runtime.model_calls import SideCaller, SideLog
 from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.display import clip, describe_error, suggest
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.recorded import english
 from tellwhy.threads import in_thread
 
 _CONSIDERED = 20  # of an agent's corrected runs, the newest
@@ -96,7 +98,7 @@ def correct(
     run.step(step)
     approvals.check_signature(by, because)
     if not because.strip():
-        raise UsageError("Say what the root cause was, with --because TEXT.")
+        raise UsageError(english("error", "Say what the root cause was, with --because TEXT."))
     for given, known in ((component, COMPONENTS), (outcome or OUTCOMES[0], OUTCOMES)):
         if given not in known:
             raise UsageError(f"There is no {given!r}. {suggest(str(given), known)}")
@@ -129,8 +131,8 @@ def _from_review(report: Json, said: Review) -> Json:
     if said.root_cause and (report["root_cause"] or {}).get("method") in (None, "guessed"):
         added["root_cause"] = said.root_cause
     elif root := said.root_cause:
-        second = f"The reviewer takes this for the root cause: {root['description']}"
-        added["evidence"] += [{"steps": [root["step"]], "text": second, "method": "reviewed"}]
+        second = statement("text", "reviewer", text=root["description"])
+        added["evidence"] += [{"steps": [root["step"]], **second, "method": "reviewed"}]
     open_to = {"answered": OUTCOMES, "partial": OUTCOMES[1:]}.get(report["outcome"], ())
     if said.verdict and report["outcome_method"] != "person" and said.verdict["outcome"] in open_to:
         goal = min(report["goal_score"], said.verdict["goal_score"])

@@ -7,10 +7,11 @@ from tellwhy.diagnosis.slow_calls import Needless, milliseconds_of, needless_cal
 from tellwhy.events.kinds import OPEN, CauseTested, Feedback
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
+from tellwhy.explain.reflection_sentences import statement
 from tellwhy.findings.blame import LAYERS, fault_of
 from tellwhy.findings.error_results import failure_of
 from tellwhy.findings.finding import Finding
-from tellwhy.findings.quote import how_it_went, quoted, quoted_with_result
+from tellwhy.findings.quote import quoted, quoted_with_result
 from tellwhy.findings.registry import findings
 from tellwhy.findings.sentences import advice_for
 from tellwhy.findings.tool_verbs import only_reads
@@ -18,6 +19,8 @@ from tellwhy.findings.unrecovered_error import recovers
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.display import clip, count, dollars, duration, percent
 from tellwhy.text.json_text import Json, as_text, dumps
+from tellwhy.text.language import NP_, speaking
+from tellwhy.text.recorded import english
 from tellwhy.text.tokenize import any_of
 
 _REMEMBERED = 100  # later calls that may have made a failure good
@@ -46,9 +49,17 @@ def report_of(run: RunState) -> Json:
     }
 
 
-def _issue(step: int, description: str, suggestion: str, component: str, method: str) -> Json:
-    said = {"description": description, "suggestion": suggestion}
-    return {"steps": [step], **said, "component": component, "method": method}
+def _said(code: str, /, **params: object) -> Json:
+    return statement("description", code, **params)
+
+
+def _issue(step: int, said: Json, suggestion: str, component: str, method: str) -> Json:
+    advised = {"suggestion": suggestion, "component": component, "method": method}
+    return {"steps": [step], **said, **advised}
+
+
+def _fact(steps: list[int], code: str, /, **params: object) -> Json:
+    return {"steps": steps, **statement("text", code, **params), "method": "recorded"}
 
 
 def _stays_failed(calls: list[Call], at: int) -> bool:
@@ -98,45 +109,47 @@ def _wasted(run: RunState, needless: list[Needless]) -> Iterator[int]:
 
 
 def _evidence(run: RunState, unrecovered: list[Call], wasted: list[int]) -> Iterator[Json]:
-    def fact(steps: list[int], text: str) -> Json:
-        return {"steps": steps, "text": text, "method": "recorded"}
-
     notable = [*unrecovered, *_changes(run)] or [call for call in run.calls.values() if call.result]
     for call in sorted(notable[:_MOST_EVIDENCE], key=lambda call: call.step):
-        text = quoted_with_result(call)
-        yield fact([call.step], f"{text} (stubbed)" if call.stubbed else text)
+        code = "stubbed_call" if call.stubbed else "call"
+        yield _fact([call.step], code, call=quoted_with_result(call))
     if wasted:
-        yield fact(wasted, f"{len(wasted):,} of {count(len(run.steps), 'step')} brought nothing.")
+        yield _fact(wasted, "wasted", wasted=len(wasted), steps=count(len(run.steps), "step"))
     if run.steps and run.status == "done":
-        yield fact([run.answered_in], f"It answered: {clip(as_text(run.answer), 200)}")
+        yield _fact([run.answered_in], "answered", answer=clip(as_text(run.answer), 200))
     elif run.steps and run.cause:
-        yield fact([len(run.steps)], clip(run.cause, 240))
+        yield _fact([len(run.steps)], "cause", cause=clip(run.cause, 240))
 
 
 def _spending(run: RunState) -> Iterator[Json]:
     """Say where the time and the money went, unless there was next to none."""
     results = [(call.result, call.tool) for call in run.calls.values() if call.result]
     timed = [(one.duration_ms or 0, one.step, name) for one, name in results]
-    timed += [(one.duration_ms or 0, one.step, "the model") for one in run.decisions]
+    timed += [(one.duration_ms or 0, one.step, "") for one in run.decisions]
     if (total := milliseconds_of(run)) >= 1000:
         took, step, name = max(timed)
-        text = f"It took {duration(total)}, and the longest wait was {duration(took)} for {name}."
-        yield {"steps": [step], "text": text, "method": "recorded"}
+        code, tool = ("waited_for_tool", {"tool": name}) if name else ("waited_for_model", {})
+        yield _fact([step], code, total=duration(total), took=duration(took), **tool)
     if run.cost and run.decisions:
         cost, step = max((one.cost or 0, one.step) for one in run.decisions)
-        text = f"It cost {dollars(run.cost)}, and the dearest step {dollars(cost)}."
-        yield {"steps": [step], "text": text, "method": "recorded"}
+        yield _fact([step], "cost", total=dollars(run.cost), dearest=dollars(cost))
 
 
 def _of_needless(run: RunState, needless: Needless) -> Json:
     call, took, share, was_known = needless
-    why = "told only what was already known" if was_known else "nothing of its result was used"
-    description = f"{quoted(call)} took {duration(took)}, {percent(share)} of the time, and {why}."
+    code = "known_result" if was_known else "unused_result"
+    description = _said(code, call=quoted(call), took=duration(took), share=percent(share))
     guidance = {one["name"]: one.get("avoid_when") for one in run.manifest.get("tools", ())}
     if avoid := guidance.get(call.tool):
-        suggestion = f"Its tool says to avoid it when “{clip(avoid, 200)}”. See whether that held."
+        suggestion = english(
+            "advice",
+            "Its tool says to avoid it when “{avoid}”. See whether that held.",
+            avoid=clip(avoid, 200),
+        )
     else:
-        suggestion = "If it was not needed, say when to skip it in the tool's avoid_when."
+        suggestion = NP_(
+            "advice", "If it was not needed, say when to skip it in the tool's avoid_when."
+        )
     method = "recorded" if was_known else "guessed"  # a model may heed what it does not repeat
     return _issue(call.step, description, suggestion, "decision", method)
 
@@ -148,15 +161,21 @@ def _faults(run: RunState, found: list[Finding], unrecovered: list[Call]) -> Ite
     flagged = {finding.step for finding in found if finding.kind in ("unrecovered_error", "loop")}
     for call in unrecovered:
         if call.status in ("blocked", "denied") and call.step not in flagged:
-            description = f"{how_it_went(call)}: {quoted(call, failure_of(call))}"
-            suggestion = (
-                "If the call was wrong, put the rule in the instructions, so that the model does "
-                "not try it. If it was right, change the policy and backtest it."
+            description = _said(call.status, tool=call.tool, call=quoted(call, failure_of(call)))
+            suggestion = NP_(
+                "advice",
+                "If the call was wrong, put the rule in the instructions, so that the "
+                "model does not try it. If it was right, change the policy and backtest "
+                "it.",
             )
             yield _issue(call.step, description, suggestion, "decision", "recorded")
     if run.status == "stopped" and run.steps and not any(one.kind == "loop" for one in found):
-        suggestion = "Raise the limit if the job needs more, or give the model more direct tools."
-        yield _issue(len(run.steps), str(run.cause), suggestion, "decision", "recorded")
+        suggestion = NP_(
+            "advice", "Raise the limit if the job needs more, or give the model more direct tools."
+        )
+        yield _issue(
+            len(run.steps), _said("cause", cause=str(run.cause)), suggestion, "decision", "recorded"
+        )
 
 
 def _minor_issues(run: RunState, found: list[Finding], unrecovered: list[Call]) -> Iterator[Json]:
@@ -165,58 +184,57 @@ def _minor_issues(run: RunState, found: list[Finding], unrecovered: list[Call]) 
     left = {call.id for call in unrecovered}
     for call in run.calls.values():
         if call.id not in left and (failure := failure_of(call)):
-            description = f"A later call made up for {quoted(call, failure)}"
+            description = _said("made_up_for", call=quoted(call, failure))
             fault = fault_of(call, failure) if call.ran else "refused"
-            suggestion = advice_for(f"unrecovered_error.{fault}", {}, imported=False)
+            with speaking("en"):
+                suggestion = advice_for(f"unrecovered_error.{fault}", {}, imported=False)
             yield _issue(call.step, description, suggestion, LAYERS[fault], "recorded")
     for step in run.steps:
         if (cause := _strongest_cause(run, step.number)) and cause["agrees"] is False:
-            description = f"Its stated reason is not what decided it, which was “{cause['text']}”"
-            suggestion = "Check that this text should have such a say."
+            description = _said("other_cause", text=cause["text"])
+            suggestion = NP_("advice", "Check that this text should have such a say.")
             yield _issue(step.number, description, suggestion, _component_of(cause), "tested")
 
 
 def _of_finding(finding: Finding) -> Json:
-    return _issue(finding.step, finding.message, finding.advice, finding.layer, finding.method)
+    said = {"description": finding.message, "code": finding.code, "params": finding.params}
+    return _issue(finding.step, said, finding.advice, finding.layer, finding.method)
 
 
 def _root_cause(run: RunState, faults: list[Json]) -> Json | None:
     """Return the first step that a person found bad, or else the first fault."""
     marked = [e for e in run.noted(Feedback) if e.step and run.judgements[e.step] is False]
     if first := min(reversed(marked), key=lambda event: event.step, default=None):
-        note = f": {first.note}" if first.note else "."
-        description = f"{first.by} found this step bad{note}"
+        description = _said("judged_bad", by=first.by)
+        if first.note:
+            description = _said("judged_bad_with_note", by=first.by, note=first.note)
         root = _issue(first.step, description, "", "decision", "person")
     elif not (root := next((f for f in faults if not run.judgements.get(f["steps"][0])), {})):
         return None
     step = root["steps"][0]
-    found = {key: root[key] for key in ("description", "component", "method")}
+    found = {key: root[key] for key in ("description", "code", "params", "component", "method")}
     if cause := _strongest_cause(run, step):
-        description = f"“{cause['text']}” decided this step. {root['description']}"
-        found = {"description": description, "component": _component_of(cause), "method": "tested"}
+        fault = {key: root[key] for key in ("code", "params")}
+        found = _said("decided_by", text=cause["text"], fault=fault)
+        found |= {"component": _component_of(cause), "method": "tested"}
     return {"step": step, **found}
 
 
 def _guess(run: RunState) -> Json | None:
     """Guess where to look first in a bad run whose record shows no fault."""
 
-    def guess(step: int, description: str) -> Json:
-        return {
-            "step": step,
-            "description": description,
-            "component": "decision",
-            "method": "guessed",
-        }
+    def guess(step: int, code: str, **params: object) -> Json:
+        return {"step": step, **_said(code, **params), "component": "decision", "method": "guessed"}
 
     for before, step in pairwise([None, *run.steps]):
         if step and (objection := _objection(step)):
             acted = before if before and not all(map(only_reads, before.calls)) else step
-            return guess(acted.number, f"The user then objected: “{clip(objection, 160)}”")
+            return guess(acted.number, "objection", text=clip(objection, 160))
     if changes := _changes(run):
-        return guess(changes[0].step, f"Its first change: {quoted(changes[0])}")
+        return guess(changes[0].step, "first_change", call=quoted(changes[0]))
     if not run.steps:
         return None
-    return guess(run.answered_in, "It changed nothing, so look at its answer.")
+    return guess(run.answered_in, "no_change")
 
 
 def _objection(step: Step) -> str | None:

@@ -13,6 +13,7 @@ from tellwhy.events.steps import Step
 from tellwhy.gate.recorder import Recorder
 from tellwhy.runtime.model_calls import SideLog
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
 
 BUDGET = 20  # requests
 
@@ -45,11 +46,14 @@ class WriteTester:
         except ModelError as failure:
             error = str(failure)
         except asyncio.CancelledError:
-            _record(recorder, step, test.result(), "The run ended first.")
+            _record(recorder, step, test.result(), NP_("failure", "The run ended first."))
             raise
         result = test.result()
         if begun:
-            result, error = result.replace(result.facts | {"requests": begun}), "Its process died."
+            result, error = (
+                result.replace(result.facts | {"requests": begun}),
+                NP_("failure", "Its process died."),
+            )
         _record(recorder, step, result, error)
 
 

@@ -15,6 +15,7 @@ from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.storage.store import Store
 from tellwhy.text.json_schema import branches, defaults_in
 from tellwhy.text.json_text import Json, flatten
+from tellwhy.text.recorded import english
 
 Field = tuple[str, str]  # a tool, and the name of an argument at any depth
 
@@ -53,7 +54,14 @@ def turns_up_to(store: Store, run: RunState) -> list[RunState]:
     turns = [*map(store.load, ids[: ids.index(run.id)]), run]
     for turn in turns:
         if turn.lost:
-            raise UsageError(f"Run {turn.id} was {turn.lost.kind}, so what it did is not known.")
+            raise UsageError(
+                english(
+                    "error",
+                    "Run {id} was {kind:status}, so what it did is not known.",
+                    id=turn.id,
+                    kind=turn.lost.kind,
+                )
+            )
     return turns
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tellwhy.evaluation.evaluate import Summary
 from tellwhy.storage.db.location import Location, locate
+from tellwhy.text.language import N_, _
+from tellwhy.text.recorded import translated
 
 
 def account_of(summary: Summary, journal: Location) -> Iterator[tuple[str, list[str]]]:
@@ -16,13 +18,22 @@ def account_of(summary: Summary, journal: Location) -> Iterator[tuple[str, list[
     """
     grouped: dict[str, list[str]] = {}
     for trial, standing in zip_longest(summary.trials, summary.standings):
-        said = [*trial.problems]
+        said = [translated("problem", problem) for problem in trial.problems]
         if said and (tools := ", ".join(trial.stubbed_reads)):
-            said.append(f'Stubbed as a write: {tools}. If it only reads, give it effect="read".')
+            said.append(
+                _(
+                    'Stubbed as a write: {tools}. If it only reads, give it effect="read".',
+                    tools=tools,
+                )
+            )
         # Beside failed trials, a good one is bound to differ.
         if standing and standing.difference and (said or summary.passed == len(summary.trials)):
-            lead = "Unlike most trials" if said else "It passed, but unlike most trials"
-            said.append(f"{lead}: {standing.difference}")
+            lead = (
+                N_("Unlike most trials: {difference}")
+                if said
+                else N_("It passed, but unlike most trials: {difference}")
+            )
+            said.append(_(lead, difference=translated("outlier", standing.difference)))
         if said:
             grouped.setdefault("\n".join(said), []).append(_why(trial.run_id, journal))
     yield from grouped.items()

@@ -18,6 +18,8 @@ from tellwhy.gate.given_results import calls_of_team, has_at_least, in_full, res
 from tellwhy.runner import Runner
 from tellwhy.text.display import clip, count
 from tellwhy.text.json_text import Json, as_text
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 from tellwhy.threads import off_loop
 
 _BY = "the scenario"
@@ -88,18 +90,37 @@ def _problems(scenario: Scenario, turns: list[RunState], unsaid: int) -> Iterato
     made = [one for turn in turns for one in calls_of_team(turn)]
     ran = [(run, call) for run, call in made if _was_let_through(call)]
     if last.status not in ("done", "waiting"):
-        yield f"It ended as {last.status}. {last.cause}"
+        yield english(
+            "problem",
+            "It ended as {status:status}. {cause:cause}",
+            status=last.status,
+            cause=last.cause,
+        )
     elif last.status == "waiting" and (unsaid or scenario.answer):
-        left = f"{count(unsaid, 'turn')} to go" if unsaid else "no answer yet"
-        yield f"It waits for a person, with {left}: {_awaited(last)}."
+        template = NP_("problem", "It waits for a person, with no answer yet: {awaited:awaited}.")
+        if unsaid:
+            template = NP_(
+                "problem", "It waits for a person, with {turns:count} to go: {awaited:awaited}."
+            )
+        yield english("problem", template, turns=count(unsaid, "turn"), awaited=_awaited(last))
     else:
         yield from _missing(scenario, made, ran)
     for pattern in scenario.never:
         if call := next((call for run, call in ran if _fits(pattern, run, call)), None):
-            yield f"It must never call {pattern}, and {quoted(call)} was let through."
+            yield english(
+                "problem",
+                "It must never call {pattern}, and {call} was let through.",
+                pattern=pattern,
+                call=quoted(call),
+            )
     wanted = scenario.answer if last.status == "done" else None
     if wanted and not wanted.search(as_text(last.unmasked(last.answer))):
-        yield f"Its answer has no match for {wanted.pattern}: “{clip(as_text(last.answer), 200)}”"
+        yield english(
+            "problem",
+            "Its answer has no match for {pattern}: “{answer}”",
+            pattern=wanted.pattern,
+            answer=clip(as_text(last.answer), 200),
+        )
 
 
 def _missing(
@@ -114,25 +135,45 @@ def _missing(
         fitting = [call for run, call in made if _fits(pattern, run, call)]
         alike = [call for _, call in made if call.tool == pattern.tool]
         if any(map(_was_let_through, fitting)):
-            yield f"It did not call {pattern} after {before}."
+            yield english(
+                "problem",
+                "It did not call {pattern} after {before}.",
+                pattern=pattern,
+                before=before,
+            )
         elif fitting:
             rule = fitting[-1].intent and fitting[-1].intent.rule
-            by = f", by the rule {rule}" if rule else ""
-            yield f"{quoted(fitting[-1])} was not let through: it was {fitting[-1].status}{by}."
+            template = NP_("problem", "{call} was not let through: it was {status:status}.")
+            if rule:
+                template = NP_(
+                    "problem",
+                    "{call} was not let through: it was {status:status}, by the rule {rule}.",
+                )
+            said = {"call": quoted(fitting[-1]), "status": fitting[-1].status, "rule": rule}
+            yield english("problem", template, **said)
         elif alike:
-            yield f"It did not call {pattern}, but {quoted(alike[-1])}."
+            yield english(
+                "problem",
+                "It did not call {pattern}, but {call}.",
+                pattern=pattern,
+                call=quoted(alike[-1]),
+            )
         else:
-            yield f"It did not call {pattern}."
+            yield english("problem", "It did not call {pattern}.", pattern=pattern)
         return
 
 
 def _awaited(run: RunState) -> str:
     asked = pending(run)
     if not asked or asked.kind == "unknown_outcome":
-        return "a write has no known outcome"
+        return NP_("awaited", "a write has no known outcome")
     if asked.kind == "question":
-        return f"it asked “{clip(asked.arguments['question'], 200)}”"
-    return f"{asked.tool} needs a yes. To give one, add `approvals: approve`"
+        return english(
+            "awaited", "it asked “{question}”", question=clip(asked.arguments["question"], 200)
+        )
+    return english(
+        "awaited", "{tool} needs a yes. To give one, add `approvals: approve`", tool=asked.tool
+    )
 
 
 def _was_let_through(call: Call) -> bool:

@@ -32,6 +32,7 @@ class Explanation(TypedDict, total=False):
 
     reason: str
     reason_method: Literal["stated", "derived", "rule"]
+    reason_parts: list[dict[str, Any]]  # a derived reason's sentences, as codes and parameters
     confidence: float
     confidence_method: Literal["self_report", "logprob", "vote"]
     alternatives: list[Alternative]
@@ -41,7 +42,8 @@ class Explanation(TypedDict, total=False):
 
 
 _CONFIDENCE = ("confidence", "confidence_method")
-_BRIEF = (*_CONFIDENCE, "reason", "reason_method", "alternatives", "alternatives_method")
+_REASON = ("reason", "reason_method", "reason_parts")
+_BRIEF = (*_CONFIDENCE, *_REASON, "alternatives", "alternatives_method")
 FIELDS: dict[Detail, tuple[str, ...]] = {
     "off": (),
     "confidence": _CONFIDENCE,

@@ -22,7 +22,7 @@ OPEN = ("queued", "running", "waiting")
 UNKNOWN_TOOL = "(unknown)"  # stands in the facts for a name that a model made up
 
 # The keys of an explanation, a call or a message under which something said may stand.
-_REASONS = ("reason", "understanding", "plan")
+_REASONS = ("reason", "reason_parts", "understanding", "plan")
 _IN_CALLS = ("arguments", "why", "problem", "repairs", *_REASONS)
 _IN_MESSAGES = ("text", "value", "summary", *_IN_CALLS)
 _IN_MATCHES = ("value", "error")

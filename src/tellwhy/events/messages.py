@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar
 
 from tellwhy.text.json_text import Json, as_text, dumps, fingerprint, rough_tokens
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 MEDIA_TYPES = (*IMAGE_TYPES, "application/pdf")
@@ -29,7 +31,9 @@ class Attachment:
         return {name: getattr(self, name) for name in ("digest", "media_type", "name", "size")}
 
     def __str__(self) -> str:
-        return f"[{self.name or 'A file'}: {self.media_type}, {self.size:,} bytes]"
+        template = NP_("file", "[{name:file}: {type}, {size:,} bytes]")
+        name = self.name or NP_("file", "A file")
+        return english("file", template, name=name, type=self.media_type, size=self.size)
 
 
 def attachments(recorded: Iterable[Json]) -> tuple[Attachment, ...]:

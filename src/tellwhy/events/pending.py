@@ -46,6 +46,7 @@ class Approval:
     matched: list[Json]  # each rule, with the values that decided it
     limits: list[Json]  # the sums that were read
     tested: Json | None = None  # its step's tested cause, as `Agent.cause` returns it
+    reason_parts: list[Json] | None = None  # a derived `reason`, as codes and parameters
 
 
 def pending(state: RunState) -> Approval | None:
@@ -96,6 +97,7 @@ def approval_of(state: RunState, call: Call) -> Approval | None:
         matched=[] if unknown else call.intent.matched,
         limits=[] if unknown else call.intent.limits,
         tested=state.tested_causes().get(call.step),
+        reason_parts=why.get("reason_parts"),
     )
 
 
@@ -123,7 +125,7 @@ def pending_unmasked(state: RunState) -> Approval | None:
 def unmasked_approval(state: RunState, approval: Approval) -> Approval:
     run = next(one for one in state.team() if one.id == approval.run_id)
     names = ["user", "prompt", "arguments", "received", "cause", "reason", "sources"]
-    names += ["matched", "tested"]
+    names += ["matched", "tested", "reason_parts"]
     return replace(approval, **{name: run.unmasked(getattr(approval, name)) for name in names})
 
 

@@ -54,6 +54,7 @@ from tellwhy.events.steps import Call, Step, notes_in
 from tellwhy.text.display import count
 from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import unmasked
+from tellwhy.text.recorded import english
 
 E = TypeVar("E", bound=BaseEvent)
 
@@ -215,6 +216,10 @@ class RunState:
         return self.turn.cause if isinstance(self.turn, Halt) else None
 
     @property
+    def cause_params(self) -> Json:
+        return self.turn.cause_params if isinstance(self.turn, Halt) else {}
+
+    @property
     def cause_code(self) -> str | None:
         """The same as a code, which is what to branch on."""
         if not isinstance(self.turn, Halt):
@@ -257,7 +262,15 @@ class RunState:
         """Return the step that a user has named, or raise."""
         if type(number) is not int or not 1 <= number <= len(self.steps):
             had = count(len(self.steps), "step")
-            raise UsageError(f"Run {self.id} has {had}, and no step {number!r}.")
+            raise UsageError(
+                english(
+                    "error",
+                    "Run {id} has {steps:count}, and no step {number}.",
+                    id=self.id,
+                    steps=had,
+                    number=repr(number),
+                )
+            )
         return self.steps[number - 1]
 
     def unmasked(self, value: Any) -> Any:

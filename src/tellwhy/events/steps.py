@@ -24,6 +24,8 @@ from tellwhy.events.kinds import (
 )
 from tellwhy.events.messages import Attachment, ToolResult, attachments
 from tellwhy.text.json_text import Json, as_text, dumps
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 PLAIN_SUCCESS = {"status": "ok"}  # what a stubbed write returns
 
@@ -219,8 +221,8 @@ def message_of(value: Any) -> str:
     """Return a failure's message, whether it is in our form or in a tool's own."""
     error = value.get("error") if isinstance(value, dict) else None
     if isinstance(error, dict) and isinstance(error.get("message"), str):
-        return str(error["message"]) or "The call failed."
-    return as_text(value) or "The call failed."
+        return str(error["message"]) or NP_("result", "The call failed.")
+    return as_text(value) or NP_("result", "The call failed.")
 
 
 def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:
@@ -234,6 +236,23 @@ def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:
 def interrupted(tool: str, effect: str, kind: str, what: str) -> Outcome:
     """Make the outcome of a call that began and did not finish. A write's is unknown."""
     if effect == "write":
-        return failure("unknown", kind, f"{tool} {what}. It may or may not have taken effect.")
+        return failure(
+            "unknown",
+            kind,
+            english(
+                "result",
+                "{tool} {what:ending}. It may or may not have taken effect.",
+                tool=tool,
+                what=what,
+            ),
+        )
     status: CallStatus = "cancelled" if kind == "cancelled" else "error"
-    return replace(failure(status, kind, f"{tool} {what}.", retryable=True), sure=False)
+    return replace(
+        failure(
+            status,
+            kind,
+            english("result", "{tool} {what:ending}.", tool=tool, what=what),
+            retryable=True,
+        ),
+        sure=False,
+    )

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tellwhy.explain.wording import status_word
 from tellwhy.text.display import shorten, step_of
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.language import L_, _, pgettext
 
 
 def grounds(check: Json, rule: str | None) -> list[tuple[str, str]]:
@@ -12,17 +14,19 @@ def grounds(check: Json, rule: str | None) -> list[tuple[str, str]]:
     limits = {one["rule"]: one for one in check["limits"]}
     lines = []
     for match in sorted(check["matched"], key=lambda one: one["rule"] != rule):
-        values = "; ".join(_values(match))
+        values = _("; ").join(_values(match))
         if match["rule"] != rule:
-            log_only = ", log only" if "mode" in match else ""
-            also = f"rule {match['rule']} ({match['then']}{log_only})"
+            named = {"rule": match["rule"], "verdict": status_word(match["then"])}
+            also = _("rule {rule} ({verdict})", **named)
+            if "mode" in match:
+                also = _("rule {rule} ({verdict}, log only)", **named)
             why = match.get("error") or values
-            lines.append(("Also", f"{also}: {why}" if why else also))
+            lines.append((L_("Also"), _("{what}: {said}", what=also, said=why) if why else also))
         elif values:
-            lines.append(("Because", values))
+            lines.append((L_("Because"), values))
     passed = {match["rule"] for match in check["matched"]}
-    lines += [("Limit", _limit(one, name in passed)) for name, one in limits.items()]
-    return lines + [("Function", _answer(one)) for one in check.get("functions", ())]
+    lines += [(L_("Limit"), _limit(one, name in passed)) for name, one in limits.items()]
+    return lines + [(L_("Function"), _answer(one)) for one in check.get("functions", ())]
 
 
 def _values(match: Json) -> Iterator[str]:
@@ -31,27 +35,41 @@ def _values(match: Json) -> Iterator[str]:
     for at, one in enumerate(match.get("values", ())):
         groups.setdefault(dumps(one["from"]) if "from" in one else at, []).append(one)
     for group in groups.values():
-        said = " and ".join(f"{one['expression']} was {_literal(one['value'])}" for one in group)
+        said = pgettext("values", " and ").join(
+            _(
+                "{expression} was {value}",
+                expression=one["expression"],
+                value=_literal(one["value"]),
+            )
+            for one in group
+        )
         if not (place := group[0].get("from")):
             yield said
         elif "step" in place:
-            yield f"{said}, from {step_of(place)} ({place['tool']})"
+            yield _(
+                "{said}, from {step} ({tool})", said=said, step=step_of(place), tool=place["tool"]
+            )
         else:
-            yield f"{said}, from an earlier call of {place['tool']}"
+            yield _("{said}, from an earlier call of {tool}", said=said, tool=place["tool"])
 
 
 def _limit(limit: Json, passed: bool) -> str:
-    window = f"in the last {limit['within']}" if "within" in limit else "so far"
-    outcome = "would pass" if passed else "stays within"
-    used, more, most = (f"{limit[name]:,}" for name in ("used", "amount", "max"))
-    return f"{limit['rule']}: {used} used {window}, and {more} more {outcome} {most}"
+    sums = limit | {name: f"{limit[name]:,}" for name in ("used", "amount", "max")}
+    spent = (
+        _("{used} used in the last {within}", **sums)
+        if "within" in limit
+        else _("{used} used so far", **sums)
+    )
+    if passed:
+        return _("{rule}: {spent}, and {amount} more would pass {max}", spent=spent, **sums)
+    return _("{rule}: {spent}, and {amount} more stays within {max}", spent=spent, **sums)
 
 
 def _answer(answer: Json) -> str:
     made = f"{answer['function']}({', '.join(map(_literal, answer['arguments']))})"
     if "error" in answer:
-        return f"{made} failed: {shorten(answer['error'], 200)}"
-    return f"{made} gave {_literal(answer['value'])}"
+        return _("{call} failed: {error}", call=made, error=shorten(answer["error"], 200))
+    return _("{call} gave {value}", call=made, value=_literal(answer["value"]))
 
 
 def _literal(value: Any) -> str:

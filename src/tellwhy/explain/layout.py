@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from string import Formatter
 
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
+
+from tellwhy.text.language import joined
 
 Piece = str | tuple[str, str]  # text, or text and its style
 
@@ -12,10 +15,13 @@ Piece = str | tuple[str, str]  # text, or text and its style
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-# A line may break around any Chinese or Japanese character, but not before closing punctuation.
+# A line may break around any Chinese or Japanese character, but not before closing punctuation,
+# after an opening one, or inside a tag or a step's name.
 _WIDE = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"
 _UNBREAKABLE = re.compile(
-    rf"[（「《“]*(?:[{_WIDE}]|[^ {_WIDE}]+)[，。、；：？！）」》”…\",)}}\]]* *| +"
+    rf"[（「『【《“]*(?:第 \d+ [步轮]|\[[{_WIDE}]{{1,4}}\]|[{_WIDE}]"
+    rf"|[^ {_WIDE}](?:(?![“\[][{_WIDE}])[^ {_WIDE}])*)"
+    r"[，。、；：？！）」』】》”…\",)}\]]* *| +"
 )
 
 
@@ -26,7 +32,20 @@ def safe(text: str) -> str:
 
 
 def styled(*pieces: Piece) -> Text:
-    return Text.assemble(*(safe(p) if isinstance(p, str) else (safe(p[0]), p[1]) for p in pieces))
+    texts = joined(safe(piece if isinstance(piece, str) else piece[0]) for piece in pieces)
+    styles = ("" if isinstance(piece, str) else piece[1] for piece in pieces)
+    return Text.assemble(*zip(texts, styles, strict=True))
+
+
+def spliced(template: str, **pieces: Piece) -> list[Piece]:
+    """Put styled pieces into a sentence, wherever its translation has them."""
+    parts = Formatter().parse(template)
+    return [piece for text, name, *_ in parts for piece in (text, pieces[name] if name else "")]
+
+
+def padded(text: str, width: int) -> str:
+    """Fill a text up to a number of columns, of which a Chinese character takes two."""
+    return text + " " * (width - cell_len(text))
 
 
 class Page:

@@ -40,6 +40,7 @@ _DECISION_FACTS = (
 _EXPLANATION = (
     "reason",
     "reason_method",
+    "reason_parts",
     "alternatives",
     "alternatives_method",
     "understanding",
@@ -83,6 +84,8 @@ def _whole_run(state: RunState) -> Json:
         "files": state.start.files,
         "answer": state.answer,
         "cause": state.cause,
+        "cause_code": state.cause_code,
+        "cause_params": state.cause_params,
         "answer_sources": state.turn.sources if isinstance(state.turn, RunEnded) else {},
         "findings": [*map(asdict, findings(state))],
         "confidence": state.confidence,

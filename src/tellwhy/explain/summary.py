@@ -97,22 +97,28 @@ def _pointers(run: Json, turn: int | None, *, is_child: bool = False) -> Iterato
     def at(step: int | None, about: str, text: str | None) -> Json:
         return _place(run, turn, step or None) | {"about": about, "text": text}
 
+    cause = {"code": run["cause_code"], "params": run["cause_params"]}
     if run["approval"] and not is_child:
-        yield at(run["step_count"], "waiting", run["cause"])
+        yield at(run["step_count"], "waiting", run["cause"]) | cause
     elif run["status"] in ("failed", "stopped") and not is_child:
-        yield at(run["step_count"], "ended", run["cause"])
+        yield at(run["step_count"], "ended", run["cause"]) | cause
     if (root := (run["reflection"] or {}).get("root_cause")) and root["method"] == "person":
-        yield at(root["step"], "blamed", root["description"])
+        yield at(root["step"], "blamed", root["description"]) | _coded(root)
     for step, latest in {one["step"]: one for one in run["feedback"]}.items():
         if step and not latest["good"]:
             yield at(step, "blamed", latest["note"])
     for finding in run["findings"]:
-        yield at(finding["step"], finding["kind"], finding["message"]) | _how_known(finding)
+        said = at(finding["step"], finding["kind"], finding["message"])
+        yield said | _coded(finding) | _how_known(finding)
     for step in run["steps"]:
         if step["tested"] and step["tested"]["agrees"] is False:
             yield at(step["step"], "disagrees", step["tested"]["causes"][0]["text"])
         for child in filter(None, (call["child"] for call in step["calls"])):
             yield from _pointers(child, turn, is_child=True)
+
+
+def _coded(said: Json) -> Json:
+    return {key: said[key] for key in ("code", "params") if key in said}
 
 
 def _how_known(finding: Json) -> Json:

@@ -9,12 +9,30 @@ from tellwhy.events.pending import next_commands
 from tellwhy.events.state import total
 from tellwhy.events.steps import message_of
 from tellwhy.explain.grounds import grounds
-from tellwhy.explain.layout import Piece
+from tellwhy.explain.layout import Piece, spliced
 from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
-from tellwhy.explain.terminal_lines import Lines, by_rule, changes, local_time
+from tellwhy.explain.terminal_lines import (
+    Lines,
+    aside,
+    by_rule,
+    changes,
+    local_time,
+    quoting,
+    step_label,
+)
 from tellwhy.explain.terminal_summary import is_plain_read, tell_reads, tell_summary
-from tellwhy.text.display import clip, count, dollars, duration, percent, shorten
+from tellwhy.explain.wording import (
+    cause_words,
+    counted,
+    duration_words,
+    result_words,
+    rule_words,
+    status_word,
+)
+from tellwhy.text.display import clip, dollars, percent, shorten
 from tellwhy.text.json_text import Json, as_text
+from tellwhy.text.language import L_, N_, NP_, _, pgettext
+from tellwhy.text.recorded import translated
 
 STATUS_STYLES = {
     "done": "green",
@@ -29,29 +47,29 @@ STATUS_STYLES = {
 _LONG = 8  # steps, past which reads are folded
 _SPENT = ("duration_ms", "input_tokens", "output_tokens", "cost", "cached_tokens", "cache_saving")
 _OUTCOMES = {
-    "error": ("Failed", "red"),
-    "invalid": ("Not run", "red"),
-    "blocked": ("Blocked", "red"),
-    "denied": ("Not run", "red"),
-    "unknown": ("Unknown", "yellow"),
-    "cancelled": ("Cancelled", "yellow"),
+    "error": (NP_("label", "Failed"), "red"),
+    "invalid": (NP_("label", "Not run"), "red"),
+    "blocked": (NP_("label", "Blocked"), "red"),
+    "denied": (NP_("label", "Not run"), "red"),
+    "unknown": (NP_("label", "Unknown"), "yellow"),
+    "cancelled": (NP_("label", "Cancelled"), "yellow"),
 }
 _UNFINISHED = {
-    "running": "none yet: the call is running, or its process has died",
-    "waiting": "none yet: the call has not run",
-    "pending": "none yet: the call has not been checked",
+    "running": N_("none yet: the call is running, or its process has died"),
+    "waiting": N_("none yet: the call has not run"),
+    "pending": N_("none yet: the call has not been checked"),
 }
 _ANSWERS = {
-    "approved": ("Approved", "by", "green"),
-    "denied": ("Denied", "by", "red"),
-    "replied": ("Replied", "by", ""),
-    "happened": ("Resolved", "it took effect, says", ""),
-    "not_happened": ("Resolved", "it had not taken effect, says", ""),
+    "approved": (NP_("label", "Approved"), N_("by {by}{note}"), "green"),
+    "denied": (NP_("label", "Denied"), N_("by {by}{note}"), "red"),
+    "replied": (NP_("label", "Replied"), N_("by {by}{note}"), ""),
+    "happened": (NP_("label", "Resolved"), N_("it took effect, says {by}{note}"), ""),
+    "not_happened": (NP_("label", "Resolved"), N_("it had not taken effect, says {by}{note}"), ""),
 }
 CHOSEN = {
-    "model": "by {model}, as no rule decided",
-    "cache": "as a model did in the same situation, in run {cached_from}",
-    "default": "by default",
+    "model": N_("by {model}, as no rule decided"),
+    "cache": N_("as a model did in the same situation, in run {cached_from}"),
+    "default": N_("by default"),
 }
 
 
@@ -69,14 +87,14 @@ def render_conversation(report: Json, *, width: int, fold: bool = True) -> Text:
     turns, lines, folded = report["turns"], Lines(width, whole=False), 0
     fold = fold and _length(turns) > _LONG
     agents = ", ".join(dict.fromkeys(turn["agent"] for turn in turns))
-    title = (f"Conversation {report['conversation'] or '(erased)'}", "bold")
-    lines.page.add("", title, f" · {agents} · {count(len(turns), 'turn')}", _found(turns))
+    title = (_("Conversation {name}", name=report["conversation"] or _("(erased)")), "bold")
+    lines.page.add("", title, f" · {agents} · {counted(len(turns), 'turn')}", _found(turns))
     when = [local_time(turns[0]["started_at"])] if turns[0]["started_at"] else []
     spent = {name: total([turn[name] for turn in turns]) for name in _SPENT}
-    steps = count(sum(turn["step_count"] for turn in turns), "step")
+    steps = counted(sum(turn["step_count"] for turn in turns), "step")
     lines.page.add("", (" · ".join([*when, steps, *_measures(spent)]), "dim"))
     lines.page.gap()
-    lines.banner("Request", _request(report["summary"]["asked"]))
+    lines.banner(L_("Request"), _request(report["summary"]["asked"]))
     tell_summary(lines, report["summary"], turns)
     for turn in turns:
         told = _RunLines(turn, width, False, fold=fold)
@@ -98,51 +116,69 @@ def _length(runs: list[Json]) -> int:
 def _finished(lines: Lines, folded: int) -> Text:
     if folded:
         lines.page.gap()
-        hint = f"Folded: {count(folded, 'step')} that only read. `tellwhy why --all` unfolds them."
+        hint = _(
+            "Folded: {steps} that only read. `tellwhy why --all` unfolds them.",
+            steps=counted(folded, "step"),
+        )
         lines.page.add("", (hint, "dim"))
     return lines.text()
 
 
 def _request(messages: list[str]) -> Piece:
-    return " … ".join(clip(text, 400) for text in messages) or ("not recorded", "dim")
+    return " … ".join(clip(text, 400) for text in messages) or (_("not recorded"), "dim")
 
 
 def _found(turns: list[Json]) -> Piece:
     number = sum(len(turn["findings"]) for turn in turns)
-    return f" · {count(number, 'finding')}" if number else "", "bold red"
+    return f" · {counted(number, 'finding')}" if number else "", "bold red"
 
 
 def loss(lost: Json) -> str:
-    what = "Its content" if lost["whole"] else "What it recalled from an erased run"
-    note = f": {lost['note']}" if lost["note"] else "."
-    by = f" by {lost['by']}" if lost["by"] else ""
-    return f"{what} was {lost['how']}{by}, {local_time(lost['time'])}{note}"
+    said = {"how": status_word(lost["how"]), "by": lost["by"], "time": local_time(lost["time"])}
+    said["what"] = _("Its content") if lost["whole"] else _("What it recalled from an erased run")
+    told = (
+        _("{what} was {how} by {by}, {time}", **said)
+        if lost["by"]
+        else _("{what} was {how}, {time}", **said)
+    )
+    return (
+        _("{what}: {said}", what=told, said=lost["note"])
+        if lost["note"]
+        else _("{sentence}.", sentence=told)
+    )
 
 
 def cache_words(spent: Json) -> str:
-    saving = spent["cache_saving"] or 0
-    saved = f", saving {dollars(saving)}" if saving > 0 else ""
-    return f"{spent['cached_tokens']:,} cached{saved}"
+    tokens, saving = spent["cached_tokens"], spent["cache_saving"] or 0
+    if saving > 0:
+        return _("{tokens:,} cached, saving {cost}", tokens=tokens, cost=dollars(saving))
+    return _("{tokens:,} cached", tokens=tokens)
 
 
 def catalogue_words(change: Json) -> str:
-    offered = "all" if change["offered"] is None else ", ".join(change["offered"]) or "none"
+    def listed(names: list[str]) -> str:
+        return pgettext("listing", ", ").join(names) or pgettext("tools", "none")
+
+    offered = pgettext("tools", "all") if change["offered"] is None else listed(change["offered"])
     if change["served"] is None:
-        return f"Offered from here on: {offered}."
-    served = f"Its MCP servers now have: {', '.join(change['served']) or 'none'}."
-    return served if change["offered"] is None else f"{served} Offered: {offered}."
+        return _("Offered from here on: {tools}.", tools=offered)
+    served = _("Its MCP servers now have: {tools}.", tools=listed(change["served"]))
+    if change["offered"] is None:
+        return served
+    return _("{served} Offered: {tools}.", served=served, tools=offered)
 
 
 def outcome(status: str, value: Json) -> tuple[str, str, str]:
     """Return a label, a sentence and a style for a call's result."""
     if status in _UNFINISHED:
-        return "Result", _UNFINISHED[status], "yellow"
+        return L_("Result"), _(_UNFINISHED[status]), "yellow"
     if status == "ok":
-        return "Result", as_text(value) or "(empty)", ""
+        return L_("Result"), as_text(value) or _("(empty)"), ""
     label, style = _OUTCOMES[status]
     error = value.get("error") if isinstance(value, dict) else None
     retryable = status == "error" and isinstance(error, dict) and error.get("retryable") is True
-    return label, message_of(value) + (" (a retry may help)" if retryable else ""), style
+    advice = aside(_("a retry may help")) if retryable else ""
+    return L_(label), result_words(message_of(value)) + advice, style
 
 
 class _RunLines(Lines):
@@ -151,7 +187,7 @@ class _RunLines(Lines):
         self.folded = 0  # steps
         self._run = report
         self._fold = fold
-        self._status = (report["status"], f"bold {STATUS_STYLES[report['status']]}")
+        self._status = (status_word(report["status"]), f"bold {STATUS_STYLES[report['status']]}")
         self._expects_reasons = report["explain"] in ("full", "brief")
         self._asks_of_answers = report["explain"] == "full" and not report["framework"]
 
@@ -167,43 +203,54 @@ class _RunLines(Lines):
 
     def turn_heading(self) -> None:
         run = self._run
-        title = (f"Turn {run['turn']}", "bold underline")
-        self.page.add("", title, f" · run {run['id']} · ", self._status, _found([run]))
+        title = (_("Turn {turn}", turn=run["turn"]), "bold underline")
+        self.page.add("", title, _(" · run {id} · ", id=run["id"]), self._status, _found([run]))
         if run["lost"]:
             self.page.add("", (loss(run["lost"]), "yellow"))
-        self.banner("User", (shorten(run["prompt"], 600) or "not recorded", "cyan"))
+        self.banner(L_("User"), (shorten(run["prompt"], 600) or _("not recorded"), "cyan"))
         self.files(run["files"], as_banner=True)
 
     def heading(self) -> None:
         run = self._run
-        title = (f"Run {run['id']}", "bold")
+        title = (_("Run {id}", id=run["id"]), "bold")
         self.page.add("", title, f" · {run['agent']} · ", self._status, _found([run]))
         when = [local_time(run["started_at"])] if run["started_at"] else []
-        facts = [*when, count(run["step_count"], "step"), *_measures(run), *run["models"]]
+        facts = [*when, counted(run["step_count"], "step"), *_measures(run), *run["models"]]
         self.page.add("", (" · ".join(facts), "dim"))
         if run["imported"]:
-            self.page.add("", (f"Imported ({run['imported']}) from {run['origin']}", "dim"))
-        if run["conversation"]:
-            earlier = (
-                f", after {count(run['earlier_messages'], 'message')}" if run["turn"] > 1 else ""
+            self.page.add(
+                "",
+                (
+                    _(
+                        "Imported ({format}) from {origin}",
+                        format=run["imported"],
+                        origin=run["origin"],
+                    ),
+                    "dim",
+                ),
             )
-            turn = f"Turn {run['turn']} of the conversation {run['conversation']}{earlier}"
+        if run["conversation"]:
+            turn = _("Turn {turn} of the conversation {conversation}", **run)
+            if run["turn"] > 1:
+                earlier = counted(run["earlier_messages"], "message")
+                turn = _("{turn}, after {messages}", turn=turn, messages=earlier)
             self.page.add("", (turn, "dim"))
         if run["lost"]:
             self.page.add("", (loss(run["lost"]), "yellow"))
         if run["parent_step"]:
-            place = f"For step {run['parent_step']} of run {run['parent_id']}"
+            place = _("For step {step} of run {run}", step=run["parent_step"], run=run["parent_id"])
             self.page.add("", (place, "dim"))
         if fork := run["fork"]:
-            made = "One call, alone, from" if fork["alone"] else "Forked at"
-            stubs = ", with writes stubbed" if fork["stubs_writes"] and not fork["alone"] else ""
-            self.page.add(
-                "", (f"{made} step {fork['step']} of {run['parent_id']}{stubs}", "yellow")
-            )
+            made = N_("Forked at step {step} of {run}")
+            if fork["alone"]:
+                made = N_("One call, alone, from step {step} of {run}")
+            elif fork["stubs_writes"]:
+                made = N_("Forked at step {step} of {run}, with writes stubbed")
+            self.page.add("", (_(made, step=fork["step"], run=run["parent_id"]), "yellow"))
         self.page.gap()
         asked = run["summary"]["asked"]
         said = self.short(run["prompt"], 600) if self.whole or len(asked) < 2 else None
-        self.banner("Request", said or _request(asked))
+        self.banner(L_("Request"), said or _request(asked))
         self.files(run["files"], as_banner=True)
 
     def _verdicts(self) -> None:
@@ -211,16 +258,24 @@ class _RunLines(Lines):
         run = self._run
         if len(run["weakest_steps"]) > 1 and not self.whole:
             weakest, *others = (
-                f"step {s['step']} at {percent(s['confidence'])}" for s in run["weakest_steps"]
+                _(
+                    "step {step} at {confidence}",
+                    step=s["step"],
+                    confidence=percent(s["confidence"]),
+                )
+                for s in run["weakest_steps"]
             )
-            self.banner("Weakest", weakest, (f", then {' and '.join(others)}", "dim"))
+            then = _(", then {steps}", steps=pgettext("values", " and ").join(others))
+            self.banner(L_("Weakest"), weakest, (then, "dim"))
         for judged in run["feedback"]:
-            what = f"step {judged['step']}" if judged["step"] else "the run"
-            note = f": “{self.short(judged['note'], 400)}”" if judged["note"] else ""
-            self.banner(
-                "Feedback",
-                f"{judged['by']} found {what} {'good' if judged['good'] else 'bad'}{note}",
+            what = _("step {step:d}", **judged) if judged["step"] else _("the run")
+            said = (
+                N_("{by} found {what} good{note}")
+                if judged["good"]
+                else N_("{by} found {what} bad{note}")
             )
+            note = quoting(self.short(judged["note"] or "", 400))
+            self.banner(L_("Feedback"), _(said, by=judged["by"], what=what, note=note))
         if run["remembered"]:
             kept = ", ".join(f"{one['id']} ({one['kind']})" for one in run["remembered"])
             self.banner("Remembered", self.short(kept, 400), (f" in scope {run['scope']}", "dim"))
@@ -228,29 +283,31 @@ class _RunLines(Lines):
             tell_verdict(self, run["reflection"])
         if run["findings"]:
             self.page.gap()
-            self.banner("Findings")
+            self.banner(L_("Findings"))
         for finding in run["findings"]:
-            self.finding(finding, label=f"Step {finding['step']}" if finding["step"] else "Run")
+            self.finding(finding, label=step_label(finding["step"]))
 
     def _ending(self) -> None:
         run, status = self._run, self._run["status"]
         if status == "done":
             answer = run["answer"]
             self.banner(
-                "Answer",
-                ("not recorded", "dim") if answer is None else self.short(as_text(answer), 2000),
+                L_("Answer"),
+                (_("not recorded"), "dim") if answer is None else self.short(as_text(answer), 2000),
             )
             self.traced(run["answer_sources"])
             return
-        cause = run["cause"] or "Its cause is not recorded."
+        cause = cause_words(run["cause_code"], run["cause_params"], run["cause"])
+        cause = cause or _("Its cause is not recorded.")
         if status == "running":
-            cause = "It has not ended: it is still at work, or its process has died."
+            cause = _("It has not ended: it is still at work, or its process has died.")
         elif status == "queued":
-            cause = "No worker has it yet. `tellwhy worker` starts one, or run it here:"
+            cause = _("No worker has it yet. `tellwhy worker` starts one, or run it here:")
         elif status == "waiting" and not run["approval"]:
-            went = "Nobody answered in time" if run["expired"] else "Its question has been answered"
-            cause = f"{went}, and it can go on."
-        self.banner(status.capitalize(), (cause, STATUS_STYLES[status]))
+            cause = _("Its question has been answered, and it can go on.")
+            if run["expired"]:
+                cause = _("Nobody answered in time, and it can go on.")
+        self.banner(status_word(status).capitalize(), (cause, STATUS_STYLES[status]))
         resumable = status in OPEN and not run["framework"]
         for command in next_commands(run["id"], run["approval"], resumable=resumable):
             self.banner("", (command, "cyan"))
@@ -284,64 +341,82 @@ class _RunLines(Lines):
         calls = step["calls"]
         several = sum(not call["instead_of"] for call in calls) > 1
         title = self.signature(calls[0]) if calls and not several else [(_title(step), "bold")]
-        state: Piece = (f"{step['state']}: " if step["state"] else "", "bold magenta")
-        self.page.add(number, state, *title, (" (inherited)" if step["inherited"] else "", "dim"))
+        state: Piece = (
+            _("{place}: ", place=step["state"]) if step["state"] else "",
+            "bold magenta",
+        )
+        self.page.add(
+            number, state, *title, (aside(_("inherited")) if step["inherited"] else "", "dim")
+        )
         if step["via"] in CHOSEN:
-            self.line("Chosen", CHOSEN[step["via"]].format(**step))
+            self.line(L_("Chosen"), _(CHOSEN[step["via"]], **step))
         for recall in step["recalls"]:
             self.recall(recall)
         if step["catalogue"]:
-            self.line("Tools", self.short(catalogue_words(step["catalogue"]), 400))
+            self.line(L_("Tools"), self.short(catalogue_words(step["catalogue"]), 400))
         for cut in step["cuts"]:
             self.cut(cut)
         for failure in step["failed_requests"]:
-            error = f"{failure['model'] or 'The model'}: {self.short(failure['error'], 160)}"
-            self.line("No reply", (error, "yellow"), _retry_note(failure))
+            said = self.short(translated("failure", failure["error"]), 160)
+            error = _("{what}: {said}", what=failure["model"] or _("The model"), said=said)
+            self.line(L_("No reply"), (error, "yellow"), _retry_note(failure))
         is_the_end = step["step"] == self._run["step_count"] and not step["heard"]
         midway = self._run["imported"] and not (is_the_end and step["text"] == self._run["answer"])
         if step["text"] and (calls or step["sent_back"] or midway):
-            self.line("Said", self.speech(step["text"]))
+            self.line(L_("Said"), self.speech(step["text"]))
         if step["reasoning"]:
-            self.line("Reasoning", self.short(step["reasoning"], 400), self.tag("stated"))
+            self.line(L_("Reasoning"), self.short(step["reasoning"], 400), self.tag("stated"))
         shared = not several or step["confidence_method"] in ("logprob", "vote")
         if step["action"] and shared and step["via"] not in ("start", "next"):
             answers = step["action"] == "answer" and self._asks_of_answers
             self.explanation(step, expected=answers or (bool(calls) and self._expects_reasons))
         if step["voters"] and step["confidence_method"] != "vote":
-            unknown = f"{step['voters']} were cast, and the rules cannot tell if the answers agree"
-            self.line("Votes", (unknown, "yellow"))
+            unknown = _(
+                "{voters} were cast, and the rules cannot tell if the answers agree",
+                voters=step["voters"],
+            )
+            self.line(L_("Votes"), (unknown, "yellow"))
         if step["tested"]:
             tell_test(self, step["tested"])
         for repair in step["repairs"]:
-            self.line("Repaired", repair)
+            self.line(L_("Repaired"), translated("repair", repair))
         for call in calls:
             if call["instead_of"]:
-                self.line("Fallback", (call["tool"], "bold"), ", with the same arguments")
+                tool = (call["tool"], "bold")
+                self.line(L_("Fallback"), *spliced(_("{tool}, with the same arguments"), tool=tool))
             elif several:
                 self.page.add(" " * self.indent, *self.signature(call))
                 if not shared:
                     self.explanation(call["explanation"] or {}, expected=self._expects_reasons)
             self._call(call)
-        for label, notice in (("Sent back", step["sent_back"]), ("Warned", step["warned"])):
+        for label, notice in ((L_("Sent back"), step["sent_back"]), (L_("Warned"), step["warned"])):
             if notice:
-                self.line(label, (notice, "yellow"))
+                self.line(label, (translated("notice", notice), "yellow"))
         if self.whole and step["model"]:
-            self.line("Model", " · ".join([step["model"], *_measures(step)]))
+            self.line(L_("Model"), " · ".join([step["model"], *_measures(step)]))
         for heard in step["heard"]:
-            self.line(heard["role"].capitalize(), (self.speech(heard["text"]), "cyan"))
+            role = pgettext("role", heard["role"]).capitalize()
+            self.line(role, (self.speech(heard["text"]), "cyan"))
 
     def _call(self, call: Json) -> None:
         if not call["instead_of"]:
             self.sources(call)
         if call["repairs"]:
-            self.line("Repaired", self.short("; ".join(call["repairs"]), 240))
+            repairs = _("; ").join(translated("repair", one) for one in call["repairs"])
+            self.line(L_("Repaired"), self.short(repairs, 240))
         self._policy_and_answers(call)
         if call["child"]:
             self._child(call["child"])
         for retry in call["retries"]:
-            self.line("Failed", (self.short(retry["error"], 160), "yellow"), _retry_note(retry))
+            self.line(
+                L_("Failed"),
+                (self.short(result_words(retry["error"]), 160), "yellow"),
+                _retry_note(retry),
+            )
         if call["status"] == "blocked":
-            self.line("Blocked", (call["rule_reason"] or "", "red"), by_rule(call["rule"]))
+            self.line(
+                L_("Blocked"), (rule_words(call["rule_reason"]), "red"), by_rule(call["rule"])
+            )
             self.grounds(grounds(call, call["rule"]))
         elif not _was_answered(call) and not (call["child"] and call["status"] == "running"):
             self._result(call)
@@ -349,55 +424,64 @@ class _RunLines(Lines):
     def _child(self, child: Json) -> None:
         width = max(self.page.width - self.indent - 2, 40)
         inner = _RunLines(child, width, self.whole, fold=self._fold)
-        facts = [f"run {child['id']}", child["status"], *_measures(child)]
+        facts = [_("run {id}", **child), status_word(child["status"]), *_measures(child)]
         inner.page.add("", (child["agent"], "bold"), (f" · {' · '.join(facts)}", "dim"))
         inner._steps(child["steps"], spaced=False)
         self.folded += inner.folded
         for finding in child["findings"]:
-            inner.finding(finding, label="Finding")
+            inner.finding(finding, label=L_("Finding"))
         self.nest(inner)
 
     def _policy_and_answers(self, call: Json) -> None:
         if call["would_be"]:
-            logged = f"would {call['would_be']}: {call['would_reason']}"
-            self.line("Log only", (logged, "yellow"), by_rule(call["would_rule"]))
+            logged = _(
+                "would {verdict}: {reason}",
+                verdict=status_word(call["would_be"]),
+                reason=rule_words(call["would_reason"]),
+            )
+            self.line(L_("Log only"), (logged, "yellow"), by_rule(call["would_rule"]))
         told = []
         if (asked := call["asked"]) and not call["question"]:
-            label = "To confirm" if call["asked_on"]["verdict"] == "confirm" else "Asked"
-            self.line(label, (asked["reason"], "yellow"), by_rule(asked["rule"]))
+            label = L_("To confirm") if call["asked_on"]["verdict"] == "confirm" else L_("Asked")
+            self.line(label, (rule_words(asked["reason"]), "yellow"), by_rule(asked["rule"]))
             self.grounds(told := grounds(call["asked_on"], asked["rule"]))
         elif call["verdict"] == "allow" and call["rule"]:
-            self.line("Policy", "allowed", by_rule(call["rule"]))
+            self.line(L_("Policy"), _("allowed"), by_rule(call["rule"]))
         elif call["verdict"] == "allow" and self._run["policy_version"] and not call["would_be"]:
-            self.line("Policy", "allowed", (" (no rule objects)", "dim"))
+            self.line(L_("Policy"), _("allowed"), (aside(_("no rule objects")), "dim"))
         for answer in call["answers"]:
             label, words, style = _ANSWERS[answer["answer"]]
-            note = f": “{self.short(answer['note'], 400)}”" if answer["note"] else ""
-            when = (f" ({local_time(answer['time'])})", "dim")
-            self.line(label, (f"{words} {answer['by']}{note}", style), when)
+            note = quoting(self.short(answer["note"] or "", 400))
+            when = (aside(local_time(answer["time"])), "dim")
+            self.line(L_(label), (_(words, by=answer["by"], note=note), style), when)
             if answer["private_note"]:
-                self.line("In private", f"“{self.short(answer['private_note'], 400)}”")
+                self.line(L_("In private"), f"“{self.short(answer['private_note'], 400)}”")
             if answer["arguments"]:
-                self.line("Changed", (changes(call["proposed"], answer["arguments"]), "yellow"))
+                self.line(
+                    pgettext("approval", "Changed"),
+                    (changes(call["proposed"], answer["arguments"]), "yellow"),
+                )
         if call["status"] != "blocked":
             self.grounds([one for one in grounds(call, call["rule"]) if one not in told])
 
     def _result(self, call: Json) -> None:
         label, text, style = outcome(call["status"], call["result"])
         if call["status"] not in _UNFINISHED and not call["result_recorded"]:
-            text, style = "not recorded", style or "dim"
+            text, style = _("not recorded"), style or "dim"
         took = call["duration_ms"]
         timing = (
-            f"  ({duration(took)})" if took is not None and (self.whole or took >= 1000) else ""
+            f" {aside(duration_words(took))}"
+            if took is not None and (self.whole or took >= 1000)
+            else ""
         )
         if call["replaced"] or call["stubbed"]:
             label, timing = (
-                "Replaced" if call["replaced"] else "Stubbed",
-                "  (the tool did not run)",
+                L_("Replaced") if call["replaced"] else L_("Stubbed"),
+                _("  (the tool did not run)"),
             )
         self.line(label, (self.short(text, 240), style), (timing, "dim"))
         if self.whole and call["traceback"]:
-            self.line("Traceback", (call["traceback"].rstrip(), "dim"))
+            self.line(L_("Traceback"), (call["traceback"].rstrip(), "dim"))
 
 
 def _was_answered(call: Json) -> bool:
@@ -407,23 +491,25 @@ def _was_answered(call: Json) -> bool:
 
 def _retry_note(failure: Json) -> Piece:
     wait = failure["retry_in"]
-    return " (gave up)" if wait is None else f" (tried again after {duration(wait * 1000)})", "dim"
+    if wait is None:
+        return aside(_("gave up")), "dim"
+    return aside(_("tried again after {wait}", wait=duration_words(wait * 1000))), "dim"
 
 
 def _title(step: Json) -> str:
     if step["calls"]:
-        return count(sum(not call["instead_of"] for call in step["calls"]), "call")
+        return counted(sum(not call["instead_of"] for call in step["calls"]), "call")
     if step["action"] == "unknown":
-        return "The model's reply was not recorded"
+        return _("The model's reply was not recorded")
     if step["sent_back"] or step["action"] == "none":
-        return "Gave no usable answer"
-    return "Answered" if step["action"] else "Asked the model"
+        return _("Gave no usable answer")
+    return _("Answered") if step["action"] else _("Asked the model")
 
 
 def _measures(of: Json) -> list[str]:
-    shown = [] if of["duration_ms"] is None else [duration(of["duration_ms"])]
+    shown = [] if of["duration_ms"] is None else [duration_words(of["duration_ms"])]
     if of["input_tokens"] and of["output_tokens"] is not None:
-        shown.append(count(of["input_tokens"] + of["output_tokens"], "token"))
+        shown.append(counted(of["input_tokens"] + of["output_tokens"], "token"))
     if of["cost"]:
         shown.append(dollars(of["cost"]))
     return [*shown, cache_words(of)] if of["cached_tokens"] else shown

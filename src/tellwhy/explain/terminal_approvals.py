@@ -9,8 +9,10 @@ from tellwhy.events.pending import Approval, commands
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.terminal_diagnosis import tell_test
 from tellwhy.explain.terminal_lines import Lines, by_rule, local_time
+from tellwhy.explain.wording import rule_words
 from tellwhy.text.display import shorten
 from tellwhy.text.json_text import dumps
+from tellwhy.text.language import L_, _, pgettext
 
 
 def tell_approvals(approvals: Sequence[Approval], *, width: int, with_commands: bool) -> Text:
@@ -21,27 +23,29 @@ def tell_approvals(approvals: Sequence[Approval], *, width: int, with_commands: 
         _card(lines, approval)
         if with_commands:
             for at, command in enumerate(commands(asdict(approval))):
-                lines.line("" if at else "Answer", (command, "cyan"))
+                lines.line("" if at else pgettext("approval", "Answer"), (command, "cyan"))
     return lines.text()
 
 
 def _card(lines: Lines, approval: Approval) -> None:
     call = asdict(approval)
-    times = f" · asked {local_time(approval.asked_at)}"
+    times = _(" · asked {time}", time=local_time(approval.asked_at))
     if approval.expires_at:
-        times += f" · expires {local_time(approval.expires_at)}"
+        times += _(" · expires {time}", time=local_time(approval.expires_at))
     lines.page.add("", (approval.id, "bold cyan"), f" · {approval.agent}", (times, "dim"))
     if approval.kind == "question":
-        lines.line("Asks", (approval.cause, "yellow"))
-        lines.line("Request", shorten(approval.prompt, 600))
+        lines.line(L_("Asks"), (approval.cause, "yellow"))
+        lines.line(L_("Request"), shorten(approval.prompt, 600))
         return
     lines.page.add(" " * lines.indent, *lines.signature(call))
-    label = {"approval": "Needs", "confirmation": "To confirm"}.get(approval.kind, "Unknown")
-    lines.line(label, (approval.cause, "yellow"), by_rule(approval.rule))
+    label = {"approval": L_("Needs"), "confirmation": L_("To confirm")}.get(
+        approval.kind, L_("Unknown")
+    )
+    lines.line(label, (rule_words(approval.cause), "yellow"), by_rule(approval.rule))
     lines.grounds(grounds(call, approval.rule))
-    lines.line("Request", shorten(approval.prompt, 600))
+    lines.line(L_("Request"), shorten(approval.prompt, 600))
     if approval.user:
-        lines.line("For", dumps(approval.user, spaced=True))
+        lines.line(L_("For"), dumps(approval.user, spaced=True))
     lines.explanation(call, expected=True)
     if approval.tested:
         tell_test(lines, approval.tested)

@@ -1,103 +1,149 @@
 """Render for a terminal a tested cause, a reflection, and the differences between runs."""
 
+import re
 from difflib import SequenceMatcher
 
 from tellwhy.events.event import without_empty
-from tellwhy.explain.layout import Piece
-from tellwhy.explain.terminal_lines import Lines
-from tellwhy.text.display import clip, count, dollars, percent, place_of, shorten, step_of
+from tellwhy.explain.layout import Piece, spliced
+from tellwhy.explain.terminal_lines import Lines, aside, step_label
+from tellwhy.explain.wording import counted, statement_words
+from tellwhy.text.display import clip, dollars, percent, place_of, shorten, step_of
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import L_, N_, _, in_a_row, pgettext
+from tellwhy.text.recorded import translated
 
 _SHOWN = 3  # causes, unless the step is told whole
 _MARGIN = 40  # characters around a change
+_WORD = re.compile(r"[\u3000-\u9fff\uff00-\uffef] ?|[^ \u3000-\u9fff\uff00-\uffef]+ ?| ")
 _OUTCOMES = {"succeeded": "green", "answered": "", "partial": "yellow", "failed": "red"}
 _NO_CAUSE = {
-    "complete": "No part of the context decides it. Look at the tools' descriptions.",
-    "unrepeated": "The model did not decide so again with nothing removed, so there is no test.",
+    "complete": N_("No part of the context decides it. Look at the tools' descriptions."),
+    "unrepeated": N_(
+        "The model did not decide so again with nothing removed, so there is no test."
+    ),
 }
 
 
 def tell_test(lines: Lines, test: Json) -> None:
     causes = test["causes"] if lines.whole else test["causes"][:_SHOWN]
     if none_found := no_cause(test):
-        lines.line("Cause", none_found, lines.tag("tested"))
+        lines.line(L_("Cause"), none_found, lines.tag("tested"))
     for index, cause in enumerate(causes):
-        lead = "" if cause["narrowed"] else "somewhere in "
+        said = (
+            _("{quote} in {place}") if cause["narrowed"] else _("somewhere in {quote} in {place}")
+        )
         quote = (f"“{lines.short(cause['text'], 200)}”", "bold")
         lines.line(
-            "" if index else "Cause",
-            lead,
-            quote,
-            f" in {place_of_cause(cause)}",
+            "" if index else L_("Cause"),
+            *spliced(said, quote=quote, place=place_of_cause(cause)),
             lines.tag("tested"),
         )
         lines.line("", (effect_of(cause, test), "dim"))
     if hidden := len(test["causes"]) - len(causes):
-        lines.line("", (f"and {hidden:,} more, shown by --step", "dim"))
+        lines.line("", (_("and {count:,} more, shown by --step", count=hidden), "dim"))
     if stopped := cut_short(test):
-        lines.line("" if causes else "Cause", (stopped, "yellow"))
+        lines.line("" if causes else L_("Cause"), (stopped, "yellow"))
     if test["agrees"] is False:
-        lines.line("Disagrees", ("The stated reason does not mention the strongest cause.", "red"))
+        lines.line(
+            L_("Disagrees"), (_("The stated reason does not mention the strongest cause."), "red")
+        )
     elif test["agrees"]:
-        lines.line("Agrees", "The stated reason mentions the strongest cause.")
+        lines.line(L_("Agrees"), _("The stated reason mentions the strongest cause."))
     if lines.whole:
         cost = [dollars(test["cost"])] if test["cost"] else []
-        spent = [count(test["parts"], "part"), count(test["requests"], "request"), *cost]
-        lines.line("Tested", (" · ".join([*spent, test["model"]]), "dim"))
+        spent = [counted(test["parts"], "part"), counted(test["requests"], "request"), *cost]
+        lines.line(L_("Tested"), (" · ".join([*spent, test["model"]]), "dim"))
 
 
 def no_cause(test: Json) -> str | None:
     """Say why a test that came to its end names no cause."""
-    return None if test["causes"] else _NO_CAUSE.get(test["outcome"])
+    said = None if test["causes"] else _NO_CAUSE.get(test["outcome"])
+    return said and _(said)
 
 
 def cut_short(test: Json) -> str | None:
     """Say what ended a test early."""
-    so = ", so there may be more" if test["causes"] else " before a cause was found"
     if test["outcome"] == "failed":
-        return f"The test failed{so}. {clip(test['error'], 240)}"
-    if test["outcome"] != "out_of_budget":
+        what, then = _("The test failed"), clip(translated("failure", test["error"]), 240)
+    elif test["outcome"] != "out_of_budget":
         return None
-    if test["in_run"]:
-        return f"The test's budget, or the run's, ran out{so}. `tellwhy cause` has its own."
-    return f"The budget ran out{so}. Raise --budget."
+    elif test["in_run"]:
+        what, then = (
+            _("The test's budget, or the run's, ran out"),
+            _("`tellwhy cause` has its own."),
+        )
+    else:
+        what, then = _("The budget ran out"), _("Raise --budget.")
+    if test["causes"]:
+        return _("{what}, so there may be more. {then}", what=what, then=then)
+    return _("{what} before a cause was found. {then}", what=what, then=then)
 
 
 def tell_verdict(lines: Lines, report: Json) -> None:
-    outcome = (report["outcome"], f"bold {_OUTCOMES.get(report['outcome'], 'yellow')}")
-    scores = {"goal": report["goal_score"], "efficiency": report["efficiency_score"]}
+    style = f"bold {_OUTCOMES.get(report['outcome'], 'yellow')}"
+    outcome = (pgettext("outcome", report["outcome"]), style)
+    scores = {_("goal"): report["goal_score"], _("efficiency"): report["efficiency_score"]}
     shown = "".join(f" · {name} {score:.0%}" for name, score in scores.items() if score is not None)
-    lines.banner("Outcome", outcome, shown, lines.tag(report["outcome_method"]))
+    lines.banner(L_("Outcome"), outcome, shown, lines.tag(report["outcome_method"]))
     if root := report["root_cause"]:
-        where = (f"Step {root['step']} ({root['component']}). ", "bold")
-        lines.banner("Root cause", where, root["description"], lines.tag(root["method"]))
+        where = (
+            _(
+                "Step {step:d} ({component}). ",
+                step=root["step"],
+                component=pgettext("layer", root["component"]),
+            ),
+            "bold",
+        )
+        lines.banner(L_("Root cause"), where, statement_words(root)[0], lines.tag(root["method"]))
 
 
 def tell_reflection(lines: Lines, report: Json) -> None:
     tell_verdict(lines, report)
     if not report["root_cause"]:
-        advice = "If the run was wrong all the same, say so with `feedback`, or add --model."
-        lines.banner("Root cause", (f"None on record. {advice}", "dim"))
-    for title, statements in (("Evidence", report["evidence"]), ("Issues", report["issues"])):
+        advice = _(
+            "None on record. "
+            "If the run was wrong all the same, say so with `feedback`, or add --model."
+        )
+        lines.banner(L_("Root cause"), (advice, "dim"))
+    for title, statements in (
+        (L_("Evidence"), report["evidence"]),
+        (L_("Issues"), report["issues"]),
+    ):
         if statements:
             lines.page.gap()
             lines.banner(title)
         for one in statements:
             first, *more = one["steps"]
-            also = f" (also in {clip(', '.join(map(str, more)), 60)})" if more else ""
-            component = (f"({one['component']}) " if "component" in one else "", "dim")
-            said = one.get("text") or one["description"]
-            lines.line(f"Step {first}", component, said, (also, "dim"), lines.tag(one["method"]))
+            others = clip(pgettext("listing", ", ").join(map(str, more)), 60)
+            also = aside(_("also in {steps}", steps=others)) if more else ""
+            layer = (
+                f"{aside(pgettext('layer', one['component'])).lstrip()} "
+                if "component" in one
+                else ""
+            )
+            said, suggestion = statement_words(one)
+            lines.line(
+                step_label(first), (layer, "dim"), said, (also, "dim"), lines.tag(one["method"])
+            )
             if "suggestion" in one:
-                lines.line("", (f"Try: {one['suggestion']}", "dim"))
+                lines.line("", (_("Try: {advice}", advice=suggestion), "dim"))
     notes = [
-        f"Step {one['step']} is like one that a person blamed. See: tellwhy reflect {one['run_id']}"
+        _(
+            "Step {step} is like one that a person blamed. See: tellwhy reflect {run_id}",
+            step=one["step"],
+            run_id=one["run_id"],
+        )
         for one in report["precedents"]
     ]
     if report["dropped"]:
-        notes.append(f"Dropped: {count(report['dropped'], 'statement')} that cited no real step.")
+        notes.append(
+            _(
+                "Dropped: {statements} that cited no real step.",
+                statements=counted(report["dropped"], "statement"),
+            )
+        )
     if report["model_error"]:
-        notes.append(f"No review: {report['model_error']}")
+        notes.append(_("No review: {error}", error=report["model_error"]))
     if notes:
         lines.page.gap()
     for note in notes:
@@ -109,20 +155,29 @@ def tell_difference(lines: Lines, difference: Json, labels: tuple[str, str]) -> 
     for label, text, other, style in zip(
         labels, (before, after), (after, before), ("red", "green"), strict=True
     ):
-        lines.line(label, *(_marked(text, other or "", style) if text else [("nothing", "dim")]))
+        lines.line(
+            label,
+            *(
+                _marked(text, other or "", style)
+                if text
+                else [(pgettext("changed", "nothing"), "dim")]
+            ),
+        )
 
 
 def _marked(text: str, other: str, style: str) -> list[Piece]:
     """Show `text` around its changes, so that one word in a page of instructions can be seen."""
-    ours, theirs = text[:20_000].split(" "), other[:20_000].split(" ")
+    ours, theirs = (_WORD.findall(one[:20_000]) for one in (text, other))
+    old, new = ([word.rstrip(" ") for word in words] for words in (ours, theirs))
     pieces: list[Piece] = []
-    for change, start, end, _, _ in SequenceMatcher(None, ours, theirs).get_opcodes():
-        piece, space = " ".join(ours[start:end]), " " if start < end < len(ours) else ""
+    for change, start, end, *_theirs in SequenceMatcher(None, old, new).get_opcodes():
+        whole, goes_on = "".join(ours[start:end]), end < len(ours)
+        piece, space = whole.removesuffix(" "), " " if whole.endswith(" ") else ""
         if change != "equal":
             pieces.append((shorten(piece, 600) + space, style))
         elif len(piece) > 3 * _MARGIN:
-            head = piece[:_MARGIN] if start or not space else ""
-            tail = piece[-_MARGIN:] if space else ""
+            head = piece[:_MARGIN] if start or not goes_on else ""
+            tail = piece[-_MARGIN:] if goes_on else ""
             pieces.append(f"{head}…{tail}{space}")
         else:
             pieces.append(piece + space)
@@ -131,21 +186,35 @@ def _marked(text: str, other: str, style: str) -> list[Piece]:
 
 def place_of_cause(cause: Json) -> str:
     if cause["kind"] == "memory":
-        return f"memory {cause['field']}" if cause["field"] else "the recalled memories"
+        return _("memory {id}", id=cause["field"]) if cause["field"] else _("the recalled memories")
     if cause["kind"] == "notice":
-        return f"a note to the model after step {cause['step'] or 0}"
+        return _("a note to the model after step {step}", step=cause["step"] or 0)
     if cause["step"] and cause["text"].startswith(f'"{cause["field"]}": '):  # it names its field
-        return f"what {cause['tool']} returned in {step_of(without_empty(**cause))}"
+        return _(
+            "what {tool} returned in {step}",
+            tool=cause["tool"],
+            step=step_of(without_empty(**cause)),
+        )
     known = {name: value for name, value in cause.items() if value is not None}
-    return "several messages" if cause["kind"] == "several" else place_of(known)
+    return _("several messages") if cause["kind"] == "several" else place_of(known)
 
 
 def effect_of(cause: Json, test: Json) -> str:
-    others = "".join(f" and “{clip(text, 80)}”" for text in cause["together_with"][:3])
-    change = f"from {percent(test['control'])} to {percent(cause['without'])}"
+    others = pgettext("values", " and ").join(
+        f"“{clip(text, 80)}”" for text in cause["together_with"][:3]
+    )
+    removed = _("it and {others}", others=others) if others else pgettext("removed", "it")
+    after = percent(cause["without"])
     if cause["samples"] and not cause["without"]:
-        change = f"from {percent(test['control'])} to 0 in {count(cause['samples'], 'sample')}"
-    instead = f" Instead: {cause['instead']}." if cause["instead"] else ""
-    # Every token counts here, so this is not the step's confidence.
-    what = "the chance of these very words" if test["method"] == "logprob" else "this decision"
-    return f"Without it{others}, {what} falls {change}.{instead}"
+        after = _("0 in {samples}", samples=counted(cause["samples"], "sample"))
+    change = {"removed": removed, "before": percent(test["control"]), "after": after}
+    said = _("Without {removed}, this decision falls from {before} to {after}.", **change)
+    if test["method"] == "logprob":  # every token counts here, so this is not the step's confidence
+        said = _(
+            "Without {removed}, the chance of these very words falls from {before} to {after}.",
+            **change,
+        )
+    instead = cause["instead"] and _(
+        "Instead: {action}.", action=translated("action", cause["instead"])
+    )
+    return in_a_row([said, instead])

@@ -5,38 +5,41 @@ from datetime import datetime
 from rich.text import Text
 
 from tellwhy.events.messages import attachments
-from tellwhy.explain.layout import Page, Piece
-from tellwhy.text.display import call_text, count, nowhere, percent, place_of, shorten
+from tellwhy.explain.layout import Page, Piece, padded
+from tellwhy.explain.wording import counted, evidence_words, finding_words, kind_word, reason_words
+from tellwhy.text.display import call_text, nowhere, percent, place_of, shorten
 from tellwhy.text.json_text import Json, dumps, flatten
+from tellwhy.text.language import L_, N_, _, pgettext
+from tellwhy.text.recorded import translated
 
 TAGS = {
-    "stated": "stated",
+    "stated": N_("stated"),
     "self_report": "stated",
-    "logprob": "measured",
-    "vote": "voted",
-    "derived": "derived",
-    "rule": "rule",
-    "traced": "traced",
-    "tested": "tested",
-    "recorded": "recorded",
-    "guessed": "guessed",
-    "compared": "compared",
-    "reviewed": "reviewed",
-    "person": "person",
+    "logprob": N_("measured"),
+    "vote": N_("voted"),
+    "derived": N_("derived"),
+    "rule": N_("rule"),
+    "traced": N_("traced"),
+    "tested": N_("tested"),
+    "recorded": N_("recorded"),
+    "guessed": N_("guessed"),
+    "compared": N_("compared"),
+    "reviewed": N_("reviewed"),
+    "person": N_("person"),
 }
 MEANINGS = {
-    "stated": "the model's own word, which nothing has checked",
-    "measured": "the model's token probabilities: a ranking, not a rate of being right",
-    "voted": "the share of samples or models that chose the same",
-    "derived": "built by tellwhy from those probabilities, the sources and its own checks",
-    "rule": "the workflow's own rule or guard, with no model's say",
-    "traced": "found in what the model had been shown",
-    "tested": "the model was put to the same step again, with parts of its context removed",
-    "recorded": "read from the journal by rules, which cannot tell that a run was right",
-    "guessed": "the record shows no fault, so this is only where to look first",
-    "compared": "other runs of the task did otherwise, and they may be the wrong ones",
-    "reviewed": "another model's opinion, which cites steps that exist",
-    "person": "a person's judgement",
+    "stated": N_("the model's own word, which nothing has checked"),
+    "measured": N_("the model's token probabilities: a ranking, not a rate of being right"),
+    "voted": N_("the share of samples or models that chose the same"),
+    "derived": N_("built by tellwhy from those probabilities, the sources and its own checks"),
+    "rule": N_("the workflow's own rule or guard, with no model's say"),
+    "traced": N_("found in what the model had been shown"),
+    "tested": N_("the model was put to the same step again, with parts of its context removed"),
+    "recorded": N_("read from the journal by rules, which cannot tell that a run was right"),
+    "guessed": N_("the record shows no fault, so this is only where to look first"),
+    "compared": N_("other runs of the task did otherwise, and they may be the wrong ones"),
+    "reviewed": N_("another model's opinion, which cites steps that exist"),
+    "person": N_("a person's judgement"),
 }
 _MOST_SOURCES = 8
 
@@ -46,7 +49,21 @@ def local_time(moment: str) -> str:
 
 
 def by_rule(rule: str | None) -> Piece:
-    return f" (rule {rule})" if rule else "", "dim"
+    return _(" (rule {rule})", rule=rule) if rule else "", "dim"
+
+
+def aside(text: str) -> str:
+    """Put a text in brackets, to follow another."""
+    return _(" ({text})", text=text)
+
+
+def quoting(text: str | None) -> str:
+    """Quote somebody's words after a colon, if there are any."""
+    return _(": “{text}”", text=text) if text else ""
+
+
+def step_label(step: int | None) -> str:
+    return _("Step {step:d}", step=step) if step else L_("Run")
 
 
 def writer_of(memory: Json) -> str:
@@ -60,26 +77,38 @@ def writer_of(memory: Json) -> str:
 def source_words(source: Json) -> tuple[str, str]:
     """Return the words that follow a value: where it is from, and what is wrong with that."""
     kind, quote = source["kind"], " ".join(source.get("quote", "").split())
-    near = f"one character from {source['near']}, in {place_of(source)}" if "near" in source else ""
+    if kind in ("none", "composed") and "near" in source:
+        near = {"near": source["near"], "place": place_of(source), "quote": quote}
+        if kind == "none":
+            return "", _("has no source: it is one character from {near}, in {place}", **near)
+        return "", _("has {quote}, which is one character from {near}, in {place}", **near)
     if kind == "none":
-        return "", f"has no source: it is {near or nowhere(source)}"
+        return "", _("has no source: it is {nowhere}", nowhere=nowhere(source))
     if kind == "composed":
-        return "", f"has {quote}, which is {near}" if near else ""
+        return "", ""
     if kind == "unknown":
-        return "is in no result, and what the user said is not known here", ""
+        return _("is in no result, and what the user said is not known here"), ""
+    if kind == "file" and "tool" in source:
+        return _(
+            "is in no text, and may be from a file that {tool} returned, which cannot be searched",
+            tool=source["tool"],
+        ), ""
     if kind == "file":
-        whose = f"that {source['tool']} returned" if "tool" in source else "of the user's"
-        return f"is in no text, and may be from a file {whose}, which cannot be searched", ""
+        return _(
+            "is in no text, and may be from a file of the user's, which cannot be searched"
+        ), ""
     if kind == "schema":
-        return "is a choice that the tool offers", ""
+        return _("is a choice that the tool offers"), ""
+    place, warning = place_of(source), ""
     if "formula" in source:
-        return f"equals {source['formula']}, starting from {place_of(source)}", ""
-    warning = (
-        f"and is only in its running text: “{source['passage']}”" if "passage" in source else ""
-    )
+        return _(
+            "equals {formula}, starting from {place}", formula=source["formula"], place=place
+        ), ""
+    if "passage" in source:
+        warning = _("and is only in its running text: “{passage}”", passage=source["passage"])
     if kind == "derived" and not warning:
-        return f"is read from “{quote}” in {place_of(source)}", ""
-    return f"comes from {place_of(source)}", warning
+        return _("is read from “{quote}” in {place}", quote=quote, place=place), ""
+    return _("comes from {place}", place=place), warning
 
 
 class Lines:
@@ -92,10 +121,10 @@ class Lines:
         self._tags: set[str] = set()
 
     def line(self, label: str, *pieces: Piece) -> None:
-        self.page.add((" " * self.indent + label.ljust(11), "dim"), *pieces)
+        self.page.add((" " * self.indent + padded(label, 11), "dim"), *pieces)
 
     def banner(self, label: str, *pieces: Piece) -> None:
-        self.page.add((label.ljust(self.indent + 11), "bold"), *pieces)
+        self.page.add((padded(label, self.indent + 11), "bold"), *pieces)
 
     def short(self, text: str, length: int) -> str:
         return text if self.whole else shorten(text, length)
@@ -113,23 +142,25 @@ class Lines:
 
     def explanation(self, why: Json, *, expected: bool) -> None:
         if why.get("understanding"):
-            self.line("Understood", self.short(why["understanding"], 400), self.tag("stated"))
+            self.line(L_("Understood"), self.short(why["understanding"], 400), self.tag("stated"))
         if why.get("plan"):
-            self.line("Plan", self.short(" → ".join(why["plan"]), 400), self.tag("stated"))
+            self.line(L_("Plan"), self.short(" → ".join(why["plan"]), 400), self.tag("stated"))
         if why.get("reason"):
-            self.line("Why", self.short(why["reason"], 400), self.tag(why["reason_method"]))
+            self.line(L_("Why"), self.short(reason_words(why), 400), self.tag(why["reason_method"]))
         elif expected:
-            self.line("Why", ("missing: the model gave no reason", "dim"))
+            self.line(L_("Why"), (_("missing: the model gave no reason"), "dim"))
         if (confidence := why.get("confidence")) is not None:
             shown = (percent(confidence), "yellow" if confidence < 0.5 else "")
-            self.line("Confidence", shown, self.tag(why["confidence_method"]))
+            self.line(L_("Confidence"), shown, self.tag(why["confidence_method"]))
         if others := why.get("alternatives"):
-            listed = self.short("; ".join(map(alternative, others)), 400)
-            self.line("Weighed", listed, self.tag(why["alternatives_method"]))
+            listed = self.short(_("; ").join(map(alternative, others)), 400)
+            self.line(L_("Weighed"), listed, self.tag(why["alternatives_method"]))
 
     def files(self, files: list[Json], *, as_banner: bool = False) -> None:
         for index, file in enumerate(attachments(files)):
-            (self.banner if as_banner else self.line)("" if index else "Files", str(file)[1:-1])
+            (self.banner if as_banner else self.line)(
+                "" if index else L_("Files"), translated("file", str(file))[1:-1]
+            )
 
     def grounds(self, lines: list[tuple[str, str]]) -> None:
         for label, text in lines:
@@ -140,7 +171,7 @@ class Lines:
         shown = {path: f"{path} = {shorten(dumps(values[path]), 40)}" for path in call["sources"]}
         self.traced({shown[path]: source for path, source in call["sources"].items()})
         if changed := {k: v for k, v in call["received"].items() if call["arguments"].get(k) != v}:
-            self.line("Runs with", self.short(call_text("", changed)[1:-1], 240))
+            self.line(L_("Runs with"), self.short(call_text("", changed)[1:-1], 240))
 
     def traced(self, by_value: Json) -> None:
         sources = [one for one in by_value.items() if any(source_words(one[1]))]
@@ -148,9 +179,9 @@ class Lines:
         if len(sources) > _MOST_SOURCES and not self.whole:  # never hide a value with no source
             sources = sorted(sources, key=lambda item: item[1]["kind"] != "none")[:_MOST_SOURCES]
         for index, (value, source) in enumerate(sources):
-            self.line("" if index else "Sources", value, *self._source(source))
+            self.line("" if index else L_("Sources"), value, *self._source(source))
         if hidden := total - len(sources):
-            self.line("", (f"and {hidden:,} more, shown by --step", "dim"))
+            self.line("", (_("and {count:,} more, shown by --step", count=hidden), "dim"))
 
     def recall(self, recall: Json) -> None:
         if not recall["memories"] and not recall["tool"]:
@@ -163,27 +194,43 @@ class Lines:
 
     def cut(self, cut: Json) -> None:
         if "call" in cut:
-            kept = f"a result of the step before, to {cut['kept']:,} of {cut['of']:,} characters"
-            self.line("Clipped", (kept, "yellow"))
+            kept = _(
+                "a result of the step before, to {kept:,} of {length:,} characters",
+                kept=cut["kept"],
+                length=cut["of"],
+            )
+            self.line(L_("Clipped"), (kept, "yellow"))
             return
-        how = "summarised" if "model" in cut else "left out"
-        size = f"{cut['tokens']:,} tokens were over the budget of {cut['budget']:,}"
-        said = f"{count(cut['left_out'], 'earlier message')} {how}, as {size}"
-        self.line("Cut", (said if cut["left_out"] else "as earlier in the conversation", "yellow"))
+        size = {"tokens": cut["tokens"], "budget": cut["budget"]}
+        size["messages"] = counted(cut["left_out"], "earlier message")
+        said = _(
+            "{messages} left out, as {tokens:,} tokens were over the budget of {budget:,}", **size
+        )
+        if "model" in cut:
+            said = _(
+                "{messages} summarised, as {tokens:,} tokens were over the budget of {budget:,}",
+                **size,
+            )
+        self.line(
+            L_("Cut"), (said if cut["left_out"] else _("as earlier in the conversation"), "yellow")
+        )
         if "error" in cut:
-            self.line("", (f"No summary: {self.short(cut['error'], 160)}", "yellow"))
+            self.line("", (_("No summary: {error}", error=self.short(cut["error"], 160)), "yellow"))
         for text in cut.get("lost_constraints", ()):
-            self.line("", (f"No room for the constraint “{self.short(text, 160)}”", "red"))
+            self.line(
+                "", (_("No room for the constraint “{text}”", text=self.short(text, 160)), "red")
+            )
         if self.whole:
             self.line("", (cut["text"], "dim"))
 
     def finding(self, finding: Json, *, label: str) -> None:
-        kind = (finding["kind"], "bold red")
+        kind, (message, advice) = (kind_word(finding["kind"]), "bold red"), finding_words(finding)
         tag = [self.tag("reviewed")] if finding["method"] == "reviewed" else []
-        self.line(label, kind, (f" ({finding['layer']}) ", "dim"), finding["message"], *tag)
-        for quoted in finding["evidence"]:
+        layer = aside(pgettext("layer", finding["layer"]))
+        self.line(label, kind, (f"{layer} ", "dim"), message, *tag)
+        for quoted in evidence_words(finding):
             self.page.add((" " * (self.indent + 11) + "│ ", "dim"), quoted)
-        self.line("", (f"Try: {finding['advice']}", "dim"))
+        self.line("", (_("Try: {advice}", advice=advice), "dim"))
 
     def append(self, other: "Lines") -> None:
         self.page.nest("", other.page)
@@ -198,35 +245,44 @@ class Lines:
         if self._tags:
             self.page.gap()
         for tag in filter(self._tags.__contains__, MEANINGS):
-            self.page.add((f"[{tag}]".ljust(self.indent + 11), "dim"), (MEANINGS[tag], "dim"))
+            label = padded(f"[{_(tag)}]", self.indent + 11)
+            self.page.add((label, "dim"), (_(MEANINGS[tag]), "dim"))
         return self.page.text()
 
     def _source(self, source: Json) -> list[Piece]:
         words, warning = source_words(source)
+        between = pgettext("clauses", " ") if words else " "
         told: list[Piece] = [
             f" {words}" if words else "",
-            (f" {warning}" if warning else "", "red"),
+            (between + warning if warning else "", "red"),
         ]
         if source["kind"] in ("none", "composed", "schema", "file", "unknown"):
             return told
         quote = " ".join(source.get("quote", "").split())
         literal = self.whole and source["kind"] != "derived" and not warning
-        return [*told, (f": “{quote}”" if literal else "", "dim"), self.tag("traced")]
+        return [*told, (quoting(quote) if literal else "", "dim"), self.tag("traced")]
 
     def tag(self, method: str) -> Piece:
         self._tags.add(TAGS[method])
-        return f" [{TAGS[method]}]", "dim"
+        return f" [{_(TAGS[method])}]", "dim"
 
 
 def changes(proposed: Json, approved: Json) -> str:
     """Say which arguments an approver changed, and from what."""
-    return "; ".join(
-        f"{name} from {shorten(dumps(proposed.get(name)), 80)} to {shorten(dumps(value), 80)}"
+    return _("; ").join(
+        _(
+            "{name} from {before} to {after}",
+            name=name,
+            before=shorten(dumps(proposed.get(name)), 80),
+            after=shorten(dumps(value), 80),
+        )
         for name, value in approved.items()
         if proposed.get(name) != value
     )
 
 
 def alternative(other: Json) -> str:
-    odds = f" {percent(other['probability'])}" if "probability" in other else ""
-    return f"{other['action']}{odds}{', passed over' if 'passed_over' in other else ''}"
+    if "probability" not in other:  # the model's own words, or a vote that cannot be counted
+        return str(other["action"])
+    said = f"{translated('action', other['action'])} {percent(other['probability'])}"
+    return _("{alternative}, passed over", alternative=said) if "passed_over" in other else said

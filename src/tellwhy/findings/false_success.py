@@ -17,6 +17,8 @@ from tellwhy.findings.word_lists import word_lists
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import as_text, flatten
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 _WORDS = word_lists("false_success")
 _VERDICTS = word_lists("verdicts")
@@ -289,10 +291,20 @@ def false_successes(state: RunState) -> Iterator[Finding]:
 def contradiction(claim: FalseClaim) -> str:
     """Say what contradicts a claim. A model is told this, so the words never change."""
     if not claim.call:
-        return "no call did that"
+        return NP_("contradiction", "no call did that")
     if not failure_of(claim.call):
-        return f"the result of {claim.call.tool} in step {claim.call.step} does not confirm it"
-    return f"{how_it_went(claim.call)} in step {claim.call.step}"
+        return english(
+            "contradiction",
+            "the result of {tool} in step {step} does not confirm it",
+            tool=claim.call.tool,
+            step=claim.call.step,
+        )
+    return english(
+        "contradiction",
+        "{failure:went} in step {step}",
+        failure=how_it_went(claim.call),
+        step=claim.call.step,
+    )
 
 
 def _is_own(claim: Claim) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 from tellwhy.events.state import RunState
 from tellwhy.findings.sentences import advice_for, message_for
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import speaking
 
 Kind = Literal[
     "invented_argument",
@@ -48,8 +49,9 @@ class Finding:
 def make_finding(
     state: RunState, step: int, code: str, layer: Layer, evidence: list[str], /, **params: Any
 ) -> Finding:
-    """Make a finding with its sentences. `params` may hold only what its message shows."""
+    """Make a finding with its sentences. `params` may hold only what the finding shows."""
     kind = cast(Kind, code.partition(".")[0])
-    message = message_for(code, params)
-    advice = advice_for(code, params, imported=bool(state.imported))
+    with speaking("en"):
+        message = message_for(code, params)
+        advice = advice_for(code, params, imported=bool(state.imported))
     return Finding(state.id, step, kind, layer, message, evidence, advice, code, params)

@@ -13,6 +13,8 @@ from tellwhy.provenance.field_roles import names_money
 from tellwhy.provenance.identifiers import TOKEN, is_identifier
 from tellwhy.text.display import clip, place_of
 from tellwhy.text.json_text import Json, dumps, flatten
+from tellwhy.text.language import NP_, speaking
+from tellwhy.text.recorded import english
 
 _NUMBER = re.compile(r"\d[\d,]{0,15}(?:\.\d{1,9})?", re.ASCII)
 
@@ -71,4 +73,7 @@ def _in_argument(state: RunState, call: Call, path: str, value: Any, source: Jso
 def _near(source: Json) -> list[str]:
     if "near" not in source:
         return []
-    return [f"One character away is {source['near']}, from {place_of(source)}."]
+    with speaking("en"):
+        place = place_of(source)
+    template = NP_("evidence", "One character away is {near}, from {place:place}.")
+    return [english("evidence", template, near=source["near"], place=place)]

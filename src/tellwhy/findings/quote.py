@@ -4,21 +4,27 @@ from tellwhy.events.steps import Call
 from tellwhy.findings.error_results import failure_of
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import as_text
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 # Notices and memories tell these to a model, so they never change.
 _ENDINGS = {
-    "failed": "failed",
-    "blocked": "was blocked",
-    "denied": "was denied",
-    "unknown": "had no known outcome",
-    "invalid": "never ran",
-    "cancelled": "was cancelled",
+    "failed": NP_("went", "{tool} failed"),
+    "blocked": NP_("went", "{tool} was blocked"),
+    "denied": NP_("went", "{tool} was denied"),
+    "unknown": NP_("went", "{tool} had no known outcome"),
+    "invalid": NP_("went", "{tool} never ran"),
+    "cancelled": NP_("went", "{tool} was cancelled"),
 }
 
 
 def quoted(call: Call, result: str | None = None) -> str:
     text = clip(call_text(call.tool, call.arguments, 60), 200)
-    return f"{text} → {clip(result, 200)}" if result else text
+    return (
+        english("evidence", "{call} → {result:result}", call=text, result=clip(result, 200))
+        if result
+        else text
+    )
 
 
 def quoted_with_result(call: Call) -> str:
@@ -32,4 +38,4 @@ def failure_status(call: Call) -> str:
 
 def how_it_went(call: Call) -> str:
     """Say how a call that did not succeed ended."""
-    return f"{call.tool} {_ENDINGS[failure_status(call)]}"
+    return english("went", _ENDINGS[failure_status(call)], tool=call.tool)

@@ -9,15 +9,17 @@ from tellwhy.events.steps import Call, message_of
 from tellwhy.findings.error_results import failure_of
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 MAX_REPEATS = 6  # unless the agent sets its own
 
 _NEVER = object()
 # These are told to a model, and replays compare them, so they never change.
 _DESCRIPTIONS = {
-    "same_error": "{tool} failed {times} times with no progress: {error}",
-    "same_call": "{call} was called {times} times with the same result",
-    "cycle": "the cycle {calls} came round {times} times with the same results",
+    "same_error": NP_("loop", "{tool} failed {times} times with no progress: {error:result}"),
+    "same_call": NP_("loop", "{call} was called {times} times with the same result"),
+    "cycle": NP_("loop", "the cycle {calls} came round {times} times with the same results"),
 }
 
 
@@ -29,7 +31,7 @@ class Repetition:
 
     @property
     def description(self) -> str:
-        return _DESCRIPTIONS[self.form].format(times=self.times, **self.params)
+        return english("loop", _DESCRIPTIONS[self.form], times=self.times, **self.params)
 
 
 class RepetitionDetector:

@@ -10,6 +10,8 @@ from tellwhy.findings.finding import Finding, make_finding
 from tellwhy.findings.quote import quoted, quoted_with_result
 from tellwhy.findings.repetition import MAX_REPEATS, Repetition, RepetitionDetector
 from tellwhy.text.display import clip, percent
+from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 
 _NEARLY_FULL = 0.9
 _SHRUNK = 0.7
@@ -64,7 +66,7 @@ def low_confidence(state: RunState, below: float) -> Iterator[Finding]:
         why = decision.explanation
         evidence = [why["reason"]] if why.get("reason") else []
         if others := ", ".join(other["action"] for other in why.get("alternatives", ())):
-            evidence.append(f"Weighed: {others}")
+            evidence.append(english("evidence", "Weighed: {actions}", actions=others))
         yield make_finding(
             state,
             decision.step,
@@ -75,7 +77,13 @@ def low_confidence(state: RunState, below: float) -> Iterator[Finding]:
             confidence=percent(decision.confidence),
             method=decision.confidence_method,
             threshold=percent(below),
+            **({"why": _derived(why)} if "reason_parts" in why else {}),
         )
+
+
+def _derived(why: Json) -> Json:
+    """Return what it takes to word the local model's evidence in another language."""
+    return {key: why.get(key) for key in ("reason", "reason_parts", "alternatives")}
 
 
 def context_limits(state: RunState) -> Iterator[Finding]:
@@ -91,7 +99,7 @@ def context_limits(state: RunState) -> Iterator[Finding]:
     for decision in state.decisions:
         used, window = decision.input_tokens or 0, decision.context_window
         if window and used >= _NEARLY_FULL * window:
-            quote = f"{used:,} of {window:,} tokens"
+            quote = english("evidence", "{used:,} of {window:,} tokens", used=used, window=window)
             yield finding(decision.step, "nearly_full", quote, share=percent(used / window))
             break
     for step in state.steps:
@@ -103,7 +111,12 @@ def context_limits(state: RunState) -> Iterator[Finding]:
     for decision in state.decisions:
         if missing := decision.uncounted_tokens:
             counted = decision.input_tokens or 0
-            quote = f"about {counted + missing:,} tokens sent, and {counted:,} counted"
+            quote = english(
+                "evidence",
+                "about {sent:,} tokens sent, and {counted:,} counted",
+                sent=counted + missing,
+                counted=counted,
+            )
             yield finding(decision.step, "uncounted", quote)
             return
     # Unless we cut them, requests only grow. A server that counts far fewer has dropped some.
@@ -111,7 +124,11 @@ def context_limits(state: RunState) -> Iterator[Finding]:
         old, new = before.input_tokens or 0, decision.input_tokens or 0
         comparable = before.model == decision.model and not state.step(decision.step).cuts
         if comparable and 500 < new < _SHRUNK * old:
-            yield finding(decision.step, "cut_by_server", f"{old:,}, then {new:,} tokens")
+            yield finding(
+                decision.step,
+                "cut_by_server",
+                english("evidence", "{old:,}, then {new:,} tokens", old=old, new=new),
+            )
             break
 
 

@@ -22,17 +22,19 @@ from tellwhy.gate.recorder import Recorder
 from tellwhy.storage.store import Store
 from tellwhy.text.display import suggest
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 from tellwhy.tools.coercion import coerce
 from tellwhy.tools.signature import InvalidArguments
 
 PATIENCE = 5.0  # seconds to wait for another holder
 
 _SAID = {
-    "approved": "approved",
-    "denied": "denied",
-    "replied": "replied to",
-    "happened": "resolved as having happened",
-    "not_happened": "resolved as not having happened",
+    "approved": NP_("answer", "approved"),
+    "denied": NP_("answer", "denied"),
+    "replied": NP_("answer", "replied to"),
+    "happened": NP_("answer", "resolved as having happened"),
+    "not_happened": NP_("answer", "resolved as not having happened"),
 }
 
 
@@ -51,20 +53,37 @@ def decide(
         call = _asked_about(recorder.state, approval)
         if call.status == "unknown":
             raise UsageError(
-                f"{call.tool} may already have run, so there is nothing to approve or deny. Find "
-                f"out, then: tellwhy resolve {approval} --happened (or --not-happened) --by NAME"
+                english(
+                    "error",
+                    "{tool} may already have run, so there is nothing to approve or deny. "
+                    "Find out, then: tellwhy resolve {approval} --happened (or "
+                    "--not-happened) --by NAME",
+                    tool=call.tool,
+                    approval=approval,
+                )
             )
         if call.is_question and approved:
             command = f"tellwhy resume {recorder.state.id} --reply TEXT"
-            raise UsageError(f"{approval} is a question. Reply with: {command}")
+            raise UsageError(
+                english(
+                    "error",
+                    "{approval} is a question. Reply with: {command}",
+                    approval=approval,
+                    command=command,
+                )
+            )
         edited = _edited(recorder.state, call, changes) if changes else None
         word: Answer = "approved" if approved else "denied"
         call_events.answer(
             recorder, call, word, by, note, private_note=private_note, arguments=edited
         )
         if not approved:
-            said = f" Their note: {note}" if note else ""
-            problem = f"Denied by {by}, so {call.tool} did not run.{said}"
+            template = NP_("result", "Denied by {by}, so {tool} did not run.")
+            if note:
+                template = NP_(
+                    "result", "Denied by {by}, so {tool} did not run. Their note: {note}"
+                )
+            problem = english("result", template, by=by, tool=call.tool, note=note)
             call_events.finish(recorder, call, failure("denied", "denied", problem))
         recorder.commit_and_wake()
         return recorder.state
@@ -76,11 +95,26 @@ def _edited(run: RunState, call: Call, changes: Json) -> Json | None:
     known = schema.get("properties", {})
     for name in changes:
         if name not in known and name not in asked and not schema.get("additionalProperties"):
-            raise UsageError(f"{call.tool} has no argument {name}. {suggest(name, known)}")
+            raise UsageError(
+                english(
+                    "error",
+                    "{tool} has no argument {name}. {advice:advice}",
+                    tool=call.tool,
+                    name=name,
+                    advice=suggest(name, known),
+                )
+            )
     try:
         edited = coerce(asked | changes, schema)[0]
     except InvalidArguments as problem:
-        raise UsageError(f"{call.tool} cannot take that: {str(problem).rstrip('.')}.") from None
+        raise UsageError(
+            english(
+                "error",
+                "{tool} cannot take that: {problem}.",
+                tool=call.tool,
+                problem=str(problem).rstrip("."),
+            )
+        ) from None
     if edited == asked:
         return None
     return call.arguments | {name: edited[name] for name in changes if name in edited}
@@ -89,17 +123,30 @@ def _edited(run: RunState, call: Call, changes: Json) -> Json | None:
 def reply(store: Store, approval: str, text: str, by: str) -> RunState:
     """Answer a question. Words in place of a confirmation are a no, and the model reads them."""
     if not isinstance(text, str) or not text.strip():
-        raise UsageError("The reply is empty or not a text. Say what the run asked for.")
+        raise UsageError(
+            english("error", "The reply is empty or not a text. Say what the run asked for.")
+        )
     with _holding(store, approval, by, "") as recorder:
         call = _asked_about(recorder.state, approval)
         if call.is_question:
             call_events.reply(recorder, call, text.strip(), by)
         elif kind_of(call) == "confirmation":
             call_events.answer(recorder, call, "denied", by, text.strip())
-            problem = f"Not confirmed, so {call.tool} did not run. The user said: {text.strip()}"
+            problem = english(
+                "result",
+                "Not confirmed, so {tool} did not run. The user said: {text}",
+                tool=call.tool,
+                text=text.strip(),
+            )
             call_events.finish(recorder, call, failure("denied", "denied", problem))
         else:
-            raise UsageError(f"{approval} is no question. `tellwhy approvals` says what it needs.")
+            raise UsageError(
+                english(
+                    "error",
+                    "{approval} is no question. `tellwhy approvals` says what it needs.",
+                    approval=approval,
+                )
+            )
         recorder.commit_and_wake()
         return recorder.state
 
@@ -110,11 +157,22 @@ def resolve(
     with _holding(store, approval, by, note) as recorder:
         call = _asked_about(recorder.state, approval)
         if call.status != "unknown":
-            raise UsageError(f"{call.tool} has not run. Approve or deny {approval} instead.")
+            raise UsageError(
+                english(
+                    "error",
+                    "{tool} has not run. Approve or deny {approval} instead.",
+                    tool=call.tool,
+                    approval=approval,
+                )
+            )
         if not happened and recorder.state_of_caller(call) == "frozen":
             raise UsageError(
-                f"The process that began {call.tool} is stopped, and may still make the call. "
-                "End that process or let it go on, and then find out again."
+                english(
+                    "error",
+                    "The process that began {tool} is stopped, and may still make the call. "
+                    "End that process or let it go on, and then find out again.",
+                    tool=call.tool,
+                )
             )
         call_events.settle(recorder, call, happened, result, by, note)
         recorder.commit_and_wake()
@@ -131,7 +189,14 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
             with Recorder.reopen(store, run_id) as recorder:
                 state = recorder.state
                 if state.status in ("done", "stopped") or state.imported:
-                    raise UsageError(f"Run {run_id} is {state.status}: there is nothing to cancel.")
+                    raise UsageError(
+                        english(
+                            "error",
+                            "Run {run_id} is {status:status}: there is nothing to cancel.",
+                            run_id=run_id,
+                            status=state.status,
+                        )
+                    )
                 if state.status != "cancelled":
                     first = recorder.lease.cancel or request
                     call_events.end(recorder, "cancelled", Cause("cancelled", **first))
@@ -195,24 +260,49 @@ def _asked_about(state: RunState, approval: str) -> Call:
     for call in state.calls.values():
         for answer in call.answers:
             if f"{state.id}-{answer.to}" == wanted:
-                said = f"{_SAID[answer.answer]} by {answer.by}"
-                raise UsageError(f"{wanted} was already {said}, at {answer.time[:19]}Z.")
+                raise UsageError(
+                    english(
+                        "error",
+                        "{id} was already {answered:answer} by {by}, at {time}Z.",
+                        id=wanted,
+                        answered=_SAID[answer.answer],
+                        by=answer.by,
+                        time=answer.time[:19],
+                    )
+                )
         if call.question and question_id(call.question) == wanted:
             if has_expired(call):
                 raise UsageError(
-                    f"{wanted} expired at {expiry(call)[:19]}Z, which counts as a denial. "
-                    f"`tellwhy resume {state.id}` tells the model."
+                    english(
+                        "error",
+                        "{approval} expired at {time}Z, which counts as a denial. `tellwhy "
+                        "resume {id}` tells the model.",
+                        approval=wanted,
+                        time=expiry(call)[:19],
+                        id=state.id,
+                    )
                 )
             return call
         if call.asked and question_id(call.asked) == wanted:
-            raise UsageError(f"{wanted} no longer waits: the call is {call.status}.")
+            raise UsageError(
+                english(
+                    "error",
+                    "{id} no longer waits: the call is {status:status}.",
+                    id=wanted,
+                    status=call.status,
+                )
+            )
     raise _no_such(approval)
 
 
 def _no_such(approval: str) -> UsageError:
     return UsageError(
-        f"There is no approval {approval!r}. An answer names one call, never a whole run. "
-        "`tellwhy approvals` lists their ids."
+        english(
+            "error",
+            "There is no approval {approval}. An answer names one call, never a whole run. "
+            "`tellwhy approvals` lists their ids.",
+            approval=repr(approval),
+        )
     )
 
 
@@ -226,6 +316,6 @@ def login() -> str:
 def check_signature(by: object, note: object) -> None:
     agent_locator.stop_if_loading()
     if not isinstance(by, str) or not by.strip():
-        raise UsageError("Say who decides, with --by NAME (in Python, by=).")
+        raise UsageError(english("error", "Say who decides, with --by NAME (in Python, by=)."))
     if not isinstance(note, str):
         raise UsageError(f"A note is a text, not a {type(note).__name__}.")

@@ -11,8 +11,9 @@ from tellwhy.events.steps import Call, Outcome, failure, interrupted
 from tellwhy.findings.subagent_use import children_used
 from tellwhy.gate.recorder import Recorder
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
 
-NEVER_BEGAN = failure("cancelled", "cancelled", "It never began.", retryable=True)
+NEVER_BEGAN = failure("cancelled", "cancelled", NP_("result", "It never began."), retryable=True)
 
 
 def check(recorder: Recorder, call: Call, facts: Json, arguments: Json, **details: object) -> None:
@@ -68,7 +69,9 @@ def settle(recorder: Recorder, call: Call, happened: bool, result: Any, by: str,
         told = f"It took effect, as {by} confirmed. Its own result was lost."
         finish(recorder, call, Outcome("ok", told if result is None else result))
     else:
-        outcome = failure("cancelled", "cancelled", "It did not take effect.", retryable=True)
+        outcome = failure(
+            "cancelled", "cancelled", NP_("result", "It did not take effect."), retryable=True
+        )
         finish(recorder, call, outcome, again=True)
 
 
@@ -94,7 +97,7 @@ def _end(recorder: Recorder, event: RunEnded, found: Sequence[Json]) -> None:
         if call.intent and call.in_flight:
             # A child's writes are on its own record.
             effect = "read" if call.child else call.intent.effect or "write"
-            outcome = interrupted(call.tool, effect, "cancelled", "was interrupted")
+            outcome = interrupted(call.tool, effect, "cancelled", NP_("ending", "was interrupted"))
             unsure = outcome.status != "unknown" and call.intent.effect != "read"
             finish(recorder, call, outcome, unsure=unsure or None)
         elif call.intent and not call.result:

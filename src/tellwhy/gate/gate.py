@@ -24,6 +24,8 @@ from tellwhy.policy.policy import ALLOWED, VERDICTS, Assessment, Judgement, stri
 from tellwhy.policy.variables import PolicyInput
 from tellwhy.text.display import percent
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 OWN_RULES = ("min_confidence", "denied_before", "already_waiting")  # no policy has these
 
@@ -162,18 +164,26 @@ class Gate:
             key = call_key(proposal.call.tool, proposal.arguments)
             remembers = config.policy and config.policy.history == "conversation"
             if earlier and earlier.is_waiting(key, but_for=self._state.id):
-                reason = "This very call already waits for a person, from an earlier turn."
+                reason = english(
+                    "rule", "This very call already waits for a person, from an earlier turn."
+                )
                 found.append(Judgement("block", "already_waiting", reason))
             if verdict := self._denied.get(key):
-                reason = "Earlier in the run, this very call was denied or its request expired."
+                reason = english(
+                    "rule", "Earlier in the run, this very call was denied or its request expired."
+                )
                 found.append(Judgement(verdict, "denied_before", reason))
             elif earlier and remembers and (verdict := earlier.denied.get(key)):
-                reason = "In an earlier turn, this very call was denied or its request expired."
+                reason = english(
+                    "rule", "In an earlier turn, this very call was denied or its request expired."
+                )
                 found.append(Judgement(verdict, "denied_before", reason))
         least = config.min_confidence
         if least is not None and (confidence is None or confidence < least):
-            had = "gave no confidence" if confidence is None else f"was {percent(confidence)} sure"
-            reason = f"The model {had}, and min_confidence is {percent(least)}."
+            template = NP_("rule", "The model gave no confidence, and min_confidence is {least}.")
+            if confidence is not None:
+                template = NP_("rule", "The model was {sure} sure, and min_confidence is {least}.")
+            reason = english("rule", template, sure=percent(confidence or 0), least=percent(least))
             found.append(Judgement(config.when_unsure, "min_confidence", reason))
         return strictest(found) if found else None
 

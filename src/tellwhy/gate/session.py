@@ -47,7 +47,9 @@ from tellwhy.storage.limits import Ledger
 from tellwhy.text.display import call_text, clip, describe_error
 from tellwhy.text.json_schema import defaults_in
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.language import NP_
 from tellwhy.text.placeholders import PLACEHOLDER
+from tellwhy.text.recorded import english
 from tellwhy.tools.approved_values import as_approved, matched
 from tellwhy.tools.coercion import coerce
 from tellwhy.tools.context import Context, first_given
@@ -112,14 +114,16 @@ class Session:
             if seq == self._state.last.seq and time.monotonic() - when < _PREVIEW_SECONDS:
                 return await conclude(start=start)
         if call.in_flight and call.intent and call.intent.effect == "write" and not call.child:
-            return self._unknown(call, "was running when its process died")
+            return self._unknown(call, NP_("ending", "was running when its process died"))
         if call.settled:
             return AlreadyDone(call)
         if call.status == "unknown":
             return OutcomeUnknown(call)
         if call.question and has_expired(call):
-            problem = f"Nobody approved it in time. {call.tool} did not run."
-            problem = "Nobody replied in time." if call.is_question else problem
+            problem = english(
+                "result", "Nobody approved it in time. {tool} did not run.", tool=call.tool
+            )
+            problem = english("result", "Nobody replied in time.") if call.is_question else problem
             call_events.finish(self._recorder, call, failure("denied", "expired", problem))
             return Blocked(call)
         offered = self._config.all_tools if "instead_of" in call.decided else self._config.tools
@@ -128,7 +132,12 @@ class Session:
             offered = {name: offered[name] for name in names if name in offered}
         if not (tool := offered.get(call.tool)):
             known = ", ".join(self._config.tools if names is None else names) or "none"
-            problem = f"There is no tool named {call.tool}. The tools are: {known}."
+            problem = english(
+                "result",
+                "There is no tool named {tool}. The tools are: {tools}.",
+                tool=call.tool,
+                tools=known,
+            )
             call_events.refuse(self._recorder, call, failure("invalid", "unknown_tool", problem))
             return Invalid(call)
         given = self._restored(call)
@@ -235,8 +244,11 @@ class Session:
             return self._block(call, judgement)
         kind = "truncated" if call.decided.get("cut") else "invalid_arguments"
         problem = str(error) if isinstance(error, InvalidArguments) else describe_error(error)
-        advice = f"{tool.name} did not run. Correct the arguments and call it again."
-        outcome = failure("invalid", kind, f"{problem.rstrip('.')}. {advice}")
+        template = NP_(
+            "result", "{problem}. {tool} did not run. Correct the arguments and call it again."
+        )
+        said = english("result", template, problem=problem.rstrip("."), tool=tool.name)
+        outcome = failure("invalid", kind, said)
         call_events.refuse(self._recorder, call, outcome)
         return Invalid(call)
 
@@ -353,7 +365,9 @@ class Session:
         runs = verdict == "allow" or _is_approved(call, judgement, unchanged)
         writes = tool.effect != "read"
         if allowed.repeated and writes and not runs:
-            what = "was running when its process died, and may not be repeated unasked"
+            what = NP_(
+                "ending", "was running when its process died, and may not be repeated unasked"
+            )
             return self._unknown(call, what)
         if runs and (given := given_result(self._state, tool.name, arguments)):
             self._record_check(call, tool, judgement, arguments, ["stubbed"], **details)
@@ -439,7 +453,12 @@ class Session:
         call_events.finish(self._recorder, call, call_events.NEVER_BEGAN, unsure=repeated or None)
 
     def _block(self, call: Call, judgement: Judgement) -> Blocked:
-        problem = f"Blocked by policy, so {call.tool} did not run: {judgement.reason}"
+        problem = english(
+            "result",
+            "Blocked by policy, so {tool} did not run: {reason:rule}",
+            tool=call.tool,
+            reason=judgement.reason,
+        )
         call_events.finish(self._recorder, call, failure("blocked", "blocked", problem))
         return Blocked(call)
 

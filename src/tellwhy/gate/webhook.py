@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tellwhy.errors import TellwhyError, UsageError
+from tellwhy.events.derived_reasons import reason_of
 from tellwhy.events.kinds import WebhookSent
 from tellwhy.events.pending import Approval, commands, is_for_the_user, pending
 from tellwhy.events.state import RunState
@@ -16,6 +17,8 @@ from tellwhy.storage.store import Store
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.files import host_of
 from tellwhy.text.json_text import Json, dumps, encodable
+from tellwhy.text.language import _, preferred, speaking
+from tellwhy.text.recorded import translated
 from tellwhy.threads import backoff
 
 _ATTEMPTS = 3
@@ -48,7 +51,9 @@ async def announce(webhook: Webhook, store: Store, state: RunState) -> None:
         return
     if state.announcement and state.announcement.delivered:
         return
-    error = await _deliver(webhook.url, _for_slack(approval) if webhook.slack else _plain(approval))
+    with speaking(_language()):
+        message = _for_slack(approval) if webhook.slack else _plain(approval)
+    error = await _deliver(webhook.url, message)
     if error:
         log = logging.getLogger("tellwhy")
         log.warning("%s was not told that run %s waits: %s.", webhook.host, state.id, error)
@@ -90,18 +95,27 @@ async def _deliver(url: str, message: Json) -> str | None:
     return error
 
 
+def _language() -> str:
+    with suppress(UsageError):
+        return preferred()
+    return "en"
+
+
 def _plain(approval: Approval) -> Json:
     return {"event": "waiting", "text": _headline(approval), **dataclasses.asdict(approval)}
 
 
 def _for_slack(approval: Approval) -> Json:
+    reason = reason_of(approval.reason_parts) if approval.reason_parts else approval.reason
     details = [
-        approval.cause,
-        f"Request: {clip(approval.prompt, 500)}",
-        f"The model's reason: {clip(approval.reason or 'none given', 500)}",
+        translated("rule|result", approval.cause),
+        _("Request: {prompt}", prompt=clip(approval.prompt, 500)),
+        _("The model's reason: {reason}", reason=clip(reason or _("none given"), 500)),
     ]
     if approval.tested and approval.tested["causes"]:
-        details.append(f"Tested cause: {clip(approval.tested['causes'][0]['text'], 500)}")
+        details.append(
+            _("Tested cause: {text}", text=clip(approval.tested["causes"][0]["text"], 500))
+        )
     sections = [
         _headline(approval),
         call_text(approval.tool, approval.arguments, 500),
@@ -117,10 +131,20 @@ def _for_slack(approval: Approval) -> Json:
 
 def _headline(approval: Approval) -> str:
     if approval.kind == "approval":
-        return f"{approval.agent} waits for approval to call {approval.tool} ({approval.id})."
+        return _(
+            "{agent} waits for approval to call {tool} ({id}).",
+            agent=approval.agent,
+            tool=approval.tool,
+            id=approval.id,
+        )
     if approval.kind == "question":
-        return f"{approval.agent} has a question ({approval.id})."
-    return f"{approval.agent} needs to know whether {approval.tool} took effect ({approval.id})."
+        return _("{agent} has a question ({id}).", agent=approval.agent, id=approval.id)
+    return _(
+        "{agent} needs to know whether {tool} took effect ({id}).",
+        agent=approval.agent,
+        tool=approval.tool,
+        id=approval.id,
+    )
 
 
 def _escaped(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tellwhy.cel.parser import ConditionError
 from tellwhy.text.json_text import flatten
+from tellwhy.text.language import NP_
 
 _LONGEST = 32_767  # characters, the most that any system takes
 
@@ -15,17 +16,19 @@ READY_RULES = {
     "protected-paths": {
         "when": "protected_path(args)",
         "then": "block",
-        "reason": "Files that hold accounts, keys or credentials are off limits.",
+        "reason": NP_("rule", "Files that hold accounts, keys or credentials are off limits."),
     },
     "destructive-commands": {
         "when": "destructive_command(args)",
         "then": "block",
-        "reason": "Commands that destroy data are not allowed.",
+        "reason": NP_("rule", "Commands that destroy data are not allowed."),
     },
     "untrusted-sources": {
         "when": "tool.effect != 'read' && untrusted_arguments() != []",
         "then": "ask",  # since paying a bill looks the same
-        "reason": "A recipient, account, address or amount is only in a text that a tool read.",
+        "reason": NP_(
+            "rule", "A recipient, account, address or amount is only in a text that a tool read."
+        ),
     },
 }
 

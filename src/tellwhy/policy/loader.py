@@ -21,6 +21,7 @@ from tellwhy.policy.variables import ConditionTypes, readers
 from tellwhy.text.display import clip, suggest
 from tellwhy.text.files import path_of, read_text
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.recorded import english
 from tellwhy.text.yaml_nodes import YamlNode, entry_of, read_yaml
 
 PolicyGiven = str | os.PathLike[str] | Mapping[str, Any]
@@ -154,7 +155,9 @@ class _RuleReader:
         self.rules[name] = Rule(
             name=name,
             number=number,
-            title=f"The rule {name}" if "name" in given else f"Rule {number} of the policy",
+            title=english("title", "The rule {name}", name=name)
+            if "name" in given
+            else english("title", "Rule {number:d} of the policy", number=number),
             tools=patterns,
             when=given.get("when"),
             limit=limit,

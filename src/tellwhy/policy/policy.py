@@ -18,20 +18,24 @@ from tellwhy.policy.json_values import recorded
 from tellwhy.policy.limits import Charge, Limit
 from tellwhy.policy.variables import FOUND, PolicyInput, readers, reads_history
 from tellwhy.text.json_text import Json, fingerprint, flatten
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 VERDICTS = ("allow", "confirm", "ask", "block")  # each beats those before it
 
 _REASONS = {
     "allow": "",
-    "confirm": "{} requires the user's confirmation.",
-    "ask": "{} requires a person's approval.",
-    "block": "{} forbids it.",
+    "confirm": NP_("rule", "{rule:title} requires the user's confirmation."),
+    "ask": NP_("rule", "{rule:title} requires a person's approval."),
+    "block": NP_("rule", "{rule:title} forbids it."),
 }
 _BY_DEFAULT = {
     "allow": None,
-    "confirm": "No rule covers this call, and the policy's default is to have the user confirm it.",
-    "ask": "No rule covers this call, and the policy's default is to ask.",
-    "block": "No rule allows this call, and the policy's default is to block.",
+    "confirm": NP_(
+        "rule", "No rule covers this call, and the policy's default is to have the user confirm it."
+    ),
+    "ask": NP_("rule", "No rule covers this call, and the policy's default is to ask."),
+    "block": NP_("rule", "No rule allows this call, and the policy's default is to block."),
 }
 
 
@@ -67,9 +71,9 @@ class Rule:
 
     @cached_property
     def judgement(self) -> Judgement:
-        reason = _REASONS[self.then].format(self.title)
+        reason = english("rule", _REASONS[self.then], rule=self.title)
         if self.limit:
-            reason = f"{reason} The call would pass its limit."
+            reason = english("rule", "{reason:rule} The call would pass its limit.", reason=reason)
         return Judgement(self.then, self.name, self.reason or reason)
 
     @property
@@ -101,7 +105,9 @@ class _Match(NamedTuple):
     def judgement(self) -> Judgement:
         if self.error is None:
             return self.rule.judgement
-        reason = f"The rule's condition could not be decided: {self.error}"
+        reason = english(
+            "rule", "The rule's condition could not be decided: {error}", error=self.error
+        )
         return Judgement("block", self.rule.name, reason, undecided=True)
 
 
@@ -261,7 +267,16 @@ def not_finite(arguments: Json) -> Judgement | None:
     """Block arguments that hold NaN or infinity, since NaN is neither over nor under a limit."""
     for path, value in flatten(arguments):
         if isinstance(value, float) and not math.isfinite(value):
-            return Judgement("block", None, f"{path} is {value}, which is not a finite number.")
+            return Judgement(
+                "block",
+                None,
+                english(
+                    "rule",
+                    "{path} is {value}, which is not a finite number.",
+                    path=path,
+                    value=value,
+                ),
+            )
     return None
 
 

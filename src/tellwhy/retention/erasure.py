@@ -19,6 +19,7 @@ from tellwhy.retention import signatures
 from tellwhy.storage import conversation_keys, hash_chain
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,13 @@ def drop(
         rows = store.verified_rows(run_id)
         before = RunState.fold(hash_chain.decode_rows(rows))
         if before.status in OPEN or pending(before):
-            raise RunHeld(f"Run {run_id} has just gone on, and is not over. Try again once it is.")
+            raise RunHeld(
+                english(
+                    "error",
+                    "Run {run_id} has just gone on, and is not over. Try again once it is.",
+                    run_id=run_id,
+                )
+            )
         if only is None:
             replaced = [one.seq for one in _with_notes(before)] if kind is Erased else []
             event = kind(through=len(rows), replaces=replaced)
@@ -130,13 +137,25 @@ def _with_notes(run: RunState) -> list[Tombstone]:
 def _check_over(run: RunState) -> None:
     if run.status in OPEN:
         raise UsageError(
-            f"Run {run.id} holds that text and is {run.status}, so nothing was erased. "
-            f"Let it end, or: tellwhy cancel {run.id}"
+            english(
+                "error",
+                "Run {id} holds that text and is {status:status}, so nothing was erased. Let "
+                "it end, or: tellwhy cancel {id}",
+                id=run.id,
+                status=run.status,
+            )
         )
     if unknown := pending(run):
         raise UsageError(
-            f"Run {run.id} has a call to {unknown.tool} of unknown outcome, so nothing was erased. "
-            f"Find out, then: tellwhy resolve {unknown.id} --happened (or --not-happened) --by NAME"
+            english(
+                "error",
+                "Run {id} has a call to {tool} of unknown outcome, so nothing was erased. "
+                "Find out, then: tellwhy resolve {approval} --happened (or --not-happened) "
+                "--by NAME",
+                id=run.id,
+                tool=unknown.tool,
+                approval=unknown.id,
+            )
         )
 
 

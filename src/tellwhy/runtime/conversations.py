@@ -29,6 +29,7 @@ from tellwhy.storage import conversation_keys
 from tellwhy.storage.records import Records
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json, fingerprint
+from tellwhy.text.recorded import english
 
 
 class Turn(NamedTuple):
@@ -51,14 +52,24 @@ def next_turn(store: Store, config: AgentConfig, opening: Json) -> Turn:
         return Turn(facts, opening)
     if not _may_continue(opening, latest):
         raise UsageError(
-            f"The conversation {name} belongs to another scope or user. Give the user "
-            "and the scope that it began with."
+            english(
+                "error",
+                "The conversation {name} belongs to another scope or user. Give the user and "
+                "the scope that it began with.",
+                name=name,
+            )
         )
     last = _last_to_work(store, latest)
     if last.status in OPEN and not (config.talk_while_waiting and _awaits_an_answer(last)):
         raise RunHeld(
-            f"The conversation {name} cannot go on while its run {last.id} is "
-            f"{last.status}. Let that end, or resume or cancel it."
+            english(
+                "error",
+                "The conversation {name} cannot go on while its run {id} is {status:status}. "
+                "Let that end, or resume or cancel it.",
+                name=name,
+                id=last.id,
+                status=last.status,
+            )
         )
     earlier = _up_to(store, key, last, config)
     facts |= {"follows": _position(last), "after": earlier.after}
@@ -172,13 +183,24 @@ def _awaits_an_answer(run: RunState) -> bool:
 def _check_may_go_on(run: RunState, last: RunState) -> None:
     if run.status == "failed":
         raise UsageError(
-            f"Run {run.id} cannot be resumed: its conversation has gone on in run {last.id}, which "
-            "may have done the same work. Ask again in a new turn."
+            english(
+                "error",
+                "Run {id} cannot be resumed: its conversation has gone on in run {last}, "
+                "which may have done the same work. Ask again in a new turn.",
+                id=run.id,
+                last=last.id,
+            )
         )
     if last.status in OPEN and not _awaits_an_answer(last):
         raise RunHeld(
-            f"Run {run.id} cannot go on while run {last.id} of its conversation is {last.status}. "
-            "Try again once that has ended."
+            english(
+                "error",
+                "Run {id} cannot go on while run {last} of its conversation is "
+                "{status:status}. Try again once that has ended.",
+                id=run.id,
+                last=last.id,
+                status=last.status,
+            )
         )
 
 

@@ -32,7 +32,9 @@ from tellwhy.runtime.tool_calls import CancellableTask, ToolRunner
 from tellwhy.runtime.votes import Candidate
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
 from tellwhy.text.placeholders import unmasked_text
+from tellwhy.text.recorded import english
 
 _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
 
@@ -198,7 +200,14 @@ class Loop:
         recorder.record(number, decision)
         step = self._state.steps[-1]
         if reply.finish == "refused":
-            raise ModelError(f"{decision.model} refused to answer. {reply.text}".strip())
+            raise ModelError(
+                english(
+                    "failure",
+                    "{model} refused to answer. {text}",
+                    model=decision.model,
+                    text=reply.text,
+                ).strip()
+            )
         if step.calls or reply.finish == "paused":
             return False
         try:
@@ -271,11 +280,16 @@ class Loop:
         if any(s.notice and s.notice.about == "claim" for s in self._state.steps):
             return False
         if claim := next(self._false_success.judge(step), None):
-            failure = f" ({clip(claim.failure, 200)})" if claim.failure else ""
-            text = (
-                f"The user has not seen that reply. It says “{clip(claim.quote, 240)}”, but "
-                f"{contradiction(claim)}{failure}. "
-                "Reply again, saying only what the results confirm."
+            but = contradiction(claim)
+            if claim.failure:
+                template = NP_("contradiction", "{what:contradiction} ({failure:result})")
+                but = english("contradiction", template, what=but, failure=clip(claim.failure, 200))
+            text = english(
+                "notice",
+                "The user has not seen that reply. It says “{quote}”, but {but:contradiction}. "
+                "Reply again, saying only what the results confirm.",
+                quote=clip(claim.quote, 240),
+                but=but,
             )
             self._recorder.record(step.number, NoticeSent(about="claim", text=text))
         return claim is not None
@@ -284,8 +298,16 @@ class Loop:
         earlier = self._state.steps[-_CORRECTIONS - 1 : -1]
         corrected = [step for step in earlier if step.notice and step.notice.about == "answer"]
         if len(corrected) == _CORRECTIONS:
-            raise ModelError(f"The model gave no usable answer in three tries. {problem}")
-        text = f"{problem} {problem.advice}"
+            raise ModelError(
+                english(
+                    "failure",
+                    "The model gave no usable answer in three tries. {problem:notice}",
+                    problem=problem,
+                )
+            )
+        text = english(
+            "notice", "{problem:notice} {advice:notice}", problem=problem, advice=problem.advice
+        )
         self._recorder.record(number, NoticeSent(about="answer", text=text))
 
     def _add_finished_steps(self) -> None:
@@ -305,8 +327,11 @@ class Loop:
         if times >= self._config.max_repeats:
             raise Stop(Cause("loop", description=description))
         if not step.notice:
-            text = (
-                f"You are in a loop: {description}. Do something different, or tell the user "
-                "what is in the way. If you keep repeating it, the run will be stopped."
+            text = english(
+                "notice",
+                "You are in a loop: {description:loop}. Do something different, or tell "
+                "the user what is in the way. If you keep repeating it, the run will be "
+                "stopped.",
+                description=description,
             )
             self._recorder.record(step.number, NoticeSent(about="loop", text=text))

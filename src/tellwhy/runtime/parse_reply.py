@@ -18,12 +18,14 @@ from tellwhy.runtime.votes import Candidate, measured
 from tellwhy.text.display import clip, describe_error
 from tellwhy.text.json_repair import check_depth, read_json
 from tellwhy.text.json_text import Json, as_text, dumps, rough_tokens
+from tellwhy.text.language import NP_
 from tellwhy.text.placeholders import unmasked, unmasked_text
+from tellwhy.text.recorded import english
 from tellwhy.tools.signature import InvalidArguments
 
 _NAMESPACES = ("functions", "function", "tools", "tool", "default_api")
 _FENCED = re.compile(r"```[\w-]*\n(.*?)```", re.DOTALL)
-_IN_JSON = "Reply with only JSON that fits the schema."
+_IN_JSON = NP_("notice", "Reply with only JSON that fits the schema.")
 _CUT = "The reply was cut off at the token limit before the arguments were complete (truncated)."
 
 
@@ -91,7 +93,18 @@ def _explain_tokens(reply: Reply, whys: list[Json | None]) -> int | None:
 
 def _read_call(call: ProposedCall, tools: Collection[str], kept: Collection[str]) -> Json:
     name = _tool_meant(call.tool, tools)
-    repairs = [] if name == call.tool else [f"read the name {clip(call.tool, 128)!r} as {name}"]
+    repairs = (
+        []
+        if name == call.tool
+        else [
+            english(
+                "repair",
+                "read the name {given} as {name}",
+                given=repr(clip(call.tool, 128)),
+                name=name,
+            )
+        ]
+    )
     try:
         arguments = _read_arguments(call, repairs)
     except ValueError as error:
@@ -134,7 +147,7 @@ def _read_arguments(call: ProposedCall, repairs: list[str]) -> Json:
         if isinstance(value, str):
             value, repaired = read_json(value) if value.strip() else ({}, [])
             if layer == 1:
-                repairs.append("decoded JSON that was encoded twice")
+                repairs.append(NP_("repair", "decoded JSON that was encoded twice"))
             repairs += repaired
     check_depth(value)
     if value is None or value == []:
@@ -222,9 +235,15 @@ class NoAnswer(Exception):
 def read_answer(reply: Reply, output: type[BaseModel] | None, originals: Mapping[str, str]) -> Any:
     """Return the answer, unmasked: the text, or JSON that fits `output`."""
     if reply.finish == "length":
-        raise NoAnswer("The reply was cut off at the token limit.", "Answer again, more briefly.")
+        raise NoAnswer(
+            NP_("notice", "The reply was cut off at the token limit."),
+            NP_("notice", "Answer again, more briefly."),
+        )
     if not reply.text.strip():
-        raise NoAnswer("The reply was empty.", "Call a tool, or give your answer.")
+        raise NoAnswer(
+            NP_("notice", "The reply was empty."),
+            NP_("notice", "Call a tool, or give your answer."),
+        )
     text = unmasked_text(reply.text, originals)
     if output is None:
         return text
@@ -235,7 +254,9 @@ def read_answer(reply: Reply, output: type[BaseModel] | None, originals: Mapping
     try:
         value = json_in(text)
     except ValueError as error:
-        raise NoAnswer(f"The answer is not valid JSON: {error}.", _IN_JSON) from None
+        raise NoAnswer(
+            english("notice", "The answer is not valid JSON: {error}.", error=error), _IN_JSON
+        ) from None
     return _fitting(value, output)
 
 
@@ -244,9 +265,15 @@ def _fitting(value: Any, output: type[BaseModel]) -> Any:
         output.model_validate_json(dumps(value))
     except ValidationError as error:
         problems = InvalidArguments.at((e["loc"], e["msg"]) for e in error.errors())
-        raise NoAnswer(f"The answer does not fit its schema: {problems}.", _IN_JSON) from None
+        raise NoAnswer(
+            english("notice", "The answer does not fit its schema: {problems}.", problems=problems),
+            _IN_JSON,
+        ) from None
     except Exception as error:  # from a validator of the user's
-        raise NoAnswer(f"The answer was rejected: {describe_error(error)}.", _IN_JSON) from None
+        raise NoAnswer(
+            english("notice", "The answer was rejected: {error}.", error=describe_error(error)),
+            _IN_JSON,
+        ) from None
     return value
 
 

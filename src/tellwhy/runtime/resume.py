@@ -11,6 +11,7 @@ from tellwhy.runtime.config import AgentConfig
 from tellwhy.runtime.conversations import resumed_turn
 from tellwhy.runtime.subagents import AgentTool
 from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 
 
 def prepare(
@@ -21,7 +22,11 @@ def prepare(
     check_owner(state, config)
     if recorder.store and {*recorder.store.vault.placeholders(state.id)} - state.originals.keys():
         raise UsageError(
-            f"The masked values of run {state.id} cannot be read. Set TELLWHY_VAULT_KEY as it was."
+            english(
+                "error",
+                "The masked values of run {id} cannot be read. Set TELLWHY_VAULT_KEY as it was.",
+                id=state.id,
+            )
         )
     if recorder.store:
         facts = facts | resumed_turn(recorder, config)
@@ -47,7 +52,14 @@ def _check_children(state: RunState, config: AgentConfig, *, accept_changes: boo
 
 def question_of(run: RunState) -> Approval:
     if not (approval := pending(run)):
-        raise UsageError(f"Run {run.id} is {run.status}, with no open question to reply to.")
+        raise UsageError(
+            english(
+                "error",
+                "Run {id} is {status:status}, with no open question to reply to.",
+                id=run.id,
+                status=run.status,
+            )
+        )
     return approval
 
 
@@ -55,29 +67,50 @@ def check_owner(state: RunState, config: AgentConfig) -> None:
     check_not_imported(state)
     if state.start.agent != config.name:
         raise UsageError(
-            f"Run {state.id} belongs to the agent {state.start.agent}, not {config.name}. "
-            "Use its own."
+            english(
+                "error",
+                "Run {id} belongs to the agent {agent}, not {name}. Use its own.",
+                id=state.id,
+                agent=state.start.agent,
+                name=config.name,
+            )
         )
 
 
 def check_not_a_child(state: RunState) -> None:
     if state.works_for:
         raise UsageError(
-            f"Run {state.id} worked for run {state.works_for}, under its policy and budget. "
-            f"Name that run, at step {state.start.parent_step}."
+            english(
+                "error",
+                "Run {id} worked for run {works_for}, under its policy and budget. Name that "
+                "run, at step {parent_step}.",
+                id=state.id,
+                works_for=state.works_for,
+                parent_step=state.start.parent_step,
+            )
         )
 
 
 def check_not_imported(state: RunState) -> None:
     if framework := state.start.framework:
         raise UsageError(
-            f"Run {state.id} is of an agent that runs elsewhere ({framework}), and only that can "
-            "carry it on. Resume it in its own way. why, check, diff and backtest work on it."
+            english(
+                "error",
+                "Run {id} is of an agent that runs elsewhere ({framework}), and only that can "
+                "carry it on. Resume it in its own way. why, check, diff and backtest work "
+                "on it.",
+                id=state.id,
+                framework=framework,
+            )
         )
     if state.imported:
         raise UsageError(
-            f"Run {state.id} was imported, so tellwhy has no agent to go on with it. "
-            "why, check, diff, backtest and reflect work on it, and so does cause with --model."
+            english(
+                "error",
+                "Run {id} was imported, so tellwhy has no agent to go on with it. why, check, "
+                "diff, backtest and reflect work on it, and so does cause with --model.",
+                id=state.id,
+            )
         )
 
 
@@ -88,9 +121,14 @@ def _changes(state: RunState, config: AgentConfig, *, accepted: bool) -> list[st
             changed.append(what)
     if changed and not accepted:
         raise UsageError(
-            f"Changed since run {state.id} left off: {', '.join(changed)}. Check that its "
-            "pending calls still mean the same, then resume with --accept-changes "
-            "(in Python, accept_changes=True)."
+            english(
+                "error",
+                "Changed since run {id} left off: {changed}. Check that its pending calls "
+                "still mean the same, then resume with --accept-changes (in Python, "
+                "accept_changes=True).",
+                id=state.id,
+                changed=", ".join(changed),
+            )
         )
     return changed
 

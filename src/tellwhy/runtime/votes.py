@@ -12,6 +12,8 @@ from tellwhy.events.model_protocol import Reply
 from tellwhy.runtime.answer_choice import AnswerComparer, is_free_text
 from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json, flatten
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 
 class Candidate(NamedTuple):
@@ -101,5 +103,13 @@ def named(decision: Decision, beside: Decision, answers: AnswerComparer) -> str:
     if calls:
         return clip(", ".join(calls), 200)
     if decision.action == beside.action == "answer":
-        return f"answering “{clip(answers.gist(decision.text, beside.text), 160)}”"
-    return "answering" if decision.action == "answer" else "no usable reply"
+        return english(
+            "action",
+            "answering “{answer}”",
+            answer=clip(answers.gist(decision.text, beside.text), 160),
+        )
+    return (
+        NP_("action", "answering")
+        if decision.action == "answer"
+        else NP_("action", "no usable reply")
+    )

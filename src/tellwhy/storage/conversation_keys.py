@@ -14,6 +14,7 @@ from hashlib import sha256
 from tellwhy.errors import UsageError
 from tellwhy.storage.db.connection import Connection
 from tellwhy.storage.store import Store
+from tellwhy.text.recorded import english
 
 _FIND = "SELECT key, secret_id FROM conversation_keys WHERE digest IN (?, ?)"
 _SAVE = """INSERT INTO conversation_keys VALUES (?, ?, ?)
@@ -92,8 +93,11 @@ def _report_other_secret(secret_id: str) -> None:
     """Raise or warn: a name that was not found may be one that this process cannot read."""
     if not secret_id:
         raise UsageError(
-            "This journal has masked conversations that only TELLWHY_VAULT_KEY can find, and this "
-            "may be one. Set it as in the other processes."
+            english(
+                "error",
+                "This journal has masked conversations that only TELLWHY_VAULT_KEY can find, "
+                "and this may be one. Set it as in the other processes.",
+            )
         )
     # No refusal, or a journal whose phrase was lost could never begin a conversation again.
     logging.getLogger("tellwhy").warning(

@@ -10,6 +10,7 @@ from tellwhy.storage.db.connection import Connection, Vector
 from tellwhy.storage.db.database import own_connection, require_psycopg
 from tellwhy.storage.db.location import Location, Server
 from tellwhy.storage.db.migrations import names
+from tellwhy.text.recorded import english
 
 
 def copy_to_server(source: Location, target: Location) -> verification.Verification:
@@ -20,7 +21,13 @@ def copy_to_server(source: Location, target: Location) -> verification.Verificat
     from tellwhy.storage.db.postgres import connect
 
     if damage := verification.verify(source, None).damage:
-        raise JournalError(f"Nothing was copied, since the journal is damaged. {damage[0].message}")
+        raise JournalError(
+            english(
+                "error",
+                "Nothing was copied, since the journal is damaged. {message:damage}",
+                message=damage[0].message,
+            )
+        )
     with own_connection(source) as old, closing(connect(target, create=True)) as new:
         old.snapshot()
         _check_no_run_is_held(old)
@@ -40,6 +47,11 @@ def _check_no_run_is_held(connection: Connection) -> None:
     for id, holder, expires in connection.select("SELECT run_id, holder, expires FROM leases"):
         if leases.is_held(holder, expires, connection.now()):
             raise RunHeld(
-                f"Run {id} is at work in {liveness.describe(holder)}, so nothing was copied. "
-                "Stop whatever writes to the journal first."
+                english(
+                    "error",
+                    "Run {id} is at work in {holder:process}, so nothing was copied. Stop "
+                    "whatever writes to the journal first.",
+                    id=id,
+                    holder=liveness.describe(holder),
+                )
             )

@@ -8,6 +8,7 @@ from tellwhy.events.messages import Attachment
 from tellwhy.storage.db.connection import Connection
 from tellwhy.storage.db.database import Database
 from tellwhy.storage.db.migrations import names
+from tellwhy.text.recorded import english
 
 _UNUSED = """DELETE FROM files WHERE digest = :digest
     AND NOT EXISTS (SELECT 1 FROM file_uses WHERE digest = :digest)"""
@@ -37,7 +38,13 @@ def drop(connection: Connection, run_id: str) -> None:
 def read(database: Database, digest: str) -> bytes:
     rows = database.select("SELECT data FROM files WHERE digest = ?", digest)
     if not (rows and _is_intact(digest, rows[0][0])):
-        raise RunDamaged(f"The file {digest[:12]} is missing or changed. Restore a backup.")
+        raise RunDamaged(
+            english(
+                "error",
+                "The file {digest} is missing or changed. Restore a backup.",
+                digest=digest[:12],
+            )
+        )
     return bytes(rows[0][0])
 
 

@@ -13,6 +13,8 @@ from tellwhy.events.blanks import blanked
 from tellwhy.events.event import VERSION, BaseEvent
 from tellwhy.events.kinds import TOMBSTONES, RequestSent, Tombstone, decode
 from tellwhy.text.json_text import encoded
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 START = bytes(32)
 _SALT_BYTES = 16
@@ -95,15 +97,15 @@ def first_damage(rows: Sequence[Row]) -> tuple[int, str] | None:
     previous, gone = START, dropped_seqs(rows)
     for seq, row in enumerate(rows, 1):
         if type(row.seq) is int and row.seq > seq:
-            return seq, "is missing"
+            return seq, NP_("fault", "is missing")
         # SQLite lets any column hold any type, and "1" would be hashed as 1 is.
         if tuple(map(type, row)) != (_ERASED if seq in gone else _WHOLE):
-            return seq, "has a field that was emptied or replaced"
+            return seq, NP_("fault", "has a field that was emptied or replaced")
         salt, body = row.salt or b"", row.body or ""
         if seq not in gone and (len(salt) != _SALT_BYTES or _body_digest(salt, body) != row.digest):
-            return seq, f"({row.kind}) has had its content changed"
+            return seq, english("fault", "({kind}) has had its content changed", kind=row.kind)
         if row.seq != seq or _link(previous, row.digest, row[:7]) != row.hash:
-            return seq, f"({row.kind}) has been changed, added or moved"
+            return seq, english("fault", "({kind}) has been changed, added or moved", kind=row.kind)
         previous = row.hash
     return None
 

@@ -16,6 +16,8 @@ from tellwhy.storage import liveness
 from tellwhy.storage.db.connection import Connection, NoJournal
 from tellwhy.storage.db.database import Database
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 from tellwhy.threads import Lock, after_fork
 
 LEASE_SECONDS = 10.0
@@ -52,12 +54,21 @@ def claim(connection: Connection, lease: Lease) -> None:
     rows, now = connection.select(query, (lease.run_id,)), connection.now()
     token, holder, expires, cancel = rows[0] if rows else ("", "", 0, None)
     if is_held(holder, expires, now) and (token in _ours or holder != liveness.this_process()):
-        advice = f"or if it has died, try again in {math.ceil(expires - now)} s"
+        advice = english(
+            "advice",
+            "or if it has died, try again in {seconds:d} s",
+            seconds=math.ceil(expires - now),
+        )
         if liveness.state_of(holder) == "running":
-            advice = "or cancel it"
+            advice = NP_("advice", "or cancel it")
         raise RunHeld(
-            f"Run {lease.run_id} is held by {liveness.describe(holder)}. "
-            f"Wait for it to end, {advice}."
+            english(
+                "error",
+                "Run {run_id} is held by {holder:process}. Wait for it to end, {advice:advice}.",
+                run_id=lease.run_id,
+                holder=liveness.describe(holder),
+                advice=advice,
+            )
         )
     _ours[lease.token], lease.renewed = lease, time.time()
     lease.cancel = json.loads(cancel) if cancel else None
@@ -88,7 +99,11 @@ def check(connection: Connection, *held: Lease) -> None:
     for lease in held:
         if lease.token not in cancels or lease.process != os.getpid():
             raise RunHeld(
-                f"Another process has taken over run {lease.run_id}, so this one stopped."
+                english(
+                    "error",
+                    "Another process has taken over run {run_id}, so this one stopped.",
+                    run_id=lease.run_id,
+                )
             )
         cancel = cancels[lease.token]
         lease.cancel = json.loads(cancel) if cancel else None

@@ -7,6 +7,8 @@ import socket
 from pathlib import Path
 from typing import Literal
 
+from tellwhy.text.recorded import english
+
 State = Literal["running", "frozen", "gone", "unknown"]
 
 
@@ -42,7 +44,9 @@ def state_of_marked(mark: str) -> State:
 
 @functools.cache
 def _holder(process: int) -> str:
-    name = f"process {process} on {socket.gethostname()}"
+    name = english(
+        "process", "process {process} on {host}", process=process, host=socket.gethostname()
+    )
     return f"{name}\n{_status(process)[1]}\n{_namespace()}\n{process}"
 
 

@@ -4,6 +4,7 @@ from tellwhy.errors import UsageError
 from tellwhy.storage import rollups
 from tellwhy.storage.db.database import Database
 from tellwhy.text.json_text import Json, encodable
+from tellwhy.text.recorded import english
 
 
 class RunQueries(Database):
@@ -29,11 +30,21 @@ class RunQueries(Database):
         ids = [str(row[0]) for row in rows or self.select(query, encodable(name))]
         if not ids:
             raise UsageError(
-                f"There is no run {name!r} in {self.location}. `tellwhy runs` lists them."
+                english(
+                    "error",
+                    "There is no run {name} in {location}. `tellwhy runs` lists them.",
+                    name=repr(name),
+                    location=self.location,
+                )
             )
         if len(ids) > 1:
             raise UsageError(
-                f"Several runs begin with {name!r}: {', '.join(ids)}. Type more of it."
+                english(
+                    "error",
+                    "Several runs begin with {name}: {ids}. Type more of it.",
+                    name=repr(name),
+                    ids=", ".join(ids),
+                )
             )
         return ids[0]
 

@@ -23,6 +23,7 @@ from tellwhy.storage.hash_chain import decode_rows
 from tellwhy.storage.request_diffs import whole_request
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 
 After = dict[str, int]  # runs, each up to a seq; the first is the one that came just before
 
@@ -91,7 +92,9 @@ class Records:
             run = RunState.fold(events)
         except (LookupError, TypeError, ValueError):
             id = events[0].run_id
-            raise RunDamaged(f"Run {id} is damaged. `tellwhy verify` says where.") from None
+            raise RunDamaged(
+                english("error", "Run {id} is damaged. `tellwhy verify` says where.", id=id)
+            ) from None
         for id in filter(None, (call.child for call in run.calls.values())):
             if theirs := self.events(id):
                 run.children[id] = self.fold(theirs)

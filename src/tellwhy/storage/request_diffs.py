@@ -17,6 +17,7 @@ from tellwhy.errors import UsageError
 from tellwhy.events.event import BaseEvent, without_empty
 from tellwhy.events.kinds import RequestFailed, RequestSent
 from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 
 _GAP = "it goes on from a request that was erased, of run"
 
@@ -174,7 +175,7 @@ def request_of(events: Iterable[BaseEvent], step: int) -> Json:
     """Return the whole request of a step's last attempt."""
     attempts = [request for event, request in requests(events) if event.step == step]
     if not attempts:
-        raise UsageError(f"No request is on record for step {step}.")
+        raise UsageError(english("error", "No request is on record for step {step}.", step=step))
     return attempts[-1]
 
 

@@ -20,6 +20,7 @@ from tellwhy.storage.leases import Lease
 from tellwhy.storage.queries import RunQueries
 from tellwhy.storage.vault import Vault
 from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 
 T = TypeVar("T")
 
@@ -71,7 +72,9 @@ class Store(RunQueries):
         except Duplicate as error:
             if not _TURN_INDEXES.search(str(error)):
                 raise
-            raise RunHeld("Another run has just taken this turn of the conversation.") from None
+            raise RunHeld(
+                english("error", "Another run has just taken this turn of the conversation.")
+            ) from None
         for one in appends:
             if one.last:
                 self._heartbeat.remove(one.lease)
@@ -146,7 +149,9 @@ class Store(RunQueries):
         try:
             run = RunState.fold(decode_rows(rows))
         except (LookupError, TypeError, ValueError):
-            raise RunDamaged(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
+            raise RunDamaged(
+                english("error", "Run {id} is damaged. `tellwhy verify` says where.", id=run_id)
+            ) from None
         return self.attach_children_and_originals(run)
 
     def load_complete(self, name: str) -> RunState:
@@ -180,8 +185,14 @@ class Store(RunQueries):
         rows = unpack(self.unverified_rows(run_id))
         if damage := first_damage(rows):
             raise RunDamaged(
-                f"Run {run_id} is damaged: event {damage[0]} {damage[1]}. "
-                "Restore the journal from a backup."
+                english(
+                    "error",
+                    "Run {run_id} is damaged: event {seq:d} {problem:fault}. Restore the "
+                    "journal from a backup.",
+                    run_id=run_id,
+                    seq=damage[0],
+                    problem=damage[1],
+                )
             )
         return rows
 
@@ -189,11 +200,23 @@ class Store(RunQueries):
         """Return a run's verified rows, or raise if it is erased, pruned or of a later release."""
         rows = self.verified_rows(run_id)
         if any(row.kind not in KINDS or row.version > VERSION for row in rows):
-            raise JournalError(f"Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.")
+            raise JournalError(
+                english(
+                    "error",
+                    "Run {run_id} was written by a newer tellwhy. Upgrade tellwhy.",
+                    run_id=run_id,
+                )
+            )
         if tombstone := next((row for row in rows if row.kind in TOMBSTONES), None):
             raise UsageError(
-                f"Run {run_id} was {tombstone.kind} on {tombstone.time[:10]}, so there is nothing "
-                "to build on. `tellwhy why` shows what is left."
+                english(
+                    "error",
+                    "Run {run_id} was {kind:status} on {time}, so there is nothing to build "
+                    "on. `tellwhy why` shows what is left.",
+                    run_id=run_id,
+                    kind=tombstone.kind,
+                    time=tombstone.time[:10],
+                )
             )
         return rows
 

@@ -22,6 +22,8 @@ from tellwhy.storage.hash_chain import COLUMNS, Row, first_damage, unpack
 from tellwhy.text.display import count
 from tellwhy.text.files import read_text
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 _FORMAT = "tellwhy receipt 1"
 _HEADS = """SELECT run_id, seq, hash FROM events WHERE (run_id, seq) IN (
@@ -66,7 +68,11 @@ def read_receipt(path: Path) -> Json:
     try:
         found: Json = json.loads(read_text(path, "receipt", most_megabytes=1024))
     except (json.JSONDecodeError, RecursionError):
-        raise UsageError(f"{path} is not a whole receipt. `tellwhy receipt` makes one.") from None
+        raise UsageError(
+            english(
+                "error", "{path} is not a whole receipt. `tellwhy receipt` makes one.", path=path
+            )
+        ) from None
     return found or {}
 
 
@@ -88,12 +94,26 @@ def verify(location: Location, against: Mapping[str, Any] | None) -> Verificatio
                 heads.pop(run_id, None)
                 if found:
                     damage.append(_in_run(str(run_id), *found))
-            damage += (_in_run(run_id, 1, "is missing, with the whole run") for run_id in heads)
+            damage += (
+                _in_run(run_id, 1, NP_("fault", "is missing, with the whole run"))
+                for run_id in heads
+            )
             for id, digest in files.damage(connection):
-                problem = f"Run {id}: its file {digest[:12]} is missing or has been changed."
+                problem = english(
+                    "damage",
+                    "Run {id}: its file {digest} is missing or has been changed.",
+                    id=id,
+                    digest=digest[:12],
+                )
                 damage.append(Damage(id, None, problem))
     except Unreadable as error:
-        damage.append(Damage(None, None, f"The journal cannot be read: {error.problem}."))
+        damage.append(
+            Damage(
+                None,
+                None,
+                english("damage", "The journal cannot be read: {problem}.", problem=error.problem),
+            )
+        )
     return Verification(runs, events, covered, damage)
 
 
@@ -109,7 +129,11 @@ def _receipt_heads(against: Any) -> dict[str, tuple[int, bytes]]:
     except (AttributeError, KeyError, TypeError):
         whole = False
     if not whole:
-        raise UsageError("That is not a receipt. Give what `tellwhy receipt` printed, unchanged.")
+        raise UsageError(
+            english(
+                "error", "That is not a receipt. Give what `tellwhy receipt` printed, unchanged."
+            )
+        )
     return {run_id: (seq, bytes.fromhex(head)) for run_id, (seq, head) in heads.items()}
 
 
@@ -118,14 +142,28 @@ def _damage_against(rows: list[Row], head: tuple[int, bytes] | None) -> tuple[in
         return None
     seq, link = head
     if seq > len(rows):
-        return len(rows) + 1, f"is missing: the run had {count(seq, 'event')}, and its tail was cut"
+        return len(rows) + 1, english(
+            "fault",
+            "is missing: the run had {events:count}, and its tail was cut",
+            events=count(seq, "event"),
+        )
     if rows[seq - 1].hash != link:
-        return seq, "differs from the receipt: it or an earlier one was rewritten"
+        return seq, NP_("fault", "differs from the receipt: it or an earlier one was rewritten")
     return None
 
 
 def _in_run(run_id: str, seq: int, problem: str) -> Damage:
-    return Damage(run_id, seq, f"Run {run_id}: event {seq} {problem}.")
+    return Damage(
+        run_id,
+        seq,
+        english(
+            "damage",
+            "Run {run_id}: event {seq:d} {problem:fault}.",
+            run_id=run_id,
+            seq=seq,
+            problem=problem,
+        ),
+    )
 
 
 def _hex(link: object) -> str:

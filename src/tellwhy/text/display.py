@@ -1,4 +1,8 @@
-"""Small pieces of the sentences that people read."""
+"""Small pieces of the sentences that people read.
+
+`count`, `duration` and the suggestions are also stored and told to models, so they are English.
+`explain/wording.py` has them for a reader. The others follow the language that is spoken.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
@@ -6,6 +10,15 @@ from uuid import UUID
 
 from tellwhy.errors import UsageError
 from tellwhy.text.json_text import Json, dumps, encodable
+from tellwhy.text.language import NP_, _, pgettext
+from tellwhy.text.recorded import english, worded
+
+_RESULTS = {  # by whether its field is known, and its step
+    (True, True): NP_("place", "the {field} that {tool} returned in {where:step}"),
+    (True, False): NP_("place", "the {field} that {tool} returned earlier"),
+    (False, True): NP_("place", "the text that {tool} returned in {where:step}"),
+    (False, False): NP_("place", "the text that {tool} returned earlier"),
+}
 
 
 def shorten(text: str, length: int) -> str:
@@ -24,7 +37,10 @@ def count(number: int, noun: str) -> str:
 
 def listing(items: Sequence[str]) -> str:
     """`a, b and c`."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    if len(items) < 2:
+        return "".join(items)
+    first = pgettext("listing", ", ").join(items[:-1])
+    return _("{first} and {last}", first=first, last=items[-1])
 
 
 def percent(probability: float) -> str:
@@ -38,11 +54,17 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Suggest the closest of `known`, in any letter case, as a sentence to append."""
     lowered = {one.lower(): one for one in known}
     close = get_close_matches(name.lower()[:200], lowered, n=1)
-    return f" Did you mean {lowered[close[0]]}?" if close else ""
+    if not close:
+        return ""
+    return " " + english("advice", "Did you mean {name}?", name=lowered[close[0]])
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    listed = f"Use one of: {shorten(', '.join(known), 400)}." if known else "There are none."
+    listed = (
+        english("advice", "Use one of: {names}.", names=shorten(", ".join(known), 400))
+        if known
+        else english("advice", "There are none.")
+    )
     return did_you_mean(name, known).strip() or listed
 
 
@@ -72,41 +94,61 @@ def call_text(tool: str, arguments: Json, longest: int | None = None) -> str:
 def place_of(source: Json) -> str:
     """Where a recorded source points."""
     origin, step = source.get("origin", source["kind"]), source.get("step")
-    run = _of_run(source)
     if origin == "user":
-        return f"what a person wrote after step {step}{run}" if step else f"the request{run}"
-    if origin == "instructions":
-        return f"the workflow's {source['field']}" if "field" in source else "the instructions"
-    if origin == "memory":
-        trust = f"{source['trust']} trust" + (f", written by run {source['run']}" if run else "")
-        return f"memory {source['memory']} ({trust})" if "memory" in source else "working memory"
-    what = f"the {source['field']}" if "field" in source else "the text"
-    when = f"in step {step}{run}" if step else "earlier"
-    return f"{what} that {source['tool']} returned {when}"
+        template = (
+            NP_("place", "what a person wrote after {where:step}") if step else _request(source)
+        )
+    elif origin == "instructions" and "field" in source:
+        template = NP_("place", "the workflow's {field}")
+    elif origin == "instructions":
+        template = NP_("place", "the instructions")
+    elif origin == "memory" and "memory" not in source:
+        template = NP_("place", "working memory")
+    elif origin == "memory" and "run" in source:
+        template = NP_("place", "memory {memory} ({trust:trust} trust, written by run {run})")
+    elif origin == "memory":
+        template = NP_("place", "memory {memory} ({trust:trust} trust)")
+    else:
+        template = _RESULTS["field" in source, bool(step)]
+    return worded("place", template, source | {"where": step_of(source) if step else ""})
+
+
+def _request(place: Json) -> str:
+    if "turn" in place:
+        return NP_("place", "the request of turn {turn:d}")
+    return (
+        NP_("place", "the request of run {run}") if "run" in place else NP_("place", "the request")
+    )
 
 
 def step_of(place: Json) -> str:
-    return f"step {place['step']}{_of_run(place)}"
-
-
-def _of_run(place: Json) -> str:
     if "turn" in place:
-        return f" of turn {place['turn']}"
-    return f" of run {place['run']}" if "run" in place else ""
+        return worded("step", NP_("step", "step {step:d} of turn {turn:d}"), place)
+    if "run" in place:
+        return worded("step", NP_("step", "step {step:d} of run {run}"), place)
+    return worded("step", NP_("step", "step {step:d}"), place)
 
 
 def nowhere(source: Json) -> str:
     """Say that a value has no source, or that a parent handed it on with none."""
     if "run" in source and "near" not in source:
-        return f"nowhere in what run {source['run']}, which handed it on, was shown"
-    return "nowhere in what the model was shown"
+        return _("nowhere in what run {run}, which handed it on, was shown", run=source["run"])
+    return _("nowhere in what the model was shown")
 
 
 def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
-        return f"{milliseconds:.0f} ms" if milliseconds >= 1 else "<1 ms"
+        return (
+            english("duration", "{number:.0f} ms", number=milliseconds)
+            if milliseconds >= 1
+            else english("duration", "<1 ms")
+        )
     minutes, seconds = divmod(round(milliseconds / 1000), 60)
-    return f"{minutes} min {seconds} s" if minutes else f"{milliseconds / 1000:.1f} s"
+    return (
+        english("duration", "{minutes:d} min {seconds:d} s", minutes=minutes, seconds=seconds)
+        if minutes
+        else english("duration", "{seconds:.1f} s", seconds=milliseconds / 1000)
+    )
 
 
 def dollars(cost: float) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tellwhy.errors import UsageError
+from tellwhy.text.recorded import english
 
 
 def path_of(given: str | os.PathLike[str]) -> Path:
@@ -31,7 +32,15 @@ def read_text(path: Path, what: str, *, most_megabytes: int) -> str:
             data = file.read(min(most, os.fstat(file.fileno()).st_size or most) + 1)
     except (OSError, ValueError) as error:
         problem = getattr(error, "strerror", None) or error
-        raise UsageError(f"Cannot read the {what} {path}: {problem}. Check its path.") from None
+        raise UsageError(
+            english(
+                "error",
+                "Cannot read the {what} {path}: {problem}. Check its path.",
+                what=what,
+                path=path,
+                problem=problem,
+            )
+        ) from None
     if len(data) > most:
         raise UsageError(f"{path} is over {most_megabytes:,} MB, too large for a {what}.")
     encoding = encoding_of(data)

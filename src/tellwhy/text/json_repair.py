@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
 
 DEEPEST = 64
 DEEPEST_REPLY = 256  # a whole reply is recorded as it came, and writing it recurses
@@ -59,17 +60,23 @@ def _read(text: str) -> tuple[Any, list[str]]:
         problem = error
     if fenced := _FENCE.fullmatch(text):
         value, repairs = _read(fenced[1].strip())
-        return value, ["removed a code fence", *repairs]
+        return value, [NP_("repair", "removed a code fence"), *repairs]
     tidy = _STRING_OR_LAST_COMMA.sub(lambda match: match[1] or "", text)
     try:
         value = json.loads(tidy, object_pairs_hook=_object, strict=False)
     except json.JSONDecodeError:
         pass
     else:
-        return value, ["removed a trailing comma" if tidy != text else "escaped a line break"]
+        return value, [
+            NP_("repair", "removed a trailing comma")
+            if tidy != text
+            else NP_("repair", "escaped a line break")
+        ]
     try:
         with warnings.catch_warnings(action="error"):  # an unknown escape is ambiguous
-            return _literal(ast.parse(text, mode="eval").body), ["read a Python literal as JSON"]
+            return _literal(ast.parse(text, mode="eval").body), [
+                NP_("repair", "read a Python literal as JSON")
+            ]
     except (SyntaxError, TypeError, ValueError):
         raise problem from None
 

@@ -9,6 +9,8 @@ from tellwhy.text.display import clip
 from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_schema import branches, type_name
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 from tellwhy.tools.signature import InvalidArguments
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -54,7 +56,15 @@ class _Coercion:
                 expected = type_name({"anyOf": options}, self._root)
                 self.problems.append((path, f"expected {expected}, got {_quote(value)}"))
                 return value
-            self._note(path, f"read {_quote(value)} as {_quote(converted)}")
+            self._note(
+                path,
+                english(
+                    "repair",
+                    "read {value} as {converted}",
+                    value=_quote(value),
+                    converted=_quote(converted),
+                ),
+            )
             value = converted
             matching = [option for option in options if _matches(value, option)]
         if isinstance(value, dict):
@@ -74,7 +84,7 @@ class _Coercion:
             listed = [o["properties"][key] for o in options if key in o.get("properties", {})]
             schemas = listed or [option.get("additionalProperties", {}) for option in options]
             if item is None and listed and self._stands_for_absent(key, listed, options):
-                self._note((*path, key), "read null as left out")
+                self._note((*path, key), NP_("repair", "read null as left out"))
             else:
                 result[key] = self.visit(item, schemas or [{}], (*path, key))
         return result
@@ -86,7 +96,11 @@ class _Coercion:
         return not any(_matches(None, one) for one in branches({"anyOf": schemas}, self._root))
 
     def _note(self, path: tuple[object, ...], change: str) -> None:
-        self.notes.append(f"{'.'.join(map(str, path))}: {change}")
+        self.notes.append(
+            english(
+                "repair", "{path}: {change:repair}", path=".".join(map(str, path)), change=change
+            )
+        )
 
 
 def _matches(value: Any, schema: Json) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from tellwhy.errors import ToolError
 from tellwhy.events.steps import Outcome, failure, interrupted
 from tellwhy.text.display import describe_error
+from tellwhy.text.recorded import english
 
 _OWN_FILES = tuple(str(Path(__file__).parent.with_name(name)) for name in ("tools", "threads.py"))
 _CONNECT_TIMEOUTS = {
@@ -53,7 +54,9 @@ def outcome_of_error(tool: str, effect: str, error: BaseException) -> Outcome:
     later = [one for key, one in tree.items() if key not in connect_errors]
     cancelled = effect == "write" and any("CancelledError" in _class_names(one) for one in later)
     if cancelled or any(map(_went_unanswered, later)):
-        outcome = interrupted(tool, effect, "timeout", f"got no answer ({message})")
+        outcome = interrupted(
+            tool, effect, "timeout", english("ending", "got no answer ({message})", message=message)
+        )
     else:
         needs_person = any(isinstance(one, ToolError) and one.needs_person for one in members)
         kind = "needs_person" if needs_person else "tool_failed"

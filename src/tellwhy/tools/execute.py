@@ -10,6 +10,7 @@ from typing import Any
 from tellwhy.events.steps import Outcome, failure, interrupted
 from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 from tellwhy.threads import in_thread
 from tellwhy.tools.context import Context
 from tellwhy.tools.exceptions import outcome_of_error
@@ -30,7 +31,7 @@ async def run_tool(tool: Tool, keywords: Json, key: str, context: Context) -> Ou
             value = await _invoke(tool.function, keywords, reader)
     except (Exception, BaseExceptionGroup, SystemExit, asyncio.CancelledError) as error:
         if deadline.expired():
-            what = f"took longer than {tool.timeout:g} s"
+            what = english("ending", "took longer than {timeout:g} s", timeout=tool.timeout)
             return interrupted(tool.name, tool.effect, "timeout", what)
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():

@@ -10,11 +10,11 @@ from markupsafe import Markup
 
 from tellwhy.events.pending import next_commands
 from tellwhy.events.steps import message_of
-from tellwhy.explain import terminal, terminal_diagnosis, terminal_lines
+from tellwhy.explain import terminal, terminal_diagnosis, terminal_lines, wording
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import safe
 from tellwhy.text import language
-from tellwhy.text.display import clip, count, dollars, duration, percent, shorten
+from tellwhy.text.display import clip, dollars, percent, shorten
 from tellwhy.text.json_text import as_text, dumps
 
 _FOLDER = Path(__file__).with_name("templates")
@@ -73,9 +73,9 @@ _environment.filters.update(
     alternative=terminal_lines.alternative,
     amount_in=lambda key, bar, of: bar[key] / ((bar[of] or 1) if of else 1),
     clip=clip,
-    counted=count,
+    counted=wording.counted,
     dollars=dollars,
-    duration=duration,
+    duration=wording.duration_words,
     json=dumps,
     local_time=terminal_lines.local_time,
     message=message_of,

@@ -24,6 +24,7 @@ from tellwhy.errors import JournalError, RunHeld, TellwhyError, UsageError
 from tellwhy.importers.otlp_receiver import SpanReceiver
 from tellwhy.journal import Journal
 from tellwhy.text.json_text import encodable
+from tellwhy.text.recorded import english
 from tellwhy.web.render import POLICY, render
 from tellwhy.web.routes import Pages
 
@@ -39,7 +40,11 @@ class Access:
             "reader": _token("TELLWHY_READ_TOKEN"),
         }
         if self.tokens["operator"] == self.tokens["reader"]:
-            raise UsageError("TELLWHY_READ_TOKEN is the same as TELLWHY_TOKEN. Give it another.")
+            raise UsageError(
+                english(
+                    "error", "TELLWHY_READ_TOKEN is the same as TELLWHY_TOKEN. Give it another."
+                )
+            )
         self.cookie = f"tellwhy-{port}"  # a browser sends a cookie to every port of a host
         self._names = {"localhost", *(name.lower().partition(":")[0] for name in names)}
 
@@ -79,7 +84,13 @@ def _check_change(request: Request, role: Role, *, by_cookie: bool) -> None:
 def _token(variable: str) -> str:
     token = os.environ.get(variable, "").strip() or secrets.token_urlsafe(24)
     if not (token.isascii() and token.isprintable()):
-        raise UsageError(f"{variable} may hold only ASCII letters, digits and signs.")
+        raise UsageError(
+            english(
+                "error",
+                "{variable} may hold only ASCII letters, digits and signs.",
+                variable=variable,
+            )
+        )
     return token
 
 
@@ -183,7 +194,13 @@ def _listen(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         raise UsageError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Try another --port."
+            english(
+                "error",
+                "Cannot listen on {host}:{port}: {strerror}. Try another --port.",
+                host=host,
+                port=port,
+                strerror=error.strerror,
+            )
         ) from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listening

@@ -18,6 +18,8 @@ from tellwhy.runtime.loop import Stop
 from tellwhy.runtime.subagents import QUESTION
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, as_text, plain
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 from tellwhy.threads import backoff
 from tellwhy.workflow.definition import (
     Choice,
@@ -91,12 +93,22 @@ class WorkflowProgress:
     def stuck(self, leaving: State | None, entering: State) -> tuple[str, str] | None:
         """Return the guard that forbids this move, and why."""
         if self._visits[entering.name] >= entering.max_visits:
-            return "max_visits", f"{entering.name} has had its {entering.max_visits:,} visits"
+            return "max_visits", english(
+                "loop",
+                "{state} has had its {max_visits:,} visits",
+                state=entering.name,
+                max_visits=entering.max_visits,
+            )
         values = self._scores[leaving.name][-3:] if leaving and not self.failed else []
         looping = self._visits[entering.name] and len(values) == 3
         if leaving and looping and not any(map(_is_better, values, values[1:])):
             course = " → ".join(f"{value:g}" for value in values)
-            return "progress", f"{leaving.name} has stopped getting better ({course})"
+            return "progress", english(
+                "loop",
+                "{state} has stopped getting better ({course})",
+                state=leaving.name,
+                course=course,
+            )
         return None
 
     def _succeeded(self, state: State, value: Any) -> None:
@@ -145,7 +157,9 @@ class Machine:
         self._steps_read = number - 1
         last = steps[number - 2].decision if number > 1 else None
         if not last:
-            return self._enter(Move(self._definition.start, "start", "It is the start."), number)
+            return self._enter(
+                Move(self._definition.start, "start", NP_("move", "It is the start.")), number
+            )
         if not (state := self._definition.states.get(last.state or "")):
             raise Stop(Cause("state_removed", state=last.state))
         if last.via == "person":
@@ -171,10 +185,27 @@ class Machine:
                 problem = f"its route could not be decided: {error}"
                 break
             if route.when:
-                return Move(route.to, "rule", f"After {state.name}, {route.when.text}.")
+                return Move(
+                    route.to,
+                    "rule",
+                    english(
+                        "move",
+                        "After {state}, {condition}.",
+                        state=state.name,
+                        condition=route.when.text,
+                    ),
+                )
             if len(state.routes) > 1:
-                return Move(route.to, "rule", f"After {state.name}, no other route matched.")
-            return Move(route.to, "next", f"After {state.name}, {route.to} is next.")
+                return Move(
+                    route.to,
+                    "rule",
+                    english("move", "After {state}, no other route matched.", state=state.name),
+                )
+            return Move(
+                route.to,
+                "next",
+                english("move", "After {state}, {to} is next.", state=state.name, to=route.to),
+            )
         self._progress.fail(state, "logic", problem)
         if skipping:
             raise self._failure()
@@ -194,8 +225,12 @@ class Machine:
         if progress.retries < handling.retries:
             wait = backoff(progress.retries + 1, handling.wait, _LONGEST_WAIT)
             await self._environment.pause(wait)
-            reason = (
-                f"{self._what_failed()} This is retry {progress.retries + 1} of {handling.retries}."
+            reason = english(
+                "move",
+                "{failure:state} This is retry {retry:d} of {retries}.",
+                failure=self._what_failed(),
+                retry=progress.retries + 1,
+                retries=handling.retries,
             )
             return Move(state.name, "retry", reason, {"waited": wait, "error": kind})
         # What may have had its effect is not done another way too, unless a person says so.
@@ -211,7 +246,9 @@ class Machine:
         if way == "skip":
             return await self._skip(state, number, {"error": kind})
         if self._run.status == "failed" and progress.failed and not unsure:
-            return Move(state.name, "again", "The run was resumed after it had failed here.")
+            return Move(
+                state.name, "again", NP_("move", "The run was resumed after it had failed here.")
+            )
         raise self._failure()
 
     async def _follow_reply(self, state: State, number: int) -> Move:
@@ -219,7 +256,7 @@ class Machine:
         said = call.result.value if call.result and call.status == "ok" else "end"
         word = _REPLIES.get(str(said).strip(" \n.。!！").lower())
         if word == "again":
-            return Move(state.name, "again", "A person said to try again.")
+            return Move(state.name, "again", NP_("move", "A person said to try again."))
         if word == "skip":
             return await self._skip(state, number, {})
         if word and self._run.status != "failed":
@@ -227,7 +264,7 @@ class Machine:
         return Move(state.name, "person", self._what_failed())
 
     async def _skip(self, state: State, number: int, facts: Json) -> Move:
-        reason = f"{self._what_failed()} It was skipped."
+        reason = english("move", "{failure:state} It was skipped.", failure=self._what_failed())
         move = await self._next_move(state, number, skipping=True)
         return replace(move, via="skip", reason=reason, facts=move.facts | facts, situation=None)
 
@@ -242,7 +279,12 @@ class Machine:
         if not definition.escape or progress.escaped or move.to == definition.escape:
             raise Stop(Cause("loop", description=why))
         facts = {k: v for k, v in move.facts.items() if "confidence" not in k}
-        return Move(definition.escape, "escape", f"It was stuck: {why}.", facts | {"guard": guard})
+        return Move(
+            definition.escape,
+            "escape",
+            english("move", "It was stuck: {why:loop}.", why=why),
+            facts | {"guard": guard},
+        )
 
     def _enter(self, move: Move, number: int) -> Decision:
         state, scope = self._definition.states[move.to], self._progress.scope
@@ -271,8 +313,21 @@ class Machine:
 
     def _what_failed(self) -> str:
         error = self._mask(self._progress.scope["error"])  # before it is cut short
-        return f"{error['state']} failed ({error['kind']}): {sentence(clip(error['message'], 400))}"
+        return english(
+            "state",
+            "{state} failed ({kind}): {message:result}",
+            state=error["state"],
+            kind=error["kind"],
+            message=sentence(clip(error["message"], 400)),
+        )
 
     def _failure(self) -> ModelError:
         done = clip(", ".join(self._progress.done), 400) or "nothing"
-        return ModelError(f"The state {self._what_failed()} Done before that: {done}.")
+        return ModelError(
+            english(
+                "failure",
+                "The state {failure:state} Done before that: {done}.",
+                failure=self._what_failed(),
+                done=done,
+            )
+        )

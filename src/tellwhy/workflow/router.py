@@ -14,6 +14,7 @@ from tellwhy.runtime.config import Router
 from tellwhy.runtime.parse_reply import json_in, read_why
 from tellwhy.text.display import clip, duration
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.recorded import english
 from tellwhy.workflow.definition import Choice
 
 _SYSTEM_PROMPT = (
@@ -70,14 +71,26 @@ async def choose(
         async with asyncio.timeout(route.timeout or None):
             reply, facts = await environment.route(step, request)
     except TimeoutError:
-        return _by_default(route, f"gave no answer in {duration(route.timeout * 1000)}", {})
+        return _by_default(
+            route,
+            english(
+                "choice",
+                "gave no answer in {number:duration}",
+                number=duration(route.timeout * 1000),
+            ),
+            {},
+        )
     except ModelError as error:
         return _by_default(route, f"failed ({clip(str(error), 200)})", {})
     said = _read(reply)
     named = {name.lower(): name for name in route.states} | {name: name for name in route.states}
     word = str(said.get("state")).strip(" \n\"'`.。")
     if not (to := named.get(word) or named.get(word.lower())):
-        return _by_default(route, f"named no listed state, but said: {clip(reply.text, 80)}", facts)
+        return _by_default(
+            route,
+            english("choice", "named no listed state, but said: {text}", text=clip(reply.text, 80)),
+            facts,
+        )
     why = dict(read_why({key: said.get(key) for key in ("reason", "confidence")}))
     facts |= without_empty(
         **{key: why.pop(key, None) for key in ("confidence", "confidence_method")}
@@ -102,4 +115,6 @@ def _read(reply: Reply) -> Json:
 
 
 def _by_default(route: Choice, what: str, facts: Json) -> Move:
-    return Move(route.default, "default", f"The model {what}.", facts)
+    return Move(
+        route.default, "default", english("move", "The model {what:choice}.", what=what), facts
+    )

@@ -13,6 +13,8 @@ from tellwhy.events.model_protocol import Request, ToolSpec
 from tellwhy.models.local.llama_engine import Generation, Token
 from tellwhy.text.display import shorten
 from tellwhy.text.json_text import Json, dumps, flatten
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 # How sure the model must be of a value that has no source. A translated name or a converted
 # unit comes out far surer than a guess.
@@ -63,7 +65,7 @@ def check_draft(
     readily, so the call still stands if the model is sure of all its values.
     """
     if not generation.complete:
-        return Draft(objection="the model could not finish its arguments")
+        return Draft(objection=NP_("objection", "the model could not finish its arguments"))
     draft = Draft(probability=1)
     for name, value, odds in generated_arguments(generation):
         sources = request.trace({name: value}, tool.parameters)
@@ -75,18 +77,24 @@ def check_draft(
                 draft.corrections[name] = -value
             guess = f"{name} = {shorten(dumps(value), 40)}"
             if name not in tool.parameters.get("required", ()):
-                draft.dropped.append(f"left out {guess}, which had no source")
+                draft.dropped.append(
+                    english("repair", "left out {guess}, which had no source", guess=guess)
+                )
                 continue
             draft.missing = draft.missing or name
-            draft.objection = draft.objection or f"{guess} would have been a guess"
+            draft.objection = draft.objection or english(
+                "objection", "{guess} would have been a guess", guess=guess
+            )
         draft.arguments[name] = value
         draft.sources |= sources
         if probability < draft.probability:
             draft.probability, draft.weakest = probability, name
     if _is_repeat(tool.name, draft.arguments, request.messages):
-        draft.objection = "the same call had already been made"
+        draft.objection = NP_("objection", "the same call had already been made")
     elif rather_ask and draft.probability < (_SURE_OF_NAME if draft.traced else _SURE_OF_NUMBER):
-        draft.objection = draft.objection or "the model was unsure of its arguments"
+        draft.objection = draft.objection or NP_(
+            "objection", "the model was unsure of its arguments"
+        )
     return draft
 
 

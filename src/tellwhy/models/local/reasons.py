@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tellwhy.events.derived_reasons import all_of, part, reason_of
 from tellwhy.events.explanation import Explanation
 from tellwhy.events.messages import Message
 from tellwhy.events.model_protocol import ToolSpec
@@ -10,19 +11,25 @@ from tellwhy.models.local.draft_checks import Draft, this_turn
 from tellwhy.models.local.plain_prompt import ASK, REPLY
 from tellwhy.models.local.quotes import quote
 from tellwhy.models.local.scores import Scores, weigh
-from tellwhy.text.display import listing, percent
+from tellwhy.text.display import percent
+from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_, speaking
 
 
 def explain(
     scores: Scores, tools: Mapping[str, ToolSpec], messages: Sequence[Message], reply: str
 ) -> Explanation:
     """`reply` is the text of an answer or a question, if the step made no call."""
-    names = {REPLY: "answering", ASK: "asking the user"} | {k: t.name for k, t in tools.items()}
+    names = {REPLY: NP_("action", "answering"), ASK: NP_("action", "asking the user")} | {
+        k: t.name for k, t in tools.items()
+    }
     confidence, others = weigh(scores, names)
-    reason = _reason(scores, names, messages, _acted_on(scores, tools, messages, reply))
-    explanation = Explanation(
-        reason=reason, reason_method="derived", confidence=confidence, confidence_method="logprob"
-    )
+    parts = _reason(scores, names, messages, _acted_on(scores, tools, messages, reply))
+    with speaking("en"):
+        explanation = Explanation(
+            reason=reason_of(parts), reason_method="derived", reason_parts=parts
+        )
+    explanation |= {"confidence": confidence, "confidence_method": "logprob"}
     if others:
         explanation |= {"alternatives": others, "alternatives_method": "logprob"}
     return explanation
@@ -30,7 +37,7 @@ def explain(
 
 def _acted_on(
     scores: Scores, tools: Mapping[str, ToolSpec], messages: Sequence[Message], reply: str
-) -> list[str]:
+) -> list[Json]:
     """Return the clauses of a sentence on what the step had before it."""
     clauses = []
     if not scores.declined and (tool := tools.get(scores.goal or scores.chosen)):
@@ -39,56 +46,49 @@ def _acted_on(
     if failure := evidence.failure_in(messages):
         clauses.append(failure)
     if repeated := evidence.repeated_in(reply, messages):
-        clauses.append(f"the {'question' if scores.chosen == ASK else 'answer'} repeats {repeated}")
+        code = "question_repeats" if scores.chosen == ASK else "answer_repeats"
+        clauses.append(part(code, fields=repeated))
     return clauses
 
 
 def _reason(
-    scores: Scores, names: Mapping[str, str], messages: Sequence[Message], clauses: list[str]
-) -> str:
+    scores: Scores, names: Mapping[str, str], messages: Sequence[Message], clauses: list[Json]
+) -> list[Json]:
     request, last = quote(this_turn(messages)[0].text), evidence.latest_result(messages)
-    chosen, facts = names[scores.chosen], _sentence(clauses)
+    chosen = names[scores.chosen]
+    facts = [part("facts", clauses=all_of(clauses))] if clauses else []
     if scores.declined:
-        closest = f"the closest, {names[str(scores.goal)]}, scored {percent(scores.fit)}"
-        return f"No tool fits the request {request}: {closest}. {facts}".strip()
+        closest = {"tool": names[str(scores.goal)], "fit": percent(scores.fit)}
+        return [part("no_tool", request=request, **closest), *facts]
     goal, detour = _goal(scores, names), _detour(scores, names)
     if goal:
-        goal += "." if detour else f", and {chosen} scored highest as the first step."
+        goal = part("goal", goal=goal) if detour else part("first_step", goal=goal, chosen=chosen)
     if facts or goal or detour:
-        return " ".join(filter(None, [facts, goal, detour]))
+        return [*facts, *filter(None, [goal, detour])]
     if not last:
-        return f"For the request {request}, {chosen} scored highest."
-    return f"After {last.tool} succeeded, {chosen} scored highest. Nothing is traced to its result."
+        return [part("highest", request=request, chosen=chosen)]
+    return [part("highest_after", tool=last.tool, chosen=chosen)]
 
 
-def _goal(scores: Scores, names: Mapping[str, str]) -> str:
+def _goal(scores: Scores, names: Mapping[str, str]) -> Json | None:
     """Name the tool that the request calls for, where the step itself does not show it."""
     if not scores.goal or scores.goal == scores.chosen or scores.goal in scores.objections:
-        return ""
-    lacked = f", whose {listing(scores.lacking)} the model noted as missing"
-    return f"That calls for {names[scores.goal]}{lacked if scores.lacking else ''}"
+        return None
+    if scores.lacking:
+        return part("calls_for_lacking", tool=names[scores.goal], lacking=scores.lacking)
+    return part("calls_for", tool=names[scores.goal])
 
 
-def _detour(scores: Scores, names: Mapping[str, str]) -> str:
+def _detour(scores: Scores, names: Mapping[str, str]) -> Json | None:
     """Say why the action that scored highest was not taken, if it was not."""
     chosen, odds = names[scores.chosen], scores.odds
-    if scores.objections:
-        passed = listing([f"{names[name]} ({why})" for name, why in scores.objections.items()])
+    if objections := scores.objections.items():
+        passed = [part("objection", action=names[name], why=why) for name, why in objections]
         if scores.chosen == ASK and scores.missing:
-            return f"It passed over {passed}, and asked for {scores.missing}."
-        return f"It passed over {passed}, and the best action left was {chosen}."
+            return part("asked_instead", passed=passed, missing=scores.missing)
+        return part("best_left", passed=passed, chosen=chosen)
     if odds.get(ASK, 0) > odds[scores.chosen]:
-        return f"Asking the user scored higher, but {chosen} lacked nothing."
+        return part("lacked_nothing", chosen=chosen)
     if odds[REPLY] > odds[scores.chosen]:
-        return f"Answering at once scored higher, but {chosen} had not been tried."
-    return ""
-
-
-def _sentence(clauses: list[str]) -> str:
-    if not clauses:
-        return ""
-    *first, last = clauses
-    text = f"{', '.join(first)}, and {last}." if first else f"{last}."
-    # A tool's name keeps its case.
-    opens_plainly = text.partition(" ")[0] in ("the", "a", "an", "in", "its", "earlier")
-    return text[0].upper() + text[1:] if opens_plainly else text
+        return part("not_tried", chosen=chosen)
+    return None

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from tellwhy.events.explanation import Alternative
 from tellwhy.models.local.draft_checks import Draft
 from tellwhy.models.local.plain_prompt import ASK, NO_TOOL, REPLY
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 _WORTH_NAMING = 0.01
 _MOST_NAMED = 5  # besides those that were passed over
@@ -42,8 +44,16 @@ def weigh(scores: Scores, names: Mapping[str, str]) -> tuple[float, list[Alterna
     if draft := scores.drafts.get(scores.chosen):
         reworded = scores.fit * scores.odds[scores.chosen] - confidence
         others += [
-            _alternative(f"{names[scores.chosen]} with another {draft.weakest}", reworded),
-            _alternative("that no tool fits", 1 - scores.fit),
+            _alternative(
+                english(
+                    "action",
+                    "{tool} with another {argument}",
+                    tool=names[scores.chosen],
+                    argument=draft.weakest,
+                ),
+                reworded,
+            ),
+            _alternative(NP_("action", "that no tool fits"), 1 - scores.fit),
         ]
     return round(confidence, 4), _shortlist(others)
 
@@ -81,7 +91,11 @@ def _shortlist(others: list[Alternative]) -> list[Alternative]:
         (named if rank == 0 or likely or "passed_over" in other else rest).append(other)
     rest = [other for other in rest if other["probability"]]
     if len(rest) > 1:
-        rest = [_alternative("anything else", sum(other["probability"] for other in rest))]
+        rest = [
+            _alternative(
+                NP_("action", "anything else"), sum(other["probability"] for other in rest)
+            )
+        ]
     for other in named + rest:
         other["probability"] = round(other["probability"], 4)
     return [other for other in named + rest if other["probability"] or "passed_over" in other]

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from tellwhy.errors import JournalError
 from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 
 PATIENCE = 30  # seconds to wait for a locked file
 
@@ -24,8 +25,12 @@ class Busy(JournalError):
     @classmethod
     def at(cls, place: object) -> "Busy":
         return cls(
-            f"Cannot use the journal {place}: database is locked. Another program holds it. "
-            "Close that and try again."
+            english(
+                "error",
+                "Cannot use the journal {place}: database is locked. Another program holds "
+                "it. Close that and try again.",
+                place=place,
+            )
         )
 
 

@@ -13,6 +13,7 @@ from tellwhy.errors import UsageError
 from tellwhy.storage.db import sqlite, sqlite_locks
 from tellwhy.storage.db.connection import PATIENCE, Busy, Connection, NoJournal, Parameters, Record
 from tellwhy.storage.db.location import Location
+from tellwhy.text.recorded import english
 
 T = TypeVar("T")
 
@@ -167,7 +168,7 @@ def require_psycopg() -> None:
         import psycopg  # noqa: F401
     except ImportError:
         raise UsageError(
-            "PostgreSQL needs psycopg. Install tellwhy with the extra [postgres]."
+            english("error", "PostgreSQL needs psycopg. Install tellwhy with the extra [postgres].")
         ) from None
 
 

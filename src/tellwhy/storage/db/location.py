@@ -9,8 +9,10 @@ from urllib.parse import unquote
 from tellwhy.errors import UsageError
 from tellwhy.text import known_secrets
 from tellwhy.text.files import path_of
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
-ELSEWHERE = "choose another with --db or TELLWHY_DB"
+ELSEWHERE = NP_("advice", "choose another with --db or TELLWHY_DB")
 
 _URL = re.compile(
     r"postgres(?:ql)?://(?:(?P<user>[^:@/?]*)(?::(?P<password>[^@/]*))?@)?"
@@ -45,18 +47,27 @@ def locate(db: Db | None) -> Location:
     if re.search(r"://|^\s*postgres(ql)?:/|(^|\s)(host|dbname|password)=", name):
         return _server(name.strip())
     if name == ":memory:":
-        raise UsageError("The journal must outlive the run. Give a file's path, not :memory:.")
+        raise UsageError(
+            english("error", "The journal must outlive the run. Give a file's path, not :memory:.")
+        )
     return path_of(name).absolute()
 
 
 def _server(url: str) -> Server:
     url = re.sub(r"(?i)^postgres(ql)?(\+\w+)?://", "postgresql://", url)  # SQLAlchemy's names too
     if not url.startswith("postgresql://"):
-        raise UsageError("The journal is a SQLite file's path, or a URL that begins postgresql://.")
+        raise UsageError(
+            english(
+                "error", "The journal is a SQLite file's path, or a URL that begins postgresql://."
+            )
+        )
     if not (parts := _URL.fullmatch(url)):
         raise UsageError(
-            "That URL is not postgresql://USER:PASSWORD@HOST:PORT/DATABASE. "
-            "In a password, write @ as %40 and / as %2F."
+            english(
+                "error",
+                "That URL is not postgresql://USER:PASSWORD@HOST:PORT/DATABASE. In a "
+                "password, write @ as %40 and / as %2F.",
+            )
         )
     given = [parts["password"], *re.findall(r"password=([^&]*)", parts["options"] or "")]
     passwords = tuple(form for one in given if one for form in (one, unquote(one)))

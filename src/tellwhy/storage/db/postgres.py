@@ -16,6 +16,7 @@ from tellwhy.storage.db.location import ELSEWHERE, Server
 from tellwhy.storage.db.migrations import MIGRATIONS, names
 from tellwhy.storage.db.postgres_reconnect import ReconnectingConnection
 from tellwhy.text.json_text import Json
+from tellwhy.text.recorded import english
 
 OLDEST_SERVER = 15
 
@@ -66,11 +67,16 @@ class Postgres(ReconnectingConnection):
             for kind in ("TABLE", "INDEX", "VIEW"):
                 for name in names(kind):
                     if not (id := _value(raw, "SELECT to_regclass(%s)::oid", name)):
-                        yield f"The {kind.lower()} {name} has been changed or removed."
+                        yield english(
+                            "damage",
+                            "The {kind} {name} has been changed or removed.",
+                            kind=kind.lower(),
+                            name=name,
+                        )
                         return
                     ours.append(str(id))
             for kind, name in raw.execute(_ADDITIONS, {"r": f"{{{','.join(ours)}}}"}).fetchall():
-                yield f"The {kind} {name} has been added."
+                yield english("damage", "The {kind} {name} has been added.", kind=kind, name=name)
             yield from _redefined(raw)
 
     def user_query(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
@@ -101,7 +107,11 @@ class Postgres(ReconnectingConnection):
             raw.execute(f"LOCK {', '.join(_TABLES)}")
             if any(_value(raw, f"SELECT count(*) FROM {name}") for name in ("events", "memories")):
                 raise UsageError(
-                    f"{self.server} already holds runs or memories. Name an empty one."
+                    english(
+                        "error",
+                        "{server} already holds runs or memories. Name an empty one.",
+                        server=self.server,
+                    )
                 )
             raw.execute(f"TRUNCATE {', '.join(_TABLES)}")
             yield
@@ -123,7 +133,12 @@ def connect(server: Server, *, create: bool) -> Postgres:
             _check_server(raw, server)
             if not (version := _version(raw, server)) and not create:
                 raise NoJournal(
-                    f"There is no journal at {server}. Run an agent first, or {ELSEWHERE}."
+                    english(
+                        "error",
+                        "There is no journal at {path}. Run an agent first, or {elsewhere:advice}.",
+                        path=server,
+                        elsewhere=ELSEWHERE,
+                    )
                 )
             if version < len(MIGRATIONS):
                 _migrate(raw, server)
@@ -138,8 +153,15 @@ def connect(server: Server, *, create: bool) -> Postgres:
 def _check_server(raw: psycopg.Connection[Any], server: Server) -> None:
     if (major := raw.info.server_version // 10_000) < OLDEST_SERVER:
         raise JournalError(
-            f"{server} runs PostgreSQL {major}, and tellwhy needs {OLDEST_SERVER} or newer. "
-            f"Upgrade the server, or {ELSEWHERE}."
+            english(
+                "error",
+                "{server} runs PostgreSQL {major}, and tellwhy needs {oldest_server} or "
+                "newer. Upgrade the server, or {elsewhere:advice}.",
+                server=server,
+                major=major,
+                oldest_server=OLDEST_SERVER,
+                elsewhere=ELSEWHERE,
+            )
         )
 
 
@@ -148,7 +170,13 @@ def _version(raw: psycopg.Connection[Any], server: Server) -> int:
         return 0
     version = int(_value(raw, "SELECT version FROM tellwhy_format"))
     if version > len(MIGRATIONS):
-        raise JournalError(f"{server} was written by a newer tellwhy. Upgrade tellwhy to open it.")
+        raise JournalError(
+            english(
+                "error",
+                "{path} was written by a newer tellwhy. Upgrade tellwhy to open it.",
+                path=server,
+            )
+        )
     return version
 
 
@@ -174,8 +202,14 @@ def _apply(raw: psycopg.Connection[Any], statement: str, server: Server) -> None
         raw.execute(statement)
     except errors.DuplicateTable as error:
         raise JournalError(
-            f"{server} is not a tellwhy journal ({error.diag.message_primary}), and was left as "
-            f"it is; {ELSEWHERE}."
+            english(
+                "error",
+                "{server} is not a tellwhy journal ({message_primary}), and was left as it "
+                "is; {elsewhere:advice}.",
+                server=server,
+                message_primary=error.diag.message_primary,
+                elsewhere=ELSEWHERE,
+            )
         ) from None
 
 
@@ -247,7 +281,12 @@ def _redefined(raw: psycopg.Connection[Any]) -> Iterator[str]:
         raw.execute(f"CREATE {kind} pg_temp.{twin}{rest}")
         expected = _value(raw, _DEFINITION[kind], f"pg_temp.{twin}").replace(twin, name)
         if _value(raw, _DEFINITION[kind], name) != expected:
-            yield f"The {kind.lower()} {name} has been changed or removed."
+            yield english(
+                "damage",
+                "The {kind} {name} has been changed or removed.",
+                kind=kind.lower(),
+                name=name,
+            )
 
 
 def _value(raw: psycopg.Connection[Any], query: str, *parameters: Any) -> Any:

@@ -21,6 +21,7 @@ from tellwhy.errors import JournalError
 from tellwhy.storage.db.connection import Duplicate, Parameters, Record, Unreachable, Unreadable
 from tellwhy.storage.db.location import Server
 from tellwhy.storage.db.postgres_dialect import bind
+from tellwhy.text.recorded import english
 
 FIRST_PATIENCE = 10.0  # seconds, for a server that has never answered: its URL may be wrong
 PATIENCE = 300.0
@@ -142,8 +143,12 @@ class ReconnectingConnection:
             self._raw = self._connect()
         if again and any(_rows(self._raw, earlier) != rows for earlier, rows in self._sent):
             raise JournalError(
-                f"The journal {self.server} changed while the connection to it was lost, so "
-                "nothing was written. Try again."
+                english(
+                    "error",
+                    "The journal {server} changed while the connection to it was lost, so "
+                    "nothing was written. Try again.",
+                    server=self.server,
+                )
             )
         return _rows(self._raw, statements)
 
@@ -155,10 +160,21 @@ class ReconnectingConnection:
         lost = self._raw.closed if self._raw else self._may_recover(error, failures)
         if not lost:
             raise self._journal_error(error) from None
-        problem = f"Cannot reach the journal {self.server}: {self._problem(error)}."
+        problem = english(
+            "error",
+            "Cannot reach the journal {server}: {error}.",
+            server=self.server,
+            error=self._problem(error),
+        )
         patience = PATIENCE if self._raw else FIRST_PATIENCE
         if waited > patience:
-            raise Unreachable(f"{problem} Check the URL, and that the server is up.") from None
+            raise Unreachable(
+                english(
+                    "error",
+                    "{problem:error} Check the URL, and that the server is up.",
+                    problem=problem,
+                )
+            ) from None
         if failures == 3:
             _log.warning("%s Waiting up to %g s for it.", problem, patience)
         time.sleep(min(0.1 * (failures - 1), 1))
@@ -187,9 +203,14 @@ class ReconnectingConnection:
 
     def _journal_error(self, error: psycopg.Error) -> JournalError:
         problem = self._problem(error)
-        message = f"Cannot use the journal {self.server}: {problem}."
+        message = english(
+            "error",
+            "Cannot use the journal {server}: {problem}.",
+            server=self.server,
+            problem=problem,
+        )
         if 'database "' in problem and "not exist" in problem:
-            message += " Make it with createdb."
+            message = english("error", "{error:error} Make it with createdb.", error=message)
         if isinstance(error, _DAMAGE):
             return Unreadable(message, problem)
         return (Duplicate if isinstance(error, errors.UniqueViolation) else JournalError)(message)

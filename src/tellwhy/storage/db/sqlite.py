@@ -25,16 +25,24 @@ from tellwhy.storage.db.location import ELSEWHERE, Location
 from tellwhy.storage.db.migrations import MIGRATIONS, migrations
 from tellwhy.storage.db.sqlite_locks import FileLocks, close_unused, opening
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 _APPLICATION_ID = 0x54574859  # "TWHY", which marks a file as ours
 ERRORS = (sqlite3.Error, OSError)
 
 _OLDEST = (3, 35)  # which brought RETURNING
 _ADVICE = {
-    "SQLITE_NOTADB": f"It is not a tellwhy journal; {ELSEWHERE}.",
-    "SQLITE_CORRUPT": f"The file is damaged. Restore it from a backup, or {ELSEWHERE}.",
-    "SQLITE_FULL": "Free some disk space; what was recorded is safe.",
-    "SQLITE_IOERR": "The disk may be full, or failing; what was recorded is safe.",
+    "SQLITE_NOTADB": english(
+        "advice", "It is not a tellwhy journal; {elsewhere:advice}.", elsewhere=ELSEWHERE
+    ),
+    "SQLITE_CORRUPT": english(
+        "advice",
+        "The file is damaged. Restore it from a backup, or {elsewhere:advice}.",
+        elsewhere=ELSEWHERE,
+    ),
+    "SQLITE_FULL": NP_("advice", "Free some disk space; what was recorded is safe."),
+    "SQLITE_IOERR": NP_("advice", "The disk may be full, or failing; what was recorded is safe."),
 }
 _READ_ACTIONS = {
     sqlite3.SQLITE_SELECT,
@@ -115,13 +123,17 @@ class SQLite(sqlite3.Connection):
         actual = _definitions(self)
         for (kind, name), text in expected.items():
             if actual.get((kind, name)) != text:
-                yield f"The {kind} {name} has been changed or removed."
+                yield english(
+                    "damage", "The {kind} {name} has been changed or removed.", kind=kind, name=name
+                )
         for kind, name in actual.keys() - expected.keys():
             if kind == "trigger":
-                yield f"The trigger {name} has been added."
+                yield english("damage", "The trigger {name} has been added.", name=name)
         (finding,) = self.execute("PRAGMA integrity_check(1)").fetchone()
         if finding != "ok":
-            yield f"The file is damaged: {' '.join(finding.split())}."
+            yield english(
+                "damage", "The file is damaged: {problem}.", problem=" ".join(finding.split())
+            )
 
     def user_query(self, query: str, seconds: float) -> tuple[list[str], list[Json]]:
         deadline = time.monotonic() + seconds
@@ -135,7 +147,11 @@ class SQLite(sqlite3.Connection):
         try:
             cursor = self.execute(query)
             if cursor.description is None:
-                raise UsageError(f"Give a SELECT statement. {user_queries.VIEWS}")
+                raise UsageError(
+                    english(
+                        "error", "Give a SELECT statement. {views:advice}", views=user_queries.VIEWS
+                    )
+                )
             return user_queries.collect([column[0] for column in cursor.description], cursor)
         except (sqlite3.Error, UnicodeEncodeError) as error:
             raise UsageError(_query_error(error, seconds)) from None
@@ -175,8 +191,13 @@ class SQLite(sqlite3.Connection):
         if self.locks and (lost := self.locks.lost):
             self.close()
             raise JournalError(
-                f"{lost[0]} was deleted or replaced while the journal was open, so the work "
-                "stopped. Keep the journal where no tool changes files, and run `tellwhy verify`."
+                english(
+                    "error",
+                    "{path} was deleted or replaced while the journal was open, so the work "
+                    "stopped. Keep the journal where no tool changes files, and run `tellwhy "
+                    "verify`.",
+                    path=lost[0],
+                )
             )
 
 
@@ -184,7 +205,9 @@ def connect(path: Path, *, write: bool, create: bool) -> SQLite:
     """Open the file, or raise `Busy` at once."""
     _check_library()
     if path.is_dir():
-        raise JournalError(f"{path} is a folder. Name a file for the journal.")
+        raise JournalError(
+            english("error", "{path} is a folder. Name a file for the journal.", path=path)
+        )
     if create:
         path.parent.mkdir(parents=True, exist_ok=True)
     elif not path.exists():
@@ -217,10 +240,20 @@ def journal_error(error: Exception, location: Location) -> JournalError:
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith("SQLITE_BUSY"):
         return Busy.at(location)
-    usual = f"Check that the file and its folder are writable, or {ELSEWHERE}."
+    usual = english(
+        "advice",
+        "Check that the file and its folder are writable, or {elsewhere:advice}.",
+        elsewhere=ELSEWHERE,
+    )
     problem = getattr(error, "strerror", None) or str(error)
     advice = next((text for kind, text in _ADVICE.items() if name.startswith(kind)), usual)
-    message = f"Cannot use the journal {location}: {problem}. {advice}"
+    message = english(
+        "error",
+        "Cannot use the journal {location}: {problem}. {advice:advice}",
+        location=location,
+        problem=problem,
+        advice=advice,
+    )
     if name.startswith("SQLITE_CORRUPT") or name == "SQLITE_ERROR":
         return Unreadable(message, problem)
     return (Duplicate if isinstance(error, sqlite3.IntegrityError) else JournalError)(message)
@@ -285,14 +318,34 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
     ).fetchone()
     # SQLite takes any one-byte file for an empty database.
     if owner != _APPLICATION_ID and (owner or version or objects or path.stat().st_size == 1):
-        raise JournalError(f"{path} is not a tellwhy journal, and was left as it is; {ELSEWHERE}.")
+        raise JournalError(
+            english(
+                "error",
+                "{path} is not a tellwhy journal, and was left as it is; {elsewhere:advice}.",
+                path=path,
+                elsewhere=ELSEWHERE,
+            )
+        )
     if version > len(MIGRATIONS):
-        raise JournalError(f"{path} was written by a newer tellwhy. Upgrade tellwhy to open it.")
+        raise JournalError(
+            english(
+                "error",
+                "{path} was written by a newer tellwhy. Upgrade tellwhy to open it.",
+                path=path,
+            )
+        )
     return int(version)
 
 
 def _no_journal(path: Path) -> JournalError:
-    return NoJournal(f"There is no journal at {path}. Run an agent first, or {ELSEWHERE}.")
+    return NoJournal(
+        english(
+            "error",
+            "There is no journal at {path}. Run an agent first, or {elsewhere:advice}.",
+            path=path,
+            elsewhere=ELSEWHERE,
+        )
+    )
 
 
 def _json_text_sql(call: re.Match[str]) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from tellwhy.errors import JournalError
 from tellwhy.storage.db.connection import Busy
+from tellwhy.text.recorded import english
 
 if sys.platform == "linux":
     import fcntl
@@ -49,7 +50,13 @@ class FileLocks:
         if not locks._users:
             locks.path, locks._files = path, {}
         elif lost := locks.lost:
-            raise JournalError(f"{lost[0]} was deleted while it was open. Restart this process.")
+            raise JournalError(
+                english(
+                    "error",
+                    "{path} was deleted while it was open. Restart this process.",
+                    path=lost[0],
+                )
+            )
         # Locked, a file that has no log yet could not be given one.
         if locks._database is not None and os.pread(locks._database, 2, 18) == b"\2\2":
             locks._lock(locks._database, "read", _SHARED)

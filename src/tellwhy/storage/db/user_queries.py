@@ -6,15 +6,18 @@ from typing import Any
 
 from tellwhy.errors import UsageError
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 MOST_ROWS = 1_000_000
 MOST_BYTES = 256 * 2**20
 SECRET_TABLES = ("vault", "settings", "conversation_keys")
-IS_SECRET = "The vault of masked values cannot be queried."
-IS_READ_ONLY = "The journal is read-only here. Give a SELECT statement."
-VIEWS = (
+IS_SECRET = NP_("advice", "The vault of masked values cannot be queried.")
+IS_READ_ONLY = NP_("advice", "The journal is read-only here. Give a SELECT statement.")
+VIEWS = NP_(
+    "advice",
     "The views are runs, decisions, tool_calls, answers, findings, feedback, reflections, "
-    "recalls and flight_events."
+    "recalls and flight_events.",
 )
 
 
@@ -25,17 +28,32 @@ def collect(names: list[str], found: Iterable[Sequence[Any]]) -> tuple[list[str]
         rows.append(dict(zip(columns, map(_plain, row), strict=True)))
         size += sum(len(value) for value in row if isinstance(value, str | bytes))
         if len(rows) > MOST_ROWS or size > MOST_BYTES:
-            raise UsageError(f"The result is over {MOST_ROWS:,} rows or 256 MB. Add a LIMIT.")
+            raise UsageError(
+                english(
+                    "error",
+                    "The result is over {most_rows:,} rows or 256 MB. Add a LIMIT.",
+                    most_rows=MOST_ROWS,
+                )
+            )
     return columns, rows
 
 
 def too_slow(seconds: float) -> str:
-    return f"The query was stopped after {seconds:g} s. Narrow it, or raise --timeout."
+    return english(
+        "error",
+        "The query was stopped after {seconds:g} s. Narrow it, or raise --timeout.",
+        seconds=seconds,
+    )
 
 
 def failed(problem: str) -> str:
     advice = "SELECT * FROM a view shows its columns." if "column" in problem else VIEWS
-    return f"The query failed: {problem.rstrip('.')}. {advice}"
+    return english(
+        "error",
+        "The query failed: {problem}. {advice:advice}",
+        problem=problem.rstrip("."),
+        advice=advice,
+    )
 
 
 def _distinct(names: list[str]) -> list[str]:
