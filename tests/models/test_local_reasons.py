@@ -248,3 +248,20 @@ def test_confidence_and_alternatives_add_up(path):
         if path != "declined":
             passed = {other["action"] for other in others if "passed_over" in other}
             assert passed == {*scores.objections}
+
+
+def test_a_chinese_reader_gets_the_reasons_in_chinese_and_the_record_keeps_english(
+    reasons, monkeypatch
+):
+    monkeypatch.setenv("TELLWHY_LANG", "zh")
+    rule = policy("- {name: 禁止退款, tool: refund, then: block, reason: 请联系财务。}")
+
+    stored = reasons("请给订单A-100退款。", "refund", LOOK, PAY, "不能退款。", policy=rule)
+    told = re.sub(r"\n {14}", "", Journal().run("last").why())
+
+    assert stored[1].startswith("The request says “请给订单A-100退款”")
+    assert "用户说“请给订单A-100退款”；lookup_order 返回了 total 42.5。[推导]" in told
+    assert "这需要调用 refund，因此第一步中 lookup_order 得分最高。" in told
+    assert "refund 报错“被策略拦截，refund 没有执行：请联系财务。”" in told
+    assert "refund（换一个 amount）" in told and "询问用户" in told
+    assert not re.search("scored|returned|says|answering|asking|another|else", told)

@@ -76,9 +76,17 @@ def _wrap(text: Text, width: int) -> Iterator[Text]:
     for paragraph in text.split("\n", allow_blank=True):
         breaks, at, used = [], 0, 0
         for word in _UNBREAKABLE.findall(paragraph.plain):
-            for part in chop_cells(word, width) if cell_len(word.rstrip()) > width else [word]:
+            for part in _chopped(word, width) if cell_len(word.rstrip()) > width else [word]:
                 if used and used + cell_len(part.rstrip()) > width:
                     breaks.append(at)
                     used = 0
                 at, used = at + len(part), used + cell_len(part)
         yield from paragraph.divide(breaks)
+
+
+def _chopped(word: str, width: int) -> list[str]:
+    """Cut a word that is longer than a line. Chinese punctuation takes a character along."""
+    *parts, last = chop_cells(word, width)
+    if parts and last[0] in "，。、；：？！）":
+        parts[-1], last = parts[-1][:-1], parts[-1][-1] + last
+    return [*parts, last]

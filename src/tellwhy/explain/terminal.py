@@ -275,7 +275,9 @@ class _RunLines(Lines):
                 else N_("{by} found {what} bad{note}")
             )
             note = quoting(self.short(judged["note"] or "", 400))
-            self.banner(L_("Feedback"), _(said, by=judged["by"], what=what, note=note))
+            self.banner(
+                L_("Feedback"), _(said, by=pgettext("signer", judged["by"]), what=what, note=note)
+            )
         if run["remembered"]:
             kept = ", ".join(f"{one['id']} ({one['kind']})" for one in run["remembered"])
             self.banner("Remembered", self.short(kept, 400), (f" in scope {run['scope']}", "dim"))
@@ -453,7 +455,9 @@ class _RunLines(Lines):
             label, words, style = _ANSWERS[answer["answer"]]
             note = quoting(self.short(answer["note"] or "", 400))
             when = (aside(local_time(answer["time"])), "dim")
-            self.line(L_(label), (_(words, by=answer["by"], note=note), style), when)
+            self.line(
+                L_(label), (_(words, by=pgettext("signer", answer["by"]), note=note), style), when
+            )
             if answer["private_note"]:
                 self.line(L_("In private"), f"“{self.short(answer['private_note'], 400)}”")
             if answer["arguments"]:

@@ -47,6 +47,7 @@ VOCABULARY: dict[str, tuple[str, ...]] = {
         "sampled",
         "damaged",
     ),
+    "signer": ("somebody",),  # who stands in for an erased name
     "version": ("instructions", "model", "tools", "policy", "scenario"),
 }
 _FAILED_RUNS = (".run_failed", ".workflow_failed")  # findings that quote the run's cause
