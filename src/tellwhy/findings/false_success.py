@@ -295,13 +295,13 @@ def contradiction(claim: FalseClaim) -> str:
     if not failure_of(claim.call):
         return english(
             "contradiction",
-            "the result of {tool} in step {step} does not confirm it",
+            "the result of {tool} in step {step:d} does not confirm it",
             tool=claim.call.tool,
             step=claim.call.step,
         )
     return english(
         "contradiction",
-        "{failure:went} in step {step}",
+        "{failure:went} in step {step:d}",
         failure=how_it_went(claim.call),
         step=claim.call.step,
     )

@@ -18,6 +18,8 @@ from tellwhy.text import known_secrets
 from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json, encoded
 from tellwhy.threads import in_thread
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 Key = str | Callable[[], str | Awaitable[str]]
 Assemble = Callable[[AsyncIterable[Any]], Awaitable[Json]]
@@ -85,15 +87,14 @@ class Connection:
             raise self.error(error.status_code, error.body, error.response.headers) from None
         except (sdk.APIConnectionError, httpx2.HTTPError, httpx.HTTPError) as error:
             problem = describe_error(error.__cause__ or error).rstrip(".")
-            advice = f"Check that the server is running, and {self.address_variable}."
-            message = f"Cannot reach {url} ({problem}). {advice}"
+            message = english("failure", 'Cannot reach {url} ({problem}). Check that the server is running, and ' '{address_variable}.', url=url, problem=problem, address_variable=self.address_variable)
             raise ModelError(self.scrub(message), retryable=True) from None
         except sdk.APIError as error:  # sent in the middle of a stream
             raise self.error(200, error.body) from None
         except (json.JSONDecodeError, RecursionError):
             reply = None
         if not isinstance(reply, dict):
-            message = f"The reply from {url} is not JSON. Check {self.address_variable}."
+            message = english("failure", 'The reply from {url} is not JSON. Check {address_variable}.', url=url, address_variable=self.address_variable)
             raise ModelError(message, retryable=True)
         return reply, url, streamed
 
@@ -110,11 +111,13 @@ class Connection:
     def error(self, status: int, body: Any, headers: Any = None) -> ModelError:
         key = "the client's credentials" if self.ready_client else self.key_variable
         address = "the client's address" if self.ready_client else self.address_variable
-        advice = {
-            401: f"Authentication failed: check {key}.",
-            403: f"Check that {key} may use this model.",
-            404: f"Check the model's name and {address}.",
+        templates = {
+            401: NP_("failure", "{lead:failure} Authentication failed: check {key}."),
+            403: NP_("failure", "{lead:failure} Check that {key} may use this model."),
+            404: NP_("failure", "{lead:failure} Check the model's name and {address}."),
         }
+        said = partial(english, "failure", key=key, address=address)
+        advice = {code: partial(said, template) for code, template in templates.items()}
         return server_error(status, body, headers or {}, advice, self.scrub)
 
     def scrub(self, text: str) -> str:
@@ -144,10 +147,10 @@ class Connection:
         variable = self.key_variable
         if not (key and isinstance(key, str)):
             raise ModelError(
-                f"There is no API key. Set {variable} (to anything, if the server needs none)."
+                english("failure", 'There is no API key. Set {variable} (to anything, if the server needs ' 'none).', variable=variable)
             )
         if not (key.isascii() and key.isprintable()):
-            raise ModelError(f"The API key has a character that no key has. Set {variable} again.")
+            raise ModelError(english("failure", 'The API key has a character that no key has. Set {variable} again.', variable=variable))
         return key
 
     async def _send(

@@ -9,6 +9,8 @@ from typing import Any
 from tellwhy.errors import ContextOverflow, ModelError
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import as_text
+from tellwhy.text.language import NP_
+from tellwhy.text.recorded import english
 
 _TRANSIENT_TYPES = ("overloaded", "rate_limit", "server_error", "api_error", "timeout")
 _OUT_OF_MONEY = re.compile(r"insufficient_quota|spend_limit_reached|billing_hard_limit")
@@ -46,14 +48,17 @@ def server_error(
         status = int(code)
     detail = as_text(details.get("message") or error or "")
     detail = "" if detail.lstrip().startswith("<") else clip(scrub(detail), 300)
-    lead = "The server reported an error" if status == 200 else f"The server answered {status}"
-    lead += f": {detail.rstrip('.')}." if detail else "."
+    lead = english("server", 'The server answered {status:d}', status=status)
+    if status == 200:
+        lead = NP_("server", "The server reported an error")
+    template = NP_("failure", "{lead:server}: {detail}.") if detail else NP_("failure", "{lead:server}.")
+    lead = english("failure", template, lead=lead, detail=detail.rstrip("."))
 
     if status == 413 or (status != 429 and _TOO_LONG.search(said)):
         window = _WINDOW.search(said)
         return ContextOverflow(lead, int(window[1]) if window else None)
     if _OUT_OF_MONEY.search(said):
-        return ModelError(f"{lead} Waiting will not help: raise the account's spending limit.")
+        return ModelError(english("failure", "{lead:failure} Waiting will not help: raise the account's spending limit.", lead=lead))
     retryable = status in (408, 409, 429) or status >= 500
     if status == 200:
         retryable = not details.get("type") or any(word in kind for word in _TRANSIENT_TYPES)
@@ -61,8 +66,11 @@ def server_error(
     if status in (400, 422) and not retryable:
         return Refused(lead, said)
     wait = _retry_after(headers)
-    next_step = advice.get(status, f"It asks to wait {wait:g} s." if wait else "")
-    return ModelError(f"{lead} {next_step}".strip(), retryable=retryable, retry_after=wait)
+    if status in advice:
+        lead = advice[status](lead=lead)
+    elif wait:
+        lead = english("failure", "{lead:failure} It asks to wait {wait:g} s.", lead=lead, wait=wait)
+    return ModelError(lead, retryable=retryable, retry_after=wait)
 
 
 def _retry_after(headers: Any) -> float | None:
