@@ -77,12 +77,22 @@ class WorkflowProgress:
     def stuck(self, leaving: State | None, entering: State) -> tuple[str, str] | None:
         """Return the guard that forbids this move, and why."""
         if self._visits[entering.name] >= entering.max_visits:
-            return "max_visits", f"{entering.name} has had its {entering.max_visits:,} visits"
+            return "max_visits", english(
+                "loop",
+                "{state} has had its {max_visits:,} visits",
+                state=entering.name,
+                max_visits=entering.max_visits,
+            )
         values = self._scores[leaving.name][-3:] if leaving and not self.error_kind else []
         looping = self._visits[entering.name] and len(values) == 3
         if leaving and looping and not any(map(_is_better, values, values[1:])):
             course = " → ".join(f"{value:g}" for value in values)
-            return "progress", f"{leaving.name} has stopped getting better ({course})"
+            return "progress", english(
+                "loop",
+                "{state} has stopped getting better ({course})",
+                state=leaving.name,
+                course=course,
+            )
         return None
 
     def _goes_on(self, state: State, via: str | None) -> bool:
