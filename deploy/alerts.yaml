@@ -10,7 +10,7 @@ groups:
         annotations:
           summary: "{{ $labels.tool }} of {{ $labels.agent }} failed in over 10% of its calls in 5 minutes."
       - alert: TellwhyUnknownWrite
-        expr: increase(tellwhy_tool_calls_total{status="unknown"}[15m]) > 0
+        expr: sum by (agent, tool) (tellwhy_tool_calls_total{status="unknown"}) > 0
         labels: {severity: critical}
         annotations:
           summary: "Nobody knows whether {{ $labels.tool }} took effect. See: tellwhy approvals"

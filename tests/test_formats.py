@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 from support import servers
-from support.journal import column, sql
+from support.journal import column, restore, sql
 from support.needs import program
 from support.shop import scripted
 from support.showcase import clerk, fill
@@ -32,11 +32,7 @@ VERSIONS = range(1, len(migrations.MIGRATIONS) + 1)
 
 
 def unpacked(version, database):
-    if database == "sqlite":
-        Path("tellwhy.db").write_bytes(gzip.decompress((FORMATS / f"{version}.db.gz").read_bytes()))
-    else:
-        dump = gzip.decompress((FORMATS / f"{version}.sql.gz").read_bytes())
-        servers.restore(dump, os.environ["TELLWHY_DB"])
+    restore(FORMATS / str(version), database)
     return json.loads((FORMATS / f"{version}.json").read_bytes())
 
 

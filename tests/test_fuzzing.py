@@ -352,7 +352,7 @@ def test_spans_that_arrive_in_any_batches_add_up_to_the_same_runs(afresh, monkey
         problems = [problem for batch in batches for problem in received.receive(batch)]
         received.sweep()
         readable(ids := column("SELECT id FROM runs ORDER BY id"))
-        totals = sql("SELECT * FROM tallies WHERE times != 0")
+        totals = sql("SELECT * FROM tallies WHERE times != 0 AND hour != '-'")
         outcomes.append(None if problems else (ids, len(totals)))
     assert outcomes[0] == outcomes[1] or None in outcomes
 

@@ -6,10 +6,12 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import httpx2
 import pytest
 from playwright.sync_api import expect
+from support.journal import sql
 from support.processes import until
 from support.provider import chat, function
 from support.serving import serving
@@ -113,6 +115,37 @@ def test_a_client_that_drops_cancels_nothing(address, provider):
 
     until(lambda: last(customer)["status"] != "running")
     assert last(customer)["said"][-1]["text"] == "Three."
+
+
+def test_in_browsers_from_a_message_through_confirmation_and_approval_to_the_payment(
+    address, provider, page
+):
+    provider.will(LIST, *cancelling("A-300", 128))
+    Path("people.yaml").write_text("supervisor: a-token-of-their-own")
+    with (
+        serving("support", "--tokens", "people.yaml") as site,
+        page.context.browser.new_page() as inbox,
+    ):
+        inbox.goto(f"{site.base}/approvals?token=a-token-of-their-own")
+        page.goto(address)
+        page.get_by_label("Password").fill("open sesame")
+        page.get_by_role("button", name="Log in").click()
+        page.get_by_label("Message").fill("请取消订单 A-300")
+        page.get_by_role("button", name="Send").click()
+        page.get_by_role("button", name="Yes").click()
+        expect(page.get_by_role("log")).to_contain_text("A supervisor has been asked.")
+        assert statuses()[2] == "cancelled"
+
+        inbox.get_by_role("button", name="Approve").click()
+
+        expect(inbox.locator("#ending")).to_contain_text("The call ran, and succeeded.")
+        expect(inbox.locator("#ending pre")).to_contain_text("refunded")
+        expect(page.get_by_role("log")).to_contain_text("It is refunded.")
+    assert shop.orders("customer-1")[2]["refunded"] == 128
+    assert sql("SELECT tool, answered_by, known_by FROM answers ORDER BY answered_at") == [
+        ("cancel_order", "customer-1", "typed"),
+        ("refund", "supervisor", "token"),
+    ]
 
 
 def test_in_a_browser(address, provider, page):

@@ -11,17 +11,18 @@ from tellwhy.diagnosis.instruction_review import can_be_reviewed, review_instruc
 from tellwhy.diagnosis.outliers import outliers
 from tellwhy.diagnosis.reflect import correct, reflect
 from tellwhy.errors import UsageError
+from tellwhy.events.approvers import Signer
 from tellwhy.events.event import timestamp, without_empty
 from tellwhy.events.kinds import OPEN, Status
 from tellwhy.events.model_protocol import Model
-from tellwhy.events.pending import Approval, all_pending, unmasked_approval
+from tellwhy.events.pending import Approval, unmasked_approval
 from tellwhy.explain.calibration import calibrate
 from tellwhy.explain.diff import compare
 from tellwhy.explain.drift import working_history
 from tellwhy.findings.custom_checks import CustomChecks
 from tellwhy.findings.finding import Finding
 from tellwhy.findings.registry import findings
-from tellwhy.gate import approvals
+from tellwhy.gate import approvals, inbox
 from tellwhy.importers.importer import Imported, Importer, files_in
 from tellwhy.models.names import Models, resolve
 from tellwhy.policy.functions import PolicyFunctions
@@ -37,7 +38,7 @@ from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.run_search import search
 from tellwhy.storage.stats import patterns
-from tellwhy.storage.store import Store, skip_damaged
+from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name
 from tellwhy.text.files import path_of
 from tellwhy.text.json_text import Json, plain, plain_mapping
@@ -92,16 +93,20 @@ class Journal:
         """
         changes = plain_mapping(arguments, "arguments")
         return Run(
-            approvals.decide(self._store, approval_id, True, by, note, private_note, changes)
+            approvals.decide(
+                self._store, approval_id, True, Signer(by), note, private_note, changes
+            )
         )
 
     def deny(self, approval_id: str, *, by: str, note: str = "", private_note: str = "") -> Run:
         """Refuse the call. The model is told, with the `note` and without the `private_note`."""
-        return Run(approvals.decide(self._store, approval_id, False, by, note, private_note))
+        return Run(
+            approvals.decide(self._store, approval_id, False, Signer(by), note, private_note)
+        )
 
     def reply(self, approval_id: str, text: str, *, by: str) -> Run:
         """Answer a question. In place of a confirmation, it declines the call."""
-        return Run(approvals.reply(self._store, approval_id, text, by))
+        return Run(approvals.reply(self._store, approval_id, text, Signer(by)))
 
     def resolve(
         self, approval_id: str, *, happened: bool, by: str, result: Any = None, note: str = ""
@@ -112,7 +117,7 @@ class Journal:
         if result is not None and not happened:
             raise UsageError("A call that did not happen has no result. Leave the result out.")
         told = plain(result, "result")
-        return Run(approvals.resolve(self._store, approval_id, happened, told, by, note))
+        return Run(approvals.resolve(self._store, approval_id, happened, told, Signer(by), note))
 
     def cancel(self, run_id: str, *, by: str, note: str = "") -> Run:
         """End a run for good. One whose process is too busy to answer ends at its next event."""
@@ -301,10 +306,8 @@ class Journal:
         return f"Journal({str(self._store.location)!r})"
 
     def _approvals(self, damaged: list[str] | None) -> list[Approval]:
-        runs = skip_damaged(self._store.load, self._store.awaiting_human(), damaged)
-        # A parent waits for what its child does.
-        once = {one.id: unmasked_approval(run, one) for run in runs for one in all_pending(run)}
-        return sorted(once.values(), key=lambda approval: approval.asked_at)
+        found = inbox.requests(self._store, self._store.load, damaged)
+        return [unmasked_approval(run, approval) for run, approval in found]
 
     def _learnt(self, report: Json) -> Json:
         remember(self._store, self._store.load(report["run_id"]))

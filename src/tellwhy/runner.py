@@ -17,6 +17,7 @@ from tellwhy import agent_locator
 from tellwhy.diagnosis.reflect import reflect_at_the_end
 from tellwhy.diagnosis.write_causes import WriteTester
 from tellwhy.errors import RunHeld, UsageError
+from tellwhy.events.approvers import Signer
 from tellwhy.events.event import run_id, without_empty
 from tellwhy.events.kinds import RunStarted
 from tellwhy.events.messages import Attachment
@@ -221,7 +222,7 @@ class Runner:
             question = resume.question_of(run)
             if not by and is_for_the_user(question):
                 by = str(run.start.user.get("id", "the user"))
-            approvals.reply(self.store, question.id, text, by or login())
+            approvals.reply(self.store, question.id, text, Signer(by or login()))
 
     def as_tool(self, *, prompt: bool = False) -> AgentTool:
         about = self._description or clip(self.config.instructions, 400)

@@ -159,6 +159,19 @@ def test_the_clients_user_is_asked_and_an_approval_is_used_once(files):
     assert sorted(column("SELECT status FROM tool_calls")) == ["denied"] * 4 + ["ok"] * 2
 
 
+def test_the_clients_user_cannot_approve_what_a_rule_keeps_for_others(files):
+    async def accept(*_):
+        return types.ElicitResult(action="accept")
+
+    Path("policy.yaml").write_text(FILES.replace("then: ask", "then: ask, approvers: ['*']"))
+    write = {"path": path("b.txt"), "content": "new"}
+    with over_http(["--user", "id=u1", *files]) as (url, _):
+        assert call(url, "write_file", write, elicitation_callback=accept).is_error
+        assert not sql("SELECT * FROM answers")
+        Journal().approve(Journal().approvals()[0].id, by="ops")
+        assert not call(url, "write_file", write).is_error
+
+
 def test_with_inbox_only_the_client_is_not_asked_and_a_change_is_told(files):
     async def accept(*_):
         return types.ElicitResult(action="accept")

@@ -42,6 +42,11 @@ def samples(site):
     return [sample for family in families for sample in family.samples]
 
 
+def series(site):
+    labelled = ((s, ",".join(f'{k}="{v}"' for k, v in s.labels.items())) for s in samples(site))
+    return {f"{sample.name}{{{labels}}}": sample.value for sample, labels in labelled}
+
+
 def total(site, name, **labels):
     named = (one for one in samples(site) if one.name == f"tellwhy_{name}")
     return sum(one.value for one in named if labels.items() <= one.labels.items())
@@ -85,18 +90,16 @@ def test_metrics_agree_with_the_journal_and_promtool_accepts_them(site, provider
 
 @pytest.mark.parametrize(("failures", "fires"), [(1, False), (2, True)])
 def test_the_alert_fires_when_over_a_tenth_of_a_tools_calls_fail(site, failures, fires):
-    def series():
-        labelled = ((s, ",".join(f'{k}="{v}"' for k, v in s.labels.items())) for s in samples(site))
-        return {f"{sample.name}{{{labels}}}": sample.value for sample, labels in labelled}
-
     def look_up(order):
         scripted(call("lookup_order", order_id=order), "Seen.").run("Look")
 
     look_up("A-100")
-    before = series()
+    before = series(site)
     for order in ["A-100"] * (11 - failures) + ["none"] * failures:
         look_up(order)
-    values = [{"series": k, "values": f"{before.get(k, 0)}x8 {v}x3"} for k, v in series().items()]
+    values = [
+        {"series": k, "values": f"{before.get(k, 0)}x8 {v}x3"} for k, v in series(site).items()
+    ]
     alert = {
         "exp_labels": {"agent": "refunds", "tool": "lookup_order", "severity": "warning"},
         "exp_annotations": {
@@ -111,6 +114,36 @@ def test_the_alert_fires_when_over_a_tenth_of_a_tools_calls_fail(site, failures,
 
     promtool("check", "rules", DEPLOY / "alerts.yaml")
     promtool("test", "rules", "test.yaml")
+
+
+def test_a_resumed_failure_is_taken_back_and_prometheus_sees_no_rise(site):
+    failed = [scripted().run("Fail") for _ in range(5)]
+    before = series(site)
+    scripted("Fine.").resume(failed[0].id)
+    after = series(site)
+
+    values = [
+        {
+            "series": key,
+            "values": f"{before.get(key, '_')} " * 5 + f"{after.get(key, 'stale')} " * 2,
+        }
+        for key in before | after
+    ]
+    expected = {
+        'sum(tellwhy_runs_total{status="failed"})': 4,
+        "sum(tellwhy_runs_total)": 5,
+        'sum(increase(tellwhy_runs_total{status="failed"}[5m]))': 0,
+        'sum(increase(tellwhy_runs_total{status="done"}[5m])) > bool 0': 1,
+        "sum(resets(tellwhy_run_duration_seconds_bucket[10m]))": 0,
+    }
+    checks = [
+        {"expr": query, "eval_time": "6m", "exp_samples": [{"labels": "{}", "value": value}]}
+        for query, value in expected.items()
+    ]
+    test = {"interval": "1m", "input_series": values, "promql_expr_test": checks}
+    Path("test.yaml").write_text(json.dumps({"tests": [test]}))
+    promtool("test", "rules", "test.yaml")
+    promtool("check", "metrics", given=site.get("/metrics").text)
 
 
 def test_the_dashboard_asks_for_metrics_that_exist_in_valid_promql(site):

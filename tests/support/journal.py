@@ -1,5 +1,6 @@
 """Read the journal as any SQL client would."""
 
+import gzip
 import json
 import os
 import sqlite3
@@ -9,6 +10,7 @@ from pathlib import Path
 import psycopg
 from psycopg.types.numeric import FloatLoader
 
+from support import servers
 from tellwhy import Journal
 from tellwhy.storage.hash_chain import decode_rows
 
@@ -22,6 +24,15 @@ def sql(query, *parameters, db=None):
         connection.adapters.register_loader("numeric", FloatLoader)
         cursor = connection.execute(query.replace("?", "%s"), parameters or None)
         return cursor.fetchall() if cursor.description else []
+
+
+def restore(stem, database):
+    """Make a stored journal the test's own."""
+    if database == "sqlite":
+        Path("tellwhy.db").write_bytes(gzip.decompress(Path(f"{stem}.db.gz").read_bytes()))
+    else:
+        dump = gzip.decompress(Path(f"{stem}.sql.gz").read_bytes())
+        servers.restore(dump, os.environ["TELLWHY_DB"])
 
 
 def column(query, *parameters):

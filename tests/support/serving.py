@@ -11,9 +11,9 @@ TOKENS = {"TELLWHY_TOKEN": "operator", "TELLWHY_READ_TOKEN": "reader"}
 
 
 @contextmanager
-def serving(*targets, **environment):
+def serving(*arguments, **environment):
     """A client that has the operator's token. `address` is what the server printed first."""
-    command = [sys.executable, "-m", "tellwhy", "serve", *targets, "--port", "0"]
+    command = [sys.executable, "-m", "tellwhy", "serve", *arguments, "--port", "0"]
     env = os.environ | TOKENS | environment
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -51,6 +51,7 @@ def test_a_waiting_call_is_approved_and_the_page_follows_the_run(page, site):
     assert sql("SELECT answer, answered_by FROM answers") == [("approved", "财务")]
     clerk("A-300", 128, "已退款 128 元。").resume(run.id)
     expect(page.locator("#ending")).to_contain_text("已退款")
+    page.get_by_role("link", name="refunds, step 2").click()
     page.get_by_role("button", name="Step 2 was bad").click()
     expect(page.locator("#step-2 [aria-pressed=true]")).to_have_text("Bad")
 

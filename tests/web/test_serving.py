@@ -47,7 +47,7 @@ def test_another_site_can_neither_read_nor_approve(site):
     assert httpx2.post(site.base + path, data=form, cookies=cookies).status_code == 403
     assert site.post(path, data=form | {"by": " "}).status_code == 400
     assert Journal().approvals()
-    assert [site.post(path, data=form).status_code for _ in range(2)] == [303, 400]
+    assert [site.post(path, data=form).status_code for _ in range(2)] == [303, 303]
 
 
 def test_a_reader_sees_what_was_done_and_nothing_that_was_said(site):

@@ -14,6 +14,7 @@ from tellwhy.cli.output import (
     stdout_reserved,
 )
 from tellwhy.errors import UsageError
+from tellwhy.explain.approvers import demands
 from tellwhy.explain.layout import Page, Piece, styled
 from tellwhy.policy.loader import PolicySource
 from tellwhy.targets import load
@@ -71,6 +72,7 @@ def policy_check(
 
 def _rule(rule: Json) -> list[Piece]:
     verdict = f"{rule['then']} (log only)" if "mode" in rule else rule["then"]
+    verdict += "".join(f", {words}" for words in demands(rule))
     then = (verdict, VERDICT_STYLES[rule["then"]])
     when = [rule.get("when"), _limit(rule["limit"]) if "limit" in rule else None]
     shown = ", and ".join(filter(None, when)) or "always"

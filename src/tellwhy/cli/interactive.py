@@ -42,7 +42,7 @@ from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Page, Piece, styled
 from tellwhy.explain.terminal import outcome
 from tellwhy.explain.terminal_approvals import tell_approvals
-from tellwhy.gate.approvals import login
+from tellwhy.gate.approvals import NotAllowed, login
 from tellwhy.gate.recorder import Listener
 from tellwhy.journal import Journal
 from tellwhy.run import Event, Run, Stream
@@ -75,6 +75,9 @@ def ask_user(journal: Journal, run: Run) -> bool:
         return ask(journal, approval)
     except (EOFError, KeyboardInterrupt):
         say()
+        return False
+    except NotAllowed as refusal:
+        say((str(refusal), "yellow"))
         return False
     except UsageError as too_late:  # someone else has answered meanwhile, and their word stands
         say((str(too_late), "yellow"))

@@ -79,6 +79,18 @@ def serve(
     ] = None,
     db: Db = None,
     env_file: EnvFile = None,
+    tokens: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="People's own tokens, as lines of `NAME: TOKEN`."),
+    ] = None,
+    user_header: Annotated[
+        str | None,
+        typer.Option(metavar="HEADER", help="In which a trusted proxy names its signed-in user."),
+    ] = None,
+    trusted_proxy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ADDRESS", help="That proxy's address or network."),
+    ] = None,
 ) -> None:
     """Show runs in a browser, and serve /metrics and /v1/traces.
 
@@ -86,13 +98,16 @@ def serve(
     TELLWHY_READ_TOKEN, or else new ones.
     """
     try:
+        from tellwhy.web.access import Access
         from tellwhy.web.server import serve
     except ImportError as error:
         raise UsageError(
             f"{error.name} is missing. Install tellwhy with the extra [serve]."
         ) from None
+    people = path_of(tokens).absolute() if tokens is not None else None
+    access = Access([host, *(allow_host or [])], people, user_header, trusted_proxy or [])
     if not targets:
-        return serve(Journal(db), host, port, allow_host or [])
+        return serve(Journal(db), host, port, access)
     agents, stopping = _ready(targets, None, db), threading.Event()
     if len(journals := {str(agent.store.location) for agent in agents}) > 1:
         raise UsageError(f"The targets have different journals: {', '.join(sorted(journals))}.")
@@ -103,7 +118,7 @@ def serve(
         resumer.start()
         _log(f"Carrying on the runs of {', '.join(agent.name for agent in agents)}.")
 
-    serve(Journal(agents[0].store.location), host, port, allow_host or [], ready)
+    serve(Journal(agents[0].store.location), host, port, access, resumer, ready)
     stopping.set()
     return resumer.join()
 

@@ -69,7 +69,9 @@ def _patterns(figures: Json) -> None:
         agents = [*map(_agent, figures["agents"])]
         _section(["AGENT", "RUNS", "FAILED", "TOKENS", "COST", "OUTPUT USED"], agents)
     _section(["FINDING", "TIMES", "RUNS"], [*map(_finding, figures["findings"])])
-    _section(["TOOL", "CALLS", "FAILED", "MEDIAN", "P95"], [*map(_tool, figures["tools"])])
+    _section(
+        ["TOOL", "CALLS", "FAILED", "INVALID", "MEDIAN", "P95"], [*map(_tool, figures["tools"])]
+    )
     failures = [*map(_failure, figures["recurring_failures"])]
     _section(["FAILED IN", "CALLS", "RUNS", "LATEST", "RECURRING ERROR"], failures)
     actions = [*map(_action, figures["weakest_actions"])]
@@ -109,7 +111,8 @@ def _agent(row: Json) -> list[Piece]:
 def _tool(row: Json) -> list[Piece]:
     failed = f"{row['failures']:,} ({percent(row['failure_rate'])})" if row["failures"] else "0"
     times = ["" if row[name] is None else duration(row[name]) for name in ("median_ms", "p95_ms")]
-    return [row["tool"], f"{row['calls']:,}", (failed, "red" if row["failures"] else ""), *times]
+    counts = f"{row['calls']:,}", (failed, "red" if row["failures"] else ""), f"{row['invalid']:,}"
+    return [row["tool"], *counts, *times]
 
 
 def _model(row: Json) -> list[Piece]:

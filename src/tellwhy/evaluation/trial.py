@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tellwhy.evaluation.scenarios import CallPattern, Scenario
+from tellwhy.events.approvers import Signer
 from tellwhy.events.event import without_empty
 from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState, total
@@ -21,6 +22,7 @@ from tellwhy.text.json_text import Json, as_text
 from tellwhy.threads import off_loop
 
 _BY = "the scenario"
+_SIGNER = Signer(_BY, "simulated")
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,10 @@ def _answer(runner: Runner, run: RunState, scenario: Scenario, unsaid: list[str]
     """Answer what a run waits for, if the scenario says how, and tell whether it did."""
     asked = pending(run) if run.status == "waiting" else None
     if asked and asked.kind == "question" and unsaid:
-        approvals.reply(runner.store, asked.id, unsaid.pop(0), _BY)
+        approvals.reply(runner.store, asked.id, unsaid.pop(0), _SIGNER)
         return True
     if asked and asked.kind in ("approval", "confirmation") and scenario.approvals:
-        approvals.decide(runner.store, asked.id, scenario.approvals == "approve", _BY, "")
+        approvals.decide(runner.store, asked.id, scenario.approvals == "approve", _SIGNER, "")
         return True
     return False
 

@@ -17,6 +17,8 @@ CallStatus = Literal[
 Effect = Literal["read", "idempotent", "write"]
 Verdict = Literal["allow", "confirm", "ask", "block"]
 Answer = Literal["approved", "denied", "replied", "happened", "not_happened"]
+KnownBy = Literal["token", "proxy", "shared_token", "typed", "client", "simulated"]
+Objection = Literal["unverified", "not_listed", "requester", "no_requester"]
 
 OPEN = ("queued", "running", "waiting")
 UNKNOWN_TOOL = "(unknown)"  # stands in the facts for a name that a model made up
@@ -354,6 +356,7 @@ class CallChecked(Timed, NamesTool, kind="call"):
     would_be: Verdict | None = fact(default=None)
     would_rule: Name | None = fact(default=None)
     charged: bool = fact("it counts towards a limit", default=False)
+    objection: Objection | None = fact("why its approval did not count", default=None)
     arguments: Json = content(default={}, keep_empty=True)
     judged: Json | None = content("as the function takes them, if that differs", default=None)
     sources: Json = content(default={}, masked=False, replayed=False)
@@ -410,6 +413,7 @@ class AnswerGiven(Signed, kind="answer"):
     tool: Name = fact()
     to: int = fact("the seq of the question", sql="bigint")
     answer: Answer = fact()
+    known_by: KnownBy | None = fact("how `by` is known", default=None)
     private_note: str | None = content("no model is sent it", default=None, replayed=False)
     arguments: Json | None = content("if the approver changed them", default=None)
 

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from tellwhy.events.event import BaseEvent, timestamp
-from tellwhy.events.kinds import CallResult
+from tellwhy.events.kinds import AnswerGiven, CallResult
 from tellwhy.events.state import RunState
-from tellwhy.events.steps import Call
+from tellwhy.events.steps import Call, killed, message_of
 from tellwhy.text.json_text import Json
 
 ASK_USER = "ask_user"  # the tool with which an agent puts a question
@@ -46,6 +46,8 @@ class Approval:
     matched: list[Json]  # each rule, with the values that decided it
     limits: list[Json]  # the sums that were read
     tested: Json | None = None  # its step's tested cause, as `Agent.cause` returns it
+    started_at: str | None = None  # of a write of unknown outcome, to look for it by
+    idempotency_key: str | None = None  # likewise, if its tool takes one
 
 
 def pending(state: RunState) -> Approval | None:
@@ -69,8 +71,10 @@ def approval_of(state: RunState, call: Call) -> Approval | None:
     if not (call.intent and (question := call.question)) or has_expired(call):
         return None
     why, unknown = state.explanation_of(call), call.status == "unknown"
+    has_key = unknown and not (state.start.framework or state.withheld)
+    cause: str | None
     if isinstance(question, CallResult):
-        rule, cause = None, question.value["error"]["message"]
+        rule, cause = None, "" if state.withheld else message_of(question.value)
     else:
         rule, cause = question.rule, question.reason
     return Approval(
@@ -85,7 +89,7 @@ def approval_of(state: RunState, call: Call) -> Approval | None:
         arguments=call.arguments,
         received=call.received,
         rule=rule,
-        cause=cause,
+        cause=cause or "",
         reason=why.get("reason"),
         reason_method=why.get("reason_method"),
         confidence=why.get("confidence"),
@@ -96,7 +100,22 @@ def approval_of(state: RunState, call: Call) -> Approval | None:
         matched=[] if unknown else call.intent.matched,
         limits=[] if unknown else call.intent.limits,
         tested=state.tested_causes().get(call.step),
+        started_at=call.intent.time if unknown else None,
+        idempotency_key=call.idempotency_key(state.id) if has_key else None,
     )
+
+
+def killed_writes(state: RunState) -> Iterator[Approval]:
+    """Yield the writes in flight of a run that no process holds. Nothing has recorded that yet.
+
+    Each goes by the id of its intent.
+    """
+    for call in state.last_calls if not (state.lost or state.imported) else ():
+        if (intent := call.intent) and call.is_writing:
+            result = CallResult(call=call.id, status="unknown", value=killed(call.tool).value)
+            result.placed(state.id, intent.seq, intent.time, call.step)
+            if approval := approval_of(state, replace(call, result=result)):
+                yield approval
 
 
 def kind_of(call: Call) -> _Kind:
@@ -146,6 +165,34 @@ def next_commands(run_id: str, approval: Json | None, *, resumable: bool = True)
 
 def question_id(question: BaseEvent) -> str:
     return f"{question.run_id}-{question.seq}"
+
+
+def call_named(state: RunState, request_id: str) -> Call | None:
+    """Find the call that a request is or was about."""
+    for call in state.calls.values():
+        asked = (one for one in call.checks if one.expires_in or one is call.asked)
+        begun = (one for one in call.checks if one.started and one.effect == "write")
+        ids = {*map(question_id, filter(None, (*asked, *begun, call.question)))}
+        if request_id in ids or answer_to(call, request_id):
+            return call
+    return None
+
+
+def answer_to(call: Call, request_id: str) -> AnswerGiven | None:
+    """Find a request's answer. An unknown outcome also goes by the id of its write's intent."""
+    for answer in call.answers:
+        latest_check = max(one.seq for one in call.checks if one.seq <= answer.to)
+        if request_id in (f"{answer.run_id}-{answer.to}", f"{answer.run_id}-{latest_check}"):
+            return answer
+    return None
+
+
+def is_open(call: Call, request_id: str) -> bool:
+    """Tell whether a request has no answer yet. It may have expired, or its write be at work."""
+    is_unsettled = call.question is not None or call.is_writing
+    return is_unsettled and request_id in map(
+        question_id, filter(None, (call.question, call.intent))
+    )
 
 
 def expiry(call: Call) -> str:

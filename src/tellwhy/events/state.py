@@ -349,7 +349,9 @@ class RunState:
 
     def _change_status(self, event: StatusChange, before: str) -> None:
         cancelled = isinstance(event, RunEnded) and event.by is not None
-        self.active_until = before if cancelled or isinstance(event, RunResumed) else event.time
+        was_killed = isinstance(event, RunWaiting) and self.calls[event.call].is_writing
+        stood_still = cancelled or was_killed or isinstance(event, RunResumed)
+        self.active_until = before if stood_still else event.time
         self.seconds = self.seconds_worked
         self.active_until, self.turn, self.announcement = event.time, event, None
         if isinstance(event, RunResumed):
@@ -401,7 +403,7 @@ class RunState:
         self._add_spending(event)
         calls = []
         for decided in event.calls:
-            step.calls.append(call := Call(event.step, decided))
+            step.calls.append(call := Call(event.step, decided, bool(self.imported)))
             self.calls[call.id] = call
             arguments, more = decided.get("arguments", {}), map(decided.get, _OF_A_CALL)
             calls.append(ToolCall(call.id, call.tool, arguments, *more))

@@ -37,6 +37,7 @@ class Call:
 
     step: int
     decided: Json
+    imported: bool = False
     intent: CallChecked | None = None  # the latest check
     result: CallResult | None = None  # since that check
     ran: bool = False  # the tool was started, however that went
@@ -110,6 +111,10 @@ class Call:
             files=attachments(last.result.files),
         )
 
+    def idempotency_key(self, run_id: str) -> str:
+        """A workflow's retry has the key of its first try."""
+        return f"{run_id}-{self.decided.get('repeats', self.id)}"
+
     @property
     def child(self) -> str | None:
         """The run that carries it out, if its tool is an agent."""
@@ -136,6 +141,12 @@ class Call:
         return self.intent is not None and self.intent.started and not self.result
 
     @property
+    def is_writing(self) -> bool:
+        """Whether it is in flight, and nobody would know its outcome if its process died."""
+        is_write = self.intent is not None and self.intent.effect == "write"
+        return is_write and self.in_flight and not self.child
+
+    @property
     def settled(self) -> bool:
         """Whether it has the result that the model will be given."""
         if (result := self.result) is None:
@@ -152,7 +163,7 @@ class Call:
     def question(self) -> CallChecked | CallResult | None:
         """What a person has yet to answer: a check that asks, or a result that is unknown."""
         if self.result and self.status == "unknown":
-            return self.result if self.result.has_value else None  # else it was imported
+            return None if self.imported else self.result
         return self.asked if self.status == "waiting" and not self.approval else None
 
 
@@ -229,6 +240,10 @@ def stub(tool: str, arguments: Json, known: Iterable[Json]) -> Outcome:
         if (call["tool"], call["arguments"]) == (tool, arguments):
             return Outcome(call["status"], call["value"])
     return Outcome("ok", dict(PLAIN_SUCCESS))
+
+
+def killed(tool: str) -> Outcome:
+    return interrupted(tool, "write", "crash", "was running when its process died")
 
 
 def interrupted(tool: str, effect: str, kind: str, what: str) -> Outcome:

@@ -201,6 +201,7 @@ def _call(call: Call) -> Json:
         "asked_on": {"verdict": asked.verdict, **_grounds(asked)} if asked else None,
         "answers": [
             {"answer": e.answer, **dict.fromkeys(_OF_ANSWERS), **e.body, "time": e.time}
+            | {"known_by": e.known_by}
             for e in call.answers
         ],
         "retries": [{**e.body, "retry_in": e.retry_in} for e in call.retries],

@@ -8,6 +8,7 @@ from tellwhy.events.kinds import OPEN
 from tellwhy.events.pending import next_commands
 from tellwhy.events.state import total
 from tellwhy.events.steps import message_of
+from tellwhy.explain.approvers import known_words
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
@@ -373,7 +374,8 @@ class _RunLines(Lines):
         for answer in call["answers"]:
             label, words, style = _ANSWERS[answer["answer"]]
             note = f": “{self.short(answer['note'], 400)}”" if answer["note"] else ""
-            when = (f" ({local_time(answer['time'])})", "dim")
+            about = filter(None, [known_words(answer["known_by"]), local_time(answer["time"])])
+            when = (f" ({', '.join(about)})", "dim")
             self.line(label, (f"{words} {answer['by']}{note}", style), when)
             if answer["private_note"]:
                 self.line("In private", f"“{self.short(answer['private_note'], 400)}”")

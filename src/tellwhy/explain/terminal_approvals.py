@@ -6,11 +6,13 @@ from dataclasses import asdict
 from rich.text import Text
 
 from tellwhy.events.pending import Approval, commands
+from tellwhy.explain.approvers import who_may_approve
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.terminal_diagnosis import tell_test
 from tellwhy.explain.terminal_lines import Lines, by_rule, local_time
 from tellwhy.text.display import shorten
 from tellwhy.text.json_text import dumps
+from tellwhy.text.language import _
 
 
 def tell_approvals(approvals: Sequence[Approval], *, width: int, with_commands: bool) -> Text:
@@ -39,6 +41,12 @@ def _card(lines: Lines, approval: Approval) -> None:
     label = {"approval": "Needs", "confirmation": "To confirm"}.get(approval.kind, "Unknown")
     lines.line(label, (approval.cause, "yellow"), by_rule(approval.rule))
     lines.grounds(grounds(call, approval.rule))
+    if approvers := who_may_approve(approval.matched):
+        lines.line(_("Approver"), approvers)
+    if approval.started_at:
+        lines.line(_("Began"), local_time(approval.started_at))
+    if approval.idempotency_key:
+        lines.line(_("Key"), approval.idempotency_key)
     lines.line("Request", shorten(approval.prompt, 600))
     if approval.user:
         lines.line("For", dumps(approval.user, spaced=True))

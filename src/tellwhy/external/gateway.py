@@ -20,6 +20,7 @@ from mcp.server.stdio import stdio_server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from tellwhy.errors import TellwhyError, UsageError
+from tellwhy.events.approvers import Signer, restrictions
 from tellwhy.events.pending import Approval
 from tellwhy.external.gate import Gate, core_of
 from tellwhy.external.turn_core import Result, TurnCore, canonical
@@ -137,14 +138,15 @@ class Gateway:
             return _saying(str(error), failed=True)
 
     def _can_ask(self, context: _Context, approval: Approval) -> bool:
-        kinds = ("confirmation", "approval") if self._asks_client else ("confirmation",)
+        may_approve = self._asks_client and not restrictions(approval.matched)
+        kinds = ("confirmation", "approval") if may_approve else ("confirmation",)
         offers = context.session.client_capabilities
         forms = offers and offers.elicitation
         return bool(approval.kind in kinds and forms and (forms.form or not forms.url))
 
     def _answer(self, approval: Approval, answer: types.ElicitResult) -> None:
         note = str((answer.content or {}).get("note") or "")
-        by = f"{self._whose[1] or 'the user'}, in the MCP client"
+        by = Signer(f"{self._whose[1] or 'the user'}, in the MCP client", "client")
         approvals.decide(self._gate.store, approval.id, answer.action == "accept", by, note, "")
 
     async def _attempt(

@@ -75,6 +75,13 @@ class Resumer(threading.Thread):
         wait(self._at_work.values())
         self._collect()
 
+    def carries(self, agent: str) -> bool:
+        return agent in self._advancers
+
+    def obstacles(self) -> dict[str, str]:
+        """Say why each run that it has tried cannot go on."""
+        return {**self._warnings}
+
     def _unheld(self, store: Store) -> Iterator[tuple[str, Advancer, _Mark]]:
         """Yield the agents' open runs that no other process is working on, or is about to."""
         rows = {row["id"]: row for row in store.select(_OPEN)} if store.exists() else {}
@@ -118,6 +125,7 @@ class Resumer(threading.Thread):
             if error := job.exception():
                 self._failed(id, error)
             elif job.result()[1]:
+                self._warnings.pop(id, None)
                 self._on_moved(job.result()[0])
             else:
                 self._put_off(id, time.time() + _RETRY_SECONDS)
@@ -129,6 +137,7 @@ class Resumer(threading.Thread):
             self._warn(id, f"Run {id} cannot go on. {error}")
         else:
             _log.error("Run %s broke off.", id, exc_info=error)
+            self._warnings[id] = f"Run {id} broke off. The server's log says why."
         return self._put_off(id, time.time() + _RETRY_SECONDS)
 
     def _put_off(self, id: str, until: float) -> None:

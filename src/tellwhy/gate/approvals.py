@@ -10,115 +10,174 @@ from typing import Any
 
 from tellwhy import agent_locator
 from tellwhy.errors import RunHeld, UsageError
+from tellwhy.events.approvers import Signer, refusal
 from tellwhy.events.causes import Cause
 from tellwhy.events.context import schema_in
 from tellwhy.events.event import BaseEvent, without_empty
-from tellwhy.events.kinds import OPEN, Answer, Feedback
-from tellwhy.events.pending import expiry, has_expired, kind_of, question_id
+from tellwhy.events.kinds import OPEN, Answer, AnswerGiven, Feedback
+from tellwhy.events.pending import (
+    answer_to,
+    call_named,
+    expiry,
+    has_expired,
+    is_open,
+    kind_of,
+    question_id,
+)
 from tellwhy.events.state import RunState
-from tellwhy.events.steps import Call, failure
+from tellwhy.events.steps import Call, failure, killed
 from tellwhy.gate import call_events
 from tellwhy.gate.recorder import Recorder
 from tellwhy.storage.store import Store
 from tellwhy.text.display import suggest
 from tellwhy.text.json_text import Json
+from tellwhy.text.language import N_, _
 from tellwhy.tools.coercion import coerce
 from tellwhy.tools.signature import InvalidArguments
 
 PATIENCE = 5.0  # seconds to wait for another holder
 
-_SAID = {
-    "approved": "approved",
-    "denied": "denied",
-    "replied": "replied to",
-    "happened": "resolved as having happened",
-    "not_happened": "resolved as not having happened",
+_ALREADY = {
+    "approved": N_("{id} was already approved by {by}, at {time}Z."),
+    "denied": N_("{id} was already denied by {by}, at {time}Z."),
+    "replied": N_("{id} was already replied to by {by}, at {time}Z."),
+    "happened": N_("{id} was already resolved as having happened by {by}, at {time}Z."),
+    "not_happened": N_("{id} was already resolved as not having happened by {by}, at {time}Z."),
 }
+
+
+class TooLate(UsageError):
+    """The request was answered, has expired, or no longer waits."""
+
+
+class NotAllowed(UsageError):
+    """A rule does not let this person approve. The request stays open."""
 
 
 def decide(
     store: Store,
     approval: str,
     approved: bool,
-    by: str,
+    signer: Signer,
     note: str,
     private_note: str = "",
     changes: Json | None = None,
 ) -> RunState:
     """Approve or deny a call. `changes` replace some of its arguments."""
-    check_signature(by, private_note)
+    check_signature(by := signer.name, private_note)
     with _holding(store, approval, by, note) as recorder:
-        call = _asked_about(recorder.state, approval)
-        if call.status == "unknown":
+        run, call = recorder.state, _asked_about(recorder.state, approval)
+        if call.status == "unknown" or call.is_writing:
             raise UsageError(
-                f"{call.tool} may already have run, so there is nothing to approve or deny. Find "
-                f"out, then: tellwhy resolve {approval} --happened (or --not-happened) --by NAME"
+                _(
+                    "{tool} may already have run, so there is nothing to approve or deny. Find "
+                    "out, then: tellwhy resolve {id} --happened (or --not-happened) --by NAME"
+                ).format(tool=call.tool, id=approval)
             )
         if call.is_question and approved:
-            command = f"tellwhy resume {recorder.state.id} --reply TEXT"
-            raise UsageError(f"{approval} is a question. Reply with: {command}")
-        edited = _edited(recorder.state, call, changes) if changes else None
+            advice = _("{id} is a question. Reply with: tellwhy resume {run} --reply TEXT")
+            raise UsageError(advice.format(id=approval, run=run.id))
+        if approved:
+            _check_approver(run, call, signer)
+        edited = _edited(run, call, call.arguments, changes) if changes else None
         word: Answer = "approved" if approved else "denied"
         call_events.answer(
-            recorder, call, word, by, note, private_note=private_note, arguments=edited
+            recorder, call, word, signer, note, private_note=private_note, arguments=edited
         )
         if not approved:
             said = f" Their note: {note}" if note else ""
             problem = f"Denied by {by}, so {call.tool} did not run.{said}"
             call_events.finish(recorder, call, failure("denied", "denied", problem))
         recorder.commit_and_wake()
-        return recorder.state
+        return run
 
 
-def _edited(run: RunState, call: Call, changes: Json) -> Json | None:
-    """Return the call's arguments with these changes, or None if they change nothing."""
-    schema, asked = schema_in(run.manifest, call.tool), run.unmasked(call.arguments)
+def has_changes(run: RunState, answer: AnswerGiven, changes: Json) -> bool:
+    """Tell whether an answer was given with these very changes to its call's arguments."""
+    call = run.calls[answer.call]
+    if not changes:
+        return answer.arguments is None
+    try:
+        return _edited(run, call, answer.arguments or call.arguments, changes) is None
+    except UsageError:
+        return False
+
+
+def _check_approver(run: RunState, call: Call, signer: Signer) -> None:
+    matched = call.intent.matched if call.intent else []
+    if refused := refusal(matched, signer, run.unmasked(run.start.user)):
+        raise NotAllowed(str(refused))
+
+
+def _edited(run: RunState, call: Call, arguments: Json, changes: Json) -> Json | None:
+    """Return a call's arguments with these changes, or None if they change nothing."""
+    schema, asked = schema_in(run.manifest, call.tool), run.unmasked(arguments)
     known = schema.get("properties", {})
     for name in changes:
         if name not in known and name not in asked and not schema.get("additionalProperties"):
-            raise UsageError(f"{call.tool} has no argument {name}. {suggest(name, known)}")
+            problem = _("{tool} has no argument {name}.").format(tool=call.tool, name=name)
+            raise UsageError(f"{problem} {suggest(name, known)}")
     try:
         edited = coerce(asked | changes, schema)[0]
-    except InvalidArguments as problem:
-        raise UsageError(f"{call.tool} cannot take that: {str(problem).rstrip('.')}.") from None
+    except InvalidArguments as error:
+        problem = _("{tool} cannot take that: {problem}.")
+        raise UsageError(problem.format(tool=call.tool, problem=str(error).rstrip("."))) from None
     if edited == asked:
         return None
-    return call.arguments | {name: edited[name] for name in changes if name in edited}
+    return arguments | {name: edited[name] for name in changes if name in edited}
 
 
-def reply(store: Store, approval: str, text: str, by: str) -> RunState:
+def reply(store: Store, approval: str, text: str, signer: Signer) -> RunState:
     """Answer a question. Words in place of a confirmation are a no, and the model reads them."""
     if not isinstance(text, str) or not text.strip():
-        raise UsageError("The reply is empty or not a text. Say what the run asked for.")
-    with _holding(store, approval, by, "") as recorder:
+        raise UsageError(_("The reply is empty or not a text. Say what the run asked for."))
+    with _holding(store, approval, signer.name, "") as recorder:
         call = _asked_about(recorder.state, approval)
         if call.is_question:
-            call_events.reply(recorder, call, text.strip(), by)
-        elif kind_of(call) == "confirmation":
-            call_events.answer(recorder, call, "denied", by, text.strip())
+            call_events.reply(recorder, call, text.strip(), signer)
+        elif kind_of(call) == "confirmation" and not call.is_writing:
+            call_events.answer(recorder, call, "denied", signer, text.strip())
             problem = f"Not confirmed, so {call.tool} did not run. The user said: {text.strip()}"
             call_events.finish(recorder, call, failure("denied", "denied", problem))
         else:
-            raise UsageError(f"{approval} is no question. `tellwhy approvals` says what it needs.")
+            advice = _("{id} is no question. `tellwhy approvals` says what it needs.")
+            raise UsageError(advice.format(id=approval))
         recorder.commit_and_wake()
         return recorder.state
 
 
 def resolve(
-    store: Store, approval: str, happened: bool, result: Any, by: str, note: str
+    store: Store, approval: str, happened: bool, result: Any, signer: Signer, note: str
 ) -> RunState:
-    with _holding(store, approval, by, note) as recorder:
+    with _holding(store, approval, signer.name, note) as recorder:
         call = _asked_about(recorder.state, approval)
+        if call.is_writing:
+            _record_death(recorder, call)
         if call.status != "unknown":
-            raise UsageError(f"{call.tool} has not run. Approve or deny {approval} instead.")
+            advice = _("{tool} has not run. Approve or deny {id} instead.")
+            raise UsageError(advice.format(tool=call.tool, id=approval))
+        if not happened:  # which makes the call again
+            _check_approver(recorder.state, call, signer)
         if not happened and recorder.state_of_caller(call) == "frozen":
             raise UsageError(
-                f"The process that began {call.tool} is stopped, and may still make the call. "
-                "End that process or let it go on, and then find out again."
+                _(
+                    "The process that began {tool} is stopped, and may still make the call. "
+                    "End that process or let it go on, and then find out again."
+                ).format(tool=call.tool)
             )
-        call_events.settle(recorder, call, happened, result, by, note)
+        call_events.settle(recorder, call, happened, result, signer, note)
         recorder.commit_and_wake()
         return recorder.state
+
+
+def _record_death(recorder: Recorder, call: Call) -> None:
+    """Record what a resume would find: the lease was free, so nobody is making its writes."""
+    assert call.intent
+    cause = call_events.cause_of_wait("unknown_outcome", call, question_id(call.intent))
+    call_events.wait(recorder, call, cause)
+    for one in recorder.state.last_calls:
+        if one.is_writing:
+            call_events.finish(recorder, one, killed(one.tool))
 
 
 def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
@@ -131,7 +190,8 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
             with Recorder.reopen(store, run_id) as recorder:
                 state = recorder.state
                 if state.status in ("done", "stopped") or state.imported:
-                    raise UsageError(f"Run {run_id} is {state.status}: there is nothing to cancel.")
+                    problem = _("Run {run} is {status}: there is nothing to cancel.")
+                    raise UsageError(problem.format(run=run_id, status=state.status))
                 if state.status != "cancelled":
                     first = recorder.lease.cancel or request
                     call_events.end(recorder, "cancelled", Cause("cancelled", **first))
@@ -165,7 +225,7 @@ def add_annotation(store: Store, run_id: str, step: int, event: BaseEvent) -> Ru
 
 def _holding(store: Store, approval: str, by: str, note: str) -> Recorder:
     check_signature(by, note)
-    run_id = _run_of(store, approval)
+    run_id = run_of(store, approval)
     # The holder may be answering the very same question.
     return _patiently(store, run_id, lambda: _asked_about(store.load(run_id), approval))
 
@@ -182,38 +242,38 @@ def _patiently(store: Store, run_id: str, meanwhile: Callable[[], object]) -> Re
             time.sleep(0.05)
 
 
-def _run_of(store: Store, approval: str) -> str:
+def run_of(store: Store, approval: str) -> str:
     """Find an approval's run. A run's own id will not do: it could approve an unseen call."""
-    run_id, dash, _ = str(approval).strip().lower().rpartition("-")
-    if not dash or not store.has(run_id):
-        raise _no_such(approval)
+    run_id = str(approval).strip().lower().rpartition("-")[0]
+    if not run_id or not store.has(run_id):
+        raise no_such(approval)
     return run_id
 
 
 def _asked_about(state: RunState, approval: str) -> Call:
-    wanted = approval.strip().lower()
-    for call in state.calls.values():
-        for answer in call.answers:
-            if f"{state.id}-{answer.to}" == wanted:
-                said = f"{_SAID[answer.answer]} by {answer.by}"
-                raise UsageError(f"{wanted} was already {said}, at {answer.time[:19]}Z.")
-        if call.question and question_id(call.question) == wanted:
-            if has_expired(call):
-                raise UsageError(
-                    f"{wanted} expired at {expiry(call)[:19]}Z, which counts as a denial. "
-                    f"`tellwhy resume {state.id}` tells the model."
-                )
-            return call
-        if call.asked and question_id(call.asked) == wanted:
-            raise UsageError(f"{wanted} no longer waits: the call is {call.status}.")
-    raise _no_such(approval)
+    id = approval.strip().lower()
+    if not (call := call_named(state, id)):
+        raise no_such(approval)
+    if answer := answer_to(call, id):
+        raise TooLate(_(_ALREADY[answer.answer]).format(id=id, by=answer.by, time=answer.time[:19]))
+    if not is_open(call, id):
+        problem = _("{id} no longer waits: the call is {status}.")
+        raise TooLate(problem.format(id=id, status=call.status))
+    if has_expired(call) and not call.is_writing:
+        problem = _(
+            "{id} expired at {time}Z, which counts as a denial. "
+            "`tellwhy resume {run}` tells the model."
+        )
+        raise TooLate(problem.format(id=id, time=expiry(call)[:19], run=state.id))
+    return call
 
 
-def _no_such(approval: str) -> UsageError:
-    return UsageError(
-        f"There is no approval {approval!r}. An answer names one call, never a whole run. "
+def no_such(approval: str) -> UsageError:
+    advice = _(
+        "There is no approval {id}. An answer names one call, never a whole run. "
         "`tellwhy approvals` lists their ids."
     )
+    return UsageError(advice.format(id=repr(approval)))
 
 
 def login() -> str:
@@ -226,6 +286,6 @@ def login() -> str:
 def check_signature(by: object, note: object) -> None:
     agent_locator.stop_if_loading()
     if not isinstance(by, str) or not by.strip():
-        raise UsageError("Say who decides, with --by NAME (in Python, by=).")
+        raise UsageError(_("Say who decides, with --by NAME (in Python, by=)."))
     if not isinstance(note, str):
         raise UsageError(f"A note is a text, not a {type(note).__name__}.")

@@ -3,13 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tellwhy.events.causes import Cause
+from tellwhy.events.approvers import Signer
+from tellwhy.events.causes import Cause, CauseCode
 from tellwhy.events.context import tool_names
 from tellwhy.events.event import without_empty
-from tellwhy.events.kinds import Answer, AnswerGiven, CallChecked, CallResult, RunEnded, Status
+from tellwhy.events.kinds import (
+    Answer,
+    AnswerGiven,
+    CallChecked,
+    CallResult,
+    RunEnded,
+    RunWaiting,
+    Status,
+)
 from tellwhy.events.steps import Call, Outcome, failure, interrupted
 from tellwhy.findings.subagent_use import children_used
 from tellwhy.gate.recorder import Recorder
+from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json
 
 NEVER_BEGAN = failure("cancelled", "cancelled", "It never began.", retryable=True)
@@ -46,26 +56,44 @@ def refuse(recorder: Recorder, call: Call, outcome: Outcome) -> None:
 
 
 def answer(
-    recorder: Recorder, call: Call, word: Answer, by: str, note: str = "", **more: Any
+    recorder: Recorder, call: Call, word: Answer, signer: Signer, note: str = "", **more: Any
 ) -> None:
     """Record a person's answer. `more` are other fields of `AnswerGiven`."""
     assert call.question
+    signed: Json = {"by": signer.name, "known_by": signer.known_by, "note": note}
     event = AnswerGiven(
-        call=call.id, tool=call.tool, to=call.question.seq, answer=word, by=by, note=note, **more
+        call=call.id, tool=call.tool, to=call.question.seq, answer=word, **signed, **more
     )
     recorder.record(call.step, event)
 
 
-def reply(recorder: Recorder, call: Call, text: str, by: str) -> None:
-    answer(recorder, call, "replied", by, text)
+def reply(recorder: Recorder, call: Call, text: str, signer: Signer) -> None:
+    answer(recorder, call, "replied", signer, text)
     finish(recorder, call, Outcome("ok", text))
 
 
-def settle(recorder: Recorder, call: Call, happened: bool, result: Any, by: str, note: str) -> None:
+def wait(recorder: Recorder, call: Call, cause: Cause) -> None:
+    waiting = RunWaiting(
+        status="waiting",
+        call=call.id,
+        cause_code=cause.code,
+        cause=str(cause),
+        cause_params=cause.params,
+    )
+    recorder.record(call.step, waiting)
+
+
+def cause_of_wait(code: CauseCode, call: Call, request_id: str) -> Cause:
+    return Cause(code, call=clip(call_text(call.tool, call.arguments, 40), 160), id=request_id)
+
+
+def settle(
+    recorder: Recorder, call: Call, happened: bool, result: Any, signer: Signer, note: str
+) -> None:
     """Say what became of a write of unknown outcome. One that did not happen is made again."""
-    answer(recorder, call, "happened" if happened else "not_happened", by, note)
+    answer(recorder, call, "happened" if happened else "not_happened", signer, note)
     if happened:
-        told = f"It took effect, as {by} confirmed. Its own result was lost."
+        told = f"It took effect, as {signer.name} confirmed. Its own result was lost."
         finish(recorder, call, Outcome("ok", told if result is None else result))
     else:
         outcome = failure("cancelled", "cancelled", "It did not take effect.", retryable=True)

@@ -5,12 +5,13 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from tellwhy.errors import RunHeld
+from tellwhy.errors import RunHeld, TellwhyError
 from tellwhy.events.event import BaseEvent, run_id, timestamp
 from tellwhy.events.kinds import CallResult, Launch, RunResumed, RunStarted, TextPiece
 from tellwhy.events.messages import Attachment
@@ -21,7 +22,7 @@ from tellwhy.gate.conversation import Conversation
 from tellwhy.gate.writer import EventWriter
 from tellwhy.masking.masker import Masker
 from tellwhy.policy.call_history import had_no_effect
-from tellwhy.storage import hash_chain, liveness
+from tellwhy.storage import hash_chain, liveness, rollups
 from tellwhy.storage.append import Append, Rollup
 from tellwhy.storage.db.connection import Busy, Connection
 from tellwhy.storage.hash_chain import Row
@@ -67,6 +68,7 @@ class Recorder(EventWriter):
         self.aliases: list[tuple[str, str]] = []  # to be committed
         self._queued = 0  # commits
         self._counted_at = float("-inf")
+        self._standing: rollups.Counts = {}  # as the totals have the run
 
     @classmethod
     def begin(
@@ -103,7 +105,11 @@ class Recorder(EventWriter):
             recorder.follow(state, rows[-1].hash)
             recorder.past = past
             recorder._held, recorder._originals_saved = True, len(state.originals)
-            recorder.events = past[store.counted(id) :]
+            counted = store.counted(id)
+            recorder.events = past[counted:]
+            if counted:
+                then = RunState.fold(past[:counted]) if recorder.events else state
+                recorder._standing = rollups.standing(then)
             recorder.mask_as(state.manifest)
             return recorder
         except BaseException:
@@ -268,7 +274,7 @@ class Recorder(EventWriter):
         now = self._sure_at = time.time()
         append = Append(self.lease, rows, bool(rows) and rows[0].seq == 1, last, wakes=wakes)
         if (last or abs(now - self._counted_at) > _TALLY_SECONDS) and self.store and self.events:
-            append.derived = Rollup.of(self.state, self.events)
+            append.derived = Rollup.of(self.state, self.events, self._standing)
         append.released, append.files = self._released[:], self._files[:]
         append.aliases = self.aliases[:]
         if originals and self.store and (kept := self._for_the_vault(rows)):
@@ -288,7 +294,7 @@ class Recorder(EventWriter):
         self._held, self._originals_saved = not append.last, self._originals_sent
         if append.derived:
             del self.events[:stored]
-            self._counted_at = self._sure_at
+            self._counted_at, self._standing = self._sure_at, append.derived.standing
         if self.listener:
             for event in events:
                 self.listener(event)
@@ -349,6 +355,13 @@ class Recorder(EventWriter):
         if self.store:
             self.store.append([append], durable=durable)
         self.committed(append)
+
+
+def catch_up(store: Store) -> None:
+    """Add to the totals what killed processes had recorded in their last second."""
+    for id in store.left_uncounted():
+        with suppress(TellwhyError), Recorder.reopen(store, id) as recorder:
+            recorder.commit(last=True)
 
 
 def new_run_id() -> str:

@@ -11,19 +11,21 @@ import hashlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
 
+from tellwhy.events.approvers import Refusal, Signer, refusal, restrictions
 from tellwhy.events.causes import Cause
 from tellwhy.events.context import is_governed, schema_in
 from tellwhy.events.event import run_id, without_empty
 from tellwhy.events.explanation import Source
-from tellwhy.events.kinds import CallChecked, RunWaiting
+from tellwhy.events.kinds import CallChecked, Objection
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.events.pending import has_expired, kind_of, question_id
-from tellwhy.events.steps import Call, Outcome, Step, failure, interrupted, stub
+from tellwhy.events.steps import Call, Outcome, Step, failure, interrupted, killed, stub
 from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.gate import call_events
 from tellwhy.gate.gate import Assessed, Gate, Proposal, charges_in, judgement_of
@@ -44,9 +46,10 @@ from tellwhy.policy.functions import PolicyFunction, Unanswered
 from tellwhy.policy.limits import Charge
 from tellwhy.policy.policy import Judgement, not_finite
 from tellwhy.storage.limits import Ledger
-from tellwhy.text.display import call_text, clip, describe_error
+from tellwhy.text.display import clip, describe_error
 from tellwhy.text.json_schema import defaults_in
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.language import speaking
 from tellwhy.text.placeholders import PLACEHOLDER
 from tellwhy.tools.approved_values import as_approved, matched
 from tellwhy.tools.coercion import coerce
@@ -111,8 +114,8 @@ class Session:
             seq, when, conclude = preview
             if seq == self._state.last.seq and time.monotonic() - when < _PREVIEW_SECONDS:
                 return await conclude(start=start)
-        if call.in_flight and call.intent and call.intent.effect == "write" and not call.child:
-            return self._unknown(call, "was running when its process died")
+        if call.is_writing:
+            return self._unknown(call, killed(call.tool))
         if call.settled:
             return AlreadyDone(call)
         if call.status == "unknown":
@@ -171,14 +174,7 @@ class Session:
         """Record that the run waits for a person because of this call, unless it does already."""
         state, cause = self._state, self._why_it_waits(call)
         if state.awaited is not call or (call.child and state.cause != str(cause)):
-            waiting = RunWaiting(
-                status="waiting",
-                call=call.id,
-                cause_code=cause.code,
-                cause=str(cause),
-                cause_params=cause.params,
-            )
-            self._recorder.record(call.step, waiting)
+            call_events.wait(self._recorder, call, cause)
         await self._recorder.checkpoint(durable=True)
 
     def assess_again(
@@ -348,13 +344,19 @@ class Session:
     ) -> CheckOutcome:
         """Record a judgement, and say what follows from it and from any person's answer."""
         call, tool, verdict = allowed.call, allowed.tool, judgement.verdict
-        if call.question and unchanged and verdict != "block":
+        if call.question and unchanged and verdict != "block" and not _asks_others(call, judgement):
             return NeedsApproval(call)  # a looser policy does not answer for whoever was asked
-        runs = verdict == "allow" or _is_approved(call, judgement, unchanged)
+        approved = _is_approved(call, judgement, unchanged)
+        if approved and (refused := self._refusal_of_approver(call, judgement)):
+            with speaking("en"):
+                reason = f"{judgement.reason} Its approval no longer counts. {refused}"
+            approved, judgement = False, replace(judgement, reason=reason)
+            details = details | {"objection": refused.code}
+        runs = verdict == "allow" or approved
         writes = tool.effect != "read"
         if allowed.repeated and writes and not runs:
             what = "was running when its process died, and may not be repeated unasked"
-            return self._unknown(call, what)
+            return self._unknown(call, interrupted(call.tool, "write", "crash", what))
         if runs and (given := given_result(self._state, tool.name, arguments)):
             self._record_check(call, tool, judgement, arguments, ["stubbed"], **details)
             stand_in = tool.fallback.name if tool.fallback and given.status == "error" else None
@@ -373,6 +375,12 @@ class Session:
             return allowed
         self._record_check(call, tool, judgement, arguments, **details)
         return self._block(call, judgement) if verdict == "block" else NeedsApproval(call)
+
+    def _refusal_of_approver(self, call: Call, judgement: Judgement) -> Refusal | None:
+        """Put the approver to today's rules, which may not be those that asked."""
+        assert call.approval
+        signer = Signer(call.approval.by or "", call.approval.known_by)
+        return refusal(judgement.matched, signer, self._state.unmasked(self._state.start.user))
 
     def _as_before(self, call: Call, tool: Tool, arguments: Json, keywords: Json) -> Json | None:
         """Return the keywords that a person was asked about, or that an earlier try was given.
@@ -405,6 +413,7 @@ class Session:
         judgement: Judgement,
         arguments: Json,
         marks: Sequence[str] = (),
+        objection: Objection | None = None,
         **body: object,
     ) -> None:
         facts: Json = {"effect": tool.effect, "verdict": judgement.verdict}
@@ -417,6 +426,7 @@ class Session:
             rule=judgement.rule,
             undecided=judgement.undecided or None,
             expires_in=self._config.approval_expiry if asks else None,
+            objection=objection,
             would_be=logged and logged.verdict,
             would_rule=logged and logged.rule,
         )
@@ -443,8 +453,8 @@ class Session:
         call_events.finish(self._recorder, call, failure("blocked", "blocked", problem))
         return Blocked(call)
 
-    def _unknown(self, call: Call, what: str) -> OutcomeUnknown:
-        call_events.finish(self._recorder, call, interrupted(call.tool, "write", "crash", what))
+    def _unknown(self, call: Call, outcome: Outcome) -> OutcomeUnknown:
+        call_events.finish(self._recorder, call, outcome)
         return OutcomeUnknown(call)
 
     def _child_id(self, call: Call) -> str:
@@ -458,8 +468,7 @@ class Session:
         assert call.question
         if call.is_question:
             return Cause("question", question=call.arguments["question"])
-        made = clip(call_text(call.tool, call.arguments, 40), 160)
-        return Cause(kind_of(call), call=made, id=question_id(call.question))
+        return call_events.cause_of_wait(kind_of(call), call, question_id(call.question))
 
 
 def unrecorded(function: PolicyFunction, arguments: list[Any]) -> Json:
@@ -478,6 +487,12 @@ def _is_approved(call: Call, judgement: Judgement, unchanged: bool) -> bool:
     if answer.arguments:  # they are the approver's own, unless they bring in another rule
         return _asking_rules(judgement.matched) <= _asking_rules(asked.matched) | {asked.rule}
     return unchanged
+
+
+def _asks_others(call: Call, judgement: Judgement) -> bool:
+    """Tell whether the policy has changed who may approve since a call began to wait."""
+    asked = call.asked.matched if call.asked else []
+    return judgement.verdict == "ask" and restrictions(judgement.matched) != restrictions(asked)
 
 
 def _asking_rules(matched: Sequence[Json]) -> set[str | None]:

@@ -18,7 +18,7 @@ from tellwhy.importers.to_events import runs_of, to_events
 from tellwhy.importers.traces import read_trace
 from tellwhy.masking.masker import Masker
 from tellwhy.storage import rollups
-from tellwhy.storage.append import ImportedRun
+from tellwhy.storage.append import ImportedRun, Rollup
 from tellwhy.storage.hash_chain import decode_rows
 from tellwhy.storage.store import Store
 from tellwhy.text.json_repair import check_depth
@@ -81,13 +81,17 @@ class SpanReceiver:
                 connection.lock(f"trace {trace}")
                 if connection.select(_TAKEN, (trace,))[0][0] != len(stored) - len(new):
                     continue
+                changes: list[rollups.Tally] = []
                 for id, counted in filter(None, outdated):
                     for table, key in _ROWS_OF_A_RUN.items():
                         connection.execute(f"DELETE FROM {table} WHERE {key} = ?", (id,))
                     connection.executemany(rollups.ADD, counted)
+                    changes += counted
                 for id, run in runs.items():
                     if run.save(connection):
                         connection.execute("INSERT INTO trace_runs VALUES (?, ?)", (id, trace))
+                        changes += run.derived.tallies
+                connection.executemany(rollups.ADD, rollups.corrections(changes))
                 connection.executemany("UPDATE spans SET taken = 1 WHERE trace = ? AND id = ?", new)
             return problem
 
@@ -96,7 +100,7 @@ class SpanReceiver:
         events = decode_rows(self._store.verified_rows(id))
         if not events or events[-1].is_annotation:  # another request may have replaced it
             return None
-        counted = rollups.tallies(RunState.fold(events), events)
+        counted = Rollup.of(RunState.fold(events), events, {}).tallies
         return id, [one._replace(times=-one.times, total=-one.total) for one in counted]
 
     def _close(self, trace: str) -> None:

@@ -54,7 +54,7 @@ def to_events(transcript: Transcript, id: str, parent: str | None, origin: str) 
     for turn in transcript.turns[writer.opening :]:
         writer.add_turn(turn)
     writer.end()
-    return ImportedRun(writer.rows, Rollup.of(writer.state, writer.events))
+    return ImportedRun(writer.rows, Rollup.of(writer.state, writer.events, {}))
 
 
 class _Writer(EventWriter):

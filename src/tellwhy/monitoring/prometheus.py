@@ -1,36 +1,41 @@
-"""The whole journal's totals, for Prometheus."""
+"""The whole journal's totals, for Prometheus.
+
+A total falls when a failed run is resumed, or an unknown write is resolved. Prometheus would read
+that as a restart and count all of it anew, so that series ends, and one with the next `revision`
+takes its place.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from tellwhy.events import kinds
-from tellwhy.storage.rollups import BOUNDS, OPEN, UNTIMED, Tally
+from tellwhy.storage.rollups import ALL_TIME, BOUNDS, CORRECTIONS, FAILED, OPEN, RAN, UNTIMED, Tally
 from tellwhy.storage.store import Store
 
 # A series that first appears with a count hides that count from `rate`, so these start at zero.
 _FROM_ZERO = {
     "start": ("run", ("done", "failed", "stopped", "cancelled")),
-    "call": ("call", ("ok", "error", "unknown")),
+    "call": ("call", RAN),
     "verdict": ("verdict", ("allow", "confirm", "ask", "block")),
     "recall": ("recall", ("hit", "miss")),
 }
 # Each one's measure, the labels of its subject and its outcome, and its help.
 _COUNTERS = {
-    "runs": ("run", None, "status", "Runs that have ended."),
-    "tool_calls": ("call", "tool", "status", "Calls that have a result."),
+    "runs": ("run", None, "status", "Runs that have ended, each by its latest status."),
+    "tool_calls": ("call", "tool", "status", "Calls that have a result, each by its latest."),
     "tool_failures": (
         "failure",
         "tool",
         None,
         "Calls that ran, and failed or had no known outcome.",
     ),
-    "verdicts": ("verdict", "tool", "verdict", "The policy's verdicts."),
-    "findings": ("finding", "kind", None, "Findings in runs that have ended."),
+    "verdicts": ("verdict", "tool", "verdict", "The policy's latest verdict on each call."),
+    "findings": ("finding", "kind", None, "Findings in runs that have ended or wait."),
     "memory_recalls": ("recall", None, "result", "Searches of long-term memory by runs."),
     "tokens": ("tokens", "model", "direction", "Tokens, where the model told them."),
     "cost_dollars": ("cost", "model", None, "US dollars, where the price is known."),
@@ -55,7 +60,8 @@ class _Totals(Collector):
 
     def collect(self) -> Iterator[Metric]:
         counted: dict[str, list[Tally]] = defaultdict(list)
-        for row in self._store.select("SELECT * FROM tallies WHERE hour = ''"):
+        query = "SELECT * FROM tallies WHERE hour IN (?, ?)"
+        for row in self._store.select(query, ALL_TIME, CORRECTIONS):
             for tally in _with_implied(Tally(*row)):
                 counted[tally.measure].append(tally)
         for name, (measure, *labels, about) in _COUNTERS.items():
@@ -82,35 +88,38 @@ def _with_implied(tally: Tally) -> Iterator[Tally]:
     for outcome in outcomes:
         yield tally._replace(measure=measure, outcome=outcome, bucket=UNTIMED, times=0, total=0)
     if tally.measure == "call":
-        yield tally._replace(
-            measure="failure", times=tally.times * (tally.outcome in ("error", "unknown"))
-        )
+        yield tally._replace(measure="failure", times=tally.times * (tally.outcome in FAILED))
 
 
 def _counter(name: str, about: str, labels: list[str | None], tallies: list[Tally]) -> Metric:
-    sums: dict[tuple[str, ...], float] = defaultdict(float)
-    for one in tallies:
-        own = (
-            value for label, value in zip(labels, (one.subject, one.outcome), strict=True) if label
-        )
-        sums[one.agent, *own] += one.total if one.measure in ("tokens", "cost") else one.times
-    counter = CounterMetricFamily(name, about, labels=["agent", *filter(None, labels)])
-    for values, amount in sums.items():
-        counter.add_metric(values, amount)
+    counter = Metric(name, about, "counter")
+    for named, some in _series(labels, tallies):
+        amounts = (one.total if one.measure in ("tokens", "cost") else one.times for one in some)
+        counter.add_sample(f"{name}_total", named, sum(amounts))
     return counter
 
 
 def _histogram(name: str, about: str, label: str | None, tallies: list[Tally]) -> Metric:
-    series = defaultdict(list)
-    for one in (one for one in tallies if one.bucket != UNTIMED):
-        series[one.agent, *[one.subject] * bool(label)].append(one)
-    histogram = HistogramMetricFamily(name, about, labels=["agent", *filter(None, [label])])
-    for values, some in series.items():
-        counts = (
-            sum(one.times for one in some if one.bucket == at) for at in range(len(BOUNDS) + 1)
-        )
-        buckets = zip(
-            [*(str(float(bound)) for bound in BOUNDS), "+Inf"], accumulate(counts), strict=True
-        )
-        histogram.add_metric(values, [*buckets], sum(one.total for one in some))
+    histogram = Metric(name, about, "histogram")
+    bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
+    for named, some in _series([label, None], (one for one in tallies if one.bucket != UNTIMED)):
+        counts = (sum(one.times for one in some if one.bucket == at) for at in range(len(bounds)))
+        for bound, times in zip(bounds, accumulate(counts), strict=True):
+            histogram.add_sample(f"{name}_bucket", named | {"le": bound}, times)
+        histogram.add_sample(f"{name}_count", named, sum(one.times for one in some))
+        histogram.add_sample(f"{name}_sum", named, sum(one.total for one in some))
     return histogram
+
+
+def _series(
+    labels: list[str | None], tallies: Iterable[Tally]
+) -> Iterator[tuple[dict[str, str], list[Tally]]]:
+    """Group tallies by agent, and by their subject and outcome where `labels` names those."""
+    groups = defaultdict(list)
+    for one in tallies:
+        pairs = zip(("agent", *labels), (one.agent, one.subject, one.outcome), strict=True)
+        groups[tuple((label, value) for label, value in pairs if label)].append(one)
+    for named, some in groups.items():
+        revision = sum(one.times for one in some if one.hour == CORRECTIONS)
+        totals = [one for one in some if one.hour == ALL_TIME]
+        yield dict(named) | ({"revision": str(revision)} if revision else {}), totals

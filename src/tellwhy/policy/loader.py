@@ -12,6 +12,7 @@ from tellwhy.cel.deciding_values import DecidingValues
 from tellwhy.cel.evaluator import condition, program
 from tellwhy.cel.parser import Node
 from tellwhy.errors import UsageError
+from tellwhy.events import approvers
 from tellwhy.events.model_protocol import ToolSpec
 from tellwhy.policy.builtin_rules import READY_RULES
 from tellwhy.policy.expressions import ExpressionReader
@@ -27,7 +28,7 @@ PolicyGiven = str | os.PathLike[str] | Mapping[str, Any]
 
 _VERDICTS = ("allow", "ask", "block", "confirm")
 _MODES = ("enforce", "log")
-_RULE_KEYS = ("name", "tool", "when", "limit", "then", "reason", "mode", "use")
+_RULE_KEYS = ("name", "tool", "when", "limit", "then", "reason", "mode", "use", *approvers.KEYS)
 _TEXT = Path("the policy")  # stands for a file's name in messages
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPAN = r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])"
@@ -161,6 +162,7 @@ class _RuleReader:
             then=then,
             reason=given.get("reason"),
             enforced=_enforced(fields),
+            approval=_approval(fields, then),
             test=condition(tree, self._types.functions),
             trees=[tree, *(limit.trees if limit else ())],
         )
@@ -267,6 +269,28 @@ def _ready_rule(fields: dict[str, YamlNode]) -> dict[str, str]:
         raise fields["when"].error("a ready rule has its own condition. Remove `when` or `use`.")
     name = fields["use"].choice(READY_RULES)
     return {"name": name} | READY_RULES[name]
+
+
+def _approval(fields: dict[str, YamlNode], then: str) -> Json:
+    """Read what a rule demands of whoever approves."""
+    demands: Json = {}
+    for key, entry in ((key, fields[key]) for key in approvers.KEYS if key in fields):
+        if then != "ask":
+            raise entry.error(f"{key} is about an approval, so the rule needs `then: ask`.")
+        if key == "approvers":
+            demands[key] = _approvers(entry)
+        elif entry.choice(("true", "false")) == "true":
+            demands[key] = True
+    return demands
+
+
+def _approvers(entry: YamlNode) -> list[str]:
+    names = [item.text() for item in entry.items("an approver")]
+    if not names:
+        raise entry.error("approvers is empty. Name somebody, or remove the key to let anyone.")
+    if not entry.is_list and re.search("[,，、]", names[0]):
+        raise entry.error("approvers has several names in one. Write them as a list: [a, b].")
+    return names
 
 
 def _enforced(fields: dict[str, YamlNode]) -> bool:

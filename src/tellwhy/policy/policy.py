@@ -62,6 +62,7 @@ class Rule:
     then: str
     reason: str | None
     enforced: bool
+    approval: Json  # what it demands of an approver
     test: Callable[[Json], bool]
     trees: Sequence[Node]  # of its condition, and then of its limit
 
@@ -82,6 +83,7 @@ class Rule:
             then=self.then,
             reason=self.reason,
             mode=None if self.enforced else "log",
+            **self.approval,
         )
 
     def covers(self, tool: str, instead_of: str | None = None) -> bool:
@@ -250,6 +252,7 @@ class Assessment:
             then=rule.then,
             mode=None if rule.enforced and policy.enforced else "log",
             error=match.error,
+            **rule.approval,
         ) | {"values": recorded(values, [*scope.get(FOUND, {}).values()])}
 
 

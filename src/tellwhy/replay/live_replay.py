@@ -1,5 +1,6 @@
 """A live model among recorded results. A call is known by its arguments, at any step."""
 
+from tellwhy.events.approvers import Signer
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import RunResumed, RunStarted
 from tellwhy.events.state import RunState
@@ -16,6 +17,8 @@ from tellwhy.runtime.subagents import AgentTool, Parent, outcome_of
 from tellwhy.storage.records import Records
 from tellwhy.text.json_text import Json
 from tellwhy.tools.context import Context
+
+_RECORDING = Signer("the recording", "simulated")
 
 
 class LiveReplay(LiveEnvironment):
@@ -80,14 +83,12 @@ class LiveReplay(LiveEnvironment):
 
     def _answer_as_recorded(self, call: Call) -> bool:
         if call.is_question and self._replies:
-            call_events.reply(
-                self._recorder, call, self._replies.pop(0).shown.value, "the recording"
-            )
+            call_events.reply(self._recorder, call, self._replies.pop(0).shown.value, _RECORDING)
             return True
         approved = call.question and any(
             (old.tool, old.arguments) == (call.tool, call.arguments) and old.asked and old.ran
             for old in self._calls
         )
         if approved:
-            call_events.answer(self._recorder, call, "approved", "the recording")
+            call_events.answer(self._recorder, call, "approved", _RECORDING)
         return bool(approved)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tellwhy.errors import ModelError
+from tellwhy.events.approvers import Signer
 from tellwhy.events.causes import Cause
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import Answer, Decision, Halt, RunResumed, RunStarted
@@ -220,7 +221,7 @@ class Replay:
         word, unknown = self._next_answer(call), call.status == "unknown"
         if word and unknown == (word in _RESOLUTIONS):
             said = old.answers[len(call.answers)]
-            by, note = said.by or "", said.note or ""
+            by, note = Signer(said.by or "", said.known_by), said.note or ""
             if unknown:
                 value = old.result.value if old.result else None
                 call_events.settle(recorder, call, word == "happened", value, by, "")

@@ -207,8 +207,7 @@ class LiveEnvironment:
         )
 
     def _key(self, call: Call) -> str:
-        """Return the idempotency key. A workflow's retry has that of its first try."""
-        return f"{self._recorder.state.id}-{call.decided.get('repeats', call.id)}"
+        return call.idempotency_key(self._recorder.state.id)
 
 
 async def recall(recorder: Recorder, environment: Environment, step: int) -> None:

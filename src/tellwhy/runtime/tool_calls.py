@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from tellwhy.events.approvers import Signer
 from tellwhy.events.steps import Call, Step
 from tellwhy.gate import call_events
 from tellwhy.gate.outcomes import Allowed, CheckOutcome, NeedsApproval, OutcomeUnknown
@@ -134,7 +135,8 @@ class ToolRunner:
         happened, result = await self._environment.reconcile(tool, call, self._session.context)
         if happened is None or not (happened or final):
             return False
-        call_events.settle(self._recorder, call, happened, result, "its reconcile function", "")
+        signer = Signer("its reconcile function", None)
+        call_events.settle(self._recorder, call, happened, result, signer, "")
         return True
 
     async def _run_batch(self, allowed: list[Allowed]) -> None:

@@ -31,10 +31,14 @@ class Rollup(NamedTuple):
 
     summary: rollups.Summary
     tallies: list[rollups.Tally]
+    standing: rollups.Counts  # what the totals then hold of the run
 
     @classmethod
-    def of(cls, run: RunState, uncounted: Sequence[BaseEvent]) -> "Rollup":
-        return cls(rollups.summary_of(run), rollups.tallies(run, uncounted))
+    def of(cls, run: RunState, uncounted: Sequence[BaseEvent], before: rollups.Counts) -> "Rollup":
+        """`before` is the run's `standing` without the uncounted events."""
+        now = rollups.standing(run)
+        tallies = rollups.tallies(run, uncounted, now, before)
+        return cls(rollups.summary_of(run), [*rollups.corrections(tallies), *tallies], now)
 
     def save(self, connection: Connection) -> None:
         connection.execute(rollups.SAVE, (*self.summary, timestamp()))

@@ -1,9 +1,13 @@
 """Find runs: by what a user calls one, or by what they have in common."""
 
+import time
+
 from tellwhy.errors import UsageError
-from tellwhy.storage import rollups
+from tellwhy.storage import leases, liveness, rollups
 from tellwhy.storage.db.database import Database
 from tellwhy.text.json_text import Json, encodable
+
+_LAST_SEQ = "(SELECT max(seq) FROM events WHERE run_id = s.id)"
 
 
 class RunQueries(Database):
@@ -103,13 +107,41 @@ class RunQueries(Database):
             AND other.parent_id IS NULL ORDER BY other.recorded_at DESC, other.id LIMIT ?"""
         return [row[0] for row in self.select(query, newest, run_id, limit)]
 
-    def awaiting_human(self) -> list[str]:
-        """Return the runs that wait, and those that ended with a write of unknown outcome."""
+    def awaiting_human(self) -> dict[str, int]:
+        """Return the runs that may need a person, each with its last seq.
+
+        They wait, or ended with a write of unknown outcome, or lost their process in a write.
+        """
         query = (
             f"SELECT id FROM summaries WHERE {rollups.OPEN} AND status = 'waiting' UNION"
             f" SELECT id FROM summaries WHERE unsettled > 0 AND NOT ({rollups.OPEN})"
         )
-        return [row[0] for row in self.select(query)]
+        rows = self.select(f"SELECT s.id, {_LAST_SEQ} FROM ({query}) s")
+        running = self.select(
+            f"SELECT s.id, {_LAST_SEQ}, l.holder, l.expires FROM summaries s"
+            f" LEFT JOIN leases l ON l.run_id = s.id WHERE {rollups.OPEN} AND status = 'running'"
+            " AND imported = 0 AND EXISTS (SELECT 1 FROM events WHERE run_id = s.id"
+            """ AND step >= s.steps AND kind = 'call' AND instr(facts, '"write"') > 0)"""
+        )
+        now = time.time()
+        rows += (row for row in running if not leases.is_held(row[2], row[3], now))
+        return {row[0]: row[1] for row in rows}
+
+    def last_seq(self, run_id: str) -> int:
+        return int(self.select("SELECT max(seq) FROM events WHERE run_id = ?", run_id)[0][0])
+
+    def is_held(self, run_id: str) -> bool:
+        """Tell whether a process is at work on a run."""
+        rows = self.select("SELECT holder, expires FROM leases WHERE run_id = ?", run_id)
+        return any(leases.is_held(holder, expires, time.time()) for holder, expires in rows)
+
+    def left_uncounted(self) -> list[str]:
+        """Return the runs whose process is known to have died before it had counted its events."""
+        rows = self.select(
+            "SELECT s.id, l.holder FROM summaries s LEFT JOIN leases l ON l.run_id = s.id"
+            f" WHERE {rollups.OPEN} AND s.counted < {_LAST_SEQ}"
+        )
+        return [id for id, holder in rows if not holder or liveness.state_of(holder) == "gone"]
 
     def judged(self, agent: str | None) -> list[str]:
         """Return the runs that have feedback."""

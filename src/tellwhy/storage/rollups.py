@@ -1,11 +1,13 @@
 """Summaries and running totals, written with the events, so that lists and metrics read none.
 
 Totals are kept by the hour and for all time. They hold nothing that was said, and outlast erasure.
+What cannot be undone, such as spending, is added up from events (`_counts`). What can change, such
+as how a run or a call ended, is counted as it stands (`standing`), and so only once.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,24 +15,26 @@ from tellwhy.events.context import tool_names
 from tellwhy.events.event import BaseEvent
 from tellwhy.events.kinds import (
     UNKNOWN_TOOL,
-    CallChecked,
     CallResult,
-    Decision,
     Halt,
+    Launch,
     MemoriesRecalled,
     RunEnded,
     RunStarted,
     Spending,
 )
 from tellwhy.events.state import RunState
-from tellwhy.events.steps import Step
+from tellwhy.events.steps import Call, Step
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import as_text, encodable
 
 OPEN = "status IN ('queued', 'running', 'waiting')"
-_FAILED = ("error", "invalid", "unknown")
+FAILED = ("error", "unknown")  # the outcomes of a call that count as its tool's failure
+RAN = ("ok", *FAILED)  # and those that a failure rate is a share of
+ALL_TIME, CORRECTIONS = "", "-"  # in place of an hour, and before any in order
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)  # seconds
 UNTIMED = -1
+_ROUNDING = 1e-9  # of a sum in another order
 ADD = """INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (hour, agent, measure, subject, outcome, bucket)
     DO UPDATE SET times = tallies.times + excluded.times, total = tallies.total + excluded.total"""
@@ -73,7 +77,7 @@ SAVE = f"""INSERT INTO summaries ({", ".join(Summary._fields)}, changed_at)
 
 
 class Tally(NamedTuple):
-    hour: str  # in UTC, such as 2026-03-01T14, and empty for all time
+    hour: str  # in UTC, such as 2026-03-01T14, or ALL_TIME, or CORRECTIONS
     agent: str
     measure: str
     subject: str  # a tool, a model or a kind of finding
@@ -85,6 +89,7 @@ class Tally(NamedTuple):
 
 _Row = tuple[str, str, str, int]  # a tally's measure, subject, outcome and bucket
 _Count = tuple[_Row, float]
+Counts = Mapping[tuple[str, _Row], list[float]]  # the amounts in each row, by the hour
 
 
 def summary_of(run: RunState) -> Summary:
@@ -104,7 +109,7 @@ def summary_of(run: RunState) -> Summary:
         counted=run.last.seq,
         steps=len(run.steps),
         blocked=statuses.count("blocked"),
-        failures=sum(1 for status in statuses if status in _FAILED),
+        failures=sum(1 for call in calls if _outcome(run, call) in FAILED),
         unsettled=0 if run.imported else statuses.count("unknown"),
         answered=int(any(call.answers for call in calls)),
         judged=("good" if all(judgements.values()) else "bad") if judgements else None,
@@ -121,18 +126,36 @@ def summary_of(run: RunState) -> Summary:
     )
 
 
-def tallies(run: RunState, events: Iterable[BaseEvent]) -> list[Tally]:
-    """Return what these events of a run add to the totals, by the hour and for all time."""
-    totals: dict[tuple[str, _Row], list[float]] = defaultdict(list)
-    for event in events:
-        if not getattr(event, "inherited", False):  # a fork's parent has counted it
-            for row, total in _counts(run, event):
-                totals[event.time[:13], row].append(total)
-    hourly = [
-        Tally(hour, run.start.agent, *row, len(each), sum(each, 0.0))
-        for (hour, row), each in totals.items()
+def standing(run: RunState) -> Counts:
+    """Count a run, its findings, steps and calls as they stand. docs/journal.md says it in SQL.
+
+    The upgrade to format 2 counts an older journal's in the same way.
+    """
+    return _by_hour(_standing(run))
+
+
+def tallies(run: RunState, events: Iterable[BaseEvent], now: Counts, before: Counts) -> list[Tally]:
+    """Return what these events add to the totals. The run stood at `before`, and does at `now`."""
+    own = (one for one in events if not getattr(one, "inherited", False))  # else a parent's
+    added = _by_hour((one.time, count) for one in own for count in _counts(run, one))
+    hourly = merged(
+        Tally(hour, run.start.agent, *row, sign * len(each), sign * sum(each, 0.0))
+        for sign, counts, other in ((1, added, {}), (1, now, before), (-1, before, now))
+        for (hour, row), each in counts.items()
+        if each != other.get((hour, row))
+    )
+    # Only the charts ask which versions were in use, and there may be one for each run.
+    ever = (one._replace(hour=ALL_TIME) for one in hourly if one.measure != "version")
+    return merged([*hourly, *ever])
+
+
+def corrections(tallies: Iterable[Tally]) -> list[Tally]:
+    """Return a mark for each total of all time that these lower, as no counter may be."""
+    return [
+        one._replace(hour=CORRECTIONS, times=1, total=0)
+        for one in merged(one for one in tallies if one.hour == ALL_TIME)
+        if one.times < 0 or one.total < -_ROUNDING
     ]
-    return merged([*hourly, *(one._replace(hour="") for one in hourly)])
 
 
 def merged(tallies: Iterable[Tally]) -> list[Tally]:
@@ -177,32 +200,52 @@ def _counts(run: RunState, event: BaseEvent) -> Iterator[_Count]:
                 yield ("tokens", event.model, direction, UNTIMED), tokens
         if event.cost:
             yield ("cost", event.model, "", UNTIMED), event.cost
+    if isinstance(event, Launch) and event.instructions_version and not run.fork:
+        yield ("version", event.instructions_version, event.policy_version or "", UNTIMED), 0
     match event:
         case RunStarted():
             yield ("start", "", "", UNTIMED), 0
-        case Decision() if not run.steps[event.step - 1].calls:
-            yield _timed("step", "", "", _step_seconds(run.steps[event.step - 1]))
-        # A call that was approved is judged once more as it starts.
-        case CallChecked() if event.verdict and (event.verdict == "allow" or not event.started):
-            yield ("verdict", event.tool or UNKNOWN_TOOL, event.verdict, UNTIMED), 0
-        case CallResult() if not run.calls[event.call].inherited:
-            yield from _result_counts(run, event)
         case MemoriesRecalled():
             yield _timed("recall", "", "hit" if event.hits else "miss", _seconds(event))
-        case RunEnded():
-            yield _timed("run", "", event.status, None if run.start.untimed else run.seconds_worked)
-            yield from ((("finding", kind, "", UNTIMED), 0) for kind in event.finding_kinds)
 
 
-def _result_counts(run: RunState, event: CallResult) -> Iterator[_Count]:
-    call, step = run.calls[event.call], run.steps[event.step - 1]
-    tool = call.listed_tool
-    if not call.ran and tool not in tool_names(step.manifest):  # format 1 kept any name as a fact
-        tool = UNKNOWN_TOOL
-    outcome = "unrecorded" if event.status == "unknown" and run.imported else event.status
-    yield _timed("call", tool, "stubbed" if event.stubbed else outcome, _seconds(event))
-    if all(one.result and one.result.seq <= event.seq for one in reversed(step.calls)):
-        yield _timed("step", "", "", _step_seconds(step))
+def _standing(run: RunState) -> Iterator[tuple[str, _Count]]:
+    """Yield each count with its time: when the run began, or when the call was last judged."""
+    start, ended = run.start, isinstance(run.turn, RunEnded)
+    if ended:
+        yield start.time, _timed("run", "", run.status, None if start.untimed else run.seconds)
+    for kind in run.finding_kinds:
+        yield start.time, (("finding", kind, "", UNTIMED), 0)
+    for step in run.steps if ended else run.steps[:-1]:
+        if step.decision and not step.decision.inherited:
+            yield step.decision.time, _timed("step", "", "", _step_seconds(step))
+    for call in run.calls.values():
+        if (check := call.intent) and check.verdict:
+            yield check.time, (("verdict", call.listed_tool, check.verdict, UNTIMED), 0)
+        if check and call.result and (outcome := _outcome(run, call)):
+            yield check.time, _timed("call", _tool(run, call), outcome, _seconds(call.result))
+
+
+def _outcome(run: RunState, call: Call) -> str | None:
+    """Return what a call counts as. One that a fork inherited is counted with its parent."""
+    if call.inherited:
+        return None
+    if call.status == "unknown" and run.imported:
+        return "unrecorded"
+    return "stubbed" if call.stubbed else call.status
+
+
+def _tool(run: RunState, call: Call) -> str:
+    """Format 1 kept any name as a fact, and one that a model made up must not become a series."""
+    is_real = call.ran or call.listed_tool in tool_names(run.steps[call.step - 1].manifest)
+    return call.listed_tool if is_real else UNKNOWN_TOOL
+
+
+def _by_hour(counts: Iterable[tuple[str, _Count]]) -> Counts:
+    amounts = defaultdict(list)
+    for time, (row, amount) in counts:
+        amounts[time[:13], row].append(amount)
+    return amounts
 
 
 def _step_seconds(step: Step) -> float | None:

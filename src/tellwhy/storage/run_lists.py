@@ -2,13 +2,11 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tellwhy.storage.rollups import OPEN
 from tellwhy.storage.store import Store
-from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, encodable
 
 PAGE = 50
@@ -52,27 +50,6 @@ def runs(
     )
     page = [dict(row) for row in rows[:limit]]
     return page, f"{page[-1]['recorded_at']}~{page[-1]['id']}" if len(rows) > limit else None
-
-
-def waiting(store: Store) -> int:
-    query = f"SELECT count(*) FROM summaries WHERE {OPEN} AND status = 'waiting' AND is_child = 0"
-    return int(store.select(query)[0][0])
-
-
-def fault_in(store: Store, run: Json) -> str | None:
-    """Say what is wrong at a run's `fault_step`."""
-    there = "WHERE run_id = ? AND step = ?"
-    blamed = f"SELECT note FROM feedback {there} AND good = 0 ORDER BY judged_at DESC"
-    found = f"SELECT message, evidence FROM findings {there}"
-    place = run["id"], run["fault_step"]
-    cause = store.select("SELECT cause FROM runs WHERE id = ?", run["id"])[0][0]
-    said = [row[0] for row in store.select(blamed, *place)]
-    for message, evidence in store.select(found, *place):
-        # A finding that only quotes the run's cause says less than that does.
-        if evidence and json.loads(evidence) != [clip(cause or "", 240)]:
-            said.append(message)
-    said.append(cause)
-    return next(filter(None, said), None)
 
 
 def change_marker(store: Store, run_id: str | None) -> str:

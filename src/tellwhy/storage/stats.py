@@ -1,4 +1,7 @@
-"""The figures of `tellwhy stats`: verdicts over time and by version, failures and spending."""
+"""The figures of `tellwhy stats`: verdicts over time and by version, failures and spending.
+
+They count as the totals of `rollups` do, but from the events, so that they can begin at any time.
+"""
 
 import json
 import re
@@ -8,8 +11,9 @@ from datetime import datetime
 from typing import Any, Literal, get_args
 
 from tellwhy.events.event import KINDS
-from tellwhy.events.kinds import Annotation, RequestFailed, Spending, Verdict
+from tellwhy.events.kinds import RequestFailed, Spending, Verdict
 from tellwhy.events.steps import message_of
+from tellwhy.storage.rollups import FAILED, RAN
 from tellwhy.storage.store import Store
 from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json
@@ -20,17 +24,24 @@ _LENGTHS: dict[Period, int] = {"minute": 16, "hour": 13, "day": 10, "month": 7} 
 _MAX_PERIODS = 31
 _Z_THRESHOLD = 2.0  # standard errors; a smaller rise is as likely to be chance
 
-# One pass over the calls gives every table.
-_CALLS = """
-    SELECT json_extract(s.facts, '$.agent') AS agent, t.instructions_version AS instructions,
-        t.policy_version AS policy,
-        substr(coalesce(t.called_at, s.time), 1, 16) AS minute,
-        t.verdict, t.rule, t.would_be, t.would_rule, t.status,
-        min(coalesce(t.called_at, s.time)) AS first_call, count(*) AS calls
+# The chosen calls. An archived journal's view has no `inherited`, so the events are asked.
+_CHOSEN_CALLS = """(
+    SELECT json_extract(s.facts, '$.agent') AS agent, coalesce(t.called_at, s.time) AS time,
+        CASE WHEN t.status = 'unknown' AND json_extract(s.facts, '$.imported') IS NOT NULL
+            THEN 'unrecorded' ELSE t.status END AS outcome, t.*
     FROM tool_calls t JOIN events s ON s.run_id = t.run_id AND s.seq = 1
     WHERE coalesce(t.called_at, s.time) >= ?
         AND json_extract(s.facts, '$.agent') = coalesce(?, json_extract(s.facts, '$.agent'))
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 ORDER BY first_call
+        AND (json_extract(s.facts, '$.parent_id') IS NULL OR NOT EXISTS (
+            SELECT 1 FROM events c WHERE c.run_id = t.run_id AND c.kind = 'call'
+            AND json_extract(c.facts, '$.call') = t.call_id
+            AND json_extract(c.facts, '$.inherited') IS NOT NULL))) calls"""
+# One pass over them gives every table of verdicts.
+_CALLS = f"""
+    SELECT agent, instructions_version AS instructions, policy_version AS policy,
+        substr(time, 1, 16) AS minute, verdict, rule, would_be, would_rule, outcome AS status,
+        min(time) AS first_call, count(*) AS calls
+    FROM {_CHOSEN_CALLS} GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 ORDER BY first_call
 """
 _RUNS = """
     SELECT status, count(*) FROM runs
@@ -38,7 +49,7 @@ _RUNS = """
     GROUP BY 1 ORDER BY 2 DESC
 """
 _LISTED = 10
-_FAILED = ("error", "invalid")
+_ERRORS = ("error", "invalid")  # which have a message that may recur
 _VARYING = re.compile(r"(?<![\w#.@-])[\w#.@-]*\d[\w.@-]*", re.ASCII)
 _CHOSEN = """run_id IN (SELECT id FROM runs
     WHERE coalesce(started_at, recorded_at) >= ? AND agent = coalesce(?, agent))"""
@@ -48,14 +59,10 @@ _FINDINGS = f"""SELECT kind, count(*) AS findings, count(DISTINCT run_id) AS run
 _WEAKEST = f"""SELECT action, confidence_method, count(*) AS steps, avg(confidence) AS mean,
     min(confidence) AS least FROM decisions WHERE {_CHOSEN} AND confidence IS NOT NULL
     GROUP BY 1, 2 ORDER BY mean LIMIT {_LISTED}"""
-_RECURRING_CALLS = f"""SELECT tool, status, duration_ms, run_id,
-    CASE WHEN status != 'ok' THEN substr(result, 1, 2000) END
-    FROM tool_calls WHERE {_CHOSEN} AND (started = 1 OR status = 'invalid') ORDER BY called_at"""
-_PAID_KINDS = ", ".join(  # the replies that a run got as it worked
-    f"'{name}'"
-    for name, kind in KINDS.items()
-    if issubclass(kind, Spending) and not issubclass(kind, Annotation | RequestFailed)
-)
+_RECURRING_CALLS = f"""SELECT tool, outcome, duration_ms, run_id,
+    CASE WHEN outcome != 'ok' THEN substr(result, 1, 2000) END
+    FROM {_CHOSEN_CALLS} WHERE outcome IN {(*RAN, "invalid")} ORDER BY time"""
+_PAID_KINDS = tuple(name for name, kind in KINDS.items() if issubclass(kind, Spending))
 _MODELS = f"""SELECT json_extract(facts, '$.model') AS model,
     sum(coalesce(json_extract(facts, '$.requests'), 1)) AS requests,
     sum(json_extract(facts, '$.input_tokens')) AS input_tokens,
@@ -65,9 +72,10 @@ _MODELS = f"""SELECT json_extract(facts, '$.model') AS model,
     sum(json_extract(facts, '$.cache_saving')) AS cache_saving,
     sum(json_extract(facts, '$.cost')) AS cost,
     count(*) - count(json_extract(facts, '$.cost')) AS unpriced
-    FROM events WHERE {_CHOSEN}
-        AND (kind IN ({_PAID_KINDS}) OR json_extract(facts, '$.in_run') IS NOT NULL)
-        AND (kind != 'cut' OR json_extract(facts, '$.model') IS NOT NULL)
+    FROM events WHERE time >= ? AND run_id IN (SELECT id FROM runs WHERE agent = coalesce(?, agent))
+        AND kind IN {_PAID_KINDS}
+        AND (kind = 'decision' OR json_extract(facts, '$.model') IS NOT NULL)
+        AND (kind != '{RequestFailed.kind}' OR json_extract(facts, '$.input_tokens') IS NOT NULL)
     GROUP BY 1 ORDER BY 2 DESC"""
 _AGENTS = f"""SELECT agent, count(*) AS runs, count(parent_step) AS as_child,
     count(*) FILTER (WHERE status IN ('failed', 'stopped')) AS failures,
@@ -85,7 +93,9 @@ def stats(store: Store, since: str, agent: str | None, period: Period | None) ->
     period = period or _default_period([group["minute"] for group in groups])
     over_time, by_version = defaultdict(list), defaultdict(list)
     rules: Counter[tuple[str, str | None, str, bool]] = Counter()
+    outcomes: Counter[str] = Counter()
     for group in groups:
+        outcomes[group["status"]] += group["calls"]
         if group["verdict"] is None and not group["policy"] and group["status"] != "invalid":
             continue  # it was imported, and says nothing about a policy
         start = group["minute"][: _LENGTHS[period]]
@@ -98,6 +108,7 @@ def stats(store: Store, since: str, agent: str | None, period: Period | None) ->
     return {
         "runs": {row[0]: row[1] for row in store.select(_RUNS, since, agent)},
         **_totals(groups),
+        "outcomes": dict(outcomes.most_common()),
         "period": period,
         "over_time": [{"period": key, **_totals(some)} for key, some in over_time.items()],
         "by_version": _versions(list(by_version.values())),
@@ -192,13 +203,15 @@ def _tools(calls: list[Any]) -> list[Json]:
     rows = []
     for tool, made in by_tool.items():
         times = sorted(duration for _, duration in made if duration is not None)
-        failures = sum(1 for status, _ in made if status in _FAILED)
+        ran = sum(1 for status, _ in made if status in RAN)
+        failures = sum(1 for status, _ in made if status in FAILED)
         rows.append(
             {
                 "tool": tool,
-                "calls": len(made),
+                "calls": ran,
                 "failures": failures,
-                "failure_rate": failures / len(made),
+                "failure_rate": failures / (ran or 1),
+                "invalid": len(made) - ran,
                 "median_ms": times[(len(times) - 1) // 2] if times else None,
                 "p95_ms": times[-(len(times) // 20) - 1] if times else None,
             }
@@ -212,7 +225,7 @@ def _failures(calls: list[Any]) -> list[Json]:
     runs: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     examples = {}
     for tool, status, _, run_id, result in calls:
-        if status in _FAILED:
+        if status in _ERRORS:
             message = clip(_message(result or ""), 200)
             key = tool, _VARYING.sub("…", message.lower())
             times[key] += 1

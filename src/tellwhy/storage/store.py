@@ -11,7 +11,7 @@ from tellwhy.events.blanks import blanked
 from tellwhy.events.event import KINDS, VERSION
 from tellwhy.events.kinds import TOMBSTONES, Decision, RequestSent
 from tellwhy.events.state import RunState
-from tellwhy.storage import files, leases
+from tellwhy.storage import files, leases, rollups
 from tellwhy.storage.append import INSERT, Append, ImportedRun, Rollup, write, write_at_once
 from tellwhy.storage.db.connection import Connection, Duplicate
 from tellwhy.storage.db.location import Location
@@ -113,7 +113,7 @@ class Store(RunQueries):
             if with_files:
                 files.drop(connection, id)
                 connection.execute("DELETE FROM call_aliases WHERE run_id = ?", (id,))
-            Rollup.of(remaining, ()).save(connection)
+            Rollup(rollups.summary_of(remaining), [], {}).save(connection)
             connection.execute(_NOTE_DROP, (tombstone.hash.hex(),))
 
     def drops(self) -> str | None:

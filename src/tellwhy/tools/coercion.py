@@ -94,7 +94,7 @@ def _matches(value: Any, schema: Json) -> bool:
         return False
     if schema.get("type") == "number" and isinstance(value, int):
         return abs(value) <= 2**53  # a larger one would be rounded
-    choices = _choices(schema)
+    choices = choices_in(schema)
     return choices is None or any(
         value == choice and isinstance(value, bool) == isinstance(choice, bool)
         for choice in choices
@@ -102,7 +102,7 @@ def _matches(value: Any, schema: Json) -> bool:
 
 
 def _convert(value: Any, schema: Json) -> Any:
-    if (choices := _choices(schema)) is not None:
+    if (choices := choices_in(schema)) is not None:
         same = [choice for choice in choices if str(choice).lower() == str(value).strip().lower()]
         return same[0] if len(same) == 1 and value is not None else _NO_MATCH
     converted = _NO_MATCH
@@ -139,7 +139,7 @@ def _number(text: str) -> Any:
     return float(text) if Decimal(repr(float(text))) == exact else _NO_MATCH
 
 
-def _choices(schema: Json) -> list[Any] | None:
+def choices_in(schema: Json) -> list[Any] | None:
     return [schema["const"]] if "const" in schema else schema.get("enum")
 
 

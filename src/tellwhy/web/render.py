@@ -1,6 +1,7 @@
 """Fill a template. A page holds its style and script, so it also works as a file."""
 
 from base64 import b64encode
+from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,17 @@ from markupsafe import Markup
 
 from tellwhy.events.pending import next_commands
 from tellwhy.events.steps import message_of
-from tellwhy.explain import terminal, terminal_diagnosis, terminal_lines
+from tellwhy.explain import approvers, terminal, terminal_diagnosis, terminal_lines
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import safe
 from tellwhy.text import language
 from tellwhy.text.display import clip, count, dollars, duration, percent, shorten
 from tellwhy.text.json_text import as_text, dumps
+from tellwhy.web import visitor
 
 _FOLDER = Path(__file__).with_name("templates")
-_SCRIPT = (_FOLDER / "viewer.js").read_text("utf-8")
+_SCRIPT = "".join((_FOLDER / name).read_text("utf-8") for name in ("operations.js", "viewer.js"))
+_STYLES = ("viewer.css", "operations.css")
 _DIGEST = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
 POLICY = (
     f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "
@@ -28,6 +31,12 @@ POLICY = (
 
 def render(template: str, **context: Any) -> str:
     return _environment.get_template(f"{template}.html").render(context)
+
+
+def _time_zone() -> str:
+    """Name the zone of every time on a page, which is that of `why` and `stats` too."""
+    now = datetime.now().astimezone()
+    return f"UTC{now.isoformat()[-6:]} ({now:%Z})" if now.utcoffset() else "UTC"
 
 
 def _shown(value: Any) -> Any:
@@ -51,7 +60,12 @@ _environment.install_gettext_callables(  # type: ignore[attr-defined]
 )
 _environment.globals.update(
     script=Markup(_SCRIPT),
-    style=Markup((_FOLDER / "viewer.css").read_text("utf-8")),
+    style=Markup("".join((_FOLDER / name).read_text("utf-8") for name in _STYLES)),
+    spoken=language.spoken,
+    known_as=visitor.known_as,
+    known_words=approvers.known_words,
+    who_may_approve=approvers.who_may_approve,
+    time_zone=_time_zone,
     content_policy=POLICY,
     next_commands=next_commands,
     grounds=grounds,

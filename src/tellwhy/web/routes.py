@@ -4,10 +4,8 @@ import io
 import json
 import re
 import zlib
-from dataclasses import asdict
 from itertools import chain
 from typing import Any
-from urllib.parse import parse_qsl
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.concurrency import run_in_threadpool
@@ -24,9 +22,10 @@ from starlette.routing import Route
 
 from tellwhy.errors import UsageError
 from tellwhy.events.messages import attachments
-from tellwhy.events.pending import pending, pending_unmasked
 from tellwhy.events.state import RunState
 from tellwhy.explain.diff import compare
+from tellwhy.fleet.resumer import Resumer
+from tellwhy.gate.recorder import catch_up
 from tellwhy.importers import otlp
 from tellwhy.importers.importer import MISSHAPEN
 from tellwhy.importers.otlp_receiver import SpanReceiver
@@ -35,20 +34,25 @@ from tellwhy.monitoring.prometheus import exposition
 from tellwhy.storage import files, run_lists
 from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
-from tellwhy.storage.store import skip_damaged
 from tellwhy.text.json_text import Json, encodable
+from tellwhy.web.bodies import body_of, form_of, too_large
+from tellwhy.web.failures import what_is_wrong
+from tellwhy.web.inbox import InboxPages
 from tellwhy.web.overview import SPANS, overview
 from tellwhy.web.render import render
+from tellwhy.web.request_card import card_of_team
 from tellwhy.web.run_page import indented, run_page
+from tellwhy.web.visitor import signer_of
 
 _MOST_IN_CSV = 100_000
-_MOST_WAITING = 100  # on one page
+_KEPT = ("token", "lang")  # in cookies
 
 
 class Pages:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, resumer: Resumer | None) -> None:
         self._journal = journal
         self._store = journal._store
+        self._inbox = InboxPages(self._store, resumer, self._context)
 
     def routes(self) -> list[Route]:
         return [
@@ -61,8 +65,7 @@ class Pages:
             Route("/runs/{run}/calls/{call}", self.call),
             Route("/runs/{run}/files/{digest}", self.file),
             Route("/runs/{run}/feedback", self.feedback, methods=["POST"]),
-            Route("/approvals", self.approvals),
-            Route("/approvals/{id}", self.answer, methods=["POST"]),
+            *self._inbox.routes(),
             Route("/compare", self.compare),
             Route("/failures", self.failures),
             Route("/overview", self.overview),
@@ -85,15 +88,14 @@ class Pages:
         context = self._context(request)
         rows, following = self._listed(request, {"only": "faults"})
         for row in rows:
-            row["fault"] = run_lists.fault_in(self._store, row) if context["may_act"] else None
+            row |= what_is_wrong(self._store, row) if context["may_act"] else {}
         return HTMLResponse(render("failures", rows=rows, following=following, **context))
 
     def run(self, request: Request) -> Response:
         id = self._find(request.path_params["run"])
         context, run = self._context(request, id), self._run(request, id)
-        approval = pending_unmasked(run)
         return HTMLResponse(
-            run_page(run, sent=None, approval=approval and asdict(approval), **context)
+            run_page(run, sent=None, approval=card_of_team(self._store, run), **context)
         )
 
     def sent(self, request: Request) -> Response:
@@ -123,19 +125,6 @@ class Pages:
                 return Response(files.read(self._store, digest), 200, saved, file.media_type)
         raise HTTPException(404, "That run has no such file.")
 
-    def approvals(self, request: Request) -> Response:
-        context, store = self._context(request), self._store
-        damaged: list[str] = []
-        if context["may_act"]:
-            waiting = self._journal._approvals(damaged)
-        else:
-            outlines = skip_damaged(store.load_facts, store.awaiting_human(), damaged)
-            waiting = [*{one.id: one for one in map(pending, outlines) if one}.values()]
-        shown, more = [*map(asdict, waiting[:_MOST_WAITING])], len(waiting[_MOST_WAITING:])
-        return HTMLResponse(
-            render("approvals", approvals=shown, more=more, damaged=damaged, **context)
-        )
-
     def compare(self, request: Request) -> Response:
         names = [name.strip() for name in request.query_params.getlist("run") if name.strip()]
         if len(names) != 2:
@@ -148,6 +137,7 @@ class Pages:
     def overview(self, request: Request) -> Response:
         span, agent = (request.query_params.get(name) for name in ("span", "agent"))
         span = span if span in SPANS else "24h"
+        catch_up(self._store)
         figures = overview(self._store, span, encodable(agent or "").replace("\0", "") or None)
         return HTMLResponse(
             render("overview", span=span, spans=SPANS, **figures, **self._context(request))
@@ -155,33 +145,15 @@ class Pages:
 
     def pulse(self, request: Request) -> Response:
         name = request.query_params.get("run")
-        return _text(run_lists.change_marker(self._store, name and self._find(name)))
+        return _text(self._live(name and self._find(name))["pulse"])
 
     def metrics(self, request: Request) -> Response:
+        catch_up(self._store)
         return Response(exposition(self._store), media_type="text/plain; version=0.0.4")
 
     async def traces(self, request: Request) -> Response:
         data = await body_of(request, MOST_OF_SPANS)
         return await run_in_threadpool(take_spans, SpanReceiver(self._store), request, data)
-
-    async def answer(self, request: Request) -> Response:
-        form, journal, id = await form_of(request), self._journal, request.path_params["id"]
-        word, signed = form.get("answer"), _signed(form)
-        private = form.get("private_note", "").strip()
-        changes = {key[4:]: text for key, text in form.items() if key.startswith("set ")}
-        answers = {
-            "approve": lambda: journal.approve(
-                id, **signed, private_note=private, arguments=changes
-            ),
-            "deny": lambda: journal.deny(id, **signed, private_note=private),
-            "reply": lambda: journal.reply(id, signed["note"], by=signed["by"]),
-            "happened": lambda: journal.resolve(id, happened=True, **signed),
-            "not_happened": lambda: journal.resolve(id, happened=False, **signed),
-        }
-        if word not in answers:
-            raise UsageError(f"The answer is one of {', '.join(answers)}.")
-        run = await run_in_threadpool(answers[word])
-        return RedirectResponse(f"/runs/{self._store.root(run.id)}#ending", 303)
 
     async def feedback(self, request: Request) -> Response:
         form, id = await form_of(request), self._find(request.path_params["run"])
@@ -198,10 +170,16 @@ class Pages:
             "offline": False,
             "may_act": _may_act(request),
             "asked": {key: value for key, value in request.query_params.items() if key != "token"},
+            "query": [one for one in request.query_params.multi_items() if one[0] not in _KEPT],
             "agents": self._store.agents(),
-            "waiting": run_lists.waiting(self._store),
-            "pulse": run_lists.change_marker(self._store, run_id),
+            **self._live(run_id),
         }
+
+    def _live(self, run_id: str | None) -> Json:
+        """Return the badge's number, and a marker that changes whenever the page would."""
+        changed = run_lists.change_marker(self._store, run_id)
+        waiting, marker = self._inbox.state()
+        return {"waiting": waiting, "pulse": f"{changed} {marker}"}
 
     def _listed(
         self, request: Request, fixed: Json, limit: int = run_lists.PAGE
@@ -234,9 +212,7 @@ def _may_act(request: Request) -> bool:
 
 
 def _signed(form: dict[str, str]) -> dict[str, Any]:
-    if not (by := form.get("by", "").strip()):
-        raise UsageError("Give your name. It is recorded with what you say.")
-    return {"by": by, "note": form.get("note", "").strip()}
+    return {"by": signer_of(form).name, "note": form.get("note", "").strip()}
 
 
 def _text(text: str) -> Response:
@@ -244,24 +220,8 @@ def _text(text: str) -> Response:
 
 
 MOST_OF_SPANS = 16 * 2**20  # bytes, also once unzipped
-_MOST_OF_A_FORM = 2**18
 _PROTOBUF = "application/x-protobuf"
 _ID = re.compile("[0-9a-f]{1,64}")
-
-
-async def body_of(request: Request, most: int) -> bytes:
-    declared, data = request.headers.get("content-length", "0"), bytearray()
-    if len(declared) > 12 or int(declared) > most:
-        raise _too_large(most)
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > most:
-            raise _too_large(most)
-    return bytes(data)
-
-
-async def form_of(request: Request) -> dict[str, str]:
-    return dict(parse_qsl((await body_of(request, _MOST_OF_A_FORM)).decode(errors="replace")))
 
 
 def take_spans(inbox: SpanReceiver, request: Request, data: bytes) -> Response:
@@ -295,11 +255,7 @@ def _unzipped(data: bytes, encoding: str) -> bytes:
     except zlib.error:
         raise HTTPException(400, f"The body is not {encoding}.") from None
     if len(whole) > MOST_OF_SPANS:
-        raise _too_large(MOST_OF_SPANS)
+        raise too_large(MOST_OF_SPANS)
     if not unzipper.eof:
         raise HTTPException(400, "The body is cut off.")
     return whole
-
-
-def _too_large(most: int) -> HTTPException:
-    return HTTPException(413, f"The body is over {most // 1024:,} KB. Send less at a time.")

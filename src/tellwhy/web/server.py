@@ -1,15 +1,12 @@
-"""The viewer's server: its socket, its tokens and origin checks, and errors as pages."""
+"""The viewer's server: its socket, each request's visitor and language, and errors as pages."""
 
 import asyncio
-import ipaddress
 import logging
-import os
-import secrets
+import re
 import socket
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
-from typing import Literal
-from urllib.parse import quote, urlsplit
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from urllib.parse import quote
 
 import uvicorn
 from starlette.applications import Starlette
@@ -21,74 +18,25 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tellwhy.errors import JournalError, RunHeld, TellwhyError, UsageError
+from tellwhy.fleet.resumer import Resumer
 from tellwhy.importers.otlp_receiver import SpanReceiver
 from tellwhy.journal import Journal
 from tellwhy.text.json_text import encodable
+from tellwhy.text.language import LANGUAGES, preferred, speaking
+from tellwhy.web import visitor
+from tellwhy.web.access import Access
 from tellwhy.web.render import POLICY, render
 from tellwhy.web.routes import Pages
 
-Role = Literal["operator", "reader"]
-
-
-class Access:
-    """A reader sees facts only: nothing that a person, a model or a tool wrote."""
-
-    def __init__(self, names: Iterable[str], port: int) -> None:
-        self.tokens: dict[Role, str] = {
-            "operator": _token("TELLWHY_TOKEN"),
-            "reader": _token("TELLWHY_READ_TOKEN"),
-        }
-        if self.tokens["operator"] == self.tokens["reader"]:
-            raise UsageError("TELLWHY_READ_TOKEN is the same as TELLWHY_TOKEN. Give it another.")
-        self.cookie = f"tellwhy-{port}"  # a browser sends a cookie to every port of a host
-        self._names = {"localhost", *(name.lower().partition(":")[0] for name in names)}
-
-    def role_of(self, request: Request) -> Role:
-        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
-        if not self._is_ours(host):
-            raise HTTPException(403, "This server does not go by that name. See --allow-host.")
-        if origin is not None and origin.lower().partition("://")[2] != host:
-            raise HTTPException(403, "Another site's page may not use this server.")
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        shown = bearer.strip() if scheme.lower() == "bearer" else request.query_params.get("token")
-        given = os.fsencode(request.cookies.get(self.cookie, "") if shown is None else shown)
-        for role, token in self.tokens.items():
-            if secrets.compare_digest(given, token.encode()):
-                _check_change(request, role, by_cookie=shown is None)
-                return role
-        advice = "Open the address that `tellwhy serve` printed, or send its token as a Bearer."
-        raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
-
-    def _is_ours(self, host: str) -> bool:
-        """Another site can point its own name here, but not an address."""
-        with suppress(ValueError):
-            name = urlsplit(f"//{host}").hostname or ""
-            return name in self._names or bool(ipaddress.ip_address(name))
-        return False
-
-
-def _check_change(request: Request, role: Role, *, by_cookie: bool) -> None:
-    if request.method in ("GET", "HEAD"):
-        return
-    if role == "reader":
-        raise HTTPException(403, "This token is read-only.")
-    if by_cookie and "origin" not in request.headers:
-        raise HTTPException(403, "A change needs an Origin header, or the token as a Bearer.")
-
-
-def _token(variable: str) -> str:
-    token = os.environ.get(variable, "").strip() or secrets.token_urlsafe(24)
-    if not (token.isascii() and token.isprintable()):
-        raise UsageError(f"{variable} may hold only ASCII letters, digits and signs.")
-    return token
-
-
+_FOR_PROGRAMS = re.compile(r"/(metrics|pulse|v1/.*|.*\.(csv|json))")  # which stay in English
+_LANGUAGE_COOKIE, _YEAR = "tellwhy-language", 365 * 86_400
 _SWEEP_SECONDS = 10
 _HEADERS = {
     "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
+    "Vary": "Accept-Language, Cookie",
 }
 
 
@@ -96,22 +44,24 @@ def serve(
     journal: Journal,
     host: str,
     port: int,
-    names: list[str],
+    access: Access,
+    resumer: Resumer | None = None,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
+    preferred()  # a TELLWHY_LANG that is wrong is refused now
     listening = _listen(host, port)
     port = listening.getsockname()[1]
-    access = Access([host, *names], port)
     journal._store.add([])  # traces may come before any run does
     shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     full, limited = (
-        f"http://{shown}:{port}/?token={quote(one, '')}" for one in access.tokens.values()
+        f"http://{shown}:{port}/?token={quote(one, '')}" for one in (access.full, access.read_only)
     )
     print(f"{full}\nRead-only: {limited}", flush=True)
     on_ready()
     # No access log: an address may hold a token.
     config = uvicorn.Config(
-        application(journal, access),
+        application(journal, access, port, resumer),
+        proxy_headers=False,  # or X-Forwarded-For could pass a client off as a trusted proxy
         log_level="warning",
         access_log=False,
         ws="none",
@@ -120,7 +70,7 @@ def serve(
     uvicorn.Server(config).run([listening])
 
 
-def application(journal: Journal, access: Access) -> Starlette:
+def application(journal: Journal, access: Access, port: int, resumer: Resumer | None) -> Starlette:
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         sweeping = asyncio.create_task(_keep_sweeping(SpanReceiver(journal._store)))
@@ -128,39 +78,57 @@ def application(journal: Journal, access: Access) -> Starlette:
         sweeping.cancel()
 
     return Starlette(
-        routes=Pages(journal).routes(),
-        middleware=[Middleware(_Guard, access)],
+        routes=Pages(journal, resumer).routes(),
+        middleware=[Middleware(_Guard, access, port)],
         exception_handlers={HTTPException: _refusal, TellwhyError: _refusal},
         lifespan=lifespan,
     )
 
 
 class _Guard:
-    def __init__(self, app: ASGIApp, access: Access) -> None:
+    def __init__(self, app: ASGIApp, access: Access, port: int) -> None:
         self._app = app
         self._access = access
+        self._cookie = f"tellwhy-{port}"  # a browser sends a cookie to every port of a host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        request, app, extra = Request(scope), self._app, Response()
-        try:
-            role = request.state.role = self._access.role_of(request)
-            if request.query_params.get("token") == (token := self._access.tokens[role]):
-                secure = request.url.scheme == "https"
-                extra.set_cookie(
-                    self._access.cookie, token, httponly=True, samesite="lax", secure=secure
-                )
-        except HTTPException as error:
-            app = _refusal(request, error)
+        request, app, cookies = Request(scope), self._app, list[str]()
 
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                cookie = {k: v for k, v in extra.headers.items() if k == "set-cookie"}
-                MutableHeaders(scope=message).update(_HEADERS | cookie)
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                for cookie in cookies:
+                    headers.append("Set-Cookie", cookie)
             await send(message)
 
-        return await app(scope, receive, with_headers)
+        with speaking(_language(request)):
+            try:
+                visitor.current.set(who := self._access.visitor(request, self._cookie))
+                request.state.role = "operator" if who.may_act else "reader"
+                cookies += self._cookies(request)
+            except HTTPException as error:
+                app = _refusal(request, error)
+            return await app(scope, receive, with_headers)
+
+    def _cookies(self, request: Request) -> list[str]:
+        """Keep the token and the language that an address gives."""
+        asked, kept = request.query_params, Response()
+        if "token" in asked and self._access.holder_of(asked["token"]):
+            secure = request.headers.get("x-forwarded-proto") == "https"
+            kept.set_cookie(self._cookie, asked["token"], httponly=True, secure=secure)
+        if asked.get("lang") in LANGUAGES:
+            kept.set_cookie(_LANGUAGE_COOKIE, asked["lang"], _YEAR, httponly=True)
+        return kept.headers.getlist("set-cookie")
+
+
+def _language(request: Request) -> str:
+    if _FOR_PROGRAMS.fullmatch(request.scope["path"]):
+        return "en"
+    chosen = request.query_params.get("lang") or request.cookies.get(_LANGUAGE_COOKIE, "")
+    return chosen if chosen in LANGUAGES else preferred(request.headers.get("accept-language"))
 
 
 def _refusal(request: Request, error: Exception) -> Response:

@@ -13,8 +13,6 @@ function kept(name, value) {
 }
 
 function prepare() {
-  const format = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "short" });
-  for (const time of all("time")) time.textContent = format.format(new Date(time.dateTime));
   for (const name of all("[name=by]")) name.value = name.defaultValue = kept("name");
 }
 
@@ -57,7 +55,7 @@ function light(link) {
 
 // Nothing moves under a person who is typing, reading a source, or about to answer.
 function inUse() {
-  const edited = all("input", main()).some((one) => one.checked || one.value !== one.defaultValue);
+  const edited = all("input", main()).some((one) => one.checked !== one.defaultChecked || one.value !== one.defaultValue);
   const focused = main().contains(document.activeElement) && document.activeElement.form;
   return edited || focused || all("mark, .asking:hover").length || String(getSelection());
 }
@@ -65,9 +63,11 @@ function inUse() {
 async function refresh() {
   const { source, pulse } = main().dataset;
   const now = await fetch(source);
-  if (!now.ok || (await now.text()) === pulse || inUse()) return;
+  if (!now.ok) return now.status === 401 ? "refused" : "unreachable";
+  if ((await now.text()) === pulse) return;
   const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
-  if (!page.getElementById("main")?.dataset.source || inUse()) return;
+  if (!page.getElementById("main")?.dataset.source) return "unreachable";
+  if (inUse()) return fallBehind(page);
   const place = (one) => `${one.closest("[id]").id} ${one.firstElementChild.textContent}`;
   const opened = new Set(all("details[open]").map(place));
   for (const id of ["pages", "main"]) document.getElementById(id).replaceWith(page.getElementById(id));
@@ -76,7 +76,7 @@ async function refresh() {
 }
 
 async function keepFresh() {
-  if (!document.hidden) await refresh().catch(() => {});  // the server may be restarting
+  if (!document.hidden) showStaleness(await refresh().catch(() => "unreachable"));
   setTimeout(keepFresh, 2000);
 }
 

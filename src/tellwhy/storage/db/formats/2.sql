@@ -62,7 +62,8 @@ CREATE OR REPLACE VIEW tool_calls AS SELECT
         CASE WHEN json_extract(c.facts, '$.untimed') IS NULL THEN c.time END AS called_at,
         coalesce(json_extract(c.facts, '$.started'), 0) AS started,
         (SELECT json_extract(v.facts, '$.instructions') FROM events v WHERE v.run_id = c.run_id AND v.seq = coalesce((SELECT max(t.seq) FROM events t WHERE t.run_id = c.run_id AND t.seq < c.seq AND (t.kind = 'queued' OR t.kind = 'waiting' OR t.kind = 'resumed' OR t.kind = 'run_ended') AND t.kind = 'resumed'), 1)) AS instructions_version,
-        (SELECT json_extract(v.facts, '$.policy') FROM events v WHERE v.run_id = c.run_id AND v.seq = coalesce((SELECT max(t.seq) FROM events t WHERE t.run_id = c.run_id AND t.seq < c.seq AND (t.kind = 'queued' OR t.kind = 'waiting' OR t.kind = 'resumed' OR t.kind = 'run_ended') AND t.kind = 'resumed'), 1)) AS policy_version
+        (SELECT json_extract(v.facts, '$.policy') FROM events v WHERE v.run_id = c.run_id AND v.seq = coalesce((SELECT max(t.seq) FROM events t WHERE t.run_id = c.run_id AND t.seq < c.seq AND (t.kind = 'queued' OR t.kind = 'waiting' OR t.kind = 'resumed' OR t.kind = 'run_ended') AND t.kind = 'resumed'), 1)) AS policy_version,
+        CASE WHEN json_extract(c.facts, '$.inherited') IS NULL THEN 0 ELSE 1 END AS inherited
         FROM events c LEFT JOIN events r
             ON r.run_id = c.run_id AND r.seq = (SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq AND l.kind = 'result' AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call'))
         WHERE c.kind = 'call' AND (SELECT max(l.seq) FROM events l WHERE l.run_id = c.run_id AND l.seq > c.seq AND l.kind = 'call' AND json_extract(l.facts, '$.recheck') IS NOT NULL AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call')) IS NULL;
@@ -141,3 +142,91 @@ CREATE TABLE call_aliases (
     ) WITHOUT ROWID;
 
 CREATE INDEX aliases_of_runs ON call_aliases (run_id);
+
+-- How the name on an answer is known.
+CREATE OR REPLACE VIEW answers AS SELECT
+        a.run_id,
+        a.step,
+        json_extract(a.facts, '$.call') AS call_id,
+        json_text(a.facts, '$.tool') AS tool,
+        json_extract(a.facts, '$.answer') AS answer,
+        json_text(a.body, '$.by') AS answered_by,
+        json_text(a.body, '$.note') AS note,
+        q.time AS asked_at,
+        a.time AS answered_at,
+        json_extract(a.facts, '$.known_by') AS known_by
+        FROM events a JOIN events q ON q.run_id = a.run_id AND q.seq = json_extract(a.facts, '$.to')
+        WHERE a.kind = 'answer';
+
+CREATE INDEX latest_answers ON events (time) WHERE kind = 'answer';
+
+-- Format 1 counted a run each time that it ended, and a call for each result. So count anew, as
+-- `rollups.standing` does, up to each run's `counted`. The old totals wait under the hour '-'.
+DELETE FROM tallies WHERE hour != '' AND measure IN ('run', 'finding', 'step', 'verdict', 'call');
+
+UPDATE tallies SET hour = '-' WHERE measure IN ('run', 'finding', 'step', 'verdict', 'call');
+
+INSERT INTO tallies WITH
+    bounds (seconds) AS (VALUES (0.005), (0.025), (0.1), (0.25), (0.5), (1), (2.5), (5), (10), (30),
+        (60), (120), (300), (900)),
+    starts AS (SELECT s.*, e.time, e.facts FROM summaries s
+        JOIN events e ON e.run_id = s.id AND e.seq = 1),
+    calls AS (SELECT s.id, s.agent, s.imported, c.step, c.time, c.facts, r.facts AS result
+        FROM summaries s JOIN events c ON c.run_id = s.id AND c.kind = 'call' AND c.seq <= s.counted
+        LEFT JOIN events r ON r.run_id = s.id AND r.seq = (SELECT max(l.seq) FROM events l
+            WHERE l.run_id = s.id AND l.seq > c.seq AND l.seq <= s.counted AND l.kind = 'result'
+            AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call'))
+        WHERE json_extract(c.facts, '$.inherited') IS NULL AND (SELECT max(l.seq) FROM events l
+            WHERE l.run_id = s.id AND l.seq > c.seq AND l.seq <= s.counted AND l.kind = 'call'
+            AND json_extract(l.facts, '$.recheck') IS NOT NULL
+            AND json_extract(l.facts, '$.call') = json_extract(c.facts, '$.call')) IS NULL),
+    steps AS (SELECT s.id, s.agent, d.step, d.time, json_extract(d.facts, '$.duration_ms') AS took
+        FROM summaries s JOIN events d ON d.run_id = s.id AND d.kind = 'decision'
+        WHERE d.seq <= s.counted AND json_extract(d.facts, '$.inherited') IS NULL
+            AND (d.step < s.steps OR s.status NOT IN ('queued', 'running', 'waiting'))
+        UNION ALL SELECT id, agent, step, NULL, json_extract(result, '$.duration_ms') FROM calls),
+    counts (time, agent, measure, subject, outcome, seconds) AS (
+        SELECT time, agent, 'run', '', status, seconds FROM starts
+            WHERE status NOT IN ('queued', 'running', 'waiting')
+        UNION ALL SELECT s.time, s.agent, 'finding', k.value, '', NULL FROM starts s
+            JOIN events e ON e.run_id = s.id AND e.seq = (SELECT max(t.seq) FROM events t
+                WHERE t.run_id = s.id AND t.seq <= s.counted AND (t.kind = 'queued' OR t.kind = 'waiting' OR t.kind = 'resumed' OR t.kind = 'run_ended'))
+            JOIN json_each(e.facts, '$.findings') k ON true
+        UNION ALL SELECT max(time), agent, 'step', '', '', sum(took) / 1000.0 FROM steps
+            GROUP BY id, agent, step HAVING max(time) IS NOT NULL
+        UNION ALL SELECT time, agent, 'verdict', json_text(facts, '$.tool'),
+            json_extract(facts, '$.verdict'), NULL FROM calls
+            WHERE json_extract(facts, '$.verdict') IS NOT NULL
+        UNION ALL SELECT time, agent, 'call',
+            coalesce((SELECT min(subject) FROM tallies t WHERE t.hour = '-' AND t.agent = calls.agent
+                AND t.measure = 'call' AND t.subject = json_text(facts, '$.tool')), '(unknown)'),
+            CASE WHEN json_extract(result, '$.status') = 'unknown' AND imported = 1 THEN 'unrecorded'
+                WHEN json_extract(result, '$.stubbed') = 1 THEN 'stubbed'
+                ELSE json_extract(result, '$.status') END,
+            json_extract(result, '$.duration_ms') / 1000.0 FROM calls WHERE result IS NOT NULL
+        UNION ALL SELECT e.time, s.agent, 'version', json_extract(e.facts, '$.instructions'),
+            coalesce(json_extract(e.facts, '$.policy'), ''), NULL
+            FROM summaries s JOIN events e ON e.run_id = s.id AND e.seq <= s.counted
+            WHERE e.kind IN ('run_started', 'resumed') AND (s.parent_id IS NULL OR s.is_child = 1)
+                AND json_extract(e.facts, '$.instructions') IS NOT NULL)
+    SELECT hour, agent, measure, subject, outcome, bucket, count(*), coalesce(sum(seconds), 0)
+    FROM (SELECT substr(time, 1, 13) AS hour, agent, measure, subject, outcome, seconds,
+        CASE WHEN seconds IS NULL THEN -1
+            ELSE (SELECT count(*) FROM bounds b WHERE b.seconds < counts.seconds) END AS bucket
+        FROM counts) placed
+    GROUP BY 1, 2, 3, 4, 5, 6;
+
+INSERT INTO tallies SELECT '', agent, measure, subject, outcome, bucket, sum(times), sum(total)
+    FROM tallies WHERE hour > '-' AND measure IN ('run', 'finding', 'step', 'verdict', 'call')
+    GROUP BY 2, 3, 4, 5, 6;
+
+-- What is left under '-' has been lowered once, which is what that hour stands for from now on.
+DELETE FROM tallies WHERE hour = '-' AND times <= (SELECT n.times FROM tallies n
+    WHERE n.hour = '' AND n.agent = tallies.agent AND n.measure = tallies.measure
+    AND n.subject = tallies.subject AND n.outcome = tallies.outcome AND n.bucket = tallies.bucket);
+
+UPDATE tallies SET times = 1, total = 0 WHERE hour = '-';
+
+UPDATE summaries SET failures = (SELECT count(*) FROM tool_calls t WHERE t.run_id = summaries.id
+        AND t.inherited = 0 AND (t.status = 'error' OR t.status = 'unknown' AND imported = 0))
+    WHERE failures > 0;
