@@ -14,6 +14,7 @@ from tellwhy.cli.output import (
     stdout_reserved,
 )
 from tellwhy.errors import UsageError
+from tellwhy.explain.approvers import demands
 from tellwhy.explain.layout import Page, Piece, styled
 from tellwhy.explain.wording import counted, status_word
 from tellwhy.policy.loader import PolicySource
@@ -82,11 +83,10 @@ def policy_check(
 
 
 def _rule(rule: Json) -> list[Piece]:
-    verdict = (
-        _("{verdict} (log only)", verdict=status_word(rule["then"]))
-        if "mode" in rule
-        else status_word(rule["then"])
-    )
+    verdict = status_word(rule["then"])
+    if "mode" in rule:
+        verdict = _("{verdict} (log only)", verdict=verdict)
+    verdict += "".join(f", {words}" for words in demands(rule))
     then = (verdict, VERDICT_STYLES[rule["then"]])
     when = [rule.get("when"), _limit(rule["limit"]) if "limit" in rule else None]
     shown = _(", and ").join(filter(None, when)) or _("always")

@@ -43,7 +43,7 @@ from tellwhy.explain.layout import Page, Piece, styled
 from tellwhy.explain.terminal import outcome
 from tellwhy.explain.terminal_approvals import tell_approvals
 from tellwhy.explain.wording import cause_words, duration_words, error_words, status_word
-from tellwhy.gate.approvals import login
+from tellwhy.gate.approvals import NotAllowed, login
 from tellwhy.gate.recorder import Listener
 from tellwhy.journal import Journal
 from tellwhy.run import Event, Run, Stream
@@ -78,6 +78,9 @@ def ask_user(journal: Journal, run: Run) -> bool:
         return ask(journal, approval)
     except (EOFError, KeyboardInterrupt):
         say()
+        return False
+    except NotAllowed as refusal:
+        say((str(refusal), "yellow"))
         return False
     except UsageError as too_late:  # someone else has answered meanwhile, and their word stands
         say((error_words(too_late), "yellow"))

@@ -104,7 +104,7 @@ def _patterns(figures: Json) -> None:
         )
     _section([L_("FINDING"), L_("TIMES"), L_("RUNS")], [*map(_finding, figures["findings"])])
     _section(
-        [L_("TOOL"), L_("CALLS"), L_("FAILED"), L_("MEDIAN"), "P95"],
+        [L_("TOOL"), L_("CALLS"), L_("FAILED"), L_("INVALID"), L_("MEDIAN"), "P95"],
         [*map(_tool, figures["tools"])],
     )
     failures = [*map(_failure, figures["recurring_failures"])]
@@ -162,7 +162,8 @@ def _tool(row: Json) -> list[Piece]:
     times = [
         "" if row[name] is None else duration_words(row[name]) for name in ("median_ms", "p95_ms")
     ]
-    return [row["tool"], f"{row['calls']:,}", (failed, "red" if row["failures"] else ""), *times]
+    counts = f"{row['calls']:,}", (failed, "red" if row["failures"] else ""), f"{row['invalid']:,}"
+    return [row["tool"], *counts, *times]
 
 
 def _model(row: Json) -> list[Piece]:

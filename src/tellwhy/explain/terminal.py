@@ -8,6 +8,7 @@ from tellwhy.events.kinds import OPEN
 from tellwhy.events.pending import next_commands
 from tellwhy.events.state import total
 from tellwhy.events.steps import message_of
+from tellwhy.explain.approvers import known_words
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Piece, spliced
 from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
@@ -458,7 +459,8 @@ class _RunLines(Lines):
         for answer in call["answers"]:
             label, words, style = _ANSWERS[answer["answer"]]
             note = quoting(self.short(answer["note"] or "", 400))
-            when = (aside(local_time(answer["time"])), "dim")
+            about = filter(None, [known_words(answer["known_by"]), local_time(answer["time"])])
+            when = (aside(", ".join(about)), "dim")
             self.line(
                 L_(label), (_(words, by=pgettext("signer", answer["by"]), note=note), style), when
             )

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from rich.text import Text
 
 from tellwhy.events.pending import Approval, commands
+from tellwhy.explain.approvers import who_may_approve
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.terminal_diagnosis import tell_test
 from tellwhy.explain.terminal_lines import Lines, by_rule, local_time
@@ -43,6 +44,12 @@ def _card(lines: Lines, approval: Approval) -> None:
     )
     lines.line(label, (rule_words(approval.cause), "yellow"), by_rule(approval.rule))
     lines.grounds(grounds(call, approval.rule))
+    if approvers := who_may_approve(approval.matched):
+        lines.line(L_("Approver"), approvers)
+    if approval.started_at:
+        lines.line(L_("Began"), local_time(approval.started_at))
+    if approval.idempotency_key:
+        lines.line(L_("Key"), approval.idempotency_key)
     lines.line(L_("Request"), shorten(approval.prompt, 600))
     if approval.user:
         lines.line(L_("For"), dumps(approval.user, spaced=True))
