@@ -16,6 +16,7 @@ from tellwhy.events.kinds import OPEN, Status
 from tellwhy.events.model_protocol import Model
 from tellwhy.events.pending import Approval, all_pending, unmasked_approval
 from tellwhy.explain.calibration import calibrate
+from tellwhy.explain.dialogue import turns_to
 from tellwhy.explain.diff import compare
 from tellwhy.explain.drift import working_history
 from tellwhy.findings.custom_checks import CustomChecks
@@ -154,8 +155,12 @@ class Journal:
         return calibrate(map(self._store.load, self._store.judged(agent)), error_rate)
 
     def diff(self, first: str, second: str) -> Json:
-        """Two runs' steps in pairs, with their differences and where they part."""
-        return compare(self._store.load_complete(first), self._store.load_complete(second))
+        """Two runs' steps in pairs, with their differences and where they part.
+
+        `conversation` pairs the user's messages too, and the turns before each run.
+        """
+        runs = [*map(self._store.load_complete, (first, second))]
+        return compare(*(turns_to(self._store, run, self._store.load_alone) for run in runs))
 
     def outliers(self, *run_ids: str) -> list[Json]:
         """For runs of one task, how far each one's writes are from the others', and from where.

@@ -42,6 +42,7 @@ from tellwhy.errors import UsageError
 from tellwhy.events.steps import Call
 from tellwhy.explain.layout import Piece, styled
 from tellwhy.explain.terminal_diagnosis import tell_difference
+from tellwhy.explain.terminal_diff import tell_comparison
 from tellwhy.explain.terminal_lines import Lines
 from tellwhy.findings.error_results import failure_of
 from tellwhy.journal import Journal
@@ -253,19 +254,7 @@ def diff(first: RunName, second: RunName, db: Db = None, as_json: AsJson = False
         return
     lines = Lines(page_width(), whole=False)
     lines.page.add("", ("A ", "dim"), found["runs"][0], ("  B ", "dim"), found["runs"][1])
-    lines.page.gap()
-    _differences(lines, "", found["setup"])
-    for pair in found["steps"]:
-        number = "/".join(dict.fromkeys(str(step or "-") for step in pair["steps"]))
-        if pair["steps"] == found["parts_at"]:
-            lines.page.add("", ("── They part here ──", "bold yellow"))
-        if pair["differences"]:
-            _differences(lines, f"Step {number}: ", pair["differences"])
-        else:
-            lines.page.add((f"Step {number}: ", "dim"), (clip(pair["actions"][0], 160), "dim"))
-    _differences(lines, "", [one for one in found["ending"] if one["what"] != "answer"])
-    if not found["parts_at"]:
-        lines.page.add("", ("Their steps are the same.", "bold green"))
+    tell_comparison(lines, found)
     show(lines.text())
 
 
@@ -325,12 +314,6 @@ def backtest(
     for warning in warnings:
         warn(warning)
     exit_if_damaged(damaged)
-
-
-def _differences(lines: Lines, lead: str, differences: list[Json]) -> None:
-    for difference in differences:
-        lines.page.add("", (f"{lead or 'The '}{difference['what']}", "bold"))
-        tell_difference(lines, difference, ("A", "B"))
 
 
 def _show_changes(changes: Iterator[Json], counts: Counter[str], runs: int) -> None:

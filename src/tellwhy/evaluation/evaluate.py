@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
+from itertools import zip_longest
 from typing import Any
 
 from tellwhy.diagnosis.outliers import Standing, compare
@@ -14,7 +15,9 @@ from tellwhy.errors import UsageError
 from tellwhy.evaluation.scenarios import Scenario
 from tellwhy.evaluation.trial import Trial, run_trial
 from tellwhy.events.event import timestamp
+from tellwhy.events.kinds import TrialJudged
 from tellwhy.events.state import total
+from tellwhy.gate.approvals import add_annotation
 from tellwhy.runner import Runner
 from tellwhy.runtime.config import AgentConfig
 from tellwhy.storage.store import Store
@@ -76,7 +79,7 @@ async def evaluate(
             raise UsageError(f"{name} is a whole number from 1 to 1,000, not {number!r}.")
     config = await runner.atoday()
     scenarios = [scenario.checked(config) for scenario in scenarios]
-    slots = asyncio.Semaphore(concurrency)
+    slots, began = asyncio.Semaphore(concurrency), timestamp()
 
     async def one_trial(scenario: Scenario) -> Trial:
         async with slots:
@@ -89,10 +92,33 @@ async def evaluate(
             tasks = [[group.create_task(one_trial(s)) for _ in range(trials)] for s in scenarios]
     except ExceptionGroup as errors:  # the journal or the agent is broken, alike for every trial
         raise errors.exceptions[0] from None
-    return [
+    summaries = [
         await off_loop(partial(_sum_up, runner.store, config, scenario, [t.result() for t in own]))
         for scenario, own in zip(scenarios, tasks, strict=True)
     ]
+    for place, (scenario, summary) in enumerate(zip(scenarios, summaries, strict=True), 1):
+        await off_loop(partial(_record, runner.store, began, place, scenario, summary))
+    return summaries
+
+
+def _record(store: Store, began: str, place: int, scenario: Scenario, summary: Summary) -> None:
+    """Note on each trial's run how it did. So what that quotes is masked and erased with it."""
+    last = summary.last or {}
+    for trial, standing in zip_longest(summary.trials, summary.standings):
+        event = TrialJudged(
+            evaluation=began,
+            scenario=place,
+            passed=not trial.problems,
+            cost=trial.cost,
+            outlier_score=standing.score if standing else 0,
+            last_time=last.get("time"),
+            last={key: last[key] for key in ("trials", "passed", "cost") if last},
+            changed=last.get("changed", []),
+            name=scenario.name,
+            file=scenario.file.name,
+            problems=trial.problems,
+        )
+        add_annotation(store, trial.run_id, 0, event)
 
 
 def _sum_up(store: Store, config: AgentConfig, scenario: Scenario, trials: list[Trial]) -> Summary:

@@ -476,6 +476,22 @@ class Correction(Annotation, Signed, kind="correction"):
     outcome: Name | None = fact(default=None)
 
 
+class TrialJudged(Annotation, kind="trial"):
+    """The run was the last turn of a scenario's trial."""
+
+    evaluation: Name = fact("when its `eval` began")
+    scenario: int = fact("its place in that")
+    passed: bool = fact(sql="boolean")
+    cost: float | None = fact("of all its turns", default=None, sql="numeric")
+    outlier_score: float = fact(default=0)
+    last_time: Name | None = fact("when the scenario was tried before", default=None)
+    last: dict[Name, float | None] = fact("the `trials`, `passed` and `cost` then", default={})
+    changed: list[Name] = fact("since then", default=[])
+    name: str = content("the scenario's", default="")
+    file: str = content(default="")
+    problems: list[str] = content(default=[])
+
+
 class MemoriesSaved(Annotation, kind="remembered"):
     """The run wrote long-term memories."""
 

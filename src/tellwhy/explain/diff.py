@@ -1,23 +1,33 @@
-"""Find where two runs differ: in what the model was asked, in a step, or in how they ended."""
+"""Find where two runs differ: in what the model was asked, a message, a step, or their ending."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
 from tellwhy.events.context import is_governed, schema_in
 from tellwhy.events.kinds import CallChecked
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step, message_of
+from tellwhy.explain.changes import changed_fields
+from tellwhy.explain.dialogue import Entry, entries_of, forked_from
 from tellwhy.text.display import call_text
 from tellwhy.text.json_schema import defaults_in
 from tellwhy.text.json_text import Json, as_text, dumps
 from tellwhy.text.placeholders import alike
 
+T = TypeVar("T")
 
-def compare(first: RunState, second: RunState) -> Json:
-    """Compare two runs. Steps are paired by what they do, so one more does not shift the rest."""
+
+def compare(ours: Sequence[RunState], theirs: Sequence[RunState]) -> Json:
+    """Compare two runs, each given after the turns before it.
+
+    Steps are paired by what they do, so one more does not shift the rest.
+    """
+    first, second = ours[-1], theirs[-1]
     pairs = [_pair(*pair) for pair in _aligned(first.steps, second.steps, [_decision_key, _tools])]
+    entries = _aligned([*entries_of(ours)], [*entries_of(theirs)], [_entry_key, _entry_kind])
+    conversation = [row for pair in entries for row in _rows(*pair)]
     then, now = _setup(first), _setup(second)
     config = [one for what in then for one in _changed(what, then[what], now[what])]
     config += in_prompt(first.manifest, second.manifest)
@@ -25,12 +35,24 @@ def compare(first: RunState, second: RunState) -> Json:
     parting = next((pair["steps"] for pair in pairs if pair["differences"]), None)
     return {
         "runs": [first.id, second.id],
-        "same": not (config or parting or ending),
+        "same": not (config or parting or ending or any(r["differences"] for r in conversation)),
         "parts_at": parting,
-        "setup": config,
+        "setup": _with_fields(config),
         "steps": pairs,
-        "ending": ending,
+        "ending": _with_fields(ending),
+        "conversation": conversation,
+        "forks": [*map(_fork, (first, second))],
     }
+
+
+def around_conversation(compared: Json) -> tuple[list[Json], list[Json]]:
+    """Return the differences in set-up and in ending that the conversation does not show."""
+    rows = compared["conversation"]
+    texts = [text for row in rows for text in row["texts"]]
+    replies = ([f"“{one[side]}”" for side in ("before", "after")] for one in compared["ending"])
+    is_shown = all(reply in texts for pair in replies for reply in pair)
+    setup = [one for one in compared["setup"] if one["what"] != "request"]
+    return setup, [] if is_shown else compared["ending"]
 
 
 def in_prompt(before: Json, after: Json) -> Iterator[Json]:
@@ -96,13 +118,13 @@ def _decision_key(step: Step) -> Hashable:
 
 
 def _aligned(
-    ours: list[Step], theirs: list[Step], keys: Sequence[Callable[[Step], Hashable]]
-) -> Iterator[tuple[Step | None, Step | None]]:
-    """Pair steps by the first key, and what that leaves unpaired by the next."""
+    ours: list[T], theirs: list[T], keys: Sequence[Callable[[T], Hashable]]
+) -> Iterator[tuple[T | None, T | None]]:
+    """Pair items by the first key, and what that leaves unpaired by the next."""
     if not keys:
         yield from zip_longest(ours, theirs)
         return
-    old, new = ([*map(keys[0], steps)] for steps in (ours, theirs))
+    old, new = ([*map(keys[0], items)] for items in (ours, theirs))
     for change, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         yield from _aligned(ours[a:b], theirs[c:d], () if change == "equal" else keys[1:])
 
@@ -118,8 +140,43 @@ def _pair(first: Step | None, second: Step | None) -> Json:
     return {
         "steps": [step.number if step else None for step in steps],
         "actions": actions,
-        "differences": [*differences],
+        "differences": _with_fields([*differences]),
     }
+
+
+def _entry_key(entry: Entry) -> Hashable:
+    return entry.role, _decision_key(entry.step) if entry.step else entry.text
+
+
+def _entry_kind(entry: Entry) -> Hashable:
+    return entry.role, entry.step and _tools(entry.step)
+
+
+def _rows(first: Entry | None, second: Entry | None) -> Iterator[Json]:
+    """Yield a row for two entries, or one for each if they are not of the same kind."""
+    if first and second and (first.role, not first.step) != (second.role, not second.step):
+        yield from (*_rows(first, None), *_rows(None, second))
+        return
+    entries, either = (first, second), first or second
+    assert either
+    row: Json = {"role": either.role, "runs": [one and one.run.id for one in entries]}
+    row |= {"turns": [one and one.turn for one in entries]}
+    if either.step:
+        pair = _pair(*(one.step if one else None for one in entries))
+        yield row | {"texts": pair.pop("actions"), **pair}
+    else:
+        texts = [one.text if one else None for one in entries]
+        differences = [*_changed("message", *texts)]
+        yield row | {"texts": texts, "steps": [None, None], "differences": differences}
+
+
+def _fork(run: RunState) -> Json | None:
+    parent = forked_from(run)
+    return {"of": parent, "step": run.fork.get("step")} if parent else None
+
+
+def _with_fields(differences: list[Json]) -> list[Json]:
+    return [one | {"fields": changed_fields(one["before"], one["after"])} for one in differences]
 
 
 def _setup(run: RunState) -> Json:

@@ -1,15 +1,12 @@
 """Render for a terminal a tested cause, a reflection, and the differences between runs."""
 
-from difflib import SequenceMatcher
-
 from tellwhy.events.event import without_empty
-from tellwhy.explain.layout import Piece
+from tellwhy.explain.changes import marked
 from tellwhy.explain.terminal_lines import Lines
-from tellwhy.text.display import clip, count, dollars, percent, place_of, shorten, step_of
+from tellwhy.text.display import clip, count, dollars, percent, place_of, step_of
 from tellwhy.text.json_text import Json
 
 _SHOWN = 3  # causes, unless the step is told whole
-_MARGIN = 40  # characters around a change
 _OUTCOMES = {"succeeded": "green", "answered": "", "partial": "yellow", "failed": "red"}
 _NO_CAUSE = {
     "complete": "No part of the context decides it. Look at the tools' descriptions.",
@@ -105,28 +102,12 @@ def tell_reflection(lines: Lines, report: Json) -> None:
 
 
 def tell_difference(lines: Lines, difference: Json, labels: tuple[str, str]) -> None:
-    before, after = difference["before"], difference["after"]
-    for label, text, other, style in zip(
-        labels, (before, after), (after, before), ("red", "green"), strict=True
-    ):
-        lines.line(label, *(_marked(text, other or "", style) if text else [("nothing", "dim")]))
-
-
-def _marked(text: str, other: str, style: str) -> list[Piece]:
-    """Show `text` around its changes, so that one word in a page of instructions can be seen."""
-    ours, theirs = text[:20_000].split(" "), other[:20_000].split(" ")
-    pieces: list[Piece] = []
-    for change, start, end, _, _ in SequenceMatcher(None, ours, theirs).get_opcodes():
-        piece, space = " ".join(ours[start:end]), " " if start < end < len(ours) else ""
-        if change != "equal":
-            pieces.append((shorten(piece, 600) + space, style))
-        elif len(piece) > 3 * _MARGIN:
-            head = piece[:_MARGIN] if start or not space else ""
-            tail = piece[-_MARGIN:] if space else ""
-            pieces.append(f"{head}…{tail}{space}")
-        else:
-            pieces.append(piece + space)
-    return pieces[:40]
+    for one in difference.get("fields") or [difference]:
+        path = (f"{one['path']}: " if "path" in one else "", "dim")
+        sides = marked(one["before"], one["after"], margin=40, longest=600)
+        for label, side, style in zip(labels, sides, ("red", "green"), strict=True):
+            pieces = [(text, style if changed else "") for text, changed in side]
+            lines.line(label, path, *(pieces or [("nothing", "dim")]))
 
 
 def place_of_cause(cause: Json) -> str:

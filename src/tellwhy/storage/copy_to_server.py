@@ -32,7 +32,8 @@ def copy_to_server(source: Location, target: Location) -> verification.Verificat
                 rows = old.scan(f"SELECT * FROM {table}")
                 if table == "memories" and uses_pgvector:
                     rows = ([*rest, Vector(data) if data else data] for *rest, data in rows)
-                new.copy_rows(table, rows)
+                columns = old.select("SELECT name FROM pragma_table_info(?)", (table,))
+                new.copy_rows(table, [row[0] for row in columns], rows)
     return verification.verify(target, receipt)
 
 

@@ -6,7 +6,6 @@ Totals are kept by the hour and for all time. They hold nothing that was said, a
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from tellwhy.events.context import tool_names
@@ -24,8 +23,9 @@ from tellwhy.events.kinds import (
 )
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Step
+from tellwhy.storage.search_words import words_of
 from tellwhy.text.display import clip
-from tellwhy.text.json_text import as_text, encodable
+from tellwhy.text.json_text import encodable
 
 OPEN = "status IN ('queued', 'running', 'waiting')"
 _FAILED = ("error", "invalid", "unknown")
@@ -61,10 +61,12 @@ class Summary(NamedTuple):
     cost: float | None
     lost: str | None  # erased or pruned
     request: str
-    words: str  # what a search looks through
+    words: str  # what a search looks through; empty while it is at work, to keep steps cheap
+    thread: str
 
 
-_CHANGING = [name for name in Summary._fields[2:] if name != "recorded_at"]
+_FIXED = ("id", "agent", "is_child", "recorded_at", "thread")  # so that their indexes are left alone
+_CHANGING = [name for name in Summary._fields if name not in _FIXED]
 SAVE = f"""INSERT INTO summaries ({", ".join(Summary._fields)}, changed_at)
     VALUES ({"?, " * len(Summary._fields)}?) ON CONFLICT (id) DO UPDATE SET
     {", ".join(f"{name} = excluded.{name}" for name in _CHANGING)},
@@ -117,8 +119,14 @@ def summary_of(run: RunState) -> Summary:
         cost=run.cost,
         lost=run.lost.kind if run.lost else None,
         request=_storable(clip(start.prompt, 200)),
-        words=_storable(_search_text(run)).casefold(),
+        words="" if run.status == "running" else words_of(run),
+        thread=thread_of(run),
     )
+
+
+def thread_of(run: RunState) -> str:
+    """Return what is the same for all turns of a conversation, and for no other run."""
+    return run.start.conversation_key or run.id
 
 
 def tallies(run: RunState, events: Iterable[BaseEvent]) -> list[Tally]:
@@ -154,16 +162,6 @@ def _fault_step(run: RunState) -> int | None:
     if run.status in ("failed", "stopped") or run.judgements.get(0) is False:
         return len(run.steps)
     return None
-
-
-def _search_text(run: RunState) -> str:
-    start, said = run.start, as_text(run.answer or run.cause or "")
-    tools = " ".join(dict.fromkeys(call.tool for call in run.calls.values()))
-    first_calls = islice(run.calls.values(), 10)
-    values = " ".join(as_text(one)[:60] for call in first_calls for one in call.arguments.values())
-    names = (start.conversation, start.external_id)
-    parts = (*names, tools[:200], start.prompt[:400], said[:300], values[:200])
-    return "\n".join(filter(None, parts))
 
 
 def _storable(text: str) -> str:

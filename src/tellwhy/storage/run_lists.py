@@ -1,57 +1,90 @@
-"""Lists of runs, from their summaries."""
+"""Lists of runs and of conversations, from their summaries."""
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
-from tellwhy.storage.rollups import OPEN
+from tellwhy.events.state import total
+from tellwhy.storage import team_findings
+from tellwhy.storage.rollups import OPEN, Summary
+from tellwhy.storage.run_filters import chosen, plain
 from tellwhy.storage.store import Store
+from tellwhy.storage.text_search import Condition
 from tellwhy.text.display import clip
-from tellwhy.text.json_text import Json, encodable
+from tellwhy.text.json_text import Json, as_text
 
 PAGE = 50
-_MAX_WORDS = 8
-_ONLY = {
-    "findings": "findings != ''",
-    "blocked": "blocked > 0",
-    "faults": "fault_step IS NOT NULL",
-    "bad": "judged = 'bad'",
+_AT_ONCE = 500  # ids in one query
+_COLUMNS = ", ".join(name for name in Summary._fields if name != "words")
+_FIGURES = ("steps", "seconds", "cost")
+_ORDERS = {  # of runs, and of conversations
+    "": ("recorded_at DESC, id DESC", "max(recorded_at) DESC"),
+    "oldest": ("recorded_at, id", "min(recorded_at)"),
+} | {
+    name: (f"coalesce({name}, -1) DESC, id", f"coalesce(sum({name}), -1) DESC") for name in _FIGURES
 }
-_COLUMNS = (
-    *("id", "recorded_at", "agent", "status", "steps", "blocked", "failures", "findings"),
-    *("seconds", "tokens", "cost", "request"),
-)
 
 
 def runs(
-    store: Store, asked: Mapping[str, str], limit: int = PAGE
+    store: Store, asked: Mapping[str, str], limit: int = PAGE, among: Condition | None = None
 ) -> tuple[list[Json], str | None]:
-    """Return a page of runs, newest first, and where the next begins.
+    """Return a page of the runs that were asked for, and the `before` of the next.
 
-    A sub-agent's run is listed only if it is looked for.
+    A run has the findings of those that worked for it too.
     """
-    terms: list[tuple[Any, ...]] = [
-        (f"{key} = ?", _plain(asked[key])) for key in ("agent", "status") if asked.get(key)
-    ]
-    for word in _plain(asked.get("q", "")).casefold().split()[:_MAX_WORDS]:
-        terms.append(
-            ("(instr(words, ?) > 0 OR instr(id, ?) = 1 OR lower(agent) = ?)", word, word, word)
-        )
-    if asked.get("only") in _ONLY:
-        terms.append((_ONLY[asked["only"]],))
-    terms = terms or [("is_child = 0",)]
-    if before := _plain(asked.get("before", "")):
-        terms.append(("(recorded_at, id) < (?, ?)", *before.partition("~")[::2]))
-    rows = store.select(
-        f"SELECT * FROM summaries WHERE {' AND '.join(term[0] for term in terms)}"
-        " ORDER BY recorded_at DESC, id DESC LIMIT ?",
-        *(value for term in terms for value in term[1:]),
-        limit + 1,
-    )
-    page = [dict(row) for row in rows[:limit]]
-    return page, f"{page[-1]['recorded_at']}~{page[-1]['id']}" if len(rows) > limit else None
+    where, sort, before = chosen(asked, among), _sort(asked), plain(asked.get("before", ""))
+    if before and not sort:  # a place and no number, since new runs push the others down
+        place = Condition("(recorded_at, id) < (?, ?)", before.partition("~")[::2])
+        where = Condition.all(where, place)
+    skipped = _skipped(asked) if sort else 0
+    query = f"SELECT {_COLUMNS} FROM summaries WHERE {where.sql} ORDER BY {_ORDERS[sort][0]}"
+    rows = store.select(f"{query} LIMIT ? OFFSET ?", *where.values, limit + 1, skipped)
+    page = _with_teams(store, [dict(row) for row in rows[:limit]])
+    if len(rows) <= limit:
+        return page, None
+    return page, str(skipped + limit) if sort else f"{page[-1]['recorded_at']}~{page[-1]['id']}"
+
+
+def conversations(
+    store: Store, asked: Mapping[str, str], among: Condition | None
+) -> tuple[list[Json], str | None]:
+    """As `runs`, with a row for each whole conversation of which a turn was asked for."""
+    where, skipped = chosen(asked, among), _skipped(asked)
+    if where != chosen({}):
+        where = Condition(f"thread IN (SELECT thread FROM summaries WHERE {where.sql})", where.values)
+    query = f"""SELECT thread FROM summaries WHERE {where.sql} AND thread IS NOT NULL
+        GROUP BY thread ORDER BY {_ORDERS[_sort(asked)][1]}, thread LIMIT ? OFFSET ?"""
+    threads = [row[0] for row in store.select(query, *where.values, PAGE + 1, skipped)]
+    turns: dict[str, list[Json]] = {thread: [] for thread in threads[:PAGE]}
+    own = Condition.among("thread", [*turns])
+    query = f"SELECT {_COLUMNS} FROM summaries WHERE {own.sql} ORDER BY recorded_at"
+    for turn in _with_teams(store, [dict(row) for row in store.select(query, *own.values)]):
+        turns[turn["thread"]].append(turn)
+    return [*map(_merged, filter(None, turns.values()))], str(skipped + PAGE) if threads[PAGE:] else None
+
+
+def how_many(
+    store: Store, asked: Mapping[str, str], among: Condition | None, *, of_conversations: bool
+) -> int:
+    where, what = chosen(asked, among), "DISTINCT thread" if of_conversations else "*"
+    query = f"SELECT count({what}) FROM summaries WHERE {where.sql}"
+    return int(store.select(query, *where.values)[0][0])
+
+
+def with_names(store: Store, rows: list[Json]) -> list[Json]:
+    """Add each run's `user`, `conversation` and `turn`, as its first event has them."""
+    names = defaultdict[str, Json](lambda: dict.fromkeys(("user", "conversation", "turn")))
+    for ids in _batches([row["id"] for row in rows]):
+        own = Condition.among("run_id", ids)
+        query = f"SELECT run_id, facts, body FROM events WHERE {own.sql} AND seq = 1"
+        for id, facts, body in store.select(query, *own.values):
+            with suppress(ValueError, TypeError, AttributeError):  # a damaged run is still listed
+                names[id]["turn"], said = json.loads(facts).get("turn"), json.loads(body or "{}")
+                user = said.get("user", {}).get("id")
+                names[id]["user"] = None if user is None else as_text(user)
+                names[id]["conversation"] = said.get("conversation")
+    return [row | names[row["id"]] for row in rows]
 
 
 def waiting(store: Store) -> int:
@@ -61,6 +94,7 @@ def waiting(store: Store) -> int:
 
 def fault_in(store: Store, run: Json) -> str | None:
     """Say what is wrong at a run's `fault_step`."""
+    run = run.get("fault_below", run)
     there = "WHERE run_id = ? AND step = ?"
     blamed = f"SELECT note FROM feedback {there} AND good = 0 ORDER BY judged_at DESC"
     found = f"SELECT message, evidence FROM findings {there}"
@@ -89,19 +123,40 @@ def change_marker(store: Store, run_id: str | None) -> str:
     )
 
 
-def as_csv(rows: Iterable[Json]) -> bytes:
-    """Write runs as CSV, with a BOM, or Excel would not read Chinese."""
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerows([_COLUMNS, *([_cell(row[name]) for name in _COLUMNS] for row in rows)])
-    return text.getvalue().encode("utf-8-sig", errors="replace")
+def _with_teams(store: Store, rows: list[Json]) -> list[Json]:
+    """Add the findings below each run. With no fault of its own, it has the first of those."""
+    by_id = {row["id"]: row for row in rows}
+    for ids in _batches([*by_id]):
+        for id, flagged in team_findings.below(store, ids).items():
+            row, first = by_id[id], flagged[0]
+            row["findings"] = " ".join([*row["findings"].split(), *(f.findings for f in flagged)])
+            if row["fault_step"] is None:
+                row["fault_step"] = first.top_step or row["steps"]
+                row["fault_below"] = {"id": first.id, "fault_step": first.fault_step}
+    return rows
 
 
-def _cell(value: Any) -> Any:
-    """Escape a text that a spreadsheet would run as a formula."""
-    formula = isinstance(value, str) and value.lstrip().startswith((*"=+-@＝＋－＠",))
-    return f"'{value}" if formula else value
+def _merged(turns: list[Json]) -> Json:
+    """Sum a conversation up, under the id of its last turn and with its first request."""
+    judged = {turn["judged"] for turn in turns}
+    waits = any(turn["status"] == "waiting" for turn in turns)  # a later turn may overtake it
+    return turns[-1] | {
+        **{name: total([turn[name] for turn in turns]) for name in (*_FIGURES, "blocked")},
+        "request": next((turn["request"] for turn in turns if turn["request"]), ""),
+        "status": "waiting" if waits else turns[-1]["status"],
+        "findings": " ".join(turn["findings"] for turn in turns),
+        "judged": next((word for word in ("bad", "good") if word in judged), None),
+    }
 
 
-def _plain(text: str) -> str:
-    return encodable(text).replace("\0", " ")[:500]
+def _batches(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[at : at + _AT_ONCE] for at in range(0, len(ids), _AT_ONCE))
+
+
+def _sort(asked: Mapping[str, str]) -> str:
+    return sort if (sort := asked.get("sort", "")) in _ORDERS else ""
+
+
+def _skipped(asked: Mapping[str, str]) -> int:
+    before = asked.get("before", "")
+    return int(before) if before.isdecimal() and len(before) < 10 else 0

@@ -12,6 +12,7 @@ from tellwhy.errors import UsageError
 from tellwhy.events.kinds import Status
 from tellwhy.storage import conversation_keys
 from tellwhy.storage.store import Store
+from tellwhy.storage.text_search import NONE, Condition
 from tellwhy.text.display import checked_name
 from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import PLACEHOLDER, unmasked_text
@@ -61,6 +62,20 @@ def search(
     return [row["id"] for row in store.runs(limit, agent, status)]
 
 
+def of_user(store: Store, id: str) -> Condition:
+    """Return what chooses a user's runs among the summaries."""
+    keys = Condition.among(_USER, _keys(store, id))
+    masked = Condition.among("id", [run_id for _, run_id in _masked_runs(store, id, {})])
+    own = Condition(f"id IN (SELECT run_id {_STARTS} AND {keys.sql})", keys.values)
+    return Condition.any(own, masked)
+
+
+def of_conversation(store: Store, name: str) -> Condition:
+    """Return what chooses a conversation's turns among the summaries."""
+    key = conversation_keys.find(store, name)
+    return Condition(f"id IN (SELECT run_id {_TURNS})", (key,)) if key else NONE
+
+
 def _turns(store: Store, name: str, id: str | None, limit: int, only: Json) -> Iterator[str]:
     if not (key := conversation_keys.find(store, name)):
         return
@@ -84,11 +99,16 @@ def _runs_of(store: Store, id: str, limit: int, only: Json) -> list[str]:
         for key in _keys(store, id)
         for time, run_id in store.select(query, key, *values, limit)
     }
-    # Format 1 has no key for a masked id, and two people's placeholders may be the same.
+    found.update(_masked_runs(store, id, only))
+    return [run_id for _, run_id in sorted(found, reverse=True)[:limit]]
+
+
+def _masked_runs(store: Store, id: str, only: Json) -> Iterator[tuple[str, str]]:
+    """Format 1 has no key for a masked id, and two people's placeholders may be the same."""
+    filters, values = _filters(only)
     for time, run_id, held in store.select(_MASKED + filters, *values):
         if _unmasked(store, run_id, held) == id:
-            found.add((time, run_id))
-    return [run_id for _, run_id in sorted(found, reverse=True)[:limit]]
+            yield time, run_id
 
 
 def _filters(columns: Json) -> tuple[str, list[str]]:

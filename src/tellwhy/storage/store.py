@@ -139,15 +139,18 @@ class Store(RunQueries):
 
     def load(self, run_id: str) -> RunState:
         """Verify a run and fold it, even if it was erased. Raises `RunDamaged`."""
+        return self.attach_children_and_originals(self.load_alone(run_id))
+
+    def load_alone(self, run_id: str) -> RunState:
+        """As `load`, without its children and the originals of its masked values."""
         rows = [  # the fold has no use for what was sent to the model, which is slow to parse
             row._replace(body="{}") if row.kind == RequestSent.kind and row.body else row
             for row in self.verified_rows(run_id)
         ]
         try:
-            run = RunState.fold(decode_rows(rows))
+            return RunState.fold(decode_rows(rows))
         except (LookupError, TypeError, ValueError):
             raise RunDamaged(f"Run {run_id} is damaged. `tellwhy verify` says where.") from None
-        return self.attach_children_and_originals(run)
 
     def load_complete(self, name: str) -> RunState:
         """Load the run that a user names, to resume, replay or fork it. See `complete_rows`."""

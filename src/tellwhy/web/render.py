@@ -19,6 +19,7 @@ from tellwhy.text.json_text import as_text, dumps
 
 _FOLDER = Path(__file__).with_name("templates")
 _SCRIPT = (_FOLDER / "viewer.js").read_text("utf-8")
+_STYLES = ("viewer.css", "lists.css")
 _DIGEST = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
 POLICY = (
     f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "
@@ -51,7 +52,7 @@ _environment.install_gettext_callables(  # type: ignore[attr-defined]
 )
 _environment.globals.update(
     script=Markup(_SCRIPT),
-    style=Markup((_FOLDER / "viewer.css").read_text("utf-8")),
+    style=Markup("".join((_FOLDER / name).read_text("utf-8") for name in _STYLES)),
     content_policy=POLICY,
     next_commands=next_commands,
     grounds=grounds,

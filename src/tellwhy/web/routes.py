@@ -26,7 +26,6 @@ from tellwhy.errors import UsageError
 from tellwhy.events.messages import attachments
 from tellwhy.events.pending import pending, pending_unmasked
 from tellwhy.events.state import RunState
-from tellwhy.explain.diff import compare
 from tellwhy.importers import otlp
 from tellwhy.importers.importer import MISSHAPEN
 from tellwhy.importers.otlp_receiver import SpanReceiver
@@ -37,11 +36,12 @@ from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
 from tellwhy.storage.store import skip_damaged
 from tellwhy.text.json_text import Json, encodable
+from tellwhy.web.comparison_pages import ComparisonPages
+from tellwhy.web.list_pages import ListPages
 from tellwhy.web.overview import SPANS, overview
 from tellwhy.web.render import render
 from tellwhy.web.run_page import indented, run_page
 
-_MOST_IN_CSV = 100_000
 _MOST_WAITING = 100  # on one page
 
 
@@ -52,9 +52,8 @@ class Pages:
 
     def routes(self) -> list[Route]:
         return [
-            Route("/", self.runs),
-            Route("/runs", self.runs),
-            Route("/runs.csv", self.csv),
+            *ListPages(self._store, self._context).routes(),
+            *ComparisonPages(self._store, self._context, self._find).routes(),
             Route("/runs/{run}", self.run),
             Route("/runs/{run}/steps/{step:int}/sent", self.sent),
             Route("/runs/{run}/sent", self.side_requests),
@@ -63,7 +62,6 @@ class Pages:
             Route("/runs/{run}/feedback", self.feedback, methods=["POST"]),
             Route("/approvals", self.approvals),
             Route("/approvals/{id}", self.answer, methods=["POST"]),
-            Route("/compare", self.compare),
             Route("/failures", self.failures),
             Route("/overview", self.overview),
             Route("/pulse", self.pulse),
@@ -71,20 +69,11 @@ class Pages:
             Route("/v1/traces", self.traces, methods=["POST"]),
         ]
 
-    def runs(self, request: Request) -> Response:
-        context = self._context(request)
-        rows, following = self._listed(request, {})
-        return HTMLResponse(render("runs", rows=rows, following=following, **context))
-
-    def csv(self, request: Request) -> Response:
-        rows, _ = self._listed(request, {}, _MOST_IN_CSV)
-        saved = {"Content-Disposition": 'attachment; filename="runs.csv"'}
-        return Response(run_lists.as_csv(rows), media_type="text/csv", headers=saved)
-
     def failures(self, request: Request) -> Response:
         context = self._context(request)
-        rows, following = self._listed(request, {"only": "faults"})
+        rows, following = run_lists.runs(self._store, context["asked"] | {"only": "faults"})
         for row in rows:
+            row["request"] = row["request"] if context["may_act"] else ""
             row["fault"] = run_lists.fault_in(self._store, row) if context["may_act"] else None
         return HTMLResponse(render("failures", rows=rows, following=following, **context))
 
@@ -134,15 +123,6 @@ class Pages:
         shown, more = [*map(asdict, waiting[:_MOST_WAITING])], len(waiting[_MOST_WAITING:])
         return HTMLResponse(
             render("approvals", approvals=shown, more=more, damaged=damaged, **context)
-        )
-
-    def compare(self, request: Request) -> Response:
-        names = [name.strip() for name in request.query_params.getlist("run") if name.strip()]
-        if len(names) != 2:
-            raise UsageError("Tick exactly two runs to compare.")
-        runs = [self._run(request, self._find(name)) for name in names]
-        return HTMLResponse(
-            render("compare", runs=runs, compared=compare(*runs), **self._context(request))
         )
 
     def overview(self, request: Request) -> Response:
@@ -202,17 +182,6 @@ class Pages:
             "waiting": run_lists.waiting(self._store),
             "pulse": run_lists.change_marker(self._store, run_id),
         }
-
-    def _listed(
-        self, request: Request, fixed: Json, limit: int = run_lists.PAGE
-    ) -> tuple[list[Json], str | None]:
-        if request.query_params.get("q") and not _may_act(request):
-            raise HTTPException(
-                403, "A search would tell what was said, which this token may not see."
-            )
-        rows, following = run_lists.runs(self._store, {**request.query_params, **fixed}, limit)
-        hidden = {} if _may_act(request) else {"request": "", "words": ""}
-        return [row | hidden for row in rows], following
 
     def _run(self, request: Request, id: str) -> RunState:
         return self._store.load(id) if _may_act(request) else self._store.load_facts(id)

@@ -24,6 +24,7 @@ from tellwhy.errors import JournalError, RunHeld, TellwhyError, UsageError
 from tellwhy.importers.otlp_receiver import SpanReceiver
 from tellwhy.journal import Journal
 from tellwhy.text.json_text import encodable
+from tellwhy.web.list_pages import read_older_runs
 from tellwhy.web.render import POLICY, render
 from tellwhy.web.routes import Pages
 
@@ -124,8 +125,10 @@ def application(journal: Journal, access: Access) -> Starlette:
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         sweeping = asyncio.create_task(_keep_sweeping(SpanReceiver(journal._store)))
+        reading = asyncio.create_task(read_older_runs(journal._store))
         yield
         sweeping.cancel()
+        reading.cancel()
 
     return Starlette(
         routes=Pages(journal).routes(),

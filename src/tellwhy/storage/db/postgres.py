@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
-from psycopg import errors
+from psycopg import errors, sql
 
 from tellwhy.errors import JournalError, UsageError
 from tellwhy.storage.db import postgres_dialect, user_queries
@@ -110,8 +110,11 @@ class Postgres(ReconnectingConnection):
             )
             raw.execute(f"ANALYZE {', '.join(_TABLES)}")
 
-    def copy_rows(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
-        with self.direct() as raw, raw.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+    def copy_rows(self, table: str, columns: list[str], rows: Iterable[Sequence[Any]]) -> None:
+        statement = sql.SQL("COPY {} ({}) FROM STDIN").format(
+            sql.Identifier(table), sql.SQL(", ").join(map(sql.Identifier, columns))
+        )
+        with self.direct() as raw, raw.cursor().copy(statement) as copy:
             for row in rows:
                 copy.write_row([*map(postgres_dialect.storable, row)])
 

@@ -141,3 +141,14 @@ CREATE TABLE call_aliases (
     ) WITHOUT ROWID;
 
 CREATE INDEX aliases_of_runs ON call_aliases (run_id);
+
+-- A conversation's key, or else the run's own id. It is null until a run of format 1 has been read
+-- again, which also puts all its words in place of the few that format 1 kept.
+ALTER TABLE summaries ADD COLUMN thread TEXT;
+
+CREATE INDEX threads ON summaries (thread, recorded_at, is_child);
+
+CREATE INDEX flagged_children ON summaries (parent_id, is_child, imported)
+        WHERE parent_id IS NOT NULL AND findings != '';
+
+CREATE INDEX evaluations ON events (json_extract(facts, '$.evaluation')) WHERE kind = 'trial';
