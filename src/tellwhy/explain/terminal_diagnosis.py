@@ -1,20 +1,16 @@
 """Render for a terminal a tested cause, a reflection, and the differences between runs."""
 
-import re
-from difflib import SequenceMatcher
-
 from tellwhy.events.event import without_empty
-from tellwhy.explain.layout import Piece, spliced
+from tellwhy.explain.changes import marked
+from tellwhy.explain.layout import spliced
 from tellwhy.explain.terminal_lines import Lines, aside, step_label
 from tellwhy.explain.wording import counted, statement_words
-from tellwhy.text.display import clip, dollars, percent, place_of, shorten, step_of
+from tellwhy.text.display import clip, dollars, percent, place_of, step_of
 from tellwhy.text.json_text import Json
 from tellwhy.text.language import L_, N_, _, in_a_row, pgettext
 from tellwhy.text.recorded import translated
 
 _SHOWN = 3  # causes, unless the step is told whole
-_MARGIN = 40  # characters around a change
-_WORD = re.compile(r"[\u3000-\u9fff\uff00-\uffef] ?|[^ \u3000-\u9fff\uff00-\uffef]+ ?| ")
 _OUTCOMES = {"succeeded": "green", "answered": "", "partial": "yellow", "failed": "red"}
 _NO_CAUSE = {
     "complete": N_("No part of the context decides it. Look at the tools' descriptions."),
@@ -151,37 +147,12 @@ def tell_reflection(lines: Lines, report: Json) -> None:
 
 
 def tell_difference(lines: Lines, difference: Json, labels: tuple[str, str]) -> None:
-    before, after = difference["before"], difference["after"]
-    for label, text, other, style in zip(
-        labels, (before, after), (after, before), ("red", "green"), strict=True
-    ):
-        lines.line(
-            label,
-            *(
-                _marked(text, other or "", style)
-                if text
-                else [(pgettext("changed", "nothing"), "dim")]
-            ),
-        )
-
-
-def _marked(text: str, other: str, style: str) -> list[Piece]:
-    """Show `text` around its changes, so that one word in a page of instructions can be seen."""
-    ours, theirs = (_WORD.findall(one[:20_000]) for one in (text, other))
-    old, new = ([word.rstrip(" ") for word in words] for words in (ours, theirs))
-    pieces: list[Piece] = []
-    for change, start, end, *_theirs in SequenceMatcher(None, old, new).get_opcodes():
-        whole, goes_on = "".join(ours[start:end]), end < len(ours)
-        piece, space = whole.removesuffix(" "), " " if whole.endswith(" ") else ""
-        if change != "equal":
-            pieces.append((shorten(piece, 600) + space, style))
-        elif len(piece) > 3 * _MARGIN:
-            head = piece[:_MARGIN] if start or not goes_on else ""
-            tail = piece[-_MARGIN:] if goes_on else ""
-            pieces.append(f"{head}…{tail}{space}")
-        else:
-            pieces.append(piece + space)
-    return pieces[:40]
+    for one in difference.get("fields") or [difference]:
+        path = (f"{one['path']}: " if "path" in one else "", "dim")
+        sides = marked(one["before"], one["after"], margin=40, longest=600)
+        for label, side, style in zip(labels, sides, ("red", "green"), strict=True):
+            pieces = [(text, style if changed else "") for text, changed in side]
+            lines.line(label, path, *(pieces or [(pgettext("changed", "nothing"), "dim")]))
 
 
 def place_of_cause(cause: Json) -> str:

@@ -18,6 +18,7 @@ from tellwhy.errors import UsageError
 from tellwhy.events.approvers import Signer
 from tellwhy.text.files import read_text
 from tellwhy.text.language import _
+from tellwhy.text.recorded import english
 from tellwhy.text.yaml_nodes import read_yaml
 from tellwhy.web.visitor import Visitor
 
@@ -44,7 +45,7 @@ class Access:
     ) -> None:
         self.full, self.read_only = _token("TELLWHY_TOKEN"), _token("TELLWHY_READ_TOKEN")
         if self.full == self.read_only:
-            raise UsageError("TELLWHY_READ_TOKEN is the same as TELLWHY_TOKEN. Give it another.")
+            raise UsageError(english("error", "TELLWHY_READ_TOKEN is the same as TELLWHY_TOKEN. Give it another."))
         if (user_header is None) != (not proxies):
             raise UsageError(
                 "--user-header and --trusted-proxy go together, since any client can send a header."
@@ -164,5 +165,5 @@ def _network(given: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
 def _token(variable: str) -> str:
     token = os.environ.get(variable, "").strip() or secrets.token_urlsafe(24)
     if not (token.isascii() and token.isprintable()):
-        raise UsageError(f"{variable} may hold only ASCII letters, digits and signs.")
+        raise UsageError(english("error", "{variable} may hold only ASCII letters, digits and signs.", variable=variable))
     return token

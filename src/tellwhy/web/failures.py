@@ -12,6 +12,7 @@ _FINDINGS = "SELECT message, evidence FROM findings WHERE run_id = ? AND step = 
 
 def what_is_wrong(store: Store, run: Json) -> Json:
     """Return the `fault` at a run's `fault_step`, and the `notes` of those who judged it bad."""
+    run = run.get("fault_below", run)
     latest = {row["step"]: dict(row) for row in store.select(_JUDGEMENTS, run["id"])}
     notes = [one for one in latest.values() if not one["good"] and one["note"]]
     cause = store.select("SELECT cause FROM runs WHERE id = ?", run["id"])[0][0]

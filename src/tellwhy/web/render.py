@@ -21,7 +21,7 @@ from tellwhy.web import visitor
 
 _FOLDER = Path(__file__).with_name("templates")
 _SCRIPT = "".join((_FOLDER / name).read_text("utf-8") for name in ("operations.js", "viewer.js"))
-_STYLES = ("viewer.css", "operations.css")
+_STYLES = ("viewer.css", "operations.css", "lists.css")
 _DIGEST = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
 POLICY = (
     f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "

@@ -23,7 +23,6 @@ from starlette.routing import Route
 from tellwhy.errors import UsageError
 from tellwhy.events.messages import attachments
 from tellwhy.events.state import RunState
-from tellwhy.explain.diff import compare
 from tellwhy.fleet.resumer import Resumer
 from tellwhy.gate.recorder import catch_up
 from tellwhy.importers import otlp
@@ -38,13 +37,14 @@ from tellwhy.text.json_text import Json, encodable
 from tellwhy.web.bodies import body_of, form_of, too_large
 from tellwhy.web.failures import what_is_wrong
 from tellwhy.web.inbox import InboxPages
+from tellwhy.web.comparison_pages import ComparisonPages
+from tellwhy.web.list_pages import ListPages
 from tellwhy.web.overview import SPANS, overview
 from tellwhy.web.render import render
 from tellwhy.web.request_card import card_of_team
 from tellwhy.web.run_page import indented, run_page
 from tellwhy.web.visitor import signer_of
 
-_MOST_IN_CSV = 100_000
 _KEPT = ("token", "lang")  # in cookies
 
 
@@ -56,9 +56,8 @@ class Pages:
 
     def routes(self) -> list[Route]:
         return [
-            Route("/", self.runs),
-            Route("/runs", self.runs),
-            Route("/runs.csv", self.csv),
+            *ListPages(self._store, self._context).routes(),
+            *ComparisonPages(self._store, self._context, self._find).routes(),
             Route("/runs/{run}", self.run),
             Route("/runs/{run}/steps/{step:int}/sent", self.sent),
             Route("/runs/{run}/sent", self.side_requests),
@@ -66,7 +65,6 @@ class Pages:
             Route("/runs/{run}/files/{digest}", self.file),
             Route("/runs/{run}/feedback", self.feedback, methods=["POST"]),
             *self._inbox.routes(),
-            Route("/compare", self.compare),
             Route("/failures", self.failures),
             Route("/overview", self.overview),
             Route("/pulse", self.pulse),
@@ -74,21 +72,11 @@ class Pages:
             Route("/v1/traces", self.traces, methods=["POST"]),
         ]
 
-    def runs(self, request: Request) -> Response:
-        context = self._context(request)
-        rows, following = self._listed(request, {})
-        return HTMLResponse(render("runs", rows=rows, following=following, **context))
-
-    def csv(self, request: Request) -> Response:
-        rows, _ = self._listed(request, {}, _MOST_IN_CSV)
-        saved = {"Content-Disposition": 'attachment; filename="runs.csv"'}
-        return Response(run_lists.as_csv(rows), media_type="text/csv", headers=saved)
-
     def failures(self, request: Request) -> Response:
         context = self._context(request)
-        rows, following = self._listed(request, {"only": "faults"})
+        rows, following = run_lists.runs(self._store, context["asked"] | {"only": "faults"})
         for row in rows:
-            row |= what_is_wrong(self._store, row) if context["may_act"] else {}
+            row |= what_is_wrong(self._store, row) if context["may_act"] else {"request": ""}
         return HTMLResponse(render("failures", rows=rows, following=following, **context))
 
     def run(self, request: Request) -> Response:
@@ -124,15 +112,6 @@ class Pages:
                 saved = {} if file.is_image else {"Content-Disposition": "attachment"}
                 return Response(files.read(self._store, digest), 200, saved, file.media_type)
         raise HTTPException(404, "That run has no such file.")
-
-    def compare(self, request: Request) -> Response:
-        names = [name.strip() for name in request.query_params.getlist("run") if name.strip()]
-        if len(names) != 2:
-            raise UsageError("Tick exactly two runs to compare.")
-        runs = [self._run(request, self._find(name)) for name in names]
-        return HTMLResponse(
-            render("compare", runs=runs, compared=compare(*runs), **self._context(request))
-        )
 
     def overview(self, request: Request) -> Response:
         span, agent = (request.query_params.get(name) for name in ("span", "agent"))
@@ -180,17 +159,6 @@ class Pages:
         changed = run_lists.change_marker(self._store, run_id)
         waiting, marker = self._inbox.state()
         return {"waiting": waiting, "pulse": f"{changed} {marker}"}
-
-    def _listed(
-        self, request: Request, fixed: Json, limit: int = run_lists.PAGE
-    ) -> tuple[list[Json], str | None]:
-        if request.query_params.get("q") and not _may_act(request):
-            raise HTTPException(
-                403, "A search would tell what was said, which this token may not see."
-            )
-        rows, following = run_lists.runs(self._store, {**request.query_params, **fixed}, limit)
-        hidden = {} if _may_act(request) else {"request": "", "words": ""}
-        return [row | hidden for row in rows], following
 
     def _run(self, request: Request, id: str) -> RunState:
         return self._store.load(id) if _may_act(request) else self._store.load_facts(id)

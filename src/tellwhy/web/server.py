@@ -26,6 +26,7 @@ from tellwhy.text.recorded import english
 from tellwhy.text.language import LANGUAGES, preferred, speaking
 from tellwhy.web import visitor
 from tellwhy.web.access import Access
+from tellwhy.web.list_pages import read_older_runs
 from tellwhy.web.render import POLICY, render
 from tellwhy.web.routes import Pages
 
@@ -75,8 +76,10 @@ def application(journal: Journal, access: Access, port: int, resumer: Resumer | 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         sweeping = asyncio.create_task(_keep_sweeping(SpanReceiver(journal._store)))
+        reading = asyncio.create_task(read_older_runs(journal._store))
         yield
         sweeping.cancel()
+        reading.cancel()
 
     return Starlette(
         routes=Pages(journal, resumer).routes(),
