@@ -86,6 +86,9 @@ bench-fleet: $(VENV)/has-all install-servers
 bench-viewer: $(VENV)/has-all
 	$(BIN)/python -m bench.viewer
 
+bench-page: $(VENV)/has-dev
+	$(BIN)/python -m bench.page "$(DATA)" $(ARGS)
+
 servers: $(VENV)/has-all install-servers
 	@$(BIN)/python tests/support/servers.py
 

@@ -7,6 +7,7 @@ from support.shop import scripted
 from tellwhy.events.explanation import Source
 from tellwhy.provenance.tracer import SourceTracer
 from tellwhy.testing import call
+from tellwhy.text.placeholders import unmasked
 
 
 def source_of(value, prompt, schema=None):
@@ -79,6 +80,19 @@ def test_a_result_is_named_by_step_tool_and_field():
     assert evidence.trace({"refunds": [{"amount": 80}]}, {}) == {
         "refunds[0].amount": Source("tool", "tool", 1, "lookup", "lines[0].total", "80.00")
     }
+
+
+@pytest.mark.parametrize(
+    ("value", "recorded"),
+    [("R-5521", "R-5521"), ("ann@example.com", "[EMAIL_0000000a]"), (1111, "[CARD_0000000b]")],
+)
+def test_a_span_counts_in_the_masked_text(value, recorded):
+    originals = {"EMAIL_0000000a": "ann@example.com", "CARD_0000000b": "4111 1111 1111 1111"}
+    text = "To [EMAIL_0000000a] [CARD_0000000b] for R-5521."
+    evidence = SourceTracer("", lambda one: unmasked(one, originals))
+    evidence.add_user_text(text)
+
+    assert text[slice(*evidence.trace({"x": value}, {})["x"].span)] == recorded
 
 
 def kinds():

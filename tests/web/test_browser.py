@@ -105,6 +105,7 @@ def test_a_source_deep_in_a_huge_result_of_a_long_run_is_on_the_page(page, site)
     assert len(site.get(f"/runs/{run.id}").content) < 3_000_000
     opened(page, site, run)
 
+    page.get_by_text("1000 reads").click()
     page.locator("#step-1000 a.value").click()
 
     expect(page.locator("#step-1 mark")).to_have_text("ZX-9041")

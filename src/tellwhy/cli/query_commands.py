@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -23,14 +22,13 @@ from tellwhy.cli.output import (
     write_file,
 )
 from tellwhy.errors import UsageError
-from tellwhy.events.event import BaseEvent
 from tellwhy.events.kinds import Status
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.report import conversation_report, run_report
 from tellwhy.explain.terminal import STATUS_STYLES, render_conversation, render_report
 from tellwhy.explain.terminal_lines import local_time
-from tellwhy.storage import conversation_keys, files
+from tellwhy.storage import conversation_keys
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import locate
 from tellwhy.storage.db.user_queries import too_slow
@@ -62,7 +60,7 @@ def why(
     html: Annotated[
         bool,
         typer.Option(
-            "--html", help="Make one offline web page of the run, as RUN.html unless it is piped."
+            "--html", help="Make one offline page of its conversation, as RUN.html unless piped."
         ),
     ] = False,
     out: Annotated[
@@ -82,9 +80,12 @@ def why(
         raise UsageError("--html is the whole run as a page. Leave out --step, --sent and --json.")
     store = Store(locate(db))
     id, turns = _run_or_turns(store, run, conversation)
+    if html or out:
+        _write_page(store, turns[0] if turns else id, out)
+        return
     if turns:
-        if html or out or sent or step is not None:
-            raise UsageError(f"--step, --sent and --html are for one run, such as its last: {id}.")
+        if sent or step is not None:
+            raise UsageError(f"--step and --sent are for one run, such as its last: {id}.")
         whole = conversation_report([*map(store.load, turns)])
         if as_json:
             show_json(whole)
@@ -92,11 +93,8 @@ def why(
             show(render_conversation(whole, width=page_width(), fold=not unfolded))
         return
     records = Records(store)
-    events = records.events_with_whole_requests(id) if sent or html or out else records.events(id)
+    events = records.events_with_whole_requests(id) if sent else records.events(id)
     state = store.attach_children_and_originals(RunState.fold(events))
-    if html or out:
-        _write_page(store, state, events, out)
-        return
     report = run_report(state, step)
     if sent and step:
         show_json(request_of(events, step))
@@ -222,14 +220,18 @@ def _watchdog(seconds: float) -> Iterator[None]:
         timer.cancel()
 
 
-def _write_page(store: Store, run: RunState, events: list[BaseEvent], out: Path | None) -> None:
-    page = offline_page(run, events, partial(files.read, store))
+def _write_page(store: Store, run_id: str, out: Path | None) -> None:
+    page = offline_page(store, run_id)
     if not (out or sys.stdout.isatty()):
         sys.stdout.buffer.write(page.encode())
         return
-    file = path_of(out or f"{run.id}.html")
+    file = path_of(out or f"{run_id}.html")
     write_file(file, page)
-    say(f"Wrote {file}. ", ("It holds the run's texts and prompts.", "dim"), to_stderr=True)
+    say(
+        f"Wrote {file}. ",
+        ("It holds the whole conversation's texts and prompts.", "dim"),
+        to_stderr=True,
+    )
 
 
 def _row(run: Json) -> list[Piece]:

@@ -2,8 +2,6 @@
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
-from tellwhy.events.event import without_empty
-
 Detail = Literal["full", "brief", "confidence", "off"]
 SourceKind = Literal[
     "user",
@@ -59,6 +57,9 @@ class Source(NamedTuple):
     Where there is no source, `near` is a known identifier that it misses by one character, and the
     place is that one's. In free text, `quote` is then the word that misses it.
     An `untrusted` value is only in running text, of which `passage` is the part around it.
+
+    `at` names the message or result (see `provenance/places.py`). `span` is where the value begins
+    and ends in the recorded text of `field`, or with `in_key` in its key. With none, it fills that.
     """
 
     kind: SourceKind
@@ -75,9 +76,12 @@ class Source(NamedTuple):
     turn: int | None = None  # of `run` in the conversation
     untrusted: Literal[True] | None = None
     passage: str | None = None
+    at: str | None = None
+    span: list[int] | None = None
+    in_key: Literal[True] | None = None
 
     def recorded(self) -> dict[str, Any]:
-        known = without_empty(**self._asdict())
+        known = {name: one for name, one in zip(self._fields, self, strict=True) if one or one == 0}
         if self.origin == self.kind:
             del known["origin"]
         return known

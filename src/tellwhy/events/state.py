@@ -80,6 +80,7 @@ class RunState:
     steps: list[Step] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
+    heard_first: tuple[MessageAdded, ...] = ()  # an import's messages before its first step
     opening: int = 0  # where its request is among them, after those of earlier runs
     earlier: Earlier = field(default_factory=Earlier)  # empty until `continue_from`
     history: Mapping[str, Any] = field(default_factory=dict)  # taken over from earlier runs
@@ -370,6 +371,8 @@ class RunState:
     def _add_message(self, event: MessageAdded) -> None:
         if self.steps:
             self.steps[-1].heard += (event,)
+        else:
+            self.heard_first += (event,)
         kind = UserMessage if event.role == "user" else Notice
         self.messages.append(kind(event.text, step=event.step))
 

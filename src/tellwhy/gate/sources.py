@@ -119,8 +119,18 @@ class RunSources:
         source = source._replace(passage=passage)
         if in_masked:
             in_masked = in_masked._replace(untrusted=source.untrusted, passage=passage)
-            if in_masked._replace(quote=source.quote, near=source.near) == source:
+            if in_masked._replace(quote=source.quote, near=source.near, span=source.span) == source:
                 return in_masked
+            is_same_text = (in_masked.run, in_masked.at) == (source.run, source.at)
+            if (
+                is_same_text
+                and in_masked.span
+                and not source.span
+                and source.field != in_masked.field
+            ):
+                # Masking has left JSON text unreadable, so the record has it as one text.
+                is_around = (source.field or "").startswith(in_masked.field or "")
+                source = source._replace(span=in_masked.span if is_around else None)
         if source.near:
             return Source(source.kind)
         return source._replace(quote=source.quote and shown)

@@ -21,6 +21,7 @@ from tellwhy.gate.writer import EventWriter
 from tellwhy.importers.transcript import ImportedCall, Transcript, Turn
 from tellwhy.masking.masker import Masker
 from tellwhy.models.prices import context_window
+from tellwhy.provenance import places
 from tellwhy.provenance.tracer import SourceTracer
 from tellwhy.storage.append import ImportedRun, Rollup
 from tellwhy.text.display import clip
@@ -82,9 +83,6 @@ class _Writer(EventWriter):
         self._has_gap = asked.withheld or not replies
         self._has_gap |= any(turn.withheld or turn.after_gap for turn in turns[: self.opening])
         self._logs_results = any(one.ended for turn in turns for one in turn.calls)
-        self._tracer = SourceTracer(self.masker.mask(instructions))
-        self._add_earlier(transcript.earlier)
-        self._tracer.add_user_text(self.masker.mask(asked.text) if opens else "")
         later: Json = {} if opens else {"prompt_comes_later": True}
         event = RunStarted(
             agent=_name(transcript.agent) or "imported",
@@ -103,6 +101,10 @@ class _Writer(EventWriter):
         )
         time = transcript.started or asked.time
         self.start(id, _timed(event, time), time or self._now)
+        start = self.state.start  # the tracer reads what is on record, where its places are
+        self._tracer = SourceTracer(start.manifest.get("instructions", ""))
+        self._add_earlier(start.earlier)
+        self._tracer.add_user_text(start.prompt if opens else "", at=places.REQUEST)
 
     def add_turn(self, turn: Turn) -> None:
         state = self.state
@@ -110,10 +112,12 @@ class _Writer(EventWriter):
         if turn.role != "assistant":
             self._has_gap |= turn.withheld
             self._add(len(state.steps), MessageAdded(role=turn.role, text=turn.text), turn.time)
+            heard = state.steps[-1].heard if state.steps else state.heard_first
+            at = places.message(len(state.steps), len(heard) - 1)
             if turn.role == "system":
-                self._tracer.add_instructions(self.masker.mask(turn.text))
+                self._tracer.add_instructions(heard[-1].text, at)
             else:
-                self._tracer.add_user_text(self.masker.mask(turn.text), len(state.steps) or None)
+                self._tracer.add_user_text(heard[-1].text, len(state.steps) or None, at=at)
         elif turn.error is not None:
             failed = RequestFailed.of(_usage(turn), {"error": turn.error or "The request failed."})
             self._add(state.next_step, failed, turn.time)
@@ -134,18 +138,14 @@ class _Writer(EventWriter):
         time = transcript.ended or (transcript.turns[-1].time if transcript.turns else None)
         self._add(len(state.steps), event, time)
 
-    def _add_earlier(self, earlier: list[Turn]) -> None:
-        for turn in earlier:
-            if turn.role != "assistant":
-                self._tracer.add_user_text(turn.text)
-            for imported in turn.calls:
-                self._tracer.add_result(
-                    0,
-                    imported.tool,
-                    read_arguments(imported).get("arguments", {}),
-                    imported.result,
-                    ok=not imported.failed,
-                )
+    def _add_earlier(self, earlier: list[Json]) -> None:
+        for index, turn in enumerate(earlier):
+            if turn["role"] != "assistant":
+                self._tracer.add_user_text(turn["text"], at=places.earlier(index))
+            for number, call in enumerate(turn.get("calls", ())):
+                made = call["tool"], call["arguments"], call["result"]
+                at = places.earlier(index, number)
+                self._tracer.add_result(0, *made, ok=not call["failed"], at=at)
 
     def _add_decision(self, turn: Turn, number: int) -> None:
         calls = [

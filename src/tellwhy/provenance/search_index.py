@@ -15,12 +15,14 @@ from tellwhy.provenance.running_text import Span, running_text
 from tellwhy.text.display import clip
 from tellwhy.text.json_repair import as_data
 from tellwhy.text.json_text import flatten
+from tellwhy.text.placeholders import masked_span
 from tellwhy.text.tokenize import sentences
 
 Reader = Callable[[str], Iterator[Mention]]
 # A `Match` with its document by number, and the place before it. Unlike lists, such tuples cost the
 # garbage collector nothing.
 _Place = tuple[int, int, int, bool, "_Place | None"]
+Field = tuple[str, str, bool]  # its path, its text, and whether that is its key
 
 RECENT = 40  # documents that are searched directly; older ones go into an index
 
@@ -35,24 +37,34 @@ _PLACES_TRIED = 200  # per value
 
 
 class Document:
-    """A message or a result. `given` is the call's arguments, which a result may only repeat."""
+    """A message or a result. `given` is the call's arguments, which a result may only repeat.
+
+    With `unmask`, both are read with their originals, and places are still those on record.
+    """
 
     __slots__ = (
-        *("_echoes", "_given", "_read", "_running_text", "_value"),
+        *("_echoes", "_given", "_read", "_recorded", "_running_text", "_unmask", "_value"),
         *("amounts", "failed", "numbers", "place", "relayed"),
     )
 
-    def __init__(self, place: Source, value: Any, given: Any = None) -> None:
+    def __init__(
+        self,
+        place: Source,
+        value: Any,
+        given: Any = None,
+        unmask: Callable[[Any], Any] | None = None,
+    ) -> None:
         self.place = place
         self.failed = False
         self.relayed = False  # it is a sub-agent's answer, which is no better than what that read
         self._running_text: list[Span] | None = None
         self.numbers: tuple[Mention, ...] | None = None
         self.amounts: tuple[Any, ...] | None = None  # as `arithmetic` has read them
-        self._value = value
-        self._given = given
+        self._unmask = unmask
+        self._recorded = Document(place, value) if unmask else None
+        self._value, self._given = (unmask(value), unmask(given)) if unmask else (value, given)
         self._echoes: tuple[str, ...] | None = None
-        self._read: tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]] | None = None
+        self._read: tuple[str, tuple[Field, ...], tuple[int, ...]] | None = None
 
     @property
     def folded(self) -> str:
@@ -75,7 +87,22 @@ class Document:
         """Return the path and text of the field at a place in `folded`, and where it begins."""
         _, fields, starts = self._read or self._read_fields()
         index = bisect_right(starts, at) - 1
-        return *fields[index], starts[index]
+        return fields[index][0], fields[index][1], starts[index]
+
+    def recorded_span(self, start: int, end: int) -> tuple[list[int] | None, bool]:
+        """Return where a part of `folded` is in its field's recorded text, and if that is a key."""
+        _, fields, starts = self._read or self._read_fields()
+        index = bisect_right(starts, start) - 1
+        _, text, is_key = fields[index]
+        start, end = start - starts[index], end - starts[index]
+        if start == 0 and end == len(text):
+            return None, is_key
+        if self._recorded and self._unmask:
+            recorded = (self._recorded._read or self._recorded._read_fields())[1]
+            if len(recorded) != len(fields):  # masking has left some JSON text unreadable
+                return None, is_key
+            start, end = masked_span(recorded[index][1], text, start, end, self._unmask)
+        return [start, end], is_key
 
     @property
     def running_text(self) -> list[Span]:
@@ -84,7 +111,7 @@ class Document:
             _, fields, starts = self._read or self._read_fields()
             self._running_text = [
                 (begins + start, begins + end)
-                for (path, text), begins in zip(fields, starts, strict=False)
+                for (path, text, _), begins in zip(fields, starts, strict=False)
                 for start, end in running_text(path, text)
             ]
         return self._running_text
@@ -97,12 +124,11 @@ class Document:
         parts = [self.folded[start:end] for start, end in pairwise(edges)]
         return "\n".join(parts[running::2])
 
-    def _read_fields(self) -> tuple[str, tuple[tuple[str, str], ...], tuple[int, ...]]:
-        """Read each value's path and text. A key that is data, such as an id, counts as a value."""
-        fields: list[tuple[str, str]] = []
-        _gather(self._value, "", fields)
-        starts = (0, *accumulate(len(text) + len(_BETWEEN) for _, text in fields))
-        self._read = normalize(_BETWEEN.join([text for _, text in fields])), tuple(fields), starts
+    def _read_fields(self) -> tuple[str, tuple[Field, ...], tuple[int, ...]]:
+        fields = fields_of(self._value)
+        texts = [text for _, text, _ in fields]
+        starts = (0, *accumulate(len(text) + len(_BETWEEN) for text in texts))
+        self._read = normalize(_BETWEEN.join(texts)), tuple(fields), starts
         return self._read
 
 
@@ -147,14 +173,17 @@ class Match(NamedTuple):
     def source(self) -> Source:
         document, start, end, literal = self
         field, text, begins = document.field_at(start)
-        if not literal:
-            return document.place._replace(
-                kind="derived", field=field or None, quote=self.text[:_QUOTE_LENGTH]
-            )
-        start = max(start - begins - _QUOTE_MARGIN, 0)
-        end = min(end - begins + _QUOTE_MARGIN, start + _QUOTE_LENGTH)
-        before, after = "…" if start > 0 else "", "…" if end < len(text) else ""
-        return document.place._replace(field=field or None, quote=before + text[start:end] + after)
+        span, in_key = document.recorded_span(start, end)
+        if literal:
+            start = max(start - begins - _QUOTE_MARGIN, 0)
+            end = min(end - begins + _QUOTE_MARGIN, start + _QUOTE_LENGTH)
+            before, after = "…" if start > 0 else "", "…" if end < len(text) else ""
+            kind, quote = document.place.kind, before + text[start:end] + after
+        else:
+            kind, quote = "derived", self.text[:_QUOTE_LENGTH]
+        return document.place._replace(
+            kind=kind, field=field or None, quote=quote, span=span, in_key=in_key or None
+        )
 
 
 class TextIndex:
@@ -216,20 +245,27 @@ def _echo(value: Any) -> str:
     ).strip()
 
 
-def _gather(value: Any, path: str, found: list[tuple[str, str]]) -> None:
+def fields_of(value: Any) -> list[Field]:
+    """List each value's path and text. A key that is data, such as an id, counts as a value."""
+    found: list[Field] = []
+    _gather(value, "", found)
+    return found
+
+
+def _gather(value: Any, path: str, found: list[Field]) -> None:
     if isinstance(value, dict):
         for key, item in value.items():
             inner = f"{path}.{key}" if path else key
             _gather(item, inner, found)
             if not _PLAIN_KEY.fullmatch(key):
-                found.append((inner, key))
+                found.append((inner, key, True))
     elif isinstance(value, list):
         for index, item in enumerate(value):
             _gather(item, f"{path}[{index}]", found)
     elif (data := as_data(value)) is not value:
         _gather(data, path, found)
     elif value is not None and not isinstance(value, bool):
-        found.append((path, str(value)))
+        found.append((path, str(value), False))
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:

@@ -13,7 +13,7 @@ from tellwhy.events.kinds import RunStarted
 from tellwhy.events.memories import Trust
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult
 from tellwhy.events.steps import Call, Step
-from tellwhy.provenance import arithmetic, field_roles, identifiers
+from tellwhy.provenance import arithmetic, field_roles, identifiers, places
 from tellwhy.provenance.normalize import normalize
 from tellwhy.provenance.search_index import RECENT, Document, Match, TextIndex
 from tellwhy.provenance.spellings import Wanted
@@ -61,17 +61,17 @@ class SourceTracer:
         self.add_instructions(instructions)
         self._before: list[Document] = earlier._all[-RECENT:] if earlier else []
 
-    def add_instructions(self, text: str | Json) -> None:
+    def add_instructions(self, text: str | Json, at: str = places.INSTRUCTIONS) -> None:
         """Add the system prompt, or a workflow's own values."""
         if text:
-            self._add(self._instructions, Source("instructions", "instructions"), text)
+            self._add(self._instructions, Source("instructions", "instructions", at=at), text)
 
     def add_user_text(self, text: str, step: int | None = None, **place: Any) -> None:
         """Add the request, or what a person wrote after `step`."""
         self._add(self._user, Source("user", "user", step, **place), text)
 
     def add_request(self, start: RunStarted, **place: Any) -> None:
-        self.add_user_text(start.prompt, **place)
+        self.add_user_text(start.prompt, at=places.REQUEST, **place)
         if start.sees_no_user:
             self._unseen = Source("unknown")
         elif start.files:
@@ -89,19 +89,17 @@ class SourceTracer:
 
     def add_edits(self, call: Call, **place: Any) -> None:
         """Add the values that an approver put into a call."""
-        written = dict(flatten(call.decided.get("arguments", {})))
-        changed = [
-            value for path, value in flatten(call.edited or {}) if written.get(path) != value
-        ]
-        if changed:
-            self._add(self._user, Source("user", "user", call.step, **place), changed)
+        if changed := places.edited_values(call):
+            source = Source("user", "user", call.step, at=places.edits(call.id), **place)
+            self._add(self._user, source, changed)
 
     def add_child_results(self, calls: Iterable[Call]) -> None:
         """Add a sub-agent's results. They count in `returned`, though this model never saw them."""
         for call in calls:
             if call.result and call.status == "ok":
-                place = Source("tool", "tool", call.step, call.tool)
-                document = self._document(place, call.result.value, call.arguments)
+                run = call.intent.run_id if call.intent else None
+                place = Source("tool", "tool", call.step, call.tool, run=run, at=call.id or None)
+                document = Document(place, call.result.value, call.arguments, self._unmasked)
                 document.relayed = call.child is not None
                 self._successes[call.tool].documents.append(document)
                 self._relayed.documents.append(document)
@@ -112,43 +110,50 @@ class SourceTracer:
         for said in filter(None, (working.get("goal"), *working.get("constraints", ()))):
             self._add(self._user, Source("user", "user", run=said["run"]), said["text"])
         given: dict[str, Json] = {}
-        for one in messages:
+        for index, one in enumerate(messages):
+            at = places.history(index)
             if isinstance(one, AssistantMessage):
                 given = {call.id: call.arguments for call in one.calls}
             elif isinstance(one, ToolResult):
-                place = Source("tool", "tool", one.step or None, one.tool, run=one.run)
+                place = Source("tool", "tool", one.step or None, one.tool, run=one.run, at=at)
                 document = self._add(self._tools, place, one.value, given.get(one.call_id))
                 document.failed = one.failed
             else:
-                self._add(self._user, Source("user", "user", run=one.run), one.text)
+                self._add(self._user, Source("user", "user", run=one.run, at=at), one.text)
 
     def add_memories(self, step: Step) -> None:
         """Add a step's compaction notes, which may hold a summary, and its long-term memories."""
-        for cut in step.cuts:
-            note = Document(Source("memory", "memory", trust="low"), cut.text)
+        for index, cut in enumerate(step.cuts):
+            at = places.cut(step.number, index)
+            note = Document(Source("memory", "memory", trust="low", at=at), cut.text)
             self._memories.documents.append(note)
             self._all.append(note)
         for recall in step.recalls:
             # Searches go newest first, and a value has the trust of its best source.
             for one in sorted(recall.memories, key=lambda memory: _TRUST.index(memory["trust"])):
                 place = Source("memory", "memory", run=one["source_run"], memory=one["id"])
-                self._add(self._memories, place._replace(trust=one["trust"]), one["text"])
+                place = place._replace(trust=one["trust"], at=places.MEMORY)
+                self._add(self._memories, place, one["text"])
 
     def add_step(self, step: Step, **place: Any) -> None:
         """Add a step once it is over: the model chose its calls before it saw their results."""
         for call in step.calls:
             if call.result and call.tool != READER.name:  # which only repeats another result
                 value, ok = call.result.value, call.status == "ok"
-                added = self.add_result(call.step, call.tool, call.arguments, value, ok=ok, **place)
+                added = self.add_result(
+                    call.step, call.tool, call.arguments, value, ok=ok, at=call.id, **place
+                )
                 added.relayed = call.child is not None
                 if call.result.files and self._unseen.kind != "unknown":
                     self._unseen = Source("file", step=call.step, tool=call.tool, **place)
-            for answer in call.answers:
-                self.add_user_text(answer.note or "", step.number, **place)
+            for index, answer in enumerate(call.answers):
+                at = places.note(call.id, index)
+                self.add_user_text(answer.note or "", step.number, at=at, **place)
             if call.answers:
                 self.add_edits(call, **place)
-        for message in step.heard:
-            self.add_user_text(message.text, step.number)
+        for index, message in enumerate(step.heard):
+            at = places.message(step.number, index)
+            self.add_user_text(message.text, step.number, at=at, **place)
 
     def trace(self, arguments: Json, schema: Json) -> dict[str, Source]:
         """Return the source of every value in `arguments`, by its path."""
@@ -194,15 +199,10 @@ class SourceTracer:
             return found
         return self._earlier.returned(value, tool, None)
 
-    def _document(self, place: Source, value: Any, given: Json | None = None) -> Document:
-        if self._unmasked:
-            return Document(place, self._unmasked(value), self._unmasked(given))
-        return Document(place, value, given)
-
     def _add(
         self, index: TextIndex, place: Source, value: Any, given: Json | None = None
     ) -> Document:
-        document = self._document(place, value, given)
+        document = Document(place, value, given, self._unmasked)
         index.documents.append(document)
         self._all.append(document)
         return document

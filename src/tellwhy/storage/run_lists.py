@@ -75,6 +75,11 @@ def fault_in(store: Store, run: Json) -> str | None:
     return next(filter(None, said), None)
 
 
+_OTHER_TURNS = """SELECT count(*), max(changed_at) FROM summaries WHERE id IN (
+    SELECT run_id FROM events WHERE kind = 'run_started' AND json_extract(facts, '$.conversation') =
+    (SELECT json_extract(facts, '$.conversation') FROM events WHERE run_id = ? AND seq = 1))"""
+
+
 def change_marker(store: Store, run_id: str | None) -> str:
     """Return a text that changes whenever the page of a run, or of all runs, would."""
     if not run_id:
@@ -84,6 +89,7 @@ def change_marker(store: Store, run_id: str | None) -> str:
     return "-".join(
         [
             str(store.select(query, run_id)[0][0]),
+            *map(str, store.select(_OTHER_TURNS, run_id)[0]),
             *(change_marker(store, row[0]) for row in children),
         ]
     )

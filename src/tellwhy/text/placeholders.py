@@ -79,6 +79,27 @@ def unmasked_text(text: str, originals: Mapping[str, str]) -> str:
     return _LOOSE.sub(restore, text)
 
 
+def masked_span(
+    masked: str, clear: str, start: int, end: int, unmask: Callable[[str], Any]
+) -> tuple[int, int]:
+    """Move a span of an unmasked text into the masked one. It takes in any placeholder it meets."""
+    first, last, shift = start, end, 0  # `shift` is how much longer the clear text is so far
+    for found in _LOOSE.finditer(masked):
+        if (begins := found.start() + shift) >= end:
+            break
+        original = str(unmask(found[0]))
+        if clear.startswith(original, begins):
+            ends = begins + len(original)
+        else:  # it is escaped there, and ends where the text goes on
+            rest = _LOOSE.split(masked[found.end() :], maxsplit=1)[0]
+            ends = clear.find(rest, begins + 1) if rest else len(clear)
+        shift = ends - found.end()
+        if start >= begins:
+            first = found.start() if start < ends else start - shift
+        last = found.end() if end <= ends else end - shift
+    return first, last
+
+
 def each_text(value: Any, change: Callable[[str], str]) -> Any:
     """Change every text in `value`, keys too."""
     if isinstance(value, dict):

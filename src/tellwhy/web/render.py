@@ -19,6 +19,7 @@ from tellwhy.text.json_text import as_text, dumps
 
 _FOLDER = Path(__file__).with_name("templates")
 _SCRIPT = (_FOLDER / "viewer.js").read_text("utf-8")
+_STYLES = ("viewer.css", "run.css")
 _DIGEST = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
 POLICY = (
     f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "
@@ -35,7 +36,16 @@ def _shown(value: Any) -> Any:
     return "" if value is None else safe(value) if type(value) is str else value
 
 
-_environment = Environment(
+class _Environment(Environment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Read a key as Jinja does, but without first failing to find an attribute."""
+        if type(obj) is dict and attribute in obj and attribute not in _OF_A_DICT:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+_OF_A_DICT = frozenset(dir(dict))
+_environment = _Environment(
     loader=FileSystemLoader(_FOLDER),
     autoescape=True,
     extensions=["jinja2.ext.i18n"],
@@ -51,7 +61,7 @@ _environment.install_gettext_callables(  # type: ignore[attr-defined]
 )
 _environment.globals.update(
     script=Markup(_SCRIPT),
-    style=Markup((_FOLDER / "viewer.css").read_text("utf-8")),
+    style=Markup("".join((_FOLDER / name).read_text("utf-8") for name in _STYLES)),
     content_policy=POLICY,
     next_commands=next_commands,
     grounds=grounds,
@@ -83,4 +93,5 @@ _environment.filters.update(
     percent=percent,
     shorten=shorten,
     text=as_text,
+    visible=safe,  # for recorded text inside a translated sentence
 )

@@ -24,7 +24,7 @@ from starlette.routing import Route
 
 from tellwhy.errors import UsageError
 from tellwhy.events.messages import attachments
-from tellwhy.events.pending import pending, pending_unmasked
+from tellwhy.events.pending import pending
 from tellwhy.events.state import RunState
 from tellwhy.explain.diff import compare
 from tellwhy.importers import otlp
@@ -40,6 +40,7 @@ from tellwhy.text.json_text import Json, encodable
 from tellwhy.web.overview import SPANS, overview
 from tellwhy.web.render import render
 from tellwhy.web.run_page import indented, run_page
+from tellwhy.web.turn_cache import TurnCache
 
 _MOST_IN_CSV = 100_000
 _MOST_WAITING = 100  # on one page
@@ -49,6 +50,7 @@ class Pages:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._store = journal._store
+        self._turns = TurnCache(self._store)
 
     def routes(self) -> list[Route]:
         return [
@@ -90,11 +92,7 @@ class Pages:
 
     def run(self, request: Request) -> Response:
         id = self._find(request.path_params["run"])
-        context, run = self._context(request, id), self._run(request, id)
-        approval = pending_unmasked(run)
-        return HTMLResponse(
-            run_page(run, sent=None, approval=approval and asdict(approval), **context)
-        )
+        return HTMLResponse(run_page(self._turns, id, **self._context(request, id)))
 
     def sent(self, request: Request) -> Response:
         events = Records(self._store).events_with_whole_requests(self._own(request))

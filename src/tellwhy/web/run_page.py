@@ -1,92 +1,213 @@
-"""A run's page. Each value is tied to the place that it came from, which is always on the page."""
+"""A run's page, which shows its whole conversation."""
 
 import json
-import re
 from base64 import b64encode
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
-from typing import Any
+from dataclasses import asdict
+from functools import partial
+from typing import Any, NamedTuple
 
-from tellwhy.events.event import BaseEvent
-from tellwhy.events.kinds import RunEnded
-from tellwhy.events.state import RunState
+from markupsafe import Markup
+
+from tellwhy.events.kinds import RequestSent
+from tellwhy.events.pending import pending_unmasked
+from tellwhy.events.state import RunState, total
 from tellwhy.explain.drift import working_history
-from tellwhy.explain.report import run_report
-from tellwhy.explain.terminal_lines import source_words
+from tellwhy.explain.summary import summarise
+from tellwhy.provenance import places
+from tellwhy.storage import files
+from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import requests, side_attempts
+from tellwhy.storage.store import Store, skip_damaged
 from tellwhy.text.display import shorten
 from tellwhy.text.json_repair import as_data
-from tellwhy.text.json_text import Json, as_text, dumps, flatten
+from tellwhy.text.json_text import Json, as_text, flatten
+from tellwhy.text.language import spoken
+from tellwhy.web import transcript
+from tellwhy.web.markdown import markdown
 from tellwhy.web.render import render
+from tellwhy.web.source_links import Link, SourceLinks, Text
+from tellwhy.web.transcript import Entry, Part
+from tellwhy.web.trees import Tree, linked
+from tellwhy.web.turn_cache import Turn, TurnCache
 
-_ROOM = 1_500_000  # characters of results on one page
-_LONGEST, _SHORTEST = 4_000, 300  # of one result
-_MOST_FIELDS = 40
-_MOST_READ = 50_000  # fields of one result, in search of those that are sources
-_AROUND = 80
+_ROOM = 2_000_000  # characters of results on one page
+_MOST_ROOM, _LEAST_ROOM = 40_000, 600  # for one result
+_LONGEST_VALUE, _LONGEST_MESSAGE = 4_000, 20_000
+_MOST_ARGUMENTS = 40
+_LONG = 8  # steps, past which reads are folded, as in `why`
 _FILES_IN_A_FILE = 20 * 2**20  # bytes
 _PROMPTS_IN_A_FILE = 3_000_000  # characters
+_FALSE_CLAIMS = ("false_success", "invented_detail")
+_SPENT = ("duration_ms", "input_tokens", "output_tokens", "cost")
 
 
-def run_page(run: RunState, read_file: Callable[[str], bytes] | None = None, **context: Any) -> str:
-    return render("run", run=run_report(run), story=RunPage(run, read_file), **context)
+def run_page(cache: TurnCache, run_id: str, **context: Any) -> str:
+    return _render(RunPage(cache, run_id, withheld=not context["may_act"]), sent={}, **context)
 
 
-def offline_page(
-    run: RunState, events: Sequence[BaseEvent], read_file: Callable[[str], bytes]
-) -> str:
-    """Render a page that holds its prompts and files. Past a size, a step has what it added."""
+def offline_page(store: Store, run_id: str) -> str:
+    """Render a page that holds its prompts and files."""
+    page, records = RunPage(TurnCache(store), run_id, offline=True), Records(store)
+    events = records.events_with_whole_requests(run_id)
     sent, room = {}, _PROMPTS_IN_A_FILE
     for event, request in requests(events):
-        sent[event.step] = indented(request if room > 0 else {"added to the last": event.body})
-        room -= len(sent[event.step])
+        sent[run_id, event.step] = text = indented(request) if room > 0 else _added(event)
+        room -= len(text)
+    for turn in page.turns:  # each whole would repeat all the turns before it
+        for one in records.events(turn.id) if turn.id != run_id else ():
+            if isinstance(one, RequestSent) and not one.purpose:
+                sent[turn.id, one.step] = _added(one)
     side = shorten(indented(side_attempts(events)), _PROMPTS_IN_A_FILE)
-    return run_page(
-        run, read_file, offline=True, may_act=False, sent=sent, side=side, approval=None
-    )
+    return _render(page, offline=True, may_act=False, sent=sent, side=side)
 
 
 def indented(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-class RunPage:
-    """With `read_file`, the page holds its files and does not link to them."""
+def _added(request: RequestSent) -> str:
+    return indented({"added to the last": request.body})
 
-    def __init__(self, run: RunState, read_file: Callable[[str], bytes] | None = None) -> None:
-        self._read_file, self._room_for_files = read_file, _FILES_IN_A_FILE
-        self.runs = {one.id: one for one in run.team()}
-        self.top, self.judgements = run.id, run.judgements
-        self._top = run
-        self._wanted: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        calls = [(one, call) for one in self.runs.values() for call in one.calls.values()]
-        self._room = max(min(_ROOM // max(len(calls), 1), _LONGEST), _SHORTEST)
-        for one, call in calls:
-            sources = call.intent.sources if call.intent else {}
-            for path, value in flatten(call.arguments):
-                self._note(self.link(one.id, sources.get(path), value))
-        if isinstance(run.turn, RunEnded):
-            for word, source in run.turn.sources.items():
-                self._note(self.link(run.id, source, word))
+
+def _render(page: "RunPage", **context: Any) -> str:
+    return render("run", page=page, run=page.reports[page.run.id], places=places, **context)
+
+
+class Argument(NamedTuple):
+    path: str
+    html: Markup
+    link: Link | None
+
+
+class RunPage:
+    """What the templates ask of a conversation. `run` is the turn whose address the page has."""
+
+    def __init__(
+        self, cache: TurnCache, run_id: str, *, withheld: bool = False, offline: bool = False
+    ) -> None:
+        store, load = cache.store, partial(cache.load, withheld=withheld)
+        cache.forget_if_erased()
+        self.damaged: list[str] = []
+        loaded = _conversation(store, own := load(run_id), load, self.damaged)
+        self.run, self.turns = own.state, [one.state for one in loaded]
+        self._loaded = {one.state.id: one for one in loaded}
+        self.states = {one.id: one for turn in self.turns for one in turn.team()}
+        told = [one.report for one in loaded]
+        self.reports = {one["id"]: one for turn in told for one in _team(turn)}
+        self.summary = summarise(told)
+        self.parts = transcript.in_order(self.turns)
+        # A fork is shown after the turns that it goes on from, and is no turn of theirs.
+        self.own = told if self.run.start.conversation_key else [self.reports[run_id]]
+        self.spent = {name: total([one[name] for one in self.own]) for name in _SPENT}
+        self._read_file = partial(files.read, store) if offline else None
+        self._room_for_files = _FILES_IN_A_FILE
+        self._folds = sum(len(one.steps) for one in self.states.values()) > _LONG
+        self._turn_of = {one.id: turn for turn in self.turns for one in turn.team()}
+        self._links = SourceLinks(self.states.values(), offline=offline)
+        self.text, self.instructions = self._links.text, self._links.instructions
+        calls = [(id, c) for id, run in self.reports.items() for c in _calls(run)]
+        shares = 1 << len(calls).bit_length()  # which seldom changes as a conversation grows
+        self._room = max(min(_ROOM // shares, _MOST_ROOM), _LEAST_ROOM)
+        self.arguments = {(id, call["id"]): self._arguments(id, call) for id, call in calls}
+        self._answer_links = {id: self._links_of_answer(run) for id, run in self.reports.items()}
+        self.findings_at: dict[tuple[str, int], list[Json]] = defaultdict(list)
+        for finding in self.findings:
+            self.findings_at[finding["run_id"], finding["step"]].append(finding)
+
+    @property
+    def status(self) -> str:
+        """That of a turn that waits, or else of the last."""
+        statuses = [one["status"] for one in self.own]
+        return str("waiting" if "waiting" in statuses else statuses[-1])
+
+    @property
+    def findings(self) -> list[Json]:
+        return [one for run in self.reports.values() for one in run["findings"]]
+
+    @property
+    def pressing_findings(self) -> list[Json]:
+        """All the findings, led by the one that the summary sends a reader to."""
+        first = self.summary["look_at"] or {}
+        place = first.get("run_id"), first.get("step"), first.get("about")
+        return sorted(self.findings, key=lambda f: (f["run_id"], f["step"], f["kind"]) != place)
 
     @property
     def working_memory(self) -> Json | None:
-        blank = self._top.withheld or self._top.lost or self._top.is_workflow
-        return None if blank else working_history([self._top])
+        blank = self.run.withheld or self.run.lost or self.run.is_workflow
+        return None if blank else working_history([self.run])
 
-    @property
-    def finding_kinds(self) -> list[str]:
-        return self._top.finding_kinds
+    def kinds_in(self, *runs: Json) -> list[str]:
+        """The kinds of these runs' findings, and of their children's. A fact has them too."""
+        team = (one for run in runs for one in _team(run))
+        return [
+            kind
+            for one in team
+            for kind in [f["kind"] for f in one["findings"]] or self.states[one["id"]].finding_kinds
+        ]
 
-    def findings_by_step(self, run: Json) -> dict[int, list[Json]]:
-        found = defaultdict(list)
-        for finding in run["findings"]:
-            found[finding["step"]].append(finding)
-        return dict(found)
+    def anchor(self, run_id: str, step: int | str | None) -> str:
+        """Name a step, or another place in a run. The page's own run has the short names."""
+        name = f"step-{step}" if isinstance(step, int) and step else step or "start"
+        return str(name) if run_id == self.run.id else f"{run_id}-{name}"
 
-    def anchor(self, run_id: str, step: int) -> str:
-        return f"step-{step}" if run_id == self._top.id else f"{run_id}-step-{step}"
+    def turn_of(self, run_id: str) -> RunState:
+        return self._turn_of[run_id]
+
+    def kept(self, part: Part, caller: Callable[[], Markup]) -> Markup:
+        """Render a turn, unless it has ended and would look as it did the last time."""
+        turn = self._loaded[part.run.id]
+        if part.run is self.run or part.rest or not (part.is_first and turn.size):
+            return caller()
+        marks = [self._links.marked[one.id] for one in part.run.team()]
+        key = spoken(), self._folds, self._room, marks, self.damaged
+        if not (known := turn.rendered) or known[0] != key:
+            turn.rendered = known = key, caller()
+        return known[1]
+
+    def entries(self, part: Part) -> list[Entry]:
+        return transcript.entries(part, self.reports[part.run.id], fold=self._folds)
+
+    def entries_of_child(self, run_id: str) -> list[Entry]:
+        run = self.states[run_id]
+        return self.entries(Part(run, [], is_first=True, steps=run.steps))
+
+    def before(self, run_id: str) -> list[tuple[str, str]]:
+        return [*transcript.before(self.states[run_id], self.states)]
+
+    def approval(self, run_id: str) -> Json | None:
+        waiting = None if self._read_file else pending_unmasked(self.states[run_id])
+        return asdict(waiting) if waiting else None
+
+    def tree(self, text: Text, *, is_result: bool = False) -> Tree:
+        if is_result:
+            return Tree(text, self._room, _LONGEST_VALUE)
+        return Tree(text, 2 * _LONGEST_MESSAGE, _LONGEST_MESSAGE)
+
+    def reply(self, run: Json, step: Json | None) -> Markup:
+        """Render what a model said in a step, or the run's answer if that is it."""
+        answering = transcript.answering_step(self.states[run["id"]])
+        is_answer = not step or (answering is not None and answering.number == step["step"])
+        said = step["text"] if step and not is_answer else run["answer"]
+        links = self._answer_links[run["id"]] if is_answer else {}
+        if isinstance(as_data(said), str):
+            return markdown(shorten(said, _LONGEST_MESSAGE), links)
+        return Tree(Text("", said), 2 * _LONGEST_MESSAGE, _LONGEST_MESSAGE, links).html
+
+    def is_false(self, run: Json, step: Json | None) -> bool:
+        """Tell whether a reply is flagged as false. An answer may pass on a child's that is."""
+        if step and any(
+            one["kind"] in _FALSE_CLAIMS for one in self.findings_at[run["id"], step["step"]]
+        ):
+            return True
+        said = step["text"] if step else as_text(run["answer"])
+        return any(
+            one["answer"] and as_text(one["answer"]) in said
+            for one in _team(run)
+            if one is not run or not step
+            if any(finding["kind"] in _FALSE_CLAIMS for finding in one["findings"])
+        )
 
     def address_of(self, run_id: str, file: Json) -> str | None:
         if not self._read_file:
@@ -97,81 +218,23 @@ class RunPage:
         content = b64encode(self._read_file(file["digest"])).decode()
         return f"data:{file['media_type']};base64,{content}"
 
-    def link(self, run_id: str, source: Json | None, value: Any) -> Json | None:
-        """Return what a value's link says, and where it leads."""
-        if not source:
-            return None
-        words, warning = source_words(source)
-        link = {"words": words, "warning": warning, "place": None}
-        origin, step = source.get("origin", source["kind"]), source.get("step")
-        run_id = source.get("run", run_id) if origin != "memory" else run_id
-        if origin not in ("user", "instructions", "tool", "memory"):
-            return link
-        parts = (run_id, origin, step, source.get("tool"), source.get("memory"))
-        page = "" if run_id in self.runs else f"/runs/{run_id}"
-        anchor = self.anchor(self._top.id if page else run_id, step) if step else "request"
-        spelt = source.get("quote") if source["kind"] == "derived" else None
-        return link | {
-            "place": "/".join(str(part) for part in parts if part),
-            "field": source.get("field", ""),
-            "needle": (source.get("near") or spelt or _digits_or_text(value))[:200],
-            "href": f"{page}#{anchor}",
-        }
-
-    def arguments(self, run_id: str, call: Json) -> tuple[list[Json], int]:
-        """Return those that fit, and how many do not. A value with no source always fits."""
-        values, sources = [*flatten(call["arguments"])], call["sources"]
-        doubtful = [
-            one for one in values[_MOST_FIELDS:] if sources.get(one[0], {}).get("kind") == "none"
-        ]
-        rows = [
-            {
-                "name": path,
-                "text": _excerpt(_written(value), (), self._room),
-                "link": self.link(run_id, sources.get(path), value),
-            }
-            for path, value in values[:_MOST_FIELDS] + doubtful[:_MOST_FIELDS]
-        ]
-        return rows, len(values) - len(rows)
-
-    def fields(self, place: str, value: Any) -> tuple[list[tuple[str, str]], bool]:
-        """Return each field's path and text, and whether any is left out. No source is."""
-        rows: list[tuple[str, str]] = []
-        wanted, room, cut = self._wanted.get(place, {}), self._room, False
-        for path, leaf in islice(flatten(as_data(value)), _MOST_READ):
-            fits = len(rows) < _MOST_FIELDS and room > 0
-            if fits or path in wanted:
-                whole = _written(leaf)
-                rows.append((path, _excerpt(whole, wanted.get(path, ()), max(room, _AROUND))))
-                room, cut = room - len(rows[-1][1]), cut or rows[-1][1] != whole
-            else:
-                cut = True
-                if not wanted:
-                    break
-        return rows or [("", dumps(value))], cut
-
-    def said(self, place: str, text: str) -> str:
-        return _excerpt(text, self._wanted.get(place, {}).get("", ()), 5 * _LONGEST)
-
-    def answer(self, run: Json) -> Iterator[tuple[str, Json | None]]:
-        """Yield the answer in pieces, of which the identifiers and amounts have links."""
-        sources, text = run["answer_sources"], _excerpt(as_text(run["answer"]), (), 5 * _LONGEST)
-        words = "|".join(map(re.escape, sorted(filter(None, sources), key=len, reverse=True)))
-        for piece in re.split(rf"(?<![A-Za-z0-9])({words})(?![0-9])", text) if words else [text]:
-            yield piece, self.link(run["id"], sources.get(piece), piece)
+    @staticmethod
+    def tally(steps: Sequence[Json]) -> Counter[str]:
+        return Counter(call["tool"] for step in steps for call in step["calls"])
 
     def timeline(
         self, run: Json, depth: int = 0, at: float = 0, room: float = 100
     ) -> Iterator[Json]:
-        """Yield each step, with its children's under it. Waits for a person take no room."""
+        """Yield each step, with its children's under it, unless none of them was timed."""
         took = [sum(one["duration_ms"] or 0 for one in (s, *s["calls"])) for s in run["steps"]]
-        scale = room / (sum(took) or 1)
+        if not (depth or any(took)):
+            return
+        scale = room / (sum(took) or 1)  # waits for a person take no room
         for step, length in zip(run["steps"], took, strict=True):
             statuses = [call["status"] for call in step["calls"] if call["status"] != "ok"]
             yield {
                 "anchor": self.anchor(run["id"], step["step"]),
-                "step": step["step"],
-                "label": step["state"] or step["action"] or "no reply",
+                "step": step,
                 "depth": depth,
                 "status": statuses[0] if statuses else "ok",
                 "milliseconds": length,
@@ -182,24 +245,50 @@ class RunPage:
                 yield from self.timeline(call["child"], depth + 1, at, length * scale)
             at += length * scale
 
-    def _note(self, link: Json | None) -> None:
-        if link and link["place"]:
-            self._wanted[link["place"]][link["field"]].add(link["needle"])
+    def _arguments(self, run_id: str, call: Json) -> tuple[list[Argument], int]:
+        """Return those that fit, and how many do not. One that is in doubt always fits."""
+        values, sources = [*flatten(call["arguments"])], call["sources"]
+        doubtful = [
+            (path, value)
+            for path, value in values[_MOST_ARGUMENTS:]
+            if (source := sources.get(path)) and (source["kind"] == "none" or "untrusted" in source)
+        ]
+        rows, longest = [], min(self._room, _LONGEST_VALUE)
+        for path, value in values[:_MOST_ARGUMENTS] + doubtful[:_MOST_ARGUMENTS]:
+            link = self._links.link(run_id, sources.get(path), value)
+            rows.append(
+                Argument(path, linked(shorten(as_text(value) or '""', longest), link), link)
+            )
+        return rows, len(values) - len(rows)
+
+    def _links_of_answer(self, run: Json) -> dict[str, Link]:
+        sources = run["answer_sources"].items()
+        links = ((word, self._links.link(run["id"], source, word)) for word, source in sources)
+        return {word: link for word, link in links if link}
 
 
-def _written(value: Any) -> str:
-    return as_text(value) or '""'
+def _conversation(
+    store: Store, own: Turn, load: Callable[[str], Turn], damaged: list[str]
+) -> list[Turn]:
+    """Load a run's conversation, or for a fork the turns that it goes on from."""
+    run = own.state
+    if key := run.start.conversation_key:
+        ids = store.conversation(key)[::-1]
+    else:
+        ids = [run.id]
+        for last in skip_damaged(load, filter(store.has, run.start.after), damaged):
+            if key := last.state.start.conversation_key:
+                turns = store.conversation(key)[::-1]
+                ids = max(ids, [*turns[: turns.index(last.state.id) + 1], run.id], key=len)
+    return [*skip_damaged(lambda id: own if id == run.id else load(id), ids, damaged)]
 
 
-def _digits_or_text(value: Any) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else as_text(value)
+def _calls(run: Json) -> Iterator[Json]:
+    return (call for step in run["steps"] for call in step["calls"])
 
 
-def _excerpt(text: str, needles: Any, length: int) -> str:
-    """Return a text's beginning, and what stands around each needle that comes later."""
-    if len(text) <= length:
-        return text
-    found = (re.search(re.escape(needle), text, re.IGNORECASE) for needle in islice(needles, 20))
-    later = sorted(match.span() for match in found if match and match.end() > length)
-    pieces = (text[max(start - _AROUND, 0) : end + _AROUND] for start, end in later)
-    return " … ".join([text[:length], *pieces]) + " …"
+def _team(run: Json) -> Iterator[Json]:
+    yield run
+    for call in _calls(run):
+        if call["child"]:
+            yield from _team(call["child"])

@@ -1,6 +1,7 @@
 """The viewer's server: its socket, its tokens and origin checks, and errors as pages."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import os
@@ -117,6 +118,7 @@ def serve(
         ws="none",
         timeout_graceful_shutdown=3,
     )
+    gc.freeze()  # else a long page now and then waits for a sweep of all that was imported
     uvicorn.Server(config).run([listening])
 
 
