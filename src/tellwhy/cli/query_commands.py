@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -23,7 +22,6 @@ from tellwhy.cli.output import (
     write_file,
 )
 from tellwhy.errors import UsageError
-from tellwhy.events.event import BaseEvent
 from tellwhy.events.kinds import Status
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Piece
@@ -31,7 +29,7 @@ from tellwhy.explain.report import conversation_report, run_report
 from tellwhy.explain.terminal import STATUS_STYLES, render_conversation, render_report
 from tellwhy.explain.terminal_lines import local_time
 from tellwhy.explain.wording import counted, status_word
-from tellwhy.storage import conversation_keys, files
+from tellwhy.storage import conversation_keys
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import locate
 from tellwhy.storage.db.user_queries import too_slow
@@ -65,7 +63,7 @@ def why(
     html: Annotated[
         bool,
         typer.Option(
-            "--html", help="Make one offline web page of the run, as RUN.html unless it is piped."
+            "--html", help="Make one offline page of its conversation, as RUN.html unless piped."
         ),
     ] = False,
     out: Annotated[
@@ -89,15 +87,12 @@ def why(
         )
     store = Store(locate(db))
     id, turns = _run_or_turns(store, run, conversation)
+    if html or out:
+        _write_page(store, turns[0] if turns else id, out)
+        return
     if turns:
-        if html or out or sent or step is not None:
-            raise UsageError(
-                english(
-                    "error",
-                    "--step, --sent and --html are for one run, such as its last: {id}.",
-                    id=id,
-                )
-            )
+        if sent or step is not None:
+            raise UsageError(english("error", "--step and --sent are for one run, such as its last: {id}.", id=id))
         whole = conversation_report([*map(store.load, turns)])
         if as_json:
             show_json(whole)
@@ -105,11 +100,8 @@ def why(
             show(render_conversation(whole, width=page_width(), fold=not unfolded))
         return
     records = Records(store)
-    events = records.events_with_whole_requests(id) if sent or html or out else records.events(id)
+    events = records.events_with_whole_requests(id) if sent else records.events(id)
     state = store.attach_children_and_originals(RunState.fold(events))
-    if html or out:
-        _write_page(store, state, events, out)
-        return
     report = run_report(state, step)
     if sent and step:
         show_json(request_of(events, step))
@@ -263,16 +255,16 @@ def _watchdog(seconds: float) -> Iterator[None]:
         timer.cancel()
 
 
-def _write_page(store: Store, run: RunState, events: list[BaseEvent], out: Path | None) -> None:
-    page = offline_page(run, events, partial(files.read, store))
+def _write_page(store: Store, run_id: str, out: Path | None) -> None:
+    page = offline_page(store, run_id)
     if not (out or sys.stdout.isatty()):
         sys.stdout.buffer.write(page.encode())
         return
-    file = path_of(out or f"{run.id}.html")
+    file = path_of(out or f"{run_id}.html")
     write_file(file, page)
     say(
         _("Wrote {file}. ", file=file),
-        (_("It holds the run's texts and prompts."), "dim"),
+        (_("It holds the whole conversation's texts and prompts."), "dim"),
         to_stderr=True,
     )
 

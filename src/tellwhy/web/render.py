@@ -21,7 +21,7 @@ from tellwhy.web import visitor
 
 _FOLDER = Path(__file__).with_name("templates")
 _SCRIPT = "".join((_FOLDER / name).read_text("utf-8") for name in ("operations.js", "viewer.js"))
-_STYLES = ("viewer.css", "operations.css", "lists.css")
+_STYLES = ("viewer.css", "operations.css", "lists.css", "run.css")
 _DIGEST = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
 POLICY = (
     f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "
@@ -44,7 +44,16 @@ def _shown(value: Any) -> Any:
     return "" if value is None else safe(value) if type(value) is str else value
 
 
-_environment = Environment(
+class _Environment(Environment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Read a key as Jinja does, but without first failing to find an attribute."""
+        if type(obj) is dict and attribute in obj and attribute not in _OF_A_DICT:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+_OF_A_DICT = frozenset(dir(dict))
+_environment = _Environment(
     loader=FileSystemLoader(_FOLDER),
     autoescape=True,
     extensions=["jinja2.ext.i18n"],
@@ -97,4 +106,5 @@ _environment.filters.update(
     percent=percent,
     shorten=shorten,
     text=as_text,
+    visible=safe,  # for recorded text inside a translated sentence
 )

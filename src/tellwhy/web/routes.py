@@ -43,6 +43,7 @@ from tellwhy.web.overview import SPANS, overview
 from tellwhy.web.render import render
 from tellwhy.web.request_card import card_of_team
 from tellwhy.web.run_page import indented, run_page
+from tellwhy.web.turn_cache import TurnCache
 from tellwhy.web.visitor import signer_of
 
 _KEPT = ("token", "lang")  # in cookies
@@ -53,6 +54,7 @@ class Pages:
         self._journal = journal
         self._store = journal._store
         self._inbox = InboxPages(self._store, resumer, self._context)
+        self._turns = TurnCache(self._store)
 
     def routes(self) -> list[Route]:
         return [
@@ -81,10 +83,7 @@ class Pages:
 
     def run(self, request: Request) -> Response:
         id = self._find(request.path_params["run"])
-        context, run = self._context(request, id), self._run(request, id)
-        return HTMLResponse(
-            run_page(run, sent=None, approval=card_of_team(self._store, run), **context)
-        )
+        return HTMLResponse(run_page(self._turns, id, **self._context(request, id)))
 
     def sent(self, request: Request) -> Response:
         events = Records(self._store).events_with_whole_requests(self._own(request))

@@ -1,6 +1,7 @@
 """The viewer's server: its socket, each request's visitor and language, and errors as pages."""
 
 import asyncio
+import gc
 import logging
 import re
 import socket
@@ -69,6 +70,7 @@ def serve(
         ws="none",
         timeout_graceful_shutdown=3,
     )
+    gc.freeze()  # else a long page now and then waits for a sweep of all that was imported
     uvicorn.Server(config).run([listening])
 
 
