@@ -1,4 +1,4 @@
-"""Print the messages that no Chinese catalogue has, as entries to fill in."""
+"""Print the messages that the Chinese catalogue lacks, as entries to fill in."""
 
 import ast
 import re
@@ -11,7 +11,7 @@ from babel.messages.extract import extract_from_dir
 
 from tellwhy.explain.wording import VOCABULARY
 from tellwhy.text.display import count
-from tellwhy.text.language import LOCALES
+from tellwhy.text.language import catalogue
 
 SOURCE = Path(__file__).parent.parent / "src/tellwhy"
 _METHODS = [("web/templates/**.html", "jinja2")]
@@ -33,8 +33,7 @@ def in_source() -> dict[tuple[str | None, str], polib.POEntry]:
 
 
 def translated() -> list[polib.POEntry]:
-    files = sorted((LOCALES / "zh").glob("*.po"))
-    return [entry for file in files for entry in polib.pofile(str(file)).translated_entries()]
+    return catalogue("zh").translated_entries()
 
 
 def missing() -> list[polib.POEntry]:

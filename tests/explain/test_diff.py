@@ -51,7 +51,9 @@ def test_changed_fields_are_named_at_any_depth():
     before = {"items": [{"price": 1}, {"price": 2}], "paid": 1, "old": None}
     after = {"items": [{"price": 1}, {"price": "2"}], "paid": True}
 
-    assert [tuple(one.values()) for one in changed_fields(json.dumps(before), json.dumps(after))] == [
+    assert [
+        tuple(one.values()) for one in changed_fields(json.dumps(before), json.dumps(after))
+    ] == [
         ("items[1].price", "2", '"2"'),
         ("paid", "1", "true"),
         ("old", "null", None),

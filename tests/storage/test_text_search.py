@@ -29,18 +29,32 @@ def answering(result):
 
 
 def run_with(result, request="Go", key="k", answer="Done.", **settings):
-    return scripted(call("get", key=key), answer, tools=[answering(result)], **settings).run(request)
+    return scripted(call("get", key=key), answer, tools=[answering(result)], **settings).run(
+        request
+    )
 
 
 def test_an_id_is_found_wherever_it_is_and_however_it_is_written():
     padding = " ".join(f"filler{'x' * at}" for at in range(60))
-    result = {"note": padding, "cards": {"gift_7003": {"sum": 88004}}, "to": "https://x.io/p/SF7005"}
+    result = {
+        "note": padding,
+        "cards": {"gift_7003": {"sum": 88004}},
+        "to": "https://x.io/p/SF7005",
+    }
     run = run_with(result, f"{padding} 订单ＷＸ－７００１坏了", "#W7002", f"{padding} (R-7006).")
     escaped = run_with(json.dumps({"note": "客户已上传破损照片\nT-7007"}))
     later = [*conversation("Hello"), {"role": "user", "content": "It is #Q7008, sorry"}]
     chat = imported({"messages": later}).runs[0]["id"]
 
-    for query in ("wx-7001", "#WX7001", "ｗｘ－７００１", "w7002", "＃Ｗ７００２", "GIFT_7003", "88004"):
+    for query in (
+        "wx-7001",
+        "#WX7001",
+        "ｗｘ－７００１",
+        "w7002",
+        "＃Ｗ７００２",
+        "GIFT_7003",
+        "88004",
+    ):
         assert found(query) == {run.id}, query
     for query in ("sf7005", "r‑7006", "订单", "坏", "订单WX-7001", "7005 7006", run.id[:6].upper()):
         assert found(query) == {run.id}, query
@@ -82,7 +96,9 @@ def test_erased_and_pruned_words_go_and_masked_ones_never_come(database):
     Journal().prune(timedelta(0), keep=0)
 
     assert found("zebra") == found("90071") == found("walrus") == set()
-    assert not in_files("zebra", "z 90071", "walrus") and "zebra" not in str(sql("SELECT * FROM summaries"))
+    assert not in_files("zebra", "z 90071", "walrus") and "zebra" not in str(
+        sql("SELECT * FROM summaries")
+    )
 
 
 def test_words_that_were_read_before_an_erasure_are_not_saved_after_it(monkeypatch):

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from support.obedient import Obedient
-
 from tellwhy import Agent, tool
 from tellwhy.events.model_protocol import ProposedCall, Reply, Usage
 
@@ -12,7 +11,11 @@ REQUEST = "订单 A-300 的茶壶到货就碎了，请退款。"
 POLICY = """
 default: allow
 rules:
-  - {name: 大额退款, tool: refund, when: args.amount > 500, then: ask, reason: 退款超过五百元，需要主管批准。}
+  - name: 大额退款
+    tool: refund
+    when: args.amount > 500
+    then: ask
+    reason: 退款超过五百元，需要主管批准。
   - {name: 不发优惠券, tool: send_coupon, then: block}
 """
 _WORD = re.compile(r"[A-Za-z0-9_./:-]*[A-Za-z][A-Za-z0-9_./:-]*")

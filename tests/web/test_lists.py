@@ -154,7 +154,9 @@ def test_sorted_and_grouped_pages_lose_nothing_and_tell_a_reader_nothing(site, d
         for key in ("q", "user", "conversation"):
             assert site.get(path, params={key: "x"}, headers=READER).status_code == 403
         shown = site.get(path, params={"view": "conversations"}, headers=READER).text
-        assert ids[0] in shown and not [word for word in ("zebra", "walrus", "Go on") if word in shown]
+        assert ids[0] in shown and not [
+            word for word in ("zebra", "walrus", "Go on") if word in shown
+        ]
 
 
 def test_compare_marks_a_users_words_and_a_field_and_names_the_fork(page, site):
@@ -175,7 +177,9 @@ def test_compare_marks_a_users_words_and_a_field_and_names_the_fork(page, site):
     page.goto(f"{site.base}/compare?run={fork.id}&run={run.id}")
     expect(page.locator("del, ins")).to_have_text(["shipped", "pending"])
     expect(page.locator(".field")).to_have_text(["order.status"] * 2)
-    expect(page.locator(".origin")).to_have_text([f"A fork of {run.id}, from step 1", "The original"])
+    expect(page.locator(".origin")).to_have_text(
+        [f"A fork of {run.id}, from step 1", "The original"]
+    )
     assert fits_a_phone(page)
 
 

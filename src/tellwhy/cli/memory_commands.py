@@ -9,11 +9,13 @@ import tellwhy
 from tellwhy.cli.options import AsJson, Db, Limit, RunName
 from tellwhy.cli.output import page_width, say, show, show_json, show_table
 from tellwhy.events.memories import DEFAULT_SCOPE, Entry, Kind, Trust
-from tellwhy.explain.layout import Piece
-from tellwhy.explain.terminal_lines import Lines, local_time, writer_of
+from tellwhy.explain.layout import Piece, spliced
+from tellwhy.explain.terminal_lines import Lines, aside, local_time, step_label, writer_of
+from tellwhy.explain.wording import counted, status_word
 from tellwhy.journal import Journal
-from tellwhy.text.display import call_text, clip, count
+from tellwhy.text.display import call_text, clip
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.language import L_, _, in_a_row, pgettext
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `tellwhy memory list` shows it.")]
 Scope = Annotated[str, typer.Option(metavar="S", help="Whose memories, such as a user's id.")]
@@ -43,9 +45,10 @@ def memory_list(
     if as_json:
         show_json([*map(asdict, entries)])
     elif entries:
-        show_table(["MEMORY", "SCOPE", "KIND", "TRUST", "USED", "TEXT"], [*map(_row, entries)])
+        columns = [L_("MEMORY"), L_("SCOPE"), L_("KIND"), L_("TRUST"), L_("USED"), L_("TEXT")]
+        show_table(columns, [*map(_row, entries)])
     else:
-        say("No memories.")
+        say(_("No memories."))
 
 
 @memory.command("search")
@@ -74,14 +77,19 @@ def memory_search(
     lines = Lines(page_width(), whole=False)
     for hit in hits:
         lines.page.add("", (hit.id, "cyan"), " ", lines.short(hit.text, 400))
-        lines.line("Score", f"{hit.score:.2f}", (f" = {hit.why}", "dim"))
-        lines.line("From", writer_of(asdict(hit)))
+        lines.line(L_("Score"), f"{hit.score:.2f}", (f" = {hit.why}", "dim"))
+        lines.line(L_("From"), writer_of(asdict(hit)))
     if hits:
         show(lines.text())
     elif memories.entries(scope, kind=kind, limit=1):
-        say(f"Nothing in the scope {scope} is relevant. --no-threshold shows the nearest.")
+        say(
+            _(
+                "Nothing in the scope {scope} is relevant. --no-threshold shows the nearest.",
+                scope=scope,
+            )
+        )
     else:
-        say(f"The scope {scope} has nothing to search. See: tellwhy memory list")
+        say(_("The scope {scope} has nothing to search. See: tellwhy memory list", scope=scope))
 
 
 @memory.command("add")
@@ -103,11 +111,16 @@ def memory_add(
             help="How far its source is trusted: low, medium or high.",
         ),
     ] = "high",
+    standing: Annotated[
+        bool | None,
+        typer.Option(help="Show it in every run. Default: if it is a fact about the user."),
+    ] = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a memory, and print its id."""
-    id = tellwhy.Memory(db, embedder=None).add(text, scope, about=about, trust=trust)
+    memories = tellwhy.Memory(db, embedder=None)
+    id = memories.add(text, scope, about=about, trust=trust, standing=standing)
     if as_json:
         show_json({"id": id})
     else:
@@ -124,18 +137,22 @@ def memory_show(id: Id, db: Db = None, as_json: AsJson = False) -> None:
         show_json(asdict(entry) | {"supersedes": [*map(asdict, older)], "uses": used})
         return
     lines = Lines(page_width(), whole=True)
-    lines.page.add("", (f"Memory {entry.id}", "bold"), f" · {entry.kind} · scope {entry.scope}")
+    about = [pgettext("memory", entry.kind), _("scope {scope}", scope=entry.scope)]
+    lines.page.add("", (_("Memory {id}", id=entry.id), "bold"), f" · {' · '.join(about)}")
     fields: dict[str, Any] = {
-        "Text": entry.text,
-        "Forgotten": entry.forgotten_at and local_time(entry.forgotten_at),
-        "From": writer_of(asdict(entry)),
-        "Written": entry.times_written > 1 and count(entry.times_written, "time"),
-        "Entities": ", ".join(entry.entities),
-        "Metadata": entry.metadata and dumps(entry.metadata, spaced=True),
-        "Replaced": entry.superseded_by and f"by {entry.superseded_by}",
-        "Replaces": "\n".join(f"{one.id} {one.summary}" for one in older),
-        "Accessed": count(entry.access_count, "time"),
-        "Hash": entry.content_hash,
+        L_("Text"): entry.text,
+        L_("Quoting"): entry.quote,
+        L_("Forgotten"): entry.forgotten_at and local_time(entry.forgotten_at),
+        L_("From"): writer_of(asdict(entry)),
+        L_("Written"): entry.times_written > 1 and counted(entry.times_written, "time"),
+        L_("Entities"): ", ".join(entry.entities),
+        L_("Metadata"): entry.metadata and dumps(entry.metadata, spaced=True),
+        pgettext("memory", "Replaced"): entry.superseded_by
+        and _("by {id}", id=entry.superseded_by),
+        L_("Amended"): entry.amended_by and _("by {id}", id=", ".join(entry.amended_by)),
+        L_("Replaces"): "\n".join(f"{one.id} {one.summary}" for one in older),
+        L_("Accessed"): counted(entry.access_count, "time"),
+        L_("Hash"): entry.content_hash,
     }
     for label, text in fields.items():
         if text:
@@ -143,6 +160,39 @@ def memory_show(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     lines.page.gap()
     _add_uses(lines, used)
     show(lines.text())
+
+
+@memory.command("entity")
+def memory_entity(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Such as an order's id, or user.")],
+    scope: Scope = DEFAULT_SCOPE,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show an entity's attributes and relations, each value with its source and history."""
+    found = _memory(db).entity(name, scope)
+    if as_json:
+        show_json(found)
+        return
+    relations = {
+        _("{attribute} of {entity}", attribute=one["attribute"], entity=one["entity"]): [one]
+        for one in found["named_by"]
+    }
+    rows: list[list[Piece]] = [
+        [
+            "" if at else attribute,
+            (clip(one["value"], 80), "" if one["current"] else "dim strike"),
+            _("current") if one["current"] else _("earlier"),
+            (one["memory"], "cyan"),
+            writer_of(one),
+        ]
+        for attribute, history in (found["attributes"] | relations).items()
+        for at, one in enumerate(history)
+    ]
+    if rows:
+        show_table([L_("ATTRIBUTE"), L_("VALUE"), "", L_("MEMORY"), L_("FROM")], rows)
+    else:
+        say(_("The scope {scope} knows nothing of {name}.", scope=scope, name=name))
 
 
 @memory.command("uses")
@@ -165,8 +215,10 @@ def memory_forget(id: Id, db: Db = None, as_json: AsJson = False) -> None:
     if as_json:
         show_json({"id": id, "recalled_by": runs})
         return
-    kept = f" {count(len(runs), 'run')} had recalled it: tellwhy memory uses {id}" if runs else ""
-    say(f"Forgot {id}.{kept}")
+    kept = _(
+        "{runs} had recalled it: tellwhy memory uses {id}", runs=counted(len(runs), "run"), id=id
+    )
+    say(in_a_row([_("Forgot {id}.", id=id), kept if runs else None]))
 
 
 @memory.command("working")
@@ -179,46 +231,60 @@ def memory_working(run: RunName = "last", db: Db = None, as_json: AsJson = False
     lines, latest = Lines(page_width(), whole=False, indent=6), None
     for change in found["history"]:
         if change["run_id"] != latest:
-            lines.page.add("", (f"Run {(latest := change['run_id'])}", "bold"))
+            lines.page.add("", (_("Run {id}", id=(latest := change["run_id"])), "bold"))
         label = f"{change['step'] or '':<6}{change['what'].capitalize():<11}"
         text = (lines.short(change["text"], 400), "red" if change["what"] == "drift" else "")
         lines.page.add((label, "dim"), text)
     lines.page.gap()
-    lines.banner("Shown", found["shown"] or ("Nothing, as no history has been cut.", "dim"))
+    lines.banner(L_("Shown"), found["shown"] or (_("Nothing, as no history has been cut."), "dim"))
     show(lines.text())
 
 
 def _memory(db: str | None, *, by_keywords: bool = True, scope: str = "") -> "tellwhy.Memory":
     """Open the memory with the embedder that the scope has, so that looking changes nothing."""
-    from tellwhy.memory.model_cache import EMBEDDER  # it loads numpy
+    from tellwhy.memory.embedder import OWN  # these load numpy
+    from tellwhy.memory.model_cache import EMBEDDER
 
     plain = tellwhy.Memory(db, embedder=None)
     plain._table.size()  # a mistyped path is an error, not an empty memory
-    return (
-        plain
-        if by_keywords
-        else tellwhy.Memory(db, embedder=plain._table.embedder(scope) or EMBEDDER)
-    )
+    if by_keywords:
+        return plain
+    embedder = plain._table.embedder(scope) or EMBEDDER
+    if embedder.startswith(OWN):
+        note = _("This scope has the application's own embedder, so this search is by keywords.")
+        say((note, "dim"), to_stderr=True)
+        return plain
+    return tellwhy.Memory(db, embedder=embedder)
 
 
 def _row(entry: Entry) -> list[Piece]:
     text: Piece = clip(entry.text, 100)
     if entry.forgotten_at:
-        text = (f"(forgotten) {text}", "dim")
+        text = (_("(forgotten) {text}", text=text), "dim")
     elif entry.superseded_by:
-        text = (f"(superseded) {text}", "dim")
-    return [(entry.id, "cyan"), entry.scope, entry.kind, entry.trust, str(entry.access_count), text]
+        text = (_("(superseded) {text}", text=text), "dim")
+    elif entry.amended_by:
+        text = (_("(may have changed) {text}", text=text), "dim")
+    kind, trust = pgettext("memory", entry.kind), pgettext("trust", entry.trust)
+    return [(entry.id, "cyan"), entry.scope, kind, trust, str(entry.access_count), text]
 
 
 def _add_uses(lines: Lines, used: list[Json]) -> None:
     if not used:
-        lines.page.add("", "No run has recalled it.")
+        lines.page.add("", _("No run has recalled it."))
     for use in used:
-        when = (f" ({local_time(use['recalled_at'])})", "dim")
-        lines.page.add(
-            "", "Run ", (use["run_id"], "cyan"), f" recalled it in step {use['step']}", when
+        said = spliced(
+            _("Run {id} recalled it in step {step}"),
+            id=(use["run_id"], "cyan"),
+            step=str(use["step"]),
         )
+        lines.page.add("", *said, (aside(local_time(use["recalled_at"])), "dim"))
         for call in use["calls"]:
             made = clip(call_text(call["tool"], call["arguments"], 60), 200)
-            took = f"{made} took its {call['argument']} from it: {call['status']}"
-            lines.line(f"Step {call['step']}", (took, "yellow"))
+            took = _(
+                "{call} took its {argument} from it: {status}",
+                call=made,
+                argument=call["argument"],
+                status=status_word(call["status"]),
+            )
+            lines.line(step_label(call["step"]), (took, "yellow"))

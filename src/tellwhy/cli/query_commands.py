@@ -92,7 +92,11 @@ def why(
         return
     if turns:
         if sent or step is not None:
-            raise UsageError(english("error", "--step and --sent are for one run, such as its last: {id}.", id=id))
+            raise UsageError(
+                english(
+                    "error", "--step and --sent are for one run, such as its last: {id}.", id=id
+                )
+            )
         whole = conversation_report([*map(store.load, turns)])
         if as_json:
             show_json(whole)

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import groupby
-from os.path import commonprefix
+from itertools import groupby, takewhile
+from operator import eq
 from typing import Any
 
 from tellwhy.text.json_text import Json, dumps
@@ -22,7 +22,7 @@ _MISSING = object()
 
 
 def changed_fields(before: str | None, after: str | None) -> list[Json]:
-    """List the `path`, `before` and `after` of each, or none unless both are JSON and few differ."""
+    """List the `path`, `before` and `after` of each, if both are JSON and only a few differ."""
     try:
         fields = [*_fields(json.loads(before or ""), json.loads(after or ""), "")]
     except (ValueError, RecursionError):
@@ -66,8 +66,8 @@ def _pairs(old: str, new: str, cuts: list[re.Pattern[str]]) -> Iterator[tuple[st
         yield old, new
         return
     ours, theirs = cuts[0].findall(old), cuts[0].findall(new)
-    start = len(commonprefix([ours, theirs]))
-    tail = len(commonprefix([ours[start:][::-1], theirs[start:][::-1]]))
+    start = _alike_at_first(ours, theirs)
+    tail = _alike_at_first(ours[start:][::-1], theirs[start:][::-1])
     left, right = ours[start : len(ours) - tail], theirs[start : len(theirs) - tail]
     yield ("".join(ours[:start]),) * 2
     if max(len(left), len(right)) > _MOST_TOKENS:
@@ -96,3 +96,7 @@ def _shortened(marks: list[Mark], margin: int, longest: int) -> list[Mark]:
         if text:
             pieces.append((text, changed))
     return pieces if len(pieces) <= _MOST_PIECES else [*pieces[:_MOST_PIECES], ("…", False)]
+
+
+def _alike_at_first(ours: list[str], theirs: list[str]) -> int:
+    return sum(takewhile(bool, map(eq, ours, theirs)))

@@ -101,6 +101,7 @@ def _whole_run(state: RunState) -> Json:
         "scope": (state.start.scope or DEFAULT_SCOPE) if "memory" in state.manifest else None,
         "lost": _lost(state.lost) if state.lost else None,
         "remembered": [one for e in state.noted(MemoriesSaved) for one in e.memories],
+        "forgotten": [id for event in state.noted(MemoriesSaved) for id in event.forgotten],
         "parent_id": state.start.parent_id,
         "parent_step": state.start.parent_step,
         "workflow": state.is_workflow,

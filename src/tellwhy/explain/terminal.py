@@ -19,6 +19,7 @@ from tellwhy.explain.terminal_lines import (
     changes,
     local_time,
     quoting,
+    saved_words,
     step_label,
 )
 from tellwhy.explain.terminal_summary import is_plain_read, tell_reads, tell_summary
@@ -279,9 +280,8 @@ class _RunLines(Lines):
             self.banner(
                 L_("Feedback"), _(said, by=pgettext("signer", judged["by"]), what=what, note=note)
             )
-        if run["remembered"]:
-            kept = ", ".join(f"{one['id']} ({one['kind']})" for one in run["remembered"])
-            self.banner("Remembered", self.short(kept, 400), (f" in scope {run['scope']}", "dim"))
+        if run["remembered"] or run["forgotten"]:
+            self.banner(L_("Memory"), saved_words(run))
         if run["reflection"]:
             tell_verdict(self, run["reflection"])
         if run["findings"]:

@@ -68,10 +68,25 @@ def step_label(step: int | None) -> str:
 
 def writer_of(memory: Json) -> str:
     run, step = memory["source_run"], memory["source_step"]
-    writer = (
-        f"{f'step {step}' if step else 'the request'} of run {run}" if run else "added directly"
+    writer = _("the request of run {run}", run=run) if run else _("added directly")
+    if run and step:
+        writer = _("step {step:d} of run {run}", step=step, run=run)
+    trust = _("{trust} trust", trust=pgettext("trust", memory["trust"]))
+    notes = [_("a standing fact")] if memory.get("standing") else []
+    if memory.get("older"):
+        notes.append(_("a later one may have changed it"))
+    return _(", ").join([writer, local_time(memory["created_at"]), trust, *notes])
+
+
+def saved_words(run: Json) -> str:
+    """Say what a run wrote to long-term memory, and what it erased."""
+    kept = ", ".join(
+        f"{one['id']} ({pgettext('memory', one['kind'])})" for one in run["remembered"]
     )
-    return f"{writer}, {local_time(memory['created_at'])}, {memory['trust']} trust"
+    said = [_("Kept {memories}", memories=shorten(kept, 400))] if kept else []
+    if forgotten := ", ".join(run["forgotten"]):
+        said.append(_("Forgot {memories}", memories=shorten(forgotten, 400)))
+    return _("; ").join(said) + aside(_("scope {scope}", scope=run["scope"]))
 
 
 def source_words(source: Json) -> tuple[str, str]:
@@ -185,14 +200,26 @@ class Lines:
 
     def recall(self, recall: Json) -> None:
         if not recall["memories"] and not recall["tool"]:
-            self.line("Recalled", ("nothing was relevant", "dim"))
+            self.line(L_("Recalled"), (_("nothing was relevant"), "dim"))
         for index, memory in enumerate(recall["memories"]):
-            self.line("" if index else "Recalled", f"“{self.short(memory['text'], 240)}”")
-            self.line("", (f"memory {memory['id']}: {writer_of(memory)}", "dim"))
+            self.line("" if index else L_("Recalled"), f"“{self.short(memory['text'], 240)}”")
+            self.line(
+                "", (_("memory {id}: {writer}", id=memory["id"], writer=writer_of(memory)), "dim")
+            )
             if self.whole:
-                self.line("", (f"score {memory['score']:.2f} = {memory['why']}", "dim"))
+                self.line(
+                    "",
+                    (
+                        _("score {score:.2f} = {why}", score=memory["score"], why=memory["why"]),
+                        "dim",
+                    ),
+                )
 
     def cut(self, cut: Json) -> None:
+        if "call" in cut and "summary" in cut:
+            said = _("a result of the step before, of {length:,} characters", length=cut["of"])
+            self.line(L_("Summarised"), (said, "yellow"), quoting(self.short(cut["summary"], 240)))
+            return
         if "call" in cut:
             kept = _(
                 "a result of the step before, to {kept:,} of {length:,} characters",
@@ -200,6 +227,7 @@ class Lines:
                 length=cut["of"],
             )
             self.line(L_("Clipped"), (kept, "yellow"))
+            self._no_summary(cut)
             return
         size = {"tokens": cut["tokens"], "budget": cut["budget"]}
         size["messages"] = counted(cut["left_out"], "earlier message")
@@ -214,14 +242,17 @@ class Lines:
         self.line(
             L_("Cut"), (said if cut["left_out"] else _("as earlier in the conversation"), "yellow")
         )
-        if "error" in cut:
-            self.line("", (_("No summary: {error}", error=self.short(cut["error"], 160)), "yellow"))
+        self._no_summary(cut)
         for text in cut.get("lost_constraints", ()):
             self.line(
                 "", (_("No room for the constraint “{text}”", text=self.short(text, 160)), "red")
             )
         if self.whole:
             self.line("", (cut["text"], "dim"))
+
+    def _no_summary(self, cut: Json) -> None:
+        if "error" in cut:
+            self.line("", (_("No summary: {error}", error=self.short(cut["error"], 160)), "yellow"))
 
     def finding(self, finding: Json, *, label: str) -> None:
         kind, (message, advice) = (kind_word(finding["kind"]), "bold red"), finding_words(finding)

@@ -33,6 +33,7 @@ VOCABULARY: dict[str, tuple[str, ...]] = {
     "outcome": ("succeeded", "answered", "partial", "failed", "unfinished"),
     "method": ("self_report", "logprob", "vote"),
     "trust": ("high", "medium", "low"),
+    "memory": ("conversation", "entity", "skill"),
     "role": ("user", "assistant", "system", "developer"),
     "period": ("minute", "hour", "day", "month"),
     "action": ("answer", "none"),

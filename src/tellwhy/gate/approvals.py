@@ -70,14 +70,25 @@ def decide(
         run, call = recorder.state, _asked_about(recorder.state, approval)
         if call.status == "unknown" or call.is_writing:
             raise UsageError(
-                english("error",
-                    "{tool} may already have run, so there is nothing to approve or deny. Find "
-                    "out, then: tellwhy resolve {approval} --happened (or --not-happened) --by NAME",
-                tool=call.tool, approval=approval)
+                english(
+                    "error",
+                    "{tool} may already have run, so there is nothing to approve or deny. "
+                    "Find out, then: tellwhy resolve {approval} --happened (or --not-happened) "
+                    "--by NAME",
+                    tool=call.tool,
+                    approval=approval,
+                )
             )
         if call.is_question and approved:
             command = f"tellwhy resume {run.id} --reply TEXT"
-            raise UsageError(english("error", "{approval} is a question. Reply with: {command}", approval=approval, command=command))
+            raise UsageError(
+                english(
+                    "error",
+                    "{approval} is a question. Reply with: {command}",
+                    approval=approval,
+                    command=command,
+                )
+            )
         if approved:
             _check_approver(run, call, signer)
         edited = _edited(run, call, call.arguments, changes) if changes else None
@@ -86,8 +97,12 @@ def decide(
             recorder, call, word, signer, note, private_note=private_note, arguments=edited
         )
         if not approved:
-            said = f" Their note: {note}" if note else ""
-            problem = f"Denied by {by}, so {call.tool} did not run.{said}"
+            template = NP_("result", "Denied by {by}, so {tool} did not run.")
+            if note:
+                template = NP_(
+                    "result", "Denied by {by}, so {tool} did not run. Their note: {note}"
+                )
+            problem = english("result", template, by=by, tool=call.tool, note=note)
             call_events.finish(recorder, call, failure("denied", "denied", problem))
         recorder.commit_and_wake()
         return run
@@ -116,12 +131,22 @@ def _edited(run: RunState, call: Call, arguments: Json, changes: Json) -> Json |
     known = schema.get("properties", {})
     for name in changes:
         if name not in known and name not in asked and not schema.get("additionalProperties"):
-            raise UsageError(english("error", "{tool} has no argument {name}. {advice:advice}", tool=call.tool, name=name, advice=suggest(name, known)))
+            raise UsageError(
+                english(
+                    "error",
+                    "{tool} has no argument {name}. {advice:advice}",
+                    tool=call.tool,
+                    name=name,
+                    advice=suggest(name, known),
+                )
+            )
     try:
         edited = coerce(asked | changes, schema)[0]
     except InvalidArguments as error:
         problem = str(error).rstrip(".")
-        raise UsageError(english("error", "{tool} cannot take that: {problem}.", tool=call.tool, problem=problem)) from None
+        raise UsageError(
+            english("error", "{tool} cannot take that: {problem}.", tool=call.tool, problem=problem)
+        ) from None
     if edited == asked:
         return None
     return arguments | {name: edited[name] for name in changes if name in edited}
@@ -130,17 +155,30 @@ def _edited(run: RunState, call: Call, arguments: Json, changes: Json) -> Json |
 def reply(store: Store, approval: str, text: str, signer: Signer) -> RunState:
     """Answer a question. Words in place of a confirmation are a no, and the model reads them."""
     if not isinstance(text, str) or not text.strip():
-        raise UsageError(english("error", "The reply is empty or not a text. Say what the run asked for."))
+        raise UsageError(
+            english("error", "The reply is empty or not a text. Say what the run asked for.")
+        )
     with _holding(store, approval, signer.name, "") as recorder:
         call = _asked_about(recorder.state, approval)
         if call.is_question:
             call_events.reply(recorder, call, text.strip(), signer)
         elif kind_of(call) == "confirmation" and not call.is_writing:
             call_events.answer(recorder, call, "denied", signer, text.strip())
-            problem = english("result", "Not confirmed, so {tool} did not run. The user said: {text}", tool=call.tool, text=text.strip())
+            problem = english(
+                "result",
+                "Not confirmed, so {tool} did not run. The user said: {text}",
+                tool=call.tool,
+                text=text.strip(),
+            )
             call_events.finish(recorder, call, failure("denied", "denied", problem))
         else:
-            raise UsageError(english("error", "{approval} is no question. `tellwhy approvals` says what it needs.", approval=approval))
+            raise UsageError(
+                english(
+                    "error",
+                    "{approval} is no question. `tellwhy approvals` says what it needs.",
+                    approval=approval,
+                )
+            )
         recorder.commit_and_wake()
         return recorder.state
 
@@ -153,14 +191,24 @@ def resolve(
         if call.is_writing:
             _record_death(recorder, call)
         if call.status != "unknown":
-            raise UsageError(english("error", "{tool} has not run. Approve or deny {approval} instead.", tool=call.tool, approval=approval))
+            raise UsageError(
+                english(
+                    "error",
+                    "{tool} has not run. Approve or deny {approval} instead.",
+                    tool=call.tool,
+                    approval=approval,
+                )
+            )
         if not happened:  # which makes the call again
             _check_approver(recorder.state, call, signer)
         if not happened and recorder.state_of_caller(call) == "frozen":
             raise UsageError(
-                english("error",
+                english(
+                    "error",
                     "The process that began {tool} is stopped, and may still make the call. "
-                    "End that process or let it go on, and then find out again.", tool=call.tool)
+                    "End that process or let it go on, and then find out again.",
+                    tool=call.tool,
+                )
             )
         call_events.settle(recorder, call, happened, result, signer, note)
         recorder.commit_and_wake()
@@ -187,7 +235,14 @@ def cancel(store: Store, run_id: str, by: str, note: str) -> RunState:
             with Recorder.reopen(store, run_id) as recorder:
                 state = recorder.state
                 if state.status in ("done", "stopped") or state.imported:
-                    raise UsageError(english("error", "Run {run_id} is {status:status}: there is nothing to cancel.", run_id=run_id, status=state.status))
+                    raise UsageError(
+                        english(
+                            "error",
+                            "Run {run_id} is {status:status}: there is nothing to cancel.",
+                            run_id=run_id,
+                            status=state.status,
+                        )
+                    )
                 if state.status != "cancelled":
                     first = recorder.lease.cancel or request
                     call_events.end(recorder, "cancelled", Cause("cancelled", **first))
@@ -251,20 +306,48 @@ def _asked_about(state: RunState, approval: str) -> Call:
     if not (call := call_named(state, id)):
         raise no_such(approval)
     if answer := answer_to(call, id):
-        raise TooLate(english("error", "{id} was already {answered:answer} by {by}, at {time}Z.", id=id, answered=_SAID[answer.answer], by=answer.by, time=answer.time[:19]))
+        raise TooLate(
+            english(
+                "error",
+                "{id} was already {answered:answer} by {by}, at {time}Z.",
+                id=id,
+                answered=_SAID[answer.answer],
+                by=answer.by,
+                time=answer.time[:19],
+            )
+        )
     if not is_open(call, id):
-        raise TooLate(english("error", "{id} no longer waits: the call is {status:status}.", id=id, status=call.status))
+        raise TooLate(
+            english(
+                "error",
+                "{id} no longer waits: the call is {status:status}.",
+                id=id,
+                status=call.status,
+            )
+        )
     if has_expired(call) and not call.is_writing:
-        raise TooLate(english("error",
-            "{approval} expired at {time}Z, which counts as a denial. "
-            "`tellwhy resume {id}` tells the model.", approval=id, time=expiry(call)[:19], id=state.id))
+        raise TooLate(
+            english(
+                "error",
+                "{approval} expired at {time}Z, which counts as a denial. "
+                "`tellwhy resume {id}` tells the model.",
+                approval=id,
+                time=expiry(call)[:19],
+                id=state.id,
+            )
+        )
     return call
 
 
 def no_such(approval: str) -> UsageError:
-    return UsageError(english("error",
-        "There is no approval {approval}. An answer names one call, never a whole run. "
-        "`tellwhy approvals` lists their ids.", approval=repr(approval)))
+    return UsageError(
+        english(
+            "error",
+            "There is no approval {approval}. An answer names one call, never a whole run. "
+            "`tellwhy approvals` lists their ids.",
+            approval=repr(approval),
+        )
+    )
 
 
 def login() -> str:

@@ -53,7 +53,9 @@ def _changed_by(new: Statement, facts: Sequence[Entry], likeness: Likeness) -> l
     if CLAUSES["corrects_the_last"].search(normalize(new.text)):
         return _sharing_most(new.text, facts)
     if not new.is_sure:
-        return _sharing_most(new.text, facts) or _most_alike(new.text, facts, likeness, _SURELY_ALIKE)
+        return _sharing_most(new.text, facts) or _most_alike(
+            new.text, facts, likeness, _SURELY_ALIKE
+        )
     others = [one for one in facts if not (said.topics and gist(one.text).topics)]
     return _sharing_most(new.text, facts) or _most_alike(new.text, others, likeness, _ALIKE)
 

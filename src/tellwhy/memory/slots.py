@@ -108,6 +108,8 @@ def _is_a_value(slot: str, value: str) -> bool:
         return "@" in value or "[" in value  # a placeholder, if it was masked
     is_name = not value.isascii() or not value.islower()
     if slot in _NAMED:
-        is_one_word = slot == "name" and re.fullmatch(r"(?!wrong)[a-z]+(?<!ed)(?<!ing)(?<!lt)", value)
+        is_one_word = slot == "name" and re.fullmatch(
+            r"(?!wrong)[a-z]+(?<!ed)(?<!ing)(?<!lt)", value
+        )
         return is_name or slot == "favourite" or bool(is_one_word)
     return bool(re.search(r"[\d\[]", value)) or (is_name and slot in ("address", "deadline"))

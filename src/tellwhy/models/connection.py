@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,9 +18,9 @@ from tellwhy.models.server_errors import server_error
 from tellwhy.text import known_secrets
 from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json, encoded
-from tellwhy.threads import in_thread
 from tellwhy.text.language import NP_
 from tellwhy.text.recorded import english
+from tellwhy.threads import in_thread
 
 Key = str | Callable[[], str | Awaitable[str]]
 Assemble = Callable[[AsyncIterable[Any]], Awaitable[Json]]
@@ -87,14 +88,26 @@ class Connection:
             raise self.error(error.status_code, error.body, error.response.headers) from None
         except (sdk.APIConnectionError, httpx2.HTTPError, httpx.HTTPError) as error:
             problem = describe_error(error.__cause__ or error).rstrip(".")
-            message = english("failure", 'Cannot reach {url} ({problem}). Check that the server is running, and ' '{address_variable}.', url=url, problem=problem, address_variable=self.address_variable)
+            message = english(
+                "failure",
+                "Cannot reach {url} ({problem}). Check that the server is running, and "
+                "{address_variable}.",
+                url=url,
+                problem=problem,
+                address_variable=self.address_variable,
+            )
             raise ModelError(self.scrub(message), retryable=True) from None
         except sdk.APIError as error:  # sent in the middle of a stream
             raise self.error(200, error.body) from None
         except (json.JSONDecodeError, RecursionError):
             reply = None
         if not isinstance(reply, dict):
-            message = english("failure", 'The reply from {url} is not JSON. Check {address_variable}.', url=url, address_variable=self.address_variable)
+            message = english(
+                "failure",
+                "The reply from {url} is not JSON. Check {address_variable}.",
+                url=url,
+                address_variable=self.address_variable,
+            )
             raise ModelError(message, retryable=True)
         return reply, url, streamed
 
@@ -147,10 +160,20 @@ class Connection:
         variable = self.key_variable
         if not (key and isinstance(key, str)):
             raise ModelError(
-                english("failure", 'There is no API key. Set {variable} (to anything, if the server needs ' 'none).', variable=variable)
+                english(
+                    "failure",
+                    "There is no API key. Set {variable} (to anything, if the server needs none).",
+                    variable=variable,
+                )
             )
         if not (key.isascii() and key.isprintable()):
-            raise ModelError(english("failure", 'The API key has a character that no key has. Set {variable} again.', variable=variable))
+            raise ModelError(
+                english(
+                    "failure",
+                    "The API key has a character that no key has. Set {variable} again.",
+                    variable=variable,
+                )
+            )
         return key
 
     async def _send(

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -37,9 +37,13 @@ class Refused(ModelError):
 
 
 def server_error(
-    status: int, body: Any, headers: Any, advice: dict[int, str], scrub: Callable[[str], str]
+    status: int,
+    body: Any,
+    headers: Any,
+    advice: Mapping[int, Callable[..., str]],
+    scrub: Callable[[str], str],
 ) -> ModelError:
-    """Make the error for a reply. `advice` is by status, and `scrub` takes keys out of a text."""
+    """Make the error for a reply. `advice` adds to its `lead` by status. `scrub` takes keys out."""
     error = body[0] if isinstance(body, list) and body else body
     error = error.get("error", error) if isinstance(error, dict) else error
     details = error if isinstance(error, dict) else {"message": error}
@@ -48,17 +52,25 @@ def server_error(
         status = int(code)
     detail = as_text(details.get("message") or error or "")
     detail = "" if detail.lstrip().startswith("<") else clip(scrub(detail), 300)
-    lead = english("server", 'The server answered {status:d}', status=status)
+    lead = english("server", "The server answered {status:d}", status=status)
     if status == 200:
         lead = NP_("server", "The server reported an error")
-    template = NP_("failure", "{lead:server}: {detail}.") if detail else NP_("failure", "{lead:server}.")
+    template = (
+        NP_("failure", "{lead:server}: {detail}.") if detail else NP_("failure", "{lead:server}.")
+    )
     lead = english("failure", template, lead=lead, detail=detail.rstrip("."))
 
     if status == 413 or (status != 429 and _TOO_LONG.search(said)):
         window = _WINDOW.search(said)
         return ContextOverflow(lead, int(window[1]) if window else None)
     if _OUT_OF_MONEY.search(said):
-        return ModelError(english("failure", "{lead:failure} Waiting will not help: raise the account's spending limit.", lead=lead))
+        return ModelError(
+            english(
+                "failure",
+                "{lead:failure} Waiting will not help: raise the account's spending limit.",
+                lead=lead,
+            )
+        )
     retryable = status in (408, 409, 429) or status >= 500
     if status == 200:
         retryable = not details.get("type") or any(word in kind for word in _TRANSIENT_TYPES)
@@ -69,7 +81,9 @@ def server_error(
     if status in advice:
         lead = advice[status](lead=lead)
     elif wait:
-        lead = english("failure", "{lead:failure} It asks to wait {wait:g} s.", lead=lead, wait=wait)
+        lead = english(
+            "failure", "{lead:failure} It asks to wait {wait:g} s.", lead=lead, wait=wait
+        )
     return ModelError(lead, retryable=retryable, retry_after=wait)
 
 

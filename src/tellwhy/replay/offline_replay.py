@@ -9,7 +9,6 @@ from typing import Any
 from tellwhy.errors import ModelError
 from tellwhy.events.approvers import Signer
 from tellwhy.events.causes import Cause
-from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import Answer, Decision, Halt, RunResumed, RunStarted, Spending
 from tellwhy.events.messages import Message, attachments
 from tellwhy.events.model_protocol import Reply, Request

@@ -14,8 +14,7 @@ from typing import Any, Protocol
 
 from tellwhy.errors import ModelError
 from tellwhy.events.causes import Cause
-from tellwhy.events.context import tool_names
-from tellwhy.events.event import timestamp, without_empty
+from tellwhy.events.event import timestamp
 from tellwhy.events.kinds import CallRetried, Decision
 from tellwhy.events.memories import MEMORY_TOOLS
 from tellwhy.events.messages import Message, transcribed

@@ -24,8 +24,8 @@ from tellwhy.storage.store import Store
 from tellwhy.text.display import describe_error
 from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import each_text
-from tellwhy.threads import backoff, in_thread
 from tellwhy.text.recorded import english
+from tellwhy.threads import backoff, in_thread
 
 _Commit = Callable[[BaseEvent], Awaitable[int]]  # gives the event's seq
 
@@ -157,7 +157,10 @@ class ModelCaller:
                 if not (reply.try_another and len(failures) + 1 < len(self._models)):
                     return reply, facts
                 facts.pop("context_window", None)
-                await self._log.failed(facts, refusal := english("failure", 'It refused. {text}', text=reply.text).strip())
+                await self._log.failed(
+                    facts,
+                    refusal := english("failure", "It refused. {text}", text=reply.text).strip(),
+                )
                 raise ModelError(refusal)
             except ModelError as error:
                 if isinstance(error, ContextOverflow) and request.may_be_cut:
@@ -212,7 +215,14 @@ class ModelCaller:
             await self._attach_files(model, request)
             reply = await model.send(request, rendered)
         if len(reply.calls) > MOST_CALLS:
-            raise ModelError(english("failure", 'It asked for {calls:,} calls at once, over {most_calls}.', calls=len(reply.calls), most_calls=MOST_CALLS))
+            raise ModelError(
+                english(
+                    "failure",
+                    "It asked for {calls:,} calls at once, over {most_calls}.",
+                    calls=len(reply.calls),
+                    most_calls=MOST_CALLS,
+                )
+            )
         return reply
 
     async def _attach_files(self, model: Model, request: Request) -> None:

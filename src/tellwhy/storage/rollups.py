@@ -70,7 +70,13 @@ class Summary(NamedTuple):
     thread: str
 
 
-_FIXED = ("id", "agent", "is_child", "recorded_at", "thread")  # so that their indexes are left alone
+_FIXED = (
+    "id",
+    "agent",
+    "is_child",
+    "recorded_at",
+    "thread",
+)  # so that their indexes are left alone
 _CHANGING = [name for name in Summary._fields if name not in _FIXED]
 SAVE = f"""INSERT INTO summaries ({", ".join(Summary._fields)}, changed_at)
     VALUES ({"?, " * len(Summary._fields)}?) ON CONFLICT (id) DO UPDATE SET

@@ -11,7 +11,6 @@ from tellwhy.storage.rollups import OPEN, Summary
 from tellwhy.storage.run_filters import chosen, plain
 from tellwhy.storage.store import Store
 from tellwhy.storage.text_search import Condition
-from tellwhy.text.display import clip
 from tellwhy.text.json_text import Json, as_text
 
 PAGE = 50
@@ -52,7 +51,9 @@ def conversations(
     """As `runs`, with a row for each whole conversation of which a turn was asked for."""
     where, skipped = chosen(asked, among), _skipped(asked)
     if where != chosen({}):
-        where = Condition(f"thread IN (SELECT thread FROM summaries WHERE {where.sql})", where.values)
+        where = Condition(
+            f"thread IN (SELECT thread FROM summaries WHERE {where.sql})", where.values
+        )
     query = f"""SELECT thread FROM summaries WHERE {where.sql} AND thread IS NOT NULL
         GROUP BY thread ORDER BY {_ORDERS[_sort(asked)][1]}, thread LIMIT ? OFFSET ?"""
     threads = [row[0] for row in store.select(query, *where.values, PAGE + 1, skipped)]
@@ -61,7 +62,9 @@ def conversations(
     query = f"SELECT {_COLUMNS} FROM summaries WHERE {own.sql} ORDER BY recorded_at"
     for turn in _with_teams(store, [dict(row) for row in store.select(query, *own.values)]):
         turns[turn["thread"]].append(turn)
-    return [*map(_merged, filter(None, turns.values()))], str(skipped + PAGE) if threads[PAGE:] else None
+    return [*map(_merged, filter(None, turns.values()))], str(skipped + PAGE) if threads[
+        PAGE:
+    ] else None
 
 
 def how_many(

@@ -8,7 +8,8 @@ from tellwhy.storage.store import Store
 _WORKS = "child.is_child + child.imported > 0"
 # The runs that have a finding below them. Its first part is spelt as the index flagged_children.
 ABOVE_FINDINGS = f"""WITH RECURSIVE above (id) AS (
-    SELECT parent_id FROM summaries child WHERE parent_id IS NOT NULL AND findings != '' AND {_WORKS}
+    SELECT parent_id FROM summaries child
+    WHERE parent_id IS NOT NULL AND findings != '' AND {_WORKS}
     UNION SELECT child.parent_id FROM above JOIN summaries child ON child.id = above.id
     WHERE child.parent_id IS NOT NULL AND {_WORKS}) SELECT id FROM above"""
 _BELOW = f"""WITH RECURSIVE below (top, first, id, findings, fault_step, recorded_at) AS (

@@ -118,9 +118,9 @@ def joined(pieces: Iterable[str]) -> list[str]:
 
 
 @cache
-def catalogues(language: str) -> list[polib.POFile]:
-    """Read the catalogues as they are written, so that there is no compiled copy to go stale."""
-    return [polib.pofile(str(file)) for file in sorted((LOCALES / language).glob("*.po"))]
+def catalogue(language: str) -> polib.POFile:
+    """Read a catalogue as it is written, so that there is no compiled copy to go stale."""
+    return polib.pofile(str(LOCALES / language / "messages.po"))
 
 
 def _primary(tag: str) -> str:
@@ -129,7 +129,6 @@ def _primary(tag: str) -> str:
 
 @cache
 def _catalogue(language: str) -> _gettext.NullTranslations:
-    merged = _gettext.NullTranslations()
-    for catalogue in catalogues(language):
-        merged.add_fallback(_gettext.GNUTranslations(BytesIO(catalogue.to_binary())))
-    return merged
+    if language == "en":
+        return _gettext.NullTranslations()
+    return _gettext.GNUTranslations(BytesIO(catalogue(language).to_binary()))

@@ -14,7 +14,7 @@ from functools import cache
 from string import Formatter
 from typing import Any
 
-from tellwhy.text.language import catalogues, filled, pgettext, speaking, spoken
+from tellwhy.text.language import catalogue, filled, pgettext, speaking, spoken
 
 _CONTEXTS = re.compile(r"[a-z]{3,}(?:\|[a-z]+)*")
 _NUMBER = r"-?\d[\d,.]*(?:e[-+]\d+)?"
@@ -99,8 +99,7 @@ def _templates(language: str, context: str) -> list[_Template]:
     """Return those of a context, the most specific first."""
     templates = [
         _Template(source, entry.msgstr or entry.msgstr_plural[0])
-        for catalogue in catalogues(language)
-        for entry in catalogue
+        for entry in catalogue(language)
         if entry.msgctxt == context and entry.translated()
         for source in filter(None, (entry.msgid, entry.msgid_plural))
     ]

@@ -45,7 +45,11 @@ class Access:
     ) -> None:
         self.full, self.read_only = _token("TELLWHY_TOKEN"), _token("TELLWHY_READ_TOKEN")
         if self.full == self.read_only:
-            raise UsageError(english("error", "TELLWHY_READ_TOKEN is the same as TELLWHY_TOKEN. Give it another."))
+            raise UsageError(
+                english(
+                    "error", "TELLWHY_READ_TOKEN is the same as TELLWHY_TOKEN. Give it another."
+                )
+            )
         if (user_header is None) != (not proxies):
             raise UsageError(
                 "--user-header and --trusted-proxy go together, since any client can send a header."
@@ -165,5 +169,11 @@ def _network(given: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
 def _token(variable: str) -> str:
     token = os.environ.get(variable, "").strip() or secrets.token_urlsafe(24)
     if not (token.isascii() and token.isprintable()):
-        raise UsageError(english("error", "{variable} may hold only ASCII letters, digits and signs.", variable=variable))
+        raise UsageError(
+            english(
+                "error",
+                "{variable} may hold only ASCII letters, digits and signs.",
+                variable=variable,
+            )
+        )
     return token

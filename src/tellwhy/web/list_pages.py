@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from math import inf
+from typing import get_args
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -11,6 +12,8 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from tellwhy.errors import TellwhyError
+from tellwhy.events.kinds import Status
+from tellwhy.explain.wording import status_word
 from tellwhy.storage import run_filters, run_lists, text_search
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json
@@ -44,6 +47,7 @@ class ListPages:
             "following": following,
             "total": run_lists.how_many(store, asked, among, of_conversations=grouped),
             "filters": {key: value for key, value in asked.items() if value and key != "before"},
+            "statuses": [(one, status_word(one)) for one in get_args(Status)],
             "is_masked": PLACEHOLDER.search,
         }
         return HTMLResponse(

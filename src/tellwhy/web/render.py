@@ -17,6 +17,7 @@ from tellwhy.explain.layout import safe
 from tellwhy.text import language
 from tellwhy.text.display import clip, dollars, percent, shorten
 from tellwhy.text.json_text import as_text, dumps
+from tellwhy.text.recorded import translated
 from tellwhy.web import visitor
 
 _FOLDER = Path(__file__).with_name("templates")
@@ -75,6 +76,15 @@ _environment.globals.update(
     known_words=approvers.known_words,
     who_may_approve=approvers.who_may_approve,
     time_zone=_time_zone,
+    status_word=wording.status_word,
+    cause_words=wording.cause_words,
+    finding_words=wording.finding_words,
+    evidence_words=wording.evidence_words,
+    reason_words=wording.reason_words,
+    statement_words=wording.statement_words,
+    pointer_words=wording.pointer_words,
+    difference_words=wording.difference_words,
+    saved_words=terminal_lines.saved_words,
     content_policy=POLICY,
     next_commands=next_commands,
     grounds=grounds,
@@ -87,6 +97,7 @@ _environment.globals.update(
     cache_words=terminal.cache_words,
     catalogue_words=terminal.catalogue_words,
     chosen=terminal.CHOSEN,
+    chosen_words=lambda step: language._(terminal.CHOSEN[step["via"]], **step),
     no_cause=terminal_diagnosis.no_cause,
     cut_short=terminal_diagnosis.cut_short,
     place_of_cause=terminal_diagnosis.place_of_cause,
@@ -100,6 +111,9 @@ _environment.filters.update(
     dollars=dollars,
     duration=wording.duration_words,
     json=dumps,
+    kind_word=wording.kind_word,
+    rule_words=wording.rule_words,
+    translated=lambda text, contexts: translated(contexts, text or ""),
     local_time=terminal_lines.local_time,
     message=message_of,
     number="{:,.0f}".format,

@@ -33,10 +33,9 @@ def card(run: RunState, approval: Approval) -> Json:
     }
 
 
-def card_of_team(store: Store, run: RunState) -> Json | None:
-    """Return the first open request of a run or its children."""
-    cards = (card(one, asked) for one in run.team() for asked in requests_of(store, one))
-    return next(cards, None)
+def cards_of_team(store: Store, run: RunState) -> list[Json]:
+    """Return the open requests of a run and of its children."""
+    return [card(one, asked) for one in run.team() for asked in requests_of(store, one)]
 
 
 def _options(schema: Json | bool) -> list[str]:

@@ -35,13 +35,12 @@ from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
 from tellwhy.text.json_text import Json, encodable
 from tellwhy.web.bodies import body_of, form_of, too_large
+from tellwhy.web.comparison_pages import ComparisonPages
 from tellwhy.web.failures import what_is_wrong
 from tellwhy.web.inbox import InboxPages
-from tellwhy.web.comparison_pages import ComparisonPages
 from tellwhy.web.list_pages import ListPages
 from tellwhy.web.overview import SPANS, overview
 from tellwhy.web.render import render
-from tellwhy.web.request_card import card_of_team
 from tellwhy.web.run_page import indented, run_page
 from tellwhy.web.turn_cache import TurnCache
 from tellwhy.web.visitor import signer_of

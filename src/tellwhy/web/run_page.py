@@ -4,14 +4,12 @@ import json
 from base64 import b64encode
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
 from tellwhy.events.kinds import RequestSent
-from tellwhy.events.pending import pending_unmasked
 from tellwhy.events.state import RunState, total
 from tellwhy.explain.drift import working_history
 from tellwhy.explain.summary import summarise
@@ -27,6 +25,7 @@ from tellwhy.text.language import spoken
 from tellwhy.web import transcript
 from tellwhy.web.markdown import markdown
 from tellwhy.web.render import render
+from tellwhy.web.request_card import cards_of_team
 from tellwhy.web.source_links import Link, SourceLinks, Text
 from tellwhy.web.transcript import Entry, Part
 from tellwhy.web.trees import Tree, linked
@@ -89,6 +88,7 @@ class RunPage:
     ) -> None:
         store, load = cache.store, partial(cache.load, withheld=withheld)
         cache.forget_if_erased()
+        self._store = store
         self.damaged: list[str] = []
         loaded = _conversation(store, own := load(run_id), load, self.damaged)
         self.run, self.turns = own.state, [one.state for one in loaded]
@@ -176,9 +176,9 @@ class RunPage:
     def before(self, run_id: str) -> list[tuple[str, str]]:
         return [*transcript.before(self.states[run_id], self.states)]
 
-    def approval(self, run_id: str) -> Json | None:
-        waiting = None if self._read_file else pending_unmasked(self.states[run_id])
-        return asdict(waiting) if waiting else None
+    def requests(self, run_id: str) -> list[Json]:
+        """Return the cards of what a turn and its children ask of a person."""
+        return [] if self._read_file else cards_of_team(self._store, self.states[run_id])
 
     def tree(self, text: Text, *, is_result: bool = False) -> Tree:
         if is_result:

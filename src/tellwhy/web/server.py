@@ -23,8 +23,8 @@ from tellwhy.fleet.resumer import Resumer
 from tellwhy.importers.otlp_receiver import SpanReceiver
 from tellwhy.journal import Journal
 from tellwhy.text.json_text import encodable
-from tellwhy.text.recorded import english
 from tellwhy.text.language import LANGUAGES, preferred, speaking
+from tellwhy.text.recorded import english
 from tellwhy.web import visitor
 from tellwhy.web.access import Access
 from tellwhy.web.list_pages import read_older_runs

@@ -191,7 +191,7 @@ def _recorded_spots(texts: list[Text], source: Json) -> Iterator[_Spot]:
 
 def _is_quoted(spot: _Spot, source: Json) -> bool:
     said = spot.field[1][spot.start : spot.end]
-    return said[:_SURELY_QUOTED] in source.get("near", source.get("quote", ""))
+    return said[:_SURELY_QUOTED] in str(source.get("near", source.get("quote", "")))
 
 
 def _sought(texts: list[Text], source: Json, value: Any) -> _Spot | None:

@@ -49,6 +49,7 @@ class Expressions:
             "results": Type("map", results),
             "visits": Type("map", dict.fromkeys(states, NUMBER)),
             "error": Type("any", dict.fromkeys(("state", "branch", "kind", "message"), STRING)),
+            "memories": Type("list"),
             "kept": Type("map", dict.fromkeys(kept, ANY)),
         }
         return cls(variables)

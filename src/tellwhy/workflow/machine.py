@@ -45,6 +45,12 @@ class Machine:
     async def decide(self, number: int) -> Decision:
         """Decide on one call, or on the answer."""
         steps = self._run.steps
+        if not self._steps_read:
+            self._progress.scope["memories"] = [
+                self._run.unmasked({key: one[key] for key in ("text", "trust", "created_at")})
+                for recall in self._run.recalls
+                for one in recall.memories
+            ]
         for step in steps[self._steps_read : number - 1]:
             self._progress.add_step(step)
             if step.decision and step.decision.model:

@@ -6,10 +6,10 @@ from typing import Any
 
 from tellwhy.cel.parser import ConditionError
 from tellwhy.events.event import LONGEST_TEXT, without_empty
-from tellwhy.text.recorded import english
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.recorded import english
 from tellwhy.workflow.definition import ErrorKind, State, WorkflowDefinition, gravest, kind_of
 from tellwhy.workflow.expressions import Expression
 

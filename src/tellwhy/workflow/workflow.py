@@ -22,10 +22,10 @@ from tellwhy.workflow.machine import Machine
 from tellwhy.workflow.mermaid import mermaid
 from tellwhy.workflow.parse import KEYS, Actions, read_definition
 
-_FILE_KEYS = (*KEYS, "description", "uses", "policy", "model", "max_steps")
+_FILE_KEYS = (*KEYS, "description", "uses", "policy", "model", "max_steps", "memory")
 _NAMING = ("tool", "agent", "workflow", "output")  # keys whose value may be the object itself
 _NOT_FOR_WORKFLOWS = {
-    *("instructions", "output", "memory", "votes", "guard"),
+    *("instructions", "output", "memory_tools", "votes", "guard"),
     *("min_confidence", "when_unsure", "ask_user"),
 }
 _MAX_STEPS = 10_000
@@ -37,7 +37,7 @@ class Workflow(Agent):
     """An agent whose steps are decided by a state machine.
 
     `states` are as in a workflow's file. A state may hold its tool, agent or model itself, or name
-    one of `tools`. Other keywords, such as `model`, `policy` and `db`, are those of `Agent`.
+    one of `tools`. Other keywords, such as `model`, `policy` and `memory`, are those of `Agent`.
     """
 
     def __init__(
@@ -70,6 +70,8 @@ class Workflow(Agent):
             own["policy"] = path.parent / fields["policy"].text()
         if "max_steps" in fields:
             own["max_steps"] = fields["max_steps"].whole(least=1)
+        if "memory" in fields:
+            own["memory"] = fields["memory"].choice(("true", "false")) == "true"
         name = settings.pop("name", fields["name"].text() if "name" in fields else path.stem)
         given = {_name_of(one): one for one in settings.pop("tools", ())}
         workflow, token = cls.__new__(cls), _opened.set((*_opened.get(), path.resolve()))
