@@ -71,7 +71,9 @@ class Workflow(Agent):
         if "max_steps" in fields:
             own["max_steps"] = fields["max_steps"].whole(least=1)
         if "memory" in fields:
-            own["memory"] = fields["memory"].choice(("true", "false")) == "true"
+            if not isinstance(wanted := fields["memory"].scalar(), bool):
+                raise fields["memory"].error("memory is true or false.")
+            own["memory"] = wanted
         name = settings.pop("name", fields["name"].text() if "name" in fields else path.stem)
         given = {_name_of(one): one for one in settings.pop("tools", ())}
         workflow, token = cls.__new__(cls), _opened.set((*_opened.get(), path.resolve()))
