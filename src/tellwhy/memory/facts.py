@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tellwhy.events.memories import Entry, Kind, Trust
 from tellwhy.memory.entities import Value
-from tellwhy.memory.revision import Likeness, revise, to_forget
+from tellwhy.memory.meaning import Meaning
+from tellwhy.memory.revision import revise, to_forget
 from tellwhy.memory.slots import USER, slot_of
 from tellwhy.memory.statements import Statement, hear, is_about_the_user
 from tellwhy.memory.table import Draft, Fact, Table
@@ -15,6 +16,7 @@ from tellwhy.memory.vocabulary import gist
 from tellwhy.text.json_text import Json
 
 _MOST = 20  # facts of one message
+_MAY_LAST, _LASTS = 0, 0.35  # of `Meaning.lastingness`
 _TELLING = re.compile(r"\[[A-Z]+_\w+\]|[\w.+-]+@[\w.-]+\w|\d[\d -]{6,}\d", re.ASCII)
 
 
@@ -64,18 +66,21 @@ def statement_of(text: str) -> Statement:
 
 
 def follow(
-    table: Table, source: Source, message: str, likeness: Likeness
+    table: Table, source: Source, message: str, meaning: Meaning
 ) -> tuple[list[str], list[str]]:
     """Do by the rules what a user's message calls for. Return the ids written and forgotten."""
-    heard, forgotten, written = hear(message), [], []
+    heard, likeness, forgotten, written = hear(message), meaning.likeness, [], []
     if heard.forgetting:
         meant = to_forget(heard.forgetting, heard.context, _known(table, source), likeness)
         forgotten = forget(table, meant)
     # Facts of one message do not change each other.
     known = _known(table, source) if heard.statements else []
     for statement in heard.statements[:_MOST]:
-        revision = revise(statement, known, likeness)
-        if statement.is_sure or any(revision):
+        lasts = 1 if statement.is_sure else meaning.lastingness(statement.text)
+        if statement.is_bare and lasts < _MAY_LAST:
+            continue
+        revision = revise(replace(statement, is_sure=lasts >= _LASTS), known, likeness)
+        if lasts >= _LASTS or any(revision):
             written.append(keep(table, source, statement, "high", 0, Fact(True, *revision)))
     return written, forgotten
 

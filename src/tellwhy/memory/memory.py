@@ -10,7 +10,7 @@ from typing import Any, get_args
 from tellwhy.errors import JournalError, UsageError
 from tellwhy.events.memories import DEFAULT_SCOPE, LONGEST, Entry, Hit, Kind, Trust
 from tellwhy.memory import entities, facts, model_cache, recall
-from tellwhy.memory.embedder import Embedder, EmbedFunction, OwnEmbedder
+from tellwhy.memory.embedder import EmbedFunction, OwnEmbedder
 from tellwhy.memory.index import Index, matches_where, vector_bytes
 from tellwhy.memory.ranking import Ranking
 from tellwhy.memory.table import Table
@@ -218,16 +218,6 @@ class Memory:
             if newer and not newer.forgotten_at and matches_where(newer.metadata, where):
                 found.append(newer)
         return found
-
-    def _likeness(self, text: str, entries: Sequence[Entry]) -> list[float]:
-        """Say how far each is more like a text than unrelated ones are, if an embedder can tell."""
-        embedder: Embedder | None = self._embedder()
-        if not embedder:
-            return []
-        wanted, *others = embedder.embed([text, *(entry.text for entry in entries)])
-        usual, spread = embedder.baseline
-        known = (usual if wanted is None or one is None else float(wanted @ one) for one in others)
-        return [(similarity - usual) / spread for similarity in known]
 
     def _count_access(self, ids: Sequence[str]) -> None:
         if ids:

@@ -15,8 +15,10 @@ from tellwhy.text.tokenize import is_chinese
 # How far each fact is more like a text than unrelated ones are, in standard deviations.
 Likeness = Callable[[str, Sequence[Entry]], list[float]]
 
-_ALIKE = 3.6
+_ALIKE = 2
+_LIKELY = 3
 _SURELY_ALIKE = 4
+_TELLING_WORDS = 2  # in common, which name a fact however long the request
 _RESTATED = 0.8  # of a fact's terms
 
 
@@ -49,15 +51,19 @@ def _changed_by(new: Statement, facts: Sequence[Entry], likeness: Likeness) -> l
         return named
     if on_topic := [one for one in facts if _bears_on(said, gist(one.text), said.topics)]:
         topicless = [one for one in facts if not gist(one.text).topics]
-        return [*on_topic, *_most_alike(new.text, topicless, likeness, _SURELY_ALIKE)]
+        return [*on_topic, *_most_alike(new.text, topicless, likeness, _LIKELY)]
     if CLAUSES["corrects_the_last"].search(normalize(new.text)):
         return _sharing_most(new.text, facts)
     if not new.is_sure:
         return _sharing_most(new.text, facts) or _most_alike(
             new.text, facts, likeness, _SURELY_ALIKE
         )
+    # A wrong guess only puts the newer first, and a missing one shows a stale fact as current.
     others = [one for one in facts if not (said.topics and gist(one.text).topics)]
-    return _sharing_most(new.text, facts) or _most_alike(new.text, others, likeness, _ALIKE)
+    found = *_sharing_most(new.text, facts), *_most_alike(new.text, others, likeness, _ALIKE)
+    return [*{one.id: one for one in found}.values()] or _most_alike(
+        new.text, facts, likeness, _LIKELY
+    )
 
 
 def to_forget(asking: str, context: str, facts: Sequence[Entry], likeness: Likeness) -> list[Entry]:
@@ -75,9 +81,10 @@ def to_forget(asking: str, context: str, facts: Sequence[Entry], likeness: Liken
             one for one in others if gist(one.text).people == gist(others[0].text).people
         ]
     both = f"{context} {asking}"
-    if FORGETTING["the_last"].search(normalize(both)) and not gist(both).topics:
-        # One that an earlier run was shown is not from the message just before this one.
-        return [one for one in facts if one.source_run and one.access_count == 1]
+    # One that an earlier run was shown is not from the message just before this one.
+    last = [one for one in facts if one.source_run and one.access_count == 1]
+    if last and FORGETTING["the_last"].search(normalize(both)) and not gist(both).topics:
+        return last
     return _most_alike(both, facts, likeness, _SURELY_ALIKE)
 
 
@@ -139,7 +146,7 @@ def _named(words: str, facts: Sequence[Entry], likeness: Likeness) -> list[Entry
     terms = _words(asked.terms)
     shares = [len(terms & gist(one.text).terms) for one in on_topic or facts]
     most = max(shares, default=0)
-    if most and (on_topic or 2 * most >= len(terms)):
+    if most and (on_topic or 2 * most >= len(terms) or most >= _TELLING_WORDS):
         return [one for one, share in zip(on_topic or facts, shares, strict=True) if share == most]
     return on_topic if len(on_topic) < 2 else _most_alike(words, on_topic, likeness, 0) or on_topic
 

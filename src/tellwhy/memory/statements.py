@@ -14,7 +14,7 @@ from tellwhy.provenance.normalize import normalize
 from tellwhy.text.tokenize import sentences
 
 _LONGEST_MESSAGE = 4_000  # characters that are read, of its beginning
-_LONGEST_FORGETTING = 600  # in a longer one, such words are likelier pasted than meant
+_LONGEST_TYPED = 600  # a longer one is likelier pasted, so nothing doubtful in it counts
 _LONGEST = 240  # characters, beyond which a fact takes in no more of its surroundings
 _QUOTED = re.compile(
     r"“[^”]{12,}”|“[^”]*[。！][^”]*”|\"[^\"]{12,}\"|(?<!\w)'[^']{12,}'(?!\w)|「[^」]*」"
@@ -35,6 +35,8 @@ _SOMEBODYS_IN_CHINESE = re.compile(
 )
 _BARE_VALUE = re.compile(r"(?:\w+ )?size:? \w+|.{0,2}穿\d+|我.{0,4}(?:[月年]薪|工资|收入).{0,3}\d")
 
+_ON_FILE = frozenset(("address", "phone", "email"))
+
 Sort = Literal["fact", "changed", "may_have_changed", "aside", "forget", "unkept"]
 
 
@@ -47,12 +49,16 @@ class _Clause(NamedTuple):
 
 @dataclass(frozen=True)
 class Statement:
-    """`is_sure` is false for one that is kept only if it bears on a known fact."""
+    """`is_sure` is false for one that is kept only if it bears on a known fact, or seems to last.
+
+    In one that `is_bare` the rules know no word, so only its meaning can speak for it.
+    """
 
     text: str
     is_sure: bool
     changes: bool
     slot: Slot | None
+    is_bare: bool = False
 
 
 class Heard(NamedTuple):
@@ -64,13 +70,16 @@ class Heard(NamedTuple):
 def hear(message: str) -> Heard:
     text = message[:_LONGEST_MESSAGE]
     folded = _QUOTED.sub(lambda quote: " " * len(quote[0]), normalize(text).replace("，", ","))
-    clauses = [*_clauses(text, folded, may_forget=len(message) <= _LONGEST_FORGETTING)]
+    is_typed = len(message) <= _LONGEST_TYPED
+    clauses = [*_clauses(text, folded, may_forget=is_typed)]
     asking = [at for at, one in enumerate(clauses) if one.sort == "forget"]
     if not asking:
-        return Heard([*_statements(text, clauses)], None, "")
+        found = [one for one in _statements(text, clauses) if is_typed or not one.is_bare]
+        return Heard(found, None, "")
     words = " ".join(text[clauses[at].start : clauses[at].end] for at in asking)
     after = [one for one in clauses[asking[-1] + 1 :] if one.sort in ("fact", "changed")]
-    return Heard([*_statements(text, after)], words, text[: clauses[asking[0]].start])
+    found = [one for one in _statements(text, after) if not FORGETTING["hush"].search(one.text)]
+    return Heard(found, words, text[: clauses[asking[0]].start])
 
 
 def is_about_the_user(text: str) -> bool:
@@ -116,6 +125,8 @@ def _sort_of(clause: str, as_written: str, is_passing: bool) -> Sort:
     if CLAUSES["lasting"].search(clause):
         return "changed" if changed else "fact"
     if CLAUSES["request"].search(clause):
+        if CLAUSES["change_it"].search(clause) and gist(clause).topics & _ON_FILE:
+            return "aside" if is_passing else "changed"
         return "may_have_changed" if "instead" in clause and not is_passing else "unkept"
     if changed:
         is_personal = re.search(r"\b(?:i|we|my|our)\b|我", clause) or gist(clause).topics
@@ -147,7 +158,9 @@ def _is_of_somebodys(clause: str) -> bool:
 def _statements(text: str, clauses: list[_Clause]) -> Iterator[Statement]:
     """Give each fact its own statement, with the asides that belong to it."""
     # A change is often told in two sentences: what is over, and what holds now.
-    tells_a_change = any(one.sort in ("changed", "may_have_changed") for one in clauses)
+    sorts = {one.sort for one in clauses}
+    is_news = "fact" not in sorts and CLAUSES["event"].search(normalize(text))
+    tells_a_change = bool(is_news or sorts & {"changed", "may_have_changed"})
     group: list[_Clause] = []
     for clause in clauses:
         if group and not _belongs(text, group, clause, across_sentences=tells_a_change):
@@ -179,11 +192,16 @@ def _belongs(text: str, group: list[_Clause], clause: _Clause, *, across_sentenc
 
 def _statement(text: str, group: list[_Clause]) -> Iterator[Statement]:
     sorts = {one.sort for one in group}
-    if not sorts - {"aside"}:
+    if not sorts:
         return
     said = text[group[0].start : group[-1].end].strip()
     pieces = (said, *(text[one.start : one.end] for one in group if one.sort != "aside"))
     slot = next((one for one in map(slot_of, pieces) if one and one.value), None)
     folded = normalize(said)
     changes = sorts & {"changed", "may_have_changed"} or CLAUSES["may_have_changed"].search(folded)
-    yield Statement(said, bool(sorts & {"fact", "changed"}), bool(changes), slot)
+    is_sure, is_bare = bool(sorts & {"fact", "changed"}), sorts == {"aside"}
+    if not is_sure:
+        changes = changes or CLAUSES["event"].search(folded)
+    if is_bare and not changes and CLAUSES["passing"].search(folded):
+        return
+    yield Statement(said, is_sure, bool(changes), slot, is_bare)

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from tellwhy.errors import ModelError, TellwhyError
+from tellwhy.errors import TellwhyError
 from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import OPEN, MemoriesSaved, Reflection
 from tellwhy.events.memories import LONGEST, MEMORY_TOOLS, Kind, Trust
@@ -19,6 +18,7 @@ from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.findings.unrecovered_error import recovers
 from tellwhy.gate.approvals import add_annotation
 from tellwhy.memory import extract, facts
+from tellwhy.memory.meaning import Meaning
 from tellwhy.memory.table import Draft, Table
 from tellwhy.runtime import entity_values, extract_facts
 from tellwhy.runtime.config import AgentConfig
@@ -88,7 +88,7 @@ def _remember(
     spent: Json = extraction.facts if extraction else {}
     if extraction and extraction.changes is not None:
         ids, forgotten, spent["dropped"] = extract_facts.apply(keeper, extraction.changes)
-    elif not (since or run.manifest.get("memory_tools") or run.works_for):
+    elif not (since or run.manifest.get("memory_tools") or run.works_for or run.start.has_input):
         ids, forgotten = _by_the_rules(keeper)
     drafts = []
     if run.turn.seq > since:
@@ -108,14 +108,9 @@ def _remember(
 def _by_the_rules(keeper: Keeper) -> tuple[list[str], list[str]]:
     run, memory = keeper.run, keeper.memory
     source = facts.Source(run.scope, run.id, keeper.where)
-
-    def likeness(*given: Any) -> list[float]:
-        try:
-            return memory._likeness(*given)
-        except ModelError:  # the words are left to go by
-            return []
-
-    return facts.follow(memory._table, source, encodable(run.start.prompt), likeness)
+    return facts.follow(
+        memory._table, source, encodable(run.start.prompt), Meaning(memory._embedder)
+    )
 
 
 def _write(table: Table, run: RunState, drafts: list[Draft], where: Json) -> list[Json]:
