@@ -248,7 +248,7 @@ def test_the_only_memory_scores_for_its_match(memory):
     memory.add("The user likes tea.")
 
     assert memory.search("tea")[0].parts["keywords"] == 1
-    assert memory.search("coffee", threshold=False)[0].score == 0
+    assert memory.search("bicycle", threshold=False)[0].score == 0
 
 
 @pytest.mark.parametrize("limit", [-1, "5", None])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.needs import skip_outside_ci
+from support.shop import scripted
 
 from tellwhy import Memory, TellwhyError
 from tellwhy.memory import model_cache
@@ -106,3 +107,22 @@ def test_the_end_of_a_long_memory_is_read_too():
 def test_a_named_model_that_cannot_load_is_an_error(tmp_path):
     with pytest.raises(TellwhyError, match=r"has no config\.json"):
         Memory(embedder=str(tmp_path)).add("x")
+
+
+def follow(memory, *messages):
+    for message in messages:
+        scripted("Noted.", memory=memory).run(message)
+    return [entry.text for entry in memory.entries()]
+
+
+def test_a_fact_in_words_that_no_rule_knows_is_kept_by_its_meaning():
+    fact = "Head chef at a seafood place, nine years now."
+
+    assert follow(Memory(), fact, "What a downpour!", "Thanks, that helped.") == [fact]
+
+
+def test_a_doubtful_word_forgets_only_where_the_meaning_agrees():
+    memory, facts = Memory(), ["I am allergic to peanuts.", "I owe my cousin 4,000."]
+
+    assert follow(memory, *facts, "Drop the peanuts from my basket.") == facts[::-1]
+    assert follow(memory, "That bit about my cousin was private, so scrub it.") == facts[:1]

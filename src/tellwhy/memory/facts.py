@@ -69,10 +69,13 @@ def follow(
     table: Table, source: Source, message: str, meaning: Meaning
 ) -> tuple[list[str], list[str]]:
     """Do by the rules what a user's message calls for. Return the ids written and forgotten."""
-    heard, likeness, forgotten, written = hear(message), meaning.likeness, [], []
-    if heard.forgetting:
-        meant = to_forget(heard.forgetting, heard.context, _known(table, source), likeness)
-        forgotten = forget(table, meant)
+    heard, likeness = hear(message, meaning.asks_to_forget), meaning.likeness
+    forgotten = (
+        forget(table, to_forget(heard, _known(table, source), likeness)) if heard.forgetting else []
+    )
+    if not (heard.is_sure or forgotten):
+        heard = hear(message)
+    written = []
     # Facts of one message do not change each other.
     known = _known(table, source) if heard.statements else []
     for statement in heard.statements[:_MOST]:

@@ -13,6 +13,7 @@ from tellwhy.events.memories import Entry
 from tellwhy.memory.embedder import Embedder, Floats
 
 _RIDGE = 0.05
+_SURELY = 0.15
 
 
 class Meaning:
@@ -35,20 +36,26 @@ class Meaning:
 
     def lastingness(self, text: str) -> float:
         """Return about 1 for a text like the lasting examples, and -1 for one like the passing."""
+        return self._between(text, "lasting", "passing")
+
+    def asks_to_forget(self, text: str) -> bool:
+        return self._between(text, "forgetting", "other_business") > _SURELY
+
+    def _between(self, text: str, one: str, other: str) -> float:
         with suppress(ModelError):
-            if (embedder := self._embedder()) and (fitted := _fitted(embedder)):
+            if (embedder := self._embedder()) and (fitted := _fitted(embedder, one, other)):
                 (vector,), (centre, weights) = embedder.embed([text]), fitted
                 return -1 if vector is None else float((vector - centre) @ weights)
         return -1
 
 
-@lru_cache(maxsize=4)
-def _fitted(embedder: Embedder) -> tuple[Floats, Floats] | None:
+@lru_cache(maxsize=8)
+def _fitted(embedder: Embedder, one: str, other: str) -> tuple[Floats, Floats] | None:
     """Fit a ridge regression to the examples. It is made anew for each embedder, as they differ."""
     examples = tomllib.loads(Path(__file__).with_name("examples.toml").read_text("utf-8"))
     labelled = [
         (vector, label)
-        for name, label in (("lasting", 1), ("passing", -1))
+        for name, label in ((one, 1), (other, -1))
         for vector in embedder.embed(examples[name].strip().splitlines())
         if vector is not None
     ]

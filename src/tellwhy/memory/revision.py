@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tellwhy.events.memories import Entry
 from tellwhy.memory import extract
 from tellwhy.memory.slots import slot_of
-from tellwhy.memory.statements import Statement
+from tellwhy.memory.statements import Heard, Statement
 from tellwhy.memory.vocabulary import CLAUSES, FORGETTING, ONE_AT_A_TIME, Gist, gist, same_person
 from tellwhy.provenance.normalize import normalize
 from tellwhy.text.tokenize import is_chinese
@@ -66,12 +66,17 @@ def _changed_by(new: Statement, facts: Sequence[Entry], likeness: Likeness) -> l
     )
 
 
-def to_forget(asking: str, context: str, facts: Sequence[Entry], likeness: Likeness) -> list[Entry]:
+def to_forget(heard: Heard, facts: Sequence[Entry], likeness: Likeness) -> list[Entry]:
     """Find the facts that a request to forget means. That is for good, so doubt means none."""
+    asking = heard.forgetting or ""
+    both = f"{heard.context} {asking}"
+    if not heard.is_sure:  # a mistake must not cost an allergy
+        others = [one for one in facts if "allergy" not in gist(one.text).topics]
+        return _evidently_meant(both, others, likeness)
     folded = normalize(asking).strip(" .!。！")
     if FORGETTING["everything"].search(folded) and not gist(asking).topics:
         return [*facts]
-    for words in (asking, context):
+    for words in (asking, heard.context):
         if named := _named(words, facts, likeness):
             return named
     if FORGETTING["somebody"].search(folded):
@@ -80,12 +85,22 @@ def to_forget(asking: str, context: str, facts: Sequence[Entry], likeness: Liken
         return partners or [
             one for one in others if gist(one.text).people == gist(others[0].text).people
         ]
-    both = f"{context} {asking}"
-    # One that an earlier run was shown is not from the message just before this one.
-    last = [one for one in facts if one.source_run and one.access_count == 1]
-    if last and FORGETTING["the_last"].search(normalize(both)) and not gist(both).topics:
-        return last
-    return _most_alike(both, facts, likeness, _SURELY_ALIKE)
+    if meant := _evidently_meant(both, facts, likeness):
+        return meant
+    names_nothing = not (gist(both).topics or FORGETTING["named"].search(normalize(both)))
+    if names_nothing and FORGETTING["the_last"].search(normalize(both)):
+        # One that an earlier run was shown is not from the message just before this one.
+        return [one for one in facts if one.source_run and one.access_count == 1]
+    return []
+
+
+def _evidently_meant(text: str, facts: Sequence[Entry], likeness: Likeness) -> list[Entry]:
+    """Find the one fact that has a word of the text's, unless its meaning is far from it."""
+    terms = _words(gist(_without_asking(text)).terms)
+    sharing = [one for one in facts if terms & gist(one.text).terms]
+    if not (scores := likeness(text, sharing) if sharing else []):
+        return sharing if len(sharing) == 1 else []
+    return [sharing[scores.index(max(scores))]] if max(scores) >= _ALIKE else []
 
 
 def _replaces(new: Statement, old: Entry) -> bool:
@@ -135,9 +150,7 @@ def _most_alike(text: str, facts: Sequence[Entry], likeness: Likeness, least: fl
 
 def _named(words: str, facts: Sequence[Entry], likeness: Likeness) -> list[Entry]:
     """Find the facts on the person and the topic that are named, and of those the ones meant."""
-    for name in ("forget", "delete", "from_memory"):
-        words = FORGETTING[name].sub(lambda one: _kept_of(one[0]), normalize(words))
-    asked = gist(words)
+    asked = gist(words := _without_asking(words))
     found = [one for one in facts if same_person(asked, gist(one.text))]
     topics = asked.topics | {"medication"} if "health" in asked.topics else asked.topics
     on_topic = [one for one in found if topics & gist(one.text).topics]
@@ -149,6 +162,12 @@ def _named(words: str, facts: Sequence[Entry], likeness: Likeness) -> list[Entry
     if most and (on_topic or 2 * most >= len(terms) or most >= _TELLING_WORDS):
         return [one for one, share in zip(on_topic or facts, shares, strict=True) if share == most]
     return on_topic if len(on_topic) < 2 else _most_alike(words, on_topic, likeness, 0) or on_topic
+
+
+def _without_asking(words: str) -> str:
+    for name in ("forget", "delete", "from_memory"):
+        words = FORGETTING[name].sub(lambda one: _kept_of(one[0]), normalize(words))
+    return words
 
 
 def _kept_of(asking: str) -> str:

@@ -4,7 +4,7 @@ A fact too few costs a question. One too many is shown in every run, so doubt me
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -65,14 +65,20 @@ class Heard(NamedTuple):
     statements: list[Statement]
     forgetting: str | None  # the words that ask for it, which say what
     context: str  # what was said before those
+    is_sure: bool = True  # that they do ask for it
 
 
-def hear(message: str) -> Heard:
+def hear(message: str, asks_to_forget: Callable[[str], bool] = lambda _: False) -> Heard:
+    """`asks_to_forget` decides by its meaning on a message whose words leave that open."""
     text = message[:_LONGEST_MESSAGE]
     folded = _QUOTED.sub(lambda quote: " " * len(quote[0]), normalize(text).replace("，", ","))
     is_typed = len(message) <= _LONGEST_TYPED
     clauses = [*_clauses(text, folded, may_forget=is_typed)]
     asking = [at for at, one in enumerate(clauses) if one.sort == "forget"]
+    is_doubtful = FORGETTING["perhaps"].search(folded) or FORGETTING["delete"].search(folded)
+    may_ask = is_typed and is_doubtful and not (asking or FORGETTING["do_not"].search(folded))
+    if may_ask and asks_to_forget(text):
+        return Heard([], text, "", is_sure=False)
     if not asking:
         found = [one for one in _statements(text, clauses) if is_typed or not one.is_bare]
         return Heard(found, None, "")
