@@ -32,7 +32,7 @@ docs: $(VENV)/has-all
 	$(BIN)/python scripts/event_table.py
 
 # The rivals get an environment of their own.
-bench: bench/speed/requirements.txt
+bench: bench/speed/requirements.txt install-servers
 	@test -x $(VENV)/rivals/bin/pip || $(PYTHON) -m venv $(VENV)/rivals
 	@$(VENV)/rivals/bin/pip install --quiet --disable-pip-version-check --editable . --requirement $<
 	$(VENV)/rivals/bin/python -m bench.speed
@@ -76,6 +76,9 @@ bench-outliers: $(VENV)/has-all
 
 bench-memory: $(VENV)/has-all
 	$(BIN)/python -m bench.memory "$(DATA)" $(ARGS)
+
+bench-dialogues: $(VENV)/has-all
+	$(BIN)/python -m bench.dialogues $(ARGS)
 
 bench-workflow: $(VENV)/has-all
 	$(BIN)/python -m bench.workflow

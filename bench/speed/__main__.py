@@ -1,4 +1,4 @@
-"""Every row of docs/performance.md. Each figure is the median of processes that take turns."""
+"""The cost of a step and a turn. Each figure is the median of processes that take turns."""
 
 import argparse
 import json
@@ -87,10 +87,14 @@ def show_all() -> None:
             f"{name}: {row['wall_s']:.2f} s, {row['wall_s'] / base['wall_s']:.1f} times the "
             f"floor's wall time, {row['peak_rss_mb']:.0f} MB, {row['errors']} errors"
         )
+    adapters = [name for name in PEERS if name.endswith("-openai")]
     for options in ((), LONG):
-        show(measured("tellwhy-openai", *options, "--repeat", "2"), floor)
-    for peer in (name for name in PEERS if not name.startswith(("tellwhy", "floor"))):
-        show(measured(peer, "--repeat", "2", "--cap", "20"), floor)
+        for peer in adapters:
+            show(measured(peer, *options, "--repeat", "1", "--cap", "30"), floor)
+    for peer in PEERS:
+        if not (peer.startswith(("tellwhy", "floor")) or peer in adapters):
+            show(measured(peer, "--repeat", "2", "--cap", "20"), floor)
+    print(python("-m", "bench.speed.conversations"), end="")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TELLWHY_DB"] = f"{folder}/journal.db"
         ours_alone = {"tellwhy": "from tellwhy import Agent", "with a first run": FIRST_RUN}

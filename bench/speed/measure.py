@@ -19,7 +19,7 @@ from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
-from bench.speed import ours
+from bench.speed import adapters, ours
 from bench.speed.floor import floor
 from bench.speed.rivals import NO_TELEMETRY, agno, langgraph, openai_agents, pydantic_ai, smolagents
 from bench.speed.script import SCRIPT, Script
@@ -31,6 +31,9 @@ PEERS = {
     "tellwhy": ("tellwhy", ours.scripted),
     "tellwhy-write": ("tellwhy", partial(ours.scripted, effect="write")),
     "tellwhy-openai": ("tellwhy", ours.through_openai),
+    "langgraph-openai": ("langgraph", adapters.langgraph),
+    "pydantic-ai-openai": ("pydantic-ai-slim", adapters.pydantic_ai),
+    "openai-agents-openai": ("openai-agents", adapters.openai_agents),
     "floor-normal": (None, partial(floor, synchronous="NORMAL")),
     "floor-full": (None, partial(floor, synchronous="FULL")),
     "langgraph": ("langgraph", langgraph),

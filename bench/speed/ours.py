@@ -2,10 +2,9 @@
 so every way of finding one is tried.
 """
 
-import json
 from contextlib import asynccontextmanager
 
-from bench.speed.script import NO_LIMIT, adecide, alookup
+from bench.speed.script import MODEL, NO_LIMIT, adecide, alookup, without_a_socket
 
 POLICY = """default: allow
 rules:
@@ -42,24 +41,7 @@ async def scripted(db, concurrent, effect="read"):
 
 @asynccontextmanager
 async def through_openai(db, concurrent):
-    """The real adapter and SDK. Only the socket is left out, so that no server's work counts."""
-    import httpx2
-
     from tellwhy.models import OpenAIModel
 
-    async def respond(self, request):
-        message = {"role": "assistant", "content": "done"}
-        if n := await adecide():
-            why = {"reason": "The next record is needed.", "confidence": 0.9}
-            function = {"name": "lookup", "arguments": json.dumps({"n": n, "_why": why})}
-            call = {"id": f"c{n}", "type": "function", "function": function}
-            message = {"role": "assistant", "content": None, "tool_calls": [call]}
-        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if n else "stop"}
-        usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
-        reply = {"id": "r", "model": "gpt-6.1-terra", "choices": [choice], "usage": usage}
-        return httpx2.Response(200, json=reply)
-
-    httpx2.AsyncHTTPTransport.handle_async_request = respond
-    yield agent_with(
-        OpenAIModel("gpt-6.1-terra", base_url="http://127.0.0.1:9/v1", api_key="none"), db, "read"
-    )
+    why = {"reason": "The next record is needed.", "confidence": 0.9}
+    yield agent_with(OpenAIModel(MODEL, **without_a_socket(_why=why)), db, "read")

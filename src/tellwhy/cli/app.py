@@ -11,6 +11,7 @@ import typer
 
 from tellwhy.cli.approval_commands import approvals, approve, cancel, deny, resolve
 from tellwhy.cli.check_commands import calibrate, check, feedback, import_
+from tellwhy.cli.demo_command import demo
 from tellwhy.cli.diagnose_commands import cause, correct, reflect
 from tellwhy.cli.eval_commands import eval_, outliers, to_scenario
 from tellwhy.cli.gateway_command import gateway
@@ -28,6 +29,7 @@ from tellwhy.errors import RunHeld, TellwhyError, Undelivered, UsageError
 from tellwhy.text.language import preferred, speaking
 
 _SECTIONS: dict[str, list[Callable[..., None] | typer.Typer]] = {
+    "Start here": [demo],
     "Run an agent": [run, chat, resume, cancel, gateway],
     "Answer a run that waits": [approvals, approve, deny, resolve],
     "See what happened": [runs, why, sql, stats, serve, memory],
@@ -120,7 +122,8 @@ def _about(
     """Run agents, record every step, and tell why it was taken.
 
     \b
-    Try:  tellwhy run refund "Please refund order A-100, it arrived broken."
+    Try:  tellwhy demo
+          tellwhy run refund "Please refund order A-100, it arrived broken."
           tellwhy why last
           tellwhy COMMAND --help
     """

@@ -6,9 +6,11 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
 
 import typer
 
@@ -51,8 +53,33 @@ from tellwhy.text.files import path_of
 from tellwhy.text.language import _
 from tellwhy.text.recorded import english
 
+if TYPE_CHECKING:
+    from tellwhy.web.access import Access
+
 _POLL_SECONDS, _LONGEST_WAIT = 2, 60
 _GRACE_SECONDS = 30
+
+Port = Annotated[
+    int,
+    typer.Option(
+        min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any free one."
+    ),
+]
+
+
+def import_viewer() -> tuple[type["Access"], Callable[..., None]]:
+    try:
+        from tellwhy.web.access import Access
+        from tellwhy.web.server import serve
+    except ImportError as error:
+        raise UsageError(
+            english(
+                "error",
+                "{name} is missing. Install tellwhy with the extra [serve].",
+                name=error.name,
+            )
+        ) from None
+    return Access, serve
 
 
 def serve(
@@ -63,12 +90,7 @@ def serve(
             help="Agents whose runs it carries on after an answer or a crash.",
         ),
     ] = None,
-    port: Annotated[
-        int,
-        typer.Option(
-            min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any free one."
-        ),
-    ] = 7878,
+    port: Port = 7878,
     host: Annotated[
         str,
         typer.Option(
@@ -99,21 +121,16 @@ def serve(
     The first line is the address to open, token included. The tokens are TELLWHY_TOKEN and
     TELLWHY_READ_TOKEN, or else new ones.
     """
-    try:
-        from tellwhy.web.access import Access
-        from tellwhy.web.server import serve
-    except ImportError as error:
-        raise UsageError(
-            english(
-                "error",
-                "{name} is missing. Install tellwhy with the extra [serve].",
-                name=error.name,
-            )
-        ) from None
+    make_access, serve = import_viewer()
     people = path_of(tokens).absolute() if tokens is not None else None
-    access = Access([host, *(allow_host or [])], people, user_header, trusted_proxy or [])
+    access = make_access([host, *(allow_host or [])], people, user_header, trusted_proxy or [])
+
+    def announce(address: str) -> None:
+        limited = f"{address.partition('?')[0]}?token={quote(access.read_only, '')}"
+        print(f"{address}\nRead-only: {limited}", flush=True)
+
     if not targets:
-        return serve(Journal(db), host, port, access)
+        return serve(Journal(db), host, port, access, None, announce)
     agents, stopping = _ready(targets, None, db), threading.Event()
     if len(journals := {str(agent.store.location) for agent in agents}) > 1:
         raise UsageError(
@@ -126,7 +143,8 @@ def serve(
     resumer = Resumer(advancers_for(agents, stopping), stopping, _log_run)
     _stop_on_signals(stopping, _GRACE_SECONDS)  # the server passes each on once it has stopped
 
-    def ready() -> None:
+    def ready(address: str) -> None:
+        announce(address)
         resumer.start()
         _log(
             _("Carrying on the runs of {agents}.", agents=", ".join(agent.name for agent in agents))

@@ -34,6 +34,7 @@ from tellwhy.storage import files, run_lists
 from tellwhy.storage.records import Records
 from tellwhy.storage.request_diffs import request_of, side_attempts
 from tellwhy.text.json_text import Json, encodable
+from tellwhy.text.language import _
 from tellwhy.web.bodies import body_of, form_of, too_large
 from tellwhy.web.comparison_pages import ComparisonPages
 from tellwhy.web.failures import what_is_wrong
@@ -49,7 +50,8 @@ _KEPT = ("token", "lang")  # in cookies
 
 
 class Pages:
-    def __init__(self, journal: Journal, resumer: Resumer | None) -> None:
+    def __init__(self, journal: Journal, resumer: Resumer | None, label: str) -> None:
+        self._label = label
         self._journal = journal
         self._store = journal._store
         self._inbox = InboxPages(self._store, resumer, self._context)
@@ -145,6 +147,7 @@ class Pages:
         """Return a page's context. Its change marker is read first, so that no change is missed."""
         return {
             "offline": False,
+            "label": self._label and _(self._label),
             "may_act": _may_act(request),
             "asked": {key: value for key, value in request.query_params.items() if key != "token"},
             "query": [one for one in request.query_params.multi_items() if one[0] not in _KEPT],

@@ -48,22 +48,20 @@ def serve(
     host: str,
     port: int,
     access: Access,
-    resumer: Resumer | None = None,
-    on_ready: Callable[[], None] = lambda: None,
+    resumer: Resumer | None,
+    on_ready: Callable[[str], None],
+    label: str = "",
 ) -> None:
+    """`on_ready` gets the address with the full token. A `label` stands on every page."""
     preferred()  # a TELLWHY_LANG that is wrong is refused now
     listening = _listen(host, port)
     port = listening.getsockname()[1]
     journal._store.add([])  # traces may come before any run does
     shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    full, limited = (
-        f"http://{shown}:{port}/?token={quote(one, '')}" for one in (access.full, access.read_only)
-    )
-    print(f"{full}\nRead-only: {limited}", flush=True)
-    on_ready()
+    on_ready(f"http://{shown}:{port}/?token={quote(access.full, '')}")
     # No access log: an address may hold a token.
     config = uvicorn.Config(
-        application(journal, access, port, resumer),
+        application(journal, access, port, resumer, label),
         proxy_headers=False,  # or X-Forwarded-For could pass a client off as a trusted proxy
         log_level="warning",
         access_log=False,
@@ -74,7 +72,9 @@ def serve(
     uvicorn.Server(config).run([listening])
 
 
-def application(journal: Journal, access: Access, port: int, resumer: Resumer | None) -> Starlette:
+def application(
+    journal: Journal, access: Access, port: int, resumer: Resumer | None, label: str = ""
+) -> Starlette:
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         sweeping = asyncio.create_task(_keep_sweeping(SpanReceiver(journal._store)))
@@ -84,7 +84,7 @@ def application(journal: Journal, access: Access, port: int, resumer: Resumer | 
         reading.cancel()
 
     return Starlette(
-        routes=Pages(journal, resumer).routes(),
+        routes=Pages(journal, resumer, label).routes(),
         middleware=[Middleware(_Guard, access, port)],
         exception_handlers={HTTPException: _refusal, TellwhyError: _refusal},
         lifespan=lifespan,
