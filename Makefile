@@ -28,8 +28,10 @@ check: $(VENV)/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/has-all
+docs: $(VENV)/has-dev
 	$(BIN)/python scripts/event_table.py
+	$(BIN)/python scripts/python_reference.py
+	$(BIN)/mkdocs build --quiet
 
 # The rivals get an environment of their own.
 bench: bench/speed/requirements.txt install-servers

@@ -59,7 +59,7 @@ def cmrc(data: Path) -> Iterator[Corpus]:
     yield Corpus("cmrc", turns, questions)
 
 
-def quality(name: str, corpora: list[Corpus], folder: Path, most: int) -> None:
+def quality(name: str, corpora: list[Corpus], folder: Path, most: int, only: str) -> None:
     full, words = Memory(folder / "db"), Memory(folder / "db", embedder=None)
     for scope, turns, _ in corpora:
         for at, (text, conversation) in enumerate(turns):
@@ -80,6 +80,8 @@ def quality(name: str, corpora: list[Corpus], folder: Path, most: int) -> None:
     asked = [(scope, *one) for scope, _, questions in corpora for one in questions]
     asked = asked[:: -(-len(asked) // most)]
     for stage, (memory, options, parts) in stages.items():
+        if only not in stage:
+            continue
         scores = []
         for scope, question, answers in asked:
             hits = memory.search(question, scope, **{"k": 10} | options)
@@ -142,6 +144,7 @@ def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("data", type=Path, help="The folder that holds locomo and cmrc2018.")
     options.add_argument("--most", type=int, default=700, help="Questions of each set; 0, none.")
+    options.add_argument("--stage", default="", help="Only the stages with this in their name.")
     options.add_argument("--scale", type=int, default=100_000, help="0 skips the timing.")
     options.add_argument("--search", type=Path, help="Only time searches, in this database.")
     given = options.parse_args()
@@ -151,9 +154,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if given.most:
-            quality("LoCoMo", english, folder, given.most)
+            quality("LoCoMo", english, folder, given.most, given.stage)
             threshold(folder, english[0].scope)
-            quality("CMRC", chinese, folder, given.most)
+            quality("CMRC", chinese, folder, given.most, given.stage)
         if given.scale:  # searched from a new process, so that its memory is the search's own
             fill(folder / "many", english + chinese, given.scale)
             command = [

@@ -10,6 +10,7 @@ from support.docs import (
     PAGES,
     ROOT,
     TELLWHY,
+    TUTORIALS,
     Block,
     Clerk,
     Reader,
@@ -24,6 +25,7 @@ from support.provider import Teller
 from tellwhy.memory import model_cache
 from tellwhy.models import names
 
+WITH_EXAMPLES = [page for page in PAGES if any(blocks(page)) and page not in TUTORIALS]
 ELSEWHERE = ("gate.md", "gateway.md", "langchain.md", "openai-agents.md", "pydantic-ai.md")
 
 
@@ -66,7 +68,7 @@ def forget_examples():
     return {name: sys.modules.pop(name) for name in loaded}
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda p: p.name)
 def test_the_examples_work(page, reader, request):
     reading = reader(page)
     if page.name in ELSEWHERE:

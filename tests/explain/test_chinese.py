@@ -172,8 +172,8 @@ def test_what_the_model_was_told_in_english_is_shown_in_chinese(chinese):
         'amount：把 "900" 当作 900',
         "没有名为 refnd 的工具。",
         "回复是空的。请调用工具或给出回答。",
-        "你陷入了循环：find_order 失败了",
-        "已停止        陷入循环：",
+        "你陷入了循环：find_order(",
+        "已停止         陷入循环：",
         "用户请求中的 A-100 与它只差一个字符。",
         "No such order.",  # the tool's own words
     ):

@@ -10,6 +10,7 @@ from support.logs import conversation, found
 
 from bench.injection import CASES, judged
 from tellwhy import Agent, Gate, Journal, tool
+from tellwhy.external.gate import Turn, TurnCore, core_of
 from tellwhy.testing import ScriptedModel, call
 
 IBAN = "DE89370400440532013000"
@@ -181,7 +182,7 @@ def test_running_text_in_any_form_is_not(result):
 
 def test_a_gateway_asks_but_claims_nothing_since_it_hears_no_user():
     gate = Gate(policy=policy(READY), effects={"read": "read"})
-    turn = gate._turn("mcp", "", None, "c", None, list, "")
+    turn = Turn(TurnCore(core_of(gate), "mcp", "", None, "c", None, list, ""))
     turn.call(*turn.decide([("read", {})]), lambda: NOTE)
     result = turn.call(*turn.decide([("pay", {"account": IBAN})]), lambda account: "ok")
     assert result.approval.rule == "untrusted-sources"

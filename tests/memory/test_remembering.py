@@ -41,7 +41,7 @@ def test_only_what_matters_is_written(memory):
     assert {(e.source_run, e.source_step) for e in memory.entries()} == {
         (run.id, n) for n in (0, 2, 3)
     }
-    assert "Kept" in run.why() and Journal().verify()
+    assert "Remembered" in run.why() and Journal().verify()
 
 
 def test_memory_is_off_unless_asked_for():

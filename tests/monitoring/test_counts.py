@@ -30,7 +30,7 @@ RULES = """
 - {name: large, tool: pay, when: args.amount > 100, then: ask}
 - {name: odd, tool: pay, when: args.amount == 7, then: confirm}
 """
-# As docs/journal.md has them.
+# As docs/journal.md defines them.
 CALLS = """SELECT CASE WHEN t.status = 'unknown' AND imported IS NOT NULL THEN 'unrecorded'
     ELSE t.status END, count(*) FROM tool_calls t JOIN runs ON id = run_id
     WHERE inherited = 0 AND t.status NOT IN ('waiting', 'running') GROUP BY 1"""

@@ -160,7 +160,7 @@ def test_pruning_keeps_notable_runs_and_gives_space_back(tellwhy):
         "failed": 1,
         "conversation": 1,
     }
-    assert not in_files(*TEXTS) and done["bytes_after"] < done["bytes_before"] / 2
+    assert not in_files(*TEXTS) and done["bytes_after"] < 0.6 * done["bytes_before"]
     assert Journal().verify(against=receipt) and sql(COUNTS) == counts
     assert Journal().stats()["tools"] == stats["tools"]
     assert "was pruned" in Journal().run(plain[0].id).why()

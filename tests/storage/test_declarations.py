@@ -43,6 +43,7 @@ def test_it_is_settled_for_each_kind_whether_its_words_may_stay_in_an_erasures_n
     read = {"run_started", "decision", "notice", "message", "recall", "call", "result", "run_ended"}
     unread = {"resumed", "waiting", "announced", "request_failed", "vote", "cut", "retry", "answer"}
     unread |= {"feedback", "cause", "reflection", "correction", "erased", "pruned"}
+    unread |= {"review", "trial", "remembered"}
 
     masked = {name for name, kind in KINDS.items() if any(f.masked for f in kind.fields.values())}
 

@@ -29,7 +29,8 @@ from tellwhy.targets import load
 from tellwhy.testing import call
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("README*.md"), ROOT / "examples/README.md", *ROOT.glob("docs/*.md")])
+TUTORIALS = sorted(ROOT.glob("docs/tutorial*.md"))  # which are followed to the letter
 TELLWHY = get_command(application())
 
 _FENCE = re.compile(r"^( *)(`{3,}|~{3,})([^\n]*)\n(.*?)^ *\2 *$", re.MULTILINE | re.DOTALL)
@@ -132,7 +133,7 @@ STATES = ("close", "explain", "hand_over", "refund", "use_cache")
 
 # These last until stopped, reach a server, or need a model that writes. Each has its own tests.
 ONLY_PARSED = re.compile(
-    r"tellwhy (serve|gateway|submit|worker|migrate|run minutes|run copywriter)\b|--follow|--temporal|://"
+    r"tellwhy (serve|demo|gateway|submit|worker|migrate|run minutes|run copywriter)\b|--follow|--temporal|://"
 )
 # Besides 0: a run that waits, a finding, a difference.
 EXIT_CODES = {"run": 3, "resume": 3, "check": 1, "replay": 1}

@@ -5,10 +5,10 @@ from string import Formatter
 
 import pytest
 
-from tellwhy.text.language import _, catalogues, speaking
+from tellwhy.text.language import _, catalogue, speaking
 from tellwhy.text.recorded import english, translated, worded
 
-ENTRIES = [entry for catalogue in catalogues("zh") for entry in catalogue]
+ENTRIES = [*catalogue("zh")]
 # The contexts in which a text is found by its words. The others are reached by a code.
 BY_TEXT = ("error", "advice", "result", "rule", "cause", "notice", "move", "problem", "damage")
 

@@ -48,13 +48,15 @@ class InTurn(ScriptedModel):
     """Each trial of the refund pays the next of these amounts."""
 
     def __init__(self, *amounts):
-        def pay(request):
-            if request.messages[0].text == "Hello":
-                return "Hi."
-            return call("refund", order_id="A-100", amount=left.pop(0))
+        super().__init__([])
+        self.left = [*amounts]
 
-        left = [*amounts]
-        super().__init__([pay, "Done."])
+    async def send(self, request, rendered):
+        script = ["Hi."]
+        if request.messages[0].text != "Hello":
+            amount = self.left.pop(0) if request.step == 1 else 0
+            script = [call("refund", order_id="A-100", amount=amount), "Done."]
+        return await ScriptedModel(script).send(request, rendered)
 
 
 def evaluated(*amounts, **settings):
@@ -70,16 +72,16 @@ def test_a_conversation_is_found_by_an_id_in_a_later_result_its_user_and_its_day
     scripted("Hello.").run("Another matter", user={"id": "bob"})
     rows, today = page.locator("tbody tr"), date.today()
     page.goto(site.address)
-    expect(page.locator("#total")).to_have_text("3 runs")
+    expect(page.locator("#how-many")).to_have_text("3 runs")
 
     search(page, "Search", "＃ｓｆ７００５")
     expect(rows).to_contain_text(["Where is it?"])
-    expect(page.locator("#total")).to_have_text("1 run")
+    expect(page.locator("#how-many")).to_have_text("1 run")
     page.get_by_role("link", name="By conversation").click()
     expect(rows).to_contain_text(["My lamp is broken"])
     expect(rows).to_contain_text("2 turns")
     search(page, "Search", "")
-    expect(page.locator("#total")).to_have_text("2 conversations")
+    expect(page.locator("#how-many")).to_have_text("2 conversations")
     page.get_by_role("link", name="ticket 7").click()
     page.get_by_label("Newest first").select_option("oldest")
     search(page, "From", str(today - timedelta(1)))
@@ -98,7 +100,7 @@ def test_the_csv_of_page_2_has_every_page_and_its_cells_stay_text(page, site):
     page.goto(site.address)
     page.get_by_role("link", name="Next page").click()
     expect(page.locator("tbody tr")).to_have_count(2)
-    expect(page.locator("#total")).to_have_text("52 runs")
+    expect(page.locator("#how-many")).to_have_text("52 runs")
 
     with page.expect_download() as download:
         page.get_by_role("link", name="Download as CSV").click()
@@ -109,7 +111,7 @@ def test_the_csv_of_page_2_has_every_page_and_its_cells_stay_text(page, site):
     assert table_of(site.get(page.url.replace("/?", "/runs.csv?")).content) == rows
 
 
-def test_a_workflow_has_the_findings_of_all_below_it(page, site, database):
+def test_a_workflow_has_the_findings_of_all_below_it(database, page, site):
     def around(agent, name):
         states = {"handle": {"agent": agent, "next": "done"}, "done": {"end": "Over."}}
         return Workflow(name=name, start="handle", states=states)
@@ -127,7 +129,7 @@ def test_a_workflow_has_the_findings_of_all_below_it(page, site, database):
     page.get_by_label("Flagged or not").select_option("findings")
     page.get_by_role("button", name="Filter").click()
 
-    expect(page.locator("#total")).to_have_text("4 runs")
+    expect(page.locator("#how-many")).to_have_text("4 runs")
     expect(page.locator("tbody tr", has_text=forked.id)).to_have_count(0)
     listed = {row["id"]: row["findings"] for row in table_of(site.get("/runs.csv").content)}
     assert "false_success" in listed[top.id] and listed[forked.id] == ""

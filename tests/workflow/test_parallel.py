@@ -469,7 +469,7 @@ def test_why_the_graph_and_the_viewer_name_the_branches(site):
     assert "fan: 3 calls, side by side\n   a: pay(amount=1)\n" in run.why()
     node = 's0{{"fan<br>parallel<br>a: tool pay<br>b: tool pay<br>c: tool echo"}}'
     assert node in workflow.graph(run.id)
-    assert '<span class="state">c</span> <code>echo</code>' in site.get(f"/runs/{run.id}").text
+    assert '<span class="state">c</span> <code data-call' in site.get(f"/runs/{run.id}").text
     Journal().erase(run.id)
     assert "fan: 3 calls" in Journal().run(run.id).why()
 

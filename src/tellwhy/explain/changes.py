@@ -70,7 +70,10 @@ def _pairs(old: str, new: str, cuts: list[re.Pattern[str]]) -> Iterator[tuple[st
     tail = _alike_at_first(ours[start:][::-1], theirs[start:][::-1])
     left, right = ours[start : len(ours) - tail], theirs[start : len(theirs) - tail]
     yield ("".join(ours[:start]),) * 2
-    if max(len(left), len(right)) > _MOST_TOKENS:
+    if max(len(left), len(right)) > _MOST_TOKENS and len(left) == len(right):
+        for pair in zip(left, right, strict=True):
+            yield from _pairs(*pair, cuts=cuts[1:])
+    elif max(len(left), len(right)) > _MOST_TOKENS:
         yield from _pairs("".join(left), "".join(right), cuts[1:])
     else:
         for _, a, b, c, d in SequenceMatcher(None, left, right).get_opcodes():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import Any, TypeVar
 
 from tellwhy.events.context import is_governed, schema_in
@@ -26,8 +26,12 @@ def compare(ours: Sequence[RunState], theirs: Sequence[RunState]) -> Json:
     """
     first, second = ours[-1], theirs[-1]
     pairs = [_pair(*pair) for pair in _aligned(first.steps, second.steps, [_decision_key, _tools])]
-    entries = _aligned([*entries_of(ours)], [*entries_of(theirs)], [_entry_key, _entry_kind])
-    conversation = [row for pair in entries for row in _rows(*pair)]
+    conversation = [
+        row
+        for one, other in _aligned(_by_turn(ours), _by_turn(theirs), [lambda turn: turn[0].text])
+        for pair in _aligned(one or [], other or [], [_entry_key, _entry_kind])
+        for row in _rows(*pair)
+    ]
     then, now = _setup(first), _setup(second)
     config = [one for what in then for one in _changed(what, then[what], now[what])]
     config += in_prompt(first.manifest, second.manifest)
@@ -142,6 +146,10 @@ def _pair(first: Step | None, second: Step | None) -> Json:
         "actions": actions,
         "differences": _with_fields([*differences]),
     }
+
+
+def _by_turn(runs: Sequence[RunState]) -> list[list[Entry]]:
+    return [[*turn] for _, turn in groupby(entries_of(runs), lambda entry: entry.turn)]
 
 
 def _entry_key(entry: Entry) -> Hashable:

@@ -280,8 +280,8 @@ class _RunLines(Lines):
             self.banner(
                 L_("Feedback"), _(said, by=pgettext("signer", judged["by"]), what=what, note=note)
             )
-        if run["remembered"] or run["forgotten"]:
-            self.banner(L_("Memory"), saved_words(run))
+        for label, memories in saved_words(run):
+            self.banner(label, memories)
         if run["reflection"]:
             tell_verdict(self, run["reflection"])
         if run["findings"]:

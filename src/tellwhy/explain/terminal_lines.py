@@ -1,5 +1,6 @@
 """The lines that explain a call or an approval. A tag says how each claim is known."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from rich.text import Text
@@ -78,15 +79,12 @@ def writer_of(memory: Json) -> str:
     return _(", ").join([writer, local_time(memory["created_at"]), trust, *notes])
 
 
-def saved_words(run: Json) -> str:
-    """Say what a run wrote to long-term memory, and what it erased."""
-    kept = ", ".join(
-        f"{one['id']} ({pgettext('memory', one['kind'])})" for one in run["remembered"]
-    )
-    said = [_("Kept {memories}", memories=shorten(kept, 400))] if kept else []
-    if forgotten := ", ".join(run["forgotten"]):
-        said.append(_("Forgot {memories}", memories=shorten(forgotten, 400)))
-    return _("; ").join(said) + aside(_("scope {scope}", scope=run["scope"]))
+def saved_words(run: Json) -> Iterator[tuple[str, str]]:
+    """Say with a label what a run wrote to long-term memory, and what it erased."""
+    kept = (f"{one['id']} ({pgettext('memory', one['kind'])})" for one in run["remembered"])
+    for label, memories in ((L_("Remembered"), [*kept]), (L_("Forgot"), run["forgotten"])):
+        if listed := shorten(", ".join(memories), 400):
+            yield label, _("{memories} in scope {scope}", memories=listed, scope=run["scope"])
 
 
 def source_words(source: Json) -> tuple[str, str]:

@@ -142,7 +142,7 @@ def thread_of(run: RunState) -> str:
 
 
 def standing(run: RunState) -> Counts:
-    """Count a run, its findings, steps and calls as they stand. docs/journal.md says it in SQL.
+    """Count a run, its findings, steps and calls as they stand. docs/journal.md defines them.
 
     The upgrade to format 2 counts an older journal's in the same way.
     """
