@@ -31,7 +31,7 @@ check: $(VENV)/has-dev
 docs: $(VENV)/has-dev
 	$(BIN)/python scripts/event_table.py
 	$(BIN)/python scripts/python_reference.py
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build
 
 # The rivals get an environment of their own.
 bench: bench/speed/requirements.txt install-servers

@@ -1,5 +1,6 @@
 """Write docs/python.md from the public names, their signatures and their docstrings."""
 
+import ast
 import dataclasses
 import importlib
 import inspect
@@ -20,11 +21,10 @@ OPENING = """# Python reference
 
 These names are public, as are the [commands](commands.md), the [routes](viewer.md) and the
 [SQL views](journal.md): a program that uses them keeps working in later releases. Every other
-module may change, and so may what a bundled model's `render` gives. `make docs` writes this page
-from the source.
+module may change, and so may what a bundled model's `render` gives. `Json` is `dict[str, Any]`.
+`make docs` writes this page from the source.
 """
 _PROPERTY = property | cached_property
-_MODULE_PATH = re.compile(r"\b(?:[a-z_]+\.)+(?=[A-Za-z_])")
 
 
 def page() -> str:
@@ -38,7 +38,7 @@ def page() -> str:
 def _named(name: str, thing: object) -> Iterator[str]:
     yield f"### {name}\n"
     is_class = inspect.isclass(thing)
-    is_made = not is_class or "__init__" in vars(thing)
+    is_made = not is_class or getattr(thing.__init__, "__module__", "").startswith("tellwhy")
     if is_made and name not in GIVEN_BACK and not getattr(thing, "_is_protocol", False):
         yield _signature(name, thing)
     yield from _described(thing)
@@ -51,6 +51,7 @@ def _named(name: str, thing: object) -> Iterator[str]:
         yield f"Fields: {', '.join(f'`{one}`' for one in readable)}.\n"
     if properties := {key: one for key, one in members.items() if isinstance(one, _PROPERTY)}:
         about = {key: " ".join((one.__doc__ or "").split()) for key, one in properties.items()}
+        yield "Attributes:\n"
         yield "".join(f"- `{key}`{': ' * bool(said)}{said}\n" for key, said in about.items())
     for key in members:
         if key not in properties and inspect.isroutine(method := getattr(thing, key)):
@@ -60,24 +61,41 @@ def _named(name: str, thing: object) -> Iterator[str]:
 
 
 def _signature(name: str, thing: object) -> str:
-    signature = inspect.signature(thing)
-    parameters = [one for one in signature.parameters.values() if one.name != "self"]
-    returned = signature.empty if inspect.isclass(thing) else signature.return_annotation
-    bare = str(signature.replace(parameters=[_bare(one) for one in parameters], return_annotation=signature.empty))
-    text = f"{'async ' * inspect.iscoroutinefunction(thing)}{name}{bare}"
-    if returned is not signature.empty:
-        written = returned if isinstance(returned, str) else inspect.formatannotation(returned)
-        text += f" -> {_MODULE_PATH.sub('', written).replace('dict[str, Any]', 'dict')}"
-    return f"```text\n{textwrap.fill(text, 100, subsequent_indent='    ')}\n```\n"
+    """Read it from the source, where types have their aliases and defaults their names."""
+    node = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
+    if dataclasses.is_dataclass(thing):
+        parameters = [ast.unparse(one) for one in node.body if isinstance(one, ast.AnnAssign)]
+        return _laid_out(name, parameters, "")
+    if inspect.isclass(thing):
+        node = ast.parse(textwrap.dedent(inspect.getsource(thing.__init__))).body[0]
+    parameters = [*_parameters(node.args, inspect.signature(thing))]
+    returned = "" if inspect.isclass(thing) else f" -> {ast.unparse(node.returns)}"
+    return _laid_out(f"{'async ' * inspect.iscoroutinefunction(thing)}{name}", parameters, returned)
 
 
-def _bare(parameter: inspect.Parameter) -> inspect.Parameter:
-    """Leave out its type, whose aliases would be written out at length. An editor shows it."""
-    return parameter.replace(annotation=parameter.empty)
+def _parameters(written: ast.arguments, signature: inspect.Signature) -> Iterator[str]:
+    types = {one.arg: one.annotation for one in ast.walk(written) if isinstance(one, ast.arg)}
+    is_starred = False
+    for name, one in signature.parameters.items():
+        if one.kind == one.KEYWORD_ONLY and not is_starred:
+            yield "*"
+        is_starred |= one.kind in (one.KEYWORD_ONLY, one.VAR_POSITIONAL)
+        stars = {one.VAR_POSITIONAL: "*", one.VAR_KEYWORD: "**"}.get(one.kind, "")
+        default = "" if one.default is one.empty else f" = {one.default!r}"
+        if annotation := types[name]:
+            yield f"{stars}{name}: {ast.unparse(annotation).strip(chr(39))}{default}"
+
+
+def _laid_out(name: str, parameters: list[str], returned: str) -> str:
+    text = f"{name}({', '.join(parameters)}){returned}"
+    if len(text) > 100:
+        text = "\n".join([f"{name}(", *(f"    {one}," for one in parameters), f"){returned}"])
+    return f"```text\n{text}\n```\n"
 
 
 def _described(thing: object) -> Iterator[str]:
-    prose, _, arguments = inspect.cleandoc(thing.__doc__ or "").partition("\n\nArgs:\n")
+    docstring = inspect.cleandoc(thing.__doc__ or "").replace("\nAttributes:\n", "\nArgs:\n")
+    prose, _, arguments = docstring.partition("\n\nArgs:\n")
     if prose:
         yield f"{prose}\n"
     if described := re.findall(r"^    (\w+): (.*(?:\n        .*)*)", arguments, re.MULTILINE):

@@ -114,6 +114,6 @@ def test_every_environment_variable_is_listed():
 
 
 def test_the_manual_builds_as_a_site():
-    python("-m", "mkdocs", "build", "-q", "-f", ROOT / "mkdocs.yml", "-d", Path("site").absolute())
+    python("-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "-d", Path("site").absolute())
 
     assert "<table>" in Path("site/policy/index.html").read_text("utf-8")

@@ -104,7 +104,7 @@ def test_a_replay_changes_no_memory(memory):
     run = agent.run("I am vegan.")
     memory.forget(memory.entries(kind="entity")[0].id)
 
-    assert agent.replay(run.id)["same"] and kept(memory) == []
+    assert agent.replay(run.id) is None and kept(memory) == []
 
 
 def extracting(memory, *changes):

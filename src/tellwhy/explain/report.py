@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from tellwhy.events.event import without_empty
 from tellwhy.events.kinds import (
     CallChecked,
     CallResult,
@@ -62,7 +63,11 @@ def run_report(state: RunState, step: int | None = None) -> Json:
 
 def conversation_report(turns: Sequence[RunState]) -> Json:
     """Report a conversation's turns, the first one first."""
-    reports = [*map(run_report, turns)]
+    reports, numbers = [*map(run_report, turns)], {one.id: one.start.turn for one in turns}
+    for test in (step["tested"] for one in reports for step in one["steps"] if step["tested"]):
+        test["causes"] = [
+            cause | without_empty(turn=numbers.get(cause.get("run"))) for cause in test["causes"]
+        ]
     name = next((one["conversation"] for one in reports if one["conversation"]), None)
     return {"conversation": name, "summary": summarise(reports), "turns": reports}
 
