@@ -32,7 +32,8 @@ async def pydantic_ai(db, concurrent):
     from pydantic_ai.usage import UsageLimits
 
     provider = OpenAIProvider(openai_client=AsyncOpenAI(**without_a_socket()))
-    agent = Agent(OpenAIChatModel(MODEL, provider=provider), tools=[Tool(alookup, name="lookup")])
+    model = OpenAIChatModel(MODEL, provider=provider, settings={"thinking": False})
+    agent = Agent(model, tools=[Tool(alookup, name="lookup")])
 
     async def run(run_id):
         return (await agent.run("go", usage_limits=UsageLimits(request_limit=None))).output

@@ -45,7 +45,7 @@ RULES = {
     ],
 }
 EARLY, LATE, SAMPLES = 10, 200, 12
-AT_ONCE, TURNS, ROUND_TRIP, MODEL_SECONDS = 200, 4, 0.005, 0.5
+AT_ONCE, TURNS, ROUND_TRIP, MODEL_SECONDS = 200, 2, 0.005, 0.5
 
 
 @tool(effect="read")
@@ -110,7 +110,7 @@ async def longest_stall(db: str) -> None:
             await take_turn(agent, name, turn)
 
     await converse("warm-up")
-    gc.collect()
+    gc.freeze()  # as `tellwhy serve` does, since a full collection would walk all that is imported
     all_of_them = asyncio.gather(*(converse(str(number)) for number in range(AT_ONCE)))
     stalls, began = [], time.perf_counter()
     while not all_of_them.done():

@@ -48,7 +48,7 @@ from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name, clip
 from tellwhy.text.json_text import Json, plain, plain_mapping
 from tellwhy.text.placeholders import unmasked
-from tellwhy.threads import BackgroundTask, in_thread, off_loop
+from tellwhy.threads import BackgroundTask, in_thread, off_loop, paced
 from tellwhy.tools.context import Context, first_given
 from tellwhy.tools.file import File, attachment_of
 
@@ -102,6 +102,7 @@ class Runner:
         return BackgroundTask(work).result()
 
     async def run(self, opening: Json, listener: Listener | None, deps: Any = None) -> Run:
+        await paced()
         id = new_run_id()
         config = await self._instructed(await self.atoday(), id, opening, deps)
 

@@ -10,6 +10,7 @@ import os
 import random
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
@@ -21,6 +22,7 @@ from tellwhy.errors import UsageError
 T = TypeVar("T")
 
 FIRST_WAIT = 0.5  # seconds before a retry; it doubles each time
+_AT_A_TIME = 4  # runs that go on in one turn of an event loop
 
 
 async def in_thread(work: Callable[[], T]) -> T:
@@ -61,6 +63,35 @@ def off_loop(work: Callable[[], T]) -> Uninterruptible[T]:
 
     threading.Thread(target=contextvars.copy_context().run, args=(attempt,), daemon=True).start()
     return outcome
+
+
+class _Line:
+    def __init__(self) -> None:
+        self.passed = 0
+        self.waiting: deque[Uninterruptible[None]] = deque()
+
+    def open_again(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.passed = min(len(self.waiting), _AT_A_TIME)
+        for _ in range(self.passed):
+            self.waiting.popleft().set_result(None)
+        if self.passed:
+            loop.call_soon(self.open_again, loop)
+
+
+_lines: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Line] = weakref.WeakKeyDictionary()
+
+
+async def paced() -> None:
+    """Let runs that are ready at once go on a few at a time, so that their loop stays free."""
+    loop = asyncio.get_running_loop()
+    line = _lines.get(loop) or _lines.setdefault(loop, _Line())
+    if not line.passed:
+        loop.call_soon(line.open_again, loop)
+    if line.passed < _AT_A_TIME:
+        line.passed += 1
+    else:
+        line.waiting.append(turn := Uninterruptible[None]())
+        await turn
 
 
 class Lock:

@@ -11,6 +11,8 @@ from tellwhy.storage.db.connection import Busy, Duplicate
 from tellwhy.storage.store import Store
 from tellwhy.threads import Uninterruptible, off_loop
 
+_MOST = 24  # in one transaction, as gathering them holds up the event loop
+
 
 @dataclass(slots=True)
 class Commit:
@@ -44,7 +46,7 @@ class CommitQueue:
         if self._alone:
             self._write([self._alone.popleft()])
         elif self._waiting:
-            group, self._waiting = self._waiting, []
+            group, self._waiting = self._waiting[:_MOST], self._waiting[_MOST:]
             self._write(group)
         else:
             del _queues[asyncio.get_running_loop(), self._store]

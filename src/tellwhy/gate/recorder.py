@@ -31,7 +31,7 @@ from tellwhy.storage.limits import Ledger
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import PLACEHOLDER
-from tellwhy.threads import Uninterruptible, off_loop
+from tellwhy.threads import Uninterruptible, off_loop, paced
 
 T = TypeVar("T")
 Listener = Callable[[BaseEvent], None]
@@ -243,6 +243,7 @@ class Recorder(EventWriter):
             await commit.done
         finally:
             self._queued -= 1
+        return await paced()
 
     async def save_with_ledger(
         self, call: Call, counters: Iterable[str], decide: Callable[[Ledger], T], *, durable: bool

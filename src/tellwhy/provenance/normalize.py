@@ -210,7 +210,8 @@ def _in_chinese(folded: str) -> Iterator[Mention]:
 
 def in_notation(folded: str) -> Iterator[Mention]:
     """Find `1.345,50`, a discount's percentages, and the lines of `#L10-L20`."""
-    for match in _DECIMAL_COMMA.finditer(folded):
+    has_digit_groups = not folded.isascii() or b"0 0" in folded.encode().translate(_SHAPES)
+    for match in _DECIMAL_COMMA.finditer(folded) if has_digit_groups else ():
         yield Decimal(re.sub(r"[. ']", "", match[0]).replace(",", ".")), *match.span(), False
     for percent, start, end in _discounts(folded):
         yield percent, start, end, False

@@ -37,6 +37,7 @@ from tellwhy.text.json_text import Json
 from tellwhy.text.language import NP_
 from tellwhy.text.placeholders import unmasked_text
 from tellwhy.text.recorded import english
+from tellwhy.threads import paced
 
 _CORRECTIONS = 2  # how often in a row a model is asked to repair its answer
 
@@ -154,6 +155,7 @@ class Loop:
         state, began = self._state, time.monotonic() - self._state.seconds_worked
         decide = self._decide_by_workflow if self._workflow else self._decide_by_model
         while True:
+            await paced()
             self._add_finished_steps()
             if (stopping := self._recorder.stopping) and stopping.is_set():
                 raise Handover
