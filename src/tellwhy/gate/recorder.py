@@ -221,13 +221,17 @@ class Recorder(EventWriter):
         assert self.store
         self._store(self.uncommitted(last=True, wakes=self.store.root(self.state.id)), durable=True)
 
+    @property
+    def is_among_others(self) -> bool:
+        return bool(self.store and self.store.has_others_than(self.lease))
+
     async def save(
         self, *, durable: bool = False, last: bool = False, wakes: str | None = None
     ) -> None:
         """Commit without holding up the event loop. A cancel takes effect once that is over."""
         if not (store := self.store):
             return self.commit(last=last)
-        if not (self._queued or store.has_others_than(self.lease)):
+        if not (self._queued or self.is_among_others):
             append = self.uncommitted(last=last, wakes=wakes)
             try:
                 store.append([append], durable=durable, wait=False)

@@ -155,7 +155,8 @@ class Loop:
         state, began = self._state, time.monotonic() - self._state.seconds_worked
         decide = self._decide_by_workflow if self._workflow else self._decide_by_model
         while True:
-            await paced()
+            if self._recorder.is_among_others:
+                await paced()
             self._add_finished_steps()
             if (stopping := self._recorder.stopping) and stopping.is_set():
                 raise Handover
