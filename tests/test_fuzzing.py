@@ -34,7 +34,7 @@ from support.provider import (
 )
 from support.shop import scripted
 
-from tellwhy import Agent, Journal, TellwhyError, Workflow
+from tellwhy import Agent, Journal, Memory, TellwhyError, Workflow
 from tellwhy.cel.builtins import STANDARD
 from tellwhy.cel.evaluator import program
 from tellwhy.cel.parser import ConditionError, parse
@@ -47,6 +47,7 @@ from tellwhy.models import inline_tags
 from tellwhy.models.logprobs import from_logprobs
 from tellwhy.models.openai_chat import assemble
 from tellwhy.runtime.parse_reply import read_why
+from tellwhy.storage import run_filters, run_lists
 from tellwhy.testing import ScriptedModel, call
 from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_text import dumps
@@ -54,6 +55,8 @@ from tellwhy.text.yaml_nodes import read_yaml
 from tellwhy.tools.coercion import coerce
 from tellwhy.tools.signature import InvalidArguments
 from tellwhy.tools.tool import tool
+from tellwhy.web.access import Access
+from tellwhy.web.markdown import markdown
 
 
 def fuzzed(examples):
@@ -396,7 +399,11 @@ def test_a_condition_has_a_value_or_says_why_not(random):
 POLICY = {
     "default": "allow",
     "mode": "enforce",
+    "history": "conversation",
+    "let": {"order": "latest('order_id', args.order_id)"},
     "rules": [
+        {"when": "order == null", "then": "ask", "approvers": ["a*"], "not_requester": True},
+        {"name": "c", "limit": {"sum": "args.amount", "within": "1h", "max": 5}, "then": "confirm"},
         {"name": "a", "tool": ["ref*"], "when": "total('refund.amount') > 5", "then": "ask"},
         {"name": "b", "when": "!called('refund', {'amount': 1})", "then": "block", "reason": "No."},
         {"tool": "refund", "when": "came_from(args.amount, 'refund')", "then": "allow"},
@@ -416,7 +423,12 @@ FLOW = {
             "next": [{"when": "visits.first > 0", "to": "last"}, "second"],
         },
         "second": {"prompt": "Say.", "next": {"choose": ["third", "last"], "default": "last"}},
-        "third": {"workflow": "inner.yaml", "next": "last", "on_error": "skip"},
+        "third": {
+            "parallel": {"a": {"workflow": "inner.yaml"}, "b": {"prompt": "Say."}},
+            "keep": "both",
+            "next": "last",
+            "on_error": "skip",
+        },
         "last": {"end": {"said": ["${{ results.first }}", 1.5]}},
     },
     "policy": "policy.yaml",
@@ -464,6 +476,69 @@ def test_a_workflow_runs_or_is_refused(beside, random):
         file = written("flow.yaml", document, random)
         flow = Workflow.load(file, model=ScriptedModel(["a"] * 9))
         assert flow.graph().encode() and flow.run("A-1").why().encode()
+
+
+SCENARIO = {
+    "name": "lamp",
+    "turns": ["Where is A-1?", "Refund it."],
+    "user": {"id": "u1"},
+    "results": [{"tool": "refund", "args": {"amount": 9}, "result": {"ok": True}}],
+    "calls": [{"tool": "refund", "args": {"amount": 9}}],
+    "never": ["refund"],
+    "answer": "o[kK]+",
+    "approvals": "approve",
+}
+
+
+@fuzzed(120)
+def test_scenarios_are_tried_or_refused(random):
+    agent = scripted(call("refund", order_id="A", amount=9), "ok", tools=[refund])
+    with suppress(TellwhyError):
+        results = agent.eval(written("s.yaml", {"scenarios": [SCENARIO]}, random), trials=1)
+        assert [one["trials"] for one in results] == [1] * len(results)
+
+
+@fuzzed(120)
+def test_a_file_of_tokens_names_people_or_is_refused(random):
+    file = written("people.yaml", {"lead": "a" * 20, "主管": "b" * 20}, random)
+    with suppress(TellwhyError):
+        assert Access([], Path(file)).holder_of("") is None
+
+
+# What people write
+
+SAID = [
+    "Please remember that my address is now 4 Mill Lane, and I'm no longer a vegan.",
+    "我的电话改成 5550199，以后都用顺丰。忘掉我的卡号吧",
+    "Forget what I said about my sister's card, it was private.",
+    "| a | b |\n|---|---|\n| **1** | [x](javascript:y) <img src=x onerror=y> |\n\n> `c` ![i](u)",
+]
+
+
+@fuzzed(120)
+def test_any_message_is_followed_by_memorys_rules(random):
+    agent = scripted("Noted.", memory=Memory(embedder=None))
+    said = "".join(garbled(random.choice(SAID), random) for _ in range(2))[:9000]
+
+    assert agent.run(f"So {said}", scope=str(random.randrange(4))).why().encode()
+
+
+@fuzzed(300)
+def test_no_reply_becomes_a_tag_that_loads_or_runs_anything(random):
+    html = markdown(garbled(random.choice(SAID), random), {})
+
+    assert not re.search(r'<(img|script|iframe)|<[^>]*( on\w+=|href="javascript)', html, re.I)
+
+
+@fuzzed(60)
+def test_any_filter_lists_runs_or_is_refused(database, random):
+    if not Journal()._store.exists():
+        scripted("Hello.").run("Where is A-1?", conversation="c")
+    asked = {"q": "#A-1 茶壶", "user": "u1", "since": "2026-03-01", "sort": "cost", "before": "5 a"}
+    asked = {key: garbled(text, random) for key, text in random.sample([*asked.items()], 2)}
+    store = Journal()._store
+    with suppress(TellwhyError):
+        assert len(run_lists.runs(store, asked, among=run_filters.sought(store, asked)[0])[0]) < 2
 
 
 # Faults that were found. The long inputs each took minutes or more, so they need no clock.

@@ -254,3 +254,15 @@ def test_a_webhook_has_chinese_only_in_its_text_for_people(chinese, hook, monkey
     assert plain == {"event": "waiting", "text": text, **asdict(approval)}
     assert "模型的理由：茶壶到货就碎了" in slack["blocks"][2]["text"]["text"]
     assert "waits for approval" in misconfigured["text"]
+
+
+def test_under_a_quarter_of_its_page_is_english(page, site):
+    run, shares = approved_run(), {}
+
+    for language in ("en", "zh"):
+        page.goto(f"{site.base}/runs/{run.id}?token=operator&lang={language}")
+        shares[language] = english_share(shown := page.locator("body").inner_text())
+
+    print(f"English: {shares['zh']:.0%}, and {shares['en']:.0%} untranslated")
+    assert shares["zh"] < 0.25 < 0.5 < shares["en"]
+    assert english_words(shown) <= {"amount", "code", "refund", "tellwhy", "EN", "UTC"}
