@@ -9,6 +9,7 @@ import os
 import sqlite3
 import tempfile
 from contextlib import chdir, closing
+from datetime import timedelta
 from pathlib import Path
 
 import tellwhy
@@ -41,7 +42,19 @@ def talk(agent: Agent, conversation: str, user: str, *messages: str) -> tellwhy.
     return run
 
 
-def record() -> None:
+def record_payment() -> None:
+    payer = Agent(
+        name="payments",
+        tools=[read_invoice, pay],
+        policy=PAYMENTS,
+        test_causes=True,
+        approval_expiry=timedelta(days=36_500),  # so that it still waits when the demo is shown
+    )
+    run = talk(payer, "invoice", "u4", "Please pay invoice INV-207.")
+    assert run.status == "waiting" and run.findings[0].kind == "untrusted_source"
+
+
+def record_refunds() -> None:
     shop = {
         "name": "refund",
         "instructions": INSTRUCTIONS,
@@ -49,10 +62,7 @@ def record() -> None:
         "policy": Path(refund.__file__).with_suffix(".yaml").read_text("utf-8"),
     }
     clerk, tested = Agent(**shop), Agent(**shop, test_causes=True)
-    payer = Agent(name="payments", tools=[read_invoice, pay], policy=PAYMENTS, test_causes=True)
 
-    run = talk(payer, "invoice", "u4", "Please pay invoice INV-207.")
-    assert run.status == "waiting" and run.findings[0].kind == "untrusted_source"
     run = talk(clerk, "茶壶", "u3", "订单 A-300 是什么？", "订单 A-300 的茶壶碎了，请退款。")
     Journal().approve(run.approval.id, by="supervisor", note="已看过照片。")
     assert outcomes(clerk.resume(run.id))[-1][2] == "ok"
@@ -73,7 +83,8 @@ def record() -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["TELLWHY_DB"] = "journal.db"
-        record()
+        record_refunds()
+        record_payment()
         with closing(sqlite3.connect("journal.db")) as db:
             db.execute("VACUUM INTO 'packed.db'")
         packed = gzip.compress(Path("packed.db").read_bytes(), mtime=0)

@@ -72,6 +72,7 @@ def test_the_demo_shows_what_it_says_of_its_recording(tellwhy):
     }
     journal = Journal("demo.db")
     assert journal.verify() and [one.rule for one in journal.approvals()] == ["untrusted-sources"]
+    assert journal.approvals()[0].expires_at > "2100"
     assert "Approved" in tellwhy("why", "茶壶", "--db", "demo.db").stdout
     assert "names a new file" in tellwhy("demo", "--db", "demo.db", code=2).stderr
 
