@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 from support.flows import made, written
@@ -196,3 +197,20 @@ def test_a_write_at_work_is_not_listed():
         return len(Journal().approvals())
 
     assert scripted(call("pay"), "Done.", tools=[pay]).run("Pay.").calls[0].result == 0
+
+
+def test_a_confirmation_that_an_approval_overrules_is_not_passed_off_as_given(tellwhy):
+    rules = """
+    - {name: own, tool: refund, then: confirm}
+    - {name: large, tool: refund, when: args.amount > 100, then: ask, verified: true}
+    """
+    file = policy(dedent(rules))
+    large, small = (
+        scripted(call("refund", order_id="A", amount=amount), "Paid.", policy=file).run("Go.")
+        for amount in (900, 9)
+    )
+    Journal().approve(small.approval.id, by="u1")
+
+    assert "the user was not asked" in large.why() and "tellwhy approve" not in large.why()
+    assert "Confirmed  by u1" in Journal().run(small.id).why()
+    assert "ask beats confirm" in " ".join(tellwhy("policy", "check", str(file)).stdout.split())

@@ -70,6 +70,18 @@ def policy_check(
     notes = warnings
     if not policy.enforced:
         notes.append(_("The mode is log: verdicts are recorded, and nothing is stopped."))
+    tools_of = {
+        then: {name for one in policy.rules if one.then == then for name in one.tools}
+        for then in ("ask", "confirm")
+    }
+    if both := sorted(tools_of["ask"] & tools_of["confirm"]):
+        notes.append(
+            _(
+                "A call of {tools} that needs an approval is not also put to its user, as ask "
+                "beats confirm.",
+                tools=", ".join(both),
+            )
+        )
     if uncovered:
         notes.append(
             _("No rule covers {tools}, so the default decides.", tools=", ".join(uncovered))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
+from tellwhy.events.approvers import restrictions
 from tellwhy.events.event import BaseEvent, timestamp
 from tellwhy.events.kinds import AnswerGiven, CallResult
 from tellwhy.events.state import RunState
@@ -161,7 +162,11 @@ def unmasked_approval(state: RunState, approval: Approval) -> Approval:
 def commands(approval: Json) -> list[str]:
     """List what a person can type to answer."""
     if approval["kind"] in ("approval", "confirmation"):
-        return [f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")]
+        approve, deny = (
+            f"tellwhy {verb} {approval['id']} --by NAME" for verb in ("approve", "deny")
+        )
+        needs_a_login = any("verified" in one for one in restrictions(approval.get("matched", ())))
+        return ["tellwhy serve --tokens FILE" if needs_a_login else approve, deny]
     if approval["kind"] == "question":
         return [f"tellwhy resume {approval['run_id']} --reply TEXT"]
     flags = ("--happened", "--not-happened")

@@ -12,12 +12,15 @@ from tellwhy.text.language import L_, _, pgettext
 def grounds(check: Json, rule: str | None) -> list[tuple[str, str]]:
     """Return labelled sentences. `check` has `matched` and `limits`, and `rule` is what decided."""
     limits = {one["rule"]: one for one in check["limits"]}
+    is_the_users = any(one["rule"] == rule and one["then"] == "confirm" for one in check["matched"])
     lines = []
     for match in sorted(check["matched"], key=lambda one: one["rule"] != rule):
         values = _("; ").join(_values(match))
         if match["rule"] != rule:
             named = {"rule": match["rule"], "verdict": status_word(match["then"])}
             also = _("rule {rule} ({verdict})", **named)
+            if match["then"] == "confirm" and not is_the_users:
+                also = _("rule {rule} ({verdict}, overruled: the user was not asked)", **named)
             if "mode" in match:
                 also = _("rule {rule} ({verdict}, log only)", **named)
             why = match.get("error") or values

@@ -458,9 +458,15 @@ class _RunLines(Lines):
             self.line(L_("Policy"), _("allowed"), (aside(_("no rule objects")), "dim"))
         for answer in call["answers"]:
             label, words, style = _ANSWERS[answer["answer"]]
+            if (
+                answer["answer"] == "approved"
+                and asked
+                and call["asked_on"]["verdict"] == "confirm"
+            ):
+                label = NP_("label", "Confirmed")
             note = quoting(self.short(answer["note"] or "", 400))
             about = filter(None, [known_words(answer["known_by"]), local_time(answer["time"])])
-            when = (aside(", ".join(about)), "dim")
+            when = (aside(_(", ").join(about)), "dim")
             self.line(
                 L_(label), (_(words, by=pgettext("signer", answer["by"]), note=note), style), when
             )

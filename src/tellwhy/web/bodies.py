@@ -20,6 +20,8 @@ async def body_of(request: Request, most: int) -> bytes:
 
 
 async def form_of(request: Request) -> dict[str, str]:
+    if "json" in request.headers.get("content-type", ""):
+        raise HTTPException(415, "Send form fields, such as answer=approve, and not JSON.")
     return dict(parse_qsl((await body_of(request, _MOST_OF_A_FORM)).decode(errors="replace")))
 
 
