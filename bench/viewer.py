@@ -99,7 +99,7 @@ def copies(runs: list[list[Row]], store: Store, number: str) -> Iterator[Importe
         ]
         events = [*map(decode_row, rows)]
         sealed = [chain.seal(one, row.body or "") for one, row in zip(events, rows, strict=True)]
-        yield ImportedRun(sealed, Rollup.of(RunState.fold(events), events))
+        yield ImportedRun(sealed, Rollup.of(RunState.fold(events), events, {}))
 
 
 def fill(db: Path, size: int) -> None:

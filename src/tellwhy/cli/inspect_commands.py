@@ -88,7 +88,8 @@ def policy_check(
         )
     if not target:
         notes.append(
-            _("The names of tools and arguments were not checked. Add the agent's TARGET.")
+            _("The names of tools and arguments were not checked. Add the agent's TARGET. "
+ "A Gate checks them itself.")
         )
     if notes:
         show(styled("\n", ("\n".join(notes), "yellow")))

@@ -53,7 +53,7 @@ def _card(lines: Lines, approval: Approval) -> None:
     lines.line(L_("Request"), shorten(approval.prompt, 600))
     if approval.user:
         lines.line(L_("For"), dumps(approval.user, spaced=True))
-    lines.explanation(call, expected=True)
+    lines.explanation(call, expected=False)
     if approval.tested:
         tell_test(lines, approval.tested)
     lines.sources(call)

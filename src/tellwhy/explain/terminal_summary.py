@@ -82,6 +82,8 @@ def _fitted(call: Json, room: int) -> str:
 
 
 def _outcome(call: Json, style: str) -> list[Piece]:
+    if call["status"] == "waiting" and call["approved"]:
+        return [(_(", approved and not yet run"), style), by_rule(call["rule"])]
     if call["status"] in _HELD:
         return [(_(_HELD[call["status"]]), style), by_rule(call["rule"])]
     failure = clip(result_words(call["failure"] or ""), 80)

@@ -243,7 +243,7 @@ WORDINGS = {
         ),
     ),
     "unrecovered_error.broken_rule": Wording(
-        _UNRECOVERED, NP_("advice", "Fix the rule's condition, which failed on this call.")
+        _UNRECOVERED, NP_("advice", "Fix the rule's condition, or give the run what that reads.")
     ),
     "unrecovered_error.invalid_call": Wording(
         _UNRECOVERED, NP_("advice", "Describe the tool's arguments more clearly.")
