@@ -69,13 +69,14 @@ def main() -> None:
     parser.add_argument("--tools", metavar="MODEL", help="let this model keep facts with the tools")
     parser.add_argument("--extract", metavar="MODEL", help="let this model extract them")
     parser.add_argument("--keywords", action="store_true", help="use no embedder and no reranker")
+    parser.add_argument("--steps", type=int, default=2, help="that such a model may take")
     parser.add_argument("--every", type=int, default=1, help="take every Nth dialogue only")
     parser.add_argument("--db", type=Path, help="keep the runs here, for `tellwhy why`")
     given = parser.parse_args()
     dialogues = json.loads(given.cases.read_bytes())[:: given.every]
     keeper: dict[str, Any] = {"extract": given.extract} if given.extract else {}
-    if given.tools:  # its answer keeps nothing, so the run stops before a second call
-        keeper = {"model": given.tools, "memory_tools": True, "max_steps": 2}
+    if given.tools:
+        keeper = {"model": given.tools, "memory_tools": True, "max_steps": given.steps}
     with tempfile.TemporaryDirectory() as folder:
         db = given.db or Path(folder, "bench.db")
         memory = Memory(db, embedder=None) if given.keywords else Memory(db)

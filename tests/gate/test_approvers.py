@@ -212,5 +212,6 @@ def test_a_confirmation_that_an_approval_overrules_is_not_passed_off_as_given(te
     Journal().approve(small.approval.id, by="u1")
 
     assert "the user was not asked" in large.why() and "tellwhy approve" not in large.why()
-    assert "Confirmed  by u1" in Journal().run(small.id).why()
+    assert "Confirmed  by u1" in (told := Journal().run(small.id).why())
+    assert "approved and not yet run" in told
     assert "ask beats confirm" in " ".join(tellwhy("policy", "check", str(file)).stdout.split())

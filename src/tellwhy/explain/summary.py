@@ -88,7 +88,8 @@ def _entry(place: Json, call: Json) -> Json:
     asked = call["asked"] or {}
     rule = call["rule"] if call["status"] == "blocked" else asked.get("rule")
     said = {name: call[name] for name in ("tool", "arguments", "status")}
-    return place | said | {"rule": rule, "failure": call["failure"]}
+    approved = [one["answer"] for one in call["answers"][-1:]] == ["approved"]
+    return place | said | {"rule": rule, "failure": call["failure"], "approved": approved}
 
 
 def _pointers(run: Json, turn: int | None, *, is_child: bool = False) -> Iterator[Json]:
