@@ -106,12 +106,13 @@ def result_of(made: Json, later: list[Json]) -> str:
 
 
 def is_in_order(html: str, messages: list[Json]) -> bool:
-    """Compare a reply's letters, as Markdown takes its signs, and a result's first value."""
+    """Compare a reply's letters, as Markdown takes its signs, and the first value of JSON."""
 
     def same(kind: str, shown: str, said: str) -> bool:
-        if kind == "assistant":
+        is_a_tree = kind == "tool" or (kind == "assistant" and as_data(said) is not said)
+        if kind == "assistant" and not is_a_tree:
             return re.findall(r"[^\W\d_]", shown) == re.findall(r"[^\W\d_]", said)
-        if kind == "tool":
+        if is_a_tree:
             return as_text(next(flatten(as_data(said)), ("", said))[1])[:200] in shown
         return shown.split() == said.split()
 

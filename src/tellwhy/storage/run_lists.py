@@ -62,9 +62,8 @@ def conversations(
     query = f"SELECT {_COLUMNS} FROM summaries WHERE {own.sql} ORDER BY recorded_at"
     for turn in _with_teams(store, [dict(row) for row in store.select(query, *own.values)]):
         turns[turn["thread"]].append(turn)
-    return [*map(_merged, filter(None, turns.values()))], str(skipped + PAGE) if threads[
-        PAGE:
-    ] else None
+    following = str(skipped + PAGE) if threads[PAGE:] else None
+    return [*map(_merged, filter(None, turns.values()))], following
 
 
 def how_many(

@@ -34,6 +34,12 @@ def render(template: str, **context: Any) -> str:
     return _environment.get_template(f"{template}.html").render(context)
 
 
+def compile_templates() -> None:
+    """Do so ahead of the first request, which would otherwise wait for it."""
+    for name in _environment.list_templates(["html"]):
+        _environment.get_template(name)
+
+
 def _time_zone() -> str:
     """Name the zone of every time on a page, which is that of `why` and `stats` too."""
     now = datetime.now().astimezone()

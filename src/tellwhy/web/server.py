@@ -28,7 +28,7 @@ from tellwhy.text.recorded import english
 from tellwhy.web import visitor
 from tellwhy.web.access import Access
 from tellwhy.web.list_pages import read_older_runs
-from tellwhy.web.render import POLICY, render
+from tellwhy.web.render import POLICY, compile_templates, render
 from tellwhy.web.routes import Pages
 
 _FOR_PROGRAMS = re.compile(r"/(metrics|pulse|v1/.*|.*\.(csv|json))")  # which stay in English
@@ -68,6 +68,7 @@ def serve(
         ws="none",
         timeout_graceful_shutdown=3,
     )
+    compile_templates()
     gc.freeze()  # else a long page now and then waits for a sweep of all that was imported
     uvicorn.Server(config).run([listening])
 
