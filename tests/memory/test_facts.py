@@ -60,6 +60,7 @@ def test_an_unsure_one_keeps_both_with_the_newer_first(memory):
     [
         "My address is hard to find.",
         "帮我订三点以后的高铁。",
+        "记住，",
         "If I lived in Rome, what would I eat?",
         "Translate “My address is 9 Long Street, always” into French.",
     ],

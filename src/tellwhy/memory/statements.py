@@ -201,6 +201,8 @@ def _statement(text: str, group: list[_Clause]) -> Iterator[Statement]:
     if not sorts:
         return
     said = text[group[0].start : group[-1].end].strip()
+    if not gist(said).terms:  # such as a "Remember," that was parted from its fact
+        return
     pieces = (said, *(text[one.start : one.end] for one in group if one.sort != "aside"))
     slot = next((one for one in map(slot_of, pieces) if one and one.value), None)
     folded = normalize(said)
