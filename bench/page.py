@@ -111,6 +111,7 @@ def is_in_order(html: str, messages: list[Json]) -> bool:
     def same(kind: str, shown: str, said: str) -> bool:
         is_a_tree = kind == "tool" or (kind == "assistant" and as_data(said) is not said)
         if kind == "assistant" and not is_a_tree:
+            said = re.sub(r"```\w+", "", said)  # a fence's language is no text
             return re.findall(r"[^\W\d_]", shown) == re.findall(r"[^\W\d_]", said)
         if is_a_tree:
             return as_text(next(flatten(as_data(said)), ("", said))[1])[:200] in shown
