@@ -88,6 +88,10 @@ def test_why_check_and_replay_print_what_the_release_printed(released, provider)
             assert found, line
             now = now | {"printed": text}
             then = then | {"printed": re.sub(r".* is free text\n", "", then["printed"])}
+        if line == "approvals --json":  # it now also lists the write whose process was killed
+            killed, *others = now["printed"]
+            assert (killed["agent"], killed["kind"]) == ("crashing", "unknown_outcome")
+            now = now | {"printed": others}
         assert without_blame(without_new_keys(now, then)) == without_blame(then), line
     errors = [one for one in Journal().check() if one.kind == "unrecovered_error"]
     blamed = {one.params["tool"]: one.layer for one in errors}

@@ -37,7 +37,7 @@ from tellwhy.storage.copy_to_server import copy_to_server
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.run_search import search
-from tellwhy.storage.stats import patterns
+from tellwhy.storage.stats import Period, patterns
 from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name
 from tellwhy.text.files import path_of
@@ -251,10 +251,10 @@ class Journal:
         *,
         since: datetime | None = None,
         agent: str | None = None,
-        by: stats.Period | None = None,
+        by: Period | None = None,
     ) -> Json:
         """Calls by verdict, over time and by version; failures, weak actions and spending."""
-        if by not in (None, *get_args(stats.Period)):
+        if by not in (None, *get_args(Period)):
             raise UsageError(f"by is minute, hour, day or month, not {by!r}.")
         chosen = (self._store, timestamp(since) if since else "", agent)
         return stats.stats(*chosen, by) | patterns(*chosen)

@@ -102,7 +102,9 @@ class LangChainShop(Shop):
                 seen = self._agent(saver).astream(given, config, stream_mode=modes)
                 return [one async for mode, one in seen if mode == "values"][-1]
 
-        with closing(sqlite3.connect("graph.db", 30, check_same_thread=False)) as connection:
+        with closing(
+            sqlite3.connect("graph.db", timeout=30, check_same_thread=False)
+        ) as connection:
             agent = self._agent(SqliteSaver(connection))
             state = agent.invoke(given, config) if self.way == "sync" else asyncio.run(invoke())
             if "__interrupt__" not in state:

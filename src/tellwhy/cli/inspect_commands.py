@@ -88,8 +88,10 @@ def policy_check(
         )
     if not target:
         notes.append(
-            _("The names of tools and arguments were not checked. Add the agent's TARGET. "
- "A Gate checks them itself.")
+            _(
+                "The names of tools and arguments were not checked. Add the agent's TARGET. "
+                "A Gate checks them itself."
+            )
         )
     if notes:
         show(styled("\n", ("\n".join(notes), "yellow")))

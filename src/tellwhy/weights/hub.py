@@ -12,7 +12,9 @@ from importlib import import_module
 from pathlib import Path
 
 import huggingface_hub as hub
+from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from rich import progress
 from rich.console import Console
 from rich.filesize import decimal
@@ -27,7 +29,7 @@ _PROGRESS_MIN_BYTES = 10**6
 
 def cache_folder() -> Path:
     """Return where Hugging Face asks libraries to keep their own files. `HF_HOME` moves it."""
-    return Path(hub.constants.HF_ASSETS_CACHE) / "tellwhy"
+    return Path(constants.HF_ASSETS_CACHE) / "tellwhy"
 
 
 def folder_for(name: str) -> Path:
@@ -129,11 +131,11 @@ def _fetch(
 
 def _append(url: str, partial: Path, advance: Callable[[int], None]) -> None:
     had = partial.stat().st_size
-    headers = hub.utils.build_hf_headers()  # type: ignore[attr-defined]
+    headers = build_hf_headers()
     headers |= {"Accept-Encoding": "identity"}
     if had:
         headers["Range"] = f"bytes={had}-"
-    timeout = max(hub.constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)
+    timeout = max(constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)
     with hub.get_session().stream(
         "GET", url, headers=headers, timeout=timeout, follow_redirects=True
     ) as response:
