@@ -17,6 +17,7 @@ from tellwhy.storage.db.location import Server
 from tellwhy.text.json_text import Json, dumps, encodable
 
 _COLUMNS = ", ".join(f"m.{field.name}" for field in fields(Entry) if not field.kw_only)
+_AT_ONCE = 500  # values in one query
 _MOST_FACTS = 200  # that are weighed, the newest
 _CURRENT = "superseded_by IS NULL AND forgotten_at IS NULL"
 _NEXT = "(SELECT coalesce(max(revision), 0) + 1 FROM memories WHERE scope = :scope)"
@@ -126,7 +127,13 @@ class Table(Database):
         return next(iter(self._entries("m.id = ?", encodable(id).strip().lower())), None)
 
     def entries_at(self, seqs: Sequence[int]) -> list[Entry]:
-        return [self._entries("seq = ?", seq)[0] for seq in seqs]
+        """Return the memories with these seqs, in this order."""
+        ascending, found = sorted({*seqs}), list[Entry]()
+        for at in range(0, len(ascending), _AT_ONCE):
+            some = ascending[at : at + _AT_ONCE]
+            found += self._entries(f"seq IN ({', '.join('?' * len(some))}) ORDER BY seq", *some)
+        by_seq = dict(zip(ascending, found, strict=True))
+        return [by_seq[seq] for seq in seqs]
 
     def newest(self, scope: str | None, kind: str | None, limit: int, past: bool) -> list[Entry]:
         wanted = (
