@@ -21,7 +21,7 @@ OPENING = """# Python reference
 
 These names are public, as are the [commands](commands.md), the [routes](viewer.md) and the
 [SQL views](journal.md): a program that uses them keeps working in later releases. Every other
-module may change, and so may what a bundled model's `render` gives. `Json` is `dict[str, Any]`.
+module and field may change, and so may what a bundled model's `render` gives. `Json` is `dict[str, Any]`.
 `make docs` writes this page from the source.
 """
 _PROPERTY = property | cached_property
@@ -44,9 +44,9 @@ def _named(name: str, thing: object) -> Iterator[str]:
     yield from _described(thing)
     if not is_class or "integrations" in thing.__module__:  # whose methods only a framework calls
         return
-    fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
+    fields = _public_fields(thing) if dataclasses.is_dataclass(thing) else ()
     members = {key: one for key, one in vars(thing).items() if not key.startswith("_")}
-    readable = [one.name for one in fields if not one.name.startswith("_") and name in GIVEN_BACK]
+    readable = fields if name in GIVEN_BACK else ()
     if readable:
         yield f"Fields: {', '.join(f'`{one}`' for one in readable)}.\n"
     if properties := {key: one for key, one in members.items() if isinstance(one, _PROPERTY)}:
@@ -60,11 +60,17 @@ def _named(name: str, thing: object) -> Iterator[str]:
             yield from _described(method)
 
 
+def _public_fields(kind: type) -> list[str]:
+    names = (one.name for one in dataclasses.fields(kind) if not one.name.startswith("_"))
+    return [name for name in names if name not in getattr(kind, "_INTERNAL", ())]
+
+
 def _signature(name: str, thing: object) -> str:
     """Read it from the source, where types have their aliases and defaults their names."""
     node = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
     if dataclasses.is_dataclass(thing):
-        parameters = [ast.unparse(one) for one in node.body if isinstance(one, ast.AnnAssign)]
+        declared = {one.target.id: one for one in node.body if isinstance(one, ast.AnnAssign)}
+        parameters = [ast.unparse(declared[key]) for key in _public_fields(thing)]
         return _laid_out(name, parameters, "")
     if inspect.isclass(thing):
         node = ast.parse(textwrap.dedent(inspect.getsource(thing.__init__))).body[0]

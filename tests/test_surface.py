@@ -1,6 +1,7 @@
 """A program written against a release keeps working, so no line may leave cases/surface.txt.
 
 After adding a public name on purpose, run: python tests/test_surface.py
+The fields that a class lists as `_INTERNAL` are not promised.
 """
 
 import inspect
@@ -19,15 +20,15 @@ from tellwhy.run import Call, Stream
 from tellwhy.storage.verification import Damage, Verification
 
 PROMISED = Path(__file__).parent / "cases/surface.txt"
-GIVEN_BACK = (tellwhy.Run, tellwhy.Approval, tellwhy.Event, tellwhy.Finding)
+GIVEN_BACK = (tellwhy.Run, tellwhy.Approval, tellwhy.Event, tellwhy.Finding, models.Request)
 GIVEN_BACK += (Call, Stream, Verification, Damage, Entry, Hit, Imported, Proposal, Result, Turn)
 NOT_PUBLIC = ("render", "send", *dir(Exception))
 
 
-def arguments(name, function):
+def arguments(name, function, internal=()):
     """With their places, and whether they are needed."""
     taken = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    for place, one in enumerate(taken):
+    for place, one in enumerate(one for one in taken if one.name not in internal):
         where = "" if one.kind in (one.KEYWORD_ONLY, one.VAR_KEYWORD) else f"{place}: "
         stars = str(one).partition(one.name)[0]
         yield f"{name}({where}{stars}{one.name}{'' if one.default is one.empty else '='})"
@@ -35,7 +36,7 @@ def arguments(name, function):
 
 def members(kind):
     fields = getattr(kind, "__dataclass_fields__", ())
-    for member in {*fields, *dir(kind)}.difference(NOT_PUBLIC):
+    for member in {*fields, *dir(kind)}.difference(NOT_PUBLIC, getattr(kind, "_INTERNAL", ())):
         if not member.startswith("_"):
             yield (name := f"{kind.__name__}.{member}")
             if callable(method := getattr(kind, member, None)):
@@ -52,7 +53,7 @@ def in_python():
             if one in GIVEN_BACK:
                 continue
             if inspect.isfunction(made := one.__init__ if inspect.isclass(one) else one):
-                yield from arguments(name, made)
+                yield from arguments(name, made, getattr(one, "_INTERNAL", ()))
             yield from members(one) if inspect.isclass(one) else ()
     yield from arguments("GateMiddleware", langchain.GateMiddleware.__init__)
     yield from arguments("GateCapability", pydantic_ai.GateCapability.__init__)

@@ -27,6 +27,8 @@ class Request:
     An assistant's has `calls`, each with `id`, `tool` and `arguments`. A tool's has `call_id`.
     """
 
+    _INTERNAL = ("trace", "steady", "turn_id", "may_be_cut", "with_reasoning")
+
     step: int
     instructions: str
     tools: Sequence[ToolSpec]
@@ -47,6 +49,8 @@ class Request:
 class Usage:
     """None means that the provider did not say. Input tokens include cached ones."""
 
+    _INTERNAL = ("explain_tokens", "cache_saving", "uncounted_tokens")
+
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None  # US dollars
@@ -61,6 +65,8 @@ class Usage:
 class ProposedCall:
     """A call as the model wrote it. Nothing about it has been checked."""
 
+    _INTERNAL = ("cut", "opaque", "id")
+
     tool: str
     arguments: Any
     cut: bool = False  # the reply ended before this call did
@@ -71,6 +77,8 @@ class ProposedCall:
 @dataclass(slots=True)
 class Reply:
     """A model's answer, or its calls."""
+
+    _INTERNAL = ("explanation", "opaque", "repairs", "raw", "try_another")
 
     text: str = ""
     calls: Sequence[ProposedCall] = ()

@@ -25,6 +25,8 @@ class Approval:
     `cause` says why it waits. `reason`, `confidence`, `sources` and `tested` explain the call.
     """
 
+    _INTERNAL = ("reason_parts",)
+
     id: str
     kind: _Kind
     run_id: str

@@ -57,6 +57,8 @@ class Result:
     whether the function was called just now, and `error` is what it raised.
     """
 
+    _INTERNAL = ("was_changed",)
+
     status: CallStatus
     value: Any
     approval: Approval | None = None
