@@ -68,7 +68,7 @@ def _public_fields(kind: type) -> list[str]:
 def _signature(name: str, thing: object) -> str:
     """Read it from the source, where types have their aliases and defaults their names."""
     node = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
-    if dataclasses.is_dataclass(thing):
+    if "__dataclass_fields__" in vars(thing):
         declared = {one.target.id: one for one in node.body if isinstance(one, ast.AnnAssign)}
         parameters = [ast.unparse(declared[key]) for key in _public_fields(thing)]
         return _laid_out(name, parameters, "")

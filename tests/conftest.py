@@ -154,7 +154,9 @@ def tellwhy():
 
 
 @pytest.fixture
-def site():
+def site(request):
+    if "database" in request.fixturenames:  # which names the journal, so has to come first
+        request.getfixturevalue("database")
     with serving() as client:
         yield client
 

@@ -10,7 +10,7 @@ import pytest
 from rich.cells import cell_len
 from support.chinese import HAN, REQUEST, clerk, english_share
 from support.governed import policy, refund
-from support.journal import sql
+from support.journal import column, sql
 
 from tellwhy import Agent, Journal, TellwhyError, ToolError
 from tellwhy.cli.interactive import ask_user
@@ -46,7 +46,7 @@ def approved_run(**given):
 def english_words(text):
     """Return the plain words, without calls, commands, ids and names that have a `_`."""
     plain = re.sub(r"\w+\(.*?\)|`.*?`|tellwhy .*|--\w+|\S*[\d_./]\S*", " ", text, flags=re.ASCII)
-    return set(re.findall("[A-Za-z]{2,}", plain))
+    return {*re.findall("[A-Za-z]{2,}", plain)} - {*column("SELECT id FROM runs")}
 
 
 def test_under_a_quarter_of_why_is_english_for_a_chinese_agent(monkeypatch):

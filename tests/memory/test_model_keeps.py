@@ -119,8 +119,9 @@ def test_an_extracted_fact_must_quote_its_words(memory):
     extracting(memory, true, made_up).run("A bad year for the bees I keep.")
 
     assert [(e.text, e.quote) for e in memory.entries()] == [(true["fact"], true["quote"])]
-    purposes = "SELECT json_extract(facts, '$.purpose') FROM events WHERE kind = 'request'"
-    assert "extraction" in column(purposes)
+    assert (
+        "extraction" in column("SELECT facts FROM events WHERE kind = 'request' ORDER BY seq")[-1]
+    )
 
 
 @pytest.mark.parametrize("replies", [[], ["Sure, I will."]], ids=["no reply", "no list"])
