@@ -21,8 +21,8 @@ OPENING = """# Python reference
 
 These names are public, as are the [commands](commands.md), the [routes](viewer.md) and the
 [SQL views](journal.md): a program that uses them keeps working in later releases. Every other
-module and field may change, and so may what a bundled model's `render` gives. `Json` is `dict[str, Any]`.
-`make docs` writes this page from the source.
+module and field may change, and so may what a bundled model's `render` gives. `Json` is
+`dict[str, Any]`. `make docs` writes this page from the source.
 """
 _PROPERTY = property | cached_property
 
