@@ -22,7 +22,6 @@ from starlette.routing import Route
 
 from tellwhy.errors import UsageError
 from tellwhy.events.messages import attachments
-from tellwhy.events.state import RunState
 from tellwhy.fleet.resumer import Resumer
 from tellwhy.gate.recorder import catch_up
 from tellwhy.importers import otlp
@@ -160,9 +159,6 @@ class Pages:
         changed = run_lists.change_marker(self._store, run_id)
         waiting, marker = self._inbox.state()
         return {"waiting": waiting, "pulse": f"{changed} {marker}"}
-
-    def _run(self, request: Request, id: str) -> RunState:
-        return self._store.load(id) if _may_act(request) else self._store.load_facts(id)
 
     def _own(self, request: Request) -> str:
         if not _may_act(request):
