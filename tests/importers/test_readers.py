@@ -115,6 +115,37 @@ def test_tokens_count_once(name, tokens):
 
 
 @pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 5, "cache_read_input_tokens": 80, "cache_creation_input_tokens": 15},
+        {"input_tokens": 0, "cache_read_input_tokens": 100},
+        {"prompt_tokens": 100, "cache_read_input_tokens": 80, "cache_creation_input_tokens": 15},
+    ],
+    ids=["anthropic", "all cached", "litellm"],
+)
+def test_cached_tokens_count_once(usage):
+    imported([ASKED, {"role": "assistant", "content": "Hi", "usage": usage}])
+
+    assert column("SELECT input_tokens FROM runs") == [100]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"usageDetails": {"input": 20, "cache_read_input_tokens": 80, "output": 7, "total": 107}},
+        {"usage": {"input": 100, "output": 7, "inputCost": 0.01, "outputCost": 0.02}},
+    ],
+    ids=["cached", "with costs"],
+)
+def test_langfuses_tokens_are_summed_as_langfuse_does(usage):
+    observation = {"id": "o", "traceId": "t", "type": "GENERATION", "input": "Go", "output": "Hi"}
+
+    imported(observation | {"startTime": "2026-03-04T09:00:00Z"} | usage)
+
+    assert sql("SELECT input_tokens, output_tokens FROM runs") == [(100, 7)]
+
+
+@pytest.mark.parametrize(
     "name", ["codex_rollout.jsonl", "gemini_cli.json", "mini_swe_agent.json", "openhands.json"]
 )
 def test_a_command_keeps_its_exit_code(name):

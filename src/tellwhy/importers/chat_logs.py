@@ -280,7 +280,8 @@ def _read_call(call: Any) -> ImportedCall:
 def read_usage(message: Json) -> Json:
     usage = message["usage"] if isinstance(message.get("usage"), dict) else {}
     given = count_or_none(first(usage, "prompt_tokens", "input_tokens"))
-    if given:
+    # Anthropic's input_tokens leave out cached tokens, and LiteLLM's prompt_tokens include them.
+    if given is not None and usage.get("prompt_tokens") is None:
         for how in ("read", "creation"):
             given += count_or_none(usage.get(f"cache_{how}_input_tokens")) or 0
     return without_empty(

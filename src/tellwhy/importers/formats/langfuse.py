@@ -107,11 +107,12 @@ def _reply(said: Any) -> list[Any]:
 
 
 def _usage(given: Json) -> Json:
-    """Langfuse counts cached and reasoning tokens apart, as `input_…` and `output_…`."""
+    """Langfuse sums the counts whose names hold `input`, and likewise `output`."""
     counts = _decoded(first(given, "usageDetails", "usage_details")) or given.get("usage") or {}
     costs = _decoded(first(given, "costDetails", "cost_details")) or {}
+    tokens = {name: n or 0 for name, n in counts.items() if not name.endswith("Cost")}
     totals = {
-        f"gen_ai.usage.{way}_tokens": sum(n or 0 for k, n in counts.items() if k.startswith(way))
+        f"gen_ai.usage.{way}_tokens": sum(n for name, n in tokens.items() if way in name)
         for way in ("input", "output")
     }
     model = first(given, "model", "providedModelName", "provided_model_name")
