@@ -139,6 +139,17 @@ def test_an_imported_call_that_is_all_text_is_no_change():
     assert [step for _, step in standings(*(run["id"] for run in runs))] == [None, None, 1]
 
 
+def test_a_null_in_an_imported_schema_limits_nothing():
+    unset = dict.fromkeys(["enum", "format", "pattern", "properties"])  # as Google's SDK dumps it
+    fields = {"note": unset | {"type": "STRING"}, "more": unset | {"type": "OBJECT"}}
+    tools = [{"name": "refund", "parameters": {"type": "OBJECT", "properties": fields}}]
+    calls = [{"order": "A-1", "note": text, "more": {"memo": text}} for text in ("Torn", "Ripped")]
+    logs = [conversation("Refund", ("refund", arguments, "ok")) for arguments in calls]
+    runs = imported("\n".join(json.dumps({"messages": log, "tools": tools}) for log in logs)).runs
+
+    assert standings(*(run["id"] for run in runs)) == [(0, None), (0, None)]
+
+
 def test_one_run_or_an_erased_one_is_refused():
     first, second = run_of(), run_of()
     Journal().erase(second)

@@ -23,9 +23,22 @@ def read_tools(definitions: Any) -> list[Json]:
     return tools
 
 
-def _schema(entry: Json) -> Json | None:
+def _schema(entry: Json) -> Any:
     names = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
     schema = next(filter(None, map(entry.get, names)), None)
     if has(bedrock := entry.get("inputSchema"), "json"):
         schema = bedrock["json"]
-    return schema if isinstance(schema, dict) else None
+    return _without_nulls(schema) if isinstance(schema, dict) else None
+
+
+def _without_nulls(schema: Any) -> Any:
+    """Drop the unset keywords that Google's SDK dumps as null. A default or a const may be null."""
+    if isinstance(schema, list):
+        return [*map(_without_nulls, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _without_nulls(value)
+        for key, value in schema.items()
+        if value is not None or key in ("default", "const")
+    }
