@@ -56,6 +56,9 @@ def test_tests_that_exit_with_1_did_not_pass_whatever_ran_since(result):
         ("grep old missing.py", 2, True),
         ("make && grep ok log", 1, True),
         ("test-runner", 1, True),
+        ("# Is it still used?\ngrep old a.py", 1, False),
+        ("grep old a.py  # first look\npytest", 1, True),
+        ("grep old \\\n  a.py", 1, False),
     ],
     ids=str,
 )

@@ -86,7 +86,9 @@ def _simple_commands(call: Call) -> list[tuple[list[str], str]]:
         line = line[2] if is_script else shlex.join(map(str, line))
     if not isinstance(line, str) or len(line) > _LONGEST:
         return []
-    reader = shlex.shlex(line.replace("\n", " ; "), posix=True, punctuation_chars=True)
+    # A line end separates commands unless it is escaped. It stays, since it also ends a comment.
+    line = line.replace("\\\n", "").replace("\n", "\n; ")
+    reader = shlex.shlex(line, posix=True, punctuation_chars=True)
     reader.whitespace_split = True
     try:
         tokens = [*reader, ";"]
@@ -100,6 +102,6 @@ def _simple_commands(call: Call) -> list[tuple[list[str], str]]:
             words = []
         elif words:
             words.append(token)
-        elif "=" not in token:  # a variable that is set for the program
+        elif "=" not in token:  # skip NAME=value before the program
             words.append(token.rpartition("/")[2])
     return parts
