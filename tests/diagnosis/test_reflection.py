@@ -135,6 +135,16 @@ def test_a_correction_holds_and_becomes_an_example():
     assert later["precedents"] == [{"run_id": first.id, "step": 2}]
 
 
+def test_a_corrected_outcome_outlasts_a_later_correction_that_gives_none():
+    run, journal = clean(), Journal()
+    journal.correct(run.id, step=2, because="The lamp was used.", outcome="failed", by="ops")
+    journal.correct(run.id, step=1, because="Wrong order.", by="ops")
+
+    report = journal.reflect(run.id)
+
+    assert (report["outcome"], report["root_cause"]["step"]) == ("failed", 1)
+
+
 def test_a_long_run_is_shortened_for_the_reviewer():
     calls = [("get_page", {"n": n}, f"page {n} " * 500) for n in range(900)]
     run = imported({"messages": conversation("Read it all", *calls)}).runs[0]["id"]
@@ -192,6 +202,7 @@ def test_a_slow_call_whose_result_left_no_trace_is_a_guess():
         {"result": "Leeds", "milliseconds": 200},
         {"result": "Leeds", "effect": "write"},
         {"result": {"city": "Leeds", "is_open": True}},
+        {"result": '{"city": "Leeds", "is_open": true}'},
         {"result": []},
         {"result": "ok"},
         {"result": "Dry and bright all day, with a high of 19.", "answer": "Up to 19 degrees."},

@@ -146,10 +146,10 @@ def _corrected(report: Json, run: RunState) -> Json:
         return report
     root = {"step": correction.step, "description": f"{correction.note} ({correction.by})"}
     report = report | {"root_cause": root | {"component": correction.component, "method": "person"}}
-    if correction.outcome:
-        partial = min(report["goal_score"], 0.5)
-        goal = {"succeeded": 1.0, "partial": partial, "failed": 0.0}[correction.outcome]
-        report |= {"outcome": correction.outcome, "outcome_method": "person", "goal_score": goal}
+    if outcomes := [one.outcome for one in run.noted(Correction) if one.outcome]:
+        goals = {"succeeded": 1.0, "partial": min(report["goal_score"], 0.5), "failed": 0.0}
+        outcome = outcomes[-1]
+        report |= {"outcome": outcome, "outcome_method": "person", "goal_score": goals[outcome]}
     return report
 
 

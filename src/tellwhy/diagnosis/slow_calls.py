@@ -38,22 +38,24 @@ def needless_calls(run: RunState) -> Iterator[Needless]:
         if took < max(_SLOW, _SHARE * total) or not only_reads(call) or failure_of(call):
             continue
         assert call.result
-        if not (told := _words(as_data(call.result.value))):
+        result = as_data(call.result.value)
+        if not (told := _words(result)):
             continue  # that there is nothing may be just what was needed
-        before = (_words_of(step, shown=True) for step in run.steps[: call.step - 1])
+        before = map(_words_shown, run.steps[: call.step - 1])
         new = told - _words(run.start.prompt).union(*before)
-        after = (_words_of(step, shown=False) for step in run.steps[call.step :])
+        after = map(_words_written, run.steps[call.step :])
         is_unused = len(new) >= _MORE_THAN_A_VERDICT and all(map(new.isdisjoint, after))
-        is_verdict = any(isinstance(value, bool) for _, value in flatten(call.result.value))
+        is_verdict = any(isinstance(value, bool) for _, value in flatten(result))
         if (not new and not is_verdict) or (is_unused and run.status == "done"):
             yield Needless(call, took, took / total, not new)
 
 
-def _words_of(step: Step, *, shown: bool) -> set[str]:
-    """Return the words that a step's model wrote, or else those that it was then shown."""
-    if shown:
-        results = [call.result.value for call in step.calls if call.result]
-        return _words([*results, *(message.text for message in step.heard)])
+def _words_shown(step: Step) -> set[str]:
+    results = [as_data(call.result.value) for call in step.calls if call.result]
+    return _words([*results, *(message.text for message in step.heard)])
+
+
+def _words_written(step: Step) -> set[str]:
     return _words([step.decision and step.decision.text, *(c.arguments for c in step.calls)])
 
 
