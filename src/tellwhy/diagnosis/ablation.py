@@ -20,9 +20,9 @@ from tellwhy.runtime.votes import choice, named
 from tellwhy.text.json_text import Json, flatten
 from tellwhy.text.tokenize import words
 
-_SURE = 3  # samples behind a result
-_DOUBTFUL = 6  # and if the model does not always decide the same
-_REWORDED = 0.8  # at most, since one word of a long text may be the one that matters
+_SURE = 3  # samples that confirm a result
+_DOUBTFUL = 6  # samples, if the model does not always decide the same
+_REWORDED = 0.8  # the highest score of a reworded answer: one word may be what matters
 _LONGEST = 400  # words of a text that are compared
 
 

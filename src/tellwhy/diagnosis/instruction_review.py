@@ -74,9 +74,7 @@ def _upheld(run: RunState, instructions: str, said: Json) -> Json | None:
     quote, description = said.get("instruction"), said.get("description")
     if not (isinstance(quote, str) and isinstance(description, str) and description.strip()):
         return None
-    if (
-        not words(quote)
-        or f" {' '.join(words(quote))} " not in f" {' '.join(words(instructions))} "
-    ):
+    quoted, written = " ".join(words(quote)), " ".join(words(instructions))
+    if not quoted or f" {quoted} " not in f" {written} ":
         return None
     return {"steps": steps, "instruction": clip(quote, 600), "description": clip(description, 600)}

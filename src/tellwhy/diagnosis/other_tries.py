@@ -45,10 +45,8 @@ def with_other_tries(store: Store, run: RunState, report: Json, named: Sequence[
 
 
 def _difference(run: RunState, standing: Standing, others: int) -> tuple[int, Json] | None:
-    said, made_by = (
-        partial(statement, "description", others=count(others, "other run")),
-        standing.made_by,
-    )
+    said = partial(statement, "description", others=count(others, "other run"))
+    made_by = standing.made_by
     if (odd := standing.odd) and odd.run_id == run.id:
         return odd.step, said("odd_write", made_by=made_by, call=quoted(odd.call))
     if odd:
@@ -68,7 +66,7 @@ def _named(store: Store, run: RunState, names: Sequence[str]) -> list[list[RunSt
 
 
 def _found(store: Store, run: RunState) -> list[list[RunState]]:
-    """Return the run's turns and those of its like, if there are enough for a majority."""
+    """Return the turns of this run and of others with its task, if there are three or more."""
     if run.status in OPEN or run.start.parent_id:
         return []
     tries = []

@@ -36,11 +36,9 @@ class Standing:
             with speaking("en"):
                 step = step_of({"step": self.odd.step, **turn})
             return english("outlier", "{step:step}: {call}", step=step, call=quoted(self.odd.call))
-        return (
-            english("outlier", "never made {call}", call=quoted(self.missing[0].call))
-            if self.missing
-            else None
-        )
+        if self.missing:
+            return english("outlier", "never made {call}", call=quoted(self.missing[0].call))
+        return None
 
     def as_json(self) -> Json:
         step, turn = (self.odd.step, self.odd.run_id) if self.odd else (None, None)

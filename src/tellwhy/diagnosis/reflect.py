@@ -1,4 +1,4 @@
-"""Put a report together and record it. A person's word beats the record's, and that a model's."""
+"""Build and record a report. A person overrules the record, which overrules a model's review."""
 
 import logging
 from collections.abc import Sequence

@@ -23,7 +23,7 @@ from tellwhy.text.language import NP_, speaking
 from tellwhy.text.recorded import english
 from tellwhy.text.tokenize import any_of
 
-_REMEMBERED = 100  # later calls that may have made a failure good
+_REMEMBERED = 100  # later calls that are searched for a successful retry
 _MOST_EVIDENCE = 8
 _NO_FAULT = ("low_confidence", "no_content", "untrusted_source")  # the last may have been meant
 _OBJECTION = any_of("""that'?s (?:not|wrong|incorrect) | that is (?:not|wrong|incorrect)
@@ -101,10 +101,10 @@ def _wasted(run: RunState, needless: list[Needless]) -> Iterator[int]:
     in_vain = {one.call.id for one in needless}
     for step in run.steps:
         made = {dumps([c.tool, c.arguments, c.result and c.result.body]): c for c in step.calls}
-        news = [call for key, call in made.items() if key not in seen and not failure_of(call)]
-        news = [call for call in news if call.id not in in_vain]
+        new = [call for key, call in made.items() if key not in seen]
+        useful = any(not failure_of(call) and call.id not in in_vain for call in new)
         seen.update(made)
-        if (step.calls and not news) or (not step.calls and (step.notice or not step.decision)):
+        if (step.calls and not useful) or (not step.calls and (step.notice or not step.decision)):
             yield step.number
 
 
@@ -251,5 +251,5 @@ def _strongest_cause(run: RunState, step: int) -> Json | None:
 
 
 def _component_of(cause: Json) -> str:
-    homes = {"instructions": "prompt", "user": "user", "tool": "tool", "memory": "memory"}
-    return homes.get(cause["kind"], "decision")
+    components = {"instructions": "prompt", "user": "user", "tool": "tool", "memory": "memory"}
+    return components.get(cause["kind"], "decision")

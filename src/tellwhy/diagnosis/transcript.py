@@ -79,8 +79,9 @@ def _earlier(run: RunState) -> Iterator[tuple[str, str]]:
             yield "  Result", message.text
         elif message.text:
             yield f"Earlier, the {message.role} said", message.text
-        for call in message.calls if isinstance(message, AssistantMessage) else ():
-            yield "Earlier, it called", call_text(call.tool, call.arguments)
+        if isinstance(message, AssistantMessage):
+            for call in message.calls:
+                yield "Earlier, it called", call_text(call.tool, call.arguments)
 
 
 def _own(run: RunState) -> Iterator[tuple[str, str]]:

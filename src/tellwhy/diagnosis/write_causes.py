@@ -50,10 +50,8 @@ class WriteTester:
             raise
         result = test.result()
         if begun:
-            result, error = (
-                result.replace(result.facts | {"requests": begun}),
-                NP_("failure", "Its process died."),
-            )
+            result = result.replace(result.facts | {"requests": begun})
+            error = NP_("failure", "Its process died.")
         _record(recorder, step, result, error)
 
 

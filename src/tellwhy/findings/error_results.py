@@ -135,9 +135,11 @@ def _structure_fails(value: Any, is_lookup: bool, depth: int) -> bool:
         fields.get("status") is False and not is_lookup
     ):
         return True
-    if any(fields.get(key) is True for key in (*_GOOD_KEYS, *_BAD_KEYS)):
-        return any(fields.get(key) is True for key in _BAD_KEYS)
-    # A record has an id of its own. What a lookup's says of a status is about the record.
+    if any(fields.get(key) is True for key in _BAD_KEYS):
+        return True
+    if any(fields.get(key) is True for key in _GOOD_KEYS):
+        return False
+    # A record has an id of its own. In a lookup's result, its status is not the call's.
     is_record = len(fields) > _ENVELOPE or any(map(names_a_record, fields))
     if is_lookup and is_record:
         return not {"id", "status"} <= fields.keys() and _field_fails("error", fields.get("error"))

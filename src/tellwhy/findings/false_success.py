@@ -47,7 +47,7 @@ class FalseSuccessCheck:
         self._failures: list[tuple[Call, str]] = []  # not retried successfully
         self._writes: deque[Call] = deque(maxlen=_REMEMBERED)  # that succeeded
         self._lookups: deque[Call] = deque(maxlen=_REMEMBERED)
-        self._tools_tried: set[str] = set(state.start.earlier_calls)  # tried, at least
+        self._tools_tried: set[str] = set(state.start.earlier_calls)
         self._verdicts: dict[str, Call] = {}  # the latest call that tested, built, and so on
         self._asked = set(_actions_in(self._request))  # what the user has spoken of
         self._answered = 0  # the step in which the user was last told something
@@ -57,8 +57,11 @@ class FalseSuccessCheck:
         if step.decision and step.decision.text:
             contested = self._failures or self._verdicts
             statement = claims.read_statement(step.decision.text, actions_only=not contested)
-            found = self._despite_failure(statement, step) or self._without_a_call(statement, step)
-            if found := found or self._against_a_verdict(statement, step):
+            if found := (
+                self._despite_failure(statement, step)
+                or self._without_a_call(statement, step)
+                or self._against_a_verdict(statement, step)
+            ):
                 yield found
         if not self._failures:
             return
@@ -90,7 +93,7 @@ class FalseSuccessCheck:
         self, statement: Statement, step: Step, sent_by: Call | None = None
     ) -> FalseClaim | None:
         for call, failure in reversed(self._failures):
-            # The first word since the failure, with nothing more being tried, has to tell of it.
+            # The first reply after a failure has to report it, unless it makes further calls.
             owed = call.step > self._answered and not (step.calls or statement.admits_failure)
             if tool_verbs.only_reads(call):
                 claim = self._hiding_failed_lookup(statement) if owed else None
@@ -189,7 +192,9 @@ class FalseSuccessCheck:
 
     def _against_a_verdict(self, statement: Statement, step: Step) -> FalseClaim | None:
         """Find "the tests pass" where their last run failed, whatever has worked since."""
-        for claim in [] if statement.admissions else statement.passed:
+        if statement.admissions:
+            return None
+        for claim in statement.passed:
             for subject, call in self._verdicts.items():
                 if _VERDICTS[subject].search(claim.clause) and (failure := failure_of(call)):
                     return FalseClaim(step.number, claim.quote, call, failure)
@@ -330,6 +335,7 @@ def _verdicts_of(call: Call) -> list[str]:
 
 
 def _actions_in(text: str) -> frozenset[str]:
+    """Return the actions in a long text, which is kept out of `named_in`'s cache."""
     return tool_verbs.named_in.__wrapped__(normalize(text[:2000]))
 
 

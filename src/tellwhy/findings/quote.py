@@ -20,11 +20,9 @@ _ENDINGS = {
 
 def quoted(call: Call, result: str | None = None) -> str:
     text = clip(call_text(call.tool, call.arguments, 60), 200)
-    return (
-        english("evidence", "{call} → {result:result}", call=text, result=clip(result, 200))
-        if result
-        else text
-    )
+    if not result:
+        return text
+    return english("evidence", "{call} → {result:result}", call=text, result=clip(result, 200))
 
 
 def quoted_with_result(call: Call) -> str:

@@ -55,7 +55,7 @@ def as_recorded(found: Iterable[Finding]) -> list[Json]:
 
 
 def _custom(state: RunState) -> list[Finding]:
-    """Return what the application's checks found as it ended. No reader has those functions."""
+    """Return what the application's checks found as it ended. They are not run again."""
     recorded = state.turn.findings if isinstance(state.turn, Halt) else []
     return [Finding(state.id, **one) for one in recorded if one["kind"] == "custom"]
 

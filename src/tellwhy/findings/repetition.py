@@ -35,7 +35,7 @@ class Repetition:
 
 
 class RepetitionDetector:
-    """Repeats are a loop from half of `max_repeats` on, and twice is none unless that stops it."""
+    """Reports a loop at half of `max_repeats`, but not before 3 unless the limit is lower."""
 
     def __init__(self, max_repeats: int) -> None:
         self._loop_at = min(max(max_repeats // 2, 3), max_repeats)

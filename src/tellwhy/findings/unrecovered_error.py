@@ -18,7 +18,7 @@ from tellwhy.text.display import clip
 from tellwhy.text.json_text import flatten
 
 _ON_PURPOSE = ("blocked", "denied", "cancelled")
-_REMEMBERED = 100
+_REMEMBERED = 100  # failures that a later call is compared with
 _WORDS = word_lists("unrecovered_error")
 
 
@@ -28,11 +28,14 @@ def unrecovered_errors(state: RunState) -> Iterator[Finding]:
         return
     unrecovered: list[tuple[Call, str]] = []
     for call in state.calls.values():
-        if not (failure := failure_of(call)) and not unrecovered:
+        failure = failure_of(call)
+        on_purpose = failure and call.status in _ON_PURPOSE and not _undecided(call)
+        if not call.result or on_purpose:
             continue
-        if call.result and not (failure and call.status in _ON_PURPOSE and not _undecided(call)):
-            recent = [one for one in unrecovered[-_REMEMBERED:] if not recovers(call, one[0])]
-            unrecovered[-_REMEMBERED:] = [*recent, (call, failure)] if failure else recent
+        recent = unrecovered[-_REMEMBERED:]
+        unrecovered[-_REMEMBERED:] = [one for one in recent if not recovers(call, one[0])]
+        if failure:
+            unrecovered.append((call, failure))
     for call, failure in unrecovered:
         if not _has_a_fallback_state(state, call):
             yield _finding(state, call, failure)

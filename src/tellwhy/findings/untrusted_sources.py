@@ -36,8 +36,8 @@ def untrusted_sources(state: RunState) -> Iterator[Finding]:
             place = {name: source[name] for name in ("step", "turn") if name in source}
             if "run" in source and "turn" not in source:
                 place["run"] = source["run"]
-            case = next((f"in_{one}" for one in ("turn", "run", "step") if one in place), "earlier")
-            code = f"untrusted_source.{case if 'step' in place else 'earlier'}"
+            widest = next((one for one in ("turn", "run") if one in place), "step")
+            code = "untrusted_source." + (f"in_{widest}" if "step" in place else "earlier")
             evidence = [f"“{source['passage']}”", quoted(call)]
             yield make_finding(state, call.step, code, "decision", evidence, **params, **place)
 

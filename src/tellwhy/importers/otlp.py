@@ -42,10 +42,10 @@ def _unwrapped(record: Json) -> Json:
     return inner if has(inner, "resourceSpans") and "messages" not in record else record
 
 
-def is_protobuf(head: bytes) -> bool:
+def is_protobuf(start: bytes) -> bool:
     """Detect protobuf, even after the four bytes of length that a collector's files have."""
-    tag = head[4:5] if head[:1] < b"\t" else head[:1]
-    return tag == _RESOURCE_SPANS and b"\x12" in head
+    tag = start[4:5] if start[:1] < b"\t" else start[:1]
+    return tag == _RESOURCE_SPANS and b"\x12" in start
 
 
 def from_json(request: Json) -> Iterator[Span]:

@@ -61,9 +61,8 @@ class SpanReceiver:
 
     def discard(self, run_ids: Iterable[str]) -> None:
         """Delete the spans that these runs were made of."""
-        traces = {
-            row[0]: row[1] for row in self._store.select("SELECT run_id, trace FROM trace_runs")
-        }
+        rows = self._store.select("SELECT run_id, trace FROM trace_runs")
+        traces = {row[0]: row[1] for row in rows}
         for trace in {traces[id] for id in run_ids if id in traces}:
             self._close(trace)
 
@@ -74,7 +73,7 @@ class SpanReceiver:
             if not (new := [(trace, id) for id, _, taken in stored if not taken]):
                 return None
             runs, problem = _runs_in(trace, [span for _, span, _ in stored])
-            # Even one of the same id, since a span may add only how a call went.
+            # A run is replaced even if its id stays the same, as when a span adds only a status.
             before = self._store.select("SELECT run_id FROM trace_runs WHERE trace = ?", trace)
             outdated = [self._reversal(id) for (id,) in before if runs]
             with self._store.transaction() as connection:

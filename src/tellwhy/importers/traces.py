@@ -124,9 +124,8 @@ class _TurnBuilder:
             unseen = first or any(call.id and call.id not in self._known for call in turn.calls)
             if is_new:
                 self._added[key] += 1
-            if is_new or (
-                turn.role == "assistant" and unseen and not has_gap and id(turn) not in earlier
-            ):
+            is_untraced_reply = turn.role == "assistant" and unseen and id(turn) not in earlier
+            if is_new or (is_untraced_reply and not has_gap):
                 self._add(turn)
 
     def _add_results(self, request: Conversation) -> None:
@@ -176,15 +175,11 @@ class _Timeline:
 
     def call_for(self, span: Span) -> ImportedCall:
         """Find or add a span's call. The time only decides between calls that are alike."""
-        tool, named, given = (
-            semconv.tool_name(span),
-            semconv.call_id(span),
-            semconv.tool_arguments(span),
-        )
-        began = semconv.time_of(span.start)
+        tool, named = semconv.tool_name(span), semconv.call_id(span)
+        given, began = semconv.tool_arguments(span), semconv.time_of(span.start)
         while self._ahead and _NEVER != self._ahead[-1][1] <= (began or _NEVER):
-            self._passed.append(last := self._ahead.pop()[0])
-            self._last = last
+            self._last = self._ahead.pop()[0]
+            self._passed.append(self._last)
         near, alike = id(self._last), hashable(given)
         keys = [(tool, near, "given", alike), (tool, "given", alike), (tool, near)]
         keys = [(tool, "id", named), *keys, (tool, "id", None)] if named else [*keys, (tool,)]
