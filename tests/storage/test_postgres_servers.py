@@ -8,6 +8,7 @@ import pytest
 from support.journal import column, sql
 from support.shop import scripted
 from support.showcase import fill
+from test_formats import unpacked
 
 from tellwhy import Journal, Memory, TellwhyError
 from tellwhy.memory import model_cache
@@ -139,3 +140,36 @@ def test_an_older_server_is_refused_and_left_empty(postgres, monkeypatch):
         scripted("80", db=url).run("Go")
 
     assert sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'", db=url) == []
+
+
+def test_the_planners_statistics_keep_no_sample_of_what_was_erased(postgres):
+    url, names = postgres.database(), ["zebra", "walrus", "quokka"]
+    agent = scripted("Noted.", db=url, mask=True, memory=Memory(url, embedder="letters"))
+    for name in names:
+        agent.run(f"Remember that I am {name}@example.com.", conversation=name)
+        scripted("Hi.", db=url).run("Hi", user={"id": name})
+    erasable = {
+        "salt": "SELECT encode(salt, 'hex') FROM events",
+        "original": "SELECT encode(sealed, 'hex') FROM vault",
+        "memory": "SELECT content_hash FROM memories",
+        "conversation": "SELECT digest FROM conversation_keys",
+    }
+    values = {kind: [row[0] for row in sql(query, db=url)] for kind, query in erasable.items()}
+    values["user"] = names
+    sql("ANALYZE", db=url)
+
+    Journal(url).erase(*(run.id for run in Journal(url).runs()))
+
+    samples = str(sql("SELECT s::text FROM pg_stats s WHERE schemaname = 'public'", db=url))
+    assert all(values.values()) and "run_started" in samples
+    assert [kind for kind, each in values.items() if any(one in samples for one in each)] == []
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_an_upgrade_deletes_the_samples_that_format_1_let_the_planner_take(database):
+    unpacked(1, database)
+    sql("ANALYZE")
+    sampled = "SELECT attname FROM pg_stats WHERE attname IN ('salt', 'sealed', 'content_hash')"
+    assert sorted(column(sampled)) == ["content_hash", "salt", "sealed"]
+
+    assert Journal().verify().ok and column(sampled) == []

@@ -39,13 +39,17 @@ _DEFINITION = {
 }
 _EXISTS = """SELECT count(*) FROM pg_class
     WHERE relname = 'tellwhy_format' AND pg_table_is_visible(oid)"""
-_COLUMNS = """SELECT attrelid::regclass, attname FROM pg_attribute
-    WHERE attrelid = ANY(%s::regclass[]) AND attname = ANY(%s)"""
-_CONTENT = [
-    *("body", "request", "words", "span", "data"),
-    *("text", "summary", "entities", "metadata", "about", "conversation", "terms"),
+_SAMPLED_COLUMNS = """SELECT attrelid::regclass, attname, format_type(atttypid, atttypmod)
+    FROM pg_attribute WHERE attrelid = ANY(%s::regclass[]) AND attname = ANY(%s)
+    AND attstattarget IS DISTINCT FROM 0"""
+# What an erasure takes: content, and whatever a guess at it could be tested against.
+_ERASABLE_COLUMNS = [
+    *("body", "request", "words", "span", "data", "sealed", "cancel"),
+    *("text", "summary", "entities", "metadata", "about", "conversation", "terms", "vector"),
     *("quote", "entity", "entity_key", "attribute", "value", "value_key"),
+    *("salt", "content_hash", "digest", "alias"),
 ]
+_INDEXES_ON_BODIES = ("user_runs", "routing_choices")
 
 
 class Postgres(ReconnectingConnection):
@@ -195,10 +199,23 @@ def _migrate(raw: psycopg.Connection[Any], server: Server) -> None:
             _apply(raw, statement, server)
         if not version:
             _try_pgvector(raw)
-        # Statistics keep samples of a column, which would outlast an erasure.
-        for table, column in raw.execute(_COLUMNS, (names("TABLE"), _CONTENT)).fetchall():
-            raw.execute(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0")
+        _stop_sampling(raw, upgrading=version > 0)
         raw.execute("UPDATE tellwhy_format SET version = %s", (len(MIGRATIONS),))
+
+
+def _stop_sampling(raw: psycopg.Connection[Any], *, upgrading: bool) -> None:
+    """Turn off the planner's statistics wherever their samples would outlast an erasure."""
+    columns = raw.execute(_SAMPLED_COLUMNS, (_TABLES, _ERASABLE_COLUMNS)).fetchall()
+    for table, column, type_name in columns:
+        alter = f"ALTER TABLE {table} ALTER {column}"
+        raw.execute(f"{alter} SET STATISTICS 0")
+        if upgrading:
+            # Restating a type deletes the old samples. It is refused if a view reads the column.
+            collation = ' COLLATE "C"' if type_name == "text" else ""
+            with suppress(errors.FeatureNotSupported), raw.transaction():
+                raw.execute(f"{alter} TYPE {type_name}{collation}")
+    for index in _INDEXES_ON_BODIES:
+        raw.execute(f"ALTER INDEX {index} ALTER 1 SET STATISTICS 0")
 
 
 def _apply(raw: psycopg.Connection[Any], statement: str, server: Server) -> None:
