@@ -20,7 +20,7 @@ from support.processes import until
 from support.shop import scripted
 
 from tellwhy import Journal, RunHeld, TellwhyError, tool
-from tellwhy.storage import leases, liveness
+from tellwhy.storage import leases, liveness, wakeups
 from tellwhy.storage.db import database as databases
 from tellwhy.storage.db import sqlite
 from tellwhy.testing import call
@@ -349,3 +349,21 @@ def test_a_jump_of_this_machines_clock_does_not_move_the_servers(postgres, monke
 
     with store.transaction() as connection:
         assert connection.now() == pytest.approx(true(), abs=600)
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.parametrize("skew", [3600, -3600])
+def test_a_lease_and_a_wakeup_are_read_by_the_servers_clock(database, monkeypatch, skew):
+    run, store, true = scripted("Hi.").run("Go"), Journal()._store, time.time
+    for id, left in ((run.id, 600), ("lapsed", -600)):
+        sql("INSERT INTO leases VALUES (?, 't', ?, ?, NULL)", id, "far\n1\nfar\n1", true() + left)
+    assert store.is_held(run.id)
+    with store.transaction() as connection:
+        wakeups.add(connection, run.id, "queue")
+
+    monkeypatch.setattr(time, "time", lambda: true() + skew)
+
+    assert store.is_held(run.id) and not store.is_held("lapsed")
+    wakeups.mark_notified(store, wakeups.due(store, "queue"))
+    assert not wakeups.due(store, "queue")
+    assert column("SELECT due FROM wakeups") == [pytest.approx(true(), abs=600)]

@@ -98,7 +98,7 @@ class Resumer(threading.Thread):
                 continue
             if row["token"] and (self._beside_temporal or row["status"] == "queued"):
                 continue
-            is_held = row["holder"] and leases.is_held(row["holder"], row["expires"], time.time())
+            is_held = row["holder"] and leases.is_held(row["holder"], row["expires"], store.now())
             if id in self._at_work or not is_held:
                 yield id, advancer, mark
 

@@ -1,7 +1,5 @@
 """Find runs: by what a user calls one, or by what they have in common."""
 
-import time
-
 from tellwhy.errors import UsageError
 from tellwhy.storage import leases, liveness, rollups
 from tellwhy.storage.db.database import Database
@@ -12,6 +10,10 @@ _LAST_SEQ = "(SELECT max(seq) FROM events WHERE run_id = s.id)"
 
 
 class RunQueries(Database):
+    def now(self) -> float:
+        """Return the time by the database's clock, by which leases expire and runs are due."""
+        return self._reader.use(lambda connection: connection.now())
+
     def has(self, run_id: str) -> bool:
         return bool(self.select("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", encodable(run_id)))
 
@@ -134,7 +136,7 @@ class RunQueries(Database):
             " AND imported = 0 AND EXISTS (SELECT 1 FROM events WHERE run_id = s.id"
             """ AND step >= s.steps AND kind = 'call' AND instr(facts, '"write"') > 0)"""
         )
-        now = time.time()
+        now = self.now()
         rows += (row for row in running if not leases.is_held(row[2], row[3], now))
         return {row[0]: row[1] for row in rows}
 
@@ -144,7 +146,7 @@ class RunQueries(Database):
     def is_held(self, run_id: str) -> bool:
         """Tell whether a process is at work on a run."""
         rows = self.select("SELECT holder, expires FROM leases WHERE run_id = ?", run_id)
-        return any(leases.is_held(holder, expires, time.time()) for holder, expires in rows)
+        return any(leases.is_held(holder, expires, self.now()) for holder, expires in rows)
 
     def left_uncounted(self) -> list[str]:
         """Return the runs whose process is known to have died before it had counted its events."""

@@ -5,10 +5,10 @@ It stays due, at longer and longer intervals, until a worker has brought the run
 """
 
 import secrets
-import time
 
 from tellwhy.storage.db.connection import Connection
 from tellwhy.storage.db.database import Database
+from tellwhy.storage.queries import RunQueries
 
 REPEAT_SECONDS = 30.0  # at least
 
@@ -16,14 +16,14 @@ _DUE = "SELECT run_id, token FROM wakeups WHERE queue = ? AND due <= ? ORDER BY 
 
 
 def add(connection: Connection, run_id: str, queue: str) -> None:
-    row = run_id, queue, secrets.token_hex(8), time.time()
+    row = run_id, queue, secrets.token_hex(8), connection.now()
     connection.execute("INSERT INTO wakeups VALUES (?, ?, ?, ?, 0)", row)
 
 
 def wake(connection: Connection, run_id: str) -> None:
     """Make a run due now, if it was submitted to workers."""
     query = "UPDATE wakeups SET token = ?, since = ?, due = 0 WHERE run_id = ?"
-    connection.execute(query, (secrets.token_hex(8), time.time(), run_id))
+    connection.execute(query, (secrets.token_hex(8), connection.now(), run_id))
 
 
 def token_of(database: Database, run_id: str) -> str | None:
@@ -32,17 +32,17 @@ def token_of(database: Database, run_id: str) -> str | None:
     return rows[0][0] if rows else None
 
 
-def due(database: Database, queue: str) -> dict[str, str]:
+def due(database: RunQueries, queue: str) -> dict[str, str]:
     """Return the runs that are due, with their tokens."""
-    return {row[0]: row[1] for row in database.select(_DUE, queue, time.time())}
+    return {row[0]: row[1] for row in database.select(_DUE, queue, database.now())}
 
 
 def mark_notified(database: Database, tokens: dict[str, str]) -> None:
     """Note that workers were told. Each run is due again after as long as it has waited."""
     query = """UPDATE wakeups SET due = :now + :least + (:now - since)
         WHERE run_id = :id AND token = :token AND due <= :now"""
-    times = {"now": time.time(), "least": REPEAT_SECONDS}
     with database.transaction() as connection:
+        times = {"now": connection.now(), "least": REPEAT_SECONDS}
         rows = [{"id": id, "token": token, **times} for id, token in sorted(tokens.items())]
         connection.executemany(query, rows)
 

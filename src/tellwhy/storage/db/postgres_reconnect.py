@@ -56,6 +56,8 @@ class ReconnectingConnection:
         self._sent: list[tuple[bytes, list[Record]]] = []
 
     def now(self) -> float:
+        if self._unsent is None:  # else `begin` has just checked
+            self._check_clock()
         return time.time() + self._skew
 
     def select(self, query: str, parameters: Parameters = (), /) -> list[Record]:
@@ -76,8 +78,7 @@ class ReconnectingConnection:
 
     def begin(self, *, durable: bool) -> None:
         """Begin to write. Every commit is as durable as the server makes it."""
-        if self._raw and abs(time.time() - time.monotonic() - self._epoch) > 1:
-            self._set_clock(self._send(_NOW))  # this machine's has jumped, or it has slept
+        self._check_clock()
         self._commits += 1
         self._mark["number"] = self._commits
         self._unsent, self._sent = [_BEGIN, bind(_MARK, self._mark)], []
@@ -198,8 +199,14 @@ class ReconnectingConnection:
         self._set_clock(_rows(raw, b"SET jit = off;" + _NOW))
         return raw
 
-    def _set_clock(self, told: list[Record]) -> None:
-        self._skew, self._epoch = told[0][0] - time.time(), time.time() - time.monotonic()
+    def _check_clock(self) -> None:
+        """Ask the server for its time again if this machine's clock has jumped, or it has slept."""
+        if self._raw and abs(time.time() - time.monotonic() - self._epoch) > 1:
+            self._set_clock(self._send(_NOW))
+
+    def _set_clock(self, rows: list[Record]) -> None:
+        self._skew = rows[0][0] - time.time()
+        self._epoch = time.time() - time.monotonic()
 
     def _journal_error(self, error: psycopg.Error) -> JournalError:
         problem = self._problem(error)
