@@ -142,10 +142,12 @@ class Journal:
         `checks` are the application's own, as an `Agent` takes them. A `model` checks each run
         against its instructions, and only its review is recorded.
         """
+        _check_confidence(below)  # before any model is paid
         own, ids = CustomChecks(checks, Run), self._chosen(run_ids)
-        reviewers = resolve(model) if model else []
-        for id in ids if reviewers else ():
-            self._review(id, reviewers)
+        if model:
+            reviewers = resolve(model)
+            for id in ids:
+                self._review(id, reviewers)
         return [finding for id in ids for finding in self._check(id, below, own)]
 
     def feedback(
@@ -361,8 +363,7 @@ class Journal:
         return True
 
     def _check(self, run_id: str, below: float | None, own: CustomChecks) -> list[Finding]:
-        if below is not None and not 0 <= below <= 1:
-            raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
+        _check_confidence(below)
         run = self._store.load(run_id)
         found = findings(run, below=below)
         if not own or run.lost or run.status in OPEN:
@@ -370,6 +371,11 @@ class Journal:
         others = [finding for finding in found if finding.params.get("check") not in own.names]
         fresh = BackgroundTask(own.findings(run)).result()
         return sorted([*others, *fresh], key=lambda finding: finding.step)
+
+
+def _check_confidence(below: float | None) -> None:
+    if below is not None and not 0 <= below <= 1:
+        raise UsageError(f"A confidence is from 0 to 1, not {below!r}.")
 
 
 def _signature(by: str, note: str) -> Json:

@@ -14,7 +14,7 @@ from support.journal import column, events_of, sql
 from support.provider import chat, function
 from support.shop import lookup_order, scripted
 
-from tellwhy import Agent, TellwhyError
+from tellwhy import Agent, Journal, TellwhyError
 from tellwhy.events.kinds import RequestSent
 from tellwhy.events.state import RunState
 from tellwhy.storage.request_diffs import difference, requests
@@ -171,3 +171,13 @@ def test_the_path_comes_from_the_environment_and_may_hold_anything(monkeypatch):
     monkeypatch.setenv("TELLWHY_DB", "新 folder/a?b#c%20.db")
     scripted("Hi.").run("Go")
     assert sql("SELECT status FROM runs", db=os.environ["TELLWHY_DB"]) == [("done",)]
+
+
+def test_a_wrong_confidence_is_refused_before_a_model_reviews_any_run(provider):
+    scripted(LOOKUP, "Found.", instructions="Always look the order up first.").run("Find A-100")
+    provider.will(chat("{}"))
+
+    with pytest.raises(TellwhyError, match="A confidence is from 0 to 1, not 80"):
+        Journal().check(below=80, model="openai:m")
+
+    assert not provider.requests
