@@ -22,6 +22,8 @@ MOST_CRASHES = 3  # in a row, with no decision made in between
 
 
 class Advancer:
+    """Advances one agent's runs. A run on its last attempt holds `last_try`, which all share."""
+
     def __init__(self, agent: Runner, stopping: threading.Event, last_try: asyncio.Lock) -> None:
         self.agent = agent
         self._store = agent.store
@@ -67,7 +69,8 @@ class Advancer:
 
     def _give_up(self, recorder: Recorder, crashes: int) -> None:
         cause = Cause("worker_crashes", times=crashes)
-        for child in [*recorder.state.team()][:0:-1]:
+        _, *children = recorder.state.team()
+        for child in reversed(children):
             if child.status in OPEN:
                 with Recorder.reopen(self._store, child.id) as theirs:
                     call_events.end(theirs, "failed", cause)

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from typing import NamedTuple
 
 from tellwhy.errors import JournalError, RunHeld, TellwhyError, UsageError
 from tellwhy.events.pending import is_held_up
@@ -26,6 +27,11 @@ _OPEN = f"""SELECT s.id, s.parent_id, s.is_child, s.agent, s.status, s.counted, 
 
 _Mark = list[tuple[str, int]]  # a run and its children, each with its last event that is counted
 _log = logging.getLogger("tellwhy")
+
+
+class _Seen(NamedTuple):
+    mark: _Mark
+    due: float  # when to look at the run again, unless its mark changes first
 
 
 class Resumer(threading.Thread):
@@ -50,7 +56,7 @@ class Resumer(threading.Thread):
         self._on_moved = on_moved
         self._concurrency = concurrency
         self._beside_temporal = beside_temporal
-        self._seen: dict[str, tuple[_Mark, float]] = {}  # each with when to look at it next
+        self._seen: dict[str, _Seen] = {}
         self._at_work: dict[str, Future[tuple[RunState, bool]]] = {}
         self._warnings: dict[str, str] = {}  # the latest about each run
 
@@ -67,9 +73,9 @@ class Resumer(threading.Thread):
             before, self._seen = self._seen, {}
             for id, advancer, mark in free:
                 known = before.get(id)
-                self._seen[id] = known if known and known[0] == mark else (mark, later)
+                self._seen[id] = known if known and known.mark == mark else _Seen(mark, later)
                 has_room = len(self._at_work) < self._concurrency
-                if has_room and id not in self._at_work and self._seen[id][1] <= time.time():
+                if has_room and id not in self._at_work and self._seen[id].due <= time.time():
                     self._look_at(id, advancer)
             self._warnings = {id: one for id, one in self._warnings.items() if id in self._seen}
         wait(self._at_work.values())
@@ -106,43 +112,46 @@ class Resumer(threading.Thread):
         try:
             run = advancer.agent.store.load(id)
             if run.start.framework:
-                return self._put_off(id, math.inf)
-            if is_held_up(run):
-                return self._put_off(id, wait_ends(run) or math.inf)
-            if run.start.own_deps and advancer.agent.config.deps is None:
+                self._put_off(id, math.inf)
+            elif is_held_up(run):
+                self._put_off(id, wait_ends(run) or math.inf)
+            elif run.start.own_deps and advancer.agent.config.deps is None:
                 raise UsageError(
                     "It was given deps of its own, and its agent has none. Give the Agent a "
                     "default, or resume it from the application."
                 )
+            else:
+                self._at_work[id] = BackgroundTask(advancer.advance(id)).outcome
         except TellwhyError as error:
-            return self._failed(id, error)
-        self._at_work[id] = BackgroundTask(advancer.advance(id)).outcome
-        return None
+            self._failed(id, error)
 
     def _collect(self) -> None:
         for id in [id for id, job in self._at_work.items() if job.done()]:
             job = self._at_work.pop(id)
             if error := job.exception():
                 self._failed(id, error)
-            elif job.result()[1]:
+                continue
+            run, moved = job.result()
+            if moved:
                 self._warnings.pop(id, None)
-                self._on_moved(job.result()[0])
+                self._on_moved(run)
             else:
                 self._put_off(id, time.time() + _RETRY_SECONDS)
 
     def _failed(self, id: str, error: BaseException) -> None:
         if isinstance(error, RunHeld):  # by another process, or by a later turn that is at work
-            return self._put_off(id, time.time() + _HEAD_START)
+            self._put_off(id, time.time() + _HEAD_START)
+            return
         if isinstance(error, TellwhyError):
             self._warn(id, f"Run {id} cannot go on. {error}")
         else:
             _log.error("Run %s broke off.", id, exc_info=error)
             self._warnings[id] = f"Run {id} broke off. The server's log says why."
-        return self._put_off(id, time.time() + _RETRY_SECONDS)
+        self._put_off(id, time.time() + _RETRY_SECONDS)
 
     def _put_off(self, id: str, until: float) -> None:
         if id in self._seen:
-            self._seen[id] = self._seen[id][0], until
+            self._seen[id] = self._seen[id]._replace(due=until)
 
     def _warn(self, about: str, message: str) -> None:
         if self._warnings.get(about) != message:
