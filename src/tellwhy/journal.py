@@ -37,7 +37,7 @@ from tellwhy.storage.copy_to_server import copy_to_server
 from tellwhy.storage.db.database import own_connection
 from tellwhy.storage.db.location import Db, locate
 from tellwhy.storage.run_search import search
-from tellwhy.storage.stats import Period, patterns
+from tellwhy.storage.stats import Period
 from tellwhy.storage.store import Store
 from tellwhy.text.display import checked_name
 from tellwhy.text.files import path_of
@@ -208,7 +208,8 @@ class Journal:
         """
         run, models = self._store.load_complete(run_id), resolve(model) if model else []
         others = [against] if isinstance(against, str) else [*against]
-        return self._learnt(BackgroundTask(reflect(self._store, run, models, others)).result())
+        report = BackgroundTask(reflect(self._store, run, models, others)).result()
+        return self._remember(report)
 
     def correct(
         self,
@@ -222,13 +223,13 @@ class Journal:
     ) -> Json:
         """Name a run's true root cause. The report becomes an example for later ones."""
         run = self._store.load_complete(run_id)
-        return self._learnt(correct(self._store, run, step, because, component, outcome, by))
+        return self._remember(correct(self._store, run, step, because, component, outcome, by))
 
     def working_memory(self, run_id: str) -> Json:
         """A run's goal, constraints, steps and plan, and their history over its conversation."""
         run = self._store.load_complete(run_id)
-        name = run.start.conversation_key
-        ids = self._store.conversation(name)[::-1] if name else [run.id]
+        key = run.start.conversation_key
+        ids = self._store.conversation(key)[::-1] if key else [run.id]
         return working_history([*map(self._store.load, ids[: ids.index(run.id)]), run])
 
     def receipt(self) -> Json:
@@ -258,8 +259,8 @@ class Journal:
         """Calls by verdict, over time and by version; failures, weak actions and spending."""
         if by not in (None, *get_args(Period)):
             raise UsageError(f"by is minute, hour, day or month, not {by!r}.")
-        chosen = (self._store, timestamp(since) if since else "", agent)
-        return stats.stats(*chosen, by) | patterns(*chosen)
+        store, start = self._store, timestamp(since) if since else ""
+        return stats.stats(store, start, agent, by) | stats.patterns(store, start, agent)
 
     def erase(
         self,
@@ -324,13 +325,14 @@ class Journal:
         found = inbox.requests(self._store, self._store.load, damaged)
         return [unmasked_approval(run, approval) for run, approval in found]
 
-    def _learnt(self, report: Json) -> Json:
+    def _remember(self, report: Json) -> Json:
         from tellwhy.runtime.save_memories import remember_reflection  # it loads numpy
 
         remember_reflection(self._store, self._store.load(report["run_id"]))
         return report
 
     def _chosen(self, names: Iterable[str]) -> list[str]:
+        """Return the ids of the named runs and their sub-agents', or of all if none is named."""
         runs = (self._store.load(self._store.find(name)) for name in names)
         return [*dict.fromkeys(one.id for run in runs for one in run.team())] or self._store.ids()
 

@@ -106,8 +106,8 @@ class Masker:
             original, kind = Original.read(stored), name.partition("_")[0]
             self._names.setdefault(stored, name)
             self._forms[original.text] = (*self._forms.get(original.text, ()), name)
-            common = kind == "KEY" and _COMMON_WORD.fullmatch(original.text)
-            watched |= not common and self._watch(name, original)
+            if kind != "KEY" or not _COMMON_WORD.fullmatch(original.text):
+                watched |= self._watch(name, original)
         return watched
 
     def _watch(self, name: str, original: Original) -> bool:
@@ -138,8 +138,7 @@ class Masker:
         if not isinstance(value, dict):
             return value
         return {
-            key: one if key in _VERBATIM else self._mask_declared(one, key in masked or masked)
-            for key, one in value.items()
+            key: self._mask_declared(one, _declared_for(key, masked)) for key, one in value.items()
         }
 
     def _mask_value(self, value: Any, find: Finder, field: str = "") -> Any:
@@ -247,6 +246,13 @@ class _Literals:
                     if part in self.known:
                         found.append((*self.known[part], at, at + len(part)))
         return ((start, end, kind) for _, kind, start, end in sorted(found))
+
+
+def _declared_for(key: str, masked: tuple[str, ...]) -> bool | tuple[str, ...]:
+    """Return how to mask a key's value: not at all, wholly, or only where these keys are in it."""
+    if key in _VERBATIM:
+        return False
+    return True if key in masked else masked
 
 
 def _is_whole(text: str, start: int, end: int) -> bool:

@@ -10,10 +10,10 @@ from typing import Literal
 from urllib.parse import unquote
 
 # A password may be short and plain. What is only perhaps a secret must look random.
-_Sort = Literal["password", "key", "perhaps"]
+_Kind = Literal["password", "key", "perhaps"]
 
 _LAST_WORDS = "base|data|value|prod|live|test|dev|confirmation"
-# Each name that `_sort_of` knows holds one of these signs, in a place that its pattern matches in
+# Each name that `_kind_of` knows holds one of these signs, in a place that its pattern matches in
 # lower case: not within a longer word, and not as a plain word of a sentence.
 NAME_SIGNS = {
     sign: re.compile(
@@ -89,7 +89,8 @@ _STAND_IN = re.compile(
     r"|todo|dummy|fake|example|sample|sk|boolean|integer|number|object|unknown|"
     r"enabled|disabled|credentials?|\W|_)++"
 )
-_TELLS_OF_ONE = re.compile(
+# Words that show a value to be a remark about a secret, such as "your key here".
+_REMARK = re.compile(
     r"(?<![a-z])(?:your|here|placeholder|redacted|replace|insert|require[ds]|invalid|incorrect"
     r"|missing|expired|not)(?![a-z])"
     r"|(?=.* )\b(?:the|an?|is|was|be|must|should|too|to|of|for|or|enter|password|key|token)\b"
@@ -98,9 +99,9 @@ _TELLS_OF_ONE = re.compile(
 
 def named_secrets(text: str, field: str) -> Iterator[tuple[int, int]]:
     """Yield the span of each value that is secret by its name, in the text or as `field`."""
-    if sort := _sort_of(field):
+    if kind := _kind_of(field):
         start = _after_scheme(text, 0)
-        if _is_secret(text[start:], sort):
+        if _is_secret(text[start:], kind):
             yield start, len(text)
     read_to = 0
     for found in _NAMED.finditer(text):
@@ -109,10 +110,10 @@ def named_secrets(text: str, field: str) -> Iterator[tuple[int, int]]:
         before = text[max(0, found.start() - 60) : found.start()]
         prefix = _NAME_START.search(before)
         name = (prefix[0] if prefix else "") + found[1]
-        if not (sort := _sort_of(name)) or not (value := _value_after(found, name, before)):
+        if not (kind := _kind_of(name)) or not (value := _value_after(found, name, before)):
             continue
         start, end = value
-        if _is_literal(found, name, before, start, end) and _is_secret(text[start:end], sort):
+        if _is_literal(found, name, before, start, end) and _is_secret(text[start:end], kind):
             yield start, end
             read_to = end
         elif end - start > 200:  # reading it again for each name inside it would be quadratic
@@ -129,13 +130,11 @@ def stands_for_a_secret(value: str) -> bool:
     if _REFERENCE.search(value) or _REFERENCE.search(unquote(value)):
         return True
     lower = value.lower()
-    return bool(
-        _STAND_IN.fullmatch(lower) or (is_words(value) and _TELLS_OF_ONE.search(lower[:200]))
-    )
+    return bool(_STAND_IN.fullmatch(lower) or (is_words(value) and _REMARK.search(lower[:200])))
 
 
 @lru_cache(4096)
-def _sort_of(name: str) -> _Sort | None:
+def _kind_of(name: str) -> _Kind | None:
     words = _NAME_TAIL.sub("", "_".join(_NAME_WORD.findall(name[-80:])).lower())
     if _PASSWORD.search(words) and name not in ("PWD", "OLDPWD"):
         return "password"
@@ -146,14 +145,14 @@ def _sort_of(name: str) -> _Sort | None:
     return None
 
 
-def _is_secret(value: str, sort: _Sort) -> bool:
+def _is_secret(value: str, kind: _Kind) -> bool:
     if len(value) > 8192 or "\n" in value.strip() or stands_for_a_secret(value):
         return False
-    if sort == "password":
+    if kind == "password":
         return len(value) >= 4
     if " " in value:
         return False
-    if sort == "key":
+    if kind == "key":
         return len(value) >= 8
     return len(value) >= 16 and not is_words(value) and not value.startswith("0x")
 

@@ -29,21 +29,8 @@ _TRUNK = re.compile(
 )
 # Countries whose national numbers begin with 0.
 _REGIONS = (
-    "CN",
-    "GB",
-    "DE",
-    "FR",
-    "JP",
-    "KR",
-    "IN",
-    "AU",
-    "IT",
-    "NL",
-    "CH",
-    "TW",
-    "ID",
-    "TR",
-    "ZA",
+    *("CN", "GB", "DE", "FR", "JP", "KR", "IN", "AU"),
+    *("IT", "NL", "CH", "TW", "ID", "TR", "ZA"),
 )
 _NO_PHONE = re.compile(
     r"(?:(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d|[0-3]?\d([-./ ])[0-3]?\d\2(?:19|20)\d\d)(?!\d).*"

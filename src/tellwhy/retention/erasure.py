@@ -166,11 +166,10 @@ def _holders(
     found = [(run.works_for, "parent")] if run.works_for else []
     query = "SELECT id, is_child + imported FROM summaries WHERE parent_id = ?"
     found += ((row[0], "child" if row[1] else "fork") for row in store.select(query, run.id))
-    if (key := run.start.conversation_key) and (later := next_turns(key).get(run.id)):
-        found.append((later, "later turn"))
-    if key:  # an earlier turn that was resumed after this one was judged by it too
+    if key := run.start.conversation_key:
+        # An earlier turn that was resumed after this one has seen its text too.
         successors = (store.successor(run.id, launch.seq) for launch in run.launches)
-        found += ((id, "later turn") for id in successors if id)
+        found += ((id, "later turn") for id in (next_turns(key).get(run.id), *successors) if id)
     return found
 
 

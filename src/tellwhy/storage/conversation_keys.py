@@ -86,7 +86,8 @@ def _digests(store: Store, name: str) -> tuple[str, str, str]:
     keys = store.vault.keys
     said = f"conversation {name}".encode(errors="surrogatepass")
     plain, keyed = (hmac.digest(key, said, "sha256").hex() for key in (keys[-1], keys[0]))
-    return plain, keyed, hmac.digest(keys[0], b"id", "sha256")[:8].hex() if keys[1:] else ""
+    secret_id = hmac.digest(keys[0], b"id", "sha256")[:8].hex() if len(keys) > 1 else ""
+    return plain, keyed, secret_id
 
 
 def _report_other_secret(secret_id: str) -> None:

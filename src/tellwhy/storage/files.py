@@ -49,7 +49,7 @@ def read(database: Database, digest: str) -> bytes:
 
 
 def damage(connection: Connection) -> Iterator[tuple[str, str]]:
-    """Yield each run with a file that is not as it was, and that file's digest."""
+    """For each file that is missing or changed, yield one run that uses it, and its digest."""
     if "file_uses" not in names("TABLE", connection.format()):  # a read-only file is not upgraded
         return
     uses = connection.select("SELECT digest, min(run_id) FROM file_uses GROUP BY digest")

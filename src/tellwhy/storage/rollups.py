@@ -70,13 +70,8 @@ class Summary(NamedTuple):
     thread: str
 
 
-_FIXED = (
-    "id",
-    "agent",
-    "is_child",
-    "recorded_at",
-    "thread",
-)  # so that their indexes are left alone
+# Never updated, so that their indexes are left alone.
+_FIXED = ("id", "agent", "is_child", "recorded_at", "thread")
 _CHANGING = [name for name in Summary._fields if name not in _FIXED]
 SAVE = f"""INSERT INTO summaries ({", ".join(Summary._fields)}, changed_at)
     VALUES ({"?, " * len(Summary._fields)}?) ON CONFLICT (id) DO UPDATE SET
@@ -151,7 +146,8 @@ def standing(run: RunState) -> Counts:
 
 def tallies(run: RunState, events: Iterable[BaseEvent], now: Counts, before: Counts) -> list[Tally]:
     """Return what these events add to the totals. The run stood at `before`, and does at `now`."""
-    own = (one for one in events if not getattr(one, "inherited", False))  # else a parent's
+    # What a fork inherited is counted with its parent.
+    own = (one for one in events if not getattr(one, "inherited", False))
     added = _by_hour((one.time, count) for one in own for count in _counts(run, one))
     hourly = merged(
         Tally(hour, run.start.agent, *row, sign * len(each), sign * sum(each, 0.0))

@@ -14,7 +14,7 @@ from tellwhy.storage.text_search import Condition
 from tellwhy.text.json_text import Json, as_text
 
 PAGE = 50
-_AT_ONCE = 500  # ids in one query
+_BATCH = 500  # ids in one query
 _COLUMNS = ", ".join(name for name in Summary._fields if name != "words")
 _FIGURES = ("steps", "seconds", "cost")
 _ORDERS = {  # of runs, and of conversations
@@ -23,6 +23,9 @@ _ORDERS = {  # of runs, and of conversations
 } | {
     name: (f"coalesce({name}, -1) DESC, id", f"coalesce(sum({name}), -1) DESC") for name in _FIGURES
 }
+_OTHER_TURNS = """SELECT count(*), max(changed_at) FROM summaries WHERE id IN (
+    SELECT run_id FROM events WHERE kind = 'run_started' AND json_extract(facts, '$.conversation') =
+    (SELECT json_extract(facts, '$.conversation') FROM events WHERE run_id = ? AND seq = 1))"""
 
 
 def runs(
@@ -33,36 +36,36 @@ def runs(
     A run has the findings of those that worked for it too.
     """
     where, sort, before = chosen(asked, among), _sort(asked), plain(asked.get("before", ""))
-    if before and not sort:  # a place and no number, since new runs push the others down
-        place = Condition("(recorded_at, id) < (?, ?)", before.partition("~")[::2])
-        where = Condition.all(where, place)
-    skipped = _skipped(asked) if sort else 0
+    if before and not sort:  # a cursor and not an offset, since new runs push the others down
+        recorded_at, _, id = before.partition("~")
+        where = Condition.all(where, Condition("(recorded_at, id) < (?, ?)", (recorded_at, id)))
+    offset = _offset(asked) if sort else 0
     query = f"SELECT {_COLUMNS} FROM summaries WHERE {where.sql} ORDER BY {_ORDERS[sort][0]}"
-    rows = store.select(f"{query} LIMIT ? OFFSET ?", *where.values, limit + 1, skipped)
+    rows = store.select(f"{query} LIMIT ? OFFSET ?", *where.values, limit + 1, offset)
     page = _with_teams(store, [dict(row) for row in rows[:limit]])
     if len(rows) <= limit:
         return page, None
-    return page, str(skipped + limit) if sort else f"{page[-1]['recorded_at']}~{page[-1]['id']}"
+    return page, str(offset + limit) if sort else f"{page[-1]['recorded_at']}~{page[-1]['id']}"
 
 
 def conversations(
     store: Store, asked: Mapping[str, str], among: Condition | None
 ) -> tuple[list[Json], str | None]:
     """As `runs`, with a row for each whole conversation of which a turn was asked for."""
-    where, skipped = chosen(asked, among), _skipped(asked)
+    where, offset = chosen(asked, among), _offset(asked)
     if where != chosen({}):
         where = Condition(
             f"thread IN (SELECT thread FROM summaries WHERE {where.sql})", where.values
         )
     query = f"""SELECT thread FROM summaries WHERE {where.sql} AND thread IS NOT NULL
         GROUP BY thread ORDER BY {_ORDERS[_sort(asked)][1]}, thread LIMIT ? OFFSET ?"""
-    threads = [row[0] for row in store.select(query, *where.values, PAGE + 1, skipped)]
+    threads = [row[0] for row in store.select(query, *where.values, PAGE + 1, offset)]
     turns: dict[str, list[Json]] = {thread: [] for thread in threads[:PAGE]}
     own = Condition.among("thread", [*turns])
     query = f"SELECT {_COLUMNS} FROM summaries WHERE {own.sql} ORDER BY recorded_at"
     for turn in _with_teams(store, [dict(row) for row in store.select(query, *own.values)]):
         turns[turn["thread"]].append(turn)
-    following = str(skipped + PAGE) if threads[PAGE:] else None
+    following = str(offset + PAGE) if threads[PAGE:] else None
     return [*map(_merged, filter(None, turns.values()))], following
 
 
@@ -87,11 +90,6 @@ def with_names(store: Store, rows: list[Json]) -> list[Json]:
                 names[id]["user"] = None if user is None else as_text(user)
                 names[id]["conversation"] = said.get("conversation")
     return [row | names[row["id"]] for row in rows]
-
-
-_OTHER_TURNS = """SELECT count(*), max(changed_at) FROM summaries WHERE id IN (
-    SELECT run_id FROM events WHERE kind = 'run_started' AND json_extract(facts, '$.conversation') =
-    (SELECT json_extract(facts, '$.conversation') FROM events WHERE run_id = ? AND seq = 1))"""
 
 
 def change_marker(store: Store, run_id: str | None) -> str:
@@ -136,13 +134,13 @@ def _merged(turns: list[Json]) -> Json:
 
 
 def _batches(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[at : at + _AT_ONCE] for at in range(0, len(ids), _AT_ONCE))
+    return (ids[at : at + _BATCH] for at in range(0, len(ids), _BATCH))
 
 
 def _sort(asked: Mapping[str, str]) -> str:
     return sort if (sort := asked.get("sort", "")) in _ORDERS else ""
 
 
-def _skipped(asked: Mapping[str, str]) -> int:
+def _offset(asked: Mapping[str, str]) -> int:
     before = asked.get("before", "")
     return int(before) if before.isdecimal() and len(before) < 10 else 0

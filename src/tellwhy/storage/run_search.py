@@ -85,8 +85,8 @@ def _turns(store: Store, name: str, id: str | None, limit: int, only: Json) -> I
     # Several users may share a conversation, so a page of its turns may hold none of this one's.
     offset = 0
     while rows := store.select(f"{query} LIMIT ? OFFSET ?", key, *values, limit + offset, offset):
-        for run_id, held in rows:
-            if id is None or held in keys or _unmasked(store, run_id, held) == id:
+        for run_id, indexed in rows:
+            if id is None or indexed in keys or _unmasked(store, run_id, indexed) == id:
                 yield run_id
         offset += len(rows)
 
@@ -106,8 +106,8 @@ def _runs_of(store: Store, id: str, limit: int, only: Json) -> list[str]:
 def _masked_runs(store: Store, id: str, only: Json) -> Iterator[tuple[str, str]]:
     """Format 1 has no key for a masked id, and two people's placeholders may be the same."""
     filters, values = _filters(only)
-    for time, run_id, held in store.select(_MASKED + filters, *values):
-        if _unmasked(store, run_id, held) == id:
+    for time, run_id, indexed in store.select(_MASKED + filters, *values):
+        if _unmasked(store, run_id, indexed) == id:
             yield time, run_id
 
 
@@ -121,13 +121,15 @@ def _keys(store: Store, id: str) -> list[str]:
     """List what the index may hold for a user. A placeholder is nobody's id."""
     plain = [] if PLACEHOLDER.search(id) else [id]
     has_vault = store.select("SELECT 1 FROM settings WHERE name = 'vault'")  # or it would be made
-    return plain + [_digest(key, id) for key in store.vault.keys] if has_vault else plain
+    if not has_vault:
+        return plain
+    return plain + [_digest(key, id) for key in store.vault.keys]
 
 
-def _unmasked(store: Store, run_id: str, held: str | None) -> str | None:
-    if held and PLACEHOLDER.search(held):
-        return unmasked_text(held, store.vault.originals(run_id))
-    return held
+def _unmasked(store: Store, run_id: str, indexed: str | None) -> str | None:
+    if indexed and PLACEHOLDER.search(indexed):
+        return unmasked_text(indexed, store.vault.originals(run_id))
+    return indexed
 
 
 def _digest(key: bytes, id: str) -> str:
