@@ -221,6 +221,35 @@ def test_a_tools_own_interrupt_is_no_unknown_write(it):
     assert ledger() == ["A-1 20"] and sql("SELECT status FROM tool_calls") == [("ok",)]
 
 
+@pytest.mark.parametrize("approved", [False, True])
+def test_a_new_message_ends_the_run_whose_interrupt_langgraph_drops(it, approved):
+    shop = it.LangChainShop(policy=POLICY)
+    assert shop.say("Refund 450.") == it.PAUSED
+    (asked,) = Journal().approvals()
+    if approved:
+        Journal().approve(asked.id, by="ops")
+
+    assert shop.say("Hello.") == "That is all."
+
+    dropped = Journal().run(asked.run_id)
+    assert (dropped.status, dropped.calls[0].status) == ("failed", "cancelled")
+    assert not Journal().approvals() and Journal().verify().ok
+    assert shop.replay() == it.PAUSED and not ledger(), "its old checkpoint asks again"
+
+
+def test_a_run_goes_on_waiting_beside_another_graph_of_its_thread(it):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    shop = it.LangChainShop(policy=POLICY)
+    shop.say("Refund 450.")
+
+    other = shop._agent(InMemorySaver())
+    other.invoke({"messages": "Hello."}, {"configurable": {"thread_id": "c1", "user_id": "u1"}})
+
+    Journal().approve(Journal().approvals()[0].id, by="ops")
+    assert shop.resume() == "That is all." and ledger() == ["A-1 450"]
+
+
 def test_pydantic_ais_output_tool_is_the_answer_and_no_call(it):
     from pydantic import BaseModel
 

@@ -9,11 +9,11 @@ import dataclasses
 import hashlib
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, TypeVar
 
 from tellwhy.errors import JournalError, RunHeld, UsageError
@@ -49,12 +49,16 @@ _PASSED_BY = failure("cancelled", "cancelled", "Its agent went on without bringi
 
 @dataclass(frozen=True)
 class Opening:
-    """A turn. `read` gives its first event's content, and is called only to begin a run."""
+    """A turn. `read` gives its first event's content, and is called only to begin a run.
+
+    `supersedes` gives the keys of earlier turns that its framework can no longer resume.
+    """
 
     key: str
     framework: str
     config: AgentConfig
     read: Callable[[], Json]
+    supersedes: Callable[[], Iterable[str]]
 
     def config_for(self, run: RunState) -> AgentConfig:
         """A framework shows its instructions only with a request, so else the run's own hold."""
@@ -182,8 +186,10 @@ class OpenRuns:
 
         return await self._on(turn, end)
 
-    def run_id(self, turn: Opening, branch: int = 0) -> str:
-        return run_id(hashlib.sha256(f"{turn.key} {branch}".encode()).digest())
+    def _recorded_runs(self, key: str) -> Iterator[str]:
+        """Yield the ids of a turn's runs, the first one first."""
+        if self._store.exists():
+            yield from takewhile(self._store.has, (_run_id(key, branch) for branch in count()))
 
     async def _on(
         self,
@@ -282,9 +288,7 @@ class OpenRuns:
             return
 
         def read() -> None:
-            for id in (self.run_id(turn, branch) for branch in count()):
-                if not (self._store.exists() and self._store.has(id)):
-                    return
+            for id in self._recorded_runs(turn.key):
                 run = self._store.load_complete(id)
                 if run.status in OPEN:
                     held.recorder = Recorder.reopen(self._store, id)
@@ -341,7 +345,7 @@ class OpenRuns:
 
     def _add_aliases(self, turn: Opening, aliases: Mapping[str, str]) -> None:
         with self._store.transaction() as connection:
-            call_aliases.add(connection, self.run_id(turn), aliases.items())
+            call_aliases.add(connection, _run_id(turn.key, 0), aliases.items())
 
     def _stands(self, held: _Held, key: str) -> bool:
         """Tell whether a call is on record, and either came to something or still can."""
@@ -392,19 +396,15 @@ class OpenRuns:
         held.note(recorder.state, recorder.state.last_calls)
 
     def _begin(self, turn: Opening, branch: int) -> Recorder:
-        store, config, id, opening = (
-            self._store,
-            turn.config,
-            self.run_id(turn, branch),
-            turn.read(),
-        )
+        store, config = self._store, turn.config
+        id, opening = _run_id(turn.key, branch), turn.read()
         facts = {"agent": config.name, "framework": turn.framework, **config.versions}
         if not opening["prompt"]:
             facts["sees_no_user"] = True
         name, history = opening.get("conversation"), opening.pop("history")
         key = conversation_keys.find(store, name) if name and store.exists() else None
         if key:
-            self._make_way(key, but_for=id)
+            self._make_way(key, but_for=id, superseded=turn.supersedes())
         else:
             opening |= conversations.given_history(history(), id, lenient=True)
         next_turn = conversations.next_turn(store, config, opening)
@@ -413,8 +413,11 @@ class OpenRuns:
         start = RunStarted.of(facts | next_turn.facts, body)
         return Recorder.begin(store, start, id, None, next_turn.earlier)
 
-    def _make_way(self, conversation: str, *, but_for: str) -> None:
-        """End a conversation's last turn if its loop has left it, as it does on an exception."""
+    def _make_way(self, conversation: str, *, but_for: str, superseded: Iterable[str] = ()) -> None:
+        """End a conversation's last turn if its loop has left it, as it does on an exception.
+
+        One that waits for an approval is ended only if its key is among the `superseded`.
+        """
         last = conversations.last_turn(self._store, conversation)
         if not last or last.id == but_for or not last.start.framework:
             return
@@ -424,8 +427,15 @@ class OpenRuns:
                 f"The conversation cannot go on while nobody knows whether {unknown.tool} took "
                 f"effect in run {last.id}. `tellwhy approvals` lists it."
             )
-        if last.status == "running" or (last.status == "waiting" and unknown):
+        is_dropped = last.status == "waiting" and (
+            unknown or any(last.id in self._recorded_runs(key) for key in superseded)
+        )
+        if last.status == "running" or is_dropped:
             with Recorder.reopen(self._store, last.id) as recorder:
                 if recorder.state.status in OPEN:
                     call_events.end(recorder, "failed", Cause("abandoned"))
                     recorder.commit(last=True)
+
+
+def _run_id(turn_key: str, branch: int) -> str:
+    return run_id(hashlib.sha256(f"{turn_key} {branch}".encode()).digest())

@@ -75,7 +75,8 @@ class TurnCore:
     """The inside of a `Turn`. An adapter makes one anew, of its framework's messages, at each hook.
 
     `history` is called only to begin a run. With no `instructions`, those on record hold. `key` is
-    that of a turn which was begun before, and stands in for its `id`.
+    that of a turn which was begun before, and stands in for its `id`. `supersedes` gives the ids
+    of earlier turns that the framework can no longer resume, now that this one has begun.
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class TurnCore:
         history: Callable[[], list[Any]],
         instructions: str = "",
         key: str | None = None,
+        supersedes: Callable[[], Iterable[object]] = tuple,
     ) -> None:
         name = None if conversation is None else checked_name(conversation, "conversation")
 
@@ -98,12 +100,17 @@ class TurnCore:
             known = without_empty(user=given, conversation=name, scope=scope)
             return {"prompt": prompt and agent_options.prompt(prompt), "history": history, **known}
 
+        def key_for(turn_id: object) -> str:
+            return gate.digest(name, str(turn_id))
+
         config = gate.config(instructions or "")
         if name and config.policy and (warning := config.policy.one_turn_warning):
             gate.warn_once(warning)
-        self.key = key or gate.digest(name, secrets.token_hex(16) if id is None else str(id))
+        self.key = key or key_for(secrets.token_hex(16) if id is None else id)
         self._gate, self._runs = gate, gate.runs
-        self._opening = Opening(self.key, framework, config, read)
+        self._opening = Opening(
+            self.key, framework, config, read, lambda: map(key_for, supersedes())
+        )
 
     def propose(
         self,

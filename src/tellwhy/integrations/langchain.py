@@ -151,6 +151,8 @@ class GateMiddleware(AgentMiddleware):
             user_of(self._user, context, settings),
             lambda: convert_to_openai_messages(messages[:at]),
             instructions,
+            # A new message drops any interrupt that the graph was waiting on.
+            supersedes=lambda: (one.id for one in reversed(messages[:at]) if one.type == "human"),
         )
         return turn, sum(one.type == "ai" for one in messages[at:])
 
