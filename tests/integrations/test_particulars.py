@@ -11,6 +11,7 @@ from support.journal import column, sql
 from support.provider import Teller
 
 from tellwhy import Gate, Journal, TellwhyError
+from tellwhy.external import open_runs
 
 POLICY = {
     "default": "allow",
@@ -28,6 +29,7 @@ SCRIPTS = {
         [("notes.read", {"name": "a"}), ("broken", {}), ("hang", {})],
         [("notes.delete", {"name": "a"})],
     ],
+    "Have the till pay.": [[("till", {"input": "Refund 20."})]],
     "Crash.": [[("crash", {})]],
 }
 
@@ -248,6 +250,31 @@ def test_a_run_goes_on_waiting_beside_another_graph_of_its_thread(it):
 
     Journal().approve(Journal().approvals()[0].id, by="ops")
     assert shop.resume() == "That is all." and ledger() == ["A-1 450"]
+
+
+@pytest.mark.parametrize("framework", ["langchain", "openai-agents"])
+def test_a_sub_agent_in_a_tool_does_not_wait_for_its_caller(it, framework, monkeypatch, caplog):
+    monkeypatch.setattr(open_runs, "PATIENCE", 0)
+    gate = Gate(policy={"default": "allow", "history": "conversation"})
+
+    def graph(tool):
+        model = it.ChatOpenAI(model="shop-1")
+        return it.create_agent(model, [tool], middleware=[it.GateMiddleware(gate)])
+
+    def till(input: str):
+        """Ask the till."""
+        return graph(it.refund).invoke({"messages": input})["messages"][-1].text
+
+    if framework == "langchain":
+        graph(till).invoke({"messages": "Have the till pay."}, {"thread_id": "c1"})
+    else:
+        inner = it.govern(sdk_agent(it, tools=[it.agents.function_tool(it.refund)]), gate)
+        agent = it.govern(sdk_agent(it, tools=[inner.as_tool("till", "Ask the till.")]), gate)
+        asyncio.run(it.agents.Runner.run(agent, "Have the till pay.", context=it.Visit()))
+
+    assert sorted(sql("SELECT tool, status FROM tool_calls")) == [("refund", "ok"), ("till", "ok")]
+    assert column("SELECT status FROM runs") == ["done", "done"] and ledger() == ["A-1 20"]
+    assert "outside its caller's conversation" in caplog.text
 
 
 def test_pydantic_ais_output_tool_is_the_answer_and_no_call(it):

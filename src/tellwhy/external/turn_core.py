@@ -6,8 +6,9 @@ import inspect
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -33,6 +34,13 @@ from tellwhy.tools.exceptions import outcome_of_error
 from tellwhy.tools.results import NotData, ResultReader
 
 T = TypeVar("T")
+
+# The conversations whose tools the present code runs inside.
+_callers: ContextVar[Iterable[str | None]] = ContextVar("callers", default=())
+_OUTSIDE_CONVERSATION = (
+    "An agent inside a tool runs outside its caller's conversation, so with `history: "
+    "conversation` neither sees the other's calls. A `limit` counts the calls of both."
+)
 
 
 class Postponed(Exception):
@@ -93,11 +101,18 @@ class TurnCore:
         supersedes: Callable[[], Iterable[object]] = tuple,
     ) -> None:
         name = None if conversation is None else checked_name(conversation, "conversation")
+        # A conversation has one turn at a time, so a sub-agent would wait for its own caller.
+        is_nested = name is not None and name in _callers.get()
 
         def read() -> Json:
             given = plain_mapping(user, "user")
-            scope = None if name is None or "id" not in given else checked_name(given["id"], "user")
-            known = without_empty(user=given, conversation=name, scope=scope)
+            known = without_empty(user=given)
+            if is_nested:
+                if config.policy and config.policy.history == "conversation":
+                    gate.warn_once(_OUTSIDE_CONVERSATION)
+            elif name is not None:
+                scope = checked_name(given["id"], "user") if "id" in given else None
+                known |= without_empty(conversation=name, scope=scope)
             return {"prompt": prompt and agent_options.prompt(prompt), "history": history, **known}
 
         def key_for(turn_id: object) -> str:
@@ -107,7 +122,7 @@ class TurnCore:
         if name and config.policy and (warning := config.policy.one_turn_warning):
             gate.warn_once(warning)
         self.key = key or key_for(secrets.token_hex(16) if id is None else id)
-        self._gate, self._runs = gate, gate.runs
+        self._gate, self._runs, self._conversation = gate, gate.runs, name
         self._opening = Opening(
             self.key, framework, config, read, lambda: map(key_for, supersedes())
         )
@@ -162,7 +177,8 @@ class TurnCore:
             return _result(run, call)
         began, reader = time.perf_counter(), ResultReader()
         try:
-            value = function(**_arguments(run, call))
+            with _inside_tool_of(self._conversation):
+                value = function(**_arguments(run, call))
             if inspect.iscoroutine(value):
                 value.close()
                 raise UsageError("That function is async. Use `await turn.acall(...)`.")
@@ -186,13 +202,12 @@ class TurnCore:
         began, reader = time.perf_counter(), ResultReader()
         try:
             arguments = _arguments(run, call)
-            is_async = inspect.iscoroutinefunction(function)
-            value = (
-                function(**arguments)
-                if is_async
-                else await in_thread(lambda: function(**arguments))
-            )
-            value = await value if inspect.isawaitable(value) else value
+            with _inside_tool_of(self._conversation):
+                if inspect.iscoroutinefunction(function):
+                    value = function(**arguments)
+                else:
+                    value = await in_thread(lambda: function(**arguments))
+                value = await value if inspect.isawaitable(value) else value
         except BaseException as error:
             return _raised(await uninterrupted(self._failing(proposal, call, error, began)), error)
         with suppress(Exception):
@@ -242,6 +257,17 @@ class TurnCore:
         return _result(
             *await self._runs.finish(self._opening, proposal._key, outcome, took, again=again)
         )
+
+
+@contextmanager
+def _inside_tool_of(conversation: str | None) -> Iterator[None]:
+    callers = [*_callers.get(), conversation]
+    token = _callers.set(callers)
+    try:
+        yield
+    finally:
+        callers.clear()  # a task that the tool started may outlive it, with a copy of the context
+        _callers.reset(token)
 
 
 def canonical(tool: str, arguments: Any) -> str:
