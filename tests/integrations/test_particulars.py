@@ -277,6 +277,16 @@ def test_a_sub_agent_in_a_tool_does_not_wait_for_its_caller(it, framework, monke
     assert "outside its caller's conversation" in caplog.text
 
 
+@pytest.mark.parametrize("kept", [1, 2], ids=["from the request", "from the reply"])
+def test_an_approvers_change_holds_when_pydantic_ai_goes_on_from_its_history(it, kept):
+    shop = it.PydanticShop(policy=POLICY)
+    shop.say("Refund 450.")
+    Journal().approve(Journal().approvals()[0].id, by="ops", arguments={"amount": 200})
+
+    assert shop._run(None, it._load("paused")["messages"][:kept]) == "That is all."
+    assert ledger() == ["A-1 200"]
+
+
 def test_pydantic_ais_output_tool_is_the_answer_and_no_call(it):
     from pydantic import BaseModel
 

@@ -1,6 +1,7 @@
 """`GateCapability`, for a Pydantic AI agent."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -41,7 +42,7 @@ from pydantic_core import to_json
 from tellwhy.errors import ToolError
 from tellwhy.events.explanation import WHY
 from tellwhy.external.gate import Gate, core_of
-from tellwhy.external.turn_core import Postponed, Proposal, TurnCore
+from tellwhy.external.turn_core import Postponed, Proposal, TurnCore, canonical
 from tellwhy.text.json_text import Json
 
 __all__ = ["GateCapability"]
@@ -105,10 +106,15 @@ class GateCapability(AbstractCapability[Any]):
         turn, proposal = self._proposed(ctx, call)
         returned: Any = None
 
-        async def run(**_: Any) -> Any:
+        async def run(**judged: Any) -> Any:
             nonlocal returned
+            name = call.tool_name
+            is_changed = canonical(name, judged) != canonical(name, proposal.arguments)
             try:
-                returned = await handler(args)
+                # An approver's change holds even if the run was not resumed as an approval.
+                returned = await handler(
+                    await _validated(ctx, name, judged) if is_changed else args
+                )
             except (ApprovalRequired, CallDeferred) as pause:
                 raise Postponed from pause
             except (ModelRetry, ToolRetryError, ToolFailed, ToolFailedError) as refusal:
@@ -158,6 +164,18 @@ class GateCapability(AbstractCapability[Any]):
             getattr(messages[at], "instructions", None) or "",
         )
         return turn, sum(isinstance(one, ModelResponse) for one in messages[at:])
+
+
+async def _validated(ctx: RunContext[Any], name: str, arguments: Json) -> Json:
+    """Put arguments through a tool's validators, as the framework did the model's."""
+    assert ctx.tool_manager and ctx.tool_manager.tools
+    tool = ctx.tool_manager.tools[name]
+    valid: Json = tool.args_validator.validate_python(arguments, context=ctx.validation_context)
+    if tool.args_validator_func:
+        checking = tool.args_validator_func(ctx, **valid)
+        if inspect.isawaitable(checking):
+            await checking
+    return valid
 
 
 def _request_in(message: ModelMessage) -> UserPromptPart | None:
