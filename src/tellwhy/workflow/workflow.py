@@ -18,9 +18,10 @@ from tellwhy.runtime.subagents import QUESTION
 from tellwhy.text.files import path_of, read_text
 from tellwhy.text.json_text import Json
 from tellwhy.text.yaml_nodes import YamlNode, entry_of, read_yaml
+from tellwhy.workflow.actions import Actions
 from tellwhy.workflow.machine import Machine
 from tellwhy.workflow.mermaid import mermaid
-from tellwhy.workflow.parse import KEYS, Actions, read_definition
+from tellwhy.workflow.parse import KEYS, read_definition
 
 _FILE_KEYS = (*KEYS, "description", "uses", "policy", "model", "max_steps", "memory")
 _NAMING = ("tool", "agent", "workflow", "output")  # keys whose value may be the object itself
