@@ -161,6 +161,8 @@ def _calendar(read: Callable[[datetime], int]) -> Function:
 def to_string(value: Any) -> str:
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}".rstrip("0").removesuffix(".") + "s"
     return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

@@ -76,7 +76,7 @@ def used_by(trees: Iterable[Node], lets: Mapping[str, Let]) -> list[str]:
         if (name := ahead.pop()) not in found:
             found.add(name)
             ahead += named_in(lets[name].tree)
-    return [name for name in lets if name in found] if found else []
+    return [name for name in lets if name in found]
 
 
 def depth_of(node: Node, lets: Mapping[str, Let]) -> int:

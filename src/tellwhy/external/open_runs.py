@@ -201,7 +201,7 @@ class OpenRuns:
     ) -> T:
         """Do one thing to a turn, and commit it. If `lazy`, that may wait for the next."""
         with self._counting:
-            held = self._held.get(turn.key) or self._held.setdefault(turn.key, _Held())
+            held = self._held.setdefault(turn.key, _Held())
             held.users += 1
         deadline = time.monotonic() + PATIENCE
         try:

@@ -67,10 +67,8 @@ def _plain(value: Any) -> Any:
     match value:
         case str() | int() | float() | None:
             return value
-        case datetime():
+        case datetime() | timedelta():
             return to_string(value)
-        case timedelta():
-            return f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
         case Decimal():
             return json_number(value)
         case BaseModel():

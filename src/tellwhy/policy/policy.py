@@ -166,10 +166,6 @@ class Policy:
     def version(self) -> str:
         return fingerprint(self.manifest)
 
-    def judge(self, call: PolicyInput) -> Judgement:
-        """Judge a call as if nothing had been spent of any limit."""
-        return self.assess(call).judgement({})
-
     def assess(self, call: PolicyInput) -> "Assessment":
         """Evaluate the rules as far as can be done without the limits' sums.
 

@@ -132,9 +132,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():f}".rstrip("0").removesuffix(".") + "s"
-    return to_string(value) if isinstance(value, datetime) else value
+    return to_string(value) if isinstance(value, datetime | timedelta) else value
 
 
 def _bare(text: str) -> str:
