@@ -32,12 +32,12 @@ class DecidingValues:
     def of(self, tree: Node, variables: Json) -> Iterator[Value]:
         """Yield what decided `tree`, or made it fail. What they were made from comes last.
 
-        Of that, only what has a name or was read is given, and no step of the working.
+        Of those inputs, only named values and fields are given, and no intermediate results.
         """
         search, ahead = _Search(self), [(tree, {**variables, BUDGET: Budget()})]
         for node, scope in ahead:
             for part, inner, value in search.deciding(node, scope):
-                if node is tree or not _is_worked_out(part):
+                if node is tree or not _is_computed(part):
                     yield Value(part.text, value, search.holder(part, inner), _is_null_test(part))
                 ahead += search.made_from(part, inner)
 
@@ -55,7 +55,7 @@ class _Search:
         self._opened: set[str] = set()
 
     def deciding(self, node: Node, scope: Json) -> Iterator[tuple[Node, Json, Any]]:
-        if _is_written_out(node):
+        if _is_constant(node):
             return
         if node.kind == "logic":
             for part in self._settling_parts(node, scope):
@@ -93,7 +93,7 @@ class _Search:
             inside = (one for part in node.parts[2:] for one in part.walk() if _is_argument(one))
             given = [one for one in inside if self._value(one, scope) is not _FAILED]
             return [(part, scope) for part in (node.parts[0], *given)]
-        if _is_worked_out(node) and not _is_null_test(node):
+        if _is_computed(node) and not _is_null_test(node):
             return [(part, scope) for part in node.parts]
         return []
 
@@ -171,10 +171,10 @@ def _is_item(node: Node) -> bool:
 
 def _is_read_item(node: Node) -> bool:
     """Tell whether it is an item of data, and not of a table that the rule spells out."""
-    return _is_item(node) and not _is_written_out(node.parts[0])
+    return _is_item(node) and not _is_constant(node.parts[0])
 
 
-def _is_worked_out(node: Node) -> bool:
+def _is_computed(node: Node) -> bool:
     if node.kind in ("macro", "list", "map"):
         return True
     return _is_standard(node) and not _is_read_item(node) and node.value != "size"
@@ -198,7 +198,7 @@ def _tested(null_test: Node) -> Node:
     return right if _is_null(left) else left
 
 
-def _is_written_out(node: Node) -> bool:
+def _is_constant(node: Node) -> bool:
     if node.kind in ("name", "let") or (node.kind == "call" and not _is_standard(node)):
         return False
-    return all(map(_is_written_out, node.parts))
+    return all(map(_is_constant, node.parts))

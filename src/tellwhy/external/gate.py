@@ -92,9 +92,11 @@ class Gate:
         Give the same `id` to go on with it later, in any process: a call that was made at the
         same step before is not made again. `history` is as for `Agent.run`.
         """
-        prompt, said = checked.prompt(prompt), [*history]
-        whose = id, conversation, user
-        return Turn(TurnCore(self._core, "own loop", prompt, *whose, lambda: said, instructions))
+        prompt, messages = checked.prompt(prompt), [*history]
+        core = TurnCore(
+            self._core, "own loop", prompt, id, conversation, user, lambda: messages, instructions
+        )
+        return Turn(core)
 
     def __repr__(self) -> str:
         return f"Gate(name={self.name!r})"

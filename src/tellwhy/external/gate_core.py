@@ -47,25 +47,25 @@ class GateCore:
         self._source: PolicySource | None = None
         self._read_at = 0.0
         self._warned: set[str] = set()
-        self._changing = Lock()
-        self._take(config)
+        self._lock = Lock()
+        self._set_config(config)
 
     def config(self, instructions: str, tools: Iterable[str] = ()) -> AgentConfig:
         """Return the configuration, which is the same object for as long as it is the same.
 
         A gate that was given no schemas takes any `tools`, with any arguments.
         """
-        with self._changing:
+        with self._lock:
             if self._source and abs(time.monotonic() - self._read_at) > POLICY_SECONDS:
                 self._read_policy(self._source)
             known = self._config.tools
             if not self.schemas and (new := [(one, "", None) for one in tools if one not in known]):
-                self._take(self._with_tools(new))
+                self._set_config(self._with_tools(new))
             return self._instructed(str.__str__(instructions))
 
     def add_tools(self, schemas: Sequence[Schema]) -> None:
         """Add tools, and check the policy against all that are known."""
-        with self._changing:
+        with self._lock:
             new = {one[0]: one for one in schemas if self.schemas.get(one[0]) != one}
             if not new and (self._source or self._policy is None):
                 return
@@ -76,7 +76,7 @@ class GateCore:
                 source.current()  # which raises if it does not fit them
                 config = dataclasses.replace(config, policy=None)
                 self._source, self._read_at = source, float("-inf")
-            self._take(config)
+            self._set_config(config)
             self.schemas = self.schemas | new
 
     def only_reads(self, tool: str) -> bool:
@@ -96,9 +96,9 @@ class GateCore:
         if not (self.has_turns or policy.stated_history):
             policy = dataclasses.replace(policy, stated_history="conversation")
         if not self._config.policy or policy.version != self._config.policy.version:
-            self._take(dataclasses.replace(self._config, policy=policy))
+            self._set_config(dataclasses.replace(self._config, policy=policy))
 
-    def _take(self, config: AgentConfig) -> None:
+    def _set_config(self, config: AgentConfig) -> None:
         @lru_cache
         def instructed(text: str) -> AgentConfig:
             return dataclasses.replace(config, instructions=text)

@@ -135,7 +135,7 @@ class Gateway:
                 await in_thread(lambda: self._answer(approval, answer))
             return (await self._attempt(context, call))[0]
         except TellwhyError as error:
-            return _saying(str(error), failed=True)
+            return _text_result(str(error), failed=True)
 
     def _can_ask(self, context: _Context, approval: Approval) -> bool:
         may_approve = self._asks_client and not restrictions(approval.matched)
@@ -152,7 +152,10 @@ class Gateway:
     async def _attempt(
         self, context: _Context, call: types.CallToolRequestParams
     ) -> tuple[types.CallToolResult, Approval | None]:
-        """The SDK cancels again at every await, which would leave no time to record that."""
+        """Make the call in a task of its own, so that a cancellation can still be recorded.
+
+        In the handler's task, the SDK would cancel again at every await.
+        """
         attempt = asyncio.create_task(self._through_the_gate(context, call))
         try:
             reply, approval, tools_changed = await asyncio.shield(attempt)
@@ -198,7 +201,7 @@ class Gateway:
 
 def _reply(result: Result, upstream: types.CallToolResult | None) -> types.CallToolResult:
     if upstream is None:
-        said = _saying(result.text, failed=result.status != "ok")
+        said = _text_result(result.text, failed=result.status != "ok")
         if result.status == "ok" and isinstance(result.value, dict):  # as it was recorded
             said.structured_content = result.value
         return said
@@ -208,7 +211,7 @@ def _reply(result: Result, upstream: types.CallToolResult | None) -> types.CallT
     return upstream
 
 
-def _saying(text: str, *, failed: bool) -> types.CallToolResult:
+def _text_result(text: str, *, failed: bool) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
 

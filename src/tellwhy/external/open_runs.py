@@ -44,7 +44,7 @@ T = TypeVar("T")
 
 IDLE_SECONDS = 2.0  # for which a run is kept open after its loop was last heard of
 PATIENCE = 120.0  # seconds to wait for another process that is working on the same run
-_PASSED_BY = failure("cancelled", "cancelled", "Its agent went on without bringing it to the gate.")
+_SKIPPED = failure("cancelled", "cancelled", "Its agent went on without bringing it to the gate.")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Opening:
     supersedes: Callable[[], Iterable[str]]
 
     def config_for(self, run: RunState) -> AgentConfig:
-        """A framework shows its instructions only with a request, so else the run's own hold."""
+        """Fall back on the recorded instructions: a framework shows them only with a request."""
         if self.config.instructions or not (told := run.manifest.get("instructions")):
             return self.config
         return dataclasses.replace(self.config, instructions=run.unmasked(told))
@@ -87,13 +87,13 @@ class _Held:
     recorder: Recorder | None = None
     session: Session | None = None
     config: AgentConfig | None = None
-    taken_in: int = 0  # steps that the session has
+    steps_added: int = 0  # steps that the session has
     by_key: dict[str, tuple[RunState, Call]] = field(default_factory=dict)
     running: dict[str, Allowed] = field(default_factory=dict)  # by key
-    heard_at: float = 0.0
+    used_at: float = 0.0
     is_watched: bool = False
 
-    def note(self, run: RunState, calls: Sequence[Call]) -> None:
+    def index(self, run: RunState, calls: Sequence[Call]) -> None:
         self.by_key |= {call.decided["identity"]: (run, call) for call in calls}
 
 
@@ -105,7 +105,7 @@ class OpenRuns:
 
     def _forget(self) -> None:
         self._held: dict[str, _Held] = {}
-        self._counting = threading.Lock()
+        self._lock = threading.Lock()
 
     async def decide(self, turn: Opening, decided: Decided, aliases: Mapping[str, str]) -> None:
         """Record a reply that has calls, unless it only repeats what is on record.
@@ -120,10 +120,10 @@ class OpenRuns:
             elif aliases:
                 await off_loop(partial(self._add_aliases, turn, aliases))
 
-        await self._on(turn, decide, lazy=True)
+        await self._with_turn(turn, decide, lazy=True)
 
     async def flush(self, turn: Opening) -> None:
-        await self._on(turn, lambda _: asyncio.sleep(0))
+        await self._with_turn(turn, lambda _: asyncio.sleep(0))
 
     async def check(
         self, turn: Opening, decided: Decided, key: str, *, start: bool
@@ -145,7 +145,7 @@ class OpenRuns:
                 held.running[key] = outcome
             return run, call, isinstance(outcome, Allowed)
 
-        return await self._on(turn, check, lazy=not start)
+        return await self._with_turn(turn, check, lazy=not start)
 
     async def finish(
         self, turn: Opening, key: str, outcome: Outcome, milliseconds: float, *, again: bool = False
@@ -162,7 +162,7 @@ class OpenRuns:
                 held.session.finish(allowed, outcome, milliseconds)
             return held.recorder.state, allowed.call
 
-        return await self._on(turn, finish, patient=False)
+        return await self._with_turn(turn, finish, retry=False)
 
     async def end(self, turn: Opening, decided: Decided | None, answer: Any) -> RunState:
         """End a turn with its answer. One that is over stays as it is."""
@@ -184,23 +184,26 @@ class OpenRuns:
             call_events.end_with_answer(recorder, answer, traced, as_recorded(found))
             return recorder.state
 
-        return await self._on(turn, end)
+        return await self._with_turn(turn, end)
 
     def _recorded_runs(self, key: str) -> Iterator[str]:
         """Yield the ids of a turn's runs, the first one first."""
         if self._store.exists():
             yield from takewhile(self._store.has, (_run_id(key, branch) for branch in count()))
 
-    async def _on(
+    async def _with_turn(
         self,
         turn: Opening,
         work: Callable[[_Held], Awaitable[T]],
         *,
-        patient: bool = True,
+        retry: bool = True,
         lazy: bool = False,
     ) -> T:
-        """Do one thing to a turn, and commit it. If `lazy`, that may wait for the next."""
-        with self._counting:
+        """Do `work` under the turn's lock, and commit it. A `lazy` commit may join the next.
+
+        With `retry`, it is done again if another process held the run or asked to cancel it.
+        """
+        with self._lock:
             held = self._held.setdefault(turn.key, _Held())
             held.users += 1
         deadline = time.monotonic() + PATIENCE
@@ -212,12 +215,10 @@ class OpenRuns:
                         await self._commit(held, turn, lazy)
                         return done
                     except BaseException as error:
-                        is_cancelled = await self._let_go(held)
+                        is_cancelled = await self._release(held)
                         is_busy = isinstance(error, RunHeld | Duplicate)
-                        if (
-                            not (patient and (is_busy or is_cancelled))
-                            or time.monotonic() > deadline
-                        ):
+                        may_retry = retry and (is_busy or is_cancelled)
+                        if not may_retry or time.monotonic() > deadline:
                             raise
                     await asyncio.sleep(0.05)
         finally:
@@ -236,13 +237,13 @@ class OpenRuns:
                 await recorder.save()
             return
         await recorder.finish()
-        await self._let_go(held)
+        await self._release(held)
         if turn.config.webhook:
             await announce(turn.config.webhook, self._store, run)
 
     def _leave(self, held: _Held, turn: Opening) -> None:
-        with self._counting:
-            held.users, held.heard_at = held.users - 1, time.monotonic()
+        with self._lock:
+            held.users, held.used_at = held.users - 1, time.monotonic()
             if not (held.users or held.running or held.recorder):
                 del self._held[turn.key]
             if held.is_watched or not held.recorder:
@@ -257,24 +258,19 @@ class OpenRuns:
             held.is_watched = False
             if held.recorder and not held.running:
                 await held.recorder.finish()
-                await self._let_go(held)
+                await self._release(held)
 
-        while (left := held.heard_at + IDLE_SECONDS - time.monotonic()) > 0:
+        while (left := held.used_at + IDLE_SECONDS - time.monotonic()) > 0:
             await asyncio.sleep(left)
         if self._held.get(turn.key) is held:
             with suppress(JournalError, RunHeld):
-                await self._on(turn, close, patient=False)
+                await self._with_turn(turn, close, retry=False)
 
-    async def _let_go(self, held: _Held) -> bool:
-        """Forget all that was read. End the run if it was asked to, and tell whether it was."""
+    async def _release(self, held: _Held) -> bool:
+        """Give up the lease and all that was read. Return whether a cancel request ended it."""
         recorder, request = held.recorder, None
-        held.recorder, held.session, held.is_read, held.over, held.by_key = (
-            None,
-            None,
-            False,
-            [],
-            {},
-        )
+        held.recorder = held.session = None
+        held.is_read, held.over, held.by_key = False, [], {}
         if recorder:
             async with recorder:
                 if recorder.state.status in OPEN and (request := recorder.lease.cancel):
@@ -298,17 +294,17 @@ class OpenRuns:
                     self._resume(held.recorder, turn.config_for(run))
                 else:
                     held.over.append(run)
-                held.note(run, [*run.calls.values()])
+                held.index(run, [*run.calls.values()])
 
         await off_loop(read)
         held.is_read = True
         if held.recorder:
-            self._equip(held, turn.config_for(held.recorder.state))
+            self._new_session(held, turn.config_for(held.recorder.state))
 
     def _resume(self, recorder: Recorder, config: AgentConfig) -> None:
         run = recorder.state
         if run.status == "waiting" and (key := run.start.conversation_key):
-            self._make_way(key, but_for=run.id)
+            self._end_abandoned_turn(key, other_than=run.id)
         facts = conversations.resumed_turn(recorder, config)
         recorder.mask_as(config.manifest)
         changed = config.manifest if config.manifest != run.manifest else None
@@ -317,16 +313,16 @@ class OpenRuns:
                 RunResumed.of(config.versions | facts, without_empty(manifest=changed))
             )
 
-    def _equip(self, held: _Held, config: AgentConfig) -> None:
+    def _new_session(self, held: _Held, config: AgentConfig) -> None:
         assert held.recorder
-        held.session, held.config, held.taken_in = Session(config, held.recorder), config, 0
-        self._take_in(held, len(held.recorder.state.steps) - 1)
+        held.session, held.config, held.steps_added = Session(config, held.recorder), config, 0
+        self._add_steps(held, len(held.recorder.state.steps) - 1)
 
-    def _take_in(self, held: _Held, steps: int) -> None:
+    def _add_steps(self, held: _Held, up_to: int) -> None:
         assert held.recorder and held.session
-        for step in held.recorder.state.steps[held.taken_in : max(steps, 0)]:
+        for step in held.recorder.state.steps[held.steps_added : max(up_to, 0)]:
             held.session.add_step(step)
-            held.taken_in = step.number
+            held.steps_added = step.number
 
     async def _record(
         self, held: _Held, turn: Opening, decided: Decided, needed: Sequence[str]
@@ -335,10 +331,10 @@ class OpenRuns:
         await self._read(held, turn)
         if any(run.status == "cancelled" for run in held.over):
             return
-        if not all(self._stands(held, key) for key in needed):
+        if not all(self._is_recorded(held, key) for key in needed):
             await held.monitor.wait_for(lambda: not held.running)
             await self._read(held, turn)
-            new = [at for at, key in enumerate(decided.keys) if not self._stands(held, key)]
+            new = [at for at, key in enumerate(decided.keys) if not self._is_recorded(held, key)]
             if new:
                 await self._ready_for_a_step(held, turn)
                 self._add_decision(held, decided, new)
@@ -347,7 +343,7 @@ class OpenRuns:
         with self._store.transaction() as connection:
             call_aliases.add(connection, _run_id(turn.key, 0), aliases.items())
 
-    def _stands(self, held: _Held, key: str) -> bool:
+    def _is_recorded(self, held: _Held, key: str) -> bool:
         """Tell whether a call is on record, and either came to something or still can."""
         if key not in held.by_key:
             return False
@@ -362,16 +358,15 @@ class OpenRuns:
             if any(call.in_flight or call.status == "unknown" for call in left):
                 call_events.end(recorder, "failed", Cause("abandoned"))
                 await recorder.finish()
-                await self._let_go(held)
+                await self._release(held)
                 await self._read(held, turn)
             else:
                 for call in left:
-                    (call_events.finish if call.intent else call_events.refuse)(
-                        recorder, call, _PASSED_BY
-                    )
+                    close = call_events.finish if call.intent else call_events.refuse
+                    close(recorder, call, _SKIPPED)
         if not held.recorder:
             held.recorder = await off_loop(partial(self._begin, turn, len(held.over)))
-            self._equip(held, turn.config)
+            self._new_session(held, turn.config)
         run = held.recorder.state
         config = turn.config_for(run)
         if config is not held.config and config.manifest != run.manifest:
@@ -379,21 +374,22 @@ class OpenRuns:
                 held.recorder.resuming(
                     RunResumed.of(config.versions, {"manifest": config.manifest})
                 )
-            self._equip(held, config)
+            self._new_session(held, config)
         assert held.session
-        self._take_in(held, len(held.recorder.state.steps))
+        self._add_steps(held, len(held.recorder.state.steps))
         return held.recorder, held.session
 
     def _add_decision(self, held: _Held, decided: Decided, new: Sequence[int]) -> None:
         assert held.recorder and held.config
-        recorder, config, number = held.recorder, held.config, held.recorder.state.next_step
+        recorder, config = held.recorder, held.config
+        number = recorder.state.next_step
         reply = dataclasses.replace(decided.reply, calls=[decided.reply.calls[at] for at in new])
         request = Request(number, "", config.specs, [], config.explain, None, lambda *_: {}, None)
         decision = read_decision(reply, decided.measures, request).decision
         for call, at in zip(decision.calls, new, strict=True):
             call["identity"] = decided.keys[at]  # as "key", it would be searched for secrets
         recorder.record(number, decision)
-        held.note(recorder.state, recorder.state.last_calls)
+        held.index(recorder.state, recorder.state.last_calls)
 
     def _begin(self, turn: Opening, branch: int) -> Recorder:
         store, config = self._store, turn.config
@@ -404,7 +400,7 @@ class OpenRuns:
         name, history = opening.get("conversation"), opening.pop("history")
         key = conversation_keys.find(store, name) if name and store.exists() else None
         if key:
-            self._make_way(key, but_for=id, superseded=turn.supersedes())
+            self._end_abandoned_turn(key, other_than=id, superseded=turn.supersedes())
         else:
             opening |= conversations.given_history(history(), id, lenient=True)
         next_turn = conversations.next_turn(store, config, opening)
@@ -413,13 +409,15 @@ class OpenRuns:
         start = RunStarted.of(facts | next_turn.facts, body)
         return Recorder.begin(store, start, id, None, next_turn.earlier)
 
-    def _make_way(self, conversation: str, *, but_for: str, superseded: Iterable[str] = ()) -> None:
+    def _end_abandoned_turn(
+        self, conversation: str, *, other_than: str, superseded: Iterable[str] = ()
+    ) -> None:
         """End a conversation's last turn if its loop has left it, as it does on an exception.
 
         One that waits for an approval is ended only if its key is among the `superseded`.
         """
         last = conversations.last_turn(self._store, conversation)
-        if not last or last.id == but_for or not last.start.framework:
+        if not last or last.id == other_than or not last.start.framework:
             return
         unknown = next((call for call in last.last_calls if call.status == "unknown"), None)
         if last.status == "waiting" and unknown and not last.start.sees_no_user:

@@ -55,14 +55,14 @@ class GateMiddleware(AgentMiddleware):
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> ModelResponse:
-        response = handler(self._asking(request))
+        response = handler(self._prepared(request))
         wait_for(self._recording(request, response))
         return response
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
-        response = await handler(self._asking(request))
+        response = await handler(self._prepared(request))
         await self._recording(request, response)
         return response
 
@@ -92,8 +92,8 @@ class GateMiddleware(AgentMiddleware):
             interrupt(described(result.approval))
         return attempt.reply(result)
 
-    def _asking(self, request: ModelRequest) -> ModelRequest:
-        schemas = self._learn(request.tools)
+    def _prepared(self, request: ModelRequest) -> ModelRequest:
+        schemas = self._register_tools(request.tools)
         others = [one for one in request.tools if not isinstance(one, BaseTool)]
         warn_of_ungated(self._gate, (str(one.get("name") or one.get("type")) for one in others))
         if self._gate.explain == "off":
@@ -104,7 +104,7 @@ class GateMiddleware(AgentMiddleware):
         )
         return request.override(tools=[*map(convert_to_openai_tool, offered), *others])
 
-    def _learn(self, tools: Sequence[Any]) -> list[Schema]:
+    def _register_tools(self, tools: Sequence[Any]) -> list[Schema]:
         own = [one for one in tools if isinstance(one, BaseTool)]
         for one in own:
             if self._schemas.get(one.name, (None,))[0] is not one:
@@ -114,6 +114,7 @@ class GateMiddleware(AgentMiddleware):
         return schemas
 
     def _recording(self, request: ModelRequest, response: ModelResponse) -> Any:
+        """Return a coroutine that records the reply. The graph's config is read here and now."""
         instructions = request.system_message.text if request.system_message else ""
         turn, step = self._turn(request.state["messages"], request.runtime.context, instructions)
         said = next(one for one in response.result if isinstance(one, AIMessage))
@@ -126,7 +127,7 @@ class GateMiddleware(AgentMiddleware):
         return turn.answer(said.text or str(response.structured_response or ""), model, tokens)
 
     def _proposed(self, request: ToolCallRequest) -> tuple[TurnCore, Proposal]:
-        self._learn([*request.runtime.tools, request.tool])
+        self._register_tools([*request.runtime.tools, request.tool])
         messages, own = request.state["messages"], request.tool_call
         turn, step = self._turn(messages, request.runtime.context)
         said = next(one for one in reversed(messages) if isinstance(one, AIMessage))

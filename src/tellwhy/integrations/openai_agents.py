@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tellwhy.integrations._shared import (
     User,
@@ -59,6 +59,14 @@ def govern(
     or `user_id`, and its `conversation`. A call that must wait is among the `interruptions`.
     """
     return _Governor(core_of(gate), user, conversation).governed(agent)
+
+
+class _Place(NamedTuple):
+    """Where a call is in the journal. An alias stores it as the three words."""
+
+    turn_id: str
+    step: str
+    key: str
 
 
 class _Governor:
@@ -129,8 +137,8 @@ class _Governor:
             for call_id in [*record.approved]:
                 tool = str(getattr(name, "tool_key", name))
                 if place := await self.place_of(context, call_id, tool, _PAUSED):
-                    turn = self.turn(context, place[0])
-                    result, _ = await turn.peek(turn.proposal_of(place[2], tool, None))
+                    turn = self.turn(context, place.turn_id)
+                    result, _ = await turn.peek(turn.proposal_of(place.key, tool, None))
                     if result and result.approval:
                         record.approved.remove(call_id)
 
@@ -216,13 +224,15 @@ class _Governor:
         if len(self._places) > _MOST_KEPT:
             self._places.popitem(last=False)
 
-    async def place_of(self, context: _Context, *call: Any) -> list[str] | None:
-        """Return a call's turn, its step and its key."""
-        usage, place = self._places.get(alias := self.alias(context, *call), (None, ""))
-        if usage is context.usage:  # which each run of the SDK has its own of
-            return place.split()
+    async def place_of(
+        self, context: _Context, call_id: str, tool: str, arguments: Any
+    ) -> _Place | None:
+        alias = self.alias(context, call_id, tool, arguments)
+        usage, place = self._places.get(alias, (None, ""))
+        if usage is context.usage:  # the same run of the SDK, as each has its own usage object
+            return _Place(*place.split())
         found = await in_thread(lambda: aliases.find(self.gate.store, alias))
-        return found[1].split() if found else None
+        return _Place(*found[1].split()) if found else None
 
     async def proposed(
         self, context: _Context, call_id: str, tool: str, arguments: Any
@@ -231,8 +241,8 @@ class _Governor:
             raise UsageError(
                 f"The journal has no record of this call to {tool}, so it did not run."
             )
-        turn = self.turn(context, place[0])
-        return turn, turn.proposal_of(place[2], tool, arguments)
+        turn = self.turn(context, place.turn_id)
+        return turn, turn.proposal_of(place.key, tool, arguments)
 
 
 class _Listener:
@@ -275,7 +285,8 @@ class _Hooks(AgentHooks[Any]):
     async def on_llm_end(
         self, context: _Context, agent: Agent[Any], response: ModelResponse
     ) -> None:
-        governor, (instructions, items) = self._governor, self._inputs.pop(id(context), ("", []))
+        governor = self._governor
+        instructions, items = self._inputs.pop(id(context), ("", []))
         turn_id, step = await self._latest_step(context, items)
         turn = governor.turn(context, turn_id, items, instructions)
         made = [one for one in response.output if one.type == "function_call"]
@@ -310,7 +321,7 @@ class _Hooks(AgentHooks[Any]):
                 call = next((one for one in calls if one["call_id"] == result["call_id"]), None)
                 named = call and (call["call_id"], call["name"], call["arguments"])
                 if named and (place := await self._governor.place_of(context, *named)):
-                    return place[0], int(place[1])
+                    return place.turn_id, int(place.step)
         return secrets.token_hex(16), 0
 
 

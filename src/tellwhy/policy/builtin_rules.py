@@ -38,7 +38,7 @@ _WORD = re.compile(r"[^\s;|&<>()`=,]+")
 _QUOTING = str.maketrans("", "", "\"'")
 _LONGEST_PATH = 4096
 
-_PATTERNS = re.compile(
+_DISK_WIPES = re.compile(
     r"""
     (?:^|[\s/]) (?:mkfs(?:\.\w+)? | wipefs | shred | blkdiscard) \s+ (?:-|\S{0,200}[/.]\w)
     | (?:\bof=|>\s?) /dev/(?:sd|hd|vd|xvd|nvme|disk|mmcblk|mapper)
@@ -130,7 +130,7 @@ def _may_match(pattern: str, names: tuple[str, ...]) -> bool:
 
 def _destroys(text: str) -> bool:
     plain = text.replace("\\\n", "").translate(_QUOTING).replace("\\", "")
-    if _PATTERNS.search(plain) or _FORK_BOMB.search("".join(plain.split())):
+    if _DISK_WIPES.search(plain) or _FORK_BOMB.search("".join(plain.split())):
         return True
     for command in re.split(r"[;|&\n()`]", plain):
         words = command.split()

@@ -118,11 +118,13 @@ class CallHistory:
 
     def _running_entry(self, call: Call) -> Json:
         """Return a call's entry, made anew only after an event: each later call asks for it."""
-        read = self._running_entries.get(id(call))
-        if not (read and read[1] is call.intent and read[2] is call.result):
-            entry = self._entry(call, self._running_place)
-            read = self._running_entries[id(call)] = call, call.intent, call.result, entry
-        return read[3]
+        if cached := self._running_entries.get(id(call)):
+            _, intent, result, entry = cached
+            if intent is call.intent and result is call.result:
+                return entry
+        entry = self._entry(call, self._running_place)
+        self._running_entries[id(call)] = call, call.intent, call.result, entry
+        return entry
 
     def _catch_up(self) -> None:
         self._current = [*map(self._running_entry, self._running)]

@@ -27,13 +27,13 @@ class ExpressionReader:
 
     def condition(self, text: str, tools: Sequence[str], place: YamlNode, rule: str) -> Node:
         tree = self._parse(text, place)
-        with _at(place):
+        with _reported_at(place):
             self._checker([tree], tools, rule).condition(tree)
         return tree
 
     def value(self, tools: Sequence[str], place: YamlNode, rule: str) -> tuple[Node, Type]:
         tree = self._parse(place.text(), place)
-        with _at(place):
+        with _reported_at(place):
             return tree, self._checker([tree], tools, rule).type_of(tree)
 
     def with_lets(self, tree: Node) -> list[Node]:
@@ -46,7 +46,7 @@ class ExpressionReader:
         self._checker(unused, self._types.tools or (), None)
 
     def _parse(self, text: str, place: YamlNode) -> Node:
-        with _at(place):
+        with _reported_at(place):
             return lets.bind(parse(text), self._places)
 
     def _parse_let(self, name: str, place: YamlNode) -> Node:
@@ -75,7 +75,7 @@ class ExpressionReader:
         return Checker(variables, self._types.functions, "args")
 
     def _type_of_let(self, name: str, tools: tuple[str, ...], rule: str | None) -> Type:
-        """One that asks whether there is an argument is meant for any tool, and is checked so."""
+        """Infer a let's type. One that tests `has(args.x)` is checked against every tool."""
         variables, tree = self._variables_for(tools), self.lets[name].tree
         if name in variables:
             return variables[name]
@@ -87,7 +87,7 @@ class ExpressionReader:
             variables[name] = self._type_of_let(name, every_tool, rule)
         else:
             checker = self._checker([tree], tools, rule)
-            with _at(self._places[name], f" ({name} is used by {rule}.)" if rule else ""):
+            with _reported_at(self._places[name], f" ({name} is used by {rule}.)" if rule else ""):
                 variables[name] = checker.type_of(tree)
         return variables[name]
 
@@ -98,7 +98,7 @@ class ExpressionReader:
 
 
 @contextmanager
-def _at(place: YamlNode, note: str = "") -> Iterator[None]:
+def _reported_at(place: YamlNode, note: str = "") -> Iterator[None]:
     try:
         yield
     except (ConditionError, RecursionError) as error:

@@ -33,7 +33,7 @@ def json_number(number: Decimal) -> int | float:
 def recorded(values: Iterable[Value], found: list[Found]) -> list[Json]:
     """Describe the first few values, each with the place where `latest` found it, if it did.
 
-    That a record is there, or how big a collection is, is told only for want of anything better.
+    A null check or the size of a big collection is given only if there is nothing else.
     """
     places = {id(inner): one.place for one in found for inner in _collections(one.value)}
     entries: list[Json] = []

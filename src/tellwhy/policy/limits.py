@@ -61,7 +61,7 @@ class Limit:
         amount = _amount(self.sum, scope) if self.sum else Decimal(1)
         return Charge(rule, counter, amount, self.seconds)
 
-    def is_passed(self, charge: Charge, used: Decimal) -> bool:
+    def is_exceeded(self, charge: Charge, used: Decimal) -> bool:
         return _EXACT.add(used, charge.amount) > self.max
 
     def reading(self, charge: Charge, used: Decimal) -> Json:

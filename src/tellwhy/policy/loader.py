@@ -144,7 +144,7 @@ class _RuleReader:
         place, tools = fields.get("when", entry), self._covered(patterns)
         tree = self._expressions.condition(given.get("when", "true"), tools, place, name)
         trees = self._expressions.with_lets(tree)
-        self._warn_of_gaps(trees, tools, place)
+        self._warn_of_missing_args(trees, tools, place)
         if then == "allow" and "confidence" in readers(trees):
             raise place.error(
                 "an allow rule cannot read confidence, or a model could grant itself permission. "
@@ -197,7 +197,7 @@ class _RuleReader:
             tree, known = self._expressions.value(tools, place, name)
             if known.kind not in (*kinds, "any"):
                 raise place.error(f"{place.name} is {wanted}, and `{tree.text}` is a {known.kind}.")
-            self._warn_of_gaps(self._expressions.with_lets(tree), tools, place, guards=when)
+            self._warn_of_missing_args(self._expressions.with_lets(tree), tools, place, guards=when)
             return Expression(place.text(), tree, program(tree, self._types.functions))
 
         summed = expression(fields["sum"], ("number",), "a number") if "sum" in fields else None
@@ -231,9 +231,10 @@ class _RuleReader:
         self._identities[dumps(identity)] += 1
         return identity | {"copy": self._identities[dumps(identity)]}
 
-    def _warn_of_gaps(
+    def _warn_of_missing_args(
         self, trees: list[Node], tools: list[str], place: YamlNode, guards: Sequence[Node] = ()
     ) -> None:
+        """Warn of an argument that some of the tools lack, unless `has` or `tool` guards it."""
         every = (node for tree in (*trees, *guards) for node in tree.walk())
         if any(n.kind == "has" or (n.kind != "literal" and n.value == "tool") for n in every):
             return
@@ -277,7 +278,9 @@ def _ready_rule(fields: dict[str, YamlNode]) -> dict[str, str]:
 def _approval(fields: dict[str, YamlNode], then: str) -> Json:
     """Read what a rule demands of whoever approves."""
     demands: Json = {}
-    for key, entry in ((key, fields[key]) for key in approvers.KEYS if key in fields):
+    for key in approvers.KEYS:
+        if (entry := fields.get(key)) is None:
+            continue
         if then != "ask":
             raise entry.error(f"{key} is about an approval, so the rule needs `then: ask`.")
         if key == "approvers":

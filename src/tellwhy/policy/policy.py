@@ -131,7 +131,7 @@ class Policy:
         return self.stated_history or "run"
 
     @cached_property
-    def sees_one_turn(self) -> list[str]:
+    def _rules_that_see_one_turn(self) -> list[str]:
         """Name the rules that read earlier calls, if the policy does not say how far back."""
         if self.stated_history:
             return []
@@ -143,7 +143,7 @@ class Policy:
 
     @property
     def one_turn_warning(self) -> str | None:
-        if not (names := self.sees_one_turn):
+        if not (names := self._rules_that_see_one_turn):
             return None
         subject = f"rule {names[0]} sees" if len(names) == 1 else f"rules {', '.join(names)} see"
         return (
@@ -228,7 +228,7 @@ class Assessment:
             if match.charge and (limit := match.rule.limit):
                 spent = Decimal(used.get(match.rule.name, 0))
                 limits.append(limit.reading(match.charge, spent))
-                if not limit.is_passed(match.charge, spent):
+                if not limit.is_exceeded(match.charge, spent):
                     continue
             matches.append(match)
             records.append(record)
@@ -240,7 +240,7 @@ class Assessment:
         return replace(judgement, would_be=would_be, matched=records or (), limits=limits or ())
 
     def _strictest(self, matches: list[_Match]) -> Judgement:
-        """Passing a limit never lifts the default, or a call would gain by being too large."""
+        """Exceeding a limit never lifts the default, or a call would gain by being too large."""
         judgements, default = [match.judgement for match in matches], self._policy.default
         if all(match.rule.limit for match in matches):
             judgements.append(Judgement(default, None, _BY_DEFAULT[default]))

@@ -15,7 +15,7 @@ ErrorKind = Literal["retriable", "degradable", "person", "refused", "logic"]
 
 WAYS_OUT = ("skip", "ask", "end", "escape")  # where an error can lead, besides to a state
 
-_BY_GRAVITY = ("retriable", "degradable", "person", "logic", "refused")
+_BY_SEVERITY = ("retriable", "degradable", "person", "logic", "refused")
 
 # Parts of the names of exceptions that come from outside, and not from a fault in the code.
 _EXTERNAL_ERRORS = ("OSError", "HTTP", "Connect", "Timeout", "Unavailable", "FileNotFound", "SMTP")
@@ -129,6 +129,6 @@ def kind_of(call: Call) -> ErrorKind:
     return "degradable" if not raised or any(w in raised for w in _EXTERNAL_ERRORS) else "logic"
 
 
-def gravest(failed: Iterable[Call]) -> Call:
+def most_severe(failed: Iterable[Call]) -> Call:
     """Pick the failure that routes a state. So branches are retried only if all of them may be."""
-    return max(failed, key=lambda call: _BY_GRAVITY.index(kind_of(call.last)))
+    return max(failed, key=lambda call: _BY_SEVERITY.index(kind_of(call.last)))

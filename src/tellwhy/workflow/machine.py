@@ -39,7 +39,7 @@ class Machine:
         self._mask = recorder.masker.mask
         self._environment = environment
         self._progress = WorkflowProgress(definition, recorder.state)
-        self._steps_read = 0  # steps
+        self._steps_read = 0
         self._choices: Counter[str] = Counter()  # by the model that made them
 
     async def decide(self, number: int) -> Decision:
@@ -136,7 +136,7 @@ class Machine:
                 retries=handling.retries,
             )
             return Move(state.name, "retry", reason, {"waited": wait, "error": kind})
-        # What may have had its effect is not done another way too, unless a person says so.
+        # A call that may have taken effect gets no fallback route unless a person agrees.
         spent: ErrorKind = "person" if unsure else "degradable"
         way = handling.then or self._definition.handling(state, spent).then or "end"
         if way == "escape" and way not in self._definition.states:

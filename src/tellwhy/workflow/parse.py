@@ -31,8 +31,8 @@ _ACTION_KEYS = {  # besides the kind itself
     "prompt": ("output", "model"),
     "workflow": ("with", "model"),
 }
-_COURSE_KEYS = ("keep", "next", "on_error", "max_visits", "progress")
-_STATE_KEYS = (*_KINDS, "with", "output", "model", *_COURSE_KEYS)
+_FLOW_KEYS = ("keep", "next", "on_error", "max_visits", "progress")
+_STATE_KEYS = (*_KINDS, "with", "output", "model", *_FLOW_KEYS)
 _CHOICE_KEYS = ("choose", "default", "question", "given", "cache", "timeout", "model")
 _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
 _MOST_STATES, _MOST_BRANCHES = 2_000, 100
@@ -79,7 +79,7 @@ class _StateReader:
         _check_name(name, entry, "state")
         fields = self._states[name]
         kind = _kind_in(fields, entry, f"the state {name}", _KINDS)
-        allowed = () if kind == "end" else (*_ACTION_KEYS.get(kind, ()), "model", *_COURSE_KEYS)
+        allowed = () if kind == "end" else (*_ACTION_KEYS.get(kind, ()), "model", *_FLOW_KEYS)
         _check_keys(fields, (kind, *allowed), f"a state with `{kind}`")
         after, models = self._expressions.after(name), self._actions.models_in(fields)
         written = fields["next"].items("a route") if "next" in fields else []
@@ -116,8 +116,9 @@ class _StateReader:
         _check_name(name, entry, "branch")
         fields = entry.fields(_STATE_KEYS)
         kind = _kind_in(fields, entry, f"the branch {name}", _BRANCH_KINDS)
-        for key in filter(fields.__contains__, _COURSE_KEYS):
-            raise fields[key].error(f"a branch has no `{key}`. Give it to the state {state}.")
+        for key in _FLOW_KEYS:
+            if key in fields:
+                raise fields[key].error(f"a branch has no `{key}`. Give it to the state {state}.")
         _check_keys(fields, (kind, *_ACTION_KEYS[kind]), f"a branch with `{kind}`")
         own = self._actions.models_in(fields)
         action = self._actions.of(f"{state}.{name}", kind, fields, self._expressions, own or usual)

@@ -10,7 +10,7 @@ from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call, Step
 from tellwhy.text.json_text import Json, dumps
 from tellwhy.text.recorded import english
-from tellwhy.workflow.definition import ErrorKind, State, WorkflowDefinition, gravest, kind_of
+from tellwhy.workflow.definition import ErrorKind, State, WorkflowDefinition, kind_of, most_severe
 from tellwhy.workflow.expressions import Expression
 
 SAME_VISIT = ("retry", "again", "person")
@@ -50,7 +50,7 @@ class WorkflowProgress:
             return
         state = self._definition.states[name]
         calls = [call for call in step.calls if "instead_of" not in call.decided]
-        if not self._goes_on(state, via):
+        if not self._retries_branches(state, via):
             self._succeeded = {}
             if state.kind == "parallel":
                 changing = {key: {**self.scope[key]} for key in ("results", "visits", "kept")}
@@ -67,7 +67,7 @@ class WorkflowProgress:
     def to_run(self, state: State, via: str) -> tuple[list[str], Json]:
         """Return the branches that a move to this state runs, and the scope of their arguments."""
         left = [branch for branch in state.actions if branch not in self._succeeded]
-        if left and self._goes_on(state, via):
+        if left and self._retries_branches(state, via):
             return left, self._on_entering
         return [*state.actions], self.scope
 
@@ -96,7 +96,7 @@ class WorkflowProgress:
             )
         return None
 
-    def _goes_on(self, state: State, via: str | None) -> bool:
+    def _retries_branches(self, state: State, via: str | None) -> bool:
         """Tell whether a move tries a parallel state's failed branches again, and no others."""
         if state.kind != "parallel" or not self.failed:
             return False
@@ -112,7 +112,7 @@ class WorkflowProgress:
             result = {branch: self._succeeded.get(branch) for branch in state.actions}
         self.scope["result"] = self.scope["results"][state.name] = result
         if self.failed:
-            call = gravest(self.failed)
+            call = most_severe(self.failed)
             self.error_kind = kind_of(call.last)
             self.fail(state, self.error_kind, self._value(call)["error"]["message"], call.branch)
         elif problem := self._keep(state):

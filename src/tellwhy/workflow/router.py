@@ -1,4 +1,4 @@
-"""Have a model choose the next state, among those listed. Whatever else it does, there is one."""
+"""Have a model choose the next state, among those listed. If it fails, the default is taken."""
 
 import asyncio
 from contextlib import suppress
