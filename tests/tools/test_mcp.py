@@ -112,3 +112,20 @@ def test_a_server_that_cannot_start_is_named(command):
 def test_an_effect_for_a_tool_that_the_server_lacks_is_refused(server):
     with pytest.raises(TellwhyError, match=r"Did you mean notes\.read"):
         server(effects={"notes.raed": "read"}).tools()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://me:p@ss@notes.example/mcp",
+        "https://notes.example?key=a@secret",
+        "https://notes.example/o'brien",
+    ],
+)
+def test_a_server_is_named_by_its_host_alone(url):
+    assert MCP(url).name == "notes.example"
+
+
+def test_a_command_with_an_open_quote_is_refused():
+    with pytest.raises(TellwhyError, match="No closing quotation"):
+        MCP("notes --folder 'My notes")

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from tellwhy.tools.mcp_client import McpClient
 
+_URL = re.compile(r"https?://(?:[^/?#]*@)?(?P<host>[^/?#]+)")
+
 
 class MCP:
     """An MCP server's tools. `server` is a URL or a command, and is reached when first needed.
@@ -41,15 +43,8 @@ class MCP:
         headers: Mapping[str, str] | None = None,
         timeout: float = 30,
     ) -> None:
-        url = isinstance(server, str) and re.match(
-            r"https?://(?:[^/@]*@)?([^/?#]+)", server.strip()
-        )
-        words = shlex.split(server) if isinstance(server, str) else [*map(str, server)]
-        if not words:
-            raise UsageError("An MCP server is a URL, or the command that starts it.")
+        self.name, self._server = _parse_server(server)
         self._effects = checked_effects(effects)
-        self.name = url[1] if url else words[0]  # a URL's path or a command's words may be secret
-        self._server = str(server).strip() if url else words
         self._only = [only] if isinstance(only, str) else [*only]
         self._prefix = prefix
         self._settings = {"env": dict(env or {}), "headers": dict(headers or {})}
@@ -130,6 +125,19 @@ class MCP:
                 self.name, self._server, timeout=self._timeout, **self._settings
             )
         return self._client
+
+
+def _parse_server(server: str | Sequence[str]) -> tuple[str, str | list[str]]:
+    """Return its name, and its URL or command. The name leaves out all that may be secret."""
+    if isinstance(server, str) and (url := _URL.match(server.strip())):
+        return url["host"], server.strip()
+    try:
+        words = shlex.split(server) if isinstance(server, str) else [*map(str, server)]
+    except ValueError as error:
+        raise UsageError(f"Cannot read the MCP server's command: {error}.") from None
+    if not words:
+        raise UsageError("An MCP server is a URL, or the command that starts it.")
+    return words[0], words
 
 
 def served_tool(server: str | None, function: Callable[..., Any], **entry: Any) -> Tool:
