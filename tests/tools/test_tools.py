@@ -7,7 +7,8 @@ from enum import Enum
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import Base64Bytes, BaseModel, Field
+from support.governed import governed
 from support.journal import column, errors
 from support.shop import scripted
 
@@ -219,3 +220,34 @@ def test_a_tool_from_a_schema_is_converted_and_validated_too(given, expected):
 def test_a_badly_described_tool_is_refused(settings, advice):
     with pytest.raises(TellwhyError, match=advice):
         Tool(**{"name": "pay", "function": lambda a=0: a, **settings})
+
+
+def test_a_call_with_binary_bytes_can_be_judged_and_approved(tellwhy):
+    def upload(name: str, data: Base64Bytes):
+        return data.hex()
+
+    rule = "- {name: check, tool: upload, when: args.name == 'a', then: ask}"
+    agent = governed(rule, call("upload", name="a", data="/9j/"), tools=[upload])
+    waiting = agent.run("Go")
+    tellwhy("approve", waiting.approval.id, "--by", "ops")
+
+    assert agent.resume(waiting.id).status == "done"
+    assert column("SELECT result FROM tool_calls") == ["ffd8ff"]
+
+
+def test_reconcile_gets_the_key_that_the_function_got_from_the_model():
+    keys = []
+
+    def pay(idempotency_key):
+        keys.append(idempotency_key)
+        raise TimeoutError
+
+    schema = {"properties": {"idempotency_key": {"type": "string"}}}
+
+    def was_paid(idempotency_key):
+        return idempotency_key in keys
+
+    made = Tool(name="pay", parameters=schema, function=pay, reconcile=was_paid)
+    agent = scripted(call("pay", idempotency_key="k-1"), "Done.", tools=[made])
+
+    assert (agent.resume(agent.run("Go").id).status, keys) == ("done", ["k-1"])

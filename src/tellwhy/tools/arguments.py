@@ -84,6 +84,8 @@ def as_plain(value: Any) -> Any:
         return as_plain(value.value)
     if isinstance(value, Decimal):
         return float(value)
+    if isinstance(value, bytes | bytearray):  # which need not be UTF-8
+        return value.decode(errors="surrogateescape")
     if has_keys(value):
         return {plain_key(value, key): as_plain(part) for key, part in parts(value).items()}
     if isinstance(value, set | frozenset):

@@ -50,7 +50,9 @@ async def reconcile(
     assert tool.reconcile
     reader = ResultReader()
     try:
-        keywords = tool._defaults | bind(tool, arguments)[1] | {KEY: key}
+        keywords = tool._defaults | bind(tool, arguments)[1]
+        if tool._keyed or KEY not in keywords:  # else its schema lists it, and the model gave it
+            keywords[KEY] = key
         keywords |= dict.fromkeys(context_parameters(tool.reconcile), context)
         parameters = inspect.signature(tool.reconcile).parameters
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
