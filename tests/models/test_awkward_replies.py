@@ -181,8 +181,9 @@ def test_an_answer_that_only_mentions_a_call_is_an_answer(text, play):
     assert (run.answer, received) == (text, [])
 
 
-def test_thinking_is_not_part_of_the_answer(play):
-    run, _ = play(chat("<think>Hmm.</think>\n\nSunny."))
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_thinking_is_not_part_of_the_answer(blocks, play):
+    run, _ = play(chat("<think>Hmm.</think>\n\n" * blocks + "Sunny."))
     assert run.answer == "Sunny."
 
 

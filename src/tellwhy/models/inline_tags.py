@@ -41,9 +41,10 @@ def read(
 
 def without_thinking(text: str) -> str:
     """Remove leading reasoning. Some templates open the block, so only its end is in the reply."""
-    before, closed, after = text.partition(_THINK_END)
     if text.lstrip().startswith(_THINK):
-        return after.lstrip()
+        rest = _THINK_BLOCKS.sub("", text).lstrip()
+        return "" if rest.startswith(_THINK) else rest  # a block may be left open
+    before, closed, after = text.partition(_THINK_END)
     opened = islice(re.finditer(_CALL, before if closed else ""), _MOST_TRIES)
     in_a_call = any(_read_tagged(text, tag.end())[1] > len(before) for tag in opened)
     mentioned = _THINK in before or in_a_call or before.count("`") % 2
