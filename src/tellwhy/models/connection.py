@@ -210,7 +210,9 @@ class Connection:
             # openai 2 uses httpx2 only when asked to.
             http = getattr(sdk, "DefaultAsyncHttpx2Client", sdk.DefaultAsyncHttpxClient)()
             client = kind(base_url=place[1], api_key=key, timeout=self.timeout, http_client=http)
-            self._clients = {k: v for k, v in list(self._clients.items()) if not k[0].is_closed()}
+            for other in list(self._clients):  # pruned in place, as other threads add to it
+                if other[0].is_closed():
+                    self._clients.pop(other, None)
             self._clients[place] = client, (closing := _closed_with_its_loop(client))
             await anext(closing)
         client = self._clients[place][0]

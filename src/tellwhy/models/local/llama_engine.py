@@ -166,7 +166,7 @@ class Engine:
         return True
 
     def _save(self, prefix: str) -> None:
-        partial = self._cache / f"{os.getpid()}.part"
+        partial = self._cache / f"{secrets.token_hex(8)}.part"  # other engines share the folder
         with suppress(OSError, ModelError):  # a cache that cannot be written only costs time
             self._post("/slots/0?action=save", {"filename": partial.name})
             partial.replace(self._cache_file(prefix))
