@@ -218,6 +218,14 @@ def test_the_key_is_sent_but_never_recorded(provider):
     assert "0123456789" not in str(sql("SELECT facts, body FROM events"))
 
 
+def test_a_key_is_taken_out_of_an_odd_reply_before_that_is_clipped(provider):
+    key = "opensesame" * 4
+    provider.will({"status": 200, "json": {"echo": "." * 160 + key}})
+    Agent(model=OpenAIModel("m", api_key=lambda: key)).run("Hi")
+    recorded = str(sql("SELECT facts, body FROM events"))
+    assert "[key]" in recorded and "opensesame" not in recorded
+
+
 @pytest.mark.parametrize(
     ("model", "refusal"),
     [

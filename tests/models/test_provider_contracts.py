@@ -1,8 +1,10 @@
 """What each API expects over a long conversation: reasoning, caching, overflow and schemas."""
 
+import asyncio
 import hashlib
 import json
 import re
+import threading
 from pathlib import Path
 
 import anthropic
@@ -539,3 +541,46 @@ def test_docs_and_help_name_only_current_models():
         assert (
             f'"{name}"' in listed and f'"{name}"' not in retired and name not in DEPRECATED_MODELS
         )
+
+
+def test_a_stated_price_leaves_the_listed_window(provider):
+    for price in (None, {"input": 1, "output": 5}):
+        Agent(model=OpenAIModel("gpt-4o", price=price)).run("Hi")
+
+    windows = "SELECT json_extract(facts, '$.context_window') FROM events WHERE kind = 'decision'"
+    assert column(windows) == [128_000, 128_000]
+
+
+def test_requests_that_are_refused_together_all_give_way(provider):
+    together = threading.Barrier(2, timeout=10)
+
+    def refuse(request):
+        together.wait()
+        return failure(400, "cache_control: Extra inputs are not permitted")
+
+    provider.will(refuse, refuse)
+    agent = Agent(model=CLAUDE)
+
+    async def both():
+        return await asyncio.gather(agent.arun("Hi"), agent.arun("Hello"))
+
+    assert [run.status for run in asyncio.run(both())] == ["done", "done"]
+    assert ["cache_control" in sent for sent in provider.requests] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("host", "address"),
+    [
+        ("", "http://127.0.0.1:11434/v1"),
+        ("box", "http://box:11434/v1"),
+        ("box/", "http://box:11434/v1"),
+        ("box:8000/v1", "http://box:8000/v1"),
+        ("box/llm", "http://box:11434/llm/v1"),
+        (":8000", "http://127.0.0.1:8000/v1"),
+        ("[::1]", "http://[::1]:11434/v1"),
+        ("https://box/v1/", "https://box/v1"),
+    ],
+)
+def test_ollamas_host_may_leave_out_any_part(host, address, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    assert resolve("ollama:m")[0]._connection.address == address

@@ -145,7 +145,7 @@ class HostedModel(ABC):
         try:
             reply, url, streamed = await connection.post(self._path, body, assemble)
         except Refused as error:
-            if not self._gives_way(error.said, request):
+            if not self._gives_way(error.said, request, rendered):
                 raise
             raise ModelError(str(error), retryable=True, retry_after=0) from None
         try:
@@ -157,7 +157,7 @@ class HostedModel(ABC):
         try:
             parsed = self._parse_reply(reply, request, rendered, url)
         except SHAPE_ERRORS as error:
-            shown = connection.scrub(clip(as_text(reply), 200))
+            shown = clip(connection.scrub(as_text(reply)), 200)
             raise ModelError(f"The server sent no usable reply: {shown}", retryable=True) from error
         if filtered.on_text and parsed.text and not streamed:
             filtered.on_text(parsed.text)
@@ -189,19 +189,19 @@ class HostedModel(ABC):
     def _wants(self, extra: str) -> bool:
         return extra not in self._refused and extra not in self._settings
 
-    def _gives_way(self, refusal: str, request: Request) -> bool:
-        """Leave out what a server has refused, if that was our own idea. No list stays right."""
+    def _gives_way(self, refusal: str, request: Request, sent: Json) -> bool:
+        """Leave out a refused field that we added unasked. Return whether to try again."""
         stale = self._stale_reasoning
         if stale and request.with_reasoning and re.search(stale, refusal, re.IGNORECASE):
             request.with_reasoning = False
             return True
-        before = self._render_body(request)
         for extra, words in self._extras.items():
-            if self._wants(extra) and re.search(words, refusal, re.IGNORECASE):
-                self._refused.add(extra)
-                if self._render_body(request) != before:
+            if re.search(words, refusal, re.IGNORECASE):
+                before = self._refused  # may have it already, from a concurrent request
+                self._refused = before | {extra}
+                if self.render(request) != sent:
                     return True
-                self._refused.remove(extra)
+                self._refused = before
         return False
 
     def _shown(self, message: Message) -> tuple[str, list[Attachment]]:

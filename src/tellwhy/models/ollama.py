@@ -1,6 +1,6 @@
 """Ollama, which speaks Chat Completions but drops in silence what it cannot take."""
 
-import os
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -14,16 +14,17 @@ from tellwhy.text.json_schema import inlined
 from tellwhy.text.json_text import Json, encoded
 
 _FOR_THE_REPLY = 256  # tokens
+_BARE_HOST = re.compile(r"(?!.*://)([^/]*?)(?::(\d+))?(/.*)?")  # host:port/path, each optional
 
 
 class _ToOllama(Connection):
     @property
     def address(self) -> str:
-        host = (self.base_url or os.environ.get("OLLAMA_HOST", "")).strip() or "127.0.0.1"
-        if "://" not in host:  # as Ollama reads it: no scheme means its own port
-            has_port = host.rpartition(":")[2].rstrip("/").isdigit() and ":" in host
-            host = f"http://{host}" if has_port else f"http://{host}:11434"
-        return host.rstrip("/").removesuffix("/v1") + "/v1"
+        url = super().address or ""
+        if bare := _BARE_HOST.fullmatch(url):  # with no scheme, Ollama assumes its own port
+            host, port, path = bare.groups("")
+            url = f"http://{host or '127.0.0.1'}:{port or 11434}{path}"
+        return url.rstrip("/").removesuffix("/v1") + "/v1"
 
     @property
     def _fixed_key(self) -> str:

@@ -65,15 +65,12 @@ class Prices:
         )
 
     def _cost(self, url: str, counts: Json) -> tuple[float | None, int | None]:
-        """Return dollars, and the window. The address names the provider, unless it is a proxy."""
-        if rates := self._stated:
-            cost = (
-                counts["input_tokens"] * rates["input"] + counts["output_tokens"] * rates["output"]
-            )
-            for name in ("cache_read", "cache_write"):
-                change = rates.get(name, rates["input"]) - rates["input"]
-                cost += counts.get(f"{name}_tokens", 0) * change
-            return cost / 1e6, None
+        """Return dollars, and the context window, which only the list knows."""
+        listed, window = self._listed_cost(url, counts)
+        return (_cost_at(self._stated, counts) if self._stated else listed), window
+
+    def _listed_cost(self, url: str, counts: Json) -> tuple[float | None, int | None]:
+        """The address names the provider, unless it is a proxy."""
         import genai_prices
 
         for lookup in _price_lookups(self._model, url, self._provider):
@@ -81,6 +78,13 @@ class Prices:
                 price = genai_prices.calc_price(genai_prices.Usage(**counts), self._model, **lookup)
                 return float(price.total_price), price.model.context_window
         return None, None
+
+
+def _cost_at(rates: Mapping[str, float], counts: Mapping[str, int]) -> float:
+    cost = counts["input_tokens"] * rates["input"] + counts["output_tokens"] * rates["output"]
+    for name in ("cache_read", "cache_write"):
+        cost += counts.get(f"{name}_tokens", 0) * (rates.get(name, rates["input"]) - rates["input"])
+    return cost / 1e6
 
 
 def usage_fields(usage: Any) -> Json:
