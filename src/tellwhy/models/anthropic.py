@@ -12,7 +12,7 @@ from tellwhy.events.event import without_empty
 from tellwhy.events.messages import AssistantMessage, Attachment, Message, ToolResult
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, Usage
 from tellwhy.models import answer_why, prompt
-from tellwhy.models.hosted import HostedModel, base64_of, call_id
+from tellwhy.models.hosted import HostedModel, call_id, content_marker
 from tellwhy.models.prices import token_count, usage_fields
 from tellwhy.models.streams import append_delta, join_deltas, stream_cut_error
 from tellwhy.text.json_schema import closed
@@ -41,7 +41,7 @@ class AnthropicModel(HostedModel):
     _provider = _prefix = "anthropic"
     _path = "/v1/messages"
     _extras: ClassVar = {"cache_control": "cache_control", "format": "output_config|schema"}
-    _stale_reasoning = (
+    _reasoning_refusal = (
         r"signature.*thinking|thinking.*(?:signature|different conversation|modified)"
     )
 
@@ -95,13 +95,13 @@ class AnthropicModel(HostedModel):
         The latest reply knows how far back thinking was sent for it, and a digest of its request.
         """
         messages = request.messages
-        own = (at for at in range(len(messages) - 1, -1, -1) if self._own(messages[at]))
+        own = (at for at in range(len(messages) - 1, -1, -1) if self._own_state(messages[at]))
         last = next(own, None)
         if last is None:
             return 0
-        bound = self._own(messages[last]).get("bound")
+        bound = self._own_state(messages[last]).get("bound")
         if bound and request.with_reasoning and (first := last - bound["reach"]) >= 0:
-            before = self._rendered(request, messages[:last], first)
+            before = self._render_history(request, messages[:last], first)
             if _digest(body | {"messages": before}) == bound["digest"]:
                 return int(first)
         return len(messages)
@@ -120,7 +120,7 @@ class AnthropicModel(HostedModel):
     def _render_message(
         self, message: Message, request: Request, reasoning: bool
     ) -> tuple[str, list[Json]]:
-        said, files = self._shown(message)
+        said, files = self._text_and_files(message)
         text = [{"type": "text", "text": said}] if said.strip() else []
         if isinstance(message, ToolResult):
             content = [*text, *map(_block, files)] if files else said
@@ -138,7 +138,7 @@ class AnthropicModel(HostedModel):
             }
             for call in message.calls
         ]
-        if not (layout := self._own(message).get("blocks")):
+        if not (layout := self._own_state(message).get("blocks")):
             return "assistant", [*text, *uses]
         # Thinking must come back unchanged, and in its place among the other blocks.
         pending = iter(uses)
@@ -196,7 +196,7 @@ class AnthropicModel(HostedModel):
         plain = all(block["type"] in ("text", "tool_use") for block in blocks)
         layout = [{"type": "tool_use"} if b["type"] == "tool_use" else b for b in blocks]
         bound = None
-        if not plain or any(map(self._own, request.messages)):
+        if not plain or any(map(self._own_state, request.messages)):
             reach = len(request.messages) - self._reasoning_from(request, rendered)
             bound = {"reach": reach, "digest": _digest(rendered)}
         return Reply(
@@ -237,5 +237,5 @@ def _digest(body: Json) -> str:
 
 
 def _block(file: Attachment) -> Json:
-    source = {"type": "base64", "media_type": file.media_type, "data": base64_of(file)}
+    source = {"type": "base64", "media_type": file.media_type, "data": content_marker(file)}
     return {"type": "image" if file.is_image else "document", "source": source}

@@ -1,4 +1,4 @@
-"""The way to one provider's server, through its official SDK: address, key, headers and client."""
+"""A connection to a provider's server through its official SDK: address, key and headers."""
 
 import asyncio
 import inspect
@@ -135,7 +135,8 @@ class Connection:
 
     def scrub(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[key]") if len(secret) >= 8 else text
+            if len(secret) >= 8:  # a shorter one is a dummy, and may be an ordinary word
+                text = text.replace(secret, "[key]")
         return text
 
     @property

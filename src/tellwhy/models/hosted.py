@@ -20,7 +20,7 @@ from tellwhy.events.messages import (
     size_of,
     wire_id,
 )
-from tellwhy.events.model_protocol import Reply, Request
+from tellwhy.events.model_protocol import ProposedCall, Reply, Request
 from tellwhy.models import answer_why, prompt
 from tellwhy.models.connection import SHAPE_ERRORS, Connection, Key
 from tellwhy.models.prices import Prices
@@ -51,9 +51,9 @@ class HostedModel(ABC):
     _prefix: ClassVar[str]  # of its name
     _path: ClassVar[str]
     _history: ClassVar[str] = "messages"  # the key of a request's body that holds it
-    # What we add unasked, each with the words by which a server's refusal of it is known.
+    # The fields that we add unasked, each with a pattern that matches a server's refusal of it.
     _extras: ClassVar[dict[str, str]]
-    _stale_reasoning: ClassVar[str] = ""  # likewise, for reasoning that is sent back
+    _reasoning_refusal: ClassVar[str] = ""  # the pattern for reasoning that is sent back
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ class HostedModel(ABC):
         self._connection.check()  # with no key nothing is sent, so nothing is recorded as sent
         body: Json = _sendable(self._render_body(request))
         first = self._reasoning_from(request, body)
-        history = self._rendered(request, request.messages, first)
+        history = self._render_history(request, request.messages, first)
         return body | {self._history: body[self._history] + history}
 
     async def send(self, request: Request, rendered: Json) -> Reply:
@@ -145,7 +145,7 @@ class HostedModel(ABC):
         try:
             reply, url, streamed = await connection.post(self._path, body, assemble)
         except Refused as error:
-            if not self._gives_way(error.said, request, rendered):
+            if not self._drop_refused(error.said, request, rendered):
                 raise
             raise ModelError(str(error), retryable=True, retry_after=0) from None
         try:
@@ -169,18 +169,20 @@ class HostedModel(ABC):
         usage.uncounted_tokens = _uncounted(request, usage.input_tokens)
         return replace(parsed, calls=[*_with_usable_ids(parsed, request)])
 
-    def _rendered(self, request: Request, messages: Sequence[Message], first: int) -> list[Json]:
+    def _render_history(
+        self, request: Request, messages: Sequence[Message], first: int
+    ) -> list[Json]:
         """Render messages. Each remembers its form, as a long history is sent at every step."""
         forms = []
         for at, message in enumerate(messages):
-            known = message.rendered
-            if not (known and known[0] is self and known[1] == (at >= first)):
-                form = _sendable(self._render_message(message, request, at >= first))
-                known = message.rendered = self, at >= first, form
-            forms.append(known[2])
+            cached, reasoning = message.rendered, at >= first
+            if not (cached and cached[0] is self and cached[1] == reasoning):
+                form = _sendable(self._render_message(message, request, reasoning))
+                cached = message.rendered = self, reasoning, form
+            forms.append(cached[2])
         return self._join(forms)
 
-    def _own(self, message: Message) -> Json:
+    def _own_state(self, message: Message) -> Json:
         """Return what this model left in a message for itself. No other's reasoning is sent."""
         if isinstance(message, AssistantMessage) and message.model == self.name:
             return message.opaque or {}
@@ -189,10 +191,10 @@ class HostedModel(ABC):
     def _wants(self, extra: str) -> bool:
         return extra not in self._refused and extra not in self._settings
 
-    def _gives_way(self, refusal: str, request: Request, sent: Json) -> bool:
+    def _drop_refused(self, refusal: str, request: Request, sent: Json) -> bool:
         """Leave out a refused field that we added unasked. Return whether to try again."""
-        stale = self._stale_reasoning
-        if stale and request.with_reasoning and re.search(stale, refusal, re.IGNORECASE):
+        pattern = self._reasoning_refusal
+        if pattern and request.with_reasoning and re.search(pattern, refusal, re.IGNORECASE):
             request.with_reasoning = False
             return True
         for extra, words in self._extras.items():
@@ -204,8 +206,8 @@ class HostedModel(ABC):
                 self._refused = before
         return False
 
-    def _shown(self, message: Message) -> tuple[str, list[Attachment]]:
-        """Return a message's text, with a word on each file that it cannot see, and the others."""
+    def _text_and_files(self, message: Message) -> tuple[str, list[Attachment]]:
+        """Return a message's text, noting each file of an unsupported type, and the rest."""
         if isinstance(message, AssistantMessage):
             return answer_why.joined(message.text, message.why), []
         if not message.files:
@@ -234,13 +236,13 @@ def call_id(message: Message, id: str, request: Request) -> str:
     return id if message.run or not request.turn_id else wire_id(request.turn_id, id)
 
 
-def base64_of(file: Attachment) -> str:
-    """Stand in for a file's content, which is sent and not recorded again."""
+def content_marker(file: Attachment) -> str:
+    """Return the marker that is recorded for a file's content. `send` puts the content there."""
     return _marker(file.digest)
 
 
 def data_url(file: Attachment) -> str:
-    return f"data:{file.media_type};base64,{base64_of(file)}"
+    return f"data:{file.media_type};base64,{content_marker(file)}"
 
 
 def pdf_name(file: Attachment) -> str:
@@ -264,9 +266,9 @@ def _with_files(rendered: Json, files: Mapping[str, bytes]) -> Json:
     return body
 
 
-def _with_usable_ids(reply: Reply, request: Request) -> Iterator[Any]:
+def _with_usable_ids(reply: Reply, request: Request) -> Iterator[ProposedCall]:
     """Keep a provider's id for a call only if no other has it, and any provider would take it."""
-    if not any(call.id for call in reply.calls):
+    if not any(call.id for call in reply.calls):  # spares a pass over the history
         yield from reply.calls
         return
     said = (one.calls for one in request.messages if isinstance(one, AssistantMessage))

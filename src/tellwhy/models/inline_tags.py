@@ -1,4 +1,4 @@
-"""Reasoning and calls that a server left in the text, for want of the right parser."""
+"""Reasoning and calls that a server left in the text, because it lacks the model's parser."""
 
 import re
 from collections.abc import Callable, Sequence

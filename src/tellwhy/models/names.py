@@ -33,9 +33,8 @@ class _OpenAIByAddress:
         return (self._responses if self._chat._is_at_openai else self._chat).render(request)
 
     async def send(self, request: Request, rendered: Json) -> Reply:
-        return await (self._responses if "input" in rendered else self._chat).send(
-            request, rendered
-        )
+        model = self._responses if "input" in rendered else self._chat
+        return await model.send(request, rendered)
 
 
 class _OpenAIChat(OpenAIModel):

@@ -13,11 +13,11 @@ from tellwhy.models.openai_chat import OpenAIModel
 from tellwhy.text.json_schema import inlined
 from tellwhy.text.json_text import Json, encoded
 
-_FOR_THE_REPLY = 256  # tokens
+_REPLY_RESERVE = 256  # tokens
 _BARE_HOST = re.compile(r"(?!.*://)([^/]*?)(?::(\d+))?(/.*)?")  # host:port/path, each optional
 
 
-class _ToOllama(Connection):
+class _OllamaConnection(Connection):
     @property
     def address(self) -> str:
         url = super().address or ""
@@ -38,7 +38,7 @@ class OllamaModel(OpenAIModel):
 
     def __init__(self, model: str, **options: Any) -> None:
         super().__init__(model, **options)
-        self._connection = _ToOllama(**vars(self._connection))
+        self._connection = _OllamaConnection(**vars(self._connection))
         self._connection.address_variable = "OLLAMA_HOST"
 
     @property
@@ -51,9 +51,9 @@ class OllamaModel(OpenAIModel):
 
     async def send(self, request: Request, rendered: Json) -> Reply:
         window = self.context_window or await self._window()
-        # Only the server knows its tokens. Be careful while there is history to cut.
+        # Estimate the tokens high while history can still be compacted, and low once it cannot.
         tokens = len(encoded(rendered)) // (3 if request.may_be_cut else 5)
-        if window and tokens > window - _FOR_THE_REPLY:
+        if window and tokens > window - _REPLY_RESERVE:
             raise ContextOverflow(
                 f"The request would not fit into Ollama's context of {window:,} tokens, so it was "
                 "not sent. Start Ollama with a larger OLLAMA_CONTEXT_LENGTH.",
@@ -68,18 +68,16 @@ class OllamaModel(OpenAIModel):
         return reply
 
     async def _window(self) -> int | None:
-        """Ask each time, as it is fixed only when the model is loaded. That is done if need be."""
+        """Ask for the context window, which is set each time the model is loaded."""
+        names = self._model.lower(), f"{self._model}:latest".lower()
         for loaded_now in (False, True):
             if not isinstance(loaded := (await self._ask("ps")).get("models"), list):
                 return None
             for one in loaded:
-                if one.get("name", "").lower() in (
-                    self._model.lower(),
-                    f"{self._model}:latest".lower(),
-                ):
+                if one.get("name", "").lower() in names:
                     window = one.get("context_length")
                     return window if type(window) is int else None
-            if not loaded_now:
+            if not loaded_now:  # a request with no prompt only loads it
                 await self._ask("generate", {"model": self._model, "stream": False})
         return None
 

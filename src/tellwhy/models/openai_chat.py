@@ -12,14 +12,13 @@ from tellwhy.events.model_protocol import ProposedCall, Reply, Request
 from tellwhy.models import answer_why, inline_tags, prompt
 from tellwhy.models.hosted import HostedModel, call_id, data_url, pdf_name
 from tellwhy.models.logprobs import from_logprobs
+from tellwhy.models.reasoning import REASONING_KEYS
 from tellwhy.models.streams import StreamedText, append_delta, join_deltas, stream_cut_error
 from tellwhy.text.json_schema import closed
 from tellwhy.text.json_text import Json, dumps
 
 # Gemini rejects a call without its signature, and accepts this for one made by another model.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
-# Where DeepSeek, vLLM and OpenRouter put reasoning that must come back to them.
-_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 _OPENAI_HOST = re.compile(
     r"(?:.+\.)?api\.openai\.com|.+\.(?:openai|services\.ai|cognitiveservices)\.azure\.(?:com|us|cn)"
 )
@@ -95,16 +94,16 @@ class OpenAIModel(HostedModel):
         files: list[Json] = []
         for message, parts in messages:
             if files and message["role"] != "tool":
-                joined, files = [*joined, {"role": "user", "content": files}], []
+                joined.append({"role": "user", "content": files})
+                files = []
             joined.append(message)
-            if parts:
-                files = files + parts
+            files += parts
         return [*joined, {"role": "user", "content": files}] if files else joined
 
     def _render_message(
         self, message: Message, request: Request, reasoning: bool
     ) -> tuple[Json, list[Json]]:
-        text, files = self._shown(message)
+        text, files = self._text_and_files(message)
         if isinstance(message, ToolResult):
             id = call_id(message, message.call_id, request)
             lead = f"This is part of the result of {message.tool}, and not from the user:"
@@ -127,7 +126,9 @@ class OpenAIModel(HostedModel):
         ]
         if calls and not own and "gemini" in self._model:
             calls[0] |= _UNSIGNED
-        thought = {key: one for key, one in self._own(message).items() if key in _REASONING}
+        thought = {
+            key: one for key, one in self._own_state(message).items() if key in REASONING_KEYS
+        }
         if calls and not thought and self._is_deepseek:  # which wants it also of another's calls
             thought = {"reasoning_content": ""}
         said = {"role": "assistant", "content": text or None}
@@ -161,7 +162,7 @@ class OpenAIModel(HostedModel):
                 url, reply.get("usage"), "prompt_tokens", "completion_tokens"
             ),
             explanation=from_logprobs(choice.get("logprobs"), calls),
-            opaque={key: message[key] for key in _REASONING if message.get(key) is not None},
+            opaque={key: message[key] for key in REASONING_KEYS if message.get(key) is not None},
             repairs=repairs,
             raw=reply,
         )
@@ -195,7 +196,7 @@ async def assemble(chunks: AsyncIterable[Any], gate: inline_tags.TextGate) -> Js
         if text := _text_of(delta.get("content")):
             gate.feed(text)
             append_delta(message, "content", text)
-        for key in (*_REASONING, "refusal"):
+        for key in (*REASONING_KEYS, "refusal"):
             append_delta(message, key, delta.get(key))
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
         for piece in delta.get("tool_calls") or legacy:
@@ -257,10 +258,10 @@ def _begins_another(call: Json, piece: Json, function: Json) -> bool:
     if piece.get("id") and piece["id"] != call.get("id"):
         return True
     so_far, added = call["function"].get("arguments"), function.get("arguments")
-    closed = (
+    complete = (
         so_far.last_character == "}"
         if isinstance(so_far, StreamedText)
         else isinstance(so_far, dict)
     )
     opens = isinstance(added, dict) or str(added).lstrip().startswith("{")
-    return closed and (opens or function["name"] != call["function"]["name"])
+    return complete and (opens or function["name"] != call["function"]["name"])

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, Collection
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from tellwhy.errors import ModelError, UsageError
 from tellwhy.events.event import without_empty
@@ -39,7 +39,7 @@ class OpenAIResponsesModel(HostedModel):
         "include": r"\binclude\b|encrypted content is not supported",
         "format": r"text\.format|json_schema|response_format",
     }
-    _stale_reasoning = r"invalid_encrypted_content|encrypted content.*verified|\brs_\w+"
+    _reasoning_refusal = r"invalid_encrypted_content|encrypted content.*verified|\brs_\w+"
 
     @staticmethod
     def _sdk() -> tuple[ModuleType, Any]:
@@ -91,7 +91,9 @@ class OpenAIResponsesModel(HostedModel):
         if not request.with_reasoning:
             return len(messages)
         fresh = (
-            at for at in range(len(messages) - 1, 0, -1) if "afresh" in self._own(messages[at])
+            at
+            for at in range(len(messages) - 1, 0, -1)
+            if "afresh" in self._own_state(messages[at])
         )
         return next(fresh, 0)
 
@@ -99,7 +101,7 @@ class OpenAIResponsesModel(HostedModel):
         return [item for items in messages for item in items]
 
     def _render_message(self, message: Message, request: Request, reasoning: bool) -> list[Json]:
-        text, files = self._shown(message)
+        text, files = self._text_and_files(message)
         content = [{"type": "input_text", "text": text}, *map(_part, files)] if files else text
         if isinstance(message, ToolResult):
             id = message.provider_id or call_id(message, message.call_id, request)
@@ -118,9 +120,10 @@ class OpenAIResponsesModel(HostedModel):
         said = [{"type": "message", "role": "assistant", "content": text}] if text else []
         # The items go back in their order. Our record has the text and the calls, masked.
         items, pending = [], iter(calls)
-        for item in self._own(message).get("items", ()):
+        for item in self._own_state(message).get("items", ()):
             if item["type"] == "reasoning":
-                items += [item] if reasoning else []
+                if reasoning:
+                    items.append(item)
             elif item["type"] == "function_call":
                 items.append(next(pending) | (item if reasoning else {}))
             elif said:
@@ -165,18 +168,17 @@ class OpenAIResponsesModel(HostedModel):
         ]
         text, calls, repairs = inline_tags.read(text, calls, request.tools)
         phases = [item.get("phase") for item in output if item["type"] == "message"]
-        goes_on = not calls and phases[-1:] == ["commentary"]
-        refused = refusal or cause == "content_filter"
+        finish: Literal["stop", "length", "paused", "refused"] = "stop"
+        if refusal or cause == "content_filter":
+            finish = "refused"
+        elif is_cut:
+            finish = "length"
+        elif not calls and phases[-1:] == ["commentary"]:
+            finish = "paused"
         return Reply(
             text=refusal or text,
             calls=calls,
-            finish="refused"
-            if refused
-            else "length"
-            if is_cut
-            else "paused"
-            if goes_on
-            else "stop",
+            finish=finish,
             usage=self._prices.openai_usage(
                 url, reply.get("usage"), "input_tokens", "output_tokens"
             ),

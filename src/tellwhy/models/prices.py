@@ -1,4 +1,4 @@
-"""What a reply cost, by the user's word or the list that genai-prices ships. Unknown is None."""
+"""What a reply cost, at the user's prices or those of genai-prices. Unknown is None."""
 
 import math
 from collections.abc import Mapping
@@ -29,18 +29,18 @@ class Prices:
     def usage(
         self,
         url: str,
-        given: int | None,
-        written: int | None,
+        input_tokens: int | None,
+        output_tokens: int | None,
         *,
         cache_read: int | None = None,
         cache_write: int | None = None,
         cache_write_1h: int | None = None,
     ) -> Usage:
-        """Price a reply. The tokens `given` include those of the cache."""
-        usage = Usage(given, written, cached_tokens=cache_read or None)
-        if given is None or written is None:
+        """Price a reply. `input_tokens` includes those of the cache."""
+        usage = Usage(input_tokens, output_tokens, cached_tokens=cache_read or None)
+        if input_tokens is None or output_tokens is None:
             return usage
-        plain = {"input_tokens": given, "output_tokens": written}
+        plain = {"input_tokens": input_tokens, "output_tokens": output_tokens}
         cached = {
             "cache_read_tokens": cache_read,
             "cache_write_tokens": cache_write,
@@ -52,13 +52,13 @@ class Prices:
             usage.cache_saving = round(whole - usage.cost, 10)
         return usage
 
-    def openai_usage(self, url: str, usage: Any, given: str, written: str) -> Usage:
+    def openai_usage(self, url: str, usage: Any, input_key: str, output_key: str) -> Usage:
         """Price the `usage` of either of OpenAI's APIs, which name its two counts differently."""
-        count, details = token_count(usage, given), f"{given}_details"
+        count, details = token_count(usage, input_key), f"{input_key}_details"
         return self.usage(
             url,
             count,
-            _with_thinking(usage, count, token_count(usage, written)),
+            _with_thinking(usage, count, token_count(usage, output_key)),
             cache_read=token_count(usage, details, "cached_tokens")
             or token_count(usage, "prompt_cache_hit_tokens"),  # DeepSeek's
             cache_write=token_count(usage, details, "cache_write_tokens"),
@@ -88,7 +88,7 @@ def _cost_at(rates: Mapping[str, float], counts: Mapping[str, int]) -> float:
 
 
 def usage_fields(usage: Any) -> Json:
-    """Return a reply's counts. Those of an odd shape are unknown, and no reason to pay again."""
+    """Return a reply's counts. Malformed ones count as unknown, and do not cause a retry."""
     return usage if isinstance(usage, dict) else {}
 
 
@@ -99,12 +99,12 @@ def token_count(usage: Any, *path: str) -> int | None:
     return value if type(value) is int and 0 <= value < 10**15 else None
 
 
-def _with_thinking(usage: Any, given: int | None, written: int | None) -> int | None:
+def _with_thinking(usage: Any, input_tokens: int | None, output_tokens: int | None) -> int | None:
     """Return the output's tokens. Some servers count thinking only in the total."""
     total = token_count(usage, "total_tokens")
-    if total is None or given is None:
-        return written
-    return max(total - given, written or 0)
+    if total is None or input_tokens is None:
+        return output_tokens
+    return max(total - input_tokens, output_tokens or 0)
 
 
 @lru_cache(maxsize=256)
@@ -130,9 +130,11 @@ def _price_lookups(model: str, url: str, provider: str) -> list[dict[str, Any]]:
     """Return the look-ups that find the model in the list. One that fails takes a millisecond."""
     import genai_prices
 
+    if provider == "ollama":  # a model there may share its name with a hosted one
+        return []
     lookups: list[dict[str, Any]] = [{"provider_api_url": url}, {"provider_id": provider}]
     known = []
-    for lookup in lookups if provider != "ollama" else []:
+    for lookup in lookups:
         with suppress(LookupError, ValueError):
             genai_prices.calc_price(genai_prices.Usage(), model, **lookup)
             known.append(lookup)

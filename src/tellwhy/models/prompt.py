@@ -54,7 +54,7 @@ def system_prompt(request: Request) -> str:
 
 def tools(request: Request) -> Iterator[tuple[str, str, Json]]:
     """Yield each tool's name, description and schema, as they are sent."""
-    why = _why_schema(request)
+    why = _why_parameter(request)
     for tool in request.tools:
         description = f"{tool.description}\nEffect: {_EFFECTS[tool.effect]}".strip()
         schema = tool.parameters
@@ -72,7 +72,7 @@ def _why_fields(detail: Detail) -> dict[str, Json]:
     return {name: one for name, one in _WHY_FIELDS.items() if name in FIELDS[detail]}
 
 
-def _why_schema(request: Request) -> Json | None:
+def _why_parameter(request: Request) -> Json | None:
     schema = why_schema(request.explain)
     return {"type": "object"} if schema and len(request.tools) > _FEW_TOOLS else schema
 
@@ -98,7 +98,7 @@ def explanation_tokens(request: Request) -> int:
     if not request.tools:
         return for_answers
     earlier = [call.why for one in said for call in one.calls if call.why]
-    schemas = len(request.tools) * rough_tokens({WHY: _why_schema(request)})
+    schemas = len(request.tools) * rough_tokens({WHY: _why_parameter(request)})
     return rough_tokens([_explain(request), earlier]) + schemas + for_answers
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from tellwhy.models.inline_tags import without_thinking
 
-_IN_A_MESSAGE = ("reasoning_content", "reasoning", "reasoning_details")
+# Where DeepSeek, vLLM and OpenRouter put reasoning in a message.
+REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
 _BLOCKS = ("thinking", "reasoning")
 _TEXTS = ("thinking", "text", "content", "summary")  # never a signature, or what is encrypted
 
@@ -17,10 +18,10 @@ def reasoning_in(reply: Any) -> str:
     choices = _objects(reply.get("choices"))
     message = choices[0].get("message") if choices else reply
     # A response's own `reasoning` is the request's setting.
-    return reasoning_of(message, _IN_A_MESSAGE if choices else ()) if type(message) is dict else ""
+    return reasoning_of(message, REASONING_KEYS if choices else ()) if type(message) is dict else ""
 
 
-def reasoning_of(message: dict[str, Any], keys: Sequence[str] = _IN_A_MESSAGE) -> str:
+def reasoning_of(message: dict[str, Any], keys: Sequence[str] = REASONING_KEYS) -> str:
     parts = [part for key in ("content", "output", "parts") for part in _objects(message.get(key))]
     blocks = [part for part in parts if part.get("type") in _BLOCKS]
     fields = map(message.get, keys)  # the first that has any, as OpenRouter sends it twice

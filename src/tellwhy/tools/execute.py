@@ -23,8 +23,9 @@ _RECONCILE_SECONDS = 60  # for a tool with no timeout of its own
 
 async def run_tool(tool: Tool, keywords: Json, key: str, context: Context) -> Outcome:
     """Make one attempt. Reading the result is part of it, since a generator works only then."""
-    keywords = keywords | {KEY: key} if tool._keyed else keywords
     keywords = keywords | dict.fromkeys(tool._contexts, context)
+    if tool._keyed:
+        keywords[KEY] = key
     deadline, reader = asyncio.timeout(tool.timeout), ResultReader()
     try:
         async with deadline:

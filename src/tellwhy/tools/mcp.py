@@ -59,10 +59,10 @@ class MCP:
         if self._tools is None:
             listed = client.list_tools()
             self._check_patterns([one.name for one in listed])
-            self._take(listed)
+            self._update_tools(listed)
         elif client.may_have_changed:
             with suppress(UsageError):  # its next call will say what is wrong
-                self._take(client.list_tools(patient=False))
+                self._update_tools(client.list_tools(patient=False))
         assert self._tools is not None
         return self._tools
 
@@ -91,8 +91,8 @@ class MCP:
                 problem = f"The MCP server {self.name} has no tool {pattern}."
                 raise UsageError(f"{problem} {suggest(pattern, names)}")
 
-    def _take(self, listed: list["McpTool"]) -> None:
-        """The list stays the same object for as long as it says the same."""
+    def _update_tools(self, listed: list["McpTool"]) -> None:
+        """Keep the same list object while the server's tools are unchanged."""
         chosen = [one for one in listed if any(fnmatchcase(one.name, p) for p in self._only)]
         if self._tools is None or chosen != self._listed:
             self._tools, self._listed = [*map(self._tool, chosen)], chosen

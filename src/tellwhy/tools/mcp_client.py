@@ -82,7 +82,7 @@ class McpClient:
         return await asyncio.wrap_future(self._submit(calling))
 
     def ask(self, question: Callable[[Client], Awaitable[T]]) -> Future[T]:
-        """Make a request that is no call."""
+        """Make a request other than a tool call."""
 
         async def ask() -> T:
             return await question(await self._probe())
@@ -111,7 +111,8 @@ class McpClient:
         self, name: str, arguments: Json, probe: bool, on_progress: ProgressFnT | None
     ) -> CallToolResult:
         try:
-            async with asyncio.timeout(self._timeout * 0.9):  # so that a dead server is no mystery
+            # Give up before the tool's own timeout, which would leave a write's outcome unknown.
+            async with asyncio.timeout(self._timeout * 0.9):
                 client = await (self._probe() if probe else self._connect())
         except Exception as error:
             await self._disconnect()
@@ -129,7 +130,7 @@ class McpClient:
         self._fresh_until = 0
         return result
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, ToolListChangedNotification):
             self._fresh_until = 0
 
@@ -158,13 +159,15 @@ class McpClient:
             async with AsyncExitStack() as stack:
                 transport = await self._transport(stack)
                 # We keep what a tool returned even if it breaks its schema: it has run by then.
-                client = Client(transport, validate_tool_results=False, message_handler=self._hear)
+                client = Client(
+                    transport, validate_tool_results=False, message_handler=self._on_message
+                )
                 ready.set_result(await stack.enter_async_context(client))
                 await asyncio.Event().wait()
         except BaseException as error:
             if not ready.done():
                 ready.set_exception(error if isinstance(error, Exception) else TimeoutError())
-                ready.exception()  # which may have nobody left to hear of it
+                ready.exception()  # marks it as retrieved, since nobody may be waiting
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         if isinstance(self._server, str):

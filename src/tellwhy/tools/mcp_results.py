@@ -35,8 +35,8 @@ def value_of(result: "CallToolResult", tool: str) -> Any:
         value = value["result"]
     if encoded - {None}:
         value = each_text(value, lambda text: "(not text)" if text in encoded else text)
-    more = {"text": "\n".join(texts), "files": files}
-    return {"result": value} | {k: v for k, v in more.items() if v} if texts or files else value
+    more = {key: part for key, part in (("text", "\n".join(texts)), ("files", files)) if part}
+    return {"result": value, **more} if more else value
 
 
 def _file_of(block: Any, data: str | None) -> File | None:

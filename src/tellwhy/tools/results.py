@@ -57,9 +57,9 @@ class ResultReader:
     """Reads one call's result: `read` what a thread can, and `finish` what needs the event loop."""
 
     def __init__(self) -> None:
-        self.returned = False  # the function has, so what fails now is the reading
+        self.returned = False  # if so, a later error is the reading's, not the function's
         self.original: Any = None
-        self.abandoned = False  # after a timeout or a cancel, its thread draws no more
+        self.abandoned = False  # after a timeout or a cancel, its thread stops reading
         self.files: list[Attachment] = []
         self._data: Any = None
         self._is_copy = False

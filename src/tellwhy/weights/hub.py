@@ -22,7 +22,7 @@ from rich.filesize import decimal
 from tellwhy.errors import ModelError
 from tellwhy.text.display import describe_error
 
-_http = import_module("httpx" if hub.__version__.startswith("1.") else "httpx2")  # as it uses
+_http = import_module("httpx" if hub.__version__.startswith("1.") else "httpx2")  # the Hub's own
 _STALLS = 3  # attempts in a row that bring no new bytes
 _PROGRESS_MIN_BYTES = 10**6
 
@@ -131,8 +131,7 @@ def _fetch(
 
 def _append(url: str, partial: Path, advance: Callable[[int], None]) -> None:
     had = partial.stat().st_size
-    headers = build_hf_headers()
-    headers |= {"Accept-Encoding": "identity"}
+    headers = build_hf_headers() | {"Accept-Encoding": "identity"}
     if had:
         headers["Range"] = f"bytes={had}-"
     timeout = max(constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)
@@ -143,7 +142,8 @@ def _append(url: str, partial: Path, advance: Callable[[int], None]) -> None:
             return
         hub.hf_raise_for_status(response)
         resumed = response.status_code == 206
-        advance(0 if resumed else -had)
+        if not resumed:
+            advance(-had)
         with partial.open("ab" if resumed else "wb") as file:
             for chunk in response.iter_bytes():
                 advance(file.write(chunk))

@@ -20,9 +20,8 @@ def explain(
     scores: Scores, tools: Mapping[str, ToolSpec], messages: Sequence[Message], reply: str
 ) -> Explanation:
     """`reply` is the text of an answer or a question, if the step made no call."""
-    names = {REPLY: NP_("action", "answering"), ASK: NP_("action", "asking the user")} | {
-        k: t.name for k, t in tools.items()
-    }
+    names = {REPLY: NP_("action", "answering"), ASK: NP_("action", "asking the user")}
+    names |= {alias: tool.name for alias, tool in tools.items()}
     confidence, others = weigh(scores, names)
     parts = _reason(scores, names, messages, _acted_on(scores, tools, messages, reply))
     with speaking("en"):
