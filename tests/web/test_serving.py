@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from support.flows import flow
 from support.governed import ASK_LARGE, governed
 from support.journal import column
 from support.provider import chat
@@ -133,3 +134,17 @@ def test_an_approver_is_warned_of_an_invented_value_inside_an_argument(site):
 
     assert "orders[1]" in page and "one character from A-100, in the request" in page
     assert "orders[0]" not in page
+
+
+def test_a_condition_in_braces_gives_its_choices_too(site):
+    run = flow("""
+        start: a
+        states:
+          a:
+            ask: Ship it?
+            next: [{when: "${{ result == 'ship' }}", to: b}, {to: a}]
+          b: {end: shipped}
+    """).run("Go")
+
+    for path in ("/approvals", f"/runs/{run.id}"):
+        assert re.findall(r'name="reply" value="(\w+)"', site.get(path).text) == ["ship"]

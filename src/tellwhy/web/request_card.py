@@ -1,9 +1,10 @@
 """What the card of an open request shows."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from tellwhy.cel.parser import Node, parse
+from tellwhy.cel.parser import ConditionError, Node, parse
 from tellwhy.events.approvers import Signer, refusal
 from tellwhy.events.context import schema_in
 from tellwhy.events.pending import Approval, unmasked_approval
@@ -54,7 +55,7 @@ def _replies(run: RunState, step: int) -> tuple[dict[str, str], bool]:
     states = run.manifest.get("workflow", {}).get("states", {})
     routes = _field(states.get(decision and decision.state), "next")
     conditions = (_field(one, "when") for one in (routes if isinstance(routes, list) else [routes]))
-    words = [word for one in conditions if isinstance(one, str) for word in _sought(parse(one))]
+    words = [word for one in conditions if isinstance(one, str) for word in _compared_texts(one)]
     return {word: word for word in words[:_MOST_CHOICES]}, False
 
 
@@ -64,9 +65,15 @@ def _field(written: object, key: str) -> object:
     return next((value for name, value in pairs if name.lower() == key), None)
 
 
-def _sought(condition: Node) -> Iterator[str]:
+def _compared_texts(condition: str) -> Iterator[str]:
     """Yield the texts that a condition compares the reply with, as in `result in ['a', 'b']`."""
-    for node in condition.walk():
+    if wrapped := re.fullmatch(r"\$\{\{(.*)\}\}", condition.strip(), re.DOTALL):
+        condition = wrapped[1]
+    try:
+        tree = parse(condition)
+    except ConditionError:  # masking may have changed it, and the reply can still be typed
+        return
+    for node in tree.walk():
         if node.kind == "call" and node.value in ("==", "in") and any(map(_is_reply, node.parts)):
             others = (
                 one
