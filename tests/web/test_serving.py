@@ -16,6 +16,7 @@ from support.showcase import fill
 
 from tellwhy import Agent, Journal, Memory
 from tellwhy.testing import call
+from tellwhy.web.run_page import offline_page
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -148,3 +149,11 @@ def test_a_condition_in_braces_gives_its_choices_too(site):
 
     for path in ("/approvals", f"/runs/{run.id}"):
         assert re.findall(r'name="reply" value="(\w+)"', site.get(path).text) == ["ship"]
+
+
+def test_a_chinese_answer_with_a_linked_id_is_still_markdown():
+    run = scripted("**已找到**订单A-100，正在配送。").run("查询A-100")
+
+    page = offline_page(Journal()._store, run.id)
+
+    assert re.search(r'<strong>已找到</strong>订单<a class="value"[^>]*>A-100</a>', page)

@@ -14,6 +14,7 @@ from tellwhy.web.trees import shown, with_links
 
 _WORD = re.compile(r"[^\W\d_]{2,}|\d{2,}")
 _MAY_BE_MARKUP = re.compile(r"[*_`~\[<&\\\n\r]|^(?:[\s#>+-]|\d+[.)])")
+_LINK_TAG = re.compile(r"</?(?:a|span)\b[^>]*>")
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
@@ -23,7 +24,8 @@ def markdown(text: str, links: Mapping[str, Link]) -> Markup:
         return Markup(f"<p>{with_links(text, links)}</p>")
     html = _parser.render(text, {"links": links, "in_link": False})
     # Markdown drops some text, such as the cells of a row that is too long.
-    if not all(word in html for word in set(_WORD.findall(text))):
+    unlinked = _LINK_TAG.sub("", html)  # a link may begin inside a word, as in 订单A-100
+    if not all(word in html or word in unlinked for word in set(_WORD.findall(text))):
         html = f'<p class="said">{with_links(text, links)}</p>'
     return Markup(html)
 
