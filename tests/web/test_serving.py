@@ -14,7 +14,7 @@ from support.provider import chat
 from support.shop import scripted
 from support.showcase import fill
 
-from tellwhy import Agent, Journal, Memory
+from tellwhy import Agent, Journal, Memory, Tool
 from tellwhy.testing import call
 from tellwhy.web.run_page import offline_page
 
@@ -157,3 +157,22 @@ def test_a_chinese_answer_with_a_linked_id_is_still_markdown():
     page = offline_page(Journal()._store, run.id)
 
     assert re.search(r'<strong>已找到</strong>订单<a class="value"[^>]*>A-100</a>', page)
+
+
+def test_an_offline_page_has_the_commands_for_every_open_request():
+    run = flow(
+        """
+        start: a
+        states:
+          a: {parallel: {first: {tool: pay}, second: {tool: pay}}, next: b}
+          b: {end: paid}
+        """,
+        tools=[Tool(name="pay", parameters={}, function=lambda: "paid")],
+        policy="default: ask",
+    ).run("Go")
+
+    page = offline_page(Journal()._store, run.id)
+
+    waiting = [one.id for one in Journal().approvals()]
+    assert len(waiting) == 2
+    assert sorted(re.findall(r"tellwhy approve ([\w-]+)", page)) == sorted(waiting)
