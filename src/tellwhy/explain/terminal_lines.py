@@ -189,8 +189,8 @@ class Lines:
     def traced(self, by_value: Json) -> None:
         sources = [one for one in by_value.items() if any(source_words(one[1]))]
         total = len(sources)
-        if len(sources) > _MOST_SOURCES and not self.whole:  # never hide a value with no source
-            sources = sorted(sources, key=lambda item: item[1]["kind"] != "none")[:_MOST_SOURCES]
+        if len(sources) > _MOST_SOURCES and not self.whole:  # those with a warning come first
+            sources = sorted(sources, key=lambda item: not source_words(item[1])[1])[:_MOST_SOURCES]
         for index, (value, source) in enumerate(sources):
             self.line("" if index else L_("Sources"), value, *self._source(source))
         if hidden := total - len(sources):
