@@ -6,6 +6,8 @@ import pytest
 from support.logs import imported
 
 from tellwhy import Agent, Journal, ToolError, tool
+from tellwhy.explain.report import conversation_report
+from tellwhy.explain.terminal import render_conversation
 from tellwhy.testing import ScriptedModel, call
 
 POLICY = {
@@ -159,3 +161,11 @@ def test_an_untrusted_value_is_not_hidden_behind_many_sound_ones():
     told = " ".join(agent(*script, tools=[mail, wire]).run(" ".join(orders)).why().split())
 
     assert 'Sources to = "GB29NWBK60161331926819" comes from' in told
+
+
+def test_a_conversation_counts_cached_tokens_though_its_first_turn_had_none(turns):
+    report = conversation_report([run._state for run in turns])
+    for turn, cached in zip(report["turns"], (None, 1000, 200), strict=True):
+        turn["cached_tokens"] = cached
+
+    assert "1,200 cached" in render_conversation(report, width=200).plain

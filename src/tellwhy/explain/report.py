@@ -18,7 +18,7 @@ from tellwhy.events.kinds import (
 )
 from tellwhy.events.memories import DEFAULT_SCOPE
 from tellwhy.events.pending import all_pending
-from tellwhy.events.state import RunState
+from tellwhy.events.state import RunState, total
 from tellwhy.events.steps import Call, Step
 from tellwhy.explain.summary import summarise
 from tellwhy.findings.error_results import failure_of
@@ -70,6 +70,12 @@ def conversation_report(turns: Sequence[RunState]) -> Json:
         ]
     name = next((one["conversation"] for one in reports if one["conversation"]), None)
     return {"conversation": name, "summary": summarise(reports), "turns": reports}
+
+
+def spending_of(turns: Sequence[Json]) -> Json:
+    """Sum the time, tokens and cost in the reports of a conversation's turns."""
+    spent = {name: total([turn[name] for turn in turns]) for name in ("duration_ms", *_MEASURES)}
+    return spent | {name: sum(turn[name] or 0 for turn in turns) or None for name in _OF_THE_CACHE}
 
 
 def _whole_run(state: RunState) -> Json:
@@ -124,7 +130,7 @@ def _whole_run(state: RunState) -> Json:
         "approval": approvals[0] if approvals else None,
         "other_approvals": approvals[1:],
         "models": list(dict.fromkeys(event.model for event in spent if event.model)),
-        **{name: _total([getattr(event, name) for event in spent]) for name in _MEASURES},
+        **{name: total([getattr(e, name) for e in spent]) if spent else None for name in _MEASURES},
         **{
             name: sum(getattr(event, name) or 0 for event in spent) or None
             for name in _OF_THE_CACHE
@@ -141,11 +147,6 @@ def _lost(event: Tombstone) -> Json:
 
 def _fork(fork: Json) -> Json:
     return {"step": fork["step"], "alone": "alone" in fork, "stubs_writes": "stubs" in fork}
-
-
-def _total(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known and len(known) == len(values) else None
 
 
 def _step(step: Step, run: RunState) -> Json:

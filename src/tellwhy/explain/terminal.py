@@ -6,11 +6,11 @@ from rich.text import Text
 
 from tellwhy.events.kinds import OPEN
 from tellwhy.events.pending import next_commands
-from tellwhy.events.state import total
 from tellwhy.events.steps import message_of
 from tellwhy.explain.approvers import known_words
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Piece, spliced
+from tellwhy.explain.report import spending_of
 from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
 from tellwhy.explain.terminal_lines import (
     Lines,
@@ -47,7 +47,6 @@ STATUS_STYLES = {
 }
 
 _LONG = 8  # steps, past which reads are folded
-_SPENT = ("duration_ms", "input_tokens", "output_tokens", "cost", "cached_tokens", "cache_saving")
 _OUTCOMES = {
     "error": (NP_("label", "Failed"), "red"),
     "invalid": (NP_("label", "Not run"), "red"),
@@ -92,9 +91,8 @@ def render_conversation(report: Json, *, width: int, fold: bool = True) -> Text:
     title = (_("Conversation {name}", name=report["conversation"] or _("(erased)")), "bold")
     lines.page.add("", title, f" · {agents} · {counted(len(turns), 'turn')}", _found(turns))
     when = [local_time(turns[0]["started_at"])] if turns[0]["started_at"] else []
-    spent = {name: total([turn[name] for turn in turns]) for name in _SPENT}
     steps = counted(sum(turn["step_count"] for turn in turns), "step")
-    lines.page.add("", (" · ".join([*when, steps, *_measures(spent)]), "dim"))
+    lines.page.add("", (" · ".join([*when, steps, *_measures(spending_of(turns))]), "dim"))
     lines.page.gap()
     lines.banner(L_("Request"), _request(report["summary"]["asked"]))
     tell_summary(lines, report["summary"], turns)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from tellwhy.events.kinds import RequestSent
-from tellwhy.events.state import RunState, total
+from tellwhy.events.state import RunState
 from tellwhy.explain.drift import working_history
+from tellwhy.explain.report import spending_of
 from tellwhy.explain.summary import summarise
 from tellwhy.provenance import places
 from tellwhy.storage import files
@@ -39,7 +40,6 @@ _LONG = 8  # steps, past which reads are folded, as in `why`
 _FILES_IN_A_FILE = 20 * 2**20  # bytes
 _PROMPTS_IN_A_FILE = 3_000_000  # characters
 _FALSE_CLAIMS = ("false_success", "invented_detail")
-_SPENT = ("duration_ms", "input_tokens", "output_tokens", "cost")
 
 
 def run_page(cache: TurnCache, run_id: str, **context: Any) -> str:
@@ -100,7 +100,7 @@ class RunPage:
         self.parts = transcript.in_order(self.turns)
         # A fork is shown after the turns that it goes on from, and is no turn of theirs.
         self.own = told if self.run.start.conversation_key else [self.reports[run_id]]
-        self.spent = {name: total([one[name] for one in self.own]) for name in _SPENT}
+        self.spent = spending_of(self.own)
         self._read_file = partial(files.read, store) if offline else None
         self._room_for_files = _FILES_IN_A_FILE
         self._folds = sum(len(one.steps) for one in self.states.values()) > _LONG
