@@ -63,3 +63,9 @@ def test_one_step_is_told_whole():
     run = scripted(call("refund", order_id=long, amount=1), "Done.").run("Go")
 
     assert "END" not in run.why() and "END" in run.why(step=1)
+
+
+def test_invisible_characters_are_shown():
+    told = scripted("Pay\U000e0041\u2060\ufeff it").run("Go").why()
+
+    assert r"Pay\U000e0041\u2060\ufeff it" in told

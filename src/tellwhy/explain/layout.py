@@ -11,9 +11,11 @@ from tellwhy.text.language import joined
 
 Piece = str | tuple[str, str]  # text, or text and its style
 
-# Controls, direction overrides, invisible separators and half surrogates could disguise a text.
+# Controls, direction overrides, invisible characters and half surrogates could disguise a text.
+# The last range is the tag characters: an invisible copy of ASCII, which models can read.
 _UNSAFE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2064"
+    "\u2066-\u2069\ud800-\udfff\ufeff\U000e0000-\U000e007f]"
 )
 # A line may break around any Chinese or Japanese character, but not before closing punctuation,
 # after an opening one, or inside a tag or a step's name.
@@ -27,6 +29,8 @@ _UNBREAKABLE = re.compile(
 
 def safe(text: str) -> str:
     """Escape whatever in a text could move the cursor or recolour the screen."""
+    if text.isprintable():  # most texts are, and no unsafe character is
+        return text
     shown = text.replace("\r\n", "\n").replace("\t", "    ")
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], shown)
 

@@ -27,7 +27,7 @@ _WIDEST_COLUMN = 26  # characters
 
 def shown(text: str) -> str:
     """Escape a text, and whatever in it could reorder the characters around it."""
-    return escape(text if text.isprintable() and text.isascii() else safe(text))
+    return escape(safe(text))
 
 
 def linked(text: str, link: Link | None, *, titled: bool = False) -> Markup:
