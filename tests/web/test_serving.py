@@ -176,3 +176,9 @@ def test_an_offline_page_has_the_commands_for_every_open_request():
     waiting = [one.id for one in Journal().approvals()]
     assert len(waiting) == 2
     assert sorted(re.findall(r"tellwhy approve ([\w-]+)", page)) == sorted(waiting)
+
+
+def test_a_dead_link_is_explained_in_the_readers_language(site):
+    reply = site.get("/runs/nothing?lang=zh", headers={"Accept": "text/html"})
+
+    assert reply.status_code == 404 and "没有运行与该 ID 匹配" in reply.text

@@ -99,7 +99,7 @@ class Pages:
     def call(self, request: Request) -> Response:
         call = self._store.load(self._own(request)).calls.get(request.path_params["call"])
         if not call:
-            raise HTTPException(404, "That run has no such call.")
+            raise HTTPException(404, _("That run has no such call."))
         result = call.result.value if call.result else None
         return _text(indented({"tool": call.tool, "arguments": call.arguments, "result": result}))
 
@@ -110,7 +110,7 @@ class Pages:
             if file.digest == digest:  # a PDF may hold a script, so it is saved and not shown
                 saved = {} if file.is_image else {"Content-Disposition": "attachment"}
                 return Response(files.read(self._store, digest), 200, saved, file.media_type)
-        raise HTTPException(404, "That run has no such file.")
+        raise HTTPException(404, _("That run has no such file."))
 
     def overview(self, request: Request) -> Response:
         span, agent = (request.query_params.get(name) for name in ("span", "agent"))
@@ -162,14 +162,14 @@ class Pages:
 
     def _own(self, request: Request) -> str:
         if not _may_act(request):
-            raise HTTPException(403, "This token may not see what was said.")
+            raise HTTPException(403, _("This token may not see what was said."))
         return self._find(request.path_params["run"])
 
     def _find(self, name: str) -> str:
         try:
             return self._store.find(name)
         except UsageError:
-            raise HTTPException(404, "No run, or more than one, goes by that id.") from None
+            raise HTTPException(404, _("No run, or more than one, goes by that id.")) from None
 
 
 def _may_act(request: Request) -> bool:
