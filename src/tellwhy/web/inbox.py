@@ -182,8 +182,7 @@ class InboxPages:
         return run, call
 
     def _load(self, run_id: str) -> RunState:
-        may_act = visitor.current.get().may_act
-        return self._store.load(run_id) if may_act else self._store.load_facts(run_id)
+        return self._store.load(run_id) if visitor.may_act() else self._store.load_facts(run_id)
 
 
 def _id(request: Request) -> str:

@@ -1,7 +1,5 @@
 """The list of runs or of conversations, and its CSV."""
 
-import asyncio
-import logging
 from collections.abc import Callable
 from math import inf
 from typing import get_args
@@ -11,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from tellwhy.errors import TellwhyError
 from tellwhy.events.kinds import Status
 from tellwhy.explain.wording import status_word
 from tellwhy.storage import run_filters, run_lists, text_search
@@ -74,12 +71,3 @@ class ListPages:
     def _named(self, rows: list[Json], context: Json) -> list[Json]:
         hidden = {} if context["may_act"] else _HIDDEN
         return [row | hidden for row in run_lists.with_names(self._store, rows)]
-
-
-async def read_older_runs(store: Store) -> None:
-    """Make the runs of format 1 searchable, a little at a time, so that the server can stop."""
-    try:
-        while await asyncio.to_thread(text_search.catch_up, store, 0.5):
-            await asyncio.sleep(0.1)  # and other writers have their turn
-    except TellwhyError as error:  # the next search tries again
-        logging.getLogger("tellwhy").warning("%s", error)

@@ -22,12 +22,13 @@ from tellwhy.errors import JournalError, RunHeld, TellwhyError, UsageError
 from tellwhy.fleet.resumer import Resumer
 from tellwhy.importers.otlp_receiver import SpanReceiver
 from tellwhy.journal import Journal
+from tellwhy.storage import text_search
+from tellwhy.storage.store import Store
 from tellwhy.text.json_text import encodable
 from tellwhy.text.language import LANGUAGES, preferred, speaking
 from tellwhy.text.recorded import english
 from tellwhy.web import visitor
 from tellwhy.web.access import Access
-from tellwhy.web.list_pages import read_older_runs
 from tellwhy.web.render import POLICY, compile_templates, render
 from tellwhy.web.routes import Pages
 
@@ -69,7 +70,7 @@ def serve(
         timeout_graceful_shutdown=3,
     )
     compile_templates()
-    gc.freeze()  # else a long page now and then waits for a sweep of all that was imported
+    gc.freeze()  # or a full garbage collection now and then holds up a long page
     uvicorn.Server(config).run([listening])
 
 
@@ -79,10 +80,10 @@ def application(
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         sweeping = asyncio.create_task(_keep_sweeping(SpanReceiver(journal._store)))
-        reading = asyncio.create_task(read_older_runs(journal._store))
+        indexing = asyncio.create_task(_index_older_runs(journal._store))
         yield
         sweeping.cancel()
-        reading.cancel()
+        indexing.cancel()
 
     return Starlette(
         routes=Pages(journal, resumer, label).routes(),
@@ -113,8 +114,7 @@ class _Guard:
 
         with speaking(_language(request)):
             try:
-                visitor.current.set(who := self._access.visitor(request, self._cookie))
-                request.state.role = "operator" if who.may_act else "reader"
+                visitor.current.set(self._access.visitor(request, self._cookie))
                 cookies += self._cookies(request)
             except HTTPException as error:
                 app = _refusal(request, error)
@@ -170,10 +170,19 @@ def _listen(host: str, port: int) -> socket.socket:
     return listening
 
 
-async def _keep_sweeping(inbox: SpanReceiver) -> None:
+async def _keep_sweeping(receiver: SpanReceiver) -> None:
     while True:
         try:
-            await asyncio.to_thread(inbox.sweep)
+            await asyncio.to_thread(receiver.sweep)
         except TellwhyError as error:
             logging.getLogger("tellwhy").warning("%s", error)
         await asyncio.sleep(_SWEEP_SECONDS)
+
+
+async def _index_older_runs(store: Store) -> None:
+    """Make the runs of format 1 searchable, a little at a time, so that the server can stop."""
+    try:
+        while await asyncio.to_thread(text_search.catch_up, store, 0.5):
+            await asyncio.sleep(0.1)  # so that other writers have their turn
+    except TellwhyError as error:  # the next search tries again
+        logging.getLogger("tellwhy").warning("%s", error)

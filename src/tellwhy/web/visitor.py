@@ -16,6 +16,10 @@ class Visitor(NamedTuple):
 current: ContextVar[Visitor] = ContextVar("visitor")
 
 
+def may_act() -> bool:
+    return current.get().may_act
+
+
 def known_as() -> Signer | None:
     visitor = current.get(None)
     return visitor.known_as if visitor else None
