@@ -57,7 +57,7 @@ def test_an_approver_sees_what_became_of_each_answer(page, site):
         run = agent.run("Refund it.")
         inbox(page, site)
         press(page, "Approve")
-        expect(page.locator("[data-fate=not_yet]")).to_contain_text(f"tellwhy resume {run.id}")
+        expect(page.locator("[data-outcome=not_yet]")).to_contain_text(f"tellwhy resume {run.id}")
         return run.id
 
     def fate(sentence):
@@ -80,15 +80,15 @@ def test_an_approver_sees_what_became_of_each_answer(page, site):
     fate("Its approval no longer counts.")
 
     inbox(page, site)
-    fates = [one.get_attribute("data-fate") for one in page.locator(".answered").all()]
-    assert fates == ["asked_again", "blocked", "never", "failed", "succeeded"]
+    outcomes = [one.get_attribute("data-outcome") for one in page.locator(".answered").all()]
+    assert outcomes == ["asked_again", "blocked", "never", "failed", "succeeded"]
     inbox(page, site, TOKENS["客服"])
     expect(page.locator(".answered")).to_have_count(0)
     expect(page.get_by_role("button", name="Approve")).to_be_disabled()
     expect(page.locator(".asking")).to_contain_text("only these approve: finance")
     press(page, "Deny")
     inbox(page, site, TOKENS["客服"])
-    expect(page.locator("[data-fate=denied]")).to_contain_text("Denied by 客服")
+    expect(page.locator("[data-outcome=denied]")).to_contain_text("Denied by 客服")
 
 
 def test_a_server_says_why_it_cannot_carry_a_run_on_and_a_page_when_it_is_gone(page, tellwhy):
@@ -173,7 +173,7 @@ def test_a_killed_write_is_in_the_inbox_and_in_a_readers_too(page, site, tellwhy
         Journal().cancel(id, by="ops")
     inbox(page, site)
     press(page, "It took effect")
-    expect(page.locator("[data-fate=happened]")).to_be_visible()
+    expect(page.locator("[data-outcome=happened]")).to_be_visible()
     assert made() == ["fetch", "pay"] and not page.locator(".count").count()
 
 
@@ -193,7 +193,7 @@ def test_fixed_choices_are_buttons(page, site):
         inbox(page, site)
         expect(page.get_by_role("textbox")).to_have_count(boxes)
         press(page, choice)
-        expect(page.locator("[data-fate=replied]")).to_be_visible()
+        expect(page.locator("[data-outcome=replied]")).to_be_visible()
         run = workflow.resume(run.id)
     assert run.answer == "shipped"
 

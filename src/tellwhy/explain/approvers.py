@@ -17,7 +17,7 @@ _KNOWN_BY = {
 
 
 def known_words(known_by: str | None) -> str:
-    """An older answer, and one that no person gave, does not say."""
+    """Say how a name is known. It is empty for an older answer, and one that no person gave."""
     return _(_KNOWN_BY[known_by]) if known_by in _KNOWN_BY else ""
 
 

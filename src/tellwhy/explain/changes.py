@@ -66,8 +66,8 @@ def _pairs(old: str, new: str, cuts: list[re.Pattern[str]]) -> Iterator[tuple[st
         yield old, new
         return
     ours, theirs = cuts[0].findall(old), cuts[0].findall(new)
-    start = _alike_at_first(ours, theirs)
-    tail = _alike_at_first(ours[start:][::-1], theirs[start:][::-1])
+    start = _common_prefix_length(ours, theirs)
+    tail = _common_prefix_length(ours[start:][::-1], theirs[start:][::-1])
     left, right = ours[start : len(ours) - tail], theirs[start : len(theirs) - tail]
     yield ("".join(ours[:start]),) * 2
     if max(len(left), len(right)) > _MOST_TOKENS and len(left) == len(right):
@@ -91,7 +91,8 @@ def _shortened(marks: list[Mark], margin: int, longest: int) -> list[Mark]:
     runs = [("".join(t for t, _ in run), changed) for changed, run in groupby(kept, lambda m: m[1])]
     pieces = []
     for at, (text, changed) in enumerate(runs):
-        head, tail = margin * (at > 0), margin * (at < len(runs) - 1)
+        head = margin if at > 0 else 0
+        tail = margin if at < len(runs) - 1 else 0
         if changed or len(runs) == 1:
             head = tail = longest // 2
         if len(text) > head + tail + margin:
@@ -101,5 +102,5 @@ def _shortened(marks: list[Mark], margin: int, longest: int) -> list[Mark]:
     return pieces if len(pieces) <= _MOST_PIECES else [*pieces[:_MOST_PIECES], ("…", False)]
 
 
-def _alike_at_first(ours: list[str], theirs: list[str]) -> int:
+def _common_prefix_length(ours: list[str], theirs: list[str]) -> int:
     return sum(takewhile(bool, map(eq, ours, theirs)))

@@ -332,11 +332,16 @@ class _RunLines(Lines):
 
         for folded, group in groupby(told, folds):
             steps = [*group]
-            for step in steps[:1] if folded else steps:
+            if folded:
                 if spaced:
                     self.page.gap()
-                tell_reads(self, steps) if folded else self._step(step)
-            self.folded += len(steps) if folded else 0
+                tell_reads(self, steps)
+                self.folded += len(steps)
+                continue
+            for step in steps:
+                if spaced:
+                    self.page.gap()
+                self._step(step)
 
     def _step(self, step: Json) -> None:
         number = (str(step["step"]).ljust(self.indent), "bold cyan")

@@ -112,7 +112,7 @@ def _with_implied(tally: Tally) -> Iterator[Tally]:
     for outcome in outcomes:
         yield tally._replace(measure=measure, outcome=outcome, bucket=UNTIMED, times=0, total=0)
     if tally.measure == "call":
-        yield tally._replace(measure="failure", times=tally.times * (tally.outcome in FAILED))
+        yield tally._replace(measure="failure", times=tally.times if tally.outcome in FAILED else 0)
 
 
 def _counter(name: str, about: str, labels: list[str | None], tallies: list[Tally]) -> Metric:

@@ -69,7 +69,7 @@ def suggest(name: str, known: Collection[str]) -> str:
 
 
 def checked_name(given: object, setting: str) -> str:
-    """Such as a scope. Nothing in it is changed, or two names might become one."""
+    """Validate a name such as a scope. It is not normalised, or two names might become one."""
     name = str(given) if type(given) is int or isinstance(given, UUID) else given
     valid = isinstance(name, str) and 0 < len(name) <= 512 and "\0" not in name
     if not (valid and encodable(str(name)) == name):

@@ -42,7 +42,7 @@ def words(text: str) -> list[str]:
 
 
 def is_chinese(word: str) -> bool:
-    """Or Japanese, which has no spaces either."""
+    """Tell whether a word is Chinese or Japanese, which are written without spaces."""
     return "\u3040" <= word[0] <= "\u30ff" or "\u3400" <= word[0] <= "\u9fff"
 
 
@@ -52,12 +52,15 @@ def keywords(text: str) -> set[str]:
 
 
 def phrases(listing: str) -> list[str]:
-    """Regular expressions, parted by line ends or by a bar between spaces."""
+    """Split a list of regular expressions at line ends, and at each bar between spaces."""
     return re.split(r"\s*\n\s*| \| ", listing.strip())
 
 
 def any_of(listing: str) -> re.Pattern[str]:
-    """English ones match whole words. `\\b` would not part them from Chinese, so it is not used."""
+    """Return a pattern that matches any of the phrases, and English ones only as whole words.
+
+    `\\b` is not used, since it finds no boundary between English and Chinese.
+    """
     return cast(re.Pattern[str], _OnFirstUse(listing))
 
 

@@ -92,7 +92,7 @@ class YamlNode:
         return [self._inner(self.node, name)] if self.node.value else []
 
     def fields(self, known: Collection[str]) -> dict[str, "YamlNode"]:
-        """Keys may be in any letter case."""
+        """Return the entries of a mapping that has only `known` keys, in any letter case."""
         found = {}
         for written, inner in self.pairs(f" Its keys are {', '.join(known)}.").items():
             if (key := written.lower()) not in known:
@@ -103,7 +103,7 @@ class YamlNode:
         return found
 
     def pairs(self, advice: str = "") -> dict[str, "YamlNode"]:
-        """Under keys of the user's own."""
+        """Return the entries of a mapping that may have any keys."""
         if not self.is_mapping:
             problem = "needs lines of `key: value`, each with a plain colon and a space."
             raise self.error(f"{self.name} {problem}{advice}")
@@ -191,7 +191,9 @@ def _check_size(path: Path, root: Any) -> None:
         if characters > _MOST_CHARACTERS:
             problem = f"its aliases stand for over {_MOST_CHARACTERS:,} characters"
             raise UsageError(f"{path}, line {node.start_mark.line + 1}: {problem}.")
-        for item in () if isinstance(node, ScalarNode) else node.value:
+        if isinstance(node, ScalarNode):
+            continue
+        for item in node.value:
             ahead += ((one, depth + 1) for one in (item if isinstance(item, tuple) else [item]))
 
 

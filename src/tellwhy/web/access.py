@@ -27,7 +27,7 @@ _LONGEST_NAME = 200
 
 
 class Access:
-    """A reader sees facts only: nothing that a person, a model or a tool wrote.
+    """Authenticate requests. The read-only token sees nothing that a person, model or tool wrote.
 
     Args:
         hosts: The names that the server goes by.
@@ -73,7 +73,7 @@ class Access:
         shown = request.query_params.get("token") if shown is None else shown
         holder = self.holder_of(request.cookies.get(cookie, "") if shown is None else shown)
         is_reader = holder is not None and not holder.may_act
-        if not (visitor := holder if is_reader else self._passed_on(request) or holder):
+        if not (visitor := holder if is_reader else self._proxy_user(request) or holder):
             advice = _(
                 "Open the address that `tellwhy serve` printed, or send its token as a Bearer."
             )
@@ -105,7 +105,7 @@ class Access:
         text = read_text(self._people, "file of tokens", most_megabytes=1)
         return _names_by_token(self._people, text, (self.full, self.read_only))
 
-    def _passed_on(self, request: Request) -> Visitor | None:
+    def _proxy_user(self, request: Request) -> Visitor | None:
         """Return the user whom a trusted proxy names. The address is the connection's own."""
         if not (self._user_header and request.client):
             return None
@@ -123,7 +123,7 @@ class Access:
         return Visitor(True, Signer(name, "proxy"))
 
     def _is_ours(self, host: str) -> bool:
-        """Another site can point its own name here, but not an address."""
+        """Accept our own names and any IP address: DNS rebinding needs the attacker's name."""
         with suppress(ValueError):
             name = urlsplit(f"//{host}").hostname or ""
             return name in self._hosts or bool(ipaddress.ip_address(name))

@@ -23,7 +23,7 @@ from tellwhy.text.display import call_text
 from tellwhy.text.json_text import Json, dumps, fingerprint
 from tellwhy.text.language import _
 from tellwhy.web import visitor
-from tellwhy.web.aftermath import aftermath, delay
+from tellwhy.web.answer_outcome import delay_of, outcome_of
 from tellwhy.web.bodies import form_of
 from tellwhy.web.render import render
 from tellwhy.web.request_card import card
@@ -167,9 +167,9 @@ class InboxPages:
             "id": f"{run.id}-{answer.to}",
             "event": answer,
             "note": run.unmasked(answer.note),
-            "aftermath": aftermath(self._store, run, answer),
+            "outcome": outcome_of(self._store, run, answer),
             "top": top,
-            "delay": delay(self._store, top, self._resumer),
+            "delay": delay_of(self._store, top, self._resumer),
         }
 
     def _find(self, id: str) -> tuple[RunState, Call]:

@@ -41,7 +41,7 @@ def overview(store: Store, span: str, agent: str | None) -> Json:
         amount = total if measure in ("tokens", "cost") else times
         bar.update({measure: amount, f"{measure}:{outcome}": amount})
         if measure == "call" and outcome in RAN:
-            ran = {"ran": times, "failed": times * (outcome in FAILED)}
+            ran = {"ran": times, "failed": times if outcome in FAILED else 0}
             tools[subject].update(ran)
             bar.update(ran)
         elif measure == "step" and bucket != UNTIMED and times:

@@ -32,13 +32,13 @@ from tellwhy.web.transcript import Entry, Part
 from tellwhy.web.trees import Tree, linked
 from tellwhy.web.turn_cache import Turn, TurnCache
 
-_ROOM = 2_000_000  # characters of results on one page
-_MOST_ROOM, _LEAST_ROOM = 40_000, 600  # for one result
+_PAGE_BUDGET = 2_000_000  # characters of results on one page
+_MAX_RESULT, _MIN_RESULT = 40_000, 600  # characters of one result
 _LONGEST_VALUE, _LONGEST_MESSAGE = 4_000, 20_000
 _MOST_ARGUMENTS = 40
 _LONG = 8  # steps, past which reads are folded, as in `why`
-_FILES_IN_A_FILE = 20 * 2**20  # bytes
-_PROMPTS_IN_A_FILE = 3_000_000  # characters
+_OFFLINE_FILE_BYTES = 20 * 2**20
+_OFFLINE_PROMPT_CHARACTERS = 3_000_000
 _FALSE_CLAIMS = ("false_success", "invented_detail")
 
 
@@ -50,15 +50,17 @@ def offline_page(store: Store, run_id: str) -> str:
     """Render a page that holds its prompts and files."""
     page, records = RunPage(TurnCache(store), run_id, offline=True), Records(store)
     events = records.events_with_whole_requests(run_id)
-    sent, room = {}, _PROMPTS_IN_A_FILE
+    sent, room = {}, _OFFLINE_PROMPT_CHARACTERS
     for event, request in requests(events):
         sent[run_id, event.step] = text = indented(request) if room > 0 else _added(event)
         room -= len(text)
-    for turn in page.turns:  # each whole would repeat all the turns before it
-        for one in records.events(turn.id) if turn.id != run_id else ():
+    for turn in page.turns:
+        if turn.id == run_id:
+            continue
+        for one in records.events(turn.id):
             if isinstance(one, RequestSent) and not one.purpose:
-                sent[turn.id, one.step] = _added(one)
-    side = shorten(indented(side_attempts(events)), _PROMPTS_IN_A_FILE)
+                sent[turn.id, one.step] = _added(one)  # in full, it would repeat earlier turns
+    side = shorten(indented(side_attempts(events)), _OFFLINE_PROMPT_CHARACTERS)
     return _render(page, offline=True, may_act=False, sent=sent, side=side)
 
 
@@ -102,14 +104,14 @@ class RunPage:
         self.own = told if self.run.start.conversation_key else [self.reports[run_id]]
         self.spent = spending_of(self.own)
         self._read_file = partial(files.read, store) if offline else None
-        self._room_for_files = _FILES_IN_A_FILE
+        self._room_for_files = _OFFLINE_FILE_BYTES
         self._folds = sum(len(one.steps) for one in self.states.values()) > _LONG
         self._turn_of = {one.id: turn for turn in self.turns for one in turn.team()}
         self._links = SourceLinks(self.states.values(), offline=offline)
         self.text, self.instructions = self._links.text, self._links.instructions
         calls = [(id, c) for id, run in self.reports.items() for c in _calls(run)]
-        shares = 1 << len(calls).bit_length()  # which seldom changes as a conversation grows
-        self._room = max(min(_ROOM // shares, _MOST_ROOM), _LEAST_ROOM)
+        shares = 1 << len(calls).bit_length()  # a power of two, so cached turns stay valid
+        self._room = max(min(_PAGE_BUDGET // shares, _MAX_RESULT), _MIN_RESULT)
         self.arguments = {(id, call["id"]): self._arguments(id, call) for id, call in calls}
         self._answer_links = {id: self._links_of_answer(run) for id, run in self.reports.items()}
         self.findings_at: dict[tuple[str, int], list[Json]] = defaultdict(list)
@@ -118,7 +120,7 @@ class RunPage:
 
     @property
     def status(self) -> str:
-        """That of a turn that waits, or else of the last."""
+        """The conversation's status: waiting if any turn waits, else that of the last turn."""
         statuses = [one["status"] for one in self.own]
         return str("waiting" if "waiting" in statuses else statuses[-1])
 
@@ -139,7 +141,7 @@ class RunPage:
         return None if blank else working_history([self.run])
 
     def kinds_in(self, *runs: Json) -> list[str]:
-        """The kinds of these runs' findings, and of their children's. A fact has them too."""
+        """List the kinds of finding in these runs and their children, even if withheld."""
         team = (one for run in runs for one in _team(run))
         return [
             kind
@@ -155,7 +157,7 @@ class RunPage:
     def turn_of(self, run_id: str) -> RunState:
         return self._turn_of[run_id]
 
-    def kept(self, part: Part, caller: Callable[[], Markup]) -> Markup:
+    def cached(self, part: Part, caller: Callable[[], Markup]) -> Markup:
         """Render a turn, unless it has ended and would look as it did the last time."""
         turn = self._loaded[part.run.id]
         if part.run is self.run or part.rest or not (part.is_first and turn.size):

@@ -181,7 +181,7 @@ def _texts_of(run: RunState) -> Iterator[tuple[tuple[str, int | None, str | None
 
 
 def _recorded_spots(texts: list[Text], source: Json) -> Iterator[_Spot]:
-    """There is one, unless a key has a dot in it, or the instructions were changed on a resume."""
+    """Yield the recorded place. A dotted key, or instructions changed on a resume, give several."""
     for text in reversed(texts):
         for one in text.fields_at(source.get("field", ""), "in_key" in source):
             start, end = source.get("span", (0, len(one[1])))

@@ -66,7 +66,7 @@ class Tree:
     ) -> None:
         self.is_shortened = False
         self._marks, self._room, self._longest, self._links = text.marks, room, longest, links
-        self._ways = {
+        self._marked_paths = {  # of each marked field, and of all that contain one
             path[: step.start()]
             for path, *_ in text.marks
             for step in re.finditer(r"[.\[]|\Z", path)
@@ -80,7 +80,7 @@ class Tree:
     def _rows(self, value: Any, path: str) -> str:
         rows, left_out, widest = [], 0, 0
         for key, inner, item in _items(value, path):
-            if self._room <= 0 and inner not in self._ways:
+            if self._room <= 0 and inner not in self._marked_paths:
                 left_out += 1
                 continue
             self._room -= _ROW + len(key) + len(inner)
@@ -131,7 +131,9 @@ class Tree:
                 kept.append([start - _AROUND, until])
         self.is_shortened |= kept != [[0, len(text)]]
         pieces = ["".join(_segments(text, start, end, marks)) for start, end in kept]
-        return '<span class="gap"> … </span>'.join(pieces + [""] * (kept[-1][1] < len(text)))
+        if kept[-1][1] < len(text):
+            pieces.append("")  # so that it ends with a gap
+        return '<span class="gap"> … </span>'.join(pieces)
 
 
 def _segments(text: str, start: int, end: int, marks: Iterable[Mark]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from tellwhy.storage import wakeups
 from tellwhy.storage.store import Store
 from tellwhy.text.json_text import as_text
 
-Fate = Literal[
+OutcomeStatus = Literal[
     "succeeded",
     "failed",
     "unknown",
@@ -32,10 +32,10 @@ Obstacle = Literal[
 ]
 
 
-class Aftermath(NamedTuple):
-    fate: Fate
+class Outcome(NamedTuple):
+    status: OutcomeStatus
     detail: str = ""  # the call's result, its error, or a rule's reason
-    request: str | None = None  # that is open about the same call
+    request: str | None = None  # the id of an open request about the same call
 
 
 class Delay(NamedTuple):
@@ -43,36 +43,36 @@ class Delay(NamedTuple):
     detail: str = ""  # the other request's id, or the error
 
 
-def aftermath(store: Store, run: RunState, answer: AnswerGiven) -> Aftermath:
+def outcome_of(store: Store, run: RunState, answer: AnswerGiven) -> Outcome:
     if answer.answer != "approved" and answer.answer != "not_happened":
-        return Aftermath(answer.answer)
+        return Outcome(answer.answer)
     call = run.calls[answer.call]
     if not (check := next((one for one in call.checks if one.seq > answer.seq), None)):
         if not run.resumable or call.settled:
-            return Aftermath("never")
-        return Aftermath("lapsed" if has_expired(call) else "not_yet")
+            return Outcome("never")
+        return Outcome("lapsed" if has_expired(call) else "not_yet")
     if check.verdict == "block":
-        return Aftermath("blocked", run.unmasked(check.reason or ""))
+        return Outcome("blocked", run.unmasked(check.reason or ""))
     if check.verdict and not (check.started or check.stubbed):
-        return Aftermath("asked_again", run.unmasked(check.reason or ""), question_id(check))
-    return _of_its_tool(store, run, call.last)
+        return Outcome("asked_again", run.unmasked(check.reason or ""), question_id(check))
+    return _outcome_of_call(store, run, call.last)
 
 
-def _of_its_tool(store: Store, run: RunState, call: Call) -> Aftermath:
+def _outcome_of_call(store: Store, run: RunState, call: Call) -> Outcome:
     if call.intent and call.is_writing and not store.is_held(run.id):
-        return Aftermath("unknown", "", question_id(call.intent))
+        return Outcome("unknown", "", question_id(call.intent))
     if not (result := call.result):
-        return Aftermath("running")
+        return Outcome("running")
     if call.status == "unknown":
-        return Aftermath("unknown", "", question_id(result))
+        return Outcome("unknown", "", question_id(result))
     if result.again:
-        return Aftermath("not_yet" if run.resumable else "never")
+        return Outcome("not_yet" if run.resumable else "never")
     if call.status != "ok" or failure_of(call):
-        return Aftermath("failed", run.unmasked(failure_of(call) or "") if result.has_value else "")
-    return Aftermath("succeeded", as_text(run.unmasked(result.value)) if result.has_value else "")
+        return Outcome("failed", run.unmasked(failure_of(call) or "") if result.has_value else "")
+    return Outcome("succeeded", as_text(run.unmasked(result.value)) if result.has_value else "")
 
 
-def delay(store: Store, top: RunState, resumer: Resumer | None) -> Delay | None:
+def delay_of(store: Store, top: RunState, resumer: Resumer | None) -> Delay | None:
     """Say what a team's top run is waiting for, unless it has ended."""
     if top.status not in OPEN:
         return None
