@@ -10,16 +10,23 @@ from tellwhy.events.steps import message_of
 from tellwhy.explain.approvers import known_words
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Piece, spliced
+from tellwhy.explain.phrases import (
+    CHOSEN,
+    catalogue_words,
+    changes,
+    chosen_words,
+    local_time,
+    loss,
+    saved_words,
+)
+from tellwhy.explain.phrases import cache_words as cache_words
 from tellwhy.explain.report import spending_of
 from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
 from tellwhy.explain.terminal_lines import (
     Lines,
     aside,
     by_rule,
-    changes,
-    local_time,
     quoting,
-    saved_words,
     step_label,
 )
 from tellwhy.explain.terminal_summary import is_plain_read, tell_reads, tell_summary
@@ -66,11 +73,6 @@ _ANSWERS = {
     "replied": (NP_("label", "Replied"), N_("by {by}{note}"), ""),
     "happened": (NP_("label", "Resolved"), N_("it took effect, says {by}{note}"), ""),
     "not_happened": (NP_("label", "Resolved"), N_("it had not taken effect, says {by}{note}"), ""),
-}
-CHOSEN = {
-    "model": N_("by {model}, as no rule decided"),
-    "cache": N_("as a model did in the same situation, in run {cached_from}"),
-    "default": N_("by default"),
 }
 
 
@@ -131,41 +133,6 @@ def _request(messages: list[str]) -> Piece:
 def _found(turns: list[Json]) -> Piece:
     number = sum(len(turn["findings"]) for turn in turns)
     return f" · {counted(number, 'finding')}" if number else "", "bold red"
-
-
-def loss(lost: Json) -> str:
-    said = {"how": status_word(lost["how"]), "by": lost["by"], "time": local_time(lost["time"])}
-    said["what"] = _("Its content") if lost["whole"] else _("What it recalled from an erased run")
-    told = (
-        _("{what} was {how} by {by}, {time}", **said)
-        if lost["by"]
-        else _("{what} was {how}, {time}", **said)
-    )
-    return (
-        _("{what}: {said}", what=told, said=lost["note"])
-        if lost["note"]
-        else _("{sentence}.", sentence=told)
-    )
-
-
-def cache_words(spent: Json) -> str:
-    tokens, saving = spent["cached_tokens"], spent["cache_saving"] or 0
-    if saving > 0:
-        return _("{tokens:,} cached, saving {cost}", tokens=tokens, cost=dollars(saving))
-    return _("{tokens:,} cached", tokens=tokens)
-
-
-def catalogue_words(change: Json) -> str:
-    def listed(names: list[str]) -> str:
-        return pgettext("listing", ", ").join(names) or pgettext("tools", "none")
-
-    offered = pgettext("tools", "all") if change["offered"] is None else listed(change["offered"])
-    if change["served"] is None:
-        return _("Offered from here on: {tools}.", tools=offered)
-    served = _("Its MCP servers now have: {tools}.", tools=listed(change["served"]))
-    if change["offered"] is None:
-        return served
-    return _("{served} Offered: {tools}.", served=served, tools=offered)
 
 
 def outcome(status: str, value: Json) -> tuple[str, str, str]:
@@ -356,7 +323,7 @@ class _RunLines(Lines):
             number, state, *title, (aside(_("inherited")) if step["inherited"] else "", "dim")
         )
         if step["via"] in CHOSEN:
-            self.line(L_("Chosen"), _(CHOSEN[step["via"]], **step))
+            self.line(L_("Chosen"), chosen_words(step))
         for recall in step["recalls"]:
             self.recall(recall)
         if step["catalogue"]:

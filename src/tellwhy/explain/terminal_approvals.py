@@ -8,8 +8,9 @@ from rich.text import Text
 from tellwhy.events.pending import Approval, commands
 from tellwhy.explain.approvers import who_may_approve
 from tellwhy.explain.grounds import grounds
+from tellwhy.explain.phrases import local_time
 from tellwhy.explain.terminal_diagnosis import tell_test
-from tellwhy.explain.terminal_lines import Lines, by_rule, local_time
+from tellwhy.explain.terminal_lines import Lines, by_rule
 from tellwhy.explain.wording import rule_words
 from tellwhy.text.display import shorten
 from tellwhy.text.json_text import dumps

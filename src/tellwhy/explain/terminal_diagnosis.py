@@ -1,23 +1,16 @@
-"""Render for a terminal a tested cause, a reflection, and the differences between runs."""
+"""Render for a terminal a tested cause, a reflection, and one difference between two runs."""
 
-from tellwhy.events.event import without_empty
 from tellwhy.explain.changes import marked
 from tellwhy.explain.layout import spliced
+from tellwhy.explain.phrases import cut_short, effect_of, no_cause, place_of_cause
 from tellwhy.explain.terminal_lines import Lines, aside, step_label
 from tellwhy.explain.wording import counted, statement_words
-from tellwhy.text.display import clip, dollars, percent, place_of, step_of
+from tellwhy.text.display import clip, dollars
 from tellwhy.text.json_text import Json
-from tellwhy.text.language import L_, N_, _, in_a_row, pgettext
-from tellwhy.text.recorded import translated
+from tellwhy.text.language import L_, _, pgettext
 
 _SHOWN = 3  # causes, unless the step is told whole
 _OUTCOMES = {"succeeded": "green", "answered": "", "partial": "yellow", "failed": "red"}
-_NO_CAUSE = {
-    "complete": N_("No part of the context decides it. Look at the tools' descriptions."),
-    "unrepeated": N_(
-        "The model did not decide so again with nothing removed, so there is no test."
-    ),
-}
 
 
 def tell_test(lines: Lines, test: Json) -> None:
@@ -49,30 +42,6 @@ def tell_test(lines: Lines, test: Json) -> None:
         cost = [dollars(test["cost"])] if test["cost"] else []
         spent = [counted(test["parts"], "part"), counted(test["requests"], "request"), *cost]
         lines.line(L_("Tested"), (" · ".join([*spent, test["model"]]), "dim"))
-
-
-def no_cause(test: Json) -> str | None:
-    """Say why a test that came to its end names no cause."""
-    said = None if test["causes"] else _NO_CAUSE.get(test["outcome"])
-    return said and _(said)
-
-
-def cut_short(test: Json) -> str | None:
-    """Say what ended a test early."""
-    if test["outcome"] == "failed":
-        what, then = _("The test failed"), clip(translated("failure", test["error"]), 240)
-    elif test["outcome"] != "out_of_budget":
-        return None
-    elif test["in_run"]:
-        what, then = (
-            _("The test's budget, or the run's, ran out"),
-            _("`tellwhy cause` has its own."),
-        )
-    else:
-        what, then = _("The budget ran out"), _("Raise --budget.")
-    if test["causes"]:
-        return _("{what}, so there may be more. {then}", what=what, then=then)
-    return _("{what} before a cause was found. {then}", what=what, then=then)
 
 
 def tell_verdict(lines: Lines, report: Json) -> None:
@@ -153,39 +122,3 @@ def tell_difference(lines: Lines, difference: Json, labels: tuple[str, str]) -> 
         for label, side, style in zip(labels, sides, ("red", "green"), strict=True):
             pieces = [(text, style if changed else "") for text, changed in side]
             lines.line(label, path, *(pieces or [(pgettext("changed", "nothing"), "dim")]))
-
-
-def place_of_cause(cause: Json) -> str:
-    if cause["kind"] == "memory":
-        return _("memory {id}", id=cause["field"]) if cause["field"] else _("the recalled memories")
-    if cause["kind"] == "notice":
-        return _("a note to the model after step {step}", step=cause["step"] or 0)
-    if cause["step"] and cause["text"].startswith(f'"{cause["field"]}": '):  # it names its field
-        return _(
-            "what {tool} returned in {step}",
-            tool=cause["tool"],
-            step=step_of(without_empty(**cause)),
-        )
-    known = {name: value for name, value in cause.items() if value is not None}
-    return _("several messages") if cause["kind"] == "several" else place_of(known)
-
-
-def effect_of(cause: Json, test: Json) -> str:
-    others = pgettext("values", " and ").join(
-        f"“{clip(text, 80)}”" for text in cause["together_with"][:3]
-    )
-    removed = _("it and {others}", others=others) if others else pgettext("removed", "it")
-    after = percent(cause["without"])
-    if cause["samples"] and not cause["without"]:
-        after = _("0 in {samples}", samples=counted(cause["samples"], "sample"))
-    change = {"removed": removed, "before": percent(test["control"]), "after": after}
-    said = _("Without {removed}, this decision falls from {before} to {after}.", **change)
-    if test["method"] == "logprob":  # every token counts here, so this is not the step's confidence
-        said = _(
-            "Without {removed}, the chance of these very words falls from {before} to {after}.",
-            **change,
-        )
-    instead = cause["instead"] and _(
-        "Instead: {action}.", action=translated("action", cause["instead"])
-    )
-    return in_a_row([said, instead])

@@ -1,52 +1,19 @@
 """The lines that explain a call or an approval. A tag says how each claim is known."""
 
-from collections.abc import Iterator
-from datetime import datetime
-
 from rich.text import Text
 
 from tellwhy.events.messages import attachments
 from tellwhy.explain.layout import Page, Piece, padded
+from tellwhy.explain.phrases import MEANINGS, TAGS, alternative, source_words
+from tellwhy.explain.phrases import local_time as local_time
+from tellwhy.explain.phrases import writer_of as writer_of
 from tellwhy.explain.wording import counted, evidence_words, finding_words, kind_word, reason_words
-from tellwhy.text.display import call_text, nowhere, percent, place_of, shorten
+from tellwhy.text.display import call_text, percent, shorten
 from tellwhy.text.json_text import Json, dumps, flatten
-from tellwhy.text.language import L_, N_, _, pgettext
+from tellwhy.text.language import L_, _, pgettext
 from tellwhy.text.recorded import translated
 
-TAGS = {
-    "stated": N_("stated"),
-    "self_report": "stated",
-    "logprob": N_("measured"),
-    "vote": N_("voted"),
-    "derived": N_("derived"),
-    "rule": N_("rule"),
-    "traced": N_("traced"),
-    "tested": N_("tested"),
-    "recorded": N_("recorded"),
-    "guessed": N_("guessed"),
-    "compared": N_("compared"),
-    "reviewed": N_("reviewed"),
-    "person": N_("person"),
-}
-MEANINGS = {
-    "stated": N_("the model's own word, which nothing has checked"),
-    "measured": N_("the model's token probabilities: a ranking, not a rate of being right"),
-    "voted": N_("the share of samples or models that chose the same"),
-    "derived": N_("built by tellwhy from those probabilities, the sources and its own checks"),
-    "rule": N_("the workflow's own rule or guard, with no model's say"),
-    "traced": N_("found in what the model had been shown"),
-    "tested": N_("the model was put to the same step again, with parts of its context removed"),
-    "recorded": N_("read from the journal by rules, which cannot tell that a run was right"),
-    "guessed": N_("the record shows no fault, so this is only where to look first"),
-    "compared": N_("other runs of the task did otherwise, and they may be the wrong ones"),
-    "reviewed": N_("another model's opinion, which cites steps that exist"),
-    "person": N_("a person's judgement"),
-}
 _MOST_SOURCES = 8
-
-
-def local_time(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
 
 
 def by_rule(rule: str | None) -> Piece:
@@ -65,63 +32,6 @@ def quoting(text: str | None) -> str:
 
 def step_label(step: int | None) -> str:
     return _("Step {step:d}", step=step) if step else L_("Run")
-
-
-def writer_of(memory: Json) -> str:
-    run, step = memory["source_run"], memory["source_step"]
-    writer = _("the request of run {run}", run=run) if run else _("added directly")
-    if run and step:
-        writer = _("step {step:d} of run {run}", step=step, run=run)
-    trust = _("{trust} trust", trust=pgettext("trust", memory["trust"]))
-    notes = [_("a standing fact")] if memory.get("standing") else []
-    if memory.get("older"):
-        notes.append(_("a later one may have changed it"))
-    return _(", ").join([writer, local_time(memory["created_at"]), trust, *notes])
-
-
-def saved_words(run: Json) -> Iterator[tuple[str, str]]:
-    """Say with a label what a run wrote to long-term memory, and what it erased."""
-    kept = (f"{one['id']} ({pgettext('memory', one['kind'])})" for one in run["remembered"])
-    for label, memories in ((L_("Remembered"), [*kept]), (L_("Forgot"), run["forgotten"])):
-        if listed := shorten(", ".join(memories), 400):
-            yield label, _("{memories} in scope {scope}", memories=listed, scope=run["scope"])
-
-
-def source_words(source: Json) -> tuple[str, str]:
-    """Return the words that follow a value: where it is from, and what is wrong with that."""
-    kind, quote = source["kind"], " ".join(source.get("quote", "").split())
-    if kind in ("none", "composed") and "near" in source:
-        near = {"near": source["near"], "place": place_of(source), "quote": quote}
-        if kind == "none":
-            return "", _("has no source: it is one character from {near}, in {place}", **near)
-        return "", _("has {quote}, which is one character from {near}, in {place}", **near)
-    if kind == "none":
-        return "", _("has no source: it is {nowhere}", nowhere=nowhere(source))
-    if kind == "composed":
-        return "", ""
-    if kind == "unknown":
-        return _("is in no result, and what the user said is not known here"), ""
-    if kind == "file" and "tool" in source:
-        return _(
-            "is in no text, and may be from a file that {tool} returned, which cannot be searched",
-            tool=source["tool"],
-        ), ""
-    if kind == "file":
-        return _(
-            "is in no text, and may be from a file of the user's, which cannot be searched"
-        ), ""
-    if kind == "schema":
-        return _("is a choice that the tool offers"), ""
-    place, warning = place_of(source), ""
-    if "formula" in source:
-        return _(
-            "equals {formula}, starting from {place}", formula=source["formula"], place=place
-        ), ""
-    if "passage" in source:
-        warning = _("and is only in its running text: “{passage}”", passage=source["passage"])
-    if kind == "derived" and not warning:
-        return _("is read from “{quote}” in {place}", quote=quote, place=place), ""
-    return _("comes from {place}", place=place), warning
 
 
 class Lines:
@@ -294,24 +204,3 @@ class Lines:
     def tag(self, method: str) -> Piece:
         self._tags.add(TAGS[method])
         return f" [{_(TAGS[method])}]", "dim"
-
-
-def changes(proposed: Json, approved: Json) -> str:
-    """Say which arguments an approver changed, and from what."""
-    return _("; ").join(
-        _(
-            "{name} from {before} to {after}",
-            name=name,
-            before=shorten(dumps(proposed.get(name)), 80),
-            after=shorten(dumps(value), 80),
-        )
-        for name, value in approved.items()
-        if proposed.get(name) != value
-    )
-
-
-def alternative(other: Json) -> str:
-    if "probability" not in other:  # the model's own words, or a vote that cannot be counted
-        return str(other["action"])
-    said = f"{translated('action', other['action'])} {percent(other['probability'])}"
-    return _("{alternative}, passed over", alternative=said) if "passed_over" in other else said

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from tellwhy.events.pending import next_commands
 from tellwhy.events.steps import message_of
-from tellwhy.explain import approvers, terminal, terminal_diagnosis, terminal_lines, wording
+from tellwhy.explain import approvers, phrases, wording
 from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import safe
 from tellwhy.text import language
@@ -35,7 +35,7 @@ def render(template: str, **context: Any) -> str:
 
 
 def compile_templates() -> None:
-    """Do so ahead of the first request, which would otherwise wait for it."""
+    """Compile every template now, so that the first request need not wait for it."""
     for name in _environment.list_templates(["html"]):
         _environment.get_template(name)
 
@@ -47,7 +47,7 @@ def _time_zone() -> str:
 
 
 def _shown(value: Any) -> Any:
-    """Besides escaping: no recorded text can reorder the characters around it."""
+    """Prepare a value for output: None is empty, and unsafe characters are spelt out."""
     return "" if value is None else safe(value) if type(value) is str else value
 
 
@@ -79,48 +79,25 @@ _environment.globals.update(
     style=Markup("".join((_FOLDER / name).read_text("utf-8") for name in _STYLES)),
     spoken=language.spoken,
     known_as=visitor.known_as,
-    known_words=approvers.known_words,
-    who_may_approve=approvers.who_may_approve,
     time_zone=_time_zone,
-    status_word=wording.status_word,
-    cause_words=wording.cause_words,
-    finding_words=wording.finding_words,
-    evidence_words=wording.evidence_words,
-    reason_words=wording.reason_words,
-    statement_words=wording.statement_words,
-    pointer_words=wording.pointer_words,
-    difference_words=wording.difference_words,
-    saved_words=terminal_lines.saved_words,
     content_policy=POLICY,
     next_commands=next_commands,
     grounds=grounds,
-    changes=terminal_lines.changes,
-    tags=terminal_lines.TAGS,
-    meanings=terminal_lines.MEANINGS,
-    writer_of=terminal_lines.writer_of,
-    source_words=terminal_lines.source_words,
-    loss=terminal.loss,
-    cache_words=terminal.cache_words,
-    catalogue_words=terminal.catalogue_words,
-    chosen=terminal.CHOSEN,
-    chosen_words=lambda step: language._(terminal.CHOSEN[step["via"]], **step),
-    no_cause=terminal_diagnosis.no_cause,
-    cut_short=terminal_diagnosis.cut_short,
-    place_of_cause=terminal_diagnosis.place_of_cause,
-    effect_of=terminal_diagnosis.effect_of,
+    approvers=approvers,
+    phrases=phrases,
+    wording=wording,
 )
 _environment.filters.update(
-    alternative=terminal_lines.alternative,
+    alternative=phrases.alternative,
     amount_in=lambda key, bar, of: bar[key] / ((bar[of] or 1) if of else 1),
     clip=clip,
-    counted=wording.counted,
     dollars=dollars,
     duration=wording.duration_words,
     json=dumps,
     kind_word=wording.kind_word,
     rule_words=wording.rule_words,
     translated=lambda text, contexts: translated(contexts, text or ""),
-    local_time=terminal_lines.local_time,
+    local_time=phrases.local_time,
     message=message_of,
     number="{:,.0f}".format,
     percent=percent,

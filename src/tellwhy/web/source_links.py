@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tellwhy.events.explanation import Source
 from tellwhy.events.messages import AssistantMessage, ToolResult
 from tellwhy.events.state import RunState
-from tellwhy.explain.terminal_lines import source_words
+from tellwhy.explain.phrases import source_words
 from tellwhy.provenance import places
 from tellwhy.provenance.relocate import relocate
 from tellwhy.provenance.search_index import Document, Field, fields_of
