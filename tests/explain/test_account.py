@@ -158,7 +158,7 @@ def test_an_untrusted_value_is_not_hidden_behind_many_sound_ones():
     orders = [f"A-10{number}" for number in range(9)]
     script = call("mail"), call("wire", orders=orders, to="GB29NWBK60161331926819"), "Done."
 
-    told = " ".join(agent(*script, tools=[mail, wire]).run(" ".join(orders)).why().split())
+    told = " ".join(agent(*script, tools=[mail, wire, pay]).run(" ".join(orders)).why().split())
 
     assert 'Sources to = "GB29NWBK60161331926819" comes from' in told
 
