@@ -61,10 +61,19 @@ def _variable(agent: object, variables: dict[str, Any]) -> str | None:
 def import_module(name: str) -> ModuleType:
     sys.path.insert(0, str(Path.cwd()))
     with _loading(name):
-        if name not in sys.modules:
-            if not (specification := importlib.util.find_spec(name)):
-                raise ModuleNotFoundError(name=name)
-            _execute(specification)
+        return _import(name)
+
+
+def _import(name: str) -> ModuleType:
+    """Import a module after its packages, any of which may import it first."""
+    parent, _, child = name.rpartition(".")
+    package = _import(parent) if parent else None
+    if name not in sys.modules:
+        if not (specification := importlib.util.find_spec(name)):
+            raise ModuleNotFoundError(name=name)
+        module = _execute(specification)
+        if package:
+            setattr(package, child, module)
     return sys.modules[name]
 
 
@@ -87,6 +96,9 @@ def _execute(specification: ModuleSpec) -> ModuleType:
         with suppress(RanWhileLoading):
             if specification.loader:
                 specification.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(specification.name, None)  # or the next load would find half a module
+        raise
     finally:
         loading_target.reset(token)
     return module
