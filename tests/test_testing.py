@@ -3,7 +3,15 @@ from support.governed import policy
 from support.shop import lookup_order, refund, scripted
 
 from tellwhy import Agent, Journal, RunNotDone
-from tellwhy.testing import ScriptedModel, assert_called, assert_calls, assert_not_called, call
+from tellwhy.testing import (
+    ScriptedModel,
+    assert_called,
+    assert_calls,
+    assert_not_called,
+    assert_not_tried,
+    call,
+    outcomes,
+)
 
 LOOKUP = call("lookup_order", order_id="A-100")
 PAID = {"order_id": "A-100", "amount": 80}
@@ -104,3 +112,35 @@ def test_assertions_cover_a_list_of_runs():
         assert_not_called(runs, "refund")
     with pytest.raises(ValueError, match="one or more"):
         assert_not_called([], "refund")
+
+
+def test_a_masked_argument_is_known_by_its_original():
+    def mail(to: str) -> None:
+        """Send a mail."""
+
+    address = "ann@example.com"
+    child = scripted(call("mail", to=address), "Sent.", tools=[mail])
+    boss = Agent(
+        name="boss",
+        model=ScriptedModel([call("refunds", task="Write"), "Done."]),
+        tools=[child],
+        mask=True,
+    )
+    alone = scripted(call("mail", to=address), "Sent.", tools=[mail], mask=True)
+
+    for run in (alone.run(f"Write to {address}"), boss.run("Go")):
+        assert address not in str(outcomes(run))
+        assert_called(run, "mail", to=address)
+        assert_not_called(run, "mail", to="bob@example.com")
+        for check in (assert_not_called, assert_not_tried):
+            with pytest.raises(AssertionError, match="Expected mail"):
+                check(run, "mail", to=address)
+
+
+def test_a_tuple_at_any_depth_stands_for_a_list():
+    def draw(points: list[list[int]]) -> None:
+        """Draw a line."""
+
+    run = scripted(call("draw", points=[[1, 2]]), "Drawn.", tools=[draw]).run("Go")
+
+    assert_called(run, "draw", points=[(1, 2)])

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
@@ -31,7 +32,8 @@ from tellwhy.runtime.config import AgentConfig
 from tellwhy.storage.records import Records
 from tellwhy.targets import load
 from tellwhy.text.display import call_text, count
-from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.json_text import Json
+from tellwhy.text.placeholders import unmasked
 from tellwhy.threads import BackgroundTask
 
 __all__ = [
@@ -56,9 +58,14 @@ class _Call:
     def __repr__(self) -> str:
         return call_text(self.tool, self.arguments)
 
-    def describes(self, made: Call) -> bool:
-        given = self.arguments.items()
-        return made.tool == self.tool and all(item in made.arguments.items() for item in given)
+    def describes(self, made: Call, run: "_Runs") -> bool:
+        """Tell whether a call has these arguments, as recorded or with nothing masked."""
+        if made.tool != self.tool:
+            return False
+        team = (state for one in _each(run) for state in one._state.team())
+        originals = ChainMap(*(state.originals for state in team))
+        forms = (made.arguments, unmasked(made.arguments, originals))
+        return any(self.arguments.items() <= arguments.items() for arguments in forms)
 
 
 _Script = Sequence[_Call | Sequence[_Call] | str | BaseModel]
@@ -166,7 +173,7 @@ def assert_called(run: _Runs, tool: str, /, **arguments: Any) -> None:
     """Assert that the tool ran with at least these arguments. A refused call did not run."""
     __tracebackhide__ = True
     expected = call(tool, **arguments)
-    if not any(map(expected.describes, _ran(run))):
+    if not any(expected.describes(made, run) for made in _ran(run)):
         raise _mismatch(f"Expected {expected} to run.", run)
 
 
@@ -186,7 +193,8 @@ def assert_calls(run: _Runs, calls: Sequence[_Call]) -> None:
     """Assert that just these calls ran, in this order, each with at least these arguments."""
     __tracebackhide__ = True
     ran = _ran(run)
-    if len(ran) != len(calls) or not all(map(_Call.describes, calls, ran)):
+    matches = (expected.describes(made, run) for expected, made in zip(calls, ran, strict=True))
+    if len(ran) != len(calls) or not all(matches):
         raise _mismatch(f"Expected exactly {list(calls)} to run.", run)
 
 
@@ -225,7 +233,7 @@ def _assert_none(unwanted: _Call, calls: Iterable[Call], run: _Runs, verb: str) 
         known += state.manifest.get("tools_below", ())
     if tool not in known and all(made.tool != tool for made in _made(run)):
         raise AssertionError(f"The agent has no tool named {tool}, so this check could never fail.")
-    if any(map(unwanted.describes, calls)):
+    if any(unwanted.describes(made, run) for made in calls):
         raise _mismatch(f"Expected {unwanted} not to {verb}.", run)
 
 
@@ -263,11 +271,13 @@ def _account(run: Run) -> str:
 
 
 def _as_json(value: Any) -> Any:
-    try:
-        dumps(value)
-    except TypeError:  # a date, say, which a model would write as text
-        return to_jsonable_python(value)
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, str | int | float | None):
+        return value
+    return to_jsonable_python(value)  # a date, say, which a model would write as text
 
 
 def _replies(script: _Script) -> list[Reply]:
