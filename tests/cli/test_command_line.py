@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -49,6 +50,60 @@ def test_json_is_all_that_reaches_standard_output(target, tellwhy):
         "status": "done",
         "answer": "Greeted.",
     }
+
+
+NOISY = """
+from pydantic import BaseModel, model_validator
+from tellwhy import Agent
+from tellwhy.testing import ScriptedModel, call
+
+print("loading")
+
+class Greeting(BaseModel):
+    text: str
+
+    @model_validator(mode="after")
+    def looked_at(self):
+        print("validating")
+        return self
+
+def greet(greeting: Greeting) -> None:
+    '''Say hello.'''
+
+def is_rude(text: str) -> bool:
+    print("judging")
+    return False
+
+def check_nothing(run):
+    print("checking")
+    return []
+
+script = ScriptedModel([call("greet", greeting={"text": "Hi"}), "Greeted."])
+agent = Agent(model=script, tools=[greet], policy="open.yaml", policy_functions=[is_rude])
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("replay", "validating"),
+        ("to-test last --out test_it.py", "validating"),
+        ("check --with noisy.py", "checking"),
+        ("backtest rude.yaml --target noisy.py", "judging"),
+    ],
+)
+def test_what_the_users_code_prints_stays_out_of_the_json(command, printed, tellwhy):
+    Path("noisy.py").write_text(NOISY)
+    Path("open.yaml").write_text("default: allow")
+    Path("rude.yaml").write_text(
+        "default: ask\nrules: [{tool: greet, when: is_rude(args.greeting.text), then: block}]"
+    )
+    tellwhy("run", "noisy.py", "Say Hi")
+
+    done = tellwhy(*command.split(), "--json")
+
+    assert printed in done.stderr
+    assert isinstance(json.loads(done.stdout), list | dict)
 
 
 def test_the_refund_example_pays_once_from_its_shop(provider, tellwhy):
@@ -157,6 +212,14 @@ def test_the_catalogue_is_printed(tellwhy):
     printed = tellwhy("tools", "refund").stdout
 
     assert "refund · write" in printed and "already fully refunded" in printed
+
+
+def test_the_queries_in_the_help_work(tellwhy):
+    scripted(call("lookup_order", order_id="A-100"), "Found.").run("Go")
+    first, second = re.findall(r'tellwhy sql "(.+)"', tellwhy("sql", "--help").stdout)
+
+    assert "lookup_order" in tellwhy("sql", first).stdout
+    assert tellwhy("sql", second).stdout.splitlines()[1].split() == ["lookup_order", "ok", "1"]
 
 
 def test_sql_gives_rows_as_objects(tellwhy):

@@ -23,6 +23,7 @@ from tellwhy.cli.output import (
     show_json,
     show_json_list,
     show_table,
+    stdout_reserved,
     warn,
 )
 from tellwhy.errors import ModelError, RunHeld, UsageError
@@ -138,7 +139,8 @@ def check(
             )
         )
     journal = Journal(db)
-    own = CustomChecks(_checks_in(own_file) if own_file else (), Run)
+    with stdout_reserved():
+        own = CustomChecks(_checks_in(own_file) if own_file else (), Run)
     ids = journal._chosen(runs or ())
     counts: Counter[str] = Counter()
     flagged, checked, damaged = set(), 0, list[str]()
@@ -157,7 +159,8 @@ def check(
             failures.append(
                 english("error", "Run {id} was not reviewed. {error:error}", id=id, error=error)
             )
-        return journal._check(id, below, own)
+        with stdout_reserved():
+            return journal._check(id, below, own)
 
     def found() -> Iterator[Finding]:
         nonlocal checked

@@ -229,7 +229,7 @@ def sql(
 
     \b
       tellwhy sql "SELECT * FROM decisions LIMIT 1" --json
-      tellwhy sql "SELECT tool, status, counted(*) FROM tool_calls GROUP BY 1, 2"
+      tellwhy sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
     """
     if not 0 < timeout <= 86_400:
         raise UsageError(f"--timeout is a number of seconds, up to a day, not {timeout:g}.")

@@ -87,7 +87,9 @@ def replay(
     """
     journal = Journal(db)
     record = journal._store.load_complete(journal._store.root(run))
-    found = load_agent(journal, record, target).replay(record.id, ignore_prompt=ignore_prompt)
+    agent = load_agent(journal, record, target)
+    with stdout_reserved():
+        found = agent.replay(record.id, ignore_prompt=ignore_prompt)
     if as_json:
         show_json({"id": record.id, "same": not found, "difference": found})
     elif found:
@@ -214,7 +216,8 @@ def to_test(
     agent = load_agent(journal, record, target)
     as_tested, records = parse_fixture(recording, fixture)  # with no originals
     replayer = Replay(as_tested, agent._runner.config_for(record), records, ignore_prompt=True)
-    found = BackgroundTask(replayer.play()).result()
+    with stdout_reserved():
+        found = BackgroundTask(replayer.play()).result()
     # Relative, so that the test works in any checkout.
     known_as = relative(str(agent._runner.target))
     folder = Path(os.path.relpath(Path.cwd(), file.parent.resolve())).as_posix()
@@ -322,7 +325,13 @@ def backtest(
     def changes() -> Iterator[Json]:
         wanted = not as_json or not sys.stdout.isatty()
         with progress_bar(_("Judging"), test.runs, wanted=wanted) as tick:
-            yield from test.changes(damaged, tick)
+            found = test.changes(damaged, tick)
+            while True:
+                with stdout_reserved():  # for the policy's functions, and not while a change prints
+                    change = next(found, None)
+                if change is None:
+                    return
+                yield change
 
     if as_json:
         show_json_list(changes())
