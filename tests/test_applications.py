@@ -65,6 +65,7 @@ def approved(agent, run):
         ("下周日|下礼拜天", "2027-01-10"),
         ("下下周一", "2027-01-11"),
         ("昨天|last Tuesday", "2026-12-29"),
+        ("上周二|Tuesday last week", "2026-12-22"),
     ],
 )
 def test_days_are_read_in_both_languages(phrases, day):
@@ -84,6 +85,10 @@ def test_days_are_read_in_both_languages(phrases, day):
         "十五天后",
         "二十天后",
         "in twenty-one days",
+        "eleven days from now",
+        "two days from tomorrow",
+        "a month from today",
+        "下个月的今天",
     ],
 )
 def test_what_is_no_clear_day_is_refused(phrase):

@@ -21,6 +21,7 @@ NUMBERS = {word: n for n, word in enumerate("一二三四五六七八九十", 1)
 NUMBERS |= {word: n for n, word in enumerate(["one", "two", "three", "four", "five"], 1)}
 NUMBERS |= {"six": 6, "seven": 7, "eight": 8, "nine": 9, "ten": 10, "日": 7, "天": 7, "末": 6}
 ALONE = r"(?<![a-z\d一二三四五六七八九十百零])(?<!ty[ -])"  # 二十 is not 十, nor twenty-one one
+SPAN = re.compile("week|month|year|days|day from|[上下]个?[周月]")  # as in "a month from today"
 
 
 def read_day(phrase: str, today: date) -> tuple[date, date | None]:
@@ -42,11 +43,13 @@ def read_day(phrase: str, today: date) -> tuple[date, date | None]:
             return day + timedelta(weeks=2), None
         if "next" in text:
             return day + timedelta(weeks=1), day if day > today and "week" not in text else None
-        return day + timedelta(weeks=-(day >= today) if "last" in text else day < today), None
+        if "last" in text:
+            return day - timedelta(weeks=1) if day >= today or "week" in text else day, None
+        return day + timedelta(weeks=1) if day < today else day, None
     found = re.search(ALONE + r"(\d{1,3}|[a-z]+|\w) ?(?:days?(?: from now)?$|天[之以]?后)", text)
     if found and (days := int(found[1]) if found[1].isdecimal() else NUMBERS.get(found[1])):
         return today + timedelta(days), None
     for pattern, days in OFFSETS.items():
-        if re.search(f"(?<![a-z])(?:{pattern})(?![a-z])", text) and "week" not in text:
+        if re.search(f"(?<![a-z])(?:{pattern})(?![a-z])", text) and not SPAN.search(text):
             return today + timedelta(days), None
     raise ToolError(f"“{phrase}” is not a day that I can read. Today is {today:%A}, {today}.")
