@@ -10,10 +10,12 @@ from typing import Annotated
 import typer
 
 from tellwhy.cli.approval_commands import approvals, approve, cancel, deny, resolve
-from tellwhy.cli.check_commands import calibrate, check, feedback, import_
+from tellwhy.cli.check_commands import check, import_
 from tellwhy.cli.demo_command import demo
 from tellwhy.cli.diagnose_commands import cause, correct, reflect
 from tellwhy.cli.eval_commands import eval_, outliers, to_scenario
+from tellwhy.cli.export_commands import export, migrate
+from tellwhy.cli.feedback_commands import calibrate, feedback
 from tellwhy.cli.gateway_command import gateway
 from tellwhy.cli.inspect_commands import graph, policy, tools
 from tellwhy.cli.journal_commands import erase, prune, receipt, verify
@@ -23,7 +25,7 @@ from tellwhy.cli.output import complain
 from tellwhy.cli.query_commands import runs, sql, why
 from tellwhy.cli.replay_commands import backtest, diff, fork, replay, rerun, to_test
 from tellwhy.cli.run_commands import chat, resume, run
-from tellwhy.cli.server_commands import export, migrate, serve, submit, worker
+from tellwhy.cli.server_commands import serve, submit, worker
 from tellwhy.cli.stats_commands import stats
 from tellwhy.errors import RunHeld, TellwhyError, Undelivered, UsageError
 from tellwhy.text.language import preferred, speaking
