@@ -49,7 +49,7 @@ def target_of(agent: object, modules: list[dict[str, Any]]) -> str | None:
 
 def _variable(agent: object, variables: dict[str, Any]) -> str | None:
     """Find its variable: `module:name` in a package's module, else `file.py:name`."""
-    if id(agent) not in map(id, list(variables.values())):
+    if id(agent) not in map(id, list(variables.values())):  # quicker than the search below
         return None
     name = next((key for key, value in list(variables.items()) if value is agent), None)
     specification, file = variables.get("__spec__"), variables.get("__file__")
@@ -78,8 +78,8 @@ def _import(name: str) -> ModuleType:
 
 
 def import_file(file: Path) -> ModuleType:
-    taken = (f"{file.stem} ({number})" if number else file.stem for number in count())
-    name = next(name for name in taken if name not in sys.modules)
+    names = (f"{file.stem} ({number})" if number else file.stem for number in count())
+    name = next(name for name in names if name not in sys.modules)
     specification = importlib.util.spec_from_file_location(name, file.absolute())
     if not (os.path.isfile(file) and specification and specification.loader):  # noqa: PTH113
         raise UsageError(f"There is no file {file}. Check its path.")

@@ -21,7 +21,7 @@ from tellwhy.workflow.workflow import Workflow
 
 
 def load(target: str, model: Models | None = None, db: Db | None = None) -> Agent:
-    """The name may be left out of `file.py:name` if the file has one agent."""
+    """Load a target's agent. `file.py:name` needs no name if the file has one agent."""
     known_as, journal = absolute(target), db and locate(db)  # importing may change the folder
     agent = copy.copy(_find(target))
     agent._runner = agent._runner.launched(known_as, model, journal)
@@ -29,22 +29,26 @@ def load(target: str, model: Models | None = None, db: Db | None = None) -> Agen
 
 
 def absolute(target: str) -> str:
-    """The same target, from any folder."""
+    """Return the target with its file's path made absolute."""
     return _respelt(target, lambda file: str(path_of(file).absolute()))
 
 
 def relative(target: str) -> str:
-    """The same target, from the present folder."""
+    """Return the target with its file's path made relative to the working folder."""
     return _respelt(target, lambda file: Path(os.path.relpath(file)).as_posix())
 
 
 def _respelt(target: str, spell: Callable[[str], str]) -> str:
     place, name = _parts(target)
-    return spell(place) + f":{name}" * bool(name) if _is_file(place) else target
+    if not _is_file(place):
+        return target
+    return f"{spell(place)}:{name}" if name else spell(place)
 
 
 def _parts(target: str) -> tuple[str, str]:
-    place, _, name = (target, "", "") if _is_file(target) else target.rpartition(":")
+    if _is_file(target):
+        return target, ""
+    place, _, name = target.rpartition(":")
     return place, name
 
 

@@ -144,7 +144,7 @@ def check(
     reviewers, unreviewed = resolve(model) if model else [], 0
     failures: list[str] = []
 
-    def of_one(id: str) -> list[Finding]:
+    def review_and_check(id: str) -> list[Finding]:
         nonlocal unreviewed
         try:
             if reviewers and (
@@ -161,7 +161,7 @@ def check(
     def found() -> Iterator[Finding]:
         nonlocal checked
         with progress_bar(_("Checking"), len(ids), wanted=not sys.stdout.isatty()) as advance:
-            for of_run in skip_damaged(of_one, ids, damaged):
+            for of_run in skip_damaged(review_and_check, ids, damaged):
                 checked += 1
                 for finding in of_run:
                     if finding.kind in kinds:

@@ -1,7 +1,7 @@
 """The commands that try one task several times, and compare the tries."""
 
 import sys
-from itertools import count as counting
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -64,11 +64,11 @@ def eval_(
     scenarios = read_scenarios(file, only or ())
     with stdout_reserved():
         runner = load(target, model, db)._runner
-    every, done = len(scenarios) * trials, counting(1)
+    in_all, done = len(scenarios) * trials, count(1)
     with (
         interruptible(_("The next time is compared with the last whole one.")),
         stdout_reserved(),
-        progress_bar(_("Trying"), every) as tick,
+        progress_bar(_("Trying"), in_all) as tick,
     ):
 
         def progress(scenario: Scenario, trial: Trial) -> None:
@@ -77,7 +77,7 @@ def eval_(
                 said = (
                     N_("{done} failed: {name}") if trial.problems else N_("{done} passed: {name}")
                 )
-                hint(_(said, done=f"{next(done)}/{every}", name=scenario))
+                hint(_(said, done=f"{next(done)}/{in_all}", name=scenario))
 
         work = evaluate(
             runner,
@@ -206,15 +206,11 @@ def _show_summaries(summaries: list[Summary], journal: Location) -> None:
         listed = _(", the ").join(pgettext("version", what) for what in changed)
         say(_("Changed since the last time: the {list}.", list=listed))
     if waited := sum(trial.waited for trial in trials):
-        say(
-            (
-                _(
-                    "{trials} ended where a person was asked, and got no answer.",
-                    trials=counted(waited, "trial"),
-                ),
-                "dim",
-            )
+        note = _(
+            "{trials} ended where a person was asked, and got no answer.",
+            trials=counted(waited, "trial"),
         )
+        say((note, "dim"))
 
 
 def _row(summary: Summary) -> list[Piece]:

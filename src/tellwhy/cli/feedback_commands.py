@@ -94,16 +94,11 @@ def calibrate(
             )
         say(*_advice(method, f"{error_rate * 100:g}%"))
     if unplaced := report["bad_runs_without_a_step"]:
-        say(
-            "\n",
-            (
-                _(
-                    "Left out: {runs} with no step marked bad, which flatters these figures.",
-                    runs=counted(unplaced, "bad run"),
-                ),
-                "yellow",
-            ),
+        note = _(
+            "Left out: {runs} with no step marked bad, which flatters these figures.",
+            runs=counted(unplaced, "bad run"),
         )
+        say("\n", (note, "yellow"))
 
 
 def _bin(row: Json) -> list[Piece]:
@@ -129,22 +124,13 @@ def _advice(method: Json, rate: str) -> list[Piece]:
                 asked_share=percent(best["asked_share"]),
             ),
         ]
+    note = _("No min_confidence is shown to keep errors under {rate}. Judge more.", rate=rate)
     if method["calls"] < method["calls_needed"]:
-        return [
-            (
-                _(
-                    "Not enough labels: an error rate of {rate} takes at least {calls_needed:,} "
-                    "judged calls, and there are {calls:,}.",
-                    rate=rate,
-                    calls_needed=method["calls_needed"],
-                    calls=method["calls"],
-                ),
-                "yellow",
-            )
-        ]
-    return [
-        (
-            _("No min_confidence is shown to keep errors under {rate}. Judge more.", rate=rate),
-            "yellow",
+        note = _(
+            "Not enough labels: an error rate of {rate} takes at least {calls_needed:,} "
+            "judged calls, and there are {calls:,}.",
+            rate=rate,
+            calls_needed=method["calls_needed"],
+            calls=method["calls"],
         )
-    ]
+    return [(note, "yellow")]

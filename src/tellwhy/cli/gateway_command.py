@@ -60,9 +60,14 @@ def gateway(
     effects: dict[str, Effect] = dict.fromkeys(read or (), "read")
     gate = Gate(name=name, policy=policy, effects=effects, db=db)
     is_url = len(server) == 1 and server[0].startswith(("http://", "https://"))
-    theirs = {key: value for key, value in os.environ.items() if not key.startswith("TELLWHY_")}
+    environment = {
+        key: value for key, value in os.environ.items() if not key.startswith("TELLWHY_")
+    }
     upstream = MCP(
-        server[0] if is_url else server, effects=effects, env=theirs, headers=_headers(header or [])
+        server[0] if is_url else server,
+        effects=effects,
+        env=environment,
+        headers=_headers(header or []),
     )
     with closing(upstream), suppress(KeyboardInterrupt):
         front = Gateway(

@@ -8,6 +8,7 @@ from tellwhy.cli.options import AsJson, Db, Target
 from tellwhy.cli.output import (
     VERDICT_STYLES,
     page_width,
+    say,
     show,
     show_json,
     show_table,
@@ -15,7 +16,7 @@ from tellwhy.cli.output import (
 )
 from tellwhy.errors import UsageError
 from tellwhy.explain.approvers import demands
-from tellwhy.explain.layout import Page, Piece, styled
+from tellwhy.explain.layout import Page, Piece
 from tellwhy.explain.wording import counted, status_word
 from tellwhy.policy.loader import PolicySource
 from tellwhy.targets import load
@@ -60,14 +61,14 @@ def policy_check(
         default=status_word(policy.default),
         version=policy.version,
     )
-    show(styled((_("{file} is valid", file=file), "bold green"), _(": {list}.", list=summary)))
+    say((_("{file} is valid", file=file), "bold green"), _(": {list}.", list=summary))
     if policy.rules:
-        show(styled())
+        say()
         show_table(
             [L_("RULE"), L_("TOOL"), L_("THEN"), L_("WHEN")],
             [*map(_rule, policy.manifest["rules"])],
         )
-    notes = warnings
+    notes = [*warnings]
     if not policy.enforced:
         notes.append(_("The mode is log: verdicts are recorded, and nothing is stopped."))
     tools_of = {
@@ -94,7 +95,7 @@ def policy_check(
             )
         )
     if notes:
-        show(styled("\n", ("\n".join(notes), "yellow")))
+        say("\n", ("\n".join(notes), "yellow"))
 
 
 def _rule(rule: Json) -> list[Piece]:
@@ -154,7 +155,10 @@ def graph(
     if not isinstance(workflow, Workflow):
         raise UsageError(f"{target} is an agent, whose model picks each step. Name a workflow.")
     text = workflow.graph(run)
-    show_json({"mermaid": text}) if as_json else show(styled(text))
+    if as_json:
+        show_json({"mermaid": text})
+    else:
+        say(text)
 
 
 def _describe(page: Page, tool: Json) -> None:

@@ -82,7 +82,7 @@ def ask_user(journal: Journal, run: Run) -> bool:
     except NotAllowed as refusal:
         say((str(refusal), "yellow"))
         return False
-    except UsageError as too_late:  # someone else has answered meanwhile, and their word stands
+    except UsageError as too_late:  # someone else has answered meanwhile
         say((error_words(too_late), "yellow"))
         return True
 
@@ -147,48 +147,38 @@ class LiveView:
             case RunStarted() if not self._depth:
                 self._line("", (f"{typed.agent} · {typed.manifest['models'][0]}", "dim"))
             case Decision():
-                for call in typed.calls if typed.state else ():
-                    name = ".".join(filter(None, [typed.state, call.get("branch")]))
-                    self._states[event.run_id, call["id"]] = _("{place}: ", place=name)
+                if typed.state:
+                    for call in typed.calls:
+                        name = ".".join(filter(None, [typed.state, call.get("branch")]))
+                        self._states[event.run_id, call["id"]] = _("{place}: ", place=name)
                 self._testing = False
             case RequestSent(purpose="cause") if not self._testing:
                 self._testing = True
                 self._line("   ", (_("Testing what caused step {step}…", step=event.step), "dim"))
             case CallChecked():
                 tools[typed.call] = tool = str(typed.tool_as_said)
-                state = self._states.get((event.run_id, typed.call.rstrip("f")), "")
+                first_call = typed.call.rstrip("f")  # a fallback's id is its call's, with an f
+                state = self._states.get((event.run_id, first_call), "")
                 title: list[Piece] = [(state, "magenta"), (tool, "bold")]
                 signature = call_text("", typed.arguments, 80)
                 self._line((f"{event.step:<3}", "bold cyan"), *title, signature)
             case CallResult():
                 tool = tools.pop(typed.call, "")
                 text, style = outcome(typed.status, typed.value)[1:]
-                whose = (
-                    _("{place}: ", place=tool) if tool and tools else ""
-                )  # reads finish in any order
+                # Reads finish in any order, so name the tool while other calls are open.
+                whose = _("{place}: ", place=tool) if tool and tools else ""
                 stubbed = _("(stubbed) ") if typed.stubbed else ""
                 self._line("   → ", (whose + stubbed + clip(text, 160), style or "dim"))
             case RequestFailed() | CallRetried() if typed.retry_in is not None:
                 wait = duration_words(typed.retry_in * 1000)
-                self._line(
-                    "   ",
-                    (
-                        _(
-                            "{error} Trying again in {wait}.",
-                            error=clip(typed.error, 160),
-                            wait=wait,
-                        ),
-                        "yellow",
-                    ),
-                )
+                said = _("{error} Trying again in {wait}.", error=clip(typed.error, 160), wait=wait)
+                self._line("   ", (said, "yellow"))
             case MemoriesRecalled():
                 for memory in typed.memories:
                     self._line("   ", (f"Recalled: {clip(memory['text'], 160)}", "dim"))
             case NoticeSent():
-                self._line(
-                    "   ",
-                    (_("Told the model: {text}", text=translated("notice", typed.text)), "yellow"),
-                )
+                said = _("Told the model: {text}", text=translated("notice", typed.text))
+                self._line("   ", (said, "yellow"))
 
     def _line(self, label: Piece, *pieces: Piece) -> None:
         margin = "   │ " * self._depth

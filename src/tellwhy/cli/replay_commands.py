@@ -30,6 +30,7 @@ from tellwhy.cli.output import (
     exit_if_damaged,
     page_width,
     progress_bar,
+    say,
     show,
     show_json,
     show_json_list,
@@ -40,7 +41,7 @@ from tellwhy.cli.output import (
 )
 from tellwhy.errors import UsageError
 from tellwhy.events.steps import Call
-from tellwhy.explain.layout import Piece, styled
+from tellwhy.explain.layout import Piece
 from tellwhy.explain.terminal_diagnosis import tell_difference
 from tellwhy.explain.terminal_diff import tell_comparison
 from tellwhy.explain.terminal_lines import Lines
@@ -108,7 +109,7 @@ def replay(
             steps=counted(len(record.steps), "step"),
         )
         limit = _(" No tool ran, so a change inside one is for `rerun` to show.")
-        show(styled((_("No difference. "), "bold green"), went, (limit, "dim")))
+        say((_("No difference. "), "bold green"), went, (limit, "dim"))
     if found:
         raise typer.Exit(1)
 
@@ -226,16 +227,14 @@ def to_test(
     if as_json:
         show_json({"test": str(file), "fixture": str(fixture), "difference": found})
         return
-    show(
-        styled(
-            _("Wrote {out} and {name}. ", out=out, name=fixture.name),
-            (_("Run: pytest {file}", file=out), "cyan"),
-        )
+    say(
+        _("Wrote {out} and {name}. ", out=out, name=fixture.name),
+        (_("Run: pytest {file}", file=out), "cyan"),
     )
     if found:
         left = f"Today's agent leaves the record in step {found['step']}. The test expects that."
-        show(styled((f"{left} {described(found)}", "yellow")))
-    show(styled((_("The fixture holds the run's texts. Read it before you commit it."), "dim")))
+        say((f"{left} {described(found)}", "yellow"))
+    say((_("The fixture holds the run's texts. Read it before you commit it."), "dim"))
 
 
 def _compare(before: Call, after: Call) -> None:
@@ -376,28 +375,22 @@ def _show_changes(changes: Iterator[Json], counts: Counter[str], runs: int) -> N
     judged = _(
         "{calls} in {runs}", calls=counted(counts["judged"], "call"), runs=counted(runs, "run")
     )
-    show(
-        styled(
-            (_("{verdicts} would change", verdicts=counted(kinds.total(), "verdict")), "bold"),
-            _(", of {judged}.", judged=judged),
-        )
+    say(
+        (_("{verdicts} would change", verdicts=counted(kinds.total(), "verdict")), "bold"),
+        _(", of {judged}.", judged=judged),
     )
     if not kinds:
         return
-    show(styled())
+    say()
     rows: list[list[Piece]] = [
         [f"{number:,}", _verdict_change(before, after), tool, rule or (_("the default"), "dim")]
         for (before, after, rule, tool), number in kinds.most_common()
     ]
     show_table([L_("CALLS"), L_("CHANGE"), L_("TOOL"), L_("RULE")], rows)
-    show(styled())
+    say()
     show_table([L_("RUN"), L_("STEP"), L_("CHANGE"), L_("CALL")], listed)
     if kinds.total() > len(listed):
-        show(
-            styled(
-                (_("These are the first {count}. --json lists them all.", count=len(listed)), "dim")
-            )
-        )
+        say((_("These are the first {count}. --json lists them all.", count=len(listed)), "dim"))
 
 
 def _verdict_change(before: str | None, after: str) -> Piece:

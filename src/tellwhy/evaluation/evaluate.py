@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
 from itertools import zip_longest
@@ -73,7 +72,7 @@ async def evaluate(
     deps: Any = None,
     progress: Callable[[Scenario, Trial], None] = lambda *_: None,
 ) -> list[Summary]:
-    """Every scenario is checked against the agent before any trial begins."""
+    """Run and record the trials. Every scenario is checked against the agent first."""
     for name, number in (("trials", trials), ("concurrency", concurrency)):
         if type(number) is not int or not 1 <= number <= 1000:
             raise UsageError(f"{name} is a whole number from 1 to 1,000, not {number!r}.")
@@ -102,7 +101,7 @@ async def evaluate(
 
 
 def _record(store: Store, began: str, place: int, scenario: Scenario, summary: Summary) -> None:
-    """Note on each trial's run how it did. So what that quotes is masked and erased with it."""
+    """Record each result on its trial's run, so that it is masked and erased with that run."""
     last = summary.last or {}
     for trial, standing in zip_longest(summary.trials, summary.standings):
         event = TrialJudged(
@@ -122,7 +121,7 @@ def _record(store: Store, began: str, place: int, scenario: Scenario, summary: S
 
 
 def _sum_up(store: Store, config: AgentConfig, scenario: Scenario, trials: list[Trial]) -> Summary:
-    """The journal keeps this time's counts for the next, under a digest and with no text."""
+    """Compare the trials with the last evaluation, and store their counts, with no text."""
     key = sha256(dumps([config.name, scenario.file.name, scenario.name]).encode()).hexdigest()
     versions = {
         "instructions": trials[0].turns[0].start.instructions_version,
@@ -137,6 +136,5 @@ def _sum_up(store: Store, config: AgentConfig, scenario: Scenario, trials: list[
     standings = compare([trial.turns for trial in trials]) if len(trials) > 1 else []
     summary = Summary(scenario.name, trials, standings, last)
     counts = {"trials": len(trials), "passed": summary.passed, "cost": summary.cost}
-    when = timestamp(datetime.now(UTC))
-    store.set(f"eval {key}", dumps(counts | {"time": when, "versions": versions}))
+    store.set(f"eval {key}", dumps(counts | {"time": timestamp(), "versions": versions}))
     return summary

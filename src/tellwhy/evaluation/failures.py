@@ -40,7 +40,7 @@ def account_of(summary: Summary, journal: Location) -> Iterator[tuple[str, list[
 
 
 def _why(run_id: str, journal: Location) -> str:
-    """A server's address may hold a password, so it is not printed."""
+    """Return the command that explains a run. A URL is left out, as it may hold a password."""
     if journal == locate(None):
         return f"tellwhy why {run_id}"
     where = shlex.quote(str(journal)) if isinstance(journal, Path) else "URL"

@@ -21,7 +21,7 @@ _NOT_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def scenario_of(turns: Sequence[RunState], name: str | None) -> Json:
-    """A masked value stays masked. It loses its brackets, as a new run could not open it."""
+    """Build the scenario. Placeholders lose their brackets, as a new run cannot restore them."""
     said = [text for turn in turns for text in _said_by_the_user(turn) if text.strip()]
     if not said:
         raise UsageError(f"Run {turns[-1].id} has no message of a user's to make a scenario of.")
@@ -86,7 +86,7 @@ def _without(value: Any, names: set[str]) -> Any:
 
 
 def _results(calls: Sequence[Call], free: set[Field]) -> list[Json]:
-    """Those with more arguments come first, or a wider one would answer in their place."""
+    """List the tools' results, those with more arguments first, as the first match is used."""
     results = []
     for call in calls:
         if call.result and call.status in ("ok", "error") and not (call.child or call.is_question):
@@ -112,5 +112,5 @@ def _lines(scenario: Json) -> Iterator[str]:
 
 
 def _written(value: Any) -> str:
-    """As JSON, which YAML reads back without guessing at types."""
+    """Write a value as JSON, which YAML reads back without guessing at types."""
     return _NOT_IN_YAML.sub(lambda sign: f"\\u{ord(sign[0]):04x}", dumps(value, spaced=True))

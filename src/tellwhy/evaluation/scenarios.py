@@ -1,4 +1,4 @@
-"""From a file to its scenarios. One that could not work is refused, with its line."""
+"""Read a file of scenarios. One that could not work is refused, with its line."""
 
 import os
 import re
@@ -42,7 +42,8 @@ class CallPattern:
             )
         schema, arguments = tools[self.tool].parameters, Json()
         known = schema.get("properties", {})
-        for name, place in self.places["args"].pairs().items() if self.arguments else ():
+        places = self.places["args"].pairs() if self.arguments else {}
+        for name, place in places.items():
             if name not in known and not schema.get("additionalProperties"):
                 advice = suggest(name, known)
                 raise place.error(f"{self.tool} has no argument {clip(name, 80)}. {advice}")

@@ -1,4 +1,4 @@
-"""Hold a scenario's conversation once, and say where the agent fell short."""
+"""Run a scenario's conversation once, and list the expectations that it did not meet."""
 
 import secrets
 from collections.abc import Iterator

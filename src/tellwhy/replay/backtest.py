@@ -30,7 +30,7 @@ _MOST_CONVERSATIONS = 256  # kept folded
 _STARTS = """SELECT id, coalesce(started_at, recorded_at) AS began FROM runs
     WHERE id NOT IN (SELECT id FROM summaries WHERE is_child = 1) ORDER BY began, recorded_at"""
 
-_Line = list[tuple[RunState, Call]]  # a call in its run, after those that led to it from the top
+_Line = list[tuple[RunState, Call]]  # the delegating calls from the top run down, then the call
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Backtest:
     def changes(
         self, damaged: list[str] | None = None, tick: Callable[[int], None] = lambda _: None
     ) -> Iterator[Json]:
-        """Yield each changed verdict, run by run. Without `damaged`, such a run raises."""
+        """Yield each changed verdict, run by run. A damaged run goes to `damaged`, or raises."""
         due: list[tuple[str, int, _Team]] = []  # each team by the time of its next call
         unsent: deque[_Team] = deque()
         for number, (id, began) in enumerate(self._tops()):
@@ -112,7 +112,7 @@ class Backtest:
         yield from (change for team in unsent for change in team.changes)
 
     def _tops(self) -> list[tuple[str, str]]:
-        """List the chosen runs that work for nobody, and those that a chosen one worked for."""
+        """List the top-level run of each chosen run, with when it began, oldest first."""
         if not self._chosen:
             return []
         starts = {row["id"]: row["began"] for row in self._store.select(_STARTS)}
@@ -122,7 +122,7 @@ class Backtest:
     def _team(self, top: RunState) -> _Team:
         chosen = [run for run in top.team() if run.id in self._chosen]
         holders = {run.id for run in chosen if run.start.policy_version}
-        if not holders:  # the highest get it, and so govern those below
+        if not holders:  # none had a policy: the topmost get it, and it covers their sub-agents
             holders = {run.id for run in chosen if run.works_for not in self._chosen}
         lines = [line for line in _lines(top, []) if any(run.id in holders for run, _ in line)]
         if any(_check_of(line).seen for line in lines):  # some went on side by side

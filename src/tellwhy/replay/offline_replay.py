@@ -1,4 +1,4 @@
-"""Today's agent and policy in a recorded world. No tool runs, and the journal gains nothing."""
+"""Replay a run with today's agent and policy. No tool runs, and nothing is recorded."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -61,10 +61,8 @@ class Replay:
         opening = record.start.body | {"manifest": self._config.manifest}
         self._records = records
         records.add_kept_by(record.annotations)
-        start, self._after = (
-            RunStarted.of(record.start.facts, opening),
-            records.before([record.start]),
-        )
+        start = RunStarted.of(record.start.facts, opening)
+        self._after = records.before([record.start])
         earlier = earlier_turns(records, self._after, self._config)
         self._recorder = Recorder.begin(None, start, record.id, record.originals, earlier)
         self._recorder.replayed, self.state = record, self._recorder.state
@@ -266,15 +264,14 @@ class Replay:
     def _difference(self, number: int) -> Json | None:
         if not 1 <= number <= len(self._record.steps):
             return None
-        old = self._record.steps[number - 1]
-        is_unfinished = not old.decision and bool(
-            old.catalogue
-        )  # so its manifest is the one before
-        found = (
-            [] if self._ignore_prompt or is_unfinished else [*self._in_prompt(old.manifest, number)]
-        )
         if self._child_difference and self._child_difference["step"] == number:
             return self._child_difference
+        old = self._record.steps[number - 1]
+        # A step that changed its tools and was never decided still has the manifest from before.
+        is_unfinished = old.catalogue and not old.decision
+        found: list[Json] = []
+        if not (self._ignore_prompt or is_unfinished):
+            found += self._in_prompt(old.manifest, number)
         if number < self.state.next_step:
             found += in_step(old, self.state.steps[number - 1], self.state.originals)
         return {"step": number, **found[0]} if found else None
@@ -285,7 +282,8 @@ class Replay:
         played = self.state.steps[number - 1].manifest if decided else self.state.manifest
         for found in in_prompt(manifest, played):
             before, after = found["before"] or "", found["after"] or ""
-            if not alike(before, after, self.state.originals) and not _was_no_key(before, after):
+            is_same = alike(before, after, self.state.originals)
+            if not (is_same or _differ_only_in_false_keys(before, after)):
                 yield found
 
     def _in_ending(self) -> Json | None:
@@ -319,7 +317,7 @@ def _rounded(event: Halt) -> Json:
     return {k: round(v, 9) if isinstance(v, float) else v for k, v in event.cause_params.items()}
 
 
-def _was_no_key(before: str, after: str) -> bool:
+def _differ_only_in_false_keys(before: str, after: str) -> bool:
     """Tell whether two texts differ only where a slug or a URL's template was taken for a key."""
     pattern = _KEY.sub(
         lambda key: rf"(?:{key[0]}|[\w-]{{20,}}|(?<=:)[^\s@/\[]+(?=@))", re.escape(before)

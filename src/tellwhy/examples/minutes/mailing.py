@@ -43,11 +43,9 @@ def send_mail(to: str, subject: str, body: str, idempotency_key: str) -> str:
 
 
 def connect(server: str) -> smtplib.SMTP:
-    """Nothing has been sent yet, so any failure here is safe to try again."""
-    url, tls = (
-        urlsplit(server if "://" in server else f"smtp://{server}"),
-        ssl.create_default_context(),
-    )
+    """Connect and log in. Nothing has been sent yet, so any failure is safe to try again."""
+    url = urlsplit(server if "://" in server else f"smtp://{server}")
+    tls = ssl.create_default_context()
     host = url.hostname or ""
     try:
         if url.scheme == "smtps":
