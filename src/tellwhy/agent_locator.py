@@ -66,6 +66,8 @@ def import_module(name: str) -> ModuleType:
 
 def _import(name: str) -> ModuleType:
     """Import a module after its packages, any of which may import it first."""
+    if name in sys.modules:
+        return sys.modules[name]
     parent, _, child = name.rpartition(".")
     package = _import(parent) if parent else None
     if name not in sys.modules:
