@@ -7,19 +7,8 @@ from typing import Annotated
 
 import typer
 
-from tellwhy.cli.options import (
-    AsJson,
-    Db,
-    Since,
-    parse_since,
-)
-from tellwhy.cli.output import (
-    complain,
-    exit_if_damaged,
-    hint,
-    say,
-    show_json,
-)
+from tellwhy.cli.options import AsJson, Db, Since, parse_since
+from tellwhy.cli.output import complain, exit_if_damaged, hint, say, show_json
 from tellwhy.errors import Undelivered, UsageError
 from tellwhy.events.event import timestamp
 from tellwhy.explain.wording import counted, error_words

@@ -5,11 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from tellwhy.cli.options import AsJson, By, Db, Note, OfAgent, RunName, checked_agent
-from tellwhy.cli.output import (
-    say,
-    show_json,
-    show_table,
-)
+from tellwhy.cli.output import say, show_json, show_table
 from tellwhy.explain.layout import Piece
 from tellwhy.explain.wording import counted
 from tellwhy.gate.approvals import login

@@ -26,13 +26,7 @@ from tellwhy.cli.options import (
     attributes_of,
     parse_span,
 )
-from tellwhy.cli.output import (
-    complain,
-    hint,
-    say,
-    show_json,
-    stdout_reserved,
-)
+from tellwhy.cli.output import complain, hint, say, show_json, stdout_reserved
 from tellwhy.errors import UsageError
 from tellwhy.events.state import RunState
 from tellwhy.explain.wording import status_word
