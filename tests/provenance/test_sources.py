@@ -72,6 +72,26 @@ def test_a_choice_comes_from_the_schema(schema):
     assert source_of("v2", "Go", schema) == Source("schema")
 
 
+def test_null_keywords_in_a_schema_count_as_absent():
+    tracer = SourceTracer("")
+    schema = {"properties": {"a": {"enum": None}, "b": {"properties": None}, "c": {"items": None}}}
+
+    sources = tracer.trace({"a": "Z-901", "b": {"x": "Z-902"}, "c": ["Z-903"]}, schema)
+
+    assert [one.kind for one in sources.values()] == ["none"] * 3
+
+
+@pytest.mark.parametrize(
+    "reference", ["#/$defs/size/anyOf/1", "#/$defs/a~1b~0", "#/$defs/with%20space"]
+)
+def test_a_reference_is_a_json_pointer(reference):
+    choice = {"enum": ["large"]}
+    known = {"size": {"anyOf": [{"type": "null"}, choice]}, "a/b~": choice, "with space": choice}
+    schema = {"properties": {"x": {"$ref": reference}}, "$defs": known}
+
+    assert SourceTracer("").trace({"x": "large"}, schema)["x"].kind == "schema"
+
+
 def test_a_result_is_named_by_step_tool_and_field():
     evidence = SourceTracer("")
     evidence.add_result(

@@ -35,6 +35,7 @@ _AMOUNT = re.compile(rf"\b(?:{'|'.join(_AMOUNTS)})\b")
 _NUMBER_WORDS = {word.encode() for word in (*_SMALL, *_AMOUNTS, *_POWERS) if len(word) > 2}
 _WORDS = bytes(sign if bytes([sign]).isalnum() else 32 for sign in range(256))
 _SHAPES = re.sub(rb"\d", b"0", _WORDS)
+_GROUPS = bytes.maketrans(b"123456789,.'", b"000000000   ")
 _CHINESE = re.compile("[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{0,24}")
 _CAPITALS = str.maketrans(
     "壹贰叁肆伍陆柒捌玖拾佰仟圆", "一二三四五六七八九十百千元"
@@ -117,7 +118,9 @@ def codes(folded: str) -> Iterator[Mention]:
         for group in [*re.finditer(r"[a-z\d](?![a-z\d])", match[0])][3:]:
             joined = re.sub(_GAP, "", match[0][: group.end()])
             yield code(joined), match.start(), match.start() + group.end(), False
-    for match in () if folded.isascii() else _DICTATED.finditer(folded):
+    if folded.isascii():
+        return
+    for match in _DICTATED.finditer(folded):
         digits = (_CHINESE_DIGITS.get(sign, 1) for sign in re.sub("[ -]", "", match[0]))
         yield code("".join(map(str, digits))), *match.span(), False
 
@@ -210,9 +213,10 @@ def _in_chinese(folded: str) -> Iterator[Mention]:
 
 def in_notation(folded: str) -> Iterator[Mention]:
     """Find `1.345,50`, a discount's percentages, and the lines of `#L10-L20`."""
-    has_digit_groups = not folded.isascii() or b"0 0" in folded.encode().translate(_SHAPES)
-    for match in _DECIMAL_COMMA.finditer(folded) if has_digit_groups else ():
-        yield Decimal(re.sub(r"[. ']", "", match[0]).replace(",", ".")), *match.span(), False
+    has_digit_groups = not folded.isascii() or b"0 0" in folded.encode().translate(_GROUPS)
+    if has_digit_groups:  # as the search would stop at each digit of a date or an id
+        for match in _DECIMAL_COMMA.finditer(folded):
+            yield Decimal(re.sub(r"[. ']", "", match[0]).replace(",", ".")), *match.span(), False
     for percent, start, end in _discounts(folded):
         yield percent, start, end, False
     for match in _LINES.finditer(folded):

@@ -235,7 +235,7 @@ class SourceTracer:
     def _with_trust(self, path: str, value: Any, source: Source) -> Source:
         """Mark a value that is only in running text. The commonest sources need no search."""
         if source.origin == "tool" and not source.near:
-            is_a_field = source.quote == value and not self._relayed
+            is_a_field = source.quote == str(value) and not self._relayed
             if is_a_field or source.formula:
                 return source
         elif source.kind in ("user", "instructions", "schema", "derived", "memory") or not (
@@ -307,13 +307,16 @@ def _offered(value: Any, schemas: list[Json], root: Json, path: str = "") -> Ite
     options = [branch for schema in schemas for branch in branches(schema, root)]
     if isinstance(value, dict):
         for key, item in value.items():
-            inner = [option.get("properties", {}).get(key, {}) for option in options]
+            inner = [(option.get("properties") or {}).get(key) for option in options]
             yield from _offered(item, inner, root, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
-        inner = [option.get("items", {}) for option in options]
+        inner = [option.get("items") for option in options]
         for index, item in enumerate(value):
             yield from _offered(item, inner, root, f"{path}[{index}]")
-    elif any(
-        value in (*one.get("enum", ()), one.get("const"), one.get("default")) for one in options
-    ):
+    elif any(value in _choices(option) for option in options):
         yield path
+
+
+def _choices(schema: Json) -> tuple[Any, ...]:
+    """Some SDKs write each keyword that a schema lacks as null."""
+    return *(schema.get("enum") or ()), schema.get("const"), schema.get("default")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 from tellwhy.text.json_text import Json, dumps
 
@@ -112,6 +113,9 @@ def _branch_name(schema: Json, root: Json, depth: int) -> str:
 
 def _follow(reference: str, root: Json) -> Any:
     target: Any = root if reference.startswith("#") else None
-    for part in reference.split("/")[1:]:
-        target = target.get(part) if isinstance(target, dict) else None
+    for part in unquote(reference).split("/")[1:]:  # a JSON Pointer, as RFC 6901 has it
+        if isinstance(target, list):
+            target = {str(index): item for index, item in enumerate(target)}
+        key = part.replace("~1", "/").replace("~0", "~")
+        target = target.get(key) if isinstance(target, dict) else None
     return target
