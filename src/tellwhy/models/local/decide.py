@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tellwhy.errors import ModelError
+from tellwhy.errors import ContextOverflow
 from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import Explanation
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, ToolSpec, Usage
@@ -53,9 +53,10 @@ class Decider:
         request, scores = self._request, self._scores
         input_tokens = len(self._engine.tokenize(self._prompt))
         if input_tokens > _LONGEST_PROMPT:
-            raise ModelError(
+            raise ContextOverflow(
                 f"The conversation has {input_tokens:,} tokens, and the local model takes "
-                f"{_LONGEST_PROMPT:,}. Shorten it, or use a hosted model."
+                f"{_LONGEST_PROMPT:,}. Shorten it, or use a hosted model.",
+                _LONGEST_PROMPT,
             )
         self._engine.warm([plain_prompt.primer(), plain_prompt.header(request)])
         stated = self._state_plan() if request.explain == "full" else Explanation()
