@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tellwhy.errors import RunDamaged
 from tellwhy.events.event import BaseEvent
 from tellwhy.events.kinds import (
     Attempt,
@@ -21,9 +20,8 @@ from tellwhy.events.kinds import (
 from tellwhy.events.state import RunState
 from tellwhy.storage.hash_chain import decode_rows
 from tellwhy.storage.request_diffs import whole_request
-from tellwhy.storage.store import Store
+from tellwhy.storage.store import Store, damage_named
 from tellwhy.text.json_text import Json
-from tellwhy.text.recorded import english
 
 After = dict[str, int]  # runs, each up to a seq; the first is the one that came just before
 
@@ -88,13 +86,8 @@ class Records:
 
     def fold(self, events: Sequence[BaseEvent]) -> RunState:
         """Fold a run's events, with its children and the originals of its masked values."""
-        try:
+        with damage_named(events[0].run_id):
             run = RunState.fold(events)
-        except (LookupError, TypeError, ValueError):
-            id = events[0].run_id
-            raise RunDamaged(
-                english("error", "Run {id} is damaged. `tellwhy verify` says where.", id=id)
-            ) from None
         for id in filter(None, (call.child for call in run.calls.values())):
             if theirs := self.events(id):
                 run.children[id] = self.fold(theirs)

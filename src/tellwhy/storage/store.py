@@ -4,6 +4,7 @@ import logging
 import re
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tellwhy.errors import JournalError, RunDamaged, RunHeld, UsageError
@@ -150,23 +151,21 @@ class Store(RunQueries):
             row._replace(body="{}") if row.kind == RequestSent.kind and row.body else row
             for row in self.verified_rows(run_id)
         ]
-        try:
+        with damage_named(run_id):
             return RunState.fold(decode_rows(rows))
-        except (LookupError, TypeError, ValueError):
-            raise RunDamaged(
-                english("error", "Run {id} is damaged. `tellwhy verify` says where.", id=run_id)
-            ) from None
 
     def load_complete(self, name: str) -> RunState:
         """Load the run that a user names, to resume, replay or fork it. See `complete_rows`."""
-        return self.attach_children_and_originals(
-            RunState.fold(map(decode_row, self.complete_rows(self.find(name))))
-        )
+        rows = self.complete_rows(run_id := self.find(name))
+        with damage_named(run_id):
+            run = RunState.fold(map(decode_row, rows))
+        return self.attach_children_and_originals(run)
 
     def load_facts(self, run_id: str) -> RunState:
         """Load a run from its facts alone, for a reader who may not see what was said."""
-        events = [*map(decode_row, self.verified_rows(run_id))]
-        run = RunState.fold(blanked(events, range(len(events) + 1)))
+        rows = self.verified_rows(run_id)
+        with damage_named(run_id):
+            run = RunState.fold(blanked([*map(decode_row, rows)], range(len(rows) + 1)))
         run.withheld = True
         run.children.update((id, self.load_facts(id)) for id in self._children(run))
         return run
@@ -236,6 +235,17 @@ class Store(RunQueries):
     def _children(self, run: RunState) -> list[str]:
         """Return its sub-agents' runs. One has no record if its parent died before it began."""
         return [call.child for call in run.calls.values() if call.child and self.has(call.child)]
+
+
+@contextmanager
+def damage_named(run_id: str) -> Iterator[None]:
+    """Events that make no sense may have a whole chain, if somebody has hashed them anew."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError):
+        raise RunDamaged(
+            english("error", "Run {id} is damaged. `tellwhy verify` says where.", id=run_id)
+        ) from None
 
 
 def skip_damaged(
