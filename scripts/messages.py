@@ -49,9 +49,6 @@ def _everywhere() -> Iterator[tuple[str, Message]]:
     for file, _, message, _, context in extract_from_dir(SOURCE, _METHODS, _OPTIONS):
         one, other, *_ = (message, "") if isinstance(message, str) else (*message, "")
         yield file, (context, one, other)
-    for path in sorted(SOURCE.glob("web/templates/*.html")):
-        for noun in re.findall(r'\|counted\("([^"]+)"\)', path.read_text("utf-8")):
-            yield path.relative_to(SOURCE).as_posix(), _counted(noun)
 
 
 def _in_python(path: Path) -> Iterator[Message]:

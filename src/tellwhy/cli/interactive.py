@@ -39,6 +39,7 @@ from tellwhy.events.kinds import (
 )
 from tellwhy.events.pending import Approval, all_pending, next_commands
 from tellwhy.events.state import RunState
+from tellwhy.events.steps import FALLBACK_MARK
 from tellwhy.explain.layout import Page, Piece, styled
 from tellwhy.explain.terminal import outcome
 from tellwhy.explain.terminal_approvals import tell_approvals
@@ -157,7 +158,7 @@ class LiveView:
                 self._line("   ", (_("Testing what caused step {step}…", step=event.step), "dim"))
             case CallChecked():
                 tools[typed.call] = tool = str(typed.tool_as_said)
-                first_call = typed.call.rstrip("f")  # a fallback's id is its call's, with an f
+                first_call = typed.call.rstrip(FALLBACK_MARK)
                 state = self._states.get((event.run_id, first_call), "")
                 title: list[Piece] = [(state, "magenta"), (tool, "bold")]
                 signature = call_text("", typed.arguments, 80)

@@ -10,7 +10,8 @@ from tellwhy.cli.options import AsJson, Db, Limit, RunName
 from tellwhy.cli.output import page_width, say, show, show_json, show_table
 from tellwhy.events.memories import DEFAULT_SCOPE, Entry, Kind, Trust
 from tellwhy.explain.layout import Piece, spliced
-from tellwhy.explain.terminal_lines import Lines, aside, local_time, step_label, writer_of
+from tellwhy.explain.phrases import local_time, writer_of
+from tellwhy.explain.terminal_lines import Lines, aside, step_label
 from tellwhy.explain.wording import counted, status_word
 from tellwhy.journal import Journal
 from tellwhy.text.display import call_text, clip

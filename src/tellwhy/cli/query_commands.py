@@ -25,9 +25,9 @@ from tellwhy.errors import UsageError
 from tellwhy.events.kinds import Status
 from tellwhy.events.state import RunState
 from tellwhy.explain.layout import Piece
+from tellwhy.explain.phrases import local_time
 from tellwhy.explain.report import conversation_report, run_report
 from tellwhy.explain.terminal import STATUS_STYLES, render_conversation, render_report
-from tellwhy.explain.terminal_lines import local_time
 from tellwhy.explain.wording import counted, status_word
 from tellwhy.storage import conversation_keys
 from tellwhy.storage.db.database import own_connection

@@ -7,8 +7,7 @@ import typer
 from tellwhy.cli.options import AsJson, Db, OfAgent, Since, checked_agent, parse_since
 from tellwhy.cli.output import say, show_json, show_table
 from tellwhy.explain.layout import Piece
-from tellwhy.explain.terminal import cache_words
-from tellwhy.explain.terminal_lines import local_time
+from tellwhy.explain.phrases import cache_words, local_time
 from tellwhy.explain.wording import counted, duration_words, kind_word, result_words, status_word
 from tellwhy.journal import Journal
 from tellwhy.storage.stats import Period

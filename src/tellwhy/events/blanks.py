@@ -6,6 +6,7 @@ from dataclasses import MISSING
 
 from tellwhy.events.event import BaseEvent
 from tellwhy.events.kinds import CallChecked, Decision
+from tellwhy.events.steps import FALLBACK_MARK
 from tellwhy.text.json_text import Json
 
 
@@ -13,7 +14,7 @@ def blanked(events: Sequence[BaseEvent], gone: Collection[int]) -> Iterator[Base
     """Yield the events, with a blank body for each whose seq is in `gone`."""
     calls: dict[int, Json] = defaultdict(dict)
     for event in events:
-        if isinstance(event, CallChecked) and not event.call.endswith("f"):  # no fallback
+        if isinstance(event, CallChecked) and not event.call.endswith(FALLBACK_MARK):
             calls[event.step][event.call] = {"id": event.call, "tool": event.tool}
     for event in events:
         if event.seq not in gone:

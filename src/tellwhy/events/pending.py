@@ -125,7 +125,9 @@ def killed_writes(state: RunState) -> Iterator[Approval]:
 
     Each goes by the id of its intent.
     """
-    for call in state.last_calls if not (state.lost or state.imported) else ():
+    if state.lost or state.imported:
+        return
+    for call in state.last_calls:
         if (intent := call.intent) and call.is_writing:
             result = CallResult(call=call.id, status="unknown", value=killed(call.tool).value)
             result.placed(state.id, intent.seq, intent.time, call.step)

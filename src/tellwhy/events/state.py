@@ -51,7 +51,7 @@ from tellwhy.events.messages import (
     attachments,
     restored,
 )
-from tellwhy.events.steps import Call, Step, notes_in
+from tellwhy.events.steps import FALLBACK_MARK, Call, Step, notes_in
 from tellwhy.text.display import count
 from tellwhy.text.json_text import Json
 from tellwhy.text.placeholders import unmasked
@@ -336,7 +336,8 @@ class RunState:
         assert decision
         several = len(decision.calls) > 1 and not decision.state  # a route explains all branches
         if several and decision.confidence_method in (None, "self_report"):
-            return dict(self.calls[call.id.rstrip("f")].decided.get("explanation", {}))
+            chosen = self.calls[call.id.rstrip(FALLBACK_MARK)]
+            return dict(chosen.decided.get("explanation", {}))
         return decision.facts | decision.explanation
 
     def apply(self, event: BaseEvent) -> None:
@@ -474,7 +475,7 @@ class RunState:
                 "arguments": call.arguments,
                 "instead_of": call.decided.get("instead_of", call.tool),
             }
-            call.fallback = Call(call.step, {"id": f"{call.id}f", **decided})
+            call.fallback = Call(call.step, {"id": call.id + FALLBACK_MARK, **decided})
             self.calls[call.fallback.id] = call.fallback
             step.calls.insert(step.calls.index(call) + 1, call.fallback)
         # Reads finish in any order, but the model sees results in the order that it asked.

@@ -28,6 +28,7 @@ from tellwhy.text.language import NP_
 from tellwhy.text.recorded import english
 
 PLAIN_SUCCESS = {"status": "ok"}  # what a stubbed write returns
+FALLBACK_MARK = "f"  # a fallback's id is that of the call it stands in for, and then this
 
 
 @dataclass(slots=True)
@@ -276,23 +277,8 @@ def killed(tool: str) -> Outcome:
 def interrupted(tool: str, effect: str, kind: str, what: str) -> Outcome:
     """Make the outcome of a call that began and did not finish. A write's is unknown."""
     if effect == "write":
-        return failure(
-            "unknown",
-            kind,
-            english(
-                "result",
-                "{tool} {what:ending}. It may or may not have taken effect.",
-                tool=tool,
-                what=what,
-            ),
-        )
+        template = NP_("result", "{tool} {what:ending}. It may or may not have taken effect.")
+        return failure("unknown", kind, english("result", template, tool=tool, what=what))
     status: CallStatus = "cancelled" if kind == "cancelled" else "error"
-    return replace(
-        failure(
-            status,
-            kind,
-            english("result", "{tool} {what:ending}.", tool=tool, what=what),
-            retryable=True,
-        ),
-        sure=False,
-    )
+    message = english("result", "{tool} {what:ending}.", tool=tool, what=what)
+    return replace(failure(status, kind, message, retryable=True), sure=False)

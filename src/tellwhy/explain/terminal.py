@@ -12,6 +12,7 @@ from tellwhy.explain.grounds import grounds
 from tellwhy.explain.layout import Piece, spliced
 from tellwhy.explain.phrases import (
     CHOSEN,
+    cache_words,
     catalogue_words,
     changes,
     chosen_words,
@@ -19,7 +20,6 @@ from tellwhy.explain.phrases import (
     loss,
     saved_words,
 )
-from tellwhy.explain.phrases import cache_words as cache_words
 from tellwhy.explain.report import spending_of
 from tellwhy.explain.terminal_diagnosis import tell_test, tell_verdict
 from tellwhy.explain.terminal_lines import (

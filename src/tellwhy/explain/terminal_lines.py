@@ -4,9 +4,7 @@ from rich.text import Text
 
 from tellwhy.events.messages import attachments
 from tellwhy.explain.layout import Page, Piece, padded
-from tellwhy.explain.phrases import MEANINGS, TAGS, alternative, source_words
-from tellwhy.explain.phrases import local_time as local_time
-from tellwhy.explain.phrases import writer_of as writer_of
+from tellwhy.explain.phrases import MEANINGS, TAGS, alternative, source_words, writer_of
 from tellwhy.explain.wording import counted, evidence_words, finding_words, kind_word, reason_words
 from tellwhy.text.display import call_text, percent, shorten
 from tellwhy.text.json_text import Json, dumps, flatten

@@ -103,8 +103,10 @@ class Conversation:
 
     def caught_up(self, records: Records, after: After) -> "Conversation":
         """Add the turns up to `after`. If those do not follow from this, return a new fold."""
-        parts, reached = [], after == self.after
-        for part in () if reached else records.parts(after):
+        if after == self.after:
+            return self
+        parts, reached = [], False
+        for part in records.parts(after):
             parts.append(part.events)
             if reached := part.after == self.after:
                 break

@@ -148,7 +148,7 @@ class Gate:
                 assessment = policy.assess(
                     facts if is_same else facts._replace(agent=agent, history=history)
                 )
-            found.append(Assessed(assessment, gate._least(proposal, facts.confidence)))
+            found.append(Assessed(assessment, gate._by_own_rules(proposal, facts.confidence)))
         return found
 
     def _unmasked(self, value: Any) -> Any:
@@ -186,7 +186,7 @@ class Gate:
             return calls
         return [call for call in calls if not earlier.has(self._state, call)]
 
-    def _least(self, proposal: Proposal, confidence: float | None) -> Judgement | None:
+    def _by_own_rules(self, proposal: Proposal, confidence: float | None) -> Judgement | None:
         """Confidence can send a call to a person. It never lets one through."""
         config, earlier, found = self._config, self._earlier, []
         if self._denied or earlier:
@@ -220,8 +220,8 @@ class Gate:
 def charges_in(found: Sequence[Assessed]) -> dict[str, Decimal]:
     """Return what a call adds to each counter. Rules that share one count it once."""
     amounts: dict[str, Decimal] = {}
-    for one in found:
-        for charge in one.policy.charges if one.policy else ():
+    for assessment in filter(None, (one.policy for one in found)):
+        for charge in assessment.charges:
             amounts[charge.counter] = max(charge.amount, amounts.get(charge.counter, charge.amount))
     return amounts
 

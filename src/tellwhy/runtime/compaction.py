@@ -64,11 +64,8 @@ class ContextCompactor:
     def shrink(self, step: int, error: ContextOverflow) -> None:
         """Lower the budget, for the rest of the conversation. `fit` then cuts to it."""
         budget = max(int(self._shown() * _OF_WINDOW), _LEAST)
-        if (
-            (share := self._share_of(error.window))
-            and share < self._shown()
-            and not self._state.room
-        ):
+        share = self._share_of(error.window)
+        if share and share < self._shown() and not self._state.room:
             budget = share
         if isinstance(error, RecordedOverflow):
             budget = error.budget

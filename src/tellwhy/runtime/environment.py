@@ -164,11 +164,10 @@ class LiveEnvironment:
         return None
 
     async def route(self, step: int, request: Request, models: Sequence[str]) -> tuple[Reply, Json]:
+        caller = self._model_caller
         if models:
-            return await ModelCaller(self._config.with_models(models).models, self._log).ask(
-                request
-            )
-        return await self._model_caller.ask(request)
+            caller = ModelCaller(self._config.with_models(models).models, self._log)
+        return await caller.ask(request)
 
     async def cached(self, step: int, situation: str, seconds: float) -> Decision | None:
         store, since = self._recorder.store, datetime.now(UTC) - timedelta(seconds=seconds)

@@ -26,7 +26,9 @@ def origin_of(run: RunState, fact: str) -> Origin:
     own = {term for term in gist(fact).terms if len(term) > 1 or term.isdigit()}
     new = own - _terms(said)
     worst = Origin("high", 0, "what the user said")
-    for message in reversed(run.messages) if new else ():
+    if not new:
+        return worst
+    for message in reversed(run.messages):
         for trust, text, described in _parts(message):
             if found := new & _terms(text):
                 is_telling = any(map(_has_digit, found)) or 4 * len(found) >= len(own)

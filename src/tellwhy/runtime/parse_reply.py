@@ -93,18 +93,10 @@ def _explain_tokens(reply: Reply, whys: list[Json | None]) -> int | None:
 
 def _read_call(call: ProposedCall, tools: Collection[str], kept: Collection[str]) -> Json:
     name = _tool_meant(call.tool, tools)
-    repairs = (
-        []
-        if name == call.tool
-        else [
-            english(
-                "repair",
-                "read the name {given} as {name}",
-                given=repr(clip(call.tool, 128)),
-                name=name,
-            )
-        ]
-    )
+    repairs = []
+    if name != call.tool:
+        given = repr(clip(call.tool, 128))
+        repairs.append(english("repair", "read the name {given} as {name}", given=given, name=name))
     try:
         arguments = _read_arguments(call, repairs)
     except ValueError as error:

@@ -106,8 +106,10 @@ class ToolRunner:
     def _next_batch(self, step: Step, waiting: set[str]) -> list[Call]:
         if step.has_branches:
             return [call for call in step.calls if not (call.settled or call.id in waiting)]
+        if waiting:
+            return []
         reads: list[Call] = []
-        for call in () if waiting else step.calls:
+        for call in step.calls:
             if call.settled:
                 continue
             tool = self._tools.get(call.tool)
