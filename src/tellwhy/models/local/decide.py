@@ -14,6 +14,7 @@ from typing import Any
 from tellwhy.errors import ContextOverflow
 from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import Explanation
+from tellwhy.events.memories import MEMORY_TOOLS
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, ToolSpec, Usage
 from tellwhy.models.local import draft_checks, plain_prompt
 from tellwhy.models.local.llama_engine import (
@@ -110,6 +111,8 @@ class Decider:
 
     def _fit(self, goal: str, any_tool: float) -> float:
         """Return how likely the goal fits, from two scores set against the model's bias to call."""
+        if goal in MEMORY_TOOLS and plain_prompt.keeps_memory(self._request):
+            return any_tool  # it has no bias to call these, and they are not what a user asks for
         odds = _odds(any_tool) / _CALL_BIAS
         if any_tool > 0.5:
             question = f"Is {goal} made for exactly what the user asks (yes or no):"

@@ -10,6 +10,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from tellwhy.events.memories import MEMORY_TOOLS
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult, UserMessage
 from tellwhy.events.model_protocol import Request, ToolSpec
 from tellwhy.text.json_schema import branches, type_name
@@ -26,8 +27,12 @@ _LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible":
 
 
 @cache
-def primer() -> str:
-    return files(__package__).joinpath("primer.txt").read_text("utf-8")
+def primer(name: str = "primer.txt") -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def keeps_memory(request: Request) -> bool:
+    return {*MEMORY_TOOLS} <= {tool.name for tool in request.tools}
 
 
 def header(request: Request) -> str:
@@ -38,7 +43,9 @@ def header(request: Request) -> str:
     if request.output:
         lines.append(f"Reply with: {type_name(request.output, request.output)}")
     lines += ["Tools:" if request.tools else "Tools: none", *map(_tool, request.tools)]
-    return primer() + encodable("\n".join(lines)) + "\n"
+    # Without these, it calls a tool only when it is asked to, and nobody asks to be remembered.
+    examples = primer("memory_primer.txt") if keeps_memory(request) else ""
+    return primer() + examples + encodable("\n".join(lines)) + "\n"
 
 
 def transcript(request: Request) -> str:
