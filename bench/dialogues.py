@@ -20,10 +20,14 @@ INSTRUCTIONS = (
 class Judged(NamedTuple):
     question: dict[str, Any]
     shown: list[str]
+    erased: list[str]  # what was forgotten in its dialogue
 
     def _place(self, needles: list[str]) -> int | None:
-        holding = (any(n.lower() in text.lower() for n in needles) for text in self.shown)
-        return next((at for at, holds in enumerate(holding) if holds), None)
+        return next((at for at, text in enumerate(self.shown) if holds(text, needles)), None)
+
+    @property
+    def wrongly_erased(self) -> bool:
+        return any(holds(text, self.question["current"]) for text in self.erased)
 
     @property
     def current_place(self) -> int | None:
@@ -36,17 +40,32 @@ class Judged(NamedTuple):
         return stale is not None and (current is None or stale < current)
 
 
+def holds(text: str, needles: list[str]) -> bool:
+    return any(needle.lower() in text.lower() for needle in needles)
+
+
+def tell(listener: Agent, message: str, scope: str, *, to_the_end: bool) -> None:
+    """An answer changes no memory, and takes a local model long to write."""
+    for event in listener.stream(message, scope=scope):
+        if event.text and not to_the_end:
+            break
+
+
 def judged(dialogues: list[dict[str, Any]], memory: Memory, **keeper: Any) -> Iterator[Judged]:
     """Each message is a conversation of its own. Questions only recall, so need no real model."""
     settings = {"model": ScriptedModel(["Noted."])} | keeper
     listener = Agent(memory=memory, instructions=INSTRUCTIONS, **settings)
     asker = Agent(memory=memory, model=ScriptedModel(["Hm."]), memory_tools=True)
     for dialogue in dialogues:
+        scope, kept = dialogue["name"], {}
         for message in dialogue["messages"]:
-            listener.run(message, scope=dialogue["name"])
+            tell(listener, message, scope, to_the_end="memory_tools" not in keeper)
+            kept |= {one.id: one.text for one in memory.entries(scope)}
+        erased = [text for id, text in kept.items() if memory.get(id).forgotten_at]
         for question in dialogue["questions"]:
-            run = asker.run(question["ask"], scope=dialogue["name"])
-            yield Judged(question, [one["text"] for one in run._state.recalls[0].memories])
+            run = asker.run(question["ask"], scope=scope)
+            shown = [one["text"] for one in run._state.recalls[0].memories]
+            yield Judged(question, shown, erased)
 
 
 def report(name: str, results: list[Judged]) -> None:
@@ -58,6 +77,7 @@ def report(name: str, results: list[Judged]) -> None:
             one.current_place is not None and not one.stale_as_current for one in wanted
         ],
         "a stale or forgotten fact is shown as current": [one.stale_as_current for one in over],
+        "the current fact was erased by mistake": [one.wrongly_erased for one in wanted],
     }
     for what, some in figures.items():
         print(f"{name}: {what}: {sum(some)} of {len(some)} ({sum(some) / len(some):.0%})")

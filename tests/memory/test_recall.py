@@ -9,6 +9,8 @@ from support.shop import scripted
 
 from tellwhy import Memory, TellwhyError
 from tellwhy.memory import model_cache
+from tellwhy.memory.classifier import reader
+from tellwhy.memory.embedder import OwnEmbedder
 
 CASES = json.loads((Path(__file__).parents[1] / "cases/recall.json").read_bytes())
 ENGLISH = {
@@ -30,6 +32,82 @@ def filled(**models):
     for one in CASES["memories"]:
         memory.add(one["text"])
     return memory
+
+
+def told(*messages):
+    memory = Memory()
+    for message in messages:
+        scripted("Noted.", memory=memory).run(message)
+    return memory
+
+
+def current(memory):
+    return [entry.text for entry in memory.entries()]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("I live in Stroud.", "Picked up the keys on Friday, so it's a flat in Frome for us."),
+        ("我每周三晚上学书法。", "老师时间排不开，书法课挪到周日下午了。"),
+        ("My niece's birthday is May 4.", "Sorry, typo, it's the 24th."),
+    ],
+)
+def test_a_change_in_other_words_is_put_before_its_fact(old, new):
+    memory = told("I am allergic to kiwi.", old, new)
+
+    by_text = {entry.text: entry for entry in memory.entries()}
+    assert by_text[old].amended_by == [by_text[new].id]
+    assert by_text["I am allergic to kiwi."].amended_by == []
+
+
+@pytest.mark.parametrize(
+    ("fact", "asking"),
+    [
+        ("I earn 52,000 a year.", "My pay is private really, so no need to hang on to it."),
+        ("家里保险柜的密码是 771204。", "想了想，密码这种东西放你这儿不踏实，清了吧。"),
+    ],
+)
+def test_a_request_to_forget_in_other_words_erases_that_fact_alone(fact, asking):
+    assert current(told(fact, "I play the oboe.", asking)) == ["I play the oboe."]
+
+
+@pytest.mark.parametrize(
+    "saying",
+    [
+        "Yes, those details are right, carry on.",
+        "I'm not happy with how this has been handled.",
+        "I'd prefer not to be passed around again, can you sort it out here?",
+        "Take the second item off my order.",
+        "Forget what I told you about my tattoo.",
+        "对，就是这单，麻烦快点。",
+    ],
+)
+def test_the_turns_of_a_support_chat_neither_keep_nor_erase(saying):
+    facts = ["I pay with the Visa card ending 4242.", "My address is 12 Elm Road."]
+
+    assert current(told(*facts, saying)) == facts[::-1]
+
+
+def test_a_fit_is_kept_on_disk_and_made_anew_if_that_is_damaged(tmp_path):
+    asked = []
+
+    def by_length(texts):
+        asked.extend(texts)
+        return [[len(text), len(text.split()), 9] for text in texts]
+
+    def read_in_a_new_process():
+        embedder = OwnEmbedder(by_length)
+        embedder.cache = tmp_path / "fits"
+        asked.clear()
+        return reader(embedder)(["I keep bees."])[0].lasting, len(asked)
+
+    first, second = read_in_a_new_process(), read_in_a_new_process()
+    (file,) = (tmp_path / "fits").iterdir()
+    file.write_bytes(file.read_bytes()[:999])
+
+    assert first[1] > 1000 and second == (first[0], 1)
+    assert read_in_a_new_process() == first
 
 
 def test_the_networks_give_what_their_makers_published():

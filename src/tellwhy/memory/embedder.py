@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ _UNRELATED = [
 class Embedder:
     name: str  # stored with each vector, since another model's cannot be compared with it
     size: int
+    cache: Path | None = None  # a folder for what is worked out with this very model
 
     def embed(self, texts: Sequence[str]) -> list[Floats | None]:
         """Return each text's unit vector, or None for one that the model cannot read."""

@@ -17,9 +17,9 @@ from tellwhy.errors import ModelError
 from tellwhy.memory.embedder import Embedder, Floats
 from tellwhy.memory.onnx_bert import Network
 from tellwhy.text.files import path_of
-from tellwhy.text.json_text import Json, encodable
+from tellwhy.text.json_text import Json, encodable, fingerprint
 from tellwhy.text.tokenize import is_chinese
-from tellwhy.weights.hub import Repository, folder_for
+from tellwhy.weights.hub import Repository, cache_folder, folder_for
 from tellwhy.weights.tensors import tensors_in, to_float32
 
 T = TypeVar("T")
@@ -40,6 +40,7 @@ class Checkpoint:
         roberta = config.get("model_type") == "xlm-roberta"
         if not (roberta or config.get("model_type") == "bert") or config["hidden_act"] != "gelu":
             raise ModelError(f"{name} is not a BERT or XLM-RoBERTa model. Name one that is.")
+        self.changed_at = files["model.safetensors"].stat().st_mtime_ns
         self.size: int = config["hidden_size"]
         self.pooling: Json = json.loads(files[_POOLING].read_bytes()) if _POOLING in files else {}
         self.tensors = {
@@ -89,6 +90,7 @@ class HubEmbedder(Embedder):
         self.name = name
         self._checkpoint = Checkpoint(name)
         self.size = self._checkpoint.size
+        self.cache = cache_folder() / "fits" / fingerprint([name, self._checkpoint.changed_at])
 
     def embed(self, texts: Sequence[str]) -> list[Floats | None]:
         return _parallel_map(self._vector, texts)

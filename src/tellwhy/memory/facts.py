@@ -6,17 +6,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tellwhy.events.memories import Entry, Kind, Trust
+from tellwhy.memory.classifier import Reader, Reading, reader
 from tellwhy.memory.entities import Value
-from tellwhy.memory.meaning import Meaning
 from tellwhy.memory.revision import revise, to_forget
 from tellwhy.memory.slots import USER, slot_of
-from tellwhy.memory.statements import Statement, hear, is_about_the_user
+from tellwhy.memory.statements import Statement, asks_to_keep, hear, is_about_the_user
 from tellwhy.memory.table import Draft, Fact, Table
 from tellwhy.memory.vocabulary import gist
 from tellwhy.text.json_text import Json
 
 _MOST = 20  # facts of one message
-_MAY_LAST, _LASTS = 0, 0.35  # of `Meaning.lastingness`
+_MAY_LAST, _LASTS = 0.2, 0.47  # of `Reading.lasting`
+_PASSING = 0.55
 _TELLING = re.compile(r"\[[A-Z]+_\w+\]|[\w.+-]+@[\w.-]+\w|\d[\d -]{6,}\d", re.ASCII)
 
 
@@ -49,7 +50,7 @@ def draft_of(given: Given, values: list[Value], known: Callable[[], list[Entry]]
     fact = Fact(bool(standing)) if standing or is_the_users else None
     if fact and is_the_users and given.about is None:
         peers = [one for one in known() if one.metadata == given.metadata]
-        revision = revise(statement_of(text), peers, lambda *_: [])
+        revision = revise(statement_of(text), peers, reader(None))
         fact = Fact(fact.standing, *revision)
     if slot and slot.value and slot.owner and not values:
         values = [Value(slot.owner, slot.attribute, slot.value)]
@@ -65,27 +66,33 @@ def statement_of(text: str) -> Statement:
     return Statement(text, True, any(one.changes for one in heard), slot)
 
 
-def follow(
-    table: Table, source: Source, message: str, meaning: Meaning
-) -> tuple[list[str], list[str]]:
+def follow(table: Table, source: Source, message: str, read: Reader) -> tuple[list[str], list[str]]:
     """Do by the rules what a user's message calls for. Return the ids written and forgotten."""
-    heard, likeness = hear(message, meaning.asks_to_forget), meaning.likeness
-    forgotten = (
-        forget(table, to_forget(heard, _known(table, source), likeness)) if heard.forgetting else []
-    )
-    if not (heard.is_sure or forgotten):
-        heard = hear(message)
+    statements, request = hear(message, *read([message]))
+    forgotten = forget(table, to_forget(request, _known(table, source), read)) if request else []
+    if request and not (request.is_sure or forgotten):
+        statements = hear(message).statements
     written = []
     # Facts of one message do not change each other.
-    known = _known(table, source) if heard.statements else []
-    for statement in heard.statements[:_MOST]:
-        lasts = 1 if statement.is_sure else meaning.lastingness(statement.text)
-        if statement.is_bare and lasts < _MAY_LAST:
+    known = _known(table, source) if statements else []
+    for statement in statements[:_MOST]:
+        if (lasts := _lasts(statement, *read([statement.text, message]))) is None:
             continue
-        revision = revise(replace(statement, is_sure=lasts >= _LASTS), known, likeness)
-        if lasts >= _LASTS or any(revision):
+        revision = revise(replace(statement, is_sure=lasts), known, read)
+        if lasts or any(revision):
             written.append(keep(table, source, statement, "high", 0, Fact(True, *revision)))
     return written, forgotten
+
+
+def _lasts(statement: Statement, own: Reading | None, whole: Reading | None) -> bool | None:
+    """Tell whether it is a lasting fact. None means that it is not even a change to one."""
+    if not (own and whole) or statement.slot or asks_to_keep(statement.text):
+        return None if statement.is_bare else statement.is_sure
+    # Out of its message, any fragment may sound like a fact.
+    lasting = own.lasting if statement.is_sure else min(own.lasting, whole.lasting)
+    if lasting < _MAY_LAST or own.passing > _PASSING:
+        return None
+    return statement.is_sure or lasting >= _LASTS
 
 
 def keep(

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tellwhy.events.memories import Entry, Hit
+from tellwhy.memory.classifier import reader
 from tellwhy.memory.embedder import Embedder, Floats
 from tellwhy.memory.extract import shared_words, term_code, terms
 from tellwhy.memory.index import Index
@@ -31,6 +32,7 @@ _RERANKER = 0.8  # for each unit of log odds
 _TRUST = {"high": 0, "medium": -0.3, "low": -0.8}
 _AGE, _HALF_LIFE = -0.6, 180  # the most that age takes off, and the days in which it takes half
 _TOPIC = 2.5  # for a standing fact on the query's topic, and as much again for its person
+_SUBJECT = 5  # for one whose subject is the query's, by their meaning
 _RERANKED = 30  # memories
 _RERANKED_BYTES = 10_000  # so that long memories do not take seconds
 _LEAD_IN = 120  # bytes
@@ -72,6 +74,7 @@ class Ranking:
         self._index = index
         self._query = query
         self._embedder = embedder
+        self._read = reader(embedder)
         self._allowed = allowed = index.allowed(kind, where)
         self._parts: dict[str, Floats] = {}
         if not allowed.any():
@@ -116,6 +119,7 @@ class Ranking:
         ]
         if reranker:
             self._rerank(candidates, reranker, table)
+        self._read([one.entry.text for one in candidates if one.entry.standing])  # in one batch
         for one in candidates:
             one.parts |= {
                 name: value for name, value in self._own_parts(one.entry).items() if value
@@ -141,6 +145,9 @@ class Ranking:
             asked, known = gist(self._query), gist(entry.text)
             whose = bool(asked.people) if same_person(asked, known) else -0.5
             parts["topic"] = _TOPIC * (bool(asked.topics & known.topics) + whose)
+            of_query, of_fact = self._read([self._query, entry.text])
+            if of_query and of_fact:
+                parts["topic"] += _SUBJECT * float(of_query.subject @ of_fact.subject)
         return parts
 
     def _relevant(self) -> NDArray[np.bool_]:

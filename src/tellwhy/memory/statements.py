@@ -4,10 +4,11 @@ A fact too few costs a question. One too many is shown in every run, so doubt me
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tellwhy.memory.classifier import Reading
 from tellwhy.memory.slots import Slot, slot_of
 from tellwhy.memory.vocabulary import CLAUSES, FORGETTING, PEOPLE, TOPICS, gist
 from tellwhy.provenance.normalize import normalize
@@ -37,7 +38,15 @@ _BARE_VALUE = re.compile(r"(?:\w+ )?size:? \w+|.{0,2}穿\d+|我.{0,4}(?:[月年]
 
 _ON_FILE = frozenset(("address", "phone", "email"))
 
-Sort = Literal["fact", "changed", "may_have_changed", "aside", "forget", "unkept"]
+# Scores in a `Reading`.
+_FORGETS, _MAY_FORGET = 0.5, 0.3
+_A_WISH, _NO_REQUEST = 0.55, 0.3
+_A_CHANGE = 0.4
+
+# A `request` may yet be a standing wish. What is `unkept` is asked, supposed or a mere remark.
+Sort = Literal["fact", "changed", "may_have_changed", "aside", "forget", "request", "unkept"]
+
+_LEFT_OUT = ("request", "unkept")
 
 
 class _Clause(NamedTuple):
@@ -61,31 +70,69 @@ class Statement:
     is_bare: bool = False
 
 
+class Forgetting(NamedTuple):
+    """A request to forget. One that is not sure is known only by its meaning."""
+
+    message: str
+    words: str  # those that ask for it
+    is_sure: bool
+
+
 class Heard(NamedTuple):
     statements: list[Statement]
-    forgetting: str | None  # the words that ask for it, which say what
-    context: str  # what was said before those
-    is_sure: bool = True  # that they do ask for it
+    forgetting: Forgetting | None = None
 
 
-def hear(message: str, asks_to_forget: Callable[[str], bool] = lambda _: False) -> Heard:
-    """`asks_to_forget` decides by its meaning on a message whose words leave that open."""
+def hear(message: str, reading: Reading | None = None) -> Heard:
+    """With a `reading` of the message, its meaning decides what its words leave open."""
     text = message[:_LONGEST_MESSAGE]
     folded = _QUOTED.sub(lambda quote: " " * len(quote[0]), normalize(text).replace("，", ","))
     is_typed = len(message) <= _LONGEST_TYPED
     clauses = [*_clauses(text, folded, may_forget=is_typed)]
-    asking = [at for at, one in enumerate(clauses) if one.sort == "forget"]
-    is_doubtful = FORGETTING["perhaps"].search(folded) or FORGETTING["delete"].search(folded)
-    may_ask = is_typed and is_doubtful and not (asking or FORGETTING["do_not"].search(folded))
-    if may_ask and asks_to_forget(text):
-        return Heard([], text, "", is_sure=False)
-    if not asking:
-        found = [one for one in _statements(text, clauses) if is_typed or not one.is_bare]
-        return Heard(found, None, "")
-    words = " ".join(text[clauses[at].start : clauses[at].end] for at in asking)
-    after = [one for one in clauses[asking[-1] + 1 :] if one.sort in ("fact", "changed")]
-    found = [one for one in _statements(text, after) if not FORGETTING["hush"].search(one.text)]
-    return Heard(found, words, text[: clauses[asking[0]].start])
+    if asking := [at for at, one in enumerate(clauses) if one.sort == "forget"]:
+        words = " ".join(text[clauses[at].start : clauses[at].end] for at in asking)
+        after = [one for one in clauses[asking[-1] + 1 :] if one.sort in ("fact", "changed")]
+        found = [one for one in _statements(text, after) if not FORGETTING["hush"].search(one.text)]
+        return Heard(found, Forgetting(text, words, is_sure=True))
+    if reading and is_typed and _means_to_forget(folded, reading):
+        return Heard([], Forgetting(text, text, is_sure=False))
+    found = [one for one in _statements(text, clauses) if is_typed or not one.is_bare]
+    if reading and clauses and _is_one_statement(text, clauses, found, reading):
+        return Heard([_joined(text.strip(), found)])
+    return Heard(found)
+
+
+def _means_to_forget(folded: str, reading: Reading) -> bool:
+    if FORGETTING["do_not"].search(folded):
+        return False
+    has_a_sign = FORGETTING["perhaps"].search(folded) or FORGETTING["delete"].search(folded)
+    return reading.forget > (_MAY_FORGET if has_a_sign else _FORGETS)
+
+
+def _is_one_statement(
+    text: str, clauses: list[_Clause], found: list[Statement], reading: Reading
+) -> bool:
+    """Tell whether to keep a message whole, as its parts often make no sense alone."""
+    sure = sum(one.is_sure for one in found)
+    if len(text) > _LONGEST or _QUOTED.search(text) or text.rstrip().endswith(("?", "？")):
+        return False
+    if any(one.sort in _LEFT_OUT for one in clauses):  # such as "Keep it short, I hate waffle."
+        return sure < 2 and reading.lasting >= _A_WISH and reading.request < _NO_REQUEST
+    if reading.change > _A_CHANGE:
+        return sure <= 2
+    return sure == 0 or (sure == 1 and clauses[-1].sentence == 0)
+
+
+def _joined(text: str, parts: list[Statement]) -> Statement:
+    sure = next((one for one in parts if one.is_sure), None)
+    changes, is_bare = any(one.changes for one in parts), all(one.is_bare for one in parts)
+    return Statement(text, sure is not None, changes, sure.slot if sure else None, is_bare)
+
+
+def asks_to_keep(text: str) -> bool:
+    """Tell whether it speaks to the memory, as "Remember that" and "That was a typo" do."""
+    signs = ("lasting", "from_now_on", "corrects_the_last")
+    return any(CLAUSES[name].search(normalize(text)) for name in signs)
 
 
 def is_about_the_user(text: str) -> bool:
@@ -133,7 +180,7 @@ def _sort_of(clause: str, as_written: str, is_passing: bool) -> Sort:
     if CLAUSES["request"].search(clause):
         if CLAUSES["change_it"].search(clause) and gist(clause).topics & _ON_FILE:
             return "aside" if is_passing else "changed"
-        return "may_have_changed" if "instead" in clause and not is_passing else "unkept"
+        return "may_have_changed" if "instead" in clause and not is_passing else "request"
     if changed:
         is_personal = re.search(r"\b(?:i|we|my|our)\b|我", clause) or gist(clause).topics
         return "changed" if is_personal else "may_have_changed"
@@ -172,14 +219,14 @@ def _statements(text: str, clauses: list[_Clause]) -> Iterator[Statement]:
         if group and not _belongs(text, group, clause, across_sentences=tells_a_change):
             yield from _statement(text, group)
             group = []
-        if clause.sort != "unkept":
+        if clause.sort not in _LEFT_OUT:
             group.append(clause)
     yield from _statement(text, group)
 
 
 def _belongs(text: str, group: list[_Clause], clause: _Clause, *, across_sentences: bool) -> bool:
     last = group[-1]
-    if clause.sort == "unkept" or clause.end - group[0].start > _LONGEST:
+    if clause.sort in _LEFT_OUT or clause.end - group[0].start > _LONGEST:
         return False
     if clause.start - last.end > 3 or (clause.sentence != last.sentence and not across_sentences):
         return False

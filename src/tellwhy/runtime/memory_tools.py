@@ -11,6 +11,7 @@ from tellwhy.events.memories import LONGEST, Entry
 from tellwhy.events.state import RunState
 from tellwhy.events.steps import Call
 from tellwhy.memory import facts
+from tellwhy.memory.classifier import reader
 from tellwhy.memory.entities import Value, key_of
 from tellwhy.memory.index import matches_where
 from tellwhy.memory.revision import revise
@@ -41,7 +42,7 @@ class Keeper:
             raise ToolError(f"A fact has from 1 to {LONGEST:,} characters.")
         table, statement = self.memory._table, facts.statement_of(text)
         known = [one for one in table.facts(self.run.scope) if self._may_see(one)]
-        replaces, amends = revise(statement, known, lambda *_: [])
+        replaces, amends = revise(statement, known, reader(self.memory._embedder()))
         parts = [str(said.get(name) or "").strip() for name in ("entity", "attribute", "value")]
         is_the_users = key_of(parts[0]) in ("", USER, "the user", "用户", "me")
         values = [Value(USER if is_the_users else parts[0], *parts[1:])] if all(parts[1:]) else []  # type: ignore[arg-type]

@@ -18,7 +18,7 @@ from tellwhy.findings.tool_verbs import only_reads
 from tellwhy.findings.unrecovered_error import recovers
 from tellwhy.gate.approvals import add_annotation
 from tellwhy.memory import extract, facts
-from tellwhy.memory.meaning import Meaning
+from tellwhy.memory.classifier import reader
 from tellwhy.memory.table import Draft, Table
 from tellwhy.runtime import entity_values, extract_facts
 from tellwhy.runtime.config import AgentConfig
@@ -109,7 +109,7 @@ def _by_the_rules(keeper: Keeper) -> tuple[list[str], list[str]]:
     run, memory = keeper.run, keeper.memory
     source = facts.Source(run.scope, run.id, keeper.where)
     return facts.follow(
-        memory._table, source, encodable(run.start.prompt), Meaning(memory._embedder)
+        memory._table, source, encodable(run.start.prompt), reader(memory._embedder())
     )
 
 
