@@ -302,7 +302,7 @@ def _is_exact_value(wanted: str) -> bool:
     return sum(map(str.isdigit, wanted)) > sum(map(str.isalpha, wanted))
 
 
-def _offered(value: Any, schemas: list[Json], root: Json, path: str = "") -> Iterator[str]:
+def _offered(value: Any, schemas: list[Any], root: Json, path: str = "") -> Iterator[str]:
     """Yield the paths of the values that their schema lists as a choice or a default."""
     options = [branch for schema in schemas for branch in branches(schema, root)]
     if isinstance(value, dict):
