@@ -8,7 +8,7 @@ import pytest
 from support.governed import policy
 from support.journal import in_files, sql
 
-from tellwhy import Agent, Journal, ToolError, tool
+from tellwhy import Agent, Journal, Memory, ToolError, tool
 from tellwhy.models.local import local_model
 from tellwhy.models.local.draft_checks import Draft
 from tellwhy.models.local.llama_engine import Generation, Token
@@ -95,6 +95,24 @@ def test_each_step_names_the_words_and_the_fields_that_it_acted_on(reasons):
         "The answer repeats status “refunded” and receipt “R-7” from refund, and item “desk lamp” "
         "and total 42.5 from lookup_order.",
     ]
+
+
+def test_a_fact_is_remembered_though_the_user_asks_for_nothing(reasons, monkeypatch):
+    asked, score = [], Puppet.score_words
+
+    def doubting(self, prompt, words, end):
+        asked.append((prompt, words))
+        no = {"yes": 0.01, "Yes": 0, "no": 0.99, "No": 0}
+        return no if "yes" in words else score(self, prompt, words, end)
+
+    monkeypatch.setattr(Puppet, "score_words", doubting)
+    memory, keep = Memory(embedder=None), ("remember", {"fact": "I keep bees."})
+
+    reasons("I keep bees.", "remember", keep, "Noted.", memory=memory, memory_tools=True)
+
+    assert [entry.text for entry in memory.entries()] == ["I keep bees."]
+    prompt, goals = asked[0]
+    assert "Final tool: correct_memory" in prompt and "search_memory" not in goals
 
 
 def test_a_chinese_request_is_quoted_for_its_value_and_for_its_action(reasons):

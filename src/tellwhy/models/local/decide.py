@@ -95,11 +95,12 @@ class Decider:
             self._note(f"{GOAL} {NO_TOOL}")
             self._choose_action()
             return
-        scores.goals = self._score(GOAL, [*self._tools, NO_TOOL], "\n")
-        goal = scores.goal = max(self._tools, key=scores.goals.__getitem__)
+        goals = plain_prompt.goals(self._request)
+        scores.goals = self._score(GOAL, [*goals, NO_TOOL], "\n")
+        goal = scores.goal = max(goals, key=scores.goals.__getitem__)
         scores.fit = self._fit(goal, 1 - scores.goals[NO_TOOL])
         # A goal that takes a lookup first fits less plainly, and looking costs little.
-        lookups = [n for n, tool in self._tools.items() if tool.effect == "read" and n != goal]
+        lookups = [name for name in goals if self._tools[name].effect == "read" and name != goal]
         if scores.fit >= (_WORTH_A_LOOK if lookups else 0.5):
             self._note(f"{GOAL} {goal}")
             self._note_missing(self._tools[goal])
