@@ -12,11 +12,12 @@ from test_formats import unpacked
 
 from tellwhy import Journal, Memory, TellwhyError
 from tellwhy.memory import model_cache
+from tellwhy.memory.embedder import Embedder
 
 TEXTS = ["The kettle leaks.", "Lunch is at noon.", "Bees make honey.", "The lamp is broken."]
 
 
-class Letters:
+class Letters(Embedder):
     """An embedder that needs no download: a text's vector counts its letters."""
 
     size = 26
