@@ -101,7 +101,7 @@ def test_a_fact_is_remembered_though_the_user_asks_for_nothing(reasons, monkeypa
     asked, score = [], Puppet.score_words
 
     def doubting(self, prompt, words, end):
-        asked.append((prompt, words))
+        asked.append(prompt)
         no = {"yes": 0.01, "Yes": 0, "no": 0.99, "No": 0}
         return no if "yes" in words else score(self, prompt, words, end)
 
@@ -111,8 +111,15 @@ def test_a_fact_is_remembered_though_the_user_asks_for_nothing(reasons, monkeypa
     reasons("I keep bees.", "remember", keep, "Noted.", memory=memory, memory_tools=True)
 
     assert [entry.text for entry in memory.entries()] == ["I keep bees."]
-    prompt, goals = asked[0]
-    assert "Final tool: correct_memory" in prompt and "search_memory" not in goals
+    assert "Final tool: correct_memory" in asked[0]
+
+
+def test_memory_is_not_searched_again_for_the_request(reasons):
+    settings = {"memory": Memory(embedder=None), "memory_tools": True}
+
+    (reason,) = reasons("What a wet day.", "search_memory", "It is.", **settings)
+
+    assert reason.startswith("No tool fits the request")
 
 
 def test_a_chinese_request_is_quoted_for_its_value_and_for_its_action(reasons):

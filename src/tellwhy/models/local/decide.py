@@ -14,7 +14,7 @@ from typing import Any
 from tellwhy.errors import ContextOverflow
 from tellwhy.events.event import without_empty
 from tellwhy.events.explanation import Explanation
-from tellwhy.events.memories import MEMORY_TOOLS
+from tellwhy.events.memories import MEMORY_TOOLS, SEARCH_TOOL
 from tellwhy.events.model_protocol import ProposedCall, Reply, Request, ToolSpec, Usage
 from tellwhy.models.local import draft_checks, plain_prompt
 from tellwhy.models.local.llama_engine import (
@@ -95,10 +95,12 @@ class Decider:
             self._note(f"{GOAL} {NO_TOOL}")
             self._choose_action()
             return
-        goals = plain_prompt.goals(self._request)
-        scores.goals = self._score(GOAL, [*goals, NO_TOOL], "\n")
+        scores.goals = self._score(GOAL, [*self._tools, NO_TOOL], "\n")
+        # Memory has just been searched for the request, so choosing that means no tool.
+        idle = [NO_TOOL, SEARCH_TOOL] if plain_prompt.keeps_memory(self._request) else [NO_TOOL]
+        goals = [name for name in self._tools if name not in idle]
         goal = scores.goal = max(goals, key=scores.goals.__getitem__)
-        scores.fit = self._fit(goal, 1 - scores.goals[NO_TOOL])
+        scores.fit = self._fit(goal, 1 - sum(scores.goals[name] for name in idle))
         # A goal that takes a lookup first fits less plainly, and looking costs little.
         lookups = [name for name in goals if self._tools[name].effect == "read" and name != goal]
         if scores.fit >= (_WORTH_A_LOOK if lookups else 0.5):

@@ -24,7 +24,7 @@ def _probabilities(engine: Engine, request: Request, decision: AssistantMessage)
     # Its other notes quote the request, and would give away what has been removed from it.
     for note in (decision.opaque or {}).get("preamble", ()):
         if note.startswith(GOAL) and tools:
-            goals = engine.score_words(prompt + GOAL, [*plain_prompt.goals(request), NO_TOOL], "\n")
+            goals = engine.score_words(prompt + GOAL, [*tools, NO_TOOL], "\n")
             yield goals.get(note.removeprefix(f"{GOAL} "), 0)
         if note.startswith((GOAL, LACKING)):
             prompt += f"{note}\n"

@@ -10,7 +10,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from tellwhy.events.memories import MEMORY_TOOLS, SEARCH_TOOL
+from tellwhy.events.memories import MEMORY_TOOLS
 from tellwhy.events.messages import AssistantMessage, Message, ToolResult, UserMessage
 from tellwhy.events.model_protocol import Request, ToolSpec
 from tellwhy.text.json_schema import branches, type_name
@@ -33,12 +33,6 @@ def primer(name: str = "primer.txt") -> str:
 
 def keeps_memory(request: Request) -> bool:
     return {*MEMORY_TOOLS} <= {tool.name for tool in request.tools}
-
-
-def goals(request: Request) -> list[str]:
-    """Name the tools that may be a request's goal. Memory has just been searched for it."""
-    searched = SEARCH_TOOL if keeps_memory(request) else None
-    return [alias(tool.name) for tool in request.tools if tool.name != searched]
 
 
 def header(request: Request) -> str:
