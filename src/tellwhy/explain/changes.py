@@ -4,11 +4,11 @@ import json
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import groupby, takewhile
-from operator import eq
+from itertools import groupby
 from typing import Any
 
 from tellwhy.text.json_text import Json, dumps
+from tellwhy.text.tokenize import common_prefix_length
 
 Mark = tuple[str, bool]  # a piece of a text, and whether it is a change
 
@@ -66,8 +66,8 @@ def _pairs(old: str, new: str, cuts: list[re.Pattern[str]]) -> Iterator[tuple[st
         yield old, new
         return
     ours, theirs = cuts[0].findall(old), cuts[0].findall(new)
-    start = _common_prefix_length(ours, theirs)
-    tail = _common_prefix_length(ours[start:][::-1], theirs[start:][::-1])
+    start = common_prefix_length(ours, theirs)
+    tail = common_prefix_length(ours[start:][::-1], theirs[start:][::-1])
     left, right = ours[start : len(ours) - tail], theirs[start : len(theirs) - tail]
     yield ("".join(ours[:start]),) * 2
     if max(len(left), len(right)) > _MOST_TOKENS and len(left) == len(right):
@@ -100,7 +100,3 @@ def _shortened(marks: list[Mark], margin: int, longest: int) -> list[Mark]:
         if text:
             pieces.append((text, changed))
     return pieces if len(pieces) <= _MOST_PIECES else [*pieces[:_MOST_PIECES], ("…", False)]
-
-
-def _common_prefix_length(ours: list[str], theirs: list[str]) -> int:
-    return sum(takewhile(bool, map(eq, ours, theirs)))

@@ -12,7 +12,7 @@ from tellwhy.events.messages import Message, ToolResult, UserMessage
 from tellwhy.runtime import answer_words as cues
 from tellwhy.text.json_repair import read_json
 from tellwhy.text.json_text import flatten
-from tellwhy.text.tokenize import FILLER, is_chinese, sentences, words
+from tellwhy.text.tokenize import FILLER, common_prefix_length, is_chinese, sentences, words
 
 # By name and not by length: two long SQL statements are not the same call.
 _FREE_TEXT = re.compile(
@@ -183,8 +183,8 @@ def _contradict(one: _Clause, other: _Clause) -> bool:
 
 def _swap_an_option(one: _Clause, other: _Clause, ours: set[str], theirs: set[str]) -> bool:
     """Tell whether two clauses are the same but for one option in the place of another."""
-    start = _in_common(one.terms, other.terms)
-    end = _in_common(one.terms[start:][::-1], other.terms[start:][::-1])
+    start = common_prefix_length(one.terms, other.terms)
+    end = common_prefix_length(one.terms[start:][::-1], other.terms[start:][::-1])
     same_verb = is_chinese(one.text) and one.text[0] == other.text[0]  # a character is no term
     if one.negated != other.negated or not (start or end or same_verb):
         return False
@@ -193,12 +193,6 @@ def _swap_an_option(one: _Clause, other: _Clause, ours: set[str], theirs: set[st
     most = 5 if all(map(is_chinese, a | b)) else 1
     short = max(len(a), len(b)) <= most and not a & b
     return short and bool(a & ours and b & theirs) and _kinds(a) == _kinds(b)
-
-
-def _in_common(one: Sequence[str], other: Sequence[str]) -> int:
-    """Count the terms with which both begin."""
-    same = [a == b for a, b in zip(one, other, strict=False)]
-    return [*same, False].index(False)
 
 
 def _same_option(one: _Answer, other: _Answer) -> bool | None:

@@ -9,8 +9,6 @@ it names as its `base`.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import compress, count
-from operator import ne
 from typing import Any, NamedTuple, TypeGuard
 
 from tellwhy.errors import UsageError
@@ -18,6 +16,7 @@ from tellwhy.events.event import BaseEvent, without_empty
 from tellwhy.events.kinds import RequestFailed, RequestSent
 from tellwhy.text.json_text import Json
 from tellwhy.text.recorded import english
+from tellwhy.text.tokenize import common_prefix_length
 
 _GAP = "it goes on from a request that was erased, of run"
 
@@ -87,7 +86,7 @@ def difference(before: Json, after: Json) -> Json:
         if key in before and before[key] == value:
             continue
         growing = isinstance(value, list | str) and type(before.get(key)) is type(value)
-        if growing and (kept := _common_prefix_length(before[key], value)):
+        if growing and (kept := common_prefix_length(before[key], value)):
             extended[key] = [kept, value[kept:]]
         else:
             replaced[key] = value
@@ -195,7 +194,7 @@ def _difference_of_turns(before: Json, after: Json) -> Json:
         if not (isinstance(new, list) and isinstance(old := before.get(key), list)):
             continue
         at = change.get("extend", {}).get(key, [0])[0]
-        if key in changed and (same := _common_prefix_length(old[at + 1 :], new[at + 1 :])):
+        if key in changed and (same := common_prefix_length(old[at + 1 :], new[at + 1 :])):
             end = at + 1 + same
             for part in ("set", "extend"):
                 change.get(part, {}).pop(key, None)
@@ -233,8 +232,8 @@ def _splices(old: Any, new: Any, path: _Path) -> list[_Splice] | None:
             found += [(path, at, at + 1, [item])] if inner is None else inner
         return found
     if isinstance(new, list | str):
-        start = _common_prefix_length(old, new)
-        tail = _common_prefix_length(old[start:][::-1], new[start:][::-1])
+        start = common_prefix_length(old, new)
+        tail = common_prefix_length(old[start:][::-1], new[start:][::-1])
         return [(path, start, len(old) - tail, new[start : len(new) - tail])]
     return None
 
@@ -245,9 +244,3 @@ def _spliced(value: Any, path: _Path, start: int, end: int, put: Any) -> Any:
     copy = value.copy()  # other requests share the original
     copy[path[0]] = _spliced(value[path[0]], path[1:], start, end, put)
     return copy
-
-
-def _common_prefix_length(old: Sequence[object], new: Sequence[object]) -> int:
-    if new[: len(old)] == old:
-        return len(old)
-    return next(compress(count(), map(ne, old, new)), len(new))

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import compress, count, pairwise
+from operator import ne
 from typing import Any, cast
 
 _CLOSERS = r"""["'”’)）\]】」』]*"""
@@ -49,6 +51,12 @@ def is_chinese(word: str) -> bool:
 def keywords(text: str) -> set[str]:
     """Return the words that carry meaning, cut short so that their endings do not matter."""
     return {word[:5] if word.isalpha() else word for word in words(text) if word not in FILLER}
+
+
+def common_prefix_length(old: Sequence[object], new: Sequence[object]) -> int:
+    if new[: len(old)] == old:
+        return len(old)
+    return next(compress(count(), map(ne, old, new)), len(new))
 
 
 def phrases(listing: str) -> list[str]:
